@@ -1,0 +1,125 @@
+"""The seccomp rules: what Landlock leaves open. Constants are Linux's, on both architectures."""
+
+import errno
+import functools
+from collections.abc import Iterator
+
+from par_worker.sandbox.marks import RLIMIT_LOCKS
+from par_worker.sandbox.seccomp import ALLOW, PRETEND, Argument, Rule, compile_filter, fail
+
+_REFUSE = fail(errno.EPERM)
+_ABSENT = fail(errno.ENOSYS)
+_NO_ACCESS = fail(errno.EACCES)
+
+_REACH_INTO_PROCESSES = (
+    *("ptrace", "process_vm_readv", "process_vm_writev", "process_madvise", "pidfd_getfd"),
+    *("kcmp", "migrate_pages", "move_pages", "perf_event_open"),
+)
+_SHARED_BY_USER = (
+    *("add_key", "request_key", "keyctl", "mq_open", "mq_unlink", "shmget", "shmat", "shmctl"),
+    *("semget", "semop", "semtimedop", "semctl", "msgget", "msgsnd", "msgrcv", "msgctl"),
+)
+_KERNEL_INTERFACES = ("bpf", "userfaultfd", "fanotify_init", "syslog", "setns")
+# These keep their arguments in memory, where a filter can't look. Callers fall back on ENOSYS.
+_OPAQUE = ("io_uring_setup", "io_uring_enter", "io_uring_register", "clone3", "openat2")
+_MODES_AND_TIMES = (
+    *("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat"),
+    *("utime", "utimes", "futimesat", "utimensat"),
+)
+_EXTENDED_ATTRIBUTES = (
+    *("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr"),
+)
+_SCHEDULING = ("sched_setaffinity", "sched_setattr", "sched_setparam", "sched_setscheduler")
+
+_CLONE_NEWUSER = 0x10000000
+_PRIO_PROCESS, _IOPRIO_WHO_PROCESS = 0, 1
+_O_ACCMODE, _O_TRUNC = 0o3, 0o1000
+_F_SETLEASE = 1024
+_TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
+_IOCTL_FAMILY, _TERMINAL_IOCTLS, _SOCKET_IOCTLS = 0xFF00, 0x5400, 0x8900
+_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
+_SOCKET_TYPE, _SOCK_STREAM, _IPPROTO_TCP, _NETLINK_ROUTE = 0xF, 1, 6, 0
+_MSG_FASTOPEN = 0x20000000
+
+
+@functools.cache
+def confinement_filter(network: bool, landlock_guards_truncation: bool) -> bytes:
+    return compile_filter(
+        [
+            *_file_rules(landlock_guards_truncation),
+            *_process_rules(),
+            *_socket_rules(network),
+            *(Rule(call, _REFUSE) for call in (*_SHARED_BY_USER, *_KERNEL_INTERFACES)),
+            *(Rule(call, _ABSENT) for call in _OPAQUE),
+        ]
+    )
+
+
+@functools.cache
+def unix_sockets_only_filter() -> bytes:
+    return compile_filter(
+        [Rule("socket", ALLOW, (Argument(0, _AF_UNIX),)), Rule("socket", _NO_ACCESS)]
+    )
+
+
+def _has_flag(position: int, flag: int) -> tuple[Argument]:
+    return (Argument(position, flag, mask=flag),)
+
+
+def _file_rules(landlock_guards_truncation: bool) -> Iterator[Rule]:
+    yield from (Rule(call, PRETEND) for call in _MODES_AND_TIMES)
+    yield from (Rule(call, fail(errno.ENOTSUP)) for call in _EXTENDED_ATTRIBUTES)
+    for call, flags in (("open", 1), ("openat", 2)):
+        # Access mode 3 is neither reading nor writing, so Landlock would open any file with it.
+        yield Rule(call, _NO_ACCESS, _has_flag(flags, _O_ACCMODE))
+        if not landlock_guards_truncation:
+            yield Rule(call, _NO_ACCESS, (Argument(flags, _O_TRUNC, _O_TRUNC | _O_ACCMODE),))
+    if not landlock_guards_truncation:
+        yield Rule("truncate", _NO_ACCESS)
+    yield Rule("fcntl", _NO_ACCESS, (Argument(1, _F_SETLEASE),))  # stalls others' open()
+    # File systems have many ioctls that change a file opened only for reading.
+    yield from (Rule("ioctl", _REFUSE, (Argument(1, typing),)) for typing in (_TIOCSTI, _TIOCLINUX))
+    for family in (_TERMINAL_IOCTLS, _SOCKET_IOCTLS):
+        yield Rule("ioctl", ALLOW, (Argument(1, family, _IOCTL_FAMILY),))
+    yield Rule("ioctl", fail(errno.ENOTTY))
+
+
+def _process_rules() -> Iterator[Rule]:
+    yield from (Rule(call, _REFUSE) for call in _REACH_INTO_PROCESSES)
+    # With no capability, a user namespace is the only way to any other namespace.
+    yield from (Rule(call, _REFUSE, _has_flag(0, _CLONE_NEWUSER)) for call in ("clone", "unshare"))
+    yield Rule("kill", _REFUSE, (Argument(0, -1),))
+
+    yield Rule("setrlimit", _REFUSE, (Argument(0, RLIMIT_LOCKS),))
+    yield Rule("prlimit64", ALLOW, (Argument(2, 0), Argument(2, 0, high_half=True)))  # only reads
+    yield Rule("prlimit64", _REFUSE, (Argument(1, RLIMIT_LOCKS),))
+    yield Rule("prlimit64", ALLOW, (Argument(0, 0),))
+    yield Rule("prlimit64", _REFUSE)
+
+    # A filter can't tell a thread of ours from another process. These are only hints, and
+    # pthread_create fails when pinning the new thread does, so those with an id do nothing.
+    for call in _SCHEDULING:
+        yield Rule(call, ALLOW, (Argument(0, 0),))
+        yield Rule(call, PRETEND)
+    for call, process in (("setpriority", _PRIO_PROCESS), ("ioprio_set", _IOPRIO_WHO_PROCESS)):
+        yield Rule(call, ALLOW, (Argument(0, process), Argument(1, 0)))
+        yield Rule(call, PRETEND)
+
+
+def _socket_rules(network: bool) -> Iterator[Rule]:
+    for call in ("socket", "socketpair"):
+        yield Rule(call, ALLOW, (Argument(0, _AF_UNIX),))
+    yield Rule("socket", ALLOW, (Argument(0, _AF_NETLINK), Argument(2, _NETLINK_ROUTE)))
+    for family in (Argument(0, _AF_INET), Argument(0, _AF_INET6)):
+        if network:
+            yield Rule("socket", ALLOW, (family,))
+            continue
+        # Plain TCP, for listeners: Landlock stops it connecting, but not MPTCP or SCTP.
+        stream = Argument(1, _SOCK_STREAM, _SOCKET_TYPE)
+        for protocol in (0, _IPPROTO_TCP):
+            yield Rule("socket", ALLOW, (family, stream, Argument(2, protocol)))
+    yield from (Rule(call, _NO_ACCESS) for call in ("socket", "socketpair"))
+    if not network:
+        # Fast Open connects without connect().
+        for call, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
+            yield Rule(call, _NO_ACCESS, _has_flag(flags, _MSG_FASTOPEN))

@@ -1,0 +1,77 @@
+"""Tell which worker a process descends from, even after setsid or a double fork.
+
+The mark is the value of RLIMIT_LOCKS, which children inherit, Linux ignores, and `confine`
+makes unchangeable.
+"""
+
+import contextlib
+import os
+import resource
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+RLIMIT_LOCKS = 10
+_KILL_PATIENCE = 5.0  # a process stuck in the kernel dies when it wakes; don't wait for ever
+
+
+def set_mark(mark: int) -> None:
+    if sys.platform == "linux":
+        resource.setrlimit(RLIMIT_LOCKS, (mark, mark))
+
+
+def read_mark(pid: int) -> int | None:
+    """None for a process that is unmarked, gone, or not ours to ask about."""
+    if sys.platform != "linux":
+        return None
+    try:
+        soft, hard = resource.prlimit(pid, RLIMIT_LOCKS)
+    except OSError:
+        return None
+    return hard if soft == hard and hard != resource.RLIM_INFINITY else None
+
+
+def marked_processes() -> Iterator[tuple[int, int]]:
+    """Each marked process as (pid, mark), zombies included."""
+    if sys.platform != "linux":
+        return
+    # Newest first, to catch a process that keeps forking and exiting.
+    for name in reversed(os.listdir("/proc")):
+        if name.isdecimal() and (mark := read_mark(int(name))) is not None:
+            yield int(name), mark
+
+
+def processes_by_mark() -> dict[int, list[int]]:
+    found: dict[int, list[int]] = {}
+    for pid, mark in marked_processes():
+        if _is_alive(pid):
+            found.setdefault(mark, []).append(pid)
+    return found
+
+
+def kill_marked_once(predicate: Callable[[int], bool]) -> bool:
+    """Send one round of SIGKILL, sparing the caller. True if any process was still alive."""
+    any_alive = False
+    for pid, mark in marked_processes():
+        if predicate(mark) and pid != os.getpid() and _is_alive(pid):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.kill(pid, signal.SIGKILL)
+                any_alive = True
+    return any_alive
+
+
+def kill_marked(predicate: Callable[[int], bool]) -> None:
+    deadline = time.monotonic() + _KILL_PATIENCE
+    while kill_marked_once(predicate) and time.monotonic() < deadline:
+        time.sleep(0.001)
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read().rpartition(b")")[2].split()
+    except OSError:
+        return False
+    # A process whose first thread has exited shows as a zombie while its others run on.
+    return bool(fields) and (fields[0] not in b"ZX" or int(fields[17]) > 1)

@@ -1,0 +1,59 @@
+"""The parts of this machine that ordinary Python code needs."""
+
+import functools
+import glob
+import os
+import sys
+import sysconfig
+
+_PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
+# Named one by one: a worker under a root supervisor owns /etc/shadow and /etc/ssl/private.
+_ETC = (
+    *("ld.so.cache", "alternatives", "fonts", "mime.types", "magic", "locale.alias", "terminfo"),
+    *("passwd", "group", "os-release", "debian_version", "lsb-release", "localtime", "timezone"),
+    *("hosts", "hostname", "host.conf", "resolv.conf", "nsswitch.conf", "gai.conf"),
+    *("services", "protocols", "gitconfig", "matplotlibrc"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/ca-bundle.pem", "ssl/openssl.cnf", "crypto-policies"),
+    *("pki/ca-trust", "pki/tls/certs", "pki/tls/cert.pem", "pki/tls/openssl.cnf"),
+    *("ca-certificates", "httpd/mime.types", "httpd/conf/mime.types", "apache2/mime.types"),
+)
+_ELSEWHERE = (
+    *("/nix/store", "/var/cache/fontconfig", "/var/lib/ca-certificates"),
+    # Whole folders, since a grant is lost when its file is replaced, as resolv.conf is.
+    *("/run/systemd/resolve", "/run/resolvconf"),
+)
+_SITE_FOLDERS = ("site-packages", "dist-packages")
+_CHECKOUT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+
+KERNEL_INFORMATION = (
+    *("/proc", "/sys/devices/system/cpu", "/sys/devices/system/node", "/sys/fs/cgroup"),
+    "/sys/kernel/mm/transparent_hugepage",
+)
+DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom")
+SHARED_MEMORY = "/dev/shm"
+RESOLVER_SOCKETS = ("/run/systemd/resolve/io.systemd.Resolve", "/run/nscd/socket")
+
+
+def library_paths() -> list[str]:
+    """System libraries, certificates, resolver files, this Python and PAR's own packages."""
+    site_folders = [path for path in sys.path if os.path.basename(path) in _SITE_FOLDERS]
+    return list(dict.fromkeys([*_fixed_paths(), *site_folders]))
+
+
+def import_folders() -> list[str]:
+    """Where an editable install keeps PAR's packages. Python must list it to import them."""
+    return [] if os.path.basename(_CHECKOUT) in _SITE_FOLDERS else [_CHECKOUT]
+
+
+@functools.cache
+def _fixed_paths() -> list[str]:
+    paths = [f"{top}/{name}" for top in ("", "/usr", "/usr/local") for name in _PROGRAM_FOLDERS]
+    paths += [f"/etc/{name}" for name in _ETC]
+    paths += [*_ELSEWHERE, *glob.glob("/etc/python3*")]
+    # Never a whole prefix: it may be a project's folder, or ~/.local.
+    for prefix in (sys.prefix, sys.base_prefix):
+        paths += [f"{prefix}/{name}" for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
+        paths += [f"{prefix}/ssl/cert.pem", f"{prefix}/ssl/openssl.cnf", f"{prefix}/share/zoneinfo"]
+    paths += [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "include")]
+    paths += [sys.executable, f"{_CHECKOUT}/par_worker", f"{_CHECKOUT}/apkg_tools"]
+    return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
