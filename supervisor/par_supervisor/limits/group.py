@@ -1,0 +1,192 @@
+"""One worker's tree, under its limits."""
+
+import asyncio
+import contextlib
+import signal
+import time
+from collections.abc import Callable, Collection
+
+import psutil
+
+from apkg_tools.manifest import Resources
+from apkg_tools.units import format_size
+from par_supervisor.limits import census
+from par_supervisor.limits.cgroup import WorkerCgroup
+from par_supervisor.limits.throttle import Throttle
+from par_supervisor.limits.usage import TreeUsage
+from par_worker.sandbox.marks import kill_marked_once
+
+STARTUP_SECONDS = 10.0
+_STARTUP_CORES = 1.0
+_SURVIVED_AFTER = 0.5
+_KILL_PATIENCE = 5.0
+_BUSY_CORES = 0.2
+_MEMORY_PRECISION = 1 << 20
+
+
+class Group:
+    """Made by `Limiter.add`, which also calls the methods from `check_cgroup` on."""
+
+    def __init__(
+        self, mark: int, resources: Resources, cgroup: WorkerCgroup, forget: Callable[[], object]
+    ) -> None:
+        self.mark = mark
+        self.pid: int | None = None
+        self.join_files = cgroup.join_files
+        self.busy = False
+        """Whether it needs inspecting more often than each sweep."""
+        self._resources = resources
+        self._cgroup = cgroup
+        self._forget = forget
+        self._usage = TreeUsage()
+        self._inspected = (time.monotonic(), 0.0)  # when, and the CPU seconds by then
+        self._starting_until: float | None = time.monotonic() + STARTUP_SECONDS
+        self._unhurried_cores = max(resources.cpu, _STARTUP_CORES)
+        self._throttle = None if cgroup.has("cpu") else Throttle(self._unhurried_cores)
+        self._killed: set[int] = set()
+        self._verdict: str | None = None
+        self._events = {"memory": 0, "processes": 0}
+        self._suspect: tuple[str, float] | None = None  # a limit that struck, and when we saw it
+        self._destroyed = False
+        self._final_cpu_seconds = 0.0
+        cgroup.create(resources.memory, self._unhurried_cores, resources.processes)
+
+    def watch(self, pid: int) -> None:
+        self.pid = pid
+
+    def end_startup(self) -> None:
+        """The worker is ready: its own CPU share now applies, in place of a whole core."""
+        if self._starting_until is None or self._destroyed:
+            return
+        self._starting_until = None
+        if self._throttle:
+            self._throttle.cores = self._resources.cpu
+        elif self._resources.cpu != self._unhurried_cores:
+            self._cgroup.limit_cpu(self._resources.cpu)
+
+    def memory_bytes(self) -> int:
+        if self._destroyed:
+            return 0
+        if self._cgroup.has("memory"):
+            return self._cgroup.memory_bytes()
+        usage = self._fresh_usage()
+        if usage.memory_drift() > _MEMORY_PRECISION:
+            usage.record_memory(usage.samples, census.own_memory(usage.samples))
+        return usage.measured_memory
+
+    def cpu_seconds(self) -> float:
+        if self._destroyed:
+            return self._final_cpu_seconds
+        if self._cgroup.has("cpu"):
+            return self._cgroup.cpu_seconds()
+        return self._fresh_usage().cpu_seconds
+
+    def stopped_for(self) -> str | None:
+        """Why a limit ended the worker. None if none did, or if it only ended a child."""
+        if not self._destroyed:
+            self._note_events()
+        return self._verdict or (self._suspect[0] if self._suspect else None)
+
+    async def destroy(self) -> None:
+        """SIGKILL the whole tree and remove its cgroups. Safe to repeat."""
+        if not self._destroyed:
+            self._note_events()
+            self._final_cpu_seconds = self.cpu_seconds()
+            self._destroyed = True
+            self._cgroup.kill()
+            with contextlib.suppress(OSError):
+                self._cgroup.limit_cpu(self._unhurried_cores)  # dying takes CPU time too
+        deadline = time.monotonic() + _KILL_PATIENCE
+        pause = 0.001
+        while self._kill_tree() or not self._cgroup.remove():
+            if time.monotonic() > deadline:
+                return  # stuck in the kernel; Limiter.close tries again
+            self._cgroup.kill()
+            await asyncio.sleep(pause)
+            pause = min(2 * pause, 0.05)
+        self._forget()
+
+    def check_cgroup(self) -> None:
+        """Notice when the worker outlives a limit's strike, so a later exit isn't blamed on it."""
+        if self._destroyed:
+            return
+        now = time.monotonic()
+        if self._starting_until is not None and now > self._starting_until:
+            self.end_startup()
+        self._note_events()
+        if self._suspect and now - self._suspect[1] > _SURVIVED_AFTER and self._worker_lives():
+            self._suspect = None
+
+    def inspect(self, pids: Collection[int] | None) -> bool:
+        """Sample these processes, or else those last seen. True if `enforce_memory` is due."""
+        if self._destroyed:
+            self.busy = False
+            return False
+        usage = self._usage
+        usage.update(usage.samples if pids is None else pids)
+        if self._throttle:
+            self._throttle.apply(usage)
+        (then, cpu_then), now = self._inspected, time.monotonic()
+        self._inspected = (now, usage.cpu_seconds)
+        working = usage.cpu_seconds - cpu_then > _BUSY_CORES * (now - then)
+        self.busy = working or bool(self._throttle and self._throttle.engaged)
+        if not self._cgroup.has("pids") and usage.threads > self._resources.processes:
+            self._verdict = self._verdict or f"killed for passing {self._process_limit()}"
+            census.send(usage.samples, signal.SIGKILL)
+            self._kill_tree()
+            return False
+        return not self._cgroup.has("memory") and usage.may_exceed(self._resources.memory)
+
+    def release(self) -> None:
+        """Continue whatever the throttle has stopped."""
+        if self._throttle:
+            self._throttle.release()
+
+    async def enforce_memory(self) -> None:
+        """Measure, then kill the largest processes until the rest fit."""
+        self._killed &= self._usage.samples.keys()
+        samples = {p: seen for p, seen in self._usage.samples.items() if p not in self._killed}
+        sizes = await asyncio.to_thread(census.own_memory, samples)
+        # The other loop may have chosen its victim meanwhile, and one is enough.
+        sizes = {pid: size for pid, size in sizes.items() if pid not in self._killed}
+        self._usage.record_memory(samples, sizes)
+        while not self._destroyed and sum(sizes.values()) > self._resources.memory:
+            largest = max(sizes, key=sizes.__getitem__)
+            del sizes[largest]
+            self._killed.add(largest)
+            if largest == self.pid:
+                self._verdict = self._memory_sentence()
+            census.send([largest], signal.SIGKILL)
+
+    def _note_events(self) -> None:
+        events = {"memory": self._cgroup.memory_kills(), "processes": self._cgroup.refused_forks()}
+        if events["memory"] > self._events["memory"]:
+            self._suspect = (self._memory_sentence(), time.monotonic())
+        elif events["processes"] > self._events["processes"]:
+            self._suspect = (f"ended after reaching {self._process_limit()}", time.monotonic())
+        self._events = events
+
+    def _kill_tree(self) -> bool:
+        """One round of SIGKILL. True if anything was still alive."""
+        if census.HAS_MARKS:
+            return kill_marked_once(lambda mark: mark == self.mark)
+        pids = [pid for pid, _ in census.members({self.mark: self.pid})]
+        census.send(pids, signal.SIGKILL)
+        return bool(pids)
+
+    def _fresh_usage(self) -> TreeUsage:
+        self._usage.update(self._usage.samples or ([self.pid] if self.pid else []))
+        return self._usage
+
+    def _worker_lives(self) -> bool:
+        try:
+            return bool(self.pid) and psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.Error:
+            return False
+
+    def _memory_sentence(self) -> str:
+        limit = format_size(self._resources.memory)
+        return f"killed for using more than its memory limit of {limit}"
+
+    def _process_limit(self) -> str:
+        return f"its limit of {self._resources.processes} processes and threads"
