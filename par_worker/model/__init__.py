@@ -1,0 +1,6 @@
+"""`ctx.model`: one client for OpenAI-compatible servers and Anthropic. See docs/models.md."""
+
+from par_worker.model.client import Model
+from par_worker.model.types import Chunk, Message, Reply, ToolCall, Usage
+
+__all__ = ["Chunk", "Message", "Model", "Reply", "ToolCall", "Usage"]

@@ -1,0 +1,121 @@
+"""The object behind `ctx.model`."""
+
+import asyncio
+import os
+import uuid
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from par_worker.model.connection import Connection
+from par_worker.model.draft import Draft, estimate_prompt
+from par_worker.model.endpoints import Endpoint, is_configured, read_settings
+from par_worker.model.failover import Failover
+from par_worker.model.failures import Failure
+from par_worker.model.meter import Meter
+from par_worker.model.types import DEFAULT_MAX_TOKENS, Chunk, Message, Reply, Request, Usage
+
+if TYPE_CHECKING:
+    from par_worker import Context
+
+# Calls share connections. Tests run several agents, and several loops, in one process.
+_connections: dict[tuple[int, asyncio.AbstractEventLoop, Endpoint], Connection] = {}
+
+
+class Model:
+    """The configured model, as one call or run sees it."""
+
+    def __init__(self, ctx: "Context") -> None:
+        self._ctx = ctx
+        self._meter = Meter(ctx)
+
+    @property
+    def configured(self) -> bool:
+        return is_configured(os.environ)
+
+    @property
+    def name(self) -> str:
+        """The first endpoint's model, or "" if none is configured."""
+        return os.environ.get("MODEL_NAME", "").partition(",")[0].strip()
+
+    @property
+    def usage(self) -> Usage:
+        """What this call or run has spent so far, failed attempts included."""
+        return self._meter.usage
+
+    async def complete(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        schema: Mapping[str, Any] | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        stop: Sequence[str] | None = None,
+    ) -> Reply:
+        request = Request(messages, tools, schema, temperature, max_tokens, stop)
+        (reply,) = [chunk.reply async for chunk in self._send(request) if chunk.reply]
+        return reply
+
+    async def stream(
+        self,
+        messages: Sequence[Message],
+        *,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        schema: Mapping[str, Any] | None = None,
+        temperature: float | None = None,
+        max_tokens: int | None = None,
+        stop: Sequence[str] | None = None,
+    ) -> AsyncGenerator[Chunk, None]:
+        """Yields the text as it comes, then one chunk that carries the whole reply."""
+        request = Request(messages, tools, schema, temperature, max_tokens, stop, stream=True)
+        async with aclosing(self._send(request)) as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    async def _send(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        settings = read_settings(os.environ)
+        failover = Failover([self._connect(e) for e in settings.endpoints], settings.retries)
+        while True:
+            connection = await failover.next_connection(self._ctx.remaining)
+            text_went_out = False
+            try:
+                async with aclosing(self._attempt(connection, request, settings.timeout)) as chunks:
+                    async for chunk in chunks:
+                        text_went_out = True
+                        yield chunk
+                return
+            except Failure as failure:
+                failover.record(failure)
+                if text_went_out:  # a second try would repeat it
+                    raise failover.error() from None
+
+    async def _attempt(
+        self, connection: Connection, request: Request, timeout: float
+    ) -> AsyncGenerator[Chunk, None]:
+        await connection.open()
+        hold_id, draft, chargeable = uuid.uuid4().hex, Draft(), False
+        try:
+            if self._meter.is_limited:
+                wanted = request.max_tokens or DEFAULT_MAX_TOKENS
+                allowed = await self._meter.hold(hold_id, estimate_prompt(request), wanted)
+                request = replace(request, max_tokens=allowed)
+            chargeable = True
+            async with aclosing(connection.exchange(request, draft, timeout)) as pieces:
+                async for text in pieces:
+                    yield Chunk(text)
+        except Failure as failure:
+            chargeable = failure.may_have_run
+            raise
+        finally:
+            spent = draft.usage(request, connection.endpoint) if chargeable else Usage()
+            await self._meter.settle(hold_id, spent)
+        yield Chunk(reply=draft.finish(request, connection.endpoint))
+
+    def _connect(self, endpoint: Endpoint) -> Connection:
+        key = (id(self._ctx.runtime), asyncio.get_running_loop(), endpoint)
+        if key not in _connections:
+            _connections[key] = Connection(endpoint)
+            self._ctx.runtime.on_shutdown(lambda: _connections.pop(key).close())
+        return _connections[key]

@@ -1,0 +1,85 @@
+"""Which endpoint to try next, and when."""
+
+import asyncio
+import logging
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from par_worker.errors import AgentError
+from par_worker.model.connection import Connection
+from par_worker.model.failures import Failure
+
+logger = logging.getLogger("par_worker.model")
+
+_FIRST_BACKOFF = 0.25
+_LONGEST_BACKOFF = 8.0
+_LONGEST_WAIT = 60.0
+
+
+@dataclass
+class _Candidate:
+    connection: Connection
+    attempts: int = 0
+    backoff_until: float = 0.0
+    failure: Failure | None = None
+
+    @property
+    def ready_at(self) -> float:
+        return max(self.backoff_until, self.connection.resting_until)
+
+    def describe(self) -> str:
+        endpoint = self.connection.endpoint
+        reasons = [self.failure.message] if self.failure else []
+        if (rest := self.connection.resting_until - time.monotonic()) > 0:
+            reasons.append(f"it asked for no calls in the next {rest:.0f} s")
+        return f"{endpoint.model} at {endpoint.url}: {'; '.join(reasons) or 'not tried'}"
+
+
+class Failover:
+    """The attempts of one request. Any endpoint that is ready comes before waiting for one."""
+
+    def __init__(self, connections: Sequence[Connection], retries: int) -> None:
+        self._candidates = [_Candidate(connection) for connection in connections]
+        self._retries = retries
+        self._current = self._candidates[0]
+
+    async def next_connection(self, remaining: float | None) -> Connection:
+        hopeful = [
+            candidate
+            for candidate in self._candidates
+            if candidate.failure is None
+            or (candidate.failure.retry and candidate.attempts <= self._retries)
+        ]
+        if not hopeful:
+            raise self.error()
+        now = time.monotonic()
+        self._current = min(hopeful, key=lambda c: (max(c.ready_at, now), c.attempts))
+        wait = self._current.ready_at - now
+        if wait > 0:
+            if wait > _LONGEST_WAIT or (remaining is not None and wait >= remaining):
+                raise self.error()
+            await asyncio.sleep(wait)
+        return self._current.connection
+
+    def record(self, failure: Failure) -> None:
+        current = self._current
+        current.failure = failure
+        if failure.retry_after is not None:
+            current.connection.resting_until = time.monotonic() + failure.retry_after
+        else:
+            backoff = min(_FIRST_BACKOFF * 2**current.attempts, _LONGEST_BACKOFF)
+            current.backoff_until = time.monotonic() + backoff * random.uniform(1, 1.5)
+        current.attempts += 1
+        logger.warning("%s", current.describe())
+
+    def error(self) -> AgentError:
+        failures = [candidate.failure for candidate in self._candidates if candidate.failure]
+        code, status = "model_failed", 502
+        if failures and all(failure.timed_out for failure in failures):
+            code, status = "model_timeout", 504
+        elif any(failure.refuses_tools for failure in failures):
+            code = "model_tools_unsupported"
+        reasons = " | ".join(candidate.describe() for candidate in self._candidates)
+        return AgentError(code, f"The model gave no reply. {reasons}", status=status)

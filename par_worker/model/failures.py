@@ -1,0 +1,66 @@
+"""Why one attempt at one endpoint failed, and what that allows next."""
+
+import math
+import re
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+
+from par_worker.model.endpoints import Endpoint
+
+_LONGEST_COMPLAINT = 500
+_NO_TOOLS = r"not support (tools|function)|tools?\b.{0,40}(not supported|requires --)"
+
+
+@dataclass
+class Failure(Exception):
+    message: str
+    status: int | None = None
+    retry: bool = False
+    retry_after: float | None = None
+    timed_out: bool = False
+    may_have_run: bool = False
+
+    @property
+    def is_complaint(self) -> bool:
+        return self.status in (400, 422)
+
+    @property
+    def refuses_tools(self) -> bool:
+        return self.status is not None and bool(re.search(_NO_TOOLS, self.message, re.IGNORECASE))
+
+
+def from_response(
+    endpoint: Endpoint, status: int, headers: Mapping[str, str], body: object
+) -> Failure:
+    if status == 401:
+        # Providers quote part of a wrong key, so their words are not passed on.
+        return Failure("HTTP 401: the key is wrong or missing (see MODEL_API_KEYS)", status)
+    message = f"HTTP {status}: {server_words(endpoint, body)}"
+    if status == 404:
+        message += " (check MODEL_NAME, and that the URL ends in /v1 or /messages)"
+    retry = status in (408, 409, 429) or status >= 500
+    return Failure(message, status, retry, _retry_after(headers) if retry else None)
+
+
+def server_words(endpoint: Endpoint, body: object) -> str:
+    """The message in an error body: short, and free of the endpoint's secrets."""
+    while isinstance(body, Mapping) and (inner := body.get("error") or body.get("message")):
+        body = inner
+    words = str(body)
+    for secret in filter(None, (endpoint.key, endpoint.query)):
+        words = words.replace(secret, "[hidden]")
+    return " ".join(words[:_LONGEST_COMPLAINT].split())
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
+    written = headers.get("retry-after", "")
+    try:
+        seconds = float(written)
+    except ValueError:
+        try:
+            seconds = parsedate_to_datetime(written).timestamp() - time.time()
+        except ValueError:
+            return None
+    return max(seconds, 0) if math.isfinite(seconds) else None

@@ -1,0 +1,103 @@
+"""What goes to a model and what comes back, whichever API it speaks."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Message = Mapping[str, Any]
+
+DEFAULT_MAX_TOKENS = 4096  # where a budget or the API needs a limit and the caller gave none
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens spent. `cost` covers the models that have a price, and is None if none has."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float | None = None
+
+    @property
+    def total_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Usage") -> "Usage":
+        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
+        return Usage(
+            self.input_tokens + other.input_tokens,
+            self.output_tokens + other.output_tokens,
+            sum(costs) if costs else None,
+        )
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    """A tool the model wants run. If its arguments were unreadable, `error` says so."""
+
+    id: str
+    name: str
+    arguments: dict[str, Any]
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str = ""
+    tool_calls: list[ToolCall] = field(default_factory=list)
+    parsed: Any = None
+    finish_reason: str = "stop"
+    usage: Usage = Usage()
+    model: str = ""
+    thinking_blocks: list[dict[str, Any]] = field(default_factory=list, repr=False)
+
+    @property
+    def message(self) -> dict[str, Any]:
+        """This reply as the assistant's turn, to append to the conversation."""
+        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        if self.tool_calls:
+            message["tool_calls"] = [
+                {
+                    "id": call.id,
+                    "type": "function",
+                    "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
+                }
+                for call in self.tool_calls
+            ]
+        if self.thinking_blocks:
+            # Anthropic wants its signed reasoning back along with a tool's result.
+            message["thinking_blocks"] = self.thinking_blocks
+        return message
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """A piece of a streamed reply. The last one has no text and carries the whole `reply`."""
+
+    text: str = ""
+    reply: Reply | None = None
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: Sequence[Message]
+    tools: Sequence[Mapping[str, Any]] | None = None
+    schema: Mapping[str, Any] | None = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    stop: Sequence[str] | None = None
+    stream: bool = False
+
+    def __post_init__(self) -> None:
+        if not self.messages or not all(
+            isinstance(message, Mapping) and "role" in message for message in self.messages
+        ):
+            raise ValueError('messages must be a list like [{"role": "user", "content": "Hi"}].')
+        if not all("name" in tool for tool in self.tools or ()):
+            raise ValueError('Each tool must be a dict of "name", "description" and "parameters".')
+        if not isinstance(self.schema, Mapping | None):
+            raise ValueError("schema must be a dict, such as MyModel.model_json_schema().")
+        if self.max_tokens is not None and self.max_tokens < 1:
+            raise ValueError("max_tokens must be at least 1.")
+        if isinstance(self.stop, str):
+            raise ValueError(f"stop must be a list of strings, such as [{self.stop!r}].")
