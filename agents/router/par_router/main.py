@@ -1,0 +1,87 @@
+"""The router's exports."""
+
+from typing import Any
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from par_router.choice import choose
+from par_router.rendering import render
+from par_router.request import Request
+from par_router.settings import Route, read_settings
+from par_worker import AgentError, CallError, Context
+from par_worker.model import Usage
+
+_USAGE = TypeAdapter(Usage)
+# These are about the router's own call, so passing them on would blame the wrong caller.
+_OWN_FAULTS = (401, 403, 404)
+
+
+class Explanation(BaseModel):
+    route: str
+    agent: str
+    decided_by: str
+    reason: str
+    usage: Usage
+
+
+class Routed(BaseModel):
+    agent: str
+    reason: str
+    text: str
+    result: Any
+    fell_back: bool
+    usage: Usage
+
+
+async def explain(request: Request, ctx: Context) -> Explanation:
+    """Say where a message would go and why, without sending it."""
+    settings = read_settings(ctx.settings)
+    choice = await choose(request, settings, ctx.model)
+    agent = settings.routes[choice.route].agent
+    return Explanation(**vars(choice), agent=agent, usage=ctx.model.usage)
+
+
+async def route(request: Request, ctx: Context) -> Routed:
+    """Send a message to the right agent, and return its answer with the reason for the choice."""
+    settings = read_settings(ctx.settings)
+    choice = await choose(request, settings, ctx.model)
+    target, default = settings.routes[choice.route], settings.routes[settings.default]
+    notice = ""
+    try:
+        try:
+            result = await _send(ctx, target, request)
+        except CallError as error:
+            if target is default or not _is_down(error):
+                raise
+            notice = f"{target.agent} is unavailable ({error.code}), so {default.agent} answered."
+            target = default
+            result = await _send(ctx, target, request)
+    except CallError as error:
+        if error.status in _OWN_FAULTS:
+            raise
+        message = f"{error.agent}: {error.message}"
+        raise AgentError(error.code, message, error.status, error.details) from None
+    return Routed(
+        agent=target.agent,
+        reason=f"{choice.reason} {notice}".strip(),
+        text=f"{notice}\n\n{render(result)}" if notice else render(result),
+        result=result,
+        fell_back=bool(notice),
+        usage=ctx.model.usage + _usage_of(result),
+    )
+
+
+async def _send(ctx: Context, target: Route, request: Request) -> Any:
+    return await ctx.call(target.agent, target.export, request.fill(target.input))
+
+
+def _is_down(error: CallError) -> bool:
+    """A refusal or a spent budget is an answer, and the caller should see it."""
+    return error.status in (502, 503, 504) or error.code in ("unknown_agent", "overloaded")
+
+
+def _usage_of(result: Any) -> Usage:
+    try:
+        return _USAGE.validate_python(result.get("usage") if isinstance(result, dict) else None)
+    except ValidationError:
+        return Usage()

@@ -1,0 +1,82 @@
+"""The routes, as the operator wrote them."""
+
+import json
+import re
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import Annotated, Any, Self
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+
+from par_router.patterns import compile_pattern, words_of
+from par_worker import AgentError
+
+SURE = 2
+
+
+def _split_commas(value: object) -> object:
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
+
+
+Names = Annotated[list[str], BeforeValidator(_split_commas)]
+
+
+class _Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class Rule(_Section):
+    points: int = SURE
+    patterns: Names
+    _compiled: list[re.Pattern[str]]
+
+    def compile(self, word_lists: Mapping[str, list[str]]) -> None:
+        self._compiled = [compile_pattern(pattern, word_lists) for pattern in self.patterns]
+
+    def find(self, words: str) -> str | None:
+        matches = (pattern.search(words) for pattern in self._compiled)
+        return next((match[0].strip() for match in matches if match), None)
+
+
+class Route(_Section):
+    agent: str
+    export: str = "invoke"
+    description: str = ""
+    tools: Names = []
+    keywords: Names = []
+    rules: dict[str, Rule] = {}
+    input: dict[str, Any] = {"message": "$message"}
+
+
+class Settings(_Section):
+    default: str
+    use_model: bool
+    routes: dict[str, Route]
+    words: dict[str, Names] = {}
+
+    @model_validator(mode="after")
+    def _prepare_rules(self) -> Self:
+        if self.default not in self.routes:
+            raise ValueError(f"the default, {self.default!r}, is not one of the routes")
+        for route in self.routes.values():
+            if route.keywords:
+                route.rules["has a keyword"] = Rule(patterns=list(map(words_of, route.keywords)))
+            for rule in route.rules.values():
+                rule.compile(self.words)
+        return self
+
+
+def read_settings(values: Mapping[str, Any]) -> Settings:
+    return _read_once(json.dumps(values))
+
+
+@lru_cache(maxsize=1)
+def _read_once(written: str) -> Settings:
+    try:
+        return Settings.model_validate_json(written)
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, ("settings", *first["loc"])))
+        problem = first["msg"].removeprefix("Value error, ")
+        message = f"The router's {key}: {problem}. Change it with `par-supervisor config`."
+        raise AgentError("invalid_settings", message, status=500) from None

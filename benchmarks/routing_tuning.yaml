@@ -1,0 +1,64 @@
+# Model-written and model-labelled. The router's rules were adjusted against these messages.
+# coder: the sender wants Python written or changed (no language named means Python).
+coder:
+  - Write a function that reverses a string
+  - Create a Python class for a bank account with deposit and withdraw
+  - Implement binary search
+  - implement an LRU cache with a max size
+  - Can you write a script to rename all files in a directory?
+  - I need a function to validate email addresses
+  - "Fix this code: for i in range(10) print(i)"
+  - Refactor this to use a dictionary instead of if/else
+  - Add unit tests for my slugify helper
+  - Generate a regex that matches ISO dates
+  - write code to compute the nth fibonacci number
+  - Build a CLI that counts lines
+  - Make a decorator that retries three times
+  - Write a program that prints the primes below 100
+  - python script to merge two csv files
+  - "Debug this:\n```python\ndef f(x): return x +\n```"
+  - Give me a dataclass for a 2D point
+  - Write FizzBuzz in Python
+  - Create a class that wraps a priority queue
+  - Convert this JavaScript to Python please
+  - I'd like a small parser for INI files
+  - There's a bug in my function, it returns None for empty lists. Fix it.
+  - Code a tic-tac-toe game
+  - Write tests for the calculator module
+  - Rewrite the loop as a list comprehension
+  - Please implement a Stack class
+  - a function that checks whether a word is a palindrome
+  - Write a function that sends an email reminder
+  - Create a function to validate a zip code
+  - How do I flatten a nested list in Python? Show me the code.
+chat:
+  - What class of ship is that?
+  - my zip code
+  - My zip code is 94110, what's the weather like?
+  - Hello!
+  - What is the function of the liver?
+  - Write a poem about a python
+  - Write a script for a two-minute wedding toast
+  - Create a workout program for beginners
+  - I have a test tomorrow and I'm nervous
+  - How do we implement the new holiday policy?
+  - Explain what a Python decorator is
+  - What's the difference between a list and a tuple?
+  - Is Python a good first language?
+  - Recommend some classical music
+  - How do I get rid of a bed bug?
+  - Write an email to my landlord
+  - Make a dress code for our office party
+  - Write a code of conduct for our club
+  - Tell me about Monty Python
+  - Can you fix the grammar in this sentence?
+  - Give me a description of Rome
+  - Write a debounce function in JavaScript
+  - Thanks, that function worked
+  - I need a prescription refill
+  - Why does the YouTube algorithm show me cats?
+  - Build me a reading list about the French Revolution
+  - Update my promo code
+  - Should I refactor before or after the release?
+  - What does the latest research say about sleep?
+  - Create a study plan for my chemistry class
