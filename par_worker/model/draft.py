@@ -63,7 +63,8 @@ class Draft:
         return Usage(input_tokens, output_tokens, cost)
 
     def finish(self, request: Request, endpoint: Endpoint) -> Reply:
-        text = "".join(self.pieces)
+        # Half a surrogate pair is valid JSON, but can be neither stored nor sent on.
+        text = "".join(self.pieces).encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         reason = self.finish_reason or "stop"
         whole = reason not in ("length", "content_filter")
         calls = [call.finish() for call in self.calls.values()] if whole else []

@@ -101,3 +101,7 @@ class Request:
             raise ValueError("max_tokens must be at least 1.")
         if isinstance(self.stop, str):
             raise ValueError(f"stop must be a list of strings, such as [{self.stop!r}].")
+        try:
+            json.dumps([self.messages, self.tools, self.schema], ensure_ascii=False).encode()
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"messages, tools and schema must be JSON data: {error}") from None

@@ -118,6 +118,11 @@ async def test_a_tool_conversation_is_translated_for_anthropic(connect, server):
     assert server.requests[2].body["tools"] == [{"type": "function", "function": TOOL}]
 
 
+async def test_half_a_character_is_replaced(connect, server):
+    server.script("a\ud83d")
+    assert (await connect(server.env).complete(HI)).text == "a\ufffd"
+
+
 async def test_missing_usage_is_estimated(connect, server):
     server.script(Raw('{"choices": [{"message": {"content": "123456789"}}]}'))
     assert (await connect(server.env).complete(HI)).usage == Usage(5, 3)
@@ -136,6 +141,7 @@ async def test_usage_adds_up_and_is_priced(connect, server):
     [
         ("Hi", {}, "messages"),
         ([], {}, "messages"),
+        ([{"role": "user", "content": b"Hi"}], {}, "JSON data"),
         (HI, {"tools": [{"type": "function"}]}, "tool"),
         (HI, {"schema": dict}, "schema"),
         (HI, {"max_tokens": 0}, "max_tokens"),

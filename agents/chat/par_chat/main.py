@@ -1,0 +1,76 @@
+"""Chat's exports."""
+
+import asyncio
+
+from pydantic import BaseModel, Field
+
+from par_chat.memory import Exchange, Memory
+from par_chat.prompt import Turn, build_messages, latest_that_fit, turns_of
+from par_chat.settings import Settings, read_settings
+from par_worker import AgentError, Context
+from par_worker.model import Usage
+from par_worker.model.parsing import strip_thinking
+
+
+class Request(BaseModel):
+    message: str = Field(pattern=r"\S", max_length=100_000)
+    conversation_id: str | None = Field("default", max_length=200)
+    conversation_history: list[Turn] | None = Field(
+        None, max_length=10_000, description="Used in place of the stored conversation."
+    )
+    retrieve_memories: bool = True
+    top_k: int = Field(3, ge=0, le=50, description="How many earlier exchanges to recall.")
+
+
+class Answer(BaseModel):
+    text: str
+    memories: list[Exchange]
+    finish_reason: str
+    usage: Usage
+
+
+async def chat(request: Request, ctx: Context) -> Answer:
+    """Answer a message, knowing the conversation so far and relevant earlier exchanges."""
+    settings = read_settings(ctx.settings)
+    memory = _memory_of(ctx)
+    conversation_id = request.conversation_id or "default"
+    history, memories = await asyncio.to_thread(_recall, memory, conversation_id, request, settings)
+    reply = await ctx.model.complete(
+        build_messages(settings.persona, memories, history, request.message),
+        temperature=settings.temperature,
+        max_tokens=settings.max_tokens,
+    )
+    if not (text := strip_thinking(reply.text)):
+        advice = "Raise settings.max_tokens." if reply.finish_reason == "length" else "Try again."
+        message = f"The model ended ({reply.finish_reason}) with no answer. {advice}"
+        raise AgentError("empty_reply", message, status=502)
+    await asyncio.to_thread(
+        memory.add, conversation_id, request.message, text, settings.kept_exchanges
+    )
+    return Answer(
+        text=text, memories=memories, finish_reason=reply.finish_reason, usage=ctx.model.usage
+    )
+
+
+def forget(ctx: Context, conversation_id: str | None = None) -> dict[str, int]:
+    """Erase one of the caller's conversations, or all of them."""
+    return {"forgotten": _memory_of(ctx).forget(conversation_id)}
+
+
+def _memory_of(ctx: Context) -> Memory:
+    return Memory(ctx.workspace, ctx.caller.agent, ctx.caller.principal)
+
+
+def _recall(
+    memory: Memory, conversation_id: str, request: Request, settings: Settings
+) -> tuple[list[Turn], list[Exchange]]:
+    history = request.conversation_history
+    if history is None:
+        history = turns_of(memory.recent(conversation_id, settings.recent_exchanges))
+    history = latest_that_fit(history, settings.history_characters)
+    if not (request.retrieve_memories and request.top_k):
+        return history, []
+    in_view = {turn.content for turn in history}
+    found = memory.search(request.message, request.top_k + len(history))
+    fresh = [each for each in found if not {each.message, each.reply} <= in_view]
+    return history, fresh[: request.top_k]

@@ -1,0 +1,112 @@
+"""One user's exchanges. Each user has a file, so not even a ranking depends on another's words."""
+
+import hashlib
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from par_chat.terms import search_terms
+from par_worker import AgentError
+
+_FORMAT = 1
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS exchanges (
+    id INTEGER PRIMARY KEY,
+    conversation_id TEXT NOT NULL,
+    message TEXT NOT NULL,
+    reply TEXT NOT NULL,
+    time TEXT NOT NULL
+);
+CREATE INDEX IF NOT EXISTS by_conversation ON exchanges (conversation_id, id);
+CREATE VIRTUAL TABLE IF NOT EXISTS terms USING fts5(message, reply, tokenize='porter unicode61');
+CREATE TRIGGER IF NOT EXISTS drop_terms AFTER DELETE ON exchanges
+    BEGIN DELETE FROM terms WHERE rowid = old.id; END;
+PRAGMA user_version = {_FORMAT};
+COMMIT;
+"""
+_QUERY_TERMS = 64
+
+
+class Exchange(BaseModel):
+    conversation_id: str
+    message: str
+    reply: str
+    time: str
+
+
+class Memory:
+    """Its methods block: call them in a thread."""
+
+    def __init__(self, workspace: Path, agent: str | None, principal: str) -> None:
+        owner = hashlib.sha256(json.dumps([agent, principal]).encode()).hexdigest()
+        self._path = workspace / "conversations" / f"{owner}.db"
+
+    def recent(self, conversation_id: str, count: int) -> list[Exchange]:
+        """Oldest first."""
+        with self._open() as db:
+            rows = db.execute(
+                "SELECT * FROM exchanges WHERE conversation_id = ? ORDER BY id DESC LIMIT ?",
+                (conversation_id, count),
+            )
+            return [Exchange(**row) for row in rows][::-1]
+
+    def search(self, text: str, count: int) -> list[Exchange]:
+        """Best first, by BM25. What the user said weighs twice what the model said."""
+        terms = list(dict.fromkeys(search_terms(text)))[:_QUERY_TERMS]
+        if not terms:
+            return []
+        with self._open() as db:
+            rows = db.execute(
+                """SELECT exchanges.* FROM terms JOIN exchanges ON id = terms.rowid
+                   WHERE terms MATCH ? ORDER BY bm25(terms, 2, 1), id DESC LIMIT ?""",
+                (" OR ".join(f'"{term}"' for term in terms), count),
+            )
+            return [Exchange(**row) for row in rows]
+
+    def add(self, conversation_id: str, message: str, reply: str, keep: int) -> None:
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        with self._open() as db:
+            added = db.execute(
+                "INSERT INTO exchanges VALUES (NULL, ?, ?, ?, ?)",
+                (conversation_id, message, reply, now),
+            )
+            db.execute(
+                "INSERT INTO terms (rowid, message, reply) VALUES (?, ?, ?)",
+                (added.lastrowid, " ".join(search_terms(message)), " ".join(search_terms(reply))),
+            )
+            db.execute(
+                """DELETE FROM exchanges
+                   WHERE id <= (SELECT id FROM exchanges ORDER BY id DESC LIMIT 1 OFFSET ?)""",
+                (keep,),
+            )
+
+    def forget(self, conversation_id: str | None) -> int:
+        with self._open() as db:
+            db.execute("PRAGMA secure_delete = ON")
+            forgotten = db.execute(
+                "DELETE FROM exchanges WHERE conversation_id = coalesce(?, conversation_id)",
+                (conversation_id,),
+            ).rowcount
+            # The index keeps deleted words until it is rebuilt.
+            db.execute("INSERT INTO terms (terms) VALUES ('rebuild')")
+            return forgotten
+
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
+        self._path.parent.mkdir(exist_ok=True)
+        with closing(sqlite3.connect(self._path, timeout=30, isolation_level="IMMEDIATE")) as db:
+            db.row_factory = sqlite3.Row
+            (found,) = db.execute("PRAGMA user_version").fetchone()
+            if found > _FORMAT:
+                message = "A newer version of chat wrote these conversations. Deploy that version."
+                raise AgentError("newer_format", message, status=500)
+            if found < _FORMAT:
+                db.executescript(_SCHEMA)
+            with db:
+                yield db

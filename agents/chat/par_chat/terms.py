@@ -1,0 +1,19 @@
+"""The words by which an exchange is found again."""
+
+import re
+from pathlib import Path
+
+_STOP_WORDS = frozenset(Path(__file__).with_name("stop_words.txt").read_text("utf-8").split())
+# Thai, kana, Chinese characters and Hangul: a run of these is not one word.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_TERM = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
+
+
+def search_terms(text: str) -> list[str]:
+    terms: list[str] = []
+    for match in _TERM.finditer(text.casefold()):
+        if run := match[1]:
+            terms += [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
+        elif match[0] not in _STOP_WORDS:
+            terms.append(match[0])
+    return terms
