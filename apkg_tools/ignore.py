@@ -1,0 +1,90 @@
+"""Which files of a folder go into its package."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
+
+from apkg_tools.errors import PackageError
+from apkg_tools.findings import Findings
+from apkg_tools.layout import SIGNATURE_FILE
+from apkg_tools.text_files import read_text
+
+# No ignore file can bring these back: an allow-list such as `!src/**` must not pack secrets.
+_NEVER_PACKED = GitIgnoreSpec.from_lines(
+    [
+        *(".git", ".hg/", ".svn/"),
+        *(".venv", "__pycache__/", "*.pyc", ".tox/", ".nox/", ".hypothesis/"),
+        *(".mypy_cache/", ".pytest_cache/", ".ruff_cache/", ".par-workspace/"),
+        *(".env", ".env.*", "!.env.example", ".envrc"),
+        *("*.apkg", "*.apkg.sha256", SIGNATURE_FILE),
+        *(".DS_Store", "._*", "__MACOSX"),
+    ]
+)
+# How every Ed25519 key from `apkg keygen` begins.
+_SIGNING_KEY_START = [b"-----BEGIN", b"PRIVATE", b"KEY-----", b"MC4CAQAwBQYDK2Vw"]
+_IGNORE_FILES = (".apkgignore", ".gitignore")  # the first has the last word
+
+# For each kind of ignore file, the ones that apply, nearest first, with their folder's path.
+_Rules = dict[str, list[tuple[str, GitIgnoreSpec]]]
+
+
+def source_files(folder: Path) -> list[Path]:
+    """The files and links to pack, relative to the folder and sorted. Links are not followed."""
+    try:
+        names = sorted(_walk(folder, "", {name: [] for name in _IGNORE_FILES}))
+    except OSError as error:
+        raise PackageError(
+            f"{error.filename}: can't be read: {error.strerror}. "
+            "Fix its permissions, or list it in .apkgignore."
+        ) from error
+    return [Path(name) for name in names]
+
+
+def _walk(folder: Path, prefix: str, outer: _Rules) -> Iterator[str]:
+    rules = {name: _read_rules(folder / name, prefix) + outer[name] for name in _IGNORE_FILES}
+    for entry in list(os.scandir(folder)):
+        path, name = Path(entry.path), prefix + entry.name
+        if entry.is_dir(follow_symlinks=False):
+            if not _is_ignored(name + "/", rules) and not (path / "pyvenv.cfg").exists():
+                yield from _walk(path, name + "/", rules)
+        elif _is_ignored(name, rules):
+            continue
+        elif entry.is_symlink() or (entry.is_file() and not _is_signing_key(path)):
+            yield name
+
+
+def _read_rules(path: Path, prefix: str) -> list[tuple[str, GitIgnoreSpec]]:
+    if not path.is_file():
+        return []
+    patterns: list[GitIgnoreSpecPattern] = []
+    for number, line in enumerate(read_text(path, Findings(prefix + path.name)).split("\n"), 1):
+        try:
+            patterns += GitIgnoreSpec.from_lines([line]).patterns
+        except ValueError as error:
+            if path.name != ".gitignore":  # git itself skips such a line
+                raise PackageError(
+                    f"{prefix}{path.name}:{number}: {line!r} is not a pattern. "
+                    "Write it as in .gitignore, like data/ or *.log."
+                ) from error
+    return [(prefix, GitIgnoreSpec(patterns))]
+
+
+def _is_ignored(name: str, rules: _Rules) -> bool:
+    if _NEVER_PACKED.match_file(name):
+        return True
+    for kind in _IGNORE_FILES:
+        for prefix, spec in rules[kind]:
+            verdict = spec.check_file(name.removeprefix(prefix)).include
+            if verdict is not None:
+                return verdict
+    return False
+
+
+def _is_signing_key(path: Path) -> bool:
+    if path.suffix != ".key":
+        return False
+    with path.open("rb") as file:
+        return b"".join(file.read(64).split()).startswith(b"".join(_SIGNING_KEY_START))

@@ -1,0 +1,101 @@
+"""Reads a package's folder into a Manifest."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from apkg_tools import pixell
+from apkg_tools.environment import read_dotenv, usable_variables
+from apkg_tools.errors import PackageError
+from apkg_tools.findings import Findings
+from apkg_tools.keys import MANIFEST
+from apkg_tools.layout import MANIFEST_FILE, is_file_inside, is_inside
+from apkg_tools.manifest import Manifest
+from apkg_tools.requirements import RequirementFiles, without_repeats
+from apkg_tools.rules import check_rules
+from apkg_tools.surfaces import Values, normalise_surfaces
+from apkg_tools.text_files import read_text
+from apkg_tools.workflow import check_workflow
+from apkg_tools.yaml_tree import parse_yaml
+
+
+@dataclass(frozen=True)
+class Loaded:
+    manifest: Manifest
+    warnings: list[str]
+
+
+def read_manifest(folder: Path) -> Loaded:
+    """The manifest, with requirements.txt and .env merged in. PackageError lists every error."""
+    return Draft(folder).finish()
+
+
+class Draft:
+    """A manifest as far as it could be read, so that further checks can add their findings."""
+
+    def __init__(self, folder: Path, with_dotenv: bool = True) -> None:
+        self.folder = folder
+        self.findings = Findings(MANIFEST_FILE)
+        self.values = self._read_keys()
+        self.references = normalise_surfaces(self.values, self.findings)
+        self._choose_version()
+        check_rules(self.values, self.findings)
+        pixell.warn_about_unserved_parts(self.values, self.findings)
+        self.needed_paths = [MANIFEST_FILE, *self._check_paths(), *self._merge_requirements()]
+        own = usable_variables(self.values.get("environment", {}), "environment.", self.findings)
+        defaults = read_dotenv(folder, self.findings) if with_dotenv else {}
+        self.values["environment"] = defaults | own
+
+    def finish(self) -> Loaded:
+        self.findings.raise_errors()
+        return Loaded(Manifest.model_validate(self.values), self.findings.warnings)
+
+    def _read_keys(self) -> Values:
+        path = self.folder / MANIFEST_FILE
+        if not os.path.isfile(path):
+            raise PackageError(_why_no_manifest(self.folder))
+        document = parse_yaml(read_text(path, self.findings), self.findings)
+        if document and pixell.made_by_pixell(self.folder):
+            pixell.normalise_name(document, self.findings)
+        self.findings.lines[""] = document.line if document else 1
+        values = MANIFEST.read(document, "", self.findings) if document else None
+        if values is None:
+            raise PackageError("\n".join(self.findings.errors))
+        return values
+
+    def _choose_version(self) -> None:
+        version = self.values.get("metadata", {}).get("version") or self.values.get("version")
+        self.values["version"] = version
+        if not version and not self.findings.failed("version", "metadata.version"):
+            self.findings.error("version", "missing. Add `version: 1.0.0`.")
+
+    def _check_paths(self) -> list[str]:
+        ui, workflow = self.values["ui"], self.values.get("workflow")
+        found = []
+        if ui and os.path.isdir(self.folder / ui) and is_inside(self.folder, ui):
+            found.append(ui)
+        elif ui:
+            self.findings.error("ui.path", f"the package has no folder {ui!r}. Create it.")
+        if workflow and is_file_inside(self.folder, workflow):
+            found.append(workflow)
+            check_workflow(self.folder / workflow, self.findings.about(workflow))
+        elif workflow:
+            self.findings.error("workflow", f"the package has no file {workflow!r}. Create it.")
+        return found
+
+    def _merge_requirements(self) -> list[str]:
+        included = RequirementFiles(self.folder, self.findings)
+        requirements = [*filter(None, self.values.get("dependencies", [])), *included.requirements]
+        if pixell.made_by_pixell(self.folder):
+            requirements += pixell.pyproject_dependencies(self.folder, self.findings)
+        self.values["dependencies"] = without_repeats(requirements)
+        return included.files
+
+
+def _why_no_manifest(folder: Path) -> str:
+    if not os.path.isdir(folder):
+        return f"{folder} is not a folder. Give the folder that holds {MANIFEST_FILE}."
+    for path in folder.iterdir():
+        if path.name.lower() in ("agent.yaml", "agent.yml", "agent.yaml.txt") and path.is_file():
+            return f"{folder} has no {MANIFEST_FILE}. Rename {path.name} to {MANIFEST_FILE}."
+    return f"{folder} has no {MANIFEST_FILE}. Give an agent's folder; `apkg init DIR` makes one."
