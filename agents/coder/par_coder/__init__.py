@@ -1,0 +1,1 @@
+"""The coder: a request goes in, checked Python files come out."""

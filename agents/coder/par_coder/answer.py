@@ -1,0 +1,105 @@
+"""Reads the model's reply into files. Whatever else it claims, such as `checks`, is dropped."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import BaseModel, ValidationError, field_validator
+
+from par_coder.findings import Finding
+from par_coder.paths import clean_path, folder_clash, is_python
+from par_worker.model import Reply
+
+MAX_ARTIFACTS = 50
+
+
+def _closed(**properties: object) -> dict[str, Any]:
+    """Providers enforce a schema only where each object has exactly its listed fields."""
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": list(properties),
+        "additionalProperties": False,
+    }
+
+
+_TEXT = {"type": "string"}
+SCHEMA = _closed(
+    plan=_TEXT,
+    artifacts={"type": "array", "items": _closed(filename=_TEXT, language=_TEXT, code=_TEXT)},
+    assumptions={"type": "array", "items": _TEXT},
+)
+
+
+class MalformedReply(Exception):
+    def __init__(self, message: str) -> None:
+        super().__init__(message)
+        self.finding = Finding(check="format", message=message)
+
+
+@dataclass(frozen=True)
+class Answer:
+    plan: str | list[str]
+    assumptions: list[str]
+    files: dict[str, str]
+
+
+class _Artifact(BaseModel):
+    filename: str
+    code: str
+    language: str | None = None
+
+
+class _Body(BaseModel):
+    plan: str | list[str] = ""
+    artifacts: list[_Artifact]
+    assumptions: list[str] = []
+
+    @field_validator("assumptions", mode="before")
+    @classmethod
+    def _as_list(cls, value: object) -> object:
+        return ([value] if isinstance(value, str) else value) if value else []
+
+
+def read_answer(reply: Reply, supplied: Iterable[str]) -> Answer:
+    if reply.finish_reason == "length":
+        raise MalformedReply("the reply was cut off by the token limit; write a shorter one")
+    if not isinstance(reply.parsed, dict):
+        raise MalformedReply(
+            'the reply holds no complete JSON object; in strings, escape " and newlines'
+        )
+    try:
+        body = _Body.model_validate(reply.parsed)
+        body.model_dump_json()  # Fails on a lone surrogate, which no file or reply can hold.
+    except ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
+        raise MalformedReply("; ".join(problems)) from None
+    except ValueError:
+        raise MalformedReply("the reply has a lone surrogate; write valid Unicode") from None
+    if not 1 <= len(body.artifacts) <= MAX_ARTIFACTS:
+        raise MalformedReply(f"artifacts must list from 1 to {MAX_ARTIFACTS} files")
+
+    files = dict(map(_read_file, body.artifacts))
+    if len({name.casefold() for name in files}) < len(body.artifacts):
+        raise MalformedReply("two artifacts have the same filename; list each file once")
+    if clash := folder_clash([*files, *supplied]):
+        raise MalformedReply(f"{clash!r} would be both a file and a folder; rename one")
+    return Answer(body.plan, body.assumptions, files)
+
+
+def _read_file(artifact: _Artifact) -> tuple[str, str]:
+    try:
+        name = clean_path(artifact.filename)
+    except ValueError as error:
+        raise MalformedReply(str(error)) from None
+    if is_python(name):
+        fenced = re.fullmatch(r"```\w*\n(.*\n)```", artifact.code.strip(), re.DOTALL)
+        return name, fenced[1] if fenced else artifact.code
+    # Under another name, Python would get past every check.
+    runs_as_python = name.lower().endswith((".py", ".pyw", ".pth")) or re.match(
+        r"#!.*python", artifact.code
+    )
+    if runs_as_python or ("." not in name and (artifact.language or "").lower() == "python"):
+        raise MalformedReply(f"{name!r} is Python; end its name with .py")
+    return name, artifact.code

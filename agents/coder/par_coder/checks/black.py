@@ -1,0 +1,22 @@
+"""black: formats the files, and reports what it could not format."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+
+from par_coder.checks.process import Checker, broken
+from par_coder.findings import Finding
+
+_PROGRAM = Path(__file__).with_name("black_program.py")
+
+
+async def format_files(
+    files: Mapping[str, str], originals: Mapping[str, str]
+) -> tuple[dict[str, str], list[Finding]]:
+    work = {name: (code, originals.get(name)) for name, code in files.items()}
+    done = await Checker(str(_PROGRAM), folder=_PROGRAM.parent, stdin=json.dumps(work)).run()
+    if done.returncode != 0:
+        raise broken("black", done)
+    formatted, errors = json.loads(done.stdout)
+    findings = [Finding(check="black", filename=name, message=why) for name, why in errors.items()]
+    return {**files, **formatted}, findings

@@ -1,0 +1,103 @@
+"""Sent to python-exec as source: runs test files there, and says how each test ended."""
+
+import contextlib
+import io
+import os
+import sys
+from collections.abc import Generator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+_MAX_DETAIL = 900
+_MAX_DETAILS = 20
+
+
+class Recorder:
+    """A plugin that takes outcomes from what each test raised, and not from pytest's reports."""
+
+    def __init__(self, root: Path) -> None:
+        self._root = root
+        self.outcomes: dict[str, str] = {}
+        self.details: dict[str, str] = {}
+
+    def pytest_addoption(self, pluginmanager: pytest.PytestPluginManager) -> None:
+        """The project's conftest files and plugins may give fixtures, but get no hook."""
+        parse_hook = pluginmanager.parse_hookimpl_opts
+
+        def unless_from_project(plugin: object, name: str) -> Any:
+            options = parse_hook(plugin, name)
+            if options is None:
+                return None
+            code = getattr(getattr(plugin, name), "__code__", None)
+            trusted = code and not Path(code.co_filename).resolve().is_relative_to(self._root)
+            return options if trusted else None
+
+        pluginmanager.parse_hookimpl_opts = unless_from_project  # type: ignore[method-assign]
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if not report.passed:
+            self._record(report.nodeid, report.outcome, report.longreprtext)
+
+    def pytest_itemcollected(self, item: pytest.Item) -> None:
+        self.outcomes[item.nodeid] = "not run"
+
+    @pytest.hookimpl(wrapper=True, tryfirst=True)
+    def pytest_runtest_makereport(
+        self, item: pytest.Item, call: pytest.CallInfo[None]
+    ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+        report = yield
+        if report.skipped:  # An expected failure counts as a skip: it shows nothing to work.
+            self._record(item.nodeid, "skipped", "")
+        elif report.failed or call.excinfo:
+            self._record(item.nodeid, "failed", report.longreprtext)
+        elif call.when == "call" and self.outcomes.get(item.nodeid) == "not run":
+            self.outcomes[item.nodeid] = "passed"
+        return report
+
+    def _record(self, test: str, outcome: str, detail: str) -> None:
+        if self.outcomes.get(test) != "failed":
+            self.outcomes[test] = outcome
+            if outcome == "failed" and len(self.details) < _MAX_DETAILS:
+                self.details[test] = detail.replace(f"{self._root}/", "")[-_MAX_DETAIL:]
+
+
+def run_tests(folder: str, tests: list[str], roots: list[str]) -> dict[str, Any]:
+    root = Path(folder).resolve()
+    configuration = root.with_name("pytest.ini")  # Given with -c, so the project's is not read.
+    configuration.write_text("[pytest]\n")
+    os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
+    sys.dont_write_bytecode = True
+    os.chdir(root)
+    recorder = Recorder(root)
+    options = [f"--config-file={configuration}", f"--rootdir={root}", f"--confcutdir={root}"]
+    options += ["--tb=short", "--capture=sys", "--quiet", "--continue-on-collection-errors"]
+    options += ["-p", "no:cacheprovider", "-p", "no:faulthandler", "--color=no"]
+    output = io.StringIO()
+
+    class ProjectOnPath:
+        """Acts once pytest has loaded, so no project file stands in for a part of pytest."""
+
+        @pytest.hookimpl(tryfirst=True)
+        def pytest_load_initial_conftests(self) -> None:
+            sys.path[:0] = [str(root / each) for each in roots]
+
+    with contextlib.redirect_stdout(output), contextlib.redirect_stderr(output):
+        status = pytest.main(
+            [*options, *(f"./{name}" for name in tests)], [recorder, ProjectOnPath()]
+        )
+    loaded = {
+        str(vars(module).get("__file__"))
+        for module in list(sys.modules.values())
+        if hasattr(module, "__dict__")
+    }
+    return {
+        "status": int(status),
+        "outcomes": recorder.outcomes,
+        "details": recorder.details,
+        "imported": [
+            str(Path(f).relative_to(root)) for f in loaded if Path(f).is_relative_to(root)
+        ],
+        "output": output.getvalue().replace(f"{root}/", "")[-_MAX_DETAIL:],
+    }

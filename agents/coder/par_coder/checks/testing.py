@@ -1,0 +1,125 @@
+"""Decides whether a test run shows that the code works."""
+
+import ast
+import time
+from collections.abc import Mapping, Sequence
+
+from par_coder.checks.pytest_session import SuiteRun, run_in_session
+from par_coder.checks.syntax import parse
+from par_coder.findings import Finding
+from par_coder.paths import is_implementation, is_test
+from par_coder.request import Task
+from par_worker import CallError, Context
+
+TESTS_UNAVAILABLE = "unavailable"
+_SHARE_FOR_TESTS = 0.75  # Of the time left. The rest is for reporting a test that hangs.
+_FINISHED = (0, 1, 5)  # pytest: all passed, some failed, none collected
+_NEEDS_OWN_TESTS = ("implement_feature", "add_tests")
+_KEEPS_BEHAVIOUR = ("refactor_code", "add_tests")
+
+
+class SuiteCheck:
+    """Runs the answer's tests together with those that came with the request."""
+
+    def __init__(self, ctx: Context, task: Task, timeout: float, deadline: float) -> None:
+        self._ctx = ctx
+        self._task = task
+        self._timeout = timeout
+        self._deadline = deadline
+        self._before: SuiteRun | None = None
+
+    async def check(self, files: Mapping[str, str]) -> list[Finding]:
+        if missing := _missing_parts(self._task, files):
+            return missing
+        try:
+            run = await self._run({**self._task.texts, **files})
+            failed = [each for each in _failed_tests(run) if not await self._is_excused(each)]
+        except CallError as error:
+            return [_finding(TESTS_UNAVAILABLE, f"the tests did not run: {error}")]
+        return failed or _hollow_run(self._task, files, run)
+
+    async def _is_excused(self, finding: Finding) -> bool:
+        """An old skip stands. So does an old failure, unless it may be the very bug or feature."""
+        skipped = (finding.code or "").startswith("skipped ")
+        may_stand = skipped or self._task.goal in _KEEPS_BEHAVIOUR
+        if not may_stand or finding.filename not in self._task.texts:
+            return False
+        self._before = self._before or await self._run(self._task.texts)
+        return any(finding.code == old.code for old in _failed_tests(self._before))
+
+    async def _run(self, texts: Mapping[str, str]) -> SuiteRun:
+        left = max(self._deadline - time.monotonic(), 0.1)
+        timeout = min(self._timeout, left * _SHARE_FOR_TESTS)
+        tests = sorted(filter(is_test, texts))
+        return await run_in_session(self._ctx, texts, self._task.binaries, tests, timeout)
+
+
+def _missing_parts(task: Task, files: Mapping[str, str]) -> list[Finding]:
+    """A fix or a refactoring may lean on the tests that came with the request."""
+    if task.goal == "implement_feature" and all(map(is_test, files)):
+        return [_finding("missing", "there are only tests; put the code in a file of its own")]
+    candidates = [*files] if task.goal in _NEEDS_OWN_TESTS else [*files, *task.texts]
+    if not any(map(is_test, candidates)):
+        return [_finding("missing", "there are no tests; add a file named test_*.py")]
+    return [
+        _finding("no-assertion", "it asserts nothing; check the results", name)
+        for name, code in files.items()
+        if is_test(name) and name not in task.texts and not _asserts(code)
+    ]
+
+
+def _failed_tests(run: SuiteRun) -> list[Finding]:
+    """One finding for each test that did not pass. Its `code` is the outcome and the test's id."""
+    return [
+        _finding(
+            f"{outcome} {test}",
+            run.details.get(test) or "every test must run and pass",
+            _file_of(test),
+        )
+        for test, outcome in run.outcomes.items()
+        if outcome != "passed"
+    ]
+
+
+def _hollow_run(task: Task, files: Mapping[str, str], run: SuiteRun) -> list[Finding]:
+    """The ways in which a run can have no failing test and still show nothing."""
+    passed = {_file_of(test) for test, outcome in run.outcomes.items() if outcome == "passed"}
+    unexplained = run.status == 1 and "failed" not in run.outcomes.values()
+    if run.status not in _FINISHED or unexplained:
+        return [_finding("unfinished", f"the test run did not end well: {run.output}")]
+    findings = [
+        _finding("empty", "no test in it passed; name each test_* and let it run", name)
+        for name in files
+        if is_test(name) and name not in passed
+    ]
+    if not findings and not passed:
+        findings.append(_finding("empty", "no test passed; add tests that run"))
+    subjects = _implementations(files) or _implementations(task.texts)
+    if not findings and subjects and set(subjects).isdisjoint(run.imported):
+        message = f"no test imports {' or '.join(subjects[:5])}; test that code, not a copy"
+        findings.append(_finding("unused", message))
+    return findings
+
+
+def _implementations(files: Mapping[str, str]) -> Sequence[str]:
+    return [name for name, code in files.items() if is_implementation(name) and code.strip()]
+
+
+def _asserts(code: str) -> bool:
+    for node in ast.walk(parse(code)):
+        match node:
+            case ast.Assert(test) if not isinstance(test, ast.Constant):
+                return True
+            case ast.Call(ast.Attribute(_, name) | ast.Name(name)) if name.startswith(
+                ("assert", "raises", "warns", "fail")
+            ):
+                return True
+    return False
+
+
+def _file_of(test: str) -> str:
+    return test.partition("::")[0]
+
+
+def _finding(code: str, message: str, filename: str | None = None) -> Finding:
+    return Finding(check="tests", code=code, message=message, filename=filename)

@@ -1,0 +1,60 @@
+"""A problem that a check found, and how to tell new problems from old ones."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+Check = Literal["format", "size", "forbidden", "ruff", "black", "mypy", "tests"]
+
+
+class Finding(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    check: Check
+    message: str
+    filename: str | None = None
+    line: int | None = None
+    code: str | None = None
+
+    def __str__(self) -> str:
+        place = ":".join(str(part) for part in (self.filename, self.line) if part)
+        label = f"{self.check} {self.code}" if self.code else self.check
+        return f"{place} [{label}] {self.message}".lstrip()
+
+    def source_line(self, files: Mapping[str, str]) -> str:
+        lines = files.get(self.filename or "", "").split("\n")
+        return lines[self.line - 1].strip() if self.line and 0 < self.line <= len(lines) else ""
+
+
+def only_new(
+    found: Sequence[Finding],
+    files: Mapping[str, str],
+    known: Iterable[Finding],
+    originals: Mapping[str, str],
+) -> list[Finding]:
+    """What is left of `found` in `files` once each finding `known` in `originals` excuses one."""
+    excuses = Counter[tuple[object, ...]]()
+    old_lines = set()
+    for finding in known:
+        excuses[_identity(finding)] += 1
+        old_lines.add((_identity(finding), finding.source_line(originals)))
+
+    new = []
+    # Findings on untouched lines are excused first, so the one reported is the one just written.
+    for finding in sorted(
+        found, key=lambda each: (_identity(each), each.source_line(files)) not in old_lines
+    ):
+        if excuses[_identity(finding)] > 0:
+            excuses[_identity(finding)] -= 1
+        else:
+            new.append(finding)
+    return sorted(new, key=lambda each: (each.filename or "", each.line or 0))
+
+
+def _identity(finding: Finding) -> tuple[object, ...]:
+    # An edit moves lines, also those that a message mentions.
+    message = re.sub(r"line \d+", "line", finding.message)
+    return finding.check, finding.filename, finding.code, message

@@ -1,0 +1,52 @@
+"""The coder's one export."""
+
+import asyncio
+import sys
+import time
+from functools import cache
+from importlib.metadata import version
+
+from par_coder import prompt
+from par_coder.attempts import Attempts
+from par_coder.cache import CacheEntry
+from par_coder.checks.mypy import warm_cache
+from par_coder.request import Request, normalise
+from par_coder.result import Result
+from par_coder.settings import read_settings
+from par_worker import Context
+
+_SECONDS_TO_ANSWER = 0.25  # Kept back from the caller's own deadline, so the best answer arrives.
+
+
+async def generate(request: Request, ctx: Context) -> Result:
+    """Write Python files for a request, and report what ruff, black, mypy and the tests found."""
+    settings = read_settings(ctx.settings)
+    task = normalise(request, settings)
+    key = task.key(prompt.VERSION, ctx.model.name)
+    seconds = request.timeout_ms / 1000
+    if ctx.remaining is not None:
+        seconds = max(0, min(seconds, ctx.remaining - _SECONDS_TO_ANSWER))
+
+    # A result holds only for the rules that it passed under.
+    rules = [settings.model_dump(), ctx.agent.version, _checker_versions()]
+    entry = CacheEntry(ctx.workspace, ctx.caller.agent, ctx.caller.principal, key, rules)
+    attempts = Attempts(ctx, task, settings, key, time.monotonic() + seconds)
+    try:
+        async with asyncio.timeout(seconds) as limit, entry.locked():
+            if stored := entry.read():
+                return stored.model_copy(update={"cached": True, "usage": ctx.model.usage})
+            if ctx.model.configured:
+                warm_cache(ctx.workspace)  # While the model writes.
+            result = await attempts.run()
+            if result.stop_reason == "passed":
+                entry.write(result, keep=settings.cache_entries)
+            return result
+    except TimeoutError:
+        if not limit.expired():
+            raise
+        return attempts.out_of_time(seconds)
+
+
+@cache
+def _checker_versions() -> list[str]:
+    return [sys.version, *map(version, ("ruff", "black", "mypy"))]

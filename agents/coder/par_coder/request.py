@@ -1,0 +1,141 @@
+"""What a caller sends, and the normal form that the prompt and the cache key are made from."""
+
+import base64
+import binascii
+import hashlib
+import json
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from par_coder.paths import clean_path, folder_clash
+from par_coder.settings import Settings
+from par_worker import AgentError
+
+Goal = Literal["implement_feature", "fix_bug", "refactor_code", "add_tests"]
+MAX_FILES = 1000
+
+
+class BinaryFile(BaseModel):
+    base64: str
+
+
+class RequestContext(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    requirements: str | list[str] = Field("", description="What the code must do.")
+    existing_files: list[str] | dict[str, str] = Field(
+        [], description="Names of the project's other files, or names with their text."
+    )
+    constraints: str | list[str] = Field([], description="Rules that the code must keep.")
+
+
+class Request(BaseModel):
+    goal_text: Goal
+    context: RequestContext = RequestContext()
+    files: dict[str, str | BinaryFile] = Field({}, description="Relative paths and their content.")
+    timeout_ms: int = Field(120_000, gt=0, le=86_400_000)
+
+
+@dataclass(frozen=True)
+class Task:
+    """A request in normal form: two that mean the same are equal."""
+
+    goal: Goal
+    requirements: str
+    constraints: list[str]
+    other_files: list[str]
+    texts: dict[str, str]
+    binaries: dict[str, str]  # base64
+
+    def key(self, prompt_version: int, model: str) -> str:
+        material = json.dumps([vars(self), prompt_version, model], sort_keys=True)
+        return hashlib.sha256(material.encode()).hexdigest()
+
+
+def normalise(request: Request, settings: Settings) -> Task:
+    context = request.context
+    supplied = dict(request.files)
+    if isinstance(context.existing_files, dict):
+        supplied = {**context.existing_files, **supplied}
+    if max(len(supplied), len(context.existing_files)) > MAX_FILES:
+        raise _too_large(f"The request has over {MAX_FILES} files. Send only those that matter.")
+    try:
+        texts, binaries = _split_files(supplied)
+        named = {clean_path(name) for name in context.existing_files}
+    except ValueError as error:
+        raise _invalid(f"files: {error}.") from None
+
+    task = Task(
+        goal=request.goal_text,
+        requirements="\n".join(_paragraphs(context.requirements)),
+        constraints=sorted(set(_paragraphs(context.constraints))),
+        other_files=sorted(named - texts.keys() - binaries.keys()),
+        texts=texts,
+        binaries=binaries,
+    )
+    if not task.requirements and (task.goal == "implement_feature" or not texts):
+        raise _invalid("context.requirements is empty. Say what the code must do.")
+    _check_size(task, settings)
+    return task
+
+
+def _paragraphs(value: str | list[str]) -> list[str]:
+    items = [value] if isinstance(value, str) else value
+    return [item.replace("\r\n", "\n").strip() for item in items if item.strip()]
+
+
+def _split_files(supplied: dict[str, str | BinaryFile]) -> tuple[dict[str, str], dict[str, str]]:
+    files = {clean_path(name): content for name, content in supplied.items()}
+    if len(files) < len(supplied):
+        raise ValueError("two names mean the same file; send it once")
+    if clash := folder_clash(files):
+        raise ValueError(f"{clash!r} is both a file and a folder; rename one")
+    texts, binaries = {}, {}
+    for name, content in sorted(files.items()):
+        if isinstance(content, str):
+            texts[name] = content
+            continue
+        try:
+            data = base64.b64decode("".join(content.base64.split()), validate=True)
+        except (binascii.Error, ValueError):
+            raise ValueError(f"{name!r} is not valid base64; encode it again") from None
+        if (text := _as_text(data)) is None:
+            binaries[name] = base64.b64encode(data).decode()
+        else:
+            texts[name] = text
+    return texts, binaries
+
+
+def _as_text(data: bytes) -> str | None:
+    try:
+        return None if b"\0" in data else data.decode()
+    except UnicodeDecodeError:
+        return None
+
+
+def _check_size(task: Task, settings: Settings) -> None:
+    shown = [task.requirements, *task.constraints, *task.other_files, *task.texts.values()]
+    try:
+        text_bytes = sum(len(text.encode()) for text in shown)
+    except UnicodeEncodeError:
+        raise _invalid("The request has a lone surrogate. Send valid Unicode text.") from None
+    binary_bytes = sum(len(data) * 3 // 4 for data in task.binaries.values())
+    for kind, size, limit in (
+        ("text", text_bytes, settings.request_text_bytes),
+        ("binary", binary_bytes, settings.request_binary_bytes),
+    ):
+        if size > limit:
+            raise _too_large(
+                f"The request has {size} bytes of {kind} content; the limit is {limit}. "
+                f"Send only the files that matter, or raise settings.request_{kind}_bytes."
+            )
+
+
+def _invalid(message: str) -> AgentError:
+    return AgentError("invalid_input", message, status=422)
+
+
+def _too_large(message: str) -> AgentError:
+    return AgentError("request_too_large", message, status=413)

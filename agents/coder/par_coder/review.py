@@ -1,0 +1,125 @@
+"""Puts the files of one answer through every check."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from par_coder.checks.black import format_files
+from par_coder.checks.forbidden import check_forbidden
+from par_coder.checks.mypy import check_types
+from par_coder.checks.ruff import check_lint, fix_lint
+from par_coder.checks.size import check_size
+from par_coder.checks.suppressions import check_suppressions
+from par_coder.checks.syntax import syntax_error
+from par_coder.checks.testing import SuiteCheck
+from par_coder.findings import Finding, only_new
+from par_coder.paths import is_python
+from par_coder.request import Task
+from par_coder.settings import Settings
+from par_worker import AgentError, Context
+
+_FATAL = ("format", "size", "forbidden")
+_SHRINKABLE = 3  # A file more than this many times too large is not worth formatting.
+
+
+@dataclass(frozen=True)
+class Review:
+    files: Mapping[str, str]
+    findings: list[Finding]
+
+    @property
+    def is_returnable(self) -> bool:
+        return not any(finding.check in _FATAL for finding in self.findings)
+
+
+class Reviewer:
+    """For one request. What it learns about the supplied files serves all the attempts."""
+
+    def __init__(self, ctx: Context, task: Task, settings: Settings, deadline: float) -> None:
+        self._ctx = ctx
+        self._task = task
+        self._settings = settings
+        self._suite = SuiteCheck(ctx, task, settings.test_timeout, deadline)
+        self._known: dict[object, list[Finding]] = {}
+
+    async def review(self, files: Mapping[str, str]) -> Review:
+        python = [name for name in files if is_python(name)]
+        unusable = check_size(files, self._settings, _SHRINKABLE) or [
+            error for name in python if (error := syntax_error(name, files[name]))
+        ]
+        # Also before the fixes, which would quietly drop a forbidden import that is not used.
+        unusable = unusable or await asyncio.to_thread(self._new_in_trees, self._forbidden, files)
+        if unusable:
+            return Review(files, unusable)
+        files, findings = await self._tidy(files, python)
+        findings += check_size(files, self._settings)
+        for check in (self._forbidden, check_suppressions):
+            findings += await asyncio.to_thread(self._new_in_trees, check, files)
+        if not Review(files, findings).is_returnable:
+            return Review(files, findings)  # Such code is never run.
+        checks = self._lint(files, python), self._types(files), self._suite.check(files)
+        return Review(files, findings + await _all(*checks))
+
+    async def _tidy(
+        self, files: Mapping[str, str], python: list[str]
+    ) -> tuple[dict[str, str], list[Finding]]:
+        project, rules = {**self._task.texts, **files}, self._settings.lint_rules
+        fixed = await fix_lint(project, [n for n in python if n not in self._task.texts], rules)
+        for name in python:
+            if name in self._task.texts:
+                # What ruff disliked before the edit is the caller's to keep or fix.
+                old_rules = {finding.code or "" for finding in await self._old_lint(name)}
+                fixed |= await fix_lint(project, [name], rules, sorted(old_rules))
+        formatted, findings = await format_files(fixed, self._task.texts)
+        return {**files, **formatted}, findings
+
+    def _forbidden(self, files: Mapping[str, str]) -> list[Finding]:
+        return check_forbidden(files, self._settings.forbidden_apis)
+
+    def _new_in_trees(
+        self, check: Callable[[Mapping[str, str]], list[Finding]], files: Mapping[str, str]
+    ) -> list[Finding]:
+        originals = {name: self._task.texts[name] for name in files if self._was_valid(name)}
+        return only_new(check(files), files, check(originals), originals)
+
+    def _was_valid(self, name: str) -> bool:
+        texts = self._task.texts
+        return is_python(name) and name in texts and not syntax_error(name, texts[name])
+
+    async def _lint(self, files: Mapping[str, str], python: list[str]) -> list[Finding]:
+        found = await check_lint({**self._task.texts, **files}, python, self._settings.lint_rules)
+        known = [finding for name in python for finding in await self._old_lint(name)]
+        return only_new(found, files, known, self._task.texts)
+
+    async def _old_lint(self, name: str) -> list[Finding]:
+        if not self._was_valid(name):
+            return []
+        texts, rules = self._task.texts, self._settings.lint_rules
+        return await self._once(("ruff", name), lambda: check_lint(texts, [name], rules))
+
+    async def _types(self, files: Mapping[str, str]) -> list[Finding]:
+        texts, workspace = self._task.texts, self._ctx.workspace
+        project = {**texts, **files}
+        found = await check_types(project, list(files), workspace)
+        if not any(finding.filename in texts for finding in found):
+            return found
+        known = await self._once("mypy", lambda: check_types(texts, list(files), workspace))
+        return only_new(found, project, known, texts)
+
+    async def _once(
+        self, key: object, find: Callable[[], Awaitable[list[Finding]]]
+    ) -> list[Finding]:
+        if key not in self._known:
+            self._known[key] = await find()
+        return self._known[key]
+
+
+async def _all(*checks: Coroutine[Any, Any, list[Finding]]) -> list[Finding]:
+    """Side by side. If one raises, the others stop, and its error comes out unwrapped."""
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(check) for check in checks]
+    except* AgentError as errors:
+        raise errors.exceptions[0] from None
+    return [finding for task in tasks for finding in task.result()]
