@@ -31,7 +31,7 @@ class Recorder:
             if options is None:
                 return None
             code = getattr(getattr(plugin, name), "__code__", None)
-            trusted = code and not Path(code.co_filename).resolve().is_relative_to(self._root)
+            trusted = code and not Path(code.co_filename).is_relative_to(self._root)
             return options if trusted else None
 
         pluginmanager.parse_hookimpl_opts = unless_from_project  # type: ignore[method-assign]

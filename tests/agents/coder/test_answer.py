@@ -1,0 +1,74 @@
+import json
+
+import pytest
+
+from par_coder.answer import MalformedReply, read_answer
+from par_worker.model import Reply
+from par_worker.model.parsing import parse_json
+from tests.agents.coder.samples import ADD, TEST_ADD, answer
+
+GOOD = json.dumps(answer())
+FILES = {"calc.py": ADD, "test_calc.py": TEST_ADD}
+
+
+def read(text, finish_reason="stop"):
+    text = text if isinstance(text, str) else json.dumps(text)
+    reply = Reply(text=text, parsed=parse_json(text), finish_reason=finish_reason)
+    return read_answer(reply, ["data/table.csv"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"```json\n{GOOD}\n```",
+        f"Here it is [1]: {GOOD} Hope that helps {{you}}!",
+        GOOD.replace("}]", "},]").replace('"]}', '",],}'),
+        repr(answer()),
+        f"<think>{json.dumps(answer('draft = 1'))}</think>{GOOD}",
+        answer(f"```python\n{ADD}```"),
+    ],
+    ids=["fence", "prose", "trailing commas", "single quotes", "thinking", "fenced code"],
+)
+def test_untidy_json_is_read(text):
+    assert read(text).files == FILES
+
+
+@pytest.mark.parametrize("readme", ["# Use\n```python\nadd(1, 2)\n```\n", "```\n<think>\n```"])
+def test_a_readme_with_fences_is_kept_exactly(readme):
+    text = json.dumps(answer(more={"README.md": readme}))
+    assert read(f"```json\n{text}\n```").files["README.md"] == readme
+
+
+def test_no_prefix_of_a_reply_yields_part_of_the_files():
+    for end in range(len(GOOD)):
+        try:
+            files = read(GOOD[:end]).files
+        except MalformedReply:
+            continue
+        assert files == FILES
+
+
+def test_a_reply_that_hit_the_token_limit_is_not_used_even_if_it_parses():
+    with pytest.raises(MalformedReply, match="cut off"):
+        read(GOOD, "length")
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        ("I cannot do that.", "no complete JSON object"),
+        ({"plan": "x"}, "artifacts: Field required"),
+        ({"artifacts": []}, "from 1 to 50"),
+        ({"artifacts": [{"filename": "a.py", "code": 1}]}, "artifacts.0.code"),
+        (answer(more={"../a.py": ""}), "leaves the folder"),
+        (answer(more={"./Calc.py": ""}), "same filename"),
+        (answer(more={"data": "", "data/x.py": ""}), "data"),
+        (answer(more={"data/table.csv/x.py": ""}), "both a file and a folder"),
+        (answer(more={"run.sh": "#!/usr/bin/env python\neval('1')"}), "end its name with .py"),
+        (answer(more={"hook.pth": "import os"}), "end its name with .py"),
+        (answer("x = '\ud800'"), "[Uu]nicode"),
+    ],
+)
+def test_a_malformed_reply_says_why(reply, words):
+    with pytest.raises(MalformedReply, match=words):
+        read(reply)

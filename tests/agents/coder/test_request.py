@@ -1,0 +1,146 @@
+import base64
+import hashlib
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from par_coder import prompt
+from par_coder.checks.size import check_size
+from par_coder.findings import Finding
+from par_coder.paths import clean_path
+from par_coder.request import Request, normalise
+from par_coder.settings import Settings, read_settings
+from par_worker import AgentError
+from tests.agents.coder.samples import request
+
+
+def task(**fields):
+    return normalise(Request.model_validate(request() | fields), Settings())
+
+
+def key(**fields):
+    return task(**fields).key(1, "model")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "../x.py",
+        "a/../../x",
+        "/x.py",
+        "C:/x.py",
+        "a\\x.py",
+        "~/x",
+        "",
+        ".",
+        "a/",
+        "a\n.py",
+        "x" * 300,
+        ".git/hooks/x",
+        "\ud800",
+    ],
+)
+def test_a_name_outside_the_folder_is_refused(name):
+    with pytest.raises(ValueError, match="; "):
+        clean_path(name)
+
+
+@settings(derandomize=True, database=None, max_examples=200, deadline=None)
+@given(st.lists(st.sampled_from(["a", ".", "..", "/", "\\", "~", " ", ":", "\0"])).map("".join))
+def test_an_accepted_name_stays_inside_and_is_stable(name):
+    try:
+        cleaned = clean_path(name)
+    except ValueError:
+        return
+    assert Path("/nowhere") in Path("/nowhere", cleaned).resolve().parents
+    assert clean_path(cleaned) == cleaned
+
+
+@pytest.mark.parametrize(
+    ("name", "lines", "size"), [("a.py", 400, 40 * 1024), ("tests/test_a.py", 250, 24 * 1024)]
+)
+def test_size_limits_are_exact(name, lines, size):
+    def over(code):
+        return [finding.code for finding in check_size({name: code}, Settings())]
+
+    assert over("x\n" * lines) == over("x" * size) == []
+    assert over("x\n" * lines + "x") == ["lines"]
+    assert over("é" * (size // 2) + "x") == ["bytes"]
+
+
+def test_requests_that_mean_the_same_have_one_key():
+    one = key(
+        context={"requirements": "a\nb", "constraints": ["x", "y"]},
+        files={"a.py": "1", "b.py": "2"},
+    )
+    other = key(
+        context={"requirements": " a\r\nb\n", "constraints": ["y", "x ", "x"]},
+        files={"./b.py": {"base64": base64.b64encode(b"2").decode()}, "a.py": "1"},
+        timeout_ms=5,
+    )
+    assert one == other
+    assert len(bytes.fromhex(one)) == 32
+
+
+def test_all_that_shapes_the_answer_changes_the_key():
+    keys = [
+        key(),
+        key(goal_text="fix_bug"),
+        key(context={"requirements": "Subtract."}),
+        key(context={"requirements": "Add two numbers.", "constraints": "short"}),
+        key(context={"requirements": "Add two numbers.", "existing_files": ["a.py"]}),
+        key(files={"a.py": "1"}),
+        key(files={"a.py": "2"}),
+        key(files={"a.py": {"base64": "AAE="}}),
+        task().key(2, "model"),
+        task().key(1, "other"),
+    ]
+    assert len(set(keys)) == len(keys)
+
+
+@pytest.mark.parametrize(
+    ("fields", "status", "words"),
+    [
+        ({"context": {"requirements": " "}}, 422, "requirements is empty"),
+        ({"files": {"../a.py": ""}}, 422, "leaves the folder"),
+        ({"files": {"a.py": "", "./a.py": ""}}, 422, "same file"),
+        ({"files": {"a": "", "a/b.py": ""}}, 422, "both a file and a folder"),
+        ({"files": {"a": {"base64": "é!"}}}, 422, "not valid base64"),
+        ({"files": {"a.py": "x" * 500_000}}, 413, "settings.request_text_bytes"),
+        ({"files": {f"{n}.py": "" for n in range(1001)}}, 413, "over 1000 files"),
+    ],
+)
+def test_a_bad_request_names_its_fault(fields, status, words):
+    with pytest.raises(AgentError, match=words) as raised:
+        task(**fields)
+    assert raised.value.status == status
+
+
+def test_settings_take_a_typed_list_and_name_a_wrong_key():
+    assert read_settings({"forbidden_apis": "eval, pickle"}).forbidden_apis == ("eval", "pickle")
+    with pytest.raises(AgentError, match=r"settings\.temprature .* temperature"):
+        read_settings({"temprature": 1})
+
+
+def test_the_model_sees_files_whole_and_fenced():
+    readme = "```python\nx\n```\n"
+    files = {"README.md": readme, "logo.png": {"base64": "AAE="}}
+    _, user = prompt.opening(task(files=files), Settings())
+    assert f"File README.md:\n````\n{readme}````" in user["content"]
+    assert "not shown: logo.png" in user["content"]
+
+
+def test_a_flood_from_one_check_does_not_hide_another():
+    findings = [Finding(check="ruff", message=f"m{n}") for n in range(100)]
+    findings.append(Finding(check="mypy", message="wrong", filename="a.py", line=2))
+    _, user = prompt.repair("{}", findings, {"a.py": "first\nsecond\n"})
+    assert "and 92 more from ruff\n- a.py:2 [mypy] wrong\n    second\n" in user["content"]
+
+
+def test_a_changed_prompt_needs_a_new_version():
+    wording = json.dumps(Path(prompt.__file__).with_name("prompt.toml").read_text())
+    digest = hashlib.sha256(wording.encode()).hexdigest()[:12]
+    assert {1: "8dae1cd52f8b"}[prompt.VERSION] == digest
