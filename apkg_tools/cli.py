@@ -1,0 +1,167 @@
+"""The `apkg` command."""
+
+import json
+import os
+import shlex
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from apkg_tools import signing
+from apkg_tools.archive import unpack
+from apkg_tools.build import build_package
+from apkg_tools.checksum import verify_checksum
+from apkg_tools.code_check import check_code
+from apkg_tools.errors import PackageError
+from apkg_tools.layout import MANIFEST_FILE
+from apkg_tools.reader import Draft, Loaded
+from apkg_tools.scaffold import TEMPLATES, create_agent
+from apkg_tools.schema import manifest_schema
+from apkg_tools.source import Source, check_source
+from apkg_tools.summary import as_table, summarise
+
+# Not checked by Click: a missing file is a failure (status 1), not wrong usage (2).
+_PATH = click.Path(path_type=Path, readable=False)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly on it
+        except PackageError as error:
+            lines = str(error).split("\n")
+        except OSError as error:
+            lines = [f"{error.filename}: {error.strerror}." if error.filename else str(error)]
+        for line in lines:
+            click.echo(line if line.startswith("warning: ") else f"error: {line}", err=True)
+        ctx.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(package_name="par-supervisor", prog_name="apkg")
+def main() -> None:
+    """Make and check agent packages. Start with `apkg init my-agent`."""
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=_PATH)
+@click.option(
+    "--template",
+    type=click.Choice(list(TEMPLATES)),
+    default="function",
+    show_default=True,
+    help="A plain function, a FastAPI app, or a function that asks a model.",
+)
+def init(folder: Path, template: str) -> None:
+    """Start a new agent in DIR."""
+    name, files = create_agent(folder, template)
+    export, example = TEMPLATES[template]
+    click.echo(f"Created the agent {name} in {folder}: {', '.join(files)}\n")
+    click.echo("Next, with `par-supervisor serve` running in another terminal:")
+    click.echo(f"  apkg build {shlex.quote(str(folder))}")
+    click.echo(f"  par-supervisor deploy {name}-0.1.0.apkg")
+    click.echo(f"  par-supervisor call {name} {export} {shlex.quote(example)}")
+
+
+@main.command()
+@click.argument("path", metavar="DIR|FILE", type=_PATH, default=".")
+def validate(path: Path) -> None:
+    """Check a folder or a package, without running its code."""
+    checked: Source | Loaded
+    if not path.exists():
+        raise PackageError(f"{path} does not exist. Give an agent's folder or an .apkg file.")
+    if path.is_dir() or path.name == MANIFEST_FILE:
+        checked = check_source(path if path.is_dir() else path.parent)
+    else:
+        with _unpacked(path) as folder:
+            draft = Draft(folder)
+            check_code(draft)
+            checked = draft.finish()
+    for warning in checked.warnings:
+        _warn(warning)
+    click.echo(f"{checked.manifest.name} {checked.manifest.version} is valid.")
+
+
+@main.command()
+@click.argument("folder", metavar="DIR", type=_PATH, default=".")
+@click.option("-o", "--output", metavar="FILE_OR_DIR", help="Default: the current folder.")
+@click.option("--sign", metavar="KEY", type=_PATH, help="A .key file from `apkg keygen`.")
+def build(folder: Path, output: str | None, sign: Path | None) -> None:
+    """Pack DIR into NAME-VERSION.apkg, and print its path."""
+    if output and output.endswith(os.sep):
+        os.makedirs(output, exist_ok=True)
+    click.echo(build_package(folder, Path(output or "."), sign, _warn))
+
+
+@main.command()
+@click.argument("package", metavar="FILE", type=_PATH)
+@click.option("--json", "as_json", is_flag=True, help="Print JSON, with the whole manifest.")
+def inspect(package: Path, as_json: bool) -> None:
+    """Show what a package holds and asks for."""
+    with _unpacked(package) as folder:
+        summary = summarise(package, folder)
+    click.echo(json.dumps(summary, indent=2) if as_json else as_table(summary))
+    if not as_json:
+        for warning in summary["warnings"]:
+            _warn(warning)
+
+
+@main.command()
+@click.argument("name", type=_PATH)
+def keygen(name: Path) -> None:
+    """Make a signing key, NAME.key, and its public half, NAME.pub."""
+    private, public = signing.generate_keys(name)
+    click.echo(f"Fingerprint  {signing.fingerprint(signing.load_public_key(public))}")
+    click.echo(f"Keep secret  {private}  (for `apkg build --sign`)")
+    click.echo(f"Hand out     {public}  (for `apkg verify --key` and `serve --trust-key`)")
+
+
+@main.command()
+@click.argument("package", metavar="FILE", type=_PATH)
+@click.option(
+    "--key",
+    "key_files",
+    metavar="PUBLIC_KEY",
+    type=_PATH,
+    multiple=True,
+    help="Require a signature by this key. Repeat it to accept any of several.",
+)
+def verify(package: Path, key_files: tuple[Path, ...]) -> None:
+    """Check a package's checksum and signature."""
+    keys = [signing.load_public_key(path) for path in key_files]
+    with _unpacked(package) as folder:
+        has_checksum = verify_checksum(package)
+        if keys:
+            signature = f"valid, by the trusted key {signing.verify_signature(folder, keys)}"
+        elif signer := signing.find_signer(folder):
+            signature = f"intact, by {signing.fingerprint(signer)}; give --key to check who that is"
+        else:
+            signature = "none"
+    click.echo("Archive    intact")
+    click.echo(f"Checksum   {'matches' if has_checksum else 'not checked: no .sha256 beside it'}")
+    click.echo(f"Signature  {signature}")
+
+
+@main.command()
+def schema() -> None:
+    """Print the JSON Schema of agent.yaml, for editors."""
+    click.echo(manifest_schema(), nl=False)
+
+
+def _warn(warning: str) -> None:
+    click.echo(f"warning: {warning}", err=True)
+
+
+@contextmanager
+def _unpacked(package: Path) -> Iterator[Path]:
+    if package.is_dir():
+        raise PackageError(f"{package} is a folder. Give the file that `apkg build` makes of it.")
+    with tempfile.TemporaryDirectory(prefix="apkg-") as scratch:
+        unpack(package, Path(scratch) / "package")
+        yield Path(scratch) / "package"
