@@ -1,0 +1,1 @@
+"""A ReAct agent that investigates and changes a copy of a project."""

@@ -1,0 +1,86 @@
+"""What a tool is, and what it works on."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from par_react.config import describe_problems
+from par_react.errors import ActionFailed
+from par_react.knowledge.service import Knowledge
+from par_react.observations import Observations
+from par_react.project import Project
+from par_react.run import Run
+from par_react.schema import Outcome
+
+
+@dataclass(frozen=True)
+class Desk:
+    """The things of one agent, manager or worker."""
+
+    run: Run
+    goal: str
+    project: Project
+    knowledge: Knowledge
+    observations: Observations
+    start_worker: Callable[[str, Project], Awaitable[Outcome]]
+
+
+@dataclass(frozen=True)
+class Output:
+    text: str
+    ok: bool = True
+    asked_for: bool = False  # the model chose its extent, so it is not shortened below a page
+    outcome: Outcome | None = None
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    perform: Callable[[Desk, dict[str, Any]], Awaitable[Output]]
+
+    @property
+    def usage(self) -> str:
+        required = self.parameters.get("required", ())
+        names = self.parameters.get("properties", ())
+        return f"{self.name}{{{', '.join(n if n in required else f'{n}?' for n in names)}}}"
+
+    def for_model(self) -> dict[str, Any]:
+        return {"name": self.name, "description": self.description, "parameters": self.parameters}
+
+
+class BuiltIn(BaseModel):
+    """The fields are the tool's input, and the docstring is what the model reads about it."""
+
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    name: ClassVar[str]
+
+    async def perform(self, desk: Desk) -> Output:
+        raise NotImplementedError
+
+    @classmethod
+    def tool(cls) -> Tool:
+        schema = cls.model_json_schema()
+        fields = {
+            name: {key: value for key, value in field.items() if key in ("type", "items", "enum")}
+            for name, field in schema["properties"].items()
+        }
+        parameters = {
+            "type": "object",
+            "properties": fields,
+            "required": schema.get("required", []),
+        }
+
+        async def perform(desk: Desk, given: dict[str, Any]) -> Output:
+            try:
+                # Models fill the fields they don't need with null.
+                call = cls.model_validate({k: v for k, v in given.items() if v is not None})
+            except ValidationError as error:
+                raise ActionFailed(f"{describe_problems(error)}. Use {tool.usage}.") from None
+            return await call.perform(desk)
+
+        tool = Tool(cls.name, " ".join(schema["description"].split()), parameters, perform)
+        return tool

@@ -1,0 +1,116 @@
+"""Tools that only look."""
+
+import asyncio
+import re
+
+from pydantic import Field
+
+from par_react.actions.base import BuiltIn, Desk, Output
+from par_react.child import run_jobs
+from par_react.errors import ActionFailed
+from par_react.project import numbered, split_lines
+from par_react.tokens import CHARACTERS_PER_TOKEN
+
+HITS = 5
+HIT_LINES = 15
+
+
+class ListFiles(BuiltIn):
+    """List the files under a folder, at any depth."""
+
+    name = "list_files"
+    path: str = "."
+
+    async def perform(self, desk: Desk) -> Output:
+        paths = desk.project.files(self.path)
+        return Output("\n".join(paths) or f"There are no files under {self.path or '.'}")
+
+
+class ReadFile(BuiltIn):
+    """Read a file, with line numbers. Give the lines start and end to see up to about 150 lines
+    without a gap."""
+
+    name = "read_file"
+    path: str
+    start: int = Field(default=1, ge=0)
+    end: int = -1
+
+    async def perform(self, desk: Desk) -> Output:
+        lines = split_lines(desk.project.read(self.path))
+        if not lines:
+            return Output(f"{self.path} is empty.")
+        start = max(self.start, 1)
+        chosen = lines[start - 1 : self.end if self.end > 0 else None]
+        if not chosen:
+            raise ActionFailed(f"No lines there: {self.path} has lines 1 to {len(lines)}.")
+        heading = f"{self.path}, lines {start}-{start + len(chosen) - 1} of {len(lines)}"
+        return Output(f"{heading}\n{numbered(chosen, start)}", asked_for=self.end > 0)
+
+
+class ReadOutput(BuiltIn):
+    """Show the hidden part of a long result, from the character start."""
+
+    name = "read_output"
+    id: int
+    start: int = Field(default=0, ge=0)
+
+    async def perform(self, desk: Desk) -> Output:
+        return Output(desk.observations.part(self.id, self.start), asked_for=True)
+
+
+class Grep(BuiltIn):
+    """Find the lines that match a Python regular expression."""
+
+    name = "grep"
+    pattern: str = Field(min_length=1, max_length=1000)
+    path: str = "."
+
+    async def perform(self, desk: Desk) -> Output:
+        files = desk.project.files(self.path)
+        texts = {path: text for path, text in files.items() if isinstance(text, str)}
+        if not texts:
+            raise ActionFailed(f"There are no text files under {self.path}")
+        job = {"pattern": self.pattern, "files": texts}
+        results = await asyncio.to_thread(run_jobs, "par_react.grep_child", [job])
+        if not results:
+            raise ActionFailed("The search took too long. Avoid nested repeats, or give a path.")
+        found = results[0]
+        if "error" in found:
+            raise ActionFailed(
+                f"That is not a regular expression: {found['error']}. "
+                f"To find it as plain text, use {re.escape(self.pattern)}"
+            )
+        shown = "" if len(found["lines"]) == found["count"] else f", {len(found['lines'])} shown"
+        return Output("\n".join([f"Matching lines: {found['count']}{shown}", *found["lines"]]))
+
+
+class RepoMap(BuiltIn):
+    """Show the map of the files as they are now, of one folder or with another focus."""
+
+    name = "repo_map"
+    path: str = "."
+    focus: str = ""
+
+    async def perform(self, desk: Desk) -> Output:
+        tokens = int(desk.observations.page / CHARACTERS_PER_TOKEN)
+        files = desk.project.files(self.path)
+        text = await desk.knowledge.repo_map(files, self.focus or desk.goal, tokens)
+        return Output(text, asked_for=True)
+
+
+class SearchKnowledge(BuiltIn):
+    """Find the code and documents that answer a question, when you don't know their names."""
+
+    name = "search_knowledge"
+    query: str = Field(min_length=1, max_length=2000)
+
+    async def perform(self, desk: Desk) -> Output:
+        chunks, method = await desk.knowledge.search(desk.project.files(), self.query, HITS)
+        width = min(800, (desk.observations.page - len(method)) // HITS - 10)
+        hits = [
+            f"{chunk.path}:{chunk.first_line}-{chunk.last_line} {chunk.name}\n"
+            + numbered(split_lines(chunk.text)[:HIT_LINES], chunk.first_line)
+            for chunk in chunks
+        ]
+        shown = [hit if len(hit) <= width else hit[:width] + "…" for hit in hits]
+        return Output("\n\n".join([method, *(shown or ["Nothing matches."])]), asked_for=True)

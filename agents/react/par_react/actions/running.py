@@ -1,0 +1,93 @@
+"""Runs code in a fresh python-exec session, and notes what that shows about the tests."""
+
+import base64
+import contextlib
+import re
+import uuid
+from typing import Any
+
+from par_react.actions.base import BuiltIn, Desk, Output
+from par_react.errors import ActionFailed
+from par_react.evidence import TestReport
+from par_react.project import Project
+from par_worker import CallError
+
+INTERPRETER = "python-exec"
+CLOSE_SECONDS = 5.0
+IMPORT_FROM_SRC = "import os, sys; sys.path.insert(1, os.path.abspath('src')); del os, sys"
+
+MISSING_MODULE = re.compile(r"No module named '(\w+)")
+PYTEST_SUMMARY = re.compile(r"^=* ?((?:\d+ \w+(?:, )?)+|no tests ran) in [\d.]+s", re.MULTILINE)
+UNITTEST_SUMMARY = re.compile(r"^(Ran \d+ tests?) in [\d.]+s\s+(\w.*)", re.MULTILINE)
+
+
+class RunPython(BuiltIn):
+    """Run Python in a new sandbox whose folder holds the current files. It has no network, and
+    files it writes are discarded. To run the tests: import pytest; pytest.main(["-q"])"""
+
+    name = "run_python"
+    code: str
+
+    async def perform(self, desk: Desk) -> Output:
+        evidence, turn = desk.run.evidence, desk.run.turns
+        try:
+            ran = await _execute(desk, self.code)
+        except CallError as error:
+            evidence.not_run.append(f"Code and tests were not run: {error}")
+            raise ActionFailed(f"NOT RUN, so report it as not run: {error}") from None
+
+        parts = [ran.get("stdout"), ran.get("stderr"), ran.get("error")]
+        if ran.get("result") is not None:
+            parts.append(f"Result: {ran['result']}")
+        text = "\n".join(part.rstrip() for part in parts if part) or "It ran, with no output."
+        if report := _test_report(text, desk.project):
+            evidence.last_tests = report
+        if missing := ", ".join(_missing_dependencies(text, desk.project)):
+            evidence.not_run.append(
+                f"At step {turn}, code or tests were not run: the sandbox lacks {missing}."
+            )
+            text += (
+                f"\nNOT RUN: whatever needs {missing}, which the sandbox lacks and you can't "
+                "install. Report those tests as not run, neither passed nor failed."
+            )
+        return Output(text, ok=bool(ran["success"]) and not missing)
+
+
+async def _execute(desk: Desk, code: str) -> dict[str, Any]:
+    ctx, session = desk.run.ctx, {"session_id": f"react-{uuid.uuid4().hex}"}
+    files = {
+        path: data if isinstance(data, str) else {"base64": base64.b64encode(data).decode()}
+        for path, data in desk.project.files().items()
+    }
+    timeout = desk.run.settings.python_timeout
+    try:
+        if any(path.startswith("src/") for path in files):
+            # In a call of its own, so that tracebacks keep the model's line numbers.
+            setup = {**session, "code": IMPORT_FROM_SRC, "files": files}
+            await ctx.call(INTERPRETER, "execute", setup)
+            files = {}
+        request = {**session, "code": code, "files": files, "timeout": timeout}
+        ran: dict[str, Any] = await ctx.call(INTERPRETER, "execute", request)
+        return ran
+    finally:
+        with contextlib.suppress(CallError):
+            await ctx.call(INTERPRETER, "close_session", session, timeout=CLOSE_SECONDS)
+
+
+def _test_report(output: str, project: Project) -> TestReport | None:
+    if summaries := PYTEST_SUMMARY.findall(output):
+        summary = "; ".join(summaries)
+        passed = " passed" in summary and not re.search(r"\d (failed|error)", summary)
+    elif endings := UNITTEST_SUMMARY.findall(output):
+        summary = "; ".join(f"{count}, {verdict}" for count, verdict in endings)
+        passed = all(v.startswith("OK") and not c.startswith("Ran 0") for c, v in endings)
+    else:
+        return None
+    return TestReport(summary, passed, project.state)
+
+
+def _missing_dependencies(output: str, project: Project) -> list[str]:
+    """A module that the project has itself is a wrong import, not a missing dependency."""
+    paths = [*project.original, *project.written]
+    own = {part.removesuffix(".py") for p in paths if p.endswith(".py") for part in p.split("/")}
+    return sorted(set(MISSING_MODULE.findall(output)) - own)

@@ -1,0 +1,56 @@
+"""Tools that change the run's copy of the files."""
+
+import asyncio
+
+from par_react.actions.base import BuiltIn, Desk, Output
+from par_react.edits import apply_edit
+from par_react.errors import ActionFailed
+from par_react.lint import new_findings
+from par_react.project import numbered, split_lines
+
+MOST_FINDINGS = 10
+
+
+class EditFile(BuiltIn):
+    """Replace old with new. Quote old exactly, without line numbers, and with enough lines that
+    it occurs once."""
+
+    name = "edit_file"
+    path: str
+    old: str
+    new: str
+
+    async def perform(self, desk: Desk) -> Output:
+        before = desk.project.read(self.path)
+        after, line = await asyncio.to_thread(apply_edit, before, self.old, self.new)
+        if after == before:
+            raise ActionFailed("`new` is the same as `old`, so nothing changed.")
+        desk.project.write(self.path, after)
+        first = max(1, line - 1)
+        last = line + min(self.new.count("\n"), 12) + 1
+        shown = numbered(split_lines(after)[first - 1 : last], first)
+        return Output(f"Edited {self.path}:\n{shown}{await _findings(self.path, before, after)}")
+
+
+class WriteFile(BuiltIn):
+    """Create a file, or replace the whole of one."""
+
+    name = "write_file"
+    path: str
+    content: str
+
+    async def perform(self, desk: Desk) -> Output:
+        before = desk.project.find(self.path)
+        desk.project.write(self.path, self.content)
+        findings = await _findings(
+            self.path, before if isinstance(before, str) else "", self.content
+        )
+        did = "Created" if before is None else "Replaced"
+        return Output(f"{did} {self.path} ({len(split_lines(self.content))} lines).{findings}")
+
+
+async def _findings(path: str, before: str, after: str) -> str:
+    findings = await asyncio.to_thread(new_findings, path, before, after)
+    if not findings:
+        return ""
+    return "\n".join(["\nThis change brought new problems:", *findings[:MOST_FINDINGS]])

@@ -1,0 +1,63 @@
+"""Sets up one agent, the manager or a worker, and sees it through to an outcome."""
+
+import platform
+from contextlib import closing
+from datetime import UTC, datetime
+from functools import partial
+
+from par_react.actions.base import Desk
+from par_react.actions.toolbox import Toolbox
+from par_react.conversation import Conversation
+from par_react.endings import last_word
+from par_react.knowledge.service import Knowledge
+from par_react.loop import Loop
+from par_react.observations import Observations
+from par_react.project import Project
+from par_react.run import MANAGER, Run
+from par_react.schema import Outcome
+
+SMALLEST_PAGE = 2100
+LARGEST_PAGE = 8000
+
+
+async def pursue(run: Run, name: str, goal: str, project: Project, last_turn: int) -> Outcome:
+    is_worker = name != MANAGER
+    window = run.persona.model.context_window
+    observations = Observations(page=max(SMALLEST_PAGE, min(LARGEST_PAGE, window // 3)))
+    with closing(Knowledge(run.cache, run.embedder, run.settings.embedding_wait)) as knowledge:
+        desk = Desk(run, goal, project, knowledge, observations, partial(_delegate, run))
+        toolbox = Toolbox(desk, is_worker=is_worker)
+        tools = list(toolbox.tools.values())
+        system = run.prompts.render(
+            "system",
+            persona=run.persona,
+            tools=tools,
+            working_folder="./",
+            os=platform.system(),
+            date=datetime.now(UTC).date().isoformat(),
+        )
+        map_tokens = min(run.settings.map_tokens, window // 6)
+        first = run.prompts.render(
+            "goal",
+            goal=goal,
+            repo_map=await knowledge.repo_map(project.files(), goal, map_tokens),
+            scope=project.scope if is_worker else [],
+            problems=run.mcp_problems,
+        )
+        talk = Conversation(run, name, goal, system, first, [tool.for_model() for tool in tools])
+        ending = await Loop(run, name, project, talk, toolbox, observations).work(last_turn)
+    if isinstance(ending, Outcome):
+        return ending
+    if is_worker:
+        run.turns += 1  # Only the manager's last prompt is free.
+    remaining = run.ctx.remaining
+    return await last_word(talk, ending, None if remaining is None else remaining * 0.8)
+
+
+async def _delegate(run: Run, goal: str, project: Project) -> Outcome:
+    run.workers += 1
+    name = f"worker {run.workers}"
+    run.note(name, f"Starting on: {goal}")
+    # One step is kept back for the worker's own last prompt.
+    last_turn = min(run.max_turns - 1, run.turns + run.settings.worker_turns)
+    return await pursue(run, name, goal, project, last_turn)

@@ -1,0 +1,116 @@
+"""One agent's talk with the model, kept inside the model's context window."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from par_react.memory import Memory, Turn, transcript
+from par_react.replies import Action, Reading, encodable, read_reply
+from par_react.run import Run
+from par_react.tokens import CHARACTERS_PER_TOKEN
+from par_worker import AgentError
+from par_worker.model import Message, Reply
+from par_worker.model.parsing import strip_thinking
+
+TOO_LONG = re.compile(r"context.{0,20}(length|window|size)|prompt is too long", re.IGNORECASE)
+SUMMARY_TOKENS = 800
+
+
+class Conversation:
+    def __init__(
+        self, run: Run, name: str, goal: str, system: str, first: str, tools: list[dict[str, Any]]
+    ) -> None:
+        self._run = run
+        self._name = name
+        self._goal = goal
+        self._options = run.persona.model
+        self._tools = tools if self._options.native_tools else None
+        self._memory = Memory(system, first, self._tools, self._options.context_window)
+        if self._memory.is_full:
+            message = (
+                f"The goal, the map and the tools need about {self._memory.tokens} tokens, over "
+                f"80% of the context window of {self._memory.window}. Shorten the goal, or raise "
+                "environment.REACT_CONTEXT_WINDOW."
+            )
+            raise AgentError("goal_too_long", message, status=422)
+        run.trajectory.write("prompt", agent=name, system=system, goal=first)
+
+    def tell(self, template: str, **values: object) -> None:
+        note = self._run.prompts.render(template, **values)
+        self._memory.tell(note)
+        self._run.trajectory.write("told", agent=self._name, text=note)
+
+    def answer(self, reading: Reading, text: str) -> None:
+        """Remember a reply that had no action."""
+        self._memory.add([reading.message, {"role": "user", "content": text}])
+
+    def observe(self, reading: Reading, results: Sequence[tuple[Action, str]]) -> None:
+        turn: Turn = [reading.message]
+        for action, text in results:
+            if action.call_id:
+                turn.append({"role": "tool", "tool_call_id": action.call_id, "content": text})
+            else:
+                turn.append({"role": "user", "content": f"Observation: {text}"})
+        self._memory.add(turn)
+
+    async def ask(self) -> Reading:
+        while True:
+            if self._memory.is_full:
+                await self._make_room()
+            try:
+                reply = await self._complete(
+                    self._memory.messages, self._options.max_tokens, acting=True
+                )
+            except AgentError as error:
+                if not self._adapt(error):
+                    raise
+            else:
+                self._memory.calibrate(reply.usage.input_tokens)
+                return read_reply(reply)
+
+    def _adapt(self, error: AgentError) -> bool:
+        """Whether the server refused something that the next request can do without."""
+        if error.code == "model_tools_unsupported" and self._tools:
+            self._tools = None
+            return True
+        if TOO_LONG.search(error.message) and self._memory.spare:
+            self._memory.window = min(self._memory.window, self._memory.tokens) * 9 // 10
+            return self._memory.spare > 0
+        return False
+
+    async def _make_room(self) -> None:
+        memory = self._memory
+        if old := memory.take_old_turns():
+            tokens = min(SUMMARY_TOKENS, max(100, memory.spare // 4))
+            characters = int(tokens * CHARACTERS_PER_TOKEN)
+            prompt = self._run.prompts.render(
+                "summarise",
+                goal=self._goal,
+                earlier=memory.summary,
+                transcript=transcript(old, int(memory.spare * CHARACTERS_PER_TOKEN)),
+                words=tokens // 2,
+            )
+            reply = await self._complete([{"role": "user", "content": prompt}], tokens)
+            summary = encodable(strip_thinking(reply.text))[:characters]
+            # A model that says nothing must not wipe the past: keep its bare outline.
+            bare = f"{memory.summary}\n{transcript(old, characters // 2)}"[-characters:]
+            memory.summary = summary or bare
+            self._run.note(self._name, f"Summarised {len(old)} older steps.")
+        if memory.is_full:
+            memory.squeeze_latest()
+
+    async def _complete(
+        self, messages: Sequence[Message], max_tokens: int, *, acting: bool = False
+    ) -> Reply:
+        # Servers refuse a request whose reply could run past the window.
+        room = max(self._memory.window // 5, self._memory.window - self._memory.tokens)
+        reply = await self._run.ctx.model.complete(
+            messages,
+            tools=self._tools if acting else None,
+            stop=self._options.stop if acting else None,
+            temperature=self._options.temperature,
+            max_tokens=min(max_tokens, room),
+        )
+        self._run.trajectory.write("reply", agent=self._name, **asdict(reply))
+        return reply

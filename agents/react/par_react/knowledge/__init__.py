@@ -1,0 +1,1 @@
+"""What the agent knows about the code without reading it all: the map and the search."""

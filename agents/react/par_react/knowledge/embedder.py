@@ -1,0 +1,104 @@
+"""The embedding model: fetched and loaded in the background, once per worker, on first need."""
+
+import logging
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fastembed import TextEmbedding
+
+MODEL_FILES = ("onnx/model.onnx", "model.onnx")
+NEEDED_FILES = ("tokenizer.json", "tokenizer_config.json")
+RETRY_SECONDS = 300.0
+
+logger = logging.getLogger(__name__)
+
+
+class Embedder:
+    """`source` is a folder, a name on the Hugging Face hub, or "off"."""
+
+    def __init__(self, source: str, workspace: Path) -> None:
+        self.source = source
+        self.absence = "embeddings are turned off"
+        self._workspace = workspace
+        self._model: TextEmbedding | None = None
+        self._next_attempt = 0.0
+        self._lock = threading.Lock()
+        self._worth_no_wait = threading.Event()
+
+    def prepare(self, patience: float) -> bool:
+        """Whether the model is there. Waits for a load from disk, but never for a download."""
+        if self.source == "off":
+            return False
+        with self._lock:
+            if time.monotonic() >= self._next_attempt:
+                self._next_attempt = float("inf")
+                self.absence = "the embedding model is still loading"
+                self._worth_no_wait.clear()
+                threading.Thread(target=self._load, name="embedding-model", daemon=True).start()
+        self._worth_no_wait.wait(patience)
+        return self._model is not None
+
+    def embed(self, texts: Sequence[str]) -> list[bytes]:
+        """Unit vectors of float32."""
+        assert self._model is not None
+        return [vector.astype("float32").tobytes() for vector in self._model.embed(texts)]
+
+    def _load(self) -> None:
+        try:
+            self._model = _open(self._folder())
+        except Exception as error:  # The hub, the tokenizer and ONNX each raise their own kinds.
+            logger.warning("The embedding model %s is unavailable: %s", self.source, error)
+            cause = str(error).strip().partition("\n")[0][:200]
+            self.absence = f"the embedding model {self.source} is unavailable ({cause})"
+            self._next_attempt = time.monotonic() + RETRY_SECONDS
+        finally:
+            self._worth_no_wait.set()
+
+    def _folder(self) -> Path:
+        local = self._workspace / self.source
+        if local.is_dir() or self.source.startswith(("/", ".")):
+            return local
+        folder = self._workspace / "models" / self.source.replace("/", "--")
+        if _model_file(folder) is None:
+            self.absence = "the embedding model is still being downloaded"
+            self._worth_no_wait.set()
+            from huggingface_hub import snapshot_download
+            from huggingface_hub.utils.tqdm import disable_progress_bars
+
+            disable_progress_bars()
+            wanted = [*MODEL_FILES, *NEEDED_FILES, "config.json", "special_tokens_map.json"]
+            snapshot_download(self.source, local_dir=folder, allow_patterns=wanted)
+        return folder
+
+
+def _model_file(folder: Path) -> str | None:
+    """The model's file, if the folder is complete."""
+    if not all((folder / name).is_file() for name in NEEDED_FILES):
+        return None
+    return next((name for name in MODEL_FILES if (folder / name).is_file()), None)
+
+
+def _open(folder: Path) -> "TextEmbedding":
+    model_file = _model_file(folder)
+    if model_file is None:
+        raise FileNotFoundError(f"its folder needs model.onnx, {' and '.join(NEEDED_FILES)}")
+
+    from fastembed import TextEmbedding
+    from fastembed.common.model_description import ModelSource, PoolingType
+
+    # The name only selects the pooling and the file; the folder decides the rest.
+    name = f"par/{model_file}"
+    if all(known["model"] != name for known in TextEmbedding.list_supported_models()):
+        TextEmbedding.add_custom_model(
+            name,
+            pooling=PoolingType.MEAN,
+            normalization=True,
+            sources=ModelSource(hf=name),
+            dim=0,
+            model_file=model_file,
+        )
+    return TextEmbedding(name, cache_dir=str(folder), specific_model_path=str(folder), threads=1)

@@ -1,0 +1,119 @@
+"""The map: skeletons of the files that matter most, then every other file by name or count."""
+
+import posixpath
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from par_react.knowledge.outline import Outline, Symbol
+from par_react.knowledge.ranking import Ranking
+from par_react.tokens import CHARACTERS_PER_TOKEN
+
+OTHERS = "Other files:\n"
+FOLDED = "Other files, counted by folder (list_files names them):\n"
+SMALLEST_SKELETON = 200
+
+
+def render_map(outlines: Mapping[str, Outline], goal: str, tokens: int) -> str:
+    if not outlines:
+        return "The project has no files."
+    room = int(tokens * CHARACTERS_PER_TOKEN)
+    ranking = Ranking(outlines, goal)
+    paths = ranking.files()
+    coded = [path for path in paths if outlines[path].symbols]
+
+    # The listing is paid for first, so that skeletons never crowd a file out of the map.
+    reserved = len(_by_name(paths))
+    if reserved > room // 2:
+        reserved = room // 4
+    left = room - reserved
+    everything_fits = _fit_whole(coded, outlines, left)
+    skeletons: dict[str, str] = {}
+    for position, path in enumerate(coded):
+        if left < SMALLEST_SKELETON and not everything_fits:
+            break
+        fair_share = left // min(len(coded) - position, 5)
+        share = left if everything_fits else max(fair_share, SMALLEST_SKELETON)
+        skeleton = _skeleton(path, outlines[path], ranking, share)
+        if len(skeleton) <= left:
+            skeletons[path] = skeleton
+            left -= len(skeleton)
+    others = [path for path in paths if path not in skeletons]
+    return ("".join(skeletons.values()) + _listing(others, reserved + left)).rstrip("\n")
+
+
+def _fit_whole(paths: Sequence[str], outlines: Mapping[str, Outline], room: int) -> bool:
+    for path in paths:
+        room -= len(_heading(path, outlines[path])) + sum(
+            map(len, map(_line, outlines[path].symbols))
+        )
+        if room < 0:
+            return False
+    return True
+
+
+def _skeleton(path: str, outline: Outline, ranking: Ranking, room: int) -> str:
+    heading, symbols = _heading(path, outline), outline.symbols
+    lines = [_line(symbol) for symbol in symbols]
+    if len(heading) + sum(map(len, lines)) <= room:
+        return heading + "".join(lines)
+
+    room -= len(heading) + len(f"  … {len(symbols)} more\n")
+    lineage: list[list[int]] = []  # A method is shown only under its class.
+    for at, symbol in enumerate(symbols):
+        lineage.append([*(lineage[-1][: symbol.depth] if lineage else []), at])
+    chosen: set[int] = set()
+    for at in sorted(range(len(symbols)), key=lambda at: -ranking.symbol_score(symbols[at])):
+        cost = sum(len(lines[each]) for each in lineage[at] if each not in chosen)
+        if cost > room:
+            break
+        chosen.update(lineage[at])
+        room -= cost
+    shown = "".join(lines[at] for at in sorted(chosen))
+    return f"{heading}{shown}  … {len(symbols) - len(chosen)} more\n"
+
+
+def _heading(path: str, outline: Outline) -> str:
+    return f"{_shown(path)}{_comment(outline.doc)}\n"
+
+
+def _line(symbol: Symbol) -> str:
+    indent = "  " * (symbol.depth + 1)
+    return f"{indent}{symbol.first_line}: {symbol.signature}{_comment(symbol.doc)}\n"
+
+
+def _comment(doc: str) -> str:
+    return f"  # {doc}" if doc else ""
+
+
+def _shown(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
+def _listing(paths: Sequence[str], room: int) -> str:
+    if len(whole := _by_name(paths)) <= room:
+        return whole
+    folded = next(
+        (text for depth in (3, 2, 1) if len(text := _by_count(paths, depth)) <= room * 3 // 4),
+        _by_count(paths, 0),
+    )
+    # Names for as many of the best as fit; the counts of the rest can only get shorter.
+    best = ""
+    for count in range(1, len(paths)):
+        if len(more := _by_name(paths[:count])) + len(folded) > room:
+            break
+        best = more
+    return best + folded
+
+
+def _by_name(paths: Sequence[str]) -> str:
+    folders = defaultdict(list)
+    for path in sorted(paths):
+        folder, name = posixpath.split(path)
+        folders[folder or "."].append(_shown(name))
+    lines = [f"  {_shown(folder)}/: {', '.join(names)}\n" for folder, names in folders.items()]
+    return OTHERS + "".join(lines) if paths else ""
+
+
+def _by_count(paths: Sequence[str], depth: int) -> str:
+    counts = Counter("/".join(path.split("/")[:-1][:depth]) or "." for path in paths)
+    return FOLDED + "  " + ", ".join(f"{_shown(k)}/ {n}" for k, n in sorted(counts.items())) + "\n"

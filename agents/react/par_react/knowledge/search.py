@@ -1,0 +1,136 @@
+"""Searches chunks by BM25 (SQLite's FTS5) and by embeddings, and merges the two orders."""
+
+import itertools
+import sqlite3
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from par_react.knowledge.cache import Cache, content_key
+from par_react.knowledge.chunks import Chunk, chunk_file
+from par_react.knowledge.embedder import Embedder
+from par_react.knowledge.outline import FILLER, WORD, split_identifiers, words
+from par_react.knowledge.outlines import LARGEST_FILE, outline_files
+from par_react.project import Content
+
+CANDIDATES = 50
+FUSION_CONSTANT = 60  # The usual one for reciprocal rank fusion.
+MOST_QUERY_WORDS = 64
+EMBEDDED_CHARACTERS = 700
+BATCH = 8
+
+
+class SearchIndex:
+    """Holds one run's files. All calls must come from one thread."""
+
+    def __init__(self, cache: Cache, embedder: Embedder) -> None:
+        self.chunks: dict[int, Chunk] = {}
+        self.vectors: dict[int, bytes] = {}
+        self._cache = cache
+        self._embedder = embedder
+        self._indexed: dict[str, tuple[str, list[int]]] = {}
+        self._ids = itertools.count()
+        self._unembedded: dict[int, None] = {}  # an ordered set
+        self._looked_up: set[int] = set()
+        self._database = sqlite3.connect(":memory:")
+        self._database.execute(
+            "CREATE VIRTUAL TABLE chunks USING fts5(path, name, text, tokenize='porter unicode61')"
+        )
+
+    def close(self) -> None:
+        self._database.close()
+
+    def update(self, files: Mapping[str, Content]) -> int:
+        """Bring the index up to date, and return the number of files that needed it."""
+        texts = {
+            path: text
+            for path, text in files.items()
+            if isinstance(text, str) and len(text) <= LARGEST_FILE
+        }
+        for path in [path for path, (text, _) in self._indexed.items() if texts.get(path) != text]:
+            for id_ in self._indexed.pop(path)[1]:
+                self._database.execute("DELETE FROM chunks WHERE rowid = ?", (id_,))
+                del self.chunks[id_]
+                self.vectors.pop(id_, None)
+                self._unembedded.pop(id_, None)
+        changed = {path: text for path, text in texts.items() if path not in self._indexed}
+        for path, outline in outline_files(changed, self._cache).items():
+            added = {next(self._ids): chunk for chunk in chunk_file(path, changed[path], outline)}
+            self._database.executemany(
+                "INSERT INTO chunks (rowid, path, name, text) VALUES (?, ?, ?, ?)",
+                [
+                    (id_, *map(_searchable, (path, chunk.name, chunk.text)))
+                    for id_, chunk in added.items()
+                ],
+            )
+            self.chunks |= added
+            self._unembedded |= dict.fromkeys(added)
+            self._indexed[path] = (changed[path], list(added))
+        self._database.commit()
+        return len(changed)
+
+    def plan_embedding(self, query: str) -> None:
+        """Take the vectors that the cache has. Of the rest, likely answers will be made first."""
+        keys = {id_: self._key(id_) for id_ in self._unembedded if id_ not in self._looked_up}
+        self._looked_up.update(keys)
+        cached = self._cache.get(keys.values())
+        self.vectors |= {id_: cached[key] for id_, key in keys.items() if key in cached}
+        order = [*self.by_words(query, CANDIDATES * 4), *self._unembedded]
+        self._unembedded = {id_: None for id_ in order if id_ not in self.vectors}
+
+    def embed_batch(self) -> int:
+        """Embed a few more chunks, and return how many. Zero means that all are done."""
+        ids = list(itertools.islice(self._unembedded, BATCH))
+        if ids:
+            vectors = self._embedder.embed([_embeddable(self.chunks[id_]) for id_ in ids])
+            self._cache.put(dict(zip(map(self._key, ids), vectors, strict=True)))
+            self.vectors |= dict(zip(ids, vectors, strict=True))
+            for id_ in ids:
+                del self._unembedded[id_]
+        return len(ids)
+
+    def by_words(self, query: str, count: int = CANDIDATES) -> list[int]:
+        whole = [word for word in WORD.findall(query.lower()) if word not in FILLER]
+        terms = list(dict.fromkeys([*words(query), *whole]))[:MOST_QUERY_WORDS]
+        if not terms:
+            return []
+        rows = self._database.execute(
+            "SELECT rowid FROM chunks WHERE chunks MATCH ? ORDER BY bm25(chunks, 2, 4, 1) LIMIT ?",
+            (" OR ".join(f'"{term}"' for term in terms), count),
+        )
+        return [id_ for (id_,) in rows]
+
+    def by_meaning(self, query: str) -> list[int]:
+        if not self.vectors:
+            return []
+        ids = list(self.vectors)
+        matrix = np.frombuffer(b"".join(self.vectors.values()), np.float32).reshape(len(ids), -1)
+        wanted = np.frombuffer(self._embedder.embed([query])[0], np.float32)
+        return [ids[row] for row in np.argsort(-(matrix @ wanted))[:CANDIDATES]]
+
+    def search(self, query: str, count: int) -> list[Chunk]:
+        best = _fuse(self.by_words(query), self.by_meaning(query))[:count]
+        return [self.chunks[id_] for id_ in best]
+
+    def _key(self, id_: int) -> bytes:
+        return content_key(f"vector {self._embedder.source}", _embeddable(self.chunks[id_]))
+
+
+def _fuse(*orders: Sequence[int]) -> list[int]:
+    scores: dict[int, float] = defaultdict(float)
+    for order in orders:
+        for place, id_ in enumerate(order, start=1):
+            scores[id_] += 1 / (FUSION_CONSTANT + place)
+    return sorted(scores, key=lambda id_: -scores[id_])
+
+
+def _searchable(text: str) -> str:
+    """The parts of each camelCase name, and the whole name too."""
+    split = split_identifiers(text)
+    return " ".join([split, *sorted(set(WORD.findall(text)) - set(WORD.findall(split)))])
+
+
+def _embeddable(chunk: Chunk) -> str:
+    title = " ".join(words(f"{chunk.path.rpartition('.')[0]} {chunk.name}"))
+    return f"{title}: {' '.join(chunk.text.split())}"[:EMBEDDED_CHARACTERS]

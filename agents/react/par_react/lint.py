@@ -1,0 +1,63 @@
+"""Tells the model about the mistakes that its change brought in, and about no others."""
+
+import json
+import re
+import subprocess
+import sys
+from collections import Counter
+from typing import NamedTuple
+
+from par_react.project import split_lines
+
+RUFF = ["-m", "ruff", "check", "--isolated", "--no-cache", "--select=E9,F", "--output-format=json"]
+# The newest grammar, since nothing says which Python the project is for.
+TARGET = "--target-version=py314"
+SYNTAX_ERROR = "invalid-syntax"
+
+
+class Finding(NamedTuple):
+    code: str
+    message: str
+    line: int
+    source: str
+
+    @property
+    def kind(self) -> tuple[str, str]:
+        """What stays the same when lines move. Some messages name a line."""
+        return self.code, re.sub(r"line \d+", "line", self.message)
+
+
+def new_findings(path: str, before: str, after: str) -> list[str]:
+    if not path.endswith((".py", ".pyi")):
+        return []
+    found = _check(path, after)
+    known = _check(path, before) if found and before else []
+    if any(finding.code == SYNTAX_ERROR for finding in known):
+        # Ruff saw nothing else while the file did not parse, so other findings may be old.
+        found = [finding for finding in found if finding.code == SYNTAX_ERROR]
+    allowance = Counter(finding.kind for finding in known)
+    old_lines = {finding.source for finding in known}
+    fresh = []
+    for finding in sorted(found, key=lambda each: each.source not in old_lines):
+        allowance[finding.kind] -= 1
+        if allowance[finding.kind] < 0:
+            fresh.append(f"{path}:{finding.line}: {finding.code} {finding.message}")
+    return fresh
+
+
+def _check(path: str, text: str) -> list[Finding]:
+    # Only these parts of a name change ruff's rules; a folder such as venv/ would hide the file.
+    name = "__init__" if path.rpartition("/")[2].startswith("__init__.") else "module"
+    done = subprocess.run(
+        [sys.executable, "-P", *RUFF, TARGET, f"--stdin-filename={name}.{path.rpartition('.')[2]}"],
+        input=text.encode(),
+        capture_output=True,
+        check=False,
+    )
+    lines = [*split_lines(text), ""]
+    findings = []
+    for each in json.loads(done.stdout or b"[]"):
+        row = each["location"]["row"]
+        source = lines[min(row, len(lines)) - 1].strip()
+        findings.append(Finding(each["code"], each["message"], row, source))
+    return findings

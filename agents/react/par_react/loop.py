@@ -1,0 +1,128 @@
+"""The ReAct loop: ask the model, act, show it the result, until there is a reason to end."""
+
+import asyncio
+import re
+
+from par_react import endings
+from par_react.actions.base import Output
+from par_react.actions.control import Finish
+from par_react.actions.toolbox import Toolbox
+from par_react.conversation import Conversation
+from par_react.observations import Observations
+from par_react.project import Project
+from par_react.repeats import Move, RepeatWatch
+from par_react.replies import Action, Reading
+from par_react.run import Run
+from par_react.schema import Outcome, Reason, Step
+from par_worker import AgentError
+
+MOST_UNREADABLE = 4
+MOST_ACTIONS = 8
+DURATION = re.compile(r" in \d+\.\d+s")  # It would make the same failing tests look new.
+
+
+class Loop:
+    def __init__(
+        self,
+        run: Run,
+        name: str,
+        project: Project,
+        talk: Conversation,
+        toolbox: Toolbox,
+        observations: Observations,
+    ) -> None:
+        self._run = run
+        self._name = name
+        self._project = project
+        self._talk = talk
+        self._toolbox = toolbox
+        self._observations = observations
+        self._watch = RepeatWatch()
+        self._reflecting = False
+        self._unreadable = 0
+
+    async def work(self, last_turn: int) -> Outcome | Reason:
+        """The model's own outcome, or the reason why it had to be stopped."""
+        while self._run.turns < last_turn:
+            if self._run.time_for_work == 0:
+                return "time"
+            self._talk.tell("steps_left", left=last_turn - self._run.turns)
+            try:
+                async with asyncio.timeout(self._run.time_for_work):
+                    ending = await self._turn()
+            except TimeoutError:
+                return "time"
+            except AgentError as error:
+                if not self._run.steps:
+                    raise  # There is no work to hand back, so the caller gets the error itself.
+                return endings.after_failure(error)
+            if ending:
+                return ending
+        return "steps"
+
+    async def _turn(self) -> Outcome | Reason | None:
+        reading = await self._talk.ask()
+        self._run.turns += 1
+        turn = self._run.turns
+        reflecting, self._reflecting = self._reflecting, False
+        if not reading.actions:
+            return self._without_action(turn, reading, reflecting)
+        self._unreadable = 0
+
+        results, moves = [], []
+        for position, action in enumerate(reading.actions):
+            output = await self._perform(action, position, len(reading.actions))
+            shown = self._observations.shorten(output.text, asked_for=output.asked_for)
+            self._record(turn, reading.thought, action, shown, output)
+            if output.outcome:
+                return output.outcome
+            results.append((action, shown))
+            moves.append(Move.of(action, DURATION.sub("", output.text), self._project.state))
+        self._talk.observe(reading, results)
+        return self._break_loops(moves)
+
+    async def _perform(self, action: Action, position: int, count: int) -> Output:
+        if position >= MOST_ACTIONS:
+            return Output(f"Not run: a reply may have {MOST_ACTIONS} calls at most.", ok=False)
+        if action.name == Finish.name and count > 1:
+            return Output("Not finished: read these results first, then finish.", ok=False)
+        return await self._toolbox.perform(action)
+
+    def _without_action(self, turn: int, reading: Reading, reflecting: bool) -> Reason | None:
+        render = self._run.prompts.render
+        planned = reflecting and bool(reading.thought)
+        if planned:
+            answer = render("planned")
+        else:
+            self._unreadable += 1
+            answer = render("cut_off" if reading.cut_off else "unreadable", problem=reading.problem)
+        action = Action("reflect", {}) if planned else None
+        self._record(turn, reading.thought, action, answer, Output(answer, ok=planned))
+        self._talk.answer(reading, answer)
+        return "unreadable" if self._unreadable >= MOST_UNREADABLE else None
+
+    def _break_loops(self, moves: list[Move]) -> Reason | None:
+        """First a hint, then a step of reflection, then a stop."""
+        cycle = self._watch.cycle(moves)
+        if not cycle:
+            return None
+        self._run.note(self._name, f"Loop: {', '.join(cycle)} again, with the same result.")
+        if self._watch.strikes > 2:
+            return "loop"
+        self._reflecting = self._watch.strikes == 2
+        self._talk.tell("reflect" if self._reflecting else "repeat", cycle=cycle)
+        return None
+
+    def _record(
+        self, turn: int, thought: str, action: Action | None, shown: str, output: Output
+    ) -> None:
+        step = Step(
+            turn=turn,
+            agent=self._name,
+            thought=thought,
+            action=action.name if action else None,
+            input=action.input if action else {},
+            observation=shown,
+            ok=output.ok,
+        )
+        self._run.record(step, output.text)

@@ -1,0 +1,102 @@
+"""The conversation: a fixed beginning, a summary of old turns, and the recent turns whole."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+from par_react.tokens import estimate_tokens
+
+Message = dict[str, Any]
+Turn = list[Message]
+
+FULL = 0.8
+MOST_KEPT = 5
+
+
+class Memory:
+    def __init__(self, system: str, goal: str, tools: object, window: int) -> None:
+        self.window = window
+        self.summary = ""
+        self._opening: Turn = [
+            {"role": "system", "content": system},
+            {"role": "user", "content": goal},
+        ]
+        self._turns: list[Turn] = []
+        self._tool_tokens = estimate_tokens(json.dumps(tools))
+        self._correction = 1.0
+
+    @property
+    def messages(self) -> list[Message]:
+        # As an exchange, because some chat templates insist that the roles alternate.
+        recap = [
+            {"role": "assistant", "content": f"Summary of my earlier steps:\n{self.summary}"},
+            {"role": "user", "content": "Go on."},
+        ]
+        recent = [message for turn in self._turns for message in turn]
+        return [*self._opening, *(recap if self.summary else []), *recent]
+
+    @property
+    def tokens(self) -> int:
+        return self._size(self.messages) + int(self._tool_tokens * self._correction)
+
+    @property
+    def is_full(self) -> bool:
+        return self.tokens > self.window * FULL
+
+    @property
+    def spare(self) -> int:
+        """The tokens that the turns and their summary may share."""
+        fixed = self._size(self._opening) + self._tool_tokens * self._correction
+        return max(0, int(self.window * FULL - fixed))
+
+    def add(self, turn: Turn) -> None:
+        self._turns.append(turn)
+
+    def tell(self, note: str) -> None:
+        """Add to the message that is about to be sent. What was sent before never changes."""
+        latest = (self._turns[-1] if self._turns else self._opening)[-1]
+        latest["content"] += f"\n\n{note}"
+
+    def calibrate(self, counted: int) -> None:
+        """Learn from the server's count of the messages just sent."""
+        self._correction = max(1.0, self._correction * counted / self.tokens)
+
+    def take_old_turns(self) -> list[Turn]:
+        """Keep the turns that fill half of the spare room, and always the latest."""
+        kept = min(MOST_KEPT, len(self._turns) - 1)
+        while kept > 1 and sum(map(self._size, self._turns[-kept:])) > self.spare // 2:
+            kept -= 1
+        if kept < 1:
+            return []
+        old, self._turns = self._turns[:-kept], self._turns[-kept:]
+        return old
+
+    def squeeze_latest(self) -> None:
+        """The last resort, when one turn alone is too much: keep it as shortened text."""
+        if self._turns:
+            said, *results = self._turns[-1]
+            width = max(300, int(self.spare / self._correction))
+            self._turns[-1] = [
+                {"role": "assistant", "content": transcript([[said]], width // 2)},
+                {"role": "user", "content": transcript([results], width)},
+            ]
+
+    def _size(self, messages: Sequence[Message]) -> int:
+        return int(sum(estimate_tokens(_text(each)) + 4 for each in messages) * self._correction)
+
+
+def transcript(turns: Sequence[Turn], characters: int) -> str:
+    """The turns as plain text of about this length, the longest messages giving up the most."""
+    texts = [_text(message) for turn in turns for message in turn]
+    width = max(map(len, texts))
+    while width > 40 and sum(min(len(text), width) for text in texts) > characters:
+        width = width * 3 // 4
+    return "\n".join(
+        text if len(text) <= width else f"{text[: width // 2]} […] {text[-width // 2 :]}"
+        for text in texts
+    )
+
+
+def _text(message: Message) -> str:
+    calls = [call["function"] for call in message.get("tool_calls", ())]
+    return " ".join([message["content"], *(f"{c['name']} {c['arguments']}" for c in calls)])

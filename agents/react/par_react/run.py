@@ -1,0 +1,73 @@
+"""What the manager and its workers share during one run."""
+
+import hashlib
+import json
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from par_react.config import Prompts, Settings, validated
+from par_react.evidence import Evidence
+from par_react.knowledge.cache import Cache
+from par_react.knowledge.embedder import Embedder
+from par_react.replies import Action, one_line
+from par_react.schema import Request, Step
+from par_react.trajectory import Trajectory
+from par_worker import Context
+from par_worker.tools import Tool
+
+MANAGER = "manager"
+
+Emit = Callable[[dict[str, Any]], None]
+
+
+class Run:
+    def __init__(self, request: Request, ctx: Context, emit: Emit) -> None:
+        self.ctx = ctx
+        self.settings = validated(Settings, ctx.settings, "The agent's `settings`")
+        self.prompts = Prompts(ctx.workspace)
+        self.persona = self.prompts.persona(request.persona, self.settings)
+        self.max_turns = request.max_turns
+        self.turns = 0
+        self.workers = 0
+        self.steps: list[Step] = []
+        self.evidence = Evidence()
+        self.trajectory = Trajectory(ctx.workspace)
+        self.mcp_tools: list[Tool] = []
+        self.mcp_problems: list[str] = []
+        caller = json.dumps([ctx.caller.agent, ctx.caller.principal]).encode()
+        self.cache = Cache(ctx.workspace / "index" / hashlib.sha256(caller).hexdigest()[:16])
+        self.embedder = _embedder(self.settings.embedding_model, ctx.workspace)
+        self._emit = emit
+        self._time_at_start = ctx.remaining
+
+    @property
+    def time_for_work(self) -> float | None:
+        """Seconds until the part of the deadline that is kept for the last prompt."""
+        remaining = self.ctx.remaining
+        if remaining is None or self._time_at_start is None:
+            return None
+        return max(0.0, remaining - min(60.0, self._time_at_start / 4))
+
+    def record(self, step: Step, whole_output: str) -> None:
+        self.steps.append(step)
+        self.trajectory.write("step", **step.model_dump(), output=whole_output)
+        did = str(Action(step.action, step.input)) if step.action else "no action"
+        thought = f"{one_line(step.thought, 100)} → " if step.thought else ""
+        result = f": {one_line(step.observation, 100)}" if step.observation else ""
+        text = f"[{step.turn}/{self.max_turns}] {_by(step.agent)}{thought}{one_line(did, 120)}"
+        self._emit({"type": "step", "text": text + result, **step.model_dump()})
+
+    def note(self, agent: str, text: str) -> None:
+        self.trajectory.write("note", agent=agent, text=text)
+        self._emit({"type": "note", "text": _by(agent) + one_line(text, 300), "agent": agent})
+
+
+def _by(agent: str) -> str:
+    return "" if agent == MANAGER else f"({agent}) "
+
+
+@cache
+def _embedder(source: str, workspace: Path) -> Embedder:
+    return Embedder(source, workspace)

@@ -1,0 +1,77 @@
+"""Carries out one request, from the files sent to the diff returned."""
+
+import asyncio
+from dataclasses import asdict
+
+from par_react.agent import pursue
+from par_react.diff import make_diff
+from par_react.knowledge.outline import GRAMMAR_BY_SUFFIX
+from par_react.project import Project
+from par_react.run import MANAGER, Emit, Run
+from par_react.schema import Artifact, Request, Result, Usage
+from par_worker import Context
+from par_worker.tools import ToolError
+
+LANGUAGES = GRAMMAR_BY_SUFFIX | {
+    "tsx": "typescript",
+    "md": "markdown",
+    "yml": "yaml",
+    **{same: same for same in ("yaml", "json", "toml", "html", "css", "sql")},
+}
+
+
+async def carry_out(request: Request, ctx: Context, emit: Emit) -> Result:
+    project = await asyncio.to_thread(request.project)
+    run = await asyncio.to_thread(Run, request, ctx, emit)
+    run.trajectory.write(
+        "run",
+        **request.model_dump(exclude={"files"}),
+        files=list(project.original),
+        request_id=ctx.request_id,
+        caller=asdict(ctx.caller),
+    )
+    try:
+        await asyncio.to_thread(run.trajectory.remove_oldest, run.settings.keep_trajectories)
+        await _list_mcp_tools(run)
+        result = await _pursue_goal(run, request.goal, project)
+    except BaseException as error:
+        run.trajectory.write("error", error=type(error).__name__, message=str(error))
+        raise
+    run.trajectory.write("result", **result.model_dump(exclude={"steps"}))
+    return result
+
+
+async def _list_mcp_tools(run: Run) -> None:
+    try:
+        run.mcp_tools = await run.ctx.tools.list()
+        run.mcp_problems = run.ctx.tools.problems
+    except ToolError as error:
+        run.mcp_problems = [error.message]
+    for problem in run.mcp_problems:
+        run.note(MANAGER, problem)
+
+
+async def _pursue_goal(run: Run, goal: str, project: Project) -> Result:
+    outcome = await pursue(run, MANAGER, goal, project, run.max_turns)
+    outcome.verified += run.evidence.verified(project)
+    outcome.unknown += run.evidence.unknown(project)
+    for claim in outcome.verified:
+        run.note(MANAGER, f"Verified: {claim}")
+    for doubt in outcome.unknown:
+        run.note(MANAGER, f"Unknown: {doubt}")
+    run.note(MANAGER, f"Status: {outcome.status}")
+    return Result(
+        **outcome.model_dump(),
+        steps=run.steps,
+        artifacts=[
+            Artifact(filename=path, language=_language(path), code=text)
+            for path, text in sorted(project.written.items())
+        ],
+        diff=await asyncio.to_thread(make_diff, project),
+        usage=Usage(**asdict(run.ctx.model.usage)),
+        trajectory=run.trajectory.name,
+    )
+
+
+def _language(path: str) -> str:
+    return LANGUAGES.get(path.rpartition(".")[2].lower(), "text")
