@@ -31,6 +31,66 @@ coder:
   - Write a function that sends an email reminder
   - Create a function to validate a zip code
   - How do I flatten a nested list in Python? Show me the code.
+  - Write a function to merge overlapping intervals
+  - could you make me a password generator with configurable length
+  - I have a folder of 3000 photos and want them sorted into subfolders by date. Script please.
+  - Implement Dijkstra's shortest path
+  - Create a class representing a deck of cards that can shuffle and deal
+  - need a quick python snippet for reading a tsv
+  - "This throws KeyError, can you sort it out?\n```\ncounts = {}\nfor w in words: counts[w] += 1\n```"
+  - Turn roman numerals into integers, in Python
+  - Write pytest tests covering the edge cases of a date range function
+  - Build a simple todo list app that saves to JSON
+  - Refactor the following so it doesn't use globals
+  - Given an array of ints, return the indices of the two that add up to a target. Solve it in O(n).
+  - Generate a Python module for converting between temperature units
+  - Please add type hints to def area(w, h) and return a float
+  - make a context manager that times a block
+  - I want a program that asks for my birthday and tells me how many days are left
+  - Write me a sudoku solver
+  - Port this bash one-liner to Python for me, ls | wc -l
+  - Can you code the Luhn checksum?
+  - Implement a token bucket rate limiter
+  - My recursive function hits the recursion limit. Rewrite it iteratively.
+  - write a func that dedupes a list but keeps order
+  - Create a command-line tool to find duplicate files
+  - Regex for UK postcodes please, with a few tests
+  - Develop a small library for working with fractions
+  - "def is_even(n): return n % 2 == 1\n\nthis gives the wrong answer, fix"
+  - I'm looking for a function to chunk an iterable into groups of n
+  - Write a Caesar cipher encoder and decoder
+  - Optimize this function, it takes minutes on 10k rows
+  - Escribe una función en Python que cuente las vocales de un texto
+  - Program a Conway's Game of Life for the terminal
+  - Add error handling to my CSV import script
+  - Create a thread-safe counter
+  - Write an algorithm to detect a cycle in a linked list
+  - Hey! Hope you're well. For a work thing I need a script that pulls the totals out of some log files.
+  - Give me Python code for a moving average
+  - Implement the observer pattern with weak references
+  - Make a function that turns seconds into a string like 1h 5m
+  - Write a markdown table formatter
+  - unit tests for a function that parses semantic versions
+  - Build a trie with insert, search and prefix lookup
+  - Can you write something that takes a list of prices and returns the best day to buy and sell?
+  - Fix the off-by-one error in my binary search
+  - Create an enum for the days of the week with a next() method
+  - Write a generator that yields the rows of Pascal's triangle
+  - I need code that validates an IBAN
+  - Translate this pseudocode into working Python
+  - Write a Python script which summarises an essay's word frequencies
+  - Automate renaming my invoices to YYYY-MM-vendor.pdf
+  - Implement matrix multiplication without numpy
+  - Show me a function for the Levenshtein distance
+  - Create a JSON schema validator for flat objects
+  - Write a dice rolling simulator that understands 3d6+2
+  - Split this 200-line function into smaller ones
+  - WRITE A FUNCTION THAT CHECKS FOR LEAP YEARS
+  - Draft a dataclass for an invoice with line items and a total property
+  - Make my script accept arguments using argparse
+  - Write a program to simulate the Monty Hall problem
+  - Implement run-length encoding and decoding
+  - Could I get a helper that deep-merges two dicts?
 chat:
   - What class of ship is that?
   - my zip code
@@ -62,3 +122,83 @@ chat:
   - Should I refactor before or after the release?
   - What does the latest research say about sleep?
   - Create a study plan for my chemistry class
+  - Good morning, how are you today?
+  - What should I cook with leeks and two eggs?
+  - Summarise the causes of the First World War
+  - Plan a three-day trip to Lisbon
+  - My cat keeps knocking things off the table
+  - Translate "where is the station" into German
+  - Write a birthday message for my aunt
+  - What's 15% of 240?
+  - Who won the World Cup in 2010?
+  - I'm feeling a bit low today
+  - Give me five names for a bakery
+  - How does compound interest work?
+  - Make this paragraph sound more formal
+  - Recommend a science fiction novel
+  - What did I tell you about my sister last week?
+  - Is it safe to freeze cooked rice?
+  - Create a packing list for a ski weekend
+  - thanks, that's all
+  - How far away is the Moon?
+  - Help me prepare for a salary negotiation
+  - Quelle est la capitale de l'Australie ?
+  - Tell me a joke about penguins
+  - Why is the sky blue?
+  - I need a gift idea for a ten-year-old
+  - Rewrite my cover letter to be shorter
+  - What are the rules of cricket, briefly?
+  - Compare renting and buying a flat
+  - How do I fix a dripping tap?
+  - Build a weekly budget for a student
+  - ok
+  - What's the area code for Chicago?
+  - I missed my yoga class again
+  - Which class of antibiotics is amoxicillin in?
+  - How long can a reticulated python grow?
+  - Write a script for a podcast intro about gardening
+  - We're hosting a function for eighty guests and need a menu
+  - Create a loyalty program that keeps customers coming back
+  - My blood test shows reduced kidney function
+  - How should a school implement a phone ban?
+  - There's a stomach bug going round the office
+  - What does error code E4 mean on my dishwasher?
+  - Who cracked the Enigma code?
+  - Make a training program to get me to a half marathon
+  - Is business class worth it on a six-hour flight?
+  - Give me some practice tests for the driving theory exam
+  - I need a generator that can power a fridge during an outage
+  - Describe the main functions of the central bank
+  - What's the best method for poaching eggs?
+  - Cancel my magazine subscription, how do I word it?
+  - Our decorator wants to paint the hall green. Thoughts?
+  - Which is the greatest of the Beatles' albums?
+  - Update the script so the villain appears in act one
+  - Does the building code require a handrail for three steps?
+  - Give me a one-liner to open my best man speech
+  - Help me create a class schedule for next term
+  - Find the derivative of the function x squared times sin x
+  - What's on the TV programme tonight?
+  - I need a decorator to redo my living room, what should I ask them?
+  - How do I classify these expenses for my taxes?
+  - Write a limerick about a programmer who hates Mondays
+  - What is the GIL?
+  - How does garbage collection work in Python?
+  - When would I use a class instead of a function?
+  - Explain big-O notation like I'm twelve
+  - Which is better for a small API, Flask or FastAPI?
+  - Any tips for my first code review?
+  - How long does it take to learn programming?
+  - Who created Python, and when?
+  - Write a SQL query for the top ten customers by revenue
+  - Write a Rust function that parses a hex colour
+  - What does HTTP status code 418 mean?
+  - Tell me the pros and cons of test-driven development
+  - I finally fixed that bug, so happy
+  - How do I undo my last git commit?
+  - Give me a roadmap for learning Python in three months
+  - Can you explain how quicksort works, no code?
+  - Write a job ad for a senior Python developer
+  - What makes an algorithm stable?
+  - My laptop won't connect to wifi
+  - Recommend a book on refactoring

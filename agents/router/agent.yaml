@@ -36,29 +36,31 @@ settings:
         asks for code:
           points: 2
           patterns:
-            - "@write|@change ... @code"
-            - "@write ... python|py"
-            - "@want a|an|some ... @code that|which|to|for"
-            - "@want|@change ... python|py ... @maybe_code|code"
-            - "@write|@want a|an ... @maybe_code ... that|which|to|with ... @computing"
-            - "@change this|my|the code"
-            - "@change ... to python"
-            - "^ code a|an|me|up"
-            - "^ a|an function that|which|to"
-            - "@write tests for"
-            - "in python ... show me ... code"
-            - "write|generate ... code to|that|which|for"
-            - "implement ... @computing"
-            - "@write|@change ... ```"
-            - "refactor|debug this|my|the"
+            - "@write|@change|@want ... @code"
+            - "@write ... @computing"
+            - "@write|@want ... @maybe_code ... @computing"
+            - "@change ... @computing|@maybe_code ... @computing|@maybe_code"
+            - "@write|@want a|an|some|me python"
+            - "@write|@change ... in|to|into|using|with python"
             - "python @maybe_code|@code|code that|which|to|for"
+            - "@write|@want ... python code"
+            - "write|@want a|an|me ... script|program that|which|to"
+            - "@write ... class that|which|with|representing"
+            - "write|generate|@want code|tests to|that|which|for"
+            - "@change this|my|the code"
+            - "^|@polite implement|refactor|debug"
+            - "^|@polite code|program a|an|me|up|the"
+            - "^ a|an function that|which|to"
+            - "^ regex|pytest|unit ... for"
+            - "@write|@change ... ```"
+            - "def ... return"
         may ask for code:
           points: 1
           patterns:
-            - "@write|@change ... @maybe_code|code"
-            - "implement|refactor|debug|traceback|python|py|pytest|regex|```"
-            - "def ... return"
-            - "@code"
+            - "^|@polite @write|@change|automate|given|solve"
+            - "@write|@change|@want ... @maybe_code|code"
+            - "@code|script|python|py|traceback|refactor|debug|pseudocode|```"
+            - "@computing ... @computing"
         asks for an explanation:
           points: -1
           patterns:
@@ -68,32 +70,35 @@ settings:
         names something else:
           points: -2
           patterns:
-            - "@write @article @prose"
+            - "@write|@change @article @prose"
             - "code of conduct|ethics"
-        uses a word in its everyday sense:
+        may mean something else:
           points: -1
-          patterns: ["function|functions of"]
-        names another language:
-          points: -1
-          patterns: ["in|a|an|some @other_language"]
+          patterns:
+            - "function|functions of"
+            - "implement ... policy|plan|strategy|ban|law"
+            - "in|a|an|some @other_language"
 
   words:
-    write: [write, create, make, build, generate, implement, develop, code up, code me, code a,
-            put together, whip up, add, give me, show me]
+    polite: [please, can you, could you, would you, help me]
+    write: [write, create, make, build, generate, implement, develop, code up, put together,
+            whip up, add, draft, give me, show me]
     change: [fix, debug, refactor, rewrite, optimize, optimise, patch, port, convert, simplify,
-             clean up, speed up, modify, extend, update]
-    article: [a, an, me a, me an, a short, me a short]
-    want: [need, want, would like, d like, looking for]
-    code: [function, functions, unit test, unit tests, pytest, test cases, regex,
-           regular expression, decorator, dataclass, context manager, parser, cli, command line,
-           algorithm, type hints, docstrings, snippet, iterator, one liner, list comprehension]
-    maybe_code: [class, script, program, module, method, tests, generator, tool, library, helper,
-                 utility, bug, loop, app]
-    computing: [string, strings, integer, integers, dict, dictionary, array, json, csv, file,
-                files, directory, returns, prints, parses, methods, cache, queue, stack, heap,
-                linked list, tree, trie, graph, hash, sort, quicksort, mergesort, binary search,
-                fibonacci, factorial, prime, primes, matrix, recursion, api]
-    prose: [poem, story, essay, email, letter, haiku, song, joke, blog post, article, speech,
-            summary, study plan, limerick]
+             clean up, speed up, modify, extend, update, split, translate, turn]
+    want: [need, want, would like, d like, looking for, i get]
+    article: [a, an, the, my, this, me a, me an, a short, me a short]
+    code: [function, functions, func, unit test, unit tests, pytest, test cases, regex,
+           regular expression, dataclass, context manager, parser, cli, command line, algorithm,
+           type hints, docstrings, snippet, iterator, list comprehension, enum, argparse,
+           error handling, solver, validator, formatter, encoder, decoder, tokenizer, simulator]
+    maybe_code: [class, script, program, module, method, tests, generator, decorator, tool, library,
+                 helper, utility, bug, error, loop, app, one liner]
+    computing: [string, strings, int, ints, integer, integers, dict, dicts, array, json, csv, xml,
+                files, directory, returns, yields, parses, retries, cache, queue, stack, heap,
+                linked list, binary tree, trie, hash, thread, quicksort, mergesort, binary search,
+                fibonacci, factorial, primes, matrix, recursion, recursive, api, checksum, cipher]
+    prose: [poem, story, essay, email, letter, cover letter, haiku, song, joke, blog post, article,
+            speech, summary, plan, study plan, limerick, message, paragraph, sentence, recipe,
+            description, job ad, roadmap, itinerary, review]
     other_language: [javascript, typescript, java, rust, golang, ruby, php, kotlin, swift, bash,
                      powershell, sql, c++, "c#"]

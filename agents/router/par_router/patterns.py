@@ -25,25 +25,26 @@ def words_of(message: str) -> str:
 
 def compile_pattern(pattern: str, word_lists: Mapping[str, Sequence[str]]) -> re.Pattern[str]:
     terms = pattern.split()
-    if not set(terms) - {"...", "^"} or terms.count("...") > _MOST_GAPS:
+    compiled = re.compile("".join(_compile_term(term, word_lists) for term in terms))
+    if compiled.match("") or terms.count("...") > _MOST_GAPS:
         raise ValueError(f"the pattern {pattern!r} needs a word, and at most {_MOST_GAPS} gaps")
-    return re.compile("".join(_compile_term(term, word_lists) for term in terms))
+    return compiled
 
 
 def _compile_term(term: str, word_lists: Mapping[str, Sequence[str]]) -> str:
     if term == "...":
         return _GAP
-    if term == "^":
-        return "^"
-    phrases: list[str] = []
-    for choice in term.split("|"):
-        if not choice.startswith("@"):
-            phrases.append(choice)
-        elif choice[1:] in word_lists:
-            phrases += word_lists[choice[1:]]
-        else:
-            raise ValueError(f"the word list {choice} is not in settings.words")
-    normalised = [words_of(phrase) for phrase in phrases]
-    if not normalised or not all(normalised):
-        raise ValueError(f"{term!r} has a choice with no word in it")
-    return f"(?:{'|'.join(map(re.escape, normalised))})(?!\\S)"
+    choices = [regex for choice in term.split("|") for regex in _compile_choice(choice, word_lists)]
+    return f"(?:{'|'.join(choices)})(?!\\S)"
+
+
+def _compile_choice(choice: str, word_lists: Mapping[str, Sequence[str]]) -> list[str]:
+    if choice == "^":
+        return ["^"]
+    if choice.startswith("@") and not word_lists.get(choice[1:]):
+        raise ValueError(f"the word list {choice} is not in settings.words")
+    phrases = word_lists[choice[1:]] if choice.startswith("@") else [choice]
+    for phrase in phrases:
+        if not words_of(phrase):
+            raise ValueError(f"{phrase!r} has no word in it")
+    return [re.escape(words_of(phrase)) for phrase in phrases]
