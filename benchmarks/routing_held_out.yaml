@@ -1,0 +1,117 @@
+# Model-written and model-labelled, after the router's rules were fixed. Never tune against these.
+# coder: the sender wants Python written or changed (no language named means Python).
+coder:
+  - Write a function that groups anagrams together
+  - can u do me a script for backing up my notes folder every night
+  - Implement a bloom filter
+  - Create a shopping cart class with add, remove and total
+  - I've got two lists of names and need the ones that appear in both. Python.
+  - "Why does this crash? Please correct it.\n```py\nxs = [1, 2]\nprint(xs[2])\n```"
+  - Build a text adventure with three rooms
+  - Write a Python decorator for memoization with expiry
+  - Make a hangman game
+  - Generate unit tests for a temperature converter
+  - Refactor my inventory module to use dataclasses
+  - Find the longest common prefix of a list of strings
+  - need to parse nginx logs and count hits per IP
+  - Write a program that converts numbers to English words
+  - Please create a function for calculating mortgage repayments
+  - Can you implement topological sort with cycle detection?
+  - Write a wrapper around sqlite3 for a key-value store
+  - Fix my script, it says IndentationError on line 12
+  - Schreibe eine Python-Funktion, die Primzahlen findet
+  - I'd love a little tool to strip comments from config files
+  - Code up the sieve of Eratosthenes
+  - Rewrite this with async/await instead of callbacks
+  - Create a state machine for a traffic light
+  - Write a regex to pull hashtags out of a tweet
+  - Compute the median of a stream of numbers using two heaps
+  - Add logging to this function and keep its signature
+  - Write a URL slug generator
+  - Give me a class for complex numbers with operator overloading
+  - "class Node:\n    pass\n\nfinish this so it's a doubly linked list"
+  - Morning! Would you mind writing a function that rounds to the nearest five cents?
+  - Make an iterator over the business days between two dates
+  - Convert my for loop to use itertools
+  - Implement Huffman coding
+  - Write a simple event emitter
+  - I want a Python program for tracking my reading
+  - Build a calculator that evaluates expressions with brackets
+  - Speed up my prime checker
+  - Create a pytest fixture that makes a temporary config
+  - Write a function to check if brackets are balanced, with tests
+  - Program to print a multiplication table
+  - I need a way to diff two JSON documents programmatically
+  - Produce a module that reads and writes WAV headers
+  - write the n-queens backtracking solution
+  - Make this code PEP 8 compliant
+  - Create a script which emails me when the disk is nearly full
+  - Write a base64 encoder without the base64 module
+  - Design and implement a parking lot system with classes
+  - Help me write a function to rotate a matrix 90 degrees
+  - Could you whip up a maze generator?
+  - Two sum, python, optimal
+chat:
+  # Everyday messages
+  - Hey there, what can you do?
+  - How long do I boil an artichoke?
+  - Give me a quick history of the Ottoman Empire
+  - Draft a thank-you note for my neighbour
+  - What time zone is Denver in?
+  - I can't sleep, any advice?
+  - Make a shopping list for a taco night
+  - Translate "good luck" into Japanese
+  - Who painted The Night Watch?
+  - Convert 12 miles to kilometres
+  - What was the name of that restaurant I mentioned?
+  - Write a haiku about autumn rain
+  - Is coffee bad for blood pressure?
+  - Help me decide between two job offers
+  - ¿Cuántos planetas hay en el sistema solar?
+  - Suggest a board game for five people
+  - My train is delayed again, ugh
+  - How do vaccines work?
+  - Create a seating chart idea for a small wedding
+  - see you tomorrow
+  - What's a good stretch for a stiff neck?
+  - Simplify this explanation for a child
+  - I want to start running, where do I begin?
+  - Tell me something surprising about octopuses
+  - Show me how to tie a bowline
+  # Programming words in another sense
+  - What's the sort code on a British bank card?
+  - My pottery class was cancelled
+  - Do ball pythons make good pets?
+  - Write a script to read out when I call the insurance company
+  - How does sleep affect cognitive function?
+  - I need a program that helps veterans find housing
+  - The council will implement new parking charges in May, is that fair?
+  - What kind of bug has red spots and six legs?
+  - Is a smart casual dress code okay with trainers?
+  - When do I get my driving test results?
+  - What were the social classes in ancient Rome?
+  - I want to change the strings on my guitar
+  - The queue at the post office was an hour long
+  - What does a hospital mean by code blue?
+  - Give me an array of options for a vegan brunch
+  - Make hash browns or rösti, which is easier?
+  - My film script needs a better ending
+  - Which exchange programs take students over thirty?
+  - The function room is double-booked, help me word an apology
+  - How do tax returns work for freelancers?
+  # About software, but no Python to write
+  - What is a closure?
+  - How do Python virtual environments work?
+  - Are type hints worth the effort?
+  - Write a Go HTTP handler that returns the time
+  - What's the time complexity of heapsort?
+  - Tabs or spaces?
+  - Create a CSS rule to centre a div
+  - Explain recursion with an everyday analogy
+  - I passed my coding interview!
+  - Which editor do you recommend for Python?
+  - How should I structure a code review checklist?
+  - Give me some project ideas to practise programming
+  - What changed between Python 2 and 3?
+  - Tell me about functional programming
+  - How do I reset my router password?
