@@ -1,0 +1,1 @@
+"""A stateful, sandboxed Python interpreter, served as a PAR agent."""

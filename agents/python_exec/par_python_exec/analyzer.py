@@ -1,0 +1,135 @@
+"""Reads code, without running it, for what it imports and what kind of work it does."""
+
+import ast
+import warnings
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+
+from par_python_exec.settings import TierName
+
+_PATTERN_MODULES = {
+    "data_frames": "pandas polars pyarrow duckdb",
+    "arrays": "numpy PIL sympy",
+    "plotting": "matplotlib seaborn plotly altair bokeh",
+    "testing": "pytest unittest",
+    "heavy_computation": "scipy sklearn statsmodels xgboost lightgbm torch tensorflow jax numba "
+    "dask transformers multiprocessing concurrent joblib",
+    "files": "pathlib shutil csv glob tempfile sqlite3 zipfile tarfile",
+    "network": "socket ssl http urllib urllib3 requests httpx aiohttp ftplib smtplib",
+}
+_PATTERN_CALLS = {
+    "data_frames": "DataFrame groupby pivot_table read_csv read_parquet read_excel",
+    "plotting": "plot subplots savefig imshow scatter hist",
+    "heavy_computation": "svd eig eigh lstsq matmul einsum fft fit permutations",
+    "files": "open read_text write_text read_bytes write_bytes read_csv to_csv savefig",
+    "network": "urlopen open_connection create_connection",
+}
+_MEDIUM_PATTERNS = {"data_frames", "arrays", "plotting", "testing"}
+_SIZED_CALLS = {"range", "arange", "zeros", "ones", "empty", "full", "rand", "randn", "bytearray"}
+_LARGE_COUNT = 10**7
+_DEEP_LOOPS = 3
+_LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.comprehension)
+_SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
+
+
+def _invert(table: dict[str, str]) -> dict[str, set[str]]:
+    patterns: dict[str, set[str]] = {}
+    for pattern, names in table.items():
+        for name in names.split():
+            patterns.setdefault(name, set()).add(pattern)
+    return patterns
+
+
+_BY_MODULE, _BY_CALL = _invert(_PATTERN_MODULES), _invert(_PATTERN_CALLS)
+
+
+@dataclass
+class Analysis:
+    imports: dict[str, int] = field(default_factory=dict)  # dotted name: its first line
+    patterns: set[str] = field(default_factory=set)
+    assigned: set[str] = field(default_factory=set)
+
+    @property
+    def tier(self) -> TierName:
+        if "heavy_computation" in self.patterns:
+            return "large"
+        return "medium" if self.patterns & _MEDIUM_PATTERNS else "small"
+
+    def refusal(self, restricted: Collection[str]) -> str | None:
+        """Why the policy refuses this code, if it does."""
+        for name, line in sorted(self.imports.items(), key=lambda item: item[1]):
+            if module := restricted_part(name, restricted):
+                return (
+                    f"Line {line} imports {module}, which this interpreter's policy restricts, "
+                    "so nothing was run. Do without it, or ask the operator to allow it. "
+                    f"Restricted: {', '.join(restricted)}."
+                )
+        return None
+
+
+def restricted_part(name: str, restricted: Collection[str]) -> str | None:
+    return next((module for module in restricted if f"{name}.".startswith(f"{module}.")), None)
+
+
+def analyze(code: str) -> Analysis:
+    analysis = Analysis()
+    try:
+        with warnings.catch_warnings(action="ignore"):  # they belong in the session's output
+            tree = ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return analysis  # the session fails to compile it too, and reports why
+    # A loop, since code can nest deeper than Python can recurse.
+    pending: list[tuple[ast.AST, int, bool]] = [(tree, 0, True)]
+    while pending:
+        node, loops, top_level = pending.pop()
+        if isinstance(node, ast.Name):
+            if top_level and isinstance(node.ctx, ast.Store):
+                analysis.assigned.add(node.id)
+            continue
+        if isinstance(node, ast.Import | ast.ImportFrom | ast.Call):
+            for name in _imported_names(node):
+                analysis.imports[name] = min(node.lineno, analysis.imports.get(name, node.lineno))
+                analysis.patterns.update(_BY_MODULE.get(name.partition(".")[0], ()))
+        if isinstance(node, ast.Call):
+            called = _called_name(node)
+            analysis.patterns.update(_BY_CALL.get(called, ()))
+            if called in _SIZED_CALLS and max(map(_count, node.args), default=0) >= _LARGE_COUNT:
+                analysis.patterns.add("heavy_computation")
+        loops += isinstance(node, _LOOPS)
+        if loops >= _DEEP_LOOPS:
+            analysis.patterns.add("heavy_computation")
+        top_level = top_level and not isinstance(node, _SCOPES)
+        pending.extend((child, loops, top_level) for child in ast.iter_child_nodes(node))
+    return analysis
+
+
+def _called_name(call: ast.Call) -> str:
+    if isinstance(call.func, ast.Attribute):
+        return call.func.attr
+    return call.func.id if isinstance(call.func, ast.Name) else ""
+
+
+def _imported_names(node: ast.Import | ast.ImportFrom | ast.Call) -> Iterator[str]:
+    match node:
+        case ast.Import(names=names):
+            yield from (alias.name for alias in names)
+        case ast.ImportFrom(module=str(module), names=names, level=0):
+            yield from (f"{module}.{alias.name}" for alias in names)
+        case ast.Call(args=[ast.Constant(value=str(name)), *_]):
+            if _called_name(node) in ("__import__", "import_module"):
+                yield name
+
+
+def _count(node: ast.expr, depth: int = 0) -> float:
+    """Roughly how many items a literal size or shape stands for; 1 where it can't be told."""
+    if depth > 5:
+        return 1
+    match node:
+        case ast.Constant(value=int(number) | float(number)):
+            return min(number, _LARGE_COUNT)
+        case ast.BinOp(left=left, op=ast.Pow(), right=right):
+            power: float = float(_count(left, depth + 1)) ** min(_count(right, depth + 1), 32)
+            return min(power, _LARGE_COUNT)
+        case ast.BinOp(left=left, op=ast.Mult(), right=right) | ast.Tuple(elts=[left, right, *_]):
+            return min(_count(left, depth + 1) * _count(right, depth + 1), _LARGE_COUNT)
+    return 1

@@ -1,0 +1,45 @@
+"""Remembers which sessions have had state, so that its loss can be told, even after a restart."""
+
+import contextlib
+import hashlib
+import json
+import os
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+_FOLDER = "sessions-v1"
+_MEMORY_SECONDS = 30 * 24 * 3600
+
+
+class SessionKey(NamedTuple):
+    agent: str | None
+    principal: str
+    session_id: str
+
+
+class Ledger:
+    """One empty file for each session that its caller has opened and not closed."""
+
+    def __init__(self, workspace: Path) -> None:
+        self._folder = workspace / _FOLDER
+        self._folder.mkdir(parents=True, exist_ok=True)
+
+    def knows(self, key: SessionKey) -> bool:
+        return self._path(key).exists()
+
+    def record(self, key: SessionKey) -> None:
+        # Opening with truncation renews the time. utime() does nothing in a confined worker.
+        os.close(os.open(self._path(key), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
+
+    def forget(self, key: SessionKey) -> None:
+        self._path(key).unlink(missing_ok=True)
+
+    def forget_old(self) -> None:
+        for path in self._folder.iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_mtime < time.time() - _MEMORY_SECONDS:
+                    path.unlink()
+
+    def _path(self, key: SessionKey) -> Path:
+        return self._folder / hashlib.sha256(json.dumps(key).encode()).hexdigest()

@@ -1,0 +1,158 @@
+"""What callers send and get back."""
+
+import base64
+import binascii
+import keyword
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from par_python_exec.folder import check_path
+from par_python_exec.settings import ExecutorName, TierName
+
+
+def _check_variable_name(name: str) -> str:
+    if not name.isidentifier() or keyword.iskeyword(name):
+        raise ValueError("a key of `context` becomes a variable, so it must be a Python name")
+    return name
+
+
+SessionId = Annotated[str, Field(min_length=1, max_length=200)]
+FilePath = Annotated[str, AfterValidator(check_path)]
+VariableName = Annotated[str, AfterValidator(_check_variable_name)]
+
+
+class Binary(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    base64: str
+
+
+def to_base64(data: bytes) -> str:
+    return base64.b64encode(data).decode()
+
+
+def encode_file(data: bytes) -> str | Binary:
+    if b"\0" not in data:
+        try:
+            return data.decode()
+        except UnicodeDecodeError:
+            pass
+    return Binary(base64=to_base64(data))
+
+
+def decode_file(content: str | Binary) -> bytes:
+    if isinstance(content, str):
+        return content.encode()
+    try:
+        return base64.b64decode("".join(content.base64.split()), validate=True)
+    except (binascii.Error, ValueError) as error:
+        raise ValueError(f"its base64 is not valid ({error})") from None
+
+
+class ExecuteRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    code: str = Field(description="Python. The value of its last expression is the result.")
+    session_id: SessionId = Field("default", description="Calls with one id share their state.")
+    timeout: float = Field(60, gt=0, allow_inf_nan=False, description="Seconds the code may run.")
+    context: dict[VariableName, Any] | None = Field(None, description="Variables to set first.")
+    files: dict[FilePath, str | Binary] | None = Field(
+        None, max_length=10_000, description="Files to write first, by relative path."
+    )
+    tier: TierName | None = Field(None, description="Memory and CPU time; picked if left out.")
+
+
+class Image(BaseModel):
+    mime_type: str = "image/png"
+    base64: str
+
+
+class ExecuteResult(BaseModel):
+    success: bool
+    stdout: str = ""
+    stderr: str = ""
+    result: Any = Field(None, description="The last expression.")
+    results: dict[str, Any] = Field(default_factory=dict, description="The variables it set.")
+    images: list[Image] = Field(default_factory=list)
+    files: dict[str, str | Binary] = Field(default_factory=dict, description="New or changed.")
+    omitted_files: list[str] = Field(default_factory=list, description="Get these by read_file.")
+    error: str | None = None
+    error_type: str | None = None
+    session_reset: bool = Field(description="Variables were lost, in this call or since the last.")
+    tier: TierName
+    patterns: list[str] = Field(description="The kinds of work that the analyzer saw.")
+    duration_ms: float = 0
+
+
+class OutputEvent(BaseModel):
+    type: Literal["stdout", "stderr"]
+    text: str
+
+
+class ImageEvent(Image):
+    type: Literal["image"] = "image"
+
+
+class ResultEvent(ExecuteResult):
+    type: Literal["result"] = "result"
+
+
+Event = OutputEvent | ImageEvent | ResultEvent
+
+
+class Variable(BaseModel):
+    type: str
+    preview: str
+
+
+class SessionSummary(BaseModel):
+    session_id: str
+    tier: TierName
+    busy: bool
+    executions: int
+    idle_seconds: float
+    memory_bytes: int
+    session_reset: bool
+
+
+class SessionState(SessionSummary):
+    variables: dict[str, Variable] = Field(description="Empty while the session is busy.")
+    files: dict[str, int] = Field(description="Sizes in bytes, by path.")
+
+
+class SessionList(BaseModel):
+    sessions: list[SessionSummary]
+
+
+class Closed(BaseModel):
+    closed: bool
+
+
+class FilePart(BaseModel):
+    path: str
+    size: int
+    base64: str
+    next_offset: int | None
+
+
+class Isolation(BaseModel):
+    executor: ExecutorName
+    mechanisms: list[str]
+    missing: list[str]
+    runs_code: bool
+
+
+class TierInfo(BaseModel):
+    memory_bytes: int
+    cpu_seconds: float
+
+
+class Info(BaseModel):
+    name: str
+    version: str
+    capabilities: list[str]
+    isolation: Isolation
+    tiers: dict[TierName, TierInfo]
+    restricted_imports: list[str]
+    max_sessions: int
+    max_timeout: float
+    idle_seconds: float

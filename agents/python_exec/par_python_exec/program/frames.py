@@ -1,0 +1,56 @@
+"""The wire format between the worker and a session: a kind, a length, then that many bytes."""
+
+import json
+import struct
+from collections.abc import Iterator
+
+MAX_FRAME = 12 * 1024 * 1024
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+
+# Between the worker and a session.
+REQUEST = b"Q"
+IMAGE = b"P"
+REPLY = b"R"
+
+# Between the worker and the relay, which carries all of a session's streams over one connection.
+CHANNEL = b"C"
+STDOUT = b"O"
+STDERR = b"E"
+USAGE = b"U"
+EXIT = b"X"
+INTERRUPT = b"I"
+
+_HEADER = struct.Struct("!cI")
+
+
+class ProtocolError(ValueError):
+    """The other side sent something that the session program never sends."""
+
+
+def pack(kind: bytes, payload: bytes = b"") -> bytes:
+    return _HEADER.pack(kind, len(payload)) + payload
+
+
+def pack_json(kind: bytes, message: object) -> bytes:
+    # A lone surrogate is legal in a Python string but not in UTF-8: it becomes "?".
+    return pack(kind, json.dumps(message, ensure_ascii=False).encode(errors="replace"))
+
+
+class FrameReader:
+    """Cuts a stream of bytes into frames, refusing an oversized one at its header."""
+
+    def __init__(self) -> None:
+        self._pending = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[tuple[bytes, bytes]]:
+        self._pending += data
+        while len(self._pending) >= _HEADER.size:
+            kind, length = _HEADER.unpack_from(self._pending)
+            if length > MAX_FRAME:
+                raise ProtocolError(f"a frame of {length} bytes is past the limit of {MAX_FRAME}")
+            end = _HEADER.size + length
+            if len(self._pending) < end:
+                return
+            payload = bytes(self._pending[_HEADER.size : end])
+            del self._pending[:end]
+            yield kind, payload

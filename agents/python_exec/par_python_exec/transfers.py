@@ -1,0 +1,67 @@
+"""Moves files into a session before a call, and brings back what the call made."""
+
+import asyncio
+from collections.abc import Mapping
+
+from par_python_exec.folder import Folder, Stamp
+from par_python_exec.models import Binary, decode_file, encode_file
+from par_worker import AgentError
+
+MAX_RETURNED_COUNT = 1000
+_QUICK_LOOK = 64
+
+Returned = tuple[dict[str, str | Binary], list[str]]
+
+
+class Transfers:
+    def __init__(self, folder: Folder, return_limit: int) -> None:
+        self._folder = folder
+        self._return_limit = return_limit
+        self._known: dict[str, Stamp] = {}
+
+    async def upload(self, files: Mapping[str, str | Binary]) -> None:
+        await asyncio.to_thread(self._upload, files)
+
+    async def collect(self) -> Returned:
+        """The new and changed files, and the names of those that did not fit."""
+        # Most calls change nothing in a small folder. Seeing that is quicker than a thread's hop.
+        listing = self._folder.list(_QUICK_LOOK)
+        if listing.complete and listing.files == self._known:
+            return {}, []
+        return await asyncio.to_thread(self._collect)
+
+    def _upload(self, files: Mapping[str, str | Binary]) -> None:
+        decoded = {}
+        path = ""
+        try:
+            for path, content in files.items():
+                decoded[path] = decode_file(content)
+            for path, data in decoded.items():
+                self._folder.write(path, data)
+        except (ValueError, OSError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            message = f"Can't write the file {path!r}: {cause}. Correct it, or use another path."
+            raise AgentError("invalid_file", message, 422) from None
+        listed = self._folder.list().files
+        self._known.update((path, listed[path]) for path in decoded if path in listed)
+
+    def _collect(self) -> Returned:
+        before, self._known = self._known, self._folder.list().files
+        changed = [path for path, stamp in self._known.items() if before.get(path) != stamp]
+        files: dict[str, str | Binary] = {}
+        omitted = []
+        room = self._return_limit
+        for path in sorted(changed, key=lambda path: (self._known[path].size, path)):
+            if self._known[path].size > room or len(files) >= MAX_RETURNED_COUNT:
+                omitted.append(path)
+                continue
+            try:
+                data, size = self._folder.read(path, 0, room)
+            except OSError:
+                continue
+            if size > room:
+                omitted.append(path)
+            else:
+                files[path] = encode_file(data)
+                room -= len(data)
+        return files, omitted
