@@ -1,6 +1,10 @@
 """Apply a policy to this process, with whatever the kernel has."""
 
-from collections.abc import Iterator
+import itertools
+import os
+import socket
+import struct
+from collections.abc import Iterator, Sequence
 
 from par_worker.sandbox import filters, landlock, paths, seccomp, syscalls
 from par_worker.sandbox.capabilities import drop_capabilities, forbid_new_privileges
@@ -8,14 +12,16 @@ from par_worker.sandbox.features import support
 from par_worker.sandbox.landlock import Right
 from par_worker.sandbox.policy import Policy
 
+_USE_WITHOUT_LISTING = landlock.USE_FILE | Right.MAKE_REG | Right.REMOVE_FILE
+
 
 def prepare() -> None:
     """Do once, before forking, the work that every `confine` would repeat."""
     paths.library_paths()
     if support().seccomp:
         filters.unix_sockets_only_filter()
-        for network in (True, False):
-            _filter(network)
+        for network, brokered in itertools.product((True, False), repeat=2):
+            filters.confinement_filter(support().landlock_abi, network, brokered)
 
 
 def confine(policy: Policy) -> None:
@@ -25,10 +31,10 @@ def confine(policy: Policy) -> None:
     kernel = support()
     forbid_new_privileges()
     drop_capabilities()
+    if kernel.seccomp:  # first, since Landlock then puts the broker's socket out of reach
+        _load_filter(policy, kernel.landlock_abi)
     if kernel.landlock_abi:
         landlock.restrict(kernel.landlock_abi, _grants(policy), policy.network)
-    if kernel.seccomp:
-        seccomp.load(_filter(policy.network))
 
 
 def deny_sockets() -> None:
@@ -40,11 +46,26 @@ def deny_sockets() -> None:
         raise OSError(f"Can't deny sockets to thread {thread}: it has its own seccomp filter.")
 
 
-def _filter(network: bool) -> bytes:
-    # Without Landlock any file can be overwritten, so refusing truncate() would gain nothing.
-    return filters.confinement_filter(
-        network, not 0 < support().landlock_abi < landlock.TRUNCATE_ABI
-    )
+def _load_filter(policy: Policy, landlock_abi: int) -> None:
+    if policy.broker is not None:
+        brokered = filters.confinement_filter(landlock_abi, policy.network, True)
+        if (listener := seccomp.load_with_listener(brokered)) is not None:
+            try:
+                _hand_to_broker(policy.broker, listener, policy.write)
+            finally:
+                os.close(listener)
+            return
+    seccomp.load(filters.confinement_filter(landlock_abi, policy.network, False))
+
+
+def _hand_to_broker(broker: str, listener: int, folders: Sequence[str]) -> None:
+    message = b"\0".join(os.fsencode(os.path.realpath(folder)) for folder in folders)
+    rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+        try:
+            channel.sendmsg([message], [rights], 0, broker)
+        except OSError as error:
+            raise OSError(error.errno, f"No broker answers at {broker}: {error}") from error
 
 
 def _grants(policy: Policy) -> Iterator[tuple[str, Right]]:
@@ -55,7 +76,7 @@ def _grants(policy: Policy) -> Iterator[tuple[str, Right]]:
         (paths.RESOLVER_SOCKETS if policy.network else (), Right.RESOLVE_UNIX),
         (paths.KERNEL_INFORMATION, Right.READ_FILE | Right.READ_DIR),
         (paths.DEVICES, landlock.USE_FILE),
-        ([paths.SHARED_MEMORY], landlock.USE_FILE | Right.MAKE_REG | Right.REMOVE_FILE),
+        ([paths.SHARED_MEMORY] if policy.shared_memory else (), _USE_WITHOUT_LISTING),
         (paths.import_folders(), Right.READ_DIR),
     ):
         for path in granted:

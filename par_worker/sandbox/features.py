@@ -11,8 +11,8 @@ DISABLE_VARIABLE = "PAR_DISABLE_KERNEL_FEATURES"
 _LOST_BELOW_ABI = {
     landlock.TCP_ABI: "An agent with `network: false` can reconnect a TCP socket that it accepted"
     " (closing that needs Linux 6.7).",
-    landlock.SCOPES_ABI: "An agent can signal this user's other processes and reach abstract Unix"
-    " sockets (closing that needs Linux 6.12).",
+    landlock.SCOPES_ABI: "An agent can reach abstract Unix sockets, and a process confined without"
+    " the supervisor's broker can signal others (closing that needs Linux 6.12).",
     landlock.UNIX_ABI: "An agent can connect to any Unix socket that this user can"
     " (closing that needs Linux 7.1).",
 }
@@ -30,8 +30,8 @@ class Support:
         lost = []
         if self.landlock_abi == 0:
             lost.append(
-                "Landlock is not available, so an agent can read, change and signal whatever this"
-                " user can, the supervisor and other agents included."
+                "Landlock is not available, so an agent can read and change whatever this user"
+                " can, the files and memory of the supervisor and of other agents included."
             )
         else:
             lost += [text for abi, text in _LOST_BELOW_ABI.items() if self.landlock_abi < abi]

@@ -2,10 +2,21 @@
 
 import errno
 import functools
+import stat
 from collections.abc import Iterator
 
+from par_worker.sandbox import landlock
 from par_worker.sandbox.marks import RLIMIT_LOCKS
-from par_worker.sandbox.seccomp import ALLOW, PRETEND, Argument, Rule, compile_filter, fail
+from par_worker.sandbox.seccomp import (
+    ALLOW,
+    ASK_BROKER,
+    NEW_LISTENER,
+    PRETEND,
+    Argument,
+    Rule,
+    compile_filter,
+    fail,
+)
 
 _REFUSE = fail(errno.EPERM)
 _ABSENT = fail(errno.ENOSYS)
@@ -22,10 +33,11 @@ _SHARED_BY_USER = (
 _KERNEL_INTERFACES = ("bpf", "userfaultfd", "fanotify_init", "syslog", "setns")
 # These keep their arguments in memory, where a filter can't look. Callers fall back on ENOSYS.
 _OPAQUE = ("io_uring_setup", "io_uring_enter", "io_uring_register", "clone3", "openat2")
-_MODES_AND_TIMES = (
-    *("chmod", "fchmod", "fchmodat", "fchmodat2", "chown", "fchown", "lchown", "fchownat"),
-    *("utime", "utimes", "futimesat", "utimensat"),
-)
+MODES_AND_TIMES = ("chmod", "fchmod", "fchmodat", "fchmodat2", "utimensat")
+_OBSOLETE_TIMES = ("utime", "utimes", "futimesat")
+# As uid 0, tar and tarfile give each file its recorded owner, and fail if they can't.
+_OWNERS = ("chown", "fchown", "lchown", "fchownat")
+_SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 _EXTENDED_ATTRIBUTES = (
     *("setxattr", "lsetxattr", "fsetxattr", "removexattr", "lremovexattr", "fremovexattr"),
 )
@@ -34,7 +46,9 @@ _SCHEDULING = ("sched_setaffinity", "sched_setattr", "sched_setparam", "sched_se
 _CLONE_NEWUSER = 0x10000000
 _PRIO_PROCESS, _IOPRIO_WHO_PROCESS = 0, 1
 _O_ACCMODE, _O_TRUNC = 0o3, 0o1000
-_F_SETLEASE = 1024
+_O_CREAT, _O_TMPFILE = 0o100, 0o20000000
+_F_SETOWN, _F_SETOWN_EX, _F_SETLEASE = 8, 15, 1024
+_FIOSETOWN, _SIOCSPGRP = 0x8901, 0x8902
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 _IOCTL_FAMILY, _TERMINAL_IOCTLS, _SOCKET_IOCTLS = 0xFF00, 0x5400, 0x8900
 _AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
@@ -43,11 +57,13 @@ _MSG_FASTOPEN = 0x20000000
 
 
 @functools.cache
-def confinement_filter(network: bool, landlock_guards_truncation: bool) -> bytes:
+def confinement_filter(landlock_abi: int, network: bool, brokered: bool) -> bytes:
     return compile_filter(
         [
-            *_file_rules(landlock_guards_truncation),
-            *_process_rules(),
+            *_signal_rules(landlock_abi, brokered),
+            *_opening_rules(landlock_abi),
+            *_metadata_rules(brokered),
+            *_process_rules(brokered),
             *_socket_rules(network),
             *(Rule(call, _REFUSE) for call in (*_SHARED_BY_USER, *_KERNEL_INTERFACES)),
             *(Rule(call, _ABSENT) for call in _OPAQUE),
@@ -66,17 +82,44 @@ def _has_flag(position: int, flag: int) -> tuple[Argument]:
     return (Argument(position, flag, mask=flag),)
 
 
-def _file_rules(landlock_guards_truncation: bool) -> Iterator[Rule]:
-    yield from (Rule(call, PRETEND) for call in _MODES_AND_TIMES)
-    yield from (Rule(call, fail(errno.ENOTSUP)) for call in _EXTENDED_ATTRIBUTES)
+def _signal_rules(landlock_abi: int, brokered: bool) -> Iterator[Rule]:
+    yield Rule("kill", _REFUSE, (Argument(0, -1),))
+    if landlock_abi >= landlock.SCOPES_ABI or not brokered:
+        return
+    yield from (Rule(call, ASK_BROKER) for call in _SIGNALS)
+    yield Rule("pidfd_send_signal", _ABSENT)
+    # The owner of a descriptor is sent a signal when it becomes ready.
+    for call, commands in (
+        ("fcntl", (_F_SETOWN, _F_SETOWN_EX)),
+        ("ioctl", (_FIOSETOWN, _SIOCSPGRP)),
+    ):
+        yield from (Rule(call, _REFUSE, (Argument(1, command),)) for command in commands)
+
+
+def _opening_rules(landlock_abi: int) -> Iterator[Rule]:
+    # Without Landlock any file can be overwritten, so refusing truncation would gain nothing.
+    guard_truncation = 0 < landlock_abi < landlock.TRUNCATE_ABI
     for call, flags in (("open", 1), ("openat", 2)):
         # Access mode 3 is neither reading nor writing, so Landlock would open any file with it.
         yield Rule(call, _NO_ACCESS, _has_flag(flags, _O_ACCMODE))
-        if not landlock_guards_truncation:
+        if guard_truncation:
             yield Rule(call, _NO_ACCESS, (Argument(flags, _O_TRUNC, _O_TRUNC | _O_ACCMODE),))
-    if not landlock_guards_truncation:
+    if guard_truncation:
         yield Rule("truncate", _NO_ACCESS)
     yield Rule("fcntl", _NO_ACCESS, (Argument(1, _F_SETLEASE),))  # stalls others' open()
+    # Under a root supervisor, such a file would hand root to any user who could run it.
+    for bit in (stat.S_ISUID, stat.S_ISGID):
+        for call, mode in (("creat", 1), ("mknod", 1), ("mknodat", 2)):
+            yield Rule(call, _REFUSE, _has_flag(mode, bit))
+        for call, flags in (("open", 1), ("openat", 2)):
+            for create in (_O_CREAT, _O_TMPFILE):
+                yield Rule(call, _REFUSE, _has_flag(flags, create) + _has_flag(flags + 1, bit))
+
+
+def _metadata_rules(brokered: bool) -> Iterator[Rule]:
+    yield from (Rule(call, ASK_BROKER if brokered else PRETEND) for call in MODES_AND_TIMES)
+    yield from (Rule(call, PRETEND) for call in (*_OWNERS, *_OBSOLETE_TIMES))
+    yield from (Rule(call, fail(errno.ENOTSUP)) for call in _EXTENDED_ATTRIBUTES)
     # File systems have many ioctls that change a file opened only for reading.
     yield from (Rule("ioctl", _REFUSE, (Argument(1, typing),)) for typing in (_TIOCSTI, _TIOCLINUX))
     for family in (_TERMINAL_IOCTLS, _SOCKET_IOCTLS):
@@ -84,26 +127,28 @@ def _file_rules(landlock_guards_truncation: bool) -> Iterator[Rule]:
     yield Rule("ioctl", fail(errno.ENOTTY))
 
 
-def _process_rules() -> Iterator[Rule]:
+def _process_rules(brokered: bool) -> Iterator[Rule]:
     yield from (Rule(call, _REFUSE) for call in _REACH_INTO_PROCESSES)
     # With no capability, a user namespace is the only way to any other namespace.
     yield from (Rule(call, _REFUSE, _has_flag(0, _CLONE_NEWUSER)) for call in ("clone", "unshare"))
-    yield Rule("kill", _REFUSE, (Argument(0, -1),))
+    yield Rule("seccomp", _REFUSE, _has_flag(1, NEW_LISTENER))  # it could answer for the broker
 
     yield Rule("setrlimit", _REFUSE, (Argument(0, RLIMIT_LOCKS),))
     yield Rule("prlimit64", ALLOW, (Argument(2, 0), Argument(2, 0, high_half=True)))  # only reads
     yield Rule("prlimit64", _REFUSE, (Argument(1, RLIMIT_LOCKS),))
     yield Rule("prlimit64", ALLOW, (Argument(0, 0),))
-    yield Rule("prlimit64", _REFUSE)
+    yield Rule("prlimit64", ASK_BROKER if brokered else _REFUSE)
 
-    # A filter can't tell a thread of ours from another process. These are only hints, and
-    # pthread_create fails when pinning the new thread does, so those with an id do nothing.
+    # A filter can't tell a thread of ours from another process. With no broker to ask, do
+    # nothing: these are only hints, and pthread_create fails if pinning the new thread does.
+    by_id = ASK_BROKER if brokered else PRETEND
     for call in _SCHEDULING:
         yield Rule(call, ALLOW, (Argument(0, 0),))
-        yield Rule(call, PRETEND)
+        yield Rule(call, by_id)
     for call, process in (("setpriority", _PRIO_PROCESS), ("ioprio_set", _IOPRIO_WHO_PROCESS)):
         yield Rule(call, ALLOW, (Argument(0, process), Argument(1, 0)))
-        yield Rule(call, PRETEND)
+        yield Rule(call, by_id, (Argument(0, process),))
+        yield Rule(call, _REFUSE)
 
 
 def _socket_rules(network: bool) -> Iterator[Rule]:

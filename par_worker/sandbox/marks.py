@@ -55,7 +55,7 @@ def kill_marked_once(predicate: Callable[[int], bool]) -> bool:
     any_alive = False
     for pid, mark in marked_processes():
         if predicate(mark) and pid != os.getpid() and _is_alive(pid):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
+            with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
                 any_alive = True
     return any_alive

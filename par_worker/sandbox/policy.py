@@ -16,3 +16,7 @@ class Policy:
     """False denies outgoing connections; `deny_sockets()` then denies new listeners too."""
     sockets: Sequence[str] = ()
     """Folders whose Unix sockets it may connect to."""
+    shared_memory: bool = True
+    """Whether it may use /dev/shm, which multiprocessing's locks need and others share."""
+    broker: str | None = None
+    """A `Broker`'s socket. Without one, changing a file's mode or times does nothing."""

@@ -12,8 +12,11 @@ ALLOW = 0x7FFF0000
 _FAIL = 0x00050000
 PRETEND = _FAIL
 """Skip the call and report success."""
+ASK_BROKER = 0x7FC00000
 
 ALL_THREADS = 1
+NEW_LISTENER = 8
+_WAIT_UNINTERRUPTED = 32
 _SET_FILTER = 1
 _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _LOAD, _AND, _JUMP_EQUAL, _JUMP_GREATER, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
@@ -84,6 +87,17 @@ def load(program: bytes, flags: int = 0) -> int:
     instructions = ctypes.create_string_buffer(program)
     header = struct.pack("HP", len(program) // 8, ctypes.addressof(instructions))
     return syscalls.call("seccomp", _SET_FILTER, flags, header)
+
+
+def load_with_listener(program: bytes) -> int | None:
+    """None, with nothing loaded, where a container or WSL already holds the one listener."""
+    for flags in (NEW_LISTENER | _WAIT_UNINTERRUPTED, NEW_LISTENER):  # the first needs Linux 5.19
+        try:
+            return load(program, flags)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.EBUSY, errno.EPERM):
+                raise
+    return None
 
 
 def is_available() -> bool:

@@ -1,6 +1,7 @@
 """Linux system calls by name, for the two architectures PAR confines on."""
 
 import ctypes
+import functools
 import os
 import sys
 
@@ -13,6 +14,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "chown": (92, None),
     "clone": (56, 220),
     "clone3": (435, 435),
+    "creat": (85, None),
     "fanotify_init": (300, 262),
     "fchmod": (91, 52),
     "fchmodat": (268, 53),
@@ -38,6 +40,8 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "lremovexattr": (198, 15),
     "lsetxattr": (189, 6),
     "migrate_pages": (256, 238),
+    "mknod": (133, None),
+    "mknodat": (259, 33),
     "move_pages": (279, 239),
     "mq_open": (240, 180),
     "mq_unlink": (241, 181),
@@ -51,6 +55,7 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "openat2": (437, 437),
     "perf_event_open": (298, 241),
     "pidfd_getfd": (438, 438),
+    "pidfd_send_signal": (424, 424),
     "prctl": (157, 167),
     "prlimit64": (302, 261),
     "process_madvise": (440, 440),
@@ -59,6 +64,8 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "ptrace": (101, 117),
     "removexattr": (197, 14),
     "request_key": (249, 218),
+    "rt_sigqueueinfo": (129, 138),
+    "rt_tgsigqueueinfo": (297, 240),
     "sched_setaffinity": (203, 122),
     "sched_setattr": (314, 274),
     "sched_setparam": (142, 118),
@@ -81,6 +88,8 @@ _NUMBERS: dict[str, tuple[int | None, int | None]] = {
     "socket": (41, 198),
     "socketpair": (53, 199),
     "syslog": (103, 116),
+    "tgkill": (234, 131),
+    "tkill": (200, 130),
     "truncate": (76, 45),
     "unshare": (272, 97),
     "userfaultfd": (323, 282),
@@ -98,6 +107,11 @@ _libc = ctypes.CDLL(None, use_errno=True)
 
 def number(name: str, machine: str = MACHINE) -> int | None:
     return _NUMBERS[name][_MACHINES.index(machine)]
+
+
+@functools.cache
+def name_of(call_number: int) -> str:
+    return next(name for name in _NUMBERS if number(name) == call_number)
 
 
 def call(name: str, *arguments: "int | bytes | ctypes.Array[ctypes.c_char]") -> int:

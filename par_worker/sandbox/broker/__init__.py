@@ -1,0 +1,9 @@
+"""Decide, from outside the sandbox, the calls that neither Landlock nor a filter can judge.
+
+A filter sees only numbers: not which file a chmod names, nor whose process an id is. It hands
+those calls to the broker, which must be an ancestor of the confined processes.
+"""
+
+from par_worker.sandbox.broker.server import Broker
+
+__all__ = ["Broker"]

@@ -1,0 +1,118 @@
+"""The broker's thread: take in each confined tree's listener, and answer its calls in turn."""
+
+import array
+import contextlib
+import errno
+import logging
+import os
+import select
+import socket
+import threading
+import time
+
+from par_worker.sandbox import syscalls
+from par_worker.sandbox.broker.files import change_metadata
+from par_worker.sandbox.broker.processes import check_targets
+from par_worker.sandbox.broker.request import HiddenProcessError, Request
+from par_worker.sandbox.filters import MODES_AND_TIMES
+
+log = logging.getLogger(__name__)
+
+_LARGEST_MESSAGE = 1 << 16
+_LISTENER_LINK = "anon_inode:seccomp notify"
+# An agent's calls are answered on the supervisor's time, so they get a quarter of a core at most.
+_REST_PER_WORK = 3
+_WORK_BETWEEN_RESTS = 0.002
+
+
+class Broker:
+    """Serves those confined with `Policy(broker=path)` until closed. Does nothing off Linux."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        self._thread: threading.Thread | None = None
+        if not syscalls.AVAILABLE:
+            return
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+        self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+        self._socket.bind(path)
+        os.chmod(path, 0o600)
+        self._stop = os.eventfd(0)
+        self._folders: dict[int, list[str]] = {}  # by listener
+        self._poll = select.epoll()
+        self._poll.register(self._socket, select.EPOLLIN)
+        self._poll.register(self._stop, select.EPOLLIN)
+        self._thread = threading.Thread(target=self._serve, name="par-broker", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """From here on, the calls it answered fail with ENOSYS."""
+        if self._thread is None:
+            return
+        os.eventfd_write(self._stop, 1)
+        self._thread.join()
+        self._thread = None
+        for descriptor in (*self._folders, self._stop):
+            os.close(descriptor)
+        self._poll.close()
+        self._socket.close()
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self.path)
+
+    def _serve(self) -> None:
+        rested_at = time.thread_time()
+        while True:
+            for descriptor, events in self._poll.poll():
+                if descriptor == self._stop:
+                    return
+                try:
+                    self._handle(descriptor, events)
+                except Exception:
+                    log.exception("The sandbox's broker could not handle a call")
+            if (work := time.thread_time() - rested_at) > _WORK_BETWEEN_RESTS:
+                time.sleep(work * _REST_PER_WORK)
+                rested_at = time.thread_time()
+
+    def _handle(self, descriptor: int, events: int) -> None:
+        if descriptor == self._socket.fileno():
+            self._take_listener()
+        elif events & select.EPOLLIN:
+            with contextlib.suppress(FileNotFoundError):
+                _answer(Request(descriptor), self._folders[descriptor])
+        elif events & select.EPOLLHUP:  # the last process of that tree is gone
+            self._poll.unregister(descriptor)
+            del self._folders[descriptor]
+            os.close(descriptor)
+
+    def _take_listener(self) -> None:
+        received = array.array("i")
+        message, ancillary, _, _ = self._socket.recvmsg(
+            _LARGEST_MESSAGE, socket.CMSG_LEN(received.itemsize), socket.MSG_CMSG_CLOEXEC
+        )
+        for _, _, data in ancillary:
+            received.frombytes(data)
+        for descriptor in received:
+            # A confined process can't make a listener, so it can't claim folders with one.
+            if os.readlink(f"/proc/self/fd/{descriptor}") == _LISTENER_LINK:
+                self._folders[descriptor] = [os.fsdecode(f) for f in message.split(b"\0") if f]
+                self._poll.register(descriptor, select.EPOLLIN)
+            else:
+                os.close(descriptor)
+
+
+def _answer(request: Request, folders: list[str]) -> None:
+    try:
+        if request.call in MODES_AND_TIMES:
+            change_metadata(request, folders)
+            request.answer()
+        else:
+            check_targets(request)
+            request.let_through()
+    except HiddenProcessError:
+        request.answer()  # as without a broker: nothing changes, and copying files still works
+    except OSError as error:
+        request.answer(error.errno or errno.EPERM)
+    except Exception:
+        request.answer(errno.EPERM)  # never leave the caller waiting
+        raise
