@@ -5,6 +5,7 @@ import linecache
 import os
 import traceback
 import types
+from collections.abc import Callable
 from typing import Any
 
 from par_python_exec.program import figures
@@ -34,32 +35,45 @@ class Notebook:
         before = {name: id(value) for name, value in self._namespace.items()}
         reply: dict[str, Any] = {}
         try:
-            try:
-                self.interruptible = True
-                value = self._evaluate(code)
-                figures.send_open_figures(value)
-                reply["result"] = to_json(value, RESULT_BUDGET)
-            finally:
-                self.interruptible = False
+            reply["result"] = self._interruptibly(lambda: self._show(self._evaluate(code)))
         except BaseException as error:
             if not (isinstance(error, SystemExit) and error.code in (0, None)):
                 reply = {"error_type": type(error).__name__[:200], "error": _describe(error)}
                 assigned = []
             _send_unfinished_figures()
         changed = [
-            (name, to_json(value, VARIABLE_BUDGET))
+            (name, value)
             for name, value in self._public_items()
             if (before.get(name) != id(value) or name in assigned)
             and not isinstance(value, _NOT_DATA)
         ]
-        reply["results"] = dict(changed[:MAX_VARIABLES])
+        reply["results"] = self._map(changed, lambda value: to_json(value, VARIABLE_BUDGET))
         return reply
 
-    def variables(self) -> dict[str, dict[str, str]]:
-        return {
-            name: {"type": type(value).__name__, "preview": preview(value)}
-            for name, value in self._public_items()[:MAX_VARIABLES]
-        }
+    def variables(self) -> dict[str, Any]:
+        return self._map(
+            self._public_items(),
+            lambda value: {"type": type(value).__name__, "preview": preview(value)},
+        )
+
+    def _interruptibly(self, work: Callable[[], Any]) -> Any:
+        try:
+            self.interruptible = True
+            return work()
+        finally:
+            self.interruptible = False
+
+    def _map(self, items: list[tuple[str, Any]], show: Callable[[Any], Any]) -> dict[str, Any]:
+        """Showing a value runs its repr, which is the user's code and may never return."""
+        try:
+            shown = self._interruptibly(lambda: [show(v) for _, v in items[:MAX_VARIABLES]])
+        except KeyboardInterrupt:
+            return {}
+        return {name: value for (name, _), value in zip(items, shown, strict=False)}
+
+    def _show(self, value: object) -> Any:
+        figures.send_open_figures(value)
+        return to_json(value, RESULT_BUDGET)
 
     def _public_items(self) -> list[tuple[str, Any]]:
         items = list(self._namespace.items())

@@ -54,7 +54,7 @@ def _pack_reply(reply: dict[str, Any]) -> bytes:
     if len(frame) <= frames.MAX_FRAME:
         return frame
     # Escapes can make text six times longer than the budgets allowed for.
-    result = f"<too large to return: {preview(reply.get('result'))}>"
+    result = f"Too large to return: {preview(reply.get('result'))}"
     return frames.pack_json(frames.REPLY, reply | {"result": result, "results": {}})
 
 

@@ -4,7 +4,7 @@ import binascii
 import math
 import reprlib
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sized
 from typing import Any
 
 MAX_DEPTH = 50
@@ -12,6 +12,7 @@ TABLE_ROWS = 100
 TABLE_COLUMNS = 50
 _MAX_INTEGER_BITS = 14_000  # JSON parsers, Python's among them, refuse more than 4,300 digits
 _ITEM_COST = 4
+_MANY_ITEMS = 1000
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 500
@@ -28,17 +29,23 @@ def to_json(value: object, budget: int) -> Any:
     try:
         return _Converter(budget).convert(value)
     except _TooLarge:
-        return f"<{type(value).__name__}, too large to return: {preview(value)}>"
+        return f"Too large to return: {preview(value)}"
     except Exception:
         return preview(value)
 
 
 def preview(value: object) -> str:
     try:
-        # reprlib takes the whole repr of bytes before it shortens it.
-        return _short.repr(value[:500] if isinstance(value, bytes | bytearray) else value)
+        # reprlib sorts a whole dict, and takes the whole repr of most types, before it shortens.
+        if not isinstance(value, str | list | tuple) and (items := _length(value)) > _MANY_ITEMS:
+            return f"<{type(value).__name__} of {items:,} items>"
+        return _short.repr(value)
     except Exception:
         return f"<{type(value).__name__} whose repr failed>"
+
+
+def _length(value: object) -> int:
+    return len(value) if isinstance(value, Sized) and not isinstance(value, range) else 0
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
@@ -101,6 +108,7 @@ class _Converter:
             return self._text(value.isoformat())
         if _is_instance(value, "decimal", "Decimal") or _is_instance(value, "pathlib", "PurePath"):
             return self._text(str(value))
+        self._require(_length(value) * _ITEM_COST)
         return self._text(repr(value))
 
     def _table(self, frame: Any) -> dict[str, Any]:

@@ -1,0 +1,46 @@
+"""The `direct` executor: trusted code, inside the worker."""
+
+import os
+
+import pytest
+
+from tests.agents.python_exec.harness import QUICK, Session, open_agent
+
+
+@pytest.fixture(scope="module")
+def agent():
+    with open_agent(executor="direct", **QUICK) as opened:
+        yield opened
+
+
+def test_it_runs_in_this_process_and_says_it_is_unconfined(agent, session):
+    assert session.value("int(open('/proc/self/stat').read().split()[0])") == os.getpid()
+    isolation = agent.call("get_info")["isolation"]
+    assert isolation["executor"] == "direct"
+    assert "all its rights" in isolation["missing"][0]
+
+
+def test_state_output_files_and_await(agent, session):
+    before = os.getcwd()
+    session.value("import asyncio, helper\nkept = helper.VALUE", files={"helper.py": "VALUE = 5"})
+    answer = session.run("print(kept)\nopen('out', 'w').write('x')\nawait asyncio.sleep(0, 6)")
+    assert (answer["stdout"], answer["result"], answer["files"]) == ("5\n", 6, {"out": "x"})
+    assert os.getcwd() == before
+    assert Session(agent).run("kept")["error_type"] == "NameError"
+    assert Session(agent).run("import helper")["error_type"] == "ModuleNotFoundError"
+
+
+def test_imports_are_restricted_even_when_built_at_run_time(session):
+    assert session.run("import subprocess")["error_type"] == "RestrictedImportError"
+    assert "policy restricts the import of os" in session.run("__import__('o' + 's')")["error"]
+
+
+def test_a_timeout_interrupts_and_keeps_the_state(session):
+    assert session.run("kept = 1\nwhile True: pass", timeout=0.1)["error_type"] == "TimeoutError"
+    assert session.value("kept") == 1
+
+
+def test_a_blocked_thread_is_left_behind_and_the_loss_is_told(session):
+    answer = session.run("import time; time.sleep(2)", timeout=0.1)
+    assert (answer["error_type"], answer["session_reset"]) == ("TimeoutError", True)
+    assert session.value("1 + 1") == 2
