@@ -13,6 +13,7 @@ from par_supervisor.limits.branch import Branch
 from par_supervisor.limits.cgroup import WorkerCgroup
 from par_supervisor.limits.discovery import CONTROLLERS, PROC_SELF, Hierarchy, usable_hierarchies
 from par_supervisor.limits.group import Group
+from par_worker.sandbox.marks import kill_marked_once
 
 log = logging.getLogger(__name__)
 
@@ -76,7 +77,10 @@ class Limiter:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        await asyncio.gather(*(group.destroy() for group in list(self._groups.values())))
+        kill_marked_once(self._groups.__contains__)  # so they die together, not one by one
+        for group in list(self._groups.values()):
+            await group.destroy()
+            await asyncio.sleep(0)
         for branch in self._branches:
             branch.remove()
 
