@@ -41,3 +41,29 @@ protos: $(READY)
 pins:
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python $(BIN)/python \
 		--group dev pyproject.toml $(wildcard agents/*/requirements.txt) --output-file pins.txt
+
+# HumanEval through the coder, with the model in MODEL_ENDPOINTS and MODEL_NAME.
+.PHONY: eval-coder
+eval-coder: $(READY)
+	$(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python --target .venv-human-eval \
+		--requirements benchmarks/coder_eval_pins.txt
+	$(BIN)/python benchmarks/coder_eval.py $(ARGS)
+
+# ctx.model and the coder in front of a real, small model server. pip installs it, because pip
+# takes a CPU build of torch where one is configured.
+.PHONY: test-model
+test-model: $(READY) .venv-model/.ready
+	$(BIN)/pytest --quiet -m model tests/real_model
+
+.venv-model/.ready: tests/real_model/pins.txt
+	$(PYTHON) -m venv .venv-model
+	.venv-model/bin/python -m pip install --quiet --no-compile --requirement $<
+	touch $@
+
+# python-exec beside ipykernel, which gets a virtual environment of its own.
+.PHONY: bench-python-exec
+bench-python-exec: $(READY)
+	test -d .venv-ipykernel || $(BIN)/uv venv --quiet --python $(BIN)/python .venv-ipykernel
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-ipykernel/bin/python \
+		--requirements benchmarks/python_exec_pins.txt
+	.venv-ipykernel/bin/python -P benchmarks/python_exec.py $(BIN)/par-supervisor
