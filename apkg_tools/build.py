@@ -12,7 +12,7 @@ from apkg_tools import signing
 from apkg_tools.checksum import checksum_path, write_checksum
 from apkg_tools.contents import ArchiveLimits
 from apkg_tools.errors import PackageError
-from apkg_tools.layout import SIGNATURE_FILE
+from apkg_tools.layout import SIGNATURE_FILE, packed_name
 from apkg_tools.source import Source, SourceFile, check_source
 
 Warn = Callable[[str], None]
@@ -114,7 +114,7 @@ def _write_archive(source: Source, signature: bytes | None, output: BinaryIO) ->
 def _add_file(archive: tarfile.TarFile, name: PurePosixPath, file: SourceFile, root: Path) -> None:
     if file.link:
         header = _header(name, tarfile.SYMTYPE, 0o777)
-        header.linkname = file.link
+        header.linkname = packed_name(file.link)
         archive.addfile(header)
         return
     with (root / file.name).open("rb") as content:
@@ -125,6 +125,6 @@ def _add_file(archive: tarfile.TarFile, name: PurePosixPath, file: SourceFile, r
 
 
 def _header(name: PurePosixPath, kind: bytes, mode: int, size: int = 0) -> tarfile.TarInfo:
-    header = tarfile.TarInfo(str(name))
+    header = tarfile.TarInfo(packed_name(str(name)))
     header.type, header.mode, header.size, header.mtime = kind, mode, size, _FIXED_TIME
     return header

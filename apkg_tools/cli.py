@@ -40,7 +40,7 @@ class _Commands(click.Group):
             lines = [f"{error.filename}: {error.strerror}." if error.filename else str(error)]
         for line in lines:
             click.echo(line if line.startswith("warning: ") else f"error: {line}", err=True)
-        ctx.exit(1)
+        raise click.exceptions.Exit(1)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

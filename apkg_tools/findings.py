@@ -38,14 +38,14 @@ class Findings:
 
     @property
     def full(self) -> bool:
-        """Whether further warnings go unshown, so that wording them is wasted work."""
-        return len(self.warnings) > _MOST_SHOWN
+        """Whether more has been found than is shown, so that a search for a hint is wasted."""
+        return max(len(self.errors), len(self.warnings)) > _MOST_SHOWN
 
     def raise_errors(self) -> None:
         """Warnings come along: a misspelt key is often the cause of an error."""
         if self.errors:
-            warnings = [f"warning: {warning}" for warning in self.warnings]
-            raise PackageError("\n".join(self.errors + warnings))
+            warnings = [f"warning: {warning}" for warning in _in_order(self.warnings)]
+            raise PackageError("\n".join(_in_order(self.errors) + warnings))
 
     def _add(self, messages: list[str], key: str, message: str, line: int | None) -> None:
         if len(messages) == _MOST_SHOWN:
@@ -58,6 +58,14 @@ class Findings:
         if len(text) > _LONGEST_MESSAGE:
             text = f"{text[: _LONGEST_MESSAGE // 2]} ... {text[-_LONGEST_MESSAGE // 2 :]}"
         messages.append(printable(text))
+
+
+def _in_order(messages: list[str]) -> list[str]:
+    def place(message: str) -> tuple[bool, str, int]:
+        found = re.match(r"([^:]*):([0-9]+): ", message)
+        return (False, found[1], int(found[2])) if found else (True, "", 0)
+
+    return sorted(messages, key=place)
 
 
 def _with_parents(key: str) -> list[str]:

@@ -1,7 +1,10 @@
 """Which files of a folder go into its package."""
 
 import os
+import re
+import unicodedata
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -9,7 +12,7 @@ from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from apkg_tools.errors import PackageError
 from apkg_tools.findings import Findings
-from apkg_tools.layout import SIGNATURE_FILE
+from apkg_tools.layout import SIGNATURE_FILE, packed_name
 from apkg_tools.text_files import read_text
 
 # No ignore file can bring these back: an allow-list such as `!src/**` must not pack secrets.
@@ -27,8 +30,23 @@ _NEVER_PACKED = GitIgnoreSpec.from_lines(
 _SIGNING_KEY_START = [b"-----BEGIN", b"PRIVATE", b"KEY-----", b"MC4CAQAwBQYDK2Vw"]
 _IGNORE_FILES = (".apkgignore", ".gitignore")  # the first has the last word
 
-# For each kind of ignore file, the ones that apply, nearest first, with their folder's path.
-_Rules = dict[str, list[tuple[str, GitIgnoreSpec]]]
+
+@dataclass(frozen=True)
+class _Rule:
+    folder: str
+    regex: re.Pattern[str]
+    ignores: bool
+    folders_only: bool
+
+    def matches(self, name: str) -> bool:
+        """Whether it names this entry itself. pathspec's regex also takes all below a folder."""
+        found = self.regex.search(name.removeprefix(self.folder).removesuffix("/"))
+        named = found is not None and found.lastindex is None
+        return named and (name.endswith("/") or not self.folders_only)
+
+
+# For each kind of ignore file, the rules that apply, the deciding one first.
+_Rules = dict[str, list[_Rule]]
 
 
 def source_files(folder: Path) -> list[Path]:
@@ -56,31 +74,43 @@ def _walk(folder: Path, prefix: str, outer: _Rules) -> Iterator[str]:
             yield name
 
 
-def _read_rules(path: Path, prefix: str) -> list[tuple[str, GitIgnoreSpec]]:
+def _read_rules(path: Path, prefix: str) -> list[_Rule]:
     if not path.is_file():
         return []
-    patterns: list[GitIgnoreSpecPattern] = []
+    rules = []
     for number, line in enumerate(read_text(path, Findings(prefix + path.name)).split("\n"), 1):
+        if path.name == ".apkgignore":
+            # In git, `./data` and `data\raw` match nothing, and what was meant would be packed.
+            line = re.sub(r"^(!?)\./", r"\1/", re.sub(r"\\(?=\w)", "/", line))
+        folders_only = line.rstrip().endswith("/")
         try:
-            patterns += GitIgnoreSpec.from_lines([line]).patterns
-        except ValueError as error:
-            if path.name != ".gitignore":  # git itself skips such a line
-                raise PackageError(
-                    f"{prefix}{path.name}:{number}: {line!r} is not a pattern. "
-                    "Write it as in .gitignore, like data/ or *.log."
-                ) from error
-    return [(prefix, GitIgnoreSpec(patterns))]
+            pattern = GitIgnoreSpecPattern(
+                _comparable(line.rstrip()[:-1] if folders_only else line)
+            )
+        except (ValueError, re.error) as error:
+            if path.name == ".gitignore":  # git itself skips such a line
+                continue
+            raise PackageError(
+                f"{prefix}{path.name}:{number}: {line!r} is not a pattern. "
+                "Write it as in .gitignore, like data/ or *.log."
+            ) from error
+        if pattern.regex:
+            folder = _comparable(packed_name(prefix))
+            rules.append(_Rule(folder, pattern.regex, bool(pattern.include), folders_only))
+    return rules[::-1]
 
 
 def _is_ignored(name: str, rules: _Rules) -> bool:
     if _NEVER_PACKED.match_file(name):
         return True
-    for kind in _IGNORE_FILES:
-        for prefix, spec in rules[kind]:
-            verdict = spec.check_file(name.removeprefix(prefix)).include
-            if verdict is not None:
-                return verdict
-    return False
+    name = _comparable(packed_name(name))
+    matching = (rule for kind in _IGNORE_FILES for rule in rules[kind] if rule.matches(name))
+    return next((rule.ignores for rule in matching), False)
+
+
+def _comparable(text: str) -> str:
+    """macOS stores an accent apart from its letter."""
+    return unicodedata.normalize("NFC", text)
 
 
 def _is_signing_key(path: Path) -> bool:

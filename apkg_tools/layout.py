@@ -22,3 +22,13 @@ def is_inside(folder: Path, name: str | Path) -> bool:
 
 def is_file_inside(folder: Path, name: str) -> bool:
     return os.path.isfile(folder / name) and is_inside(folder, name)
+
+
+def packed_name(name: str) -> str:
+    """A file's name as a package holds it: its bytes read as UTF-8, whatever the locale."""
+    return os.fsencode(name).decode("utf-8", "surrogateescape")
+
+
+def local_name(name: str) -> str:
+    """The reverse of `packed_name`."""
+    return os.fsdecode(name.encode("utf-8", "surrogateescape"))

@@ -12,6 +12,7 @@ from functools import partial
 from typing import IO, Literal, cast
 
 from apkg_tools.errors import PackageError, PackageTooLarge
+from apkg_tools.layout import local_name
 
 Kind = Literal["file", "folder", "link", "hard link", "device"]
 
@@ -85,7 +86,8 @@ def _tar_members(stream: IO[bytes]) -> Iterator[Member]:
         file.allowance += _TAR_HEADER_BYTES_EACH
         opener = cast(Callable[[], IO[bytes]], partial(archive.extractfile, info))
         executable = bool(info.mode & stat.S_IXUSR)
-        yield Member(info.name, _tar_kind(info), info.size, executable, info.linkname, opener)
+        name, target = local_name(info.name), local_name(info.linkname)
+        yield Member(name, _tar_kind(info), info.size, executable, target, opener)
     # tarfile takes a cut or a broken header for the end, and gzip checks its CRC only at the end.
     if file.last_read != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError("the end marker is missing")
@@ -110,7 +112,7 @@ def _zip_members(stream: IO[bytes], most_files: int) -> Iterator[Member]:
     archive = zipfile.ZipFile(cast(IO[bytes], file))
     file.allowance = float("inf")
     for info in archive.infolist():
-        name = _zip_name(info)
+        name = local_name(_zip_name(info))
         # zipfile can bound its memory only for these two methods.
         readable = info.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
         if info.flag_bits & _ZIP_ENCRYPTED or not readable:

@@ -15,12 +15,14 @@ from apkg_tools.text_files import read_text
 from apkg_tools.yaml_tree import Node
 
 _MOST_FILES = 32
+_MOST_REQUIREMENTS = 2000
 _LONGEST_REQUIREMENT = 2000
 _REMOTE_URL = re.compile(r"(https?|git\+(https?|ssh))://", re.IGNORECASE)
 _LOCAL_PATH = re.compile(r"[./~\\]|[a-z]:[/\\]|file:|[\w.-]+[/\\]", re.IGNORECASE)
 _ARCHIVE_NAME = re.compile(r".*\.(whl|zip|tar|tgz|tbz|txz|tlz|tar\.\w+)", re.IGNORECASE)
 _OPTION = re.compile(r"(--[\w-]*|-\w?)[\s=]*(.*)")
 _HASH = re.compile(r"(?<=\s)--hash[= ]\s*\S+")
+_TOO_MANY = f"more than {_MOST_REQUIREMENTS} requirements. List only what the agent imports."
 _NOT_LOCAL = "is a local path. Put the code in the package, or name a published version."
 
 
@@ -63,6 +65,12 @@ def without_repeats(requirements: Iterable[str]) -> list[str]:
 
 class _RequirementList(ListOf):
     def read(self, node: Node, key: str, findings: Findings) -> list[str] | None:
+        if (
+            len(_split(node.value) if isinstance(node.value, str) else node.value)
+            > _MOST_REQUIREMENTS
+        ):
+            findings.error(key, _TOO_MANY)
+            return None
         if not isinstance(node.value, list):
             return super().read(node, key, findings)
         # YAML splits `[regex>=1,<2]` at the comma; no requirement starts with an operator.
@@ -94,6 +102,7 @@ class RequirementFiles:
         self.requirements: list[str] = []
         self.files: list[str] = []
         self._folder = folder
+        self._lines = 0
         if (folder / REQUIREMENTS_FILE).is_file():
             self._read(REQUIREMENTS_FILE, findings.about(REQUIREMENTS_FILE))
 
@@ -101,6 +110,10 @@ class RequirementFiles:
         self.files.append(name)
         hashed_line = None
         for number, line in _logical_lines(read_text(self._folder / name, findings)):
+            self._lines += 1
+            if self._lines > _MOST_REQUIREMENTS:
+                findings.error("", _TOO_MANY, number)
+                return
             if option := _OPTION.fullmatch(line):
                 self._option(option[1], option[2].strip("\"'"), findings, number)
             elif re.fullmatch(r"\./?(\[.*\])?", line):

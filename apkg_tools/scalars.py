@@ -20,6 +20,7 @@ _ANY_SCALAR = ["string", "number", "boolean"]  # what an editor's YAML parser ma
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _NO_LIMIT = ("never", "none", "unlimited", "off")
 _DOTTED = r"[\w-]+(\.[\w-]+)*"
+_LONGEST_REFERENCE = 200
 _LARGEST_SIZE = 2**50
 _LONGEST_SECONDS = 3650 * 86400
 
@@ -113,7 +114,7 @@ def _reference(text: str) -> str:
         module, _, name = module.rpartition(".")
     meant = re.sub(r"[/\\]", ".", module.removeprefix("./").removesuffix(".py"))
     well_formed = re.fullmatch(_DOTTED, meant) and all(map(str.isidentifier, name.split(".")))
-    if not well_formed or (name == "py" and not colon):
+    if not well_formed or len(text) > _LONGEST_REFERENCE or (name == "py" and not colon):
         raise ValueError(f"{text!r} names no function. Write module:function, like main:count.")
     if meant != module:
         raise ValueError(f"{text!r} names a file, not a module. Write {meant}:{name}.")

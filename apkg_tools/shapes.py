@@ -142,8 +142,9 @@ class Record:
             findings.error(path, "a comma split a number. Write it like 200000 or 0.25.")
         elif child.is_null and name.partition(":")[0] in self.keys:
             findings.error(path, f"put a space after `{name.partition(':')[0]}:`.")
-        elif not (self.open or name.startswith("x-") or findings.full):
-            fix = self.hints.get(name) or suggest(name, self.keys, "Remove it, or prefix it `x-`.")
+        elif not (self.open or name.startswith("x-")):
+            known = () if findings.full else self.keys
+            fix = self.hints.get(name) or suggest(name, known, "Remove it, or prefix it `x-`.")
             findings.warn(path, f"unknown key, ignored. {fix}")
 
     def schema(self) -> Schema:
@@ -187,7 +188,7 @@ def _key_schema(key: Key) -> Schema:
     schema = {"description": key.description, **key.shape.schema()}
     if "type" in schema and not key.required:
         types = schema["type"]
-        schema["type"] = [*([types] if isinstance(types, str) else types), "null"]
+        schema["type"] = sorted({*([types] if isinstance(types, str) else types), "null"})
     if "enum" in schema and not key.required:
         schema["enum"] = [*schema["enum"], None]
     return schema

@@ -17,7 +17,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from apkg_tools.archive import file_digest
 from apkg_tools.errors import PackageError
-from apkg_tools.layout import SIGNATURE_FILE
+from apkg_tools.layout import SIGNATURE_FILE, packed_name
 
 Entry = tuple[str, str]  # a kind, and a file's digest or a link's target
 
@@ -81,7 +81,7 @@ def file_entry(path: Path, executable: bool) -> Entry:
 
 
 def link_entry(target: str) -> Entry:
-    return ("link", target)
+    return ("link", packed_name(target))
 
 
 def sign_files(files: Mapping[str, Entry], key: Ed25519PrivateKey) -> bytes:
@@ -159,5 +159,5 @@ def _entries(folder: Path, prefix: str) -> Iterator[tuple[str, Entry]]:
 
 
 def _statement(entries: Mapping[str, Entry]) -> bytes:
-    listing = [[name, *entries[name]] for name in sorted(entries)]
+    listing = sorted([packed_name(name), *entry] for name, entry in entries.items())
     return _CONTEXT + json.dumps(listing, separators=(",", ":")).encode()

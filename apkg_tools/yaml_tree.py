@@ -19,9 +19,11 @@ DEEPEST = 50
 _Loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|seq|map|merge)")
 _TEXT_TAGS = ("!", "tag:yaml.org,2002:str")
+_NO_BREAK_SPACE = "there is a no-break space, as web pages have. Retype the spaces on this line."
 _SYNTAX_FIXES = (
     (r"^ *\t", "a tab is used as indent. Indent with spaces."),
-    (r"^ *\xa0", "a no-break space is used as indent. Indent with ordinary spaces."),
+    (r"(^ *|[:-])\xa0", _NO_BREAK_SPACE),
+    (r"^```", "this is a Markdown code fence. Remove the lines that start with ```."),
     (r"[:\[,-] *\* *($|[\],#])", 'a bare * is not text in YAML. Write "*", with the quotes.'),
     (r'"[^"]*\\[^"\\nt]', "a backslash is special inside double quotes. Use single quotes."),
 )
@@ -66,6 +68,10 @@ def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[str, int]:
     for pattern, fix in _SYNTAX_FIXES:
         if re.search(pattern, lines[numbers[0] - 1][:1000]):
             return fix, numbers[0]
+    # After `key:` and a no-break space, the parser stumbles only on a later line.
+    for number, line in enumerate(lines[: numbers[0]], 1):
+        if re.match(r"[ \w-]*:\xa0", line):
+            return _NO_BREAK_SPACE, number
     if error.context and re.search("quoted|flow|simple key", error.context):
         # The parser notices an unclosed quote or bracket only further down.
         return f"not valid YAML: {error.problem} {error.context}. {_GENERAL_FIX}", numbers[-1]
@@ -123,8 +129,8 @@ class _TreeBuilder:
             if not isinstance(name.value, str):
                 message = "a key must be text. Put quotes around a value that starts with { or [."
                 raise _Refused(message, name.line)
-            if name.value.startswith("\xa0") and not name.quoted:
-                raise _Refused(_SYNTAX_FIXES[1][1], name.line)
+            if re.search(r"(^|:)\xa0", name.value) and not name.quoted:
+                raise _Refused(_NO_BREAK_SPACE, name.line)
             path = child_key(key, name.value)
             value = self._node(next(self._events), path, depth)
             if name.value == "<<" and not name.quoted:
