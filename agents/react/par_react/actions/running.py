@@ -14,6 +14,7 @@ from par_worker import CallError
 
 INTERPRETER = "python-exec"
 CLOSE_SECONDS = 5.0
+FILES_PER_CALL = 5000
 IMPORT_FROM_SRC = "import os, sys; sys.path.insert(1, os.path.abspath('src')); del os, sys"
 
 MISSING_MODULE = re.compile(r"No module named '(\w+)")
@@ -55,18 +56,17 @@ class RunPython(BuiltIn):
 
 async def _execute(desk: Desk, code: str) -> dict[str, Any]:
     ctx, session = desk.run.ctx, {"session_id": f"react-{uuid.uuid4().hex}"}
-    files = {
-        path: data if isinstance(data, str) else {"base64": base64.b64encode(data).decode()}
+    files = [
+        (path, data if isinstance(data, str) else {"base64": base64.b64encode(data).decode()})
         for path, data in desk.project.files().items()
-    }
-    timeout = desk.run.settings.python_timeout
+    ]
     try:
-        if any(path.startswith("src/") for path in files):
-            # In a call of its own, so that tracebacks keep the model's line numbers.
-            setup = {**session, "code": IMPORT_FROM_SRC, "files": files}
-            await ctx.call(INTERPRETER, "execute", setup)
-            files = {}
-        request = {**session, "code": code, "files": files, "timeout": timeout}
+        # In calls of their own, so that tracebacks keep the model's line numbers.
+        setup = IMPORT_FROM_SRC if desk.project.files("src") else "pass"
+        for start in range(0, len(files), FILES_PER_CALL):
+            batch = dict(files[start : start + FILES_PER_CALL])
+            await ctx.call(INTERPRETER, "execute", {**session, "code": setup, "files": batch})
+        request = {**session, "code": code, "timeout": desk.run.settings.python_timeout}
         ran: dict[str, Any] = await ctx.call(INTERPRETER, "execute", request)
         return ran
     finally:

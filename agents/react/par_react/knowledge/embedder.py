@@ -1,6 +1,7 @@
 """The embedding model: fetched and loaded in the background, once per worker, on first need."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Sequence
@@ -24,6 +25,7 @@ class Embedder:
         self.source = source
         self.absence = "embeddings are turned off"
         self._workspace = workspace
+        self._hub = os.environ.get("HF_ENDPOINT")
         self._model: TextEmbedding | None = None
         self._next_attempt = 0.0
         self._lock = threading.Lock()
@@ -71,7 +73,9 @@ class Embedder:
 
             disable_progress_bars()
             wanted = [*MODEL_FILES, *NEEDED_FILES, "config.json", "special_tokens_map.json"]
-            snapshot_download(self.source, local_dir=folder, allow_patterns=wanted)
+            snapshot_download(
+                self.source, local_dir=folder, allow_patterns=wanted, endpoint=self._hub
+            )
         return folder
 
 

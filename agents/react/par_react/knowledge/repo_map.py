@@ -1,5 +1,6 @@
 """The map: skeletons of the files that matter most, then every other file by name or count."""
 
+import bisect
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
@@ -92,17 +93,11 @@ def _shown(name: str) -> str:
 def _listing(paths: Sequence[str], room: int) -> str:
     if len(whole := _by_name(paths)) <= room:
         return whole
-    folded = next(
-        (text for depth in (3, 2, 1) if len(text := _by_count(paths, depth)) <= room * 3 // 4),
-        _by_count(paths, 0),
-    )
-    # Names for as many of the best as fit; the counts of the rest can only get shorter.
-    best = ""
-    for count in range(1, len(paths)):
-        if len(more := _by_name(paths[:count])) + len(folded) > room:
-            break
-        best = more
-    return best + folded
+    depth = next((n for n in (3, 2, 1) if len(_by_count(paths, n)) <= room * 3 // 4), 0)
+    room -= len(_by_count(paths, depth))
+    # Name as many of the best as fit. The counts of the rest can only get shorter.
+    named = bisect.bisect(range(1, len(paths)), room, key=lambda n: len(_by_name(paths[:n])))
+    return _by_name(paths[:named]) + _by_count(paths[named:], depth)
 
 
 def _by_name(paths: Sequence[str]) -> str:
