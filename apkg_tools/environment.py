@@ -1,6 +1,7 @@
 """An agent's environment variables: the manifest's, over the defaults in `.env`."""
 
 import io
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -23,6 +24,7 @@ SET_BY_PAR = (
     "CONFIG_PATH",
 )
 _DOTENV_LIMIT = 128 * 2**10
+_MOST_SPACES = 500
 
 
 def usable_variables(
@@ -43,6 +45,11 @@ def read_dotenv(folder: Path, findings: Findings) -> dict[str, str]:
         return {}
     findings = findings.about(ENVIRONMENT_FILE)
     text = read_text(folder / ENVIRONMENT_FILE, findings, _DOTENV_LIMIT)
+    # python-dotenv's time grows with the square of a run of spaces.
+    if spaces := re.search(rf"(?<![^\S\n])[^\S\n]{{{_MOST_SPACES + 1}}}", text):
+        line = text.count("\n", 0, spaces.start()) + 1
+        findings.error("", f"more than {_MOST_SPACES} spaces in a row. Remove them.", line)
+        return {}
     variables = {}
     for key, value, (source, first_line), unreadable in parse_stream(io.StringIO(text)):
         line = first_line + source.removesuffix(source.lstrip()).count("\n")

@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, Protocol
 
 from apkg_tools.findings import Findings, suggest
-from apkg_tools.yaml_tree import Node, child_key
+from apkg_tools.yaml_tree import MOST_VALUES, Node, child_key
 
 Schema = dict[str, Any]
 
@@ -61,7 +61,10 @@ class ListOf:
     def read(self, node: Node, key: str, findings: Findings) -> list[Any] | None:
         items = node.value
         if isinstance(items, str) and self.split:
-            items = [Node(part, node.line) for part in self.split(items)]
+            if len(parts := self.split(items)) > MOST_VALUES:
+                findings.error(key, f"more than {MOST_VALUES:,} items. Shorten the list.")
+                return None
+            items = [Node(part, node.line) for part in parts]
         if not isinstance(items, list):
             findings.error(key, f"found {_describe(node)}. Give a list, like {self.example}.")
             return None

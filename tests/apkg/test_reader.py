@@ -227,6 +227,11 @@ def test_dotenv_gives_defaults(load):
     ]
 
 
+def test_text_that_would_be_slow_to_read_is_refused(refusal):
+    message = refusal("calls: " + "a," * 200_000, {".env": "A=b" + " " * 100_000 + "c"})
+    assert "calls: more than 100,000 items" in message and ".env:1: more than 500 spaces" in message
+
+
 _WORDS = ["name", "handler", "http", "path", "entry", "export", "version", "cron", "m:f", "a", ""]
 _values = st.recursive(
     st.sampled_from([*_WORDS, "1", "1GB", None, False]),
