@@ -1,0 +1,18 @@
+"""The API that agent authors import."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from par_worker.context import AgentInfo, Caller, Context, current_context
+    from par_worker.errors import AgentError, CallError
+
+__all__ = ["AgentError", "AgentInfo", "CallError", "Caller", "Context", "current_context"]
+
+
+def __getattr__(name: str) -> Any:
+    # Lazy, so that a process can confine itself before it loads anything else.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    module = "errors" if name.endswith("Error") else "context"
+    return getattr(import_module(f"{__name__}.{module}"), name)

@@ -1,0 +1,73 @@
+"""An agent's code, loaded: its exports and its own ASGI app."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from apkg_tools.manifest import Export, Manifest
+from par_worker.context import Caller
+from par_worker.errors import internal_export, unknown_export
+from par_worker.exports import FunctionExport, ServedExport
+from par_worker.loading import AgentCode, LoadError
+
+
+class Agent:
+    def __init__(self, manifest: Manifest, folder: Path) -> None:
+        self.manifest = manifest
+        self.code = AgentCode(folder)
+        self.exports: dict[str, ServedExport] = {
+            declared.name: self._bind(declared, declared.handler)
+            for declared in manifest.exports
+            if declared.kind == "function" and declared.handler
+        }
+        self.app: ASGIApp | None = None
+        self.ui = StaticFiles(directory=folder / manifest.ui, html=True) if manifest.ui else None
+
+    async def load_app(self) -> None:
+        if self.manifest.app:
+            self.app = await _app_from(self.code.resolve(self.manifest.app))
+        if self.manifest.rest:
+            self.app = self.app or FastAPI(title=self.manifest.name, version=self.manifest.version)
+            await settle(self.code.resolve(self.manifest.rest)(self.app))
+
+    def export(self, name: str, caller: Caller) -> ServedExport:
+        export = self.exports.get(name)
+        if export is None:
+            public = [key for key, known in self.exports.items() if not known.declared.internal]
+            raise unknown_export(self.manifest.name, name, public)
+        if export.declared.internal and caller.agent is None:
+            raise internal_export(name)
+        return export
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [export.describe() for export in self.exports.values()]
+
+    def _bind(self, declared: Export, handler: str) -> FunctionExport:
+        function = self.code.resolve(handler)
+        try:
+            return FunctionExport(declared, function)
+        except (TypeError, NameError, ValueError, RuntimeError) as error:
+            raise LoadError(f"{handler} can't be the export {declared.name!r}: {error}") from None
+
+
+async def settle(result: Any) -> Any:
+    """The result of a function that may be sync or async."""
+    return await result if inspect.isawaitable(result) else result
+
+
+async def _app_from(target: Any) -> ASGIApp:
+    """An ASGI app takes three arguments, so whatever can be called with none is a factory."""
+    try:
+        inspect.signature(target).bind()
+    except TypeError:
+        app = target
+    else:
+        is_factory = inspect.isroutine(target) or inspect.isclass(target)
+        app = await settle(target()) if is_factory else target
+    if not callable(app):
+        raise LoadError(f"`app` must give an ASGI app, such as FastAPI(), but gave {app!r}.")
+    return app  # type: ignore[no-any-return]

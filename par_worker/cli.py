@@ -1,0 +1,89 @@
+"""The `par-worker` command: one agent, with no supervisor."""
+
+import os
+from pathlib import Path
+
+import click
+
+from apkg_tools.errors import PackageError
+from apkg_tools.reader import read_manifest
+from apkg_tools.variables import fill_variables
+from par_worker.spec import GRPC_PORT_OFFSET, WorkerSpec, ports_free
+
+
+@click.group()
+@click.version_option(package_name="par-supervisor")
+def main() -> None:
+    """Run one agent without a supervisor. Start with: par-worker serve ./my-agent"""
+
+
+@main.command()
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--host", default="127.0.0.1", show_default=True, help="Callers need no token.")
+@click.option(
+    "--port",
+    type=click.IntRange(1, 65535 - GRPC_PORT_OFFSET),
+    default=8001,
+    envvar="PAR_HTTP_PORT",
+    show_default=True,
+    help="The HTTP port.",
+)
+@click.option(
+    "--grpc-port",
+    type=click.IntRange(1, 65535),
+    envvar="PAR_GRPC_PORT",
+    help="[default: PORT+10000]",
+)
+@click.option(
+    "--workspace",
+    type=click.Path(file_okay=False, path_type=Path),
+    envvar="WORKSPACE_PATH",
+    help="The agent's lasting folder.  [default: FOLDER/.par-workspace]",
+)
+def serve(
+    folder: Path, host: str, port: int, grpc_port: int | None, workspace: Path | None
+) -> None:
+    """Serve the agent in FOLDER over HTTP and gRPC.
+
+    It runs in this Python environment, unconfined: install its dependencies first.
+    """
+    folder = folder.resolve()
+    try:
+        loaded = read_manifest(folder)
+        environment = fill_variables(loaded.manifest.environment, os.environ)
+    except PackageError as error:
+        raise click.ClickException(str(error)) from None
+    for warning in loaded.warnings:
+        click.echo(f"Warning: {warning}", err=True)
+    manifest = loaded.manifest
+    workspace = (workspace or folder / ".par-workspace").resolve()
+    temp = workspace / ".par"
+    temp.mkdir(parents=True, exist_ok=True)
+    spec = WorkerSpec(
+        manifest=manifest.model_dump(mode="json"),
+        package=str(folder),
+        workspace=str(workspace),
+        temp=str(temp),
+        environment=environment,
+        host=host,
+        http_port=port,
+        grpc_port=grpc_port or port + GRPC_PORT_OFFSET,
+        inner_port=_free_inner_port(port) if manifest.main else None,
+        isolation=os.environ.get("PAR_ISOLATION", "auto"),
+        secrets=[os.environ[name] for name in manifest.secrets if name in os.environ],
+    )
+
+    def announce() -> None:
+        click.echo(f"{manifest.name} {manifest.version} serves http://{host}:{port}/docs")
+        click.echo(f"and gRPC on {host}:{spec.grpc_port}. Press Ctrl+C to stop.")
+
+    os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
+    from par_worker.process.boot import enter_environment
+    from par_worker.process.main import run_worker
+
+    enter_environment(spec)
+    run_worker(spec, None, announce)
+
+
+def _free_inner_port(port: int) -> int:
+    return next(candidate for candidate in range(port + 1, port + 1000) if ports_free(candidate))

@@ -1,0 +1,163 @@
+"""What a handler knows about its call, and what it can do from there."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
+
+from par_worker.blocking import Blocking
+from par_worker.errors import AgentError, CallError
+
+if TYPE_CHECKING:
+    from par_worker.model import Model
+    from par_worker.runtime import Runtime
+    from par_worker.state import State
+    from par_worker.tools import Tools
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """The calling agent, if it is one, and the identity of the token that began the chain."""
+
+    agent: str | None
+    principal: str
+
+
+@dataclass(frozen=True, slots=True)
+class AgentInfo:
+    """The running agent: who it is, how it is hosted, and its limits."""
+
+    name: str
+    version: str
+    mode: str
+    isolation: str
+    memory: int
+    cpu: float
+    processes: int
+
+
+class Context:
+    """Given to a handler that has a parameter of this type. One per call."""
+
+    def __init__(
+        self,
+        runtime: Runtime,
+        caller: Caller,
+        request_id: str,
+        *,
+        timeout: float | None = None,
+        depth: int = 0,
+    ) -> None:
+        self.runtime = runtime
+        self.caller = caller
+        self.request_id = request_id
+        self.depth = depth
+        self.deadline = None if timeout is None else time.monotonic() + timeout
+        self.cancelled = False
+
+    @property
+    def agent(self) -> AgentInfo:
+        return self.runtime.info
+
+    @property
+    def workspace(self) -> Path:
+        return self.runtime.workspace
+
+    @property
+    def state(self) -> State:
+        return self.runtime.state
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.runtime.settings
+
+    @property
+    def remaining(self) -> float | None:
+        """Seconds until the call's deadline, or None if it has none."""
+        return None if self.deadline is None else max(0.0, self.deadline - time.monotonic())
+
+    @cached_property
+    def model(self) -> Model:
+        from par_worker.model import Model
+
+        return Model(self)
+
+    @cached_property
+    def tools(self) -> Tools:
+        from par_worker.tools import Tools
+
+        return Tools(self)
+
+    @cached_property
+    def sync(self) -> Blocking:
+        """The same methods for sync handlers: `ctx.sync.call(...)`, `ctx.sync.model...`."""
+        return Blocking(self, self.runtime.loop)
+
+    def cancel(self) -> None:
+        """Tell a sync handler, whose thread can't be interrupted, that nobody waits for it."""
+        self.cancelled = True
+        if "sync" in self.__dict__:
+            self.sync.cancel_pending()
+
+    async def call(
+        self, agent: str, export: str, input: Any = None, *, timeout: float | None = None
+    ) -> Any:
+        """Call another agent's export and return its result."""
+        try:
+            limit = self._time_for_call(agent, timeout)
+            output = await self.runtime.peers.call(self, agent, export, _encode(input), limit)
+        except AgentError as error:
+            raise CallError.of(error, agent) from None
+        return json.loads(output)
+
+    async def stream(
+        self, agent: str, export: str, input: Any = None, *, timeout: float | None = None
+    ) -> AsyncIterator[Any]:
+        """Call another agent's export and yield its items as they come."""
+        try:
+            limit = self._time_for_call(agent, timeout)
+            items = self.runtime.peers.stream(self, agent, export, _encode(input), limit)
+            async with aclosing(items):
+                async for item in items:
+                    yield json.loads(item)
+        except AgentError as error:
+            raise CallError.of(error, agent) from None
+
+    def _time_for_call(self, agent: str, timeout: float | None) -> float | None:
+        if self.depth >= self.runtime.limits.call_depth:
+            raise AgentError(
+                "call_depth_exceeded",
+                f"{self.agent.name} called {agent} at the depth limit of {self.depth} nested "
+                "calls. Look for agents that call each other in a cycle.",
+                508,
+            )
+        return min(
+            (limit for limit in (timeout, self.remaining) if limit is not None), default=None
+        )
+
+
+def _encode(input: Any) -> bytes:
+    return b"{}" if input is None else to_json(input)
+
+
+CURRENT: ContextVar[Context] = ContextVar("par_context")
+
+
+def current_context() -> Context:
+    """The Context of the call in progress; outside a call, one that acts as the agent itself."""
+    if (context := CURRENT.get(None)) is not None:
+        return context
+    from par_worker.runtime import Runtime
+
+    if Runtime.current is None:
+        raise RuntimeError("No agent is running here. In a test, use par_worker.testing.TestAgent.")
+    return Runtime.current.own_context()

@@ -1,0 +1,1 @@
+"""HTTP plumbing that the worker and the supervisor's gateway share."""

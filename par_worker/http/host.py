@@ -1,0 +1,145 @@
+"""Serves an ASGI app with uvicorn's protocols, on the running loop and with no periodic tick."""
+
+import asyncio
+import logging
+import socket
+import ssl
+import time
+from collections.abc import Sequence
+from email.utils import formatdate
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp
+from uvicorn.lifespan.on import LifespanOn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
+from uvicorn.server import ServerState
+
+# An app may put a function in its scope under this key, to be called if the client leaves.
+ON_DISCONNECT = "par.on_disconnect"
+BACKLOG = 4096
+_LONGEST_HEAD = 128 * 1024
+
+
+class StartupFailed(Exception):
+    """The app's lifespan raised. uvicorn has logged the traceback."""
+
+
+class _State(ServerState):
+    """Makes the Date header on demand; uvicorn wakes ten times a second for it."""
+
+    _second = 0
+    _headers: list[tuple[bytes, bytes]]
+
+    @property
+    def default_headers(self) -> list[tuple[bytes, bytes]]:
+        if (second := int(time.time())) != self._second:
+            self._second = second
+            self._headers = [(b"date", formatdate(second, usegmt=True).encode())]
+        return self._headers
+
+    @default_headers.setter
+    def default_headers(self, headers: list[tuple[bytes, bytes]]) -> None:
+        self._headers = headers
+
+
+class _Protocol(HttpToolsProtocol):
+    _head_bytes = 0
+
+    def data_received(self, data: bytes) -> None:
+        super().data_received(data)
+        if self.cycle is not None and self.cycle.scope is self.scope:
+            self._head_bytes = 0
+            return
+        # httptools would collect headers without end.
+        self._head_bytes += len(data)
+        if self._head_bytes > _LONGEST_HEAD and not self.transport.is_closing():
+            self.send_400_response("The request's headers are too large.")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if self.cycle is not None and self.cycle.disconnected:
+            scope: Any = self.cycle.scope
+            if notify := scope.get(ON_DISCONNECT):
+                notify()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    # A relay passes a broken reply on by leaving it unfinished.
+    return "without completing response" not in str(record.msg)
+
+
+class HttpHost:
+    def __init__(
+        self,
+        app: ASGIApp,
+        *,
+        keep_alive: int = 75,
+        max_message: int = 16 * 2**20,
+        date_header: bool = True,
+        lifespan: bool = True,
+    ) -> None:
+        self._config = uvicorn.Config(
+            app,
+            interface="asgi3",
+            http=_Protocol,
+            ws=WebSocketsSansIOProtocol,
+            ws_max_size=max_message,
+            # A handler may hold the loop for its whole timeout, and would then miss a ping.
+            ws_ping_timeout=None,
+            log_config=None,
+            access_log=False,
+            proxy_headers=False,
+            timeout_keep_alive=keep_alive,
+        )
+        logger = logging.getLogger("uvicorn.error")
+        logger.setLevel(logging.WARNING)
+        logger.addFilter(_is_news)
+        self._state = _State() if date_header else ServerState()
+        self._lifespan = LifespanOn(self._config) if lifespan else None
+        self._servers: list[asyncio.Server] = []
+
+    async def start(
+        self, listeners: Sequence[socket.socket], tls: ssl.SSLContext | None = None
+    ) -> None:
+        app_state: dict[str, Any] = {}
+        if self._lifespan is not None:
+            await self._lifespan.startup()
+            if self._lifespan.should_exit:
+                raise StartupFailed
+            app_state = self._lifespan.state
+        loop = asyncio.get_running_loop()
+
+        def protocol() -> _Protocol:
+            return _Protocol(self._config, self._state, app_state, loop)
+
+        for listener in listeners:
+            server = await loop.create_server(protocol, sock=listener, ssl=tls, backlog=BACKLOG)
+            self._servers.append(server)
+
+    def stop_accepting(self) -> None:
+        """Close the listeners and the idle connections. Busy ones close after their reply."""
+        for server in self._servers:
+            server.close()
+        for connection in list(self._state.connections):
+            connection.shutdown()
+
+    async def close(self, grace: float = 1.0) -> None:
+        self.stop_accepting()
+        if self._state.tasks:
+            await asyncio.wait(self._state.tasks, timeout=grace)
+        deadline = time.monotonic() + grace
+        while self._state.connections and time.monotonic() < deadline:
+            await asyncio.sleep(0.005)  # Last replies are still being written out.
+        for connection in list(self._state.connections):
+            connection.transport.abort()
+        if self._lifespan is not None:
+            await self._lifespan.shutdown()
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    return socket.create_server(
+        (host, port), family=family, backlog=BACKLOG, dualstack_ipv6=host == "::"
+    )

@@ -1,0 +1,123 @@
+"""Small pieces of ASGI: whole bodies, JSON replies, errors and server-sent events."""
+
+import itertools
+import json
+import os
+import re
+from collections.abc import Sequence
+
+from starlette.types import Receive, Scope, Send
+
+from par_worker.errors import AgentError, body_too_large
+
+Headers = list[tuple[bytes, bytes]]
+
+JSON = (b"content-type", b"application/json")
+EVENT_STREAM = (b"content-type", b"text/event-stream")
+DONE_EVENT = b"event: done\ndata: {}\n\n"
+_USABLE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+
+
+class ClientGone(Exception):
+    """The client left before it had sent its whole request."""
+
+
+class RequestIds:
+    """Keeps a caller's own id if it is safe to log and to send on, and otherwise makes one."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count(int.from_bytes(os.urandom(10)))
+
+    def choose(self, offered: str | None) -> str:
+        if offered and _USABLE_ID.fullmatch(offered):
+            return offered
+        return f"{next(self._numbers):020x}"
+
+
+async def read_body(receive: Receive, limit: int) -> bytes | bytearray:
+    body = bytearray()
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise ClientGone
+        chunk: bytes = message["body"]
+        if len(body) + len(chunk) > limit:
+            raise body_too_large(limit)
+        if not body and not message["more_body"]:
+            return chunk
+        body += chunk
+        if not message["more_body"]:
+            return body
+
+
+async def send_json(
+    send: Send, body: bytes, status: int = 200, extra: Sequence[tuple[bytes, bytes]] = ()
+) -> None:
+    headers = [JSON, (b"content-length", b"%d" % len(body)), *extra]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+def error_headers(status: int) -> Headers:
+    if status in (429, 503):
+        return [(b"retry-after", b"1")]
+    if status == 401:
+        return [(b"www-authenticate", b"Bearer")]
+    return []
+
+
+async def send_error(
+    scope: Scope,
+    send: Send,
+    error: AgentError,
+    request_id: str,
+    extra: Sequence[tuple[bytes, bytes]] = (),
+) -> None:
+    body = error.to_json(request_id)
+    headers = [*error_headers(error.status), *extra]
+    if scope["type"] == "http":
+        await send_json(send, body, error.status, headers)
+    else:
+        await refuse_websocket(send, error.status, [JSON, *headers], body)
+
+
+async def refuse_websocket(send: Send, status: int, headers: Headers, body: bytes) -> None:
+    await send({"type": "websocket.http.response.start", "status": status, "headers": headers})
+    await send({"type": "websocket.http.response.body", "body": body})
+
+
+def error_event(error: AgentError, request_id: str) -> bytes:
+    """The stream began with a 200, so the error's own status travels beside it."""
+    data = json.dumps(error.envelope(request_id) | {"status": error.status}, default=str)
+    return b"event: error\ndata: %s\n\n" % data.encode()
+
+
+class EventReader:
+    """Reads an export's event stream from chunks cut anywhere."""
+
+    def __init__(self) -> None:
+        self.done = False
+        self.error: AgentError | None = None
+        self._buffer = bytearray()
+
+    @property
+    def pending(self) -> int:
+        return len(self._buffer)
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The items that this chunk completes, as JSON."""
+        searched = max(0, len(self._buffer) - 1)
+        self._buffer += chunk
+        if self._buffer.find(b"\n\n", searched) < 0:
+            return []
+        *events, self._buffer = self._buffer.split(b"\n\n")
+        items = []
+        for event in events:
+            kind, _, data = bytes(event).partition(b"data: ")
+            if not kind and data:
+                items.append(data)
+            elif kind == b"event: done\n":
+                self.done = True
+            elif kind == b"event: error\n":
+                self.error = AgentError.from_json(data, json.loads(data).get("status", 500))
+        return items

@@ -1,0 +1,263 @@
+"""A small HTTP/1.1 client for the proxy hop: pooled connections, with httptools parsing."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from typing import cast
+
+import httptools
+
+from par_worker.http.messages import Headers
+
+# Up to this size a request is one write that the server reads whole or not at all.
+_ATOMIC_WRITE = 32 * 1024
+_READ_AHEAD = 256 * 1024
+_LONGEST_HEAD = 256 * 1024
+_IDLE_CONNECTIONS = 128
+
+
+class NotSent(Exception):
+    """The server never read the request, so it is safe to send again."""
+
+
+class Broken(Exception):
+    """The connection failed after a handler may have begun."""
+
+
+@dataclass(slots=True)
+class Request:
+    """The head and the start of the body, then the rest of it, already framed."""
+
+    first: bytes
+    rest: AsyncIterator[bytes] | None = None
+    expects_body: bool = True
+
+
+class Reply(asyncio.Protocol):
+    """One connection, and the reply now arriving on it. Its user must `release` it."""
+
+    def __init__(self, upstream: "Upstream") -> None:
+        self._upstream = upstream
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._waiter: asyncio.Future[None] | None = None
+        self._upload: asyncio.Task[None] | None = None
+        self._failure: BaseException | None = None
+        self._reusable = False
+        self._expects_body = True
+        self._atomic = False
+        self._paused = False
+        self._silence = 0.0
+        self._silent_since = 0.0
+        self._received = 0
+        self._chunks: list[bytes] = []
+        self.status = 0
+        self.headers: Headers = []
+        self.complete = True
+
+    def begin(self, request: Request, atomic: bool, silence: float) -> None:
+        self.status, self.headers, self.complete = 0, [], False
+        self._received, self._reusable = 0, False
+        self._expects_body, self._atomic, self._silence = request.expects_body, atomic, silence
+        data = request.first
+        if atomic:
+            # Written at once, not queued, so that a server that has gone shows as EPIPE.
+            try:
+                written = os.write(self._fd, data)
+            except OSError:
+                raise NotSent from None
+            if written == len(data):
+                return
+            data, self._atomic = data[written:], False
+        self.transport.write(data)
+        if request.rest is not None:
+            self._upload = self._loop.create_task(self._send_rest(request.rest))
+
+    async def read(self) -> bytes:
+        """The body's next bytes. They are its last if `complete` is then true."""
+        while not self._chunks and not self.complete:
+            await self.wait()
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        self._received = 0
+        if self._paused:
+            self._paused = False
+            if not self.transport.is_closing():
+                self.transport.resume_reading()
+        return data
+
+    async def read_all(self, limit: int) -> bytes:
+        parts, size = [], 0
+        while True:
+            parts.append(await self.read())
+            size += len(parts[-1])
+            if size > limit:
+                raise OverflowError
+            if self.complete:
+                return b"".join(parts)
+
+    async def wait(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+        self._waiter = self._loop.create_future()
+        self._silent_since = self._loop.time()
+        self._timer = self._loop.call_later(self._silence, self._check_silence)
+        try:
+            await self._waiter
+        finally:
+            self._waiter = None
+            self._timer.cancel()
+
+    def release(self) -> None:
+        uploading = self._upload is not None and self._upload.cancel()
+        self._upload = None
+        if self._reusable and not uploading and not self._chunks and self._failure is None:
+            self._upstream.keep(self)
+        else:
+            self.transport.abort()  # This is also how the server learns that the caller left.
+
+    async def _send_rest(self, rest: AsyncIterator[bytes]) -> None:
+        try:
+            async for data in rest:
+                if self.transport.is_closing():
+                    return
+                self.transport.write(data)
+                self._silent_since = self._loop.time()
+                await self._writable.wait()
+        except Exception as error:
+            self._fail(error)
+
+    def _check_silence(self) -> None:
+        left = self._silent_since + self._silence - self._loop.time()
+        if left > 0.01:  # The request's body was still going out.
+            self._timer = self._loop.call_later(left, self._check_silence)
+        else:
+            self._fail(TimeoutError())
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _fail(self, failure: BaseException) -> None:
+        self._failure = self._failure or failure
+        self._wake()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._fd = transport.get_extra_info("socket").fileno()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self.status and exc is None and not _is_framed(self.headers):
+            self.complete = True
+        # A Unix socket that closes with data unread resets its peer; otherwise it ends cleanly.
+        unread = self._atomic and isinstance(exc, ConnectionResetError)
+        self._fail(NotSent() if unread and not self.status and not self._received else Broken())
+        self._writable.set()
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.transport.abort()
+            return
+        if not self.status:
+            if self._received > _LONGEST_HEAD:
+                self.transport.abort()
+            return
+        if self._chunks and self._received > _READ_AHEAD and not self._paused:
+            self._paused = True
+            self.transport.pause_reading()
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def on_message_begin(self) -> None:
+        if self.complete:
+            raise Broken  # A reply to no request would be taken for the next caller's.
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:  # Trailers come here too.
+            self.headers.append((name.lower(), value))
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) < 200:
+            self.headers.clear()
+            return
+        self.status = status
+        self.complete = not self._expects_body
+
+    def on_body(self, body: bytes) -> None:
+        self._chunks.append(body)
+
+    def on_message_complete(self) -> None:
+        if self.status:
+            self.complete = True
+            self._reusable = self._parser.should_keep_alive()
+
+
+def _is_framed(headers: Headers) -> bool:
+    return any(name in (b"content-length", b"transfer-encoding") for name, _ in headers)
+
+
+class Upstream:
+    """A server at a Unix socket's path, or at a loopback port.
+
+    Only a Unix socket tells whether a closed connection's request was read. So connections are
+    reused only there, and only for small requests; all else gets a new connection.
+    """
+
+    def __init__(self, address: str | int) -> None:
+        self.address = address
+        self._pooled = isinstance(address, str)
+        self._idle: list[Reply] = []
+
+    async def send(self, request: Request, silence: float) -> Reply:
+        """Returns once the reply's head is in. Raises NotSent, Broken or TimeoutError."""
+        atomic = self._pooled and request.rest is None and len(request.first) <= _ATOMIC_WRITE
+        while True:
+            reused = atomic and bool(self._idle)
+            reply = self._idle.pop() if reused else await self._connect()
+            try:
+                if reply.transport.is_closing():
+                    raise NotSent
+                reply.begin(request, atomic, silence)
+                while not reply.status:
+                    await reply.wait()
+                return reply
+            except BaseException as error:
+                reply.release()
+                reply.transport.abort()
+                if not (reused and isinstance(error, NotSent)):
+                    raise
+
+    def keep(self, reply: Reply) -> None:
+        if self._pooled and len(self._idle) < _IDLE_CONNECTIONS:
+            self._idle.append(reply)
+        else:
+            reply.transport.close()
+
+    def close(self) -> None:
+        self._pooled = False
+        while self._idle:
+            self._idle.pop().transport.close()
+
+    async def _connect(self) -> Reply:
+        loop = asyncio.get_running_loop()
+        try:
+            if isinstance(self.address, str):
+                _, reply = await loop.create_unix_connection(lambda: Reply(self), self.address)
+            else:
+                _, reply = await loop.create_connection(
+                    lambda: Reply(self), "127.0.0.1", self.address
+                )
+        except OSError as error:
+            raise NotSent from error
+        return reply

@@ -1,0 +1,177 @@
+"""`ctx.call`: gRPC straight to another agent's worker.
+
+The supervisor is asked only for a route (sockets and a ticket), which is kept until it says that
+the route changed. It stops an old worker only once every caller has let go of it.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from par_worker.admission import DEPTH, REQUEST_ID, TICKET
+from par_worker.affinity import Affinity
+from par_worker.context import Context
+from par_worker.errors import AgentError
+from par_worker.link import Link
+from par_worker.protos.agent_pb2 import InvokeRequest
+from par_worker.protos.agent_pb2_grpc import AgentStub
+from par_worker.rpc.wire import error_from, open_channel, was_never_sent
+from par_worker.tickets import LIFETIME
+
+_MOST_ROUTES = 1024
+# A dead worker is reported within moments, so a socket that refuses for longer never will answer.
+_CONNECT_ATTEMPTS = 100
+_CONNECT_PAUSE = 0.02
+
+
+@dataclass
+class _Route:
+    ticket: str
+    renew_at: float
+    sockets: list[str | None]  # By replica; None while one is being started.
+    affinity: Affinity | None
+
+
+class _Peer:
+    def __init__(self, path: str) -> None:
+        self.channel = open_channel(f"unix:{path}")
+        self.stub = AgentStub(self.channel)
+        self.in_flight = 0
+        self.unused = asyncio.Event()
+
+    def __enter__(self) -> None:
+        self.in_flight += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.in_flight -= 1
+        if not self.in_flight:
+            self.unused.set()
+
+
+class LinkedPeers:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._routes: dict[tuple[str, str], _Route] = {}
+        self._peers: dict[str, _Peer] = {}
+
+    async def call(
+        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
+    ) -> str:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        for attempt in range(_CONNECT_ATTEMPTS):
+            peer, arguments = await self._prepare(ctx, agent, export, body, deadline)
+            try:
+                with peer:
+                    return (await peer.stub.Invoke(**arguments)).output_json
+            except grpc.aio.AioRpcError as failure:
+                await self._recover(failure, ctx, agent, attempt)
+        raise _unreachable(agent)
+
+    async def stream(
+        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
+    ) -> AsyncGenerator[str, None]:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        for attempt in range(_CONNECT_ATTEMPTS):
+            peer, arguments = await self._prepare(ctx, agent, export, body, deadline)
+            responses = peer.stub.Stream(**arguments)
+            try:
+                with peer:
+                    async for response in responses:
+                        yield response.output_json
+                return
+            except grpc.aio.AioRpcError as failure:
+                await self._recover(failure, ctx, agent, attempt)
+            finally:
+                responses.cancel()
+        raise _unreachable(agent)
+
+    async def route_changed(self, agent: str, retired: str | None = None) -> None:
+        """Forget the route. Returns once no call of ours is left on the retired socket."""
+        self._routes = {key: route for key, route in self._routes.items() if key[0] != agent}
+        if retired is not None and (peer := self._peers.pop(retired, None)):
+            while peer.in_flight:
+                peer.unused.clear()
+                await peer.unused.wait()
+            await peer.channel.close()
+
+    async def _prepare(
+        self, ctx: Context, agent: str, export: str, body: bytes, deadline: float | None
+    ) -> tuple[_Peer, dict[str, Any]]:
+        route = self._routes.get((agent, ctx.caller.principal))
+        if route is None or route.renew_at < time.time():
+            route = await self._resolve(ctx, agent, None, deadline)
+        while (peer := self._choose(route, slot := _slot(route, export, body))) is None:
+            route = await self._resolve(ctx, agent, slot, deadline)
+        return peer, {
+            "request": InvokeRequest(agent=agent, export=export, input_json=body),  # type: ignore[arg-type]
+            "timeout": None if deadline is None else deadline - time.monotonic(),
+            "metadata": (
+                (TICKET, route.ticket),
+                (REQUEST_ID, ctx.request_id),
+                (DEPTH, str(ctx.depth + 1)),
+            ),
+        }
+
+    def _choose(self, route: _Route, slot: int | None) -> _Peer | None:
+        chosen = None
+        for path in route.sockets if slot is None else route.sockets[slot : slot + 1]:
+            if path is not None:
+                peer = self._peers.get(path) or self._peers.setdefault(path, _Peer(path))
+                if chosen is None or peer.in_flight < chosen.in_flight:
+                    chosen = peer
+        return chosen
+
+    async def _resolve(
+        self, ctx: Context, agent: str, slot: int | None, deadline: float | None
+    ) -> _Route:
+        """Waits while the agent starts or wakes."""
+        principal = ctx.caller.principal
+        try:
+            async with asyncio.timeout(None if deadline is None else deadline - time.monotonic()):
+                found = await self._link.request(
+                    "route", agent=agent, principal=principal, slot=slot
+                )
+        except TimeoutError:
+            message = f"{agent} did not start by the call's deadline."
+            raise AgentError("timeout", message, 504) from None
+        if len(self._routes) >= _MOST_ROUTES:
+            self._routes.clear()
+        affinity = Affinity(**found["affinity"]) if found["affinity"] else None
+        route = _Route(found["ticket"], time.time() + LIFETIME / 2, found["sockets"], affinity)
+        self._routes[agent, principal] = route
+        return route
+
+    async def _recover(
+        self, failure: grpc.aio.AioRpcError, ctx: Context, agent: str, attempt: int
+    ) -> None:
+        if not was_never_sent(failure):
+            raise error_from(failure, agent) from None
+        self._routes.pop((agent, ctx.caller.principal), None)
+        await asyncio.sleep(_CONNECT_PAUSE if attempt else 0)
+
+
+def _slot(route: _Route, export: str, body: bytes) -> int | None:
+    return route.affinity.slot_for_call(export, body) if route.affinity else None
+
+
+def _unreachable(agent: str) -> AgentError:
+    return AgentError("unavailable", f"The worker of {agent} accepts no connection.", 503)
+
+
+class NoPeers:
+    """A standalone worker is alone."""
+
+    async def call(
+        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
+    ) -> str:
+        message = f"A standalone agent can't call {agent}. Deploy both to `par-supervisor serve`."
+        raise AgentError("no_supervisor", message, 503)
+
+    async def stream(
+        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
+    ) -> AsyncGenerator[str, None]:
+        yield await self.call(ctx, agent, export, body, timeout)

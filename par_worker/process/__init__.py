@@ -1,0 +1,1 @@
+"""How a worker's process comes to be: the template, confinement, and the main function."""

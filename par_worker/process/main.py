@@ -1,0 +1,127 @@
+"""A worker's main function, supervised or standalone."""
+
+import asyncio
+import faulthandler
+import logging
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from typing import NoReturn
+
+import setproctitle
+import uvloop
+import yaml
+
+from apkg_tools.manifest import Manifest
+from par_worker.http.host import StartupFailed
+from par_worker.link import Link
+from par_worker.loading import LoadError
+from par_worker.process.entrypoint import Entrypoint
+from par_worker.runtime import settings_for
+from par_worker.server import PortTaken, Worker
+from par_worker.spec import EXIT_LOAD_FAILED, EXIT_PORT_TAKEN, STACK_SIGNAL, WorkerSpec
+
+_OWN_FRAMES = (str(Path(__file__).parents[1]), str(Path(asyncio.__file__).parent), "<frozen")
+
+
+def run_worker(
+    spec: WorkerSpec, link: socket.socket | None, announce: Callable[[], None] = lambda: None
+) -> NoReturn:
+    manifest = Manifest.model_validate(spec.manifest)
+    setproctitle.setproctitle(f"par-worker {manifest.name} {manifest.version}")
+    faulthandler.enable()
+    faulthandler.register(STACK_SIGNAL)
+    _show_logs()
+    _publish_variables(spec, manifest, "worker" if link else "standalone")
+    entrypoint = Entrypoint(spec, manifest.main, link) if manifest.main else None
+    # Not asyncio.run: on the way out, that waits for tasks and threads that may never end.
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    exit_now(loop.run_until_complete(_serve(spec, manifest, link, entrypoint, announce)))
+
+
+async def _serve(
+    spec: WorkerSpec,
+    manifest: Manifest,
+    link_socket: socket.socket | None,
+    entrypoint: Entrypoint | None,
+    announce: Callable[[], None],
+) -> int:
+    link = Link() if link_socket else None
+    worker = Worker(spec, manifest, link)
+    if link and link_socket:
+        await link.open(link_socket)
+    if entrypoint:
+        entrypoint.watch(exit_now)
+    try:
+        await worker.start()
+    except PortTaken as error:
+        print(f"{error}: {error.__cause__}. Choose another port.", file=sys.stderr)
+        return EXIT_PORT_TAKEN
+    except StartupFailed:
+        return EXIT_LOAD_FAILED
+    except BaseException as error:
+        _explain(error)
+        return EXIT_LOAD_FAILED
+    if link:
+        await link.request("ready")
+    announce()
+    await worker.serve_until_stopped()
+    if entrypoint:
+        await entrypoint.stop()
+    return 0
+
+
+def exit_now(status: int) -> NoReturn:
+    """Skips the interpreter's own clean-up, which joins handler threads that may be stuck."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
+
+
+def _show_logs() -> None:
+    """Leaves the root logger alone, so that the agent's own `logging.basicConfig` still works."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
+    for name in ("par", "uvicorn"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _publish_variables(spec: WorkerSpec, manifest: Manifest, mode: str) -> None:
+    os.environ.update(
+        PAR_MODE=mode,
+        PAR_HTTP_PORT=str(spec.http_port),
+        PAR_GRPC_PORT=str(spec.grpc_port),
+        AGENT_NAME=manifest.name,
+        AGENT_MODE=manifest.mode,
+        AGENT_CODE_PATH=spec.package,
+        WORKSPACE_PATH=spec.workspace,
+    )
+    if settings := settings_for(manifest, mode):
+        path = Path(spec.temp, "config.yaml")
+        path.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
+        os.environ["CONFIG_PATH"] = str(path)
+
+
+def _explain(error: BaseException) -> None:
+    """Print why the agent did not load, from its own first frame on."""
+    if isinstance(error, LoadError):
+        print(error, file=sys.stderr)
+        return
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [
+        frame
+        for frame in report.stack
+        if not frame.filename.startswith(_OWN_FRAMES) and "importlib" not in frame.filename
+    ]
+    print("".join(report.format()), end="", file=sys.stderr)
+    if isinstance(error, ModuleNotFoundError):
+        print("If that is a library, add it to `dependencies` in agent.yaml.", file=sys.stderr)

@@ -1,0 +1,1 @@
+"""gRPC plumbing that the worker and the supervisor's gateway share."""

@@ -1,0 +1,76 @@
+"""A worker's gRPC server: `par.v1.Agent`, health, reflection and the agent's own services."""
+
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any
+
+import grpc
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection
+
+from par_worker.admission import Admission
+from par_worker.agent import Agent
+from par_worker.context import Context
+from par_worker.errors import AgentError
+from par_worker.protos import agent_pb2, agent_pb2_grpc
+from par_worker.rpc.wire import Call, abort, description, metadata_of
+
+
+class AgentService(agent_pb2_grpc.AgentServicer):
+    def __init__(self, agent: Agent, admission: Admission) -> None:
+        self._agent = agent
+        self._admission = admission
+
+    async def Invoke(self, request: agent_pb2.InvokeRequest, call: Call) -> Any:
+        ctx = await self._admit(call)
+        try:
+            export = self._agent.export(request.export, ctx.caller)
+            task = self._admission.enter()
+            try:
+                return _response(await export.call(request.input_json, ctx))
+            finally:
+                self._admission.leave(task)
+        except AgentError as error:
+            await abort(call, error, ctx.request_id)
+
+    async def Stream(self, request: agent_pb2.InvokeRequest, call: Call) -> None:  # type: ignore[override]
+        ctx = await self._admit(call)
+        try:
+            export = self._agent.export(request.export, ctx.caller)
+            task = self._admission.enter()
+            try:
+                items: AsyncIterator[bytes]
+                async with aclosing(export.stream(request.input_json, ctx)) as items:
+                    async for item in items:
+                        if item:
+                            await call.write(_response(item))
+            finally:
+                self._admission.leave(task)
+        except AgentError as error:
+            await abort(call, error, ctx.request_id)
+
+    async def Describe(self, request: agent_pb2.DescribeRequest, call: Call) -> Any:
+        await self._admit(call)
+        about = self._agent.manifest
+        return description(about.name, about.version, about.description, self._agent.describe())
+
+    async def _admit(self, call: Call) -> Context:
+        try:
+            return self._admission.grpc_context(metadata_of(call), call.time_remaining())
+        except AgentError as error:
+            await abort(call, error)
+
+
+def _response(output: bytes) -> agent_pb2.InvokeResponse:
+    return agent_pb2.InvokeResponse(output_json=output)  # type: ignore[arg-type]
+
+
+async def add_standard_services(server: grpc.aio.Server, services: list[str]) -> Any:
+    """Add health and reflection for these services, and return the health servicer."""
+    checks = health.aio.HealthServicer()
+    health_pb2_grpc.add_HealthServicer_to_server(checks, server)
+    for name in services:
+        await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
+    standard = [health.SERVICE_NAME, reflection.SERVICE_NAME]
+    reflection.enable_server_reflection(sorted({*services, *standard}), server)
+    return checks

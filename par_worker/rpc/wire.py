@@ -1,0 +1,116 @@
+"""How PAR's errors, descriptions and limits look in gRPC."""
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, NoReturn
+
+import grpc
+from grpc import StatusCode
+
+from par_worker.errors import AgentError, worker_died
+from par_worker.protos import agent_pb2
+
+Call = grpc.aio.ServicerContext[Any, Any]
+
+AGENT_SERVICE = "par.v1.Agent"
+ERROR_TRAILER = "par-error-bin"
+STATUS_TRAILER = "par-status"
+# Clients refuse trailers past 8 KB, and would then show that instead of the error.
+_LONGEST_ERROR = 4096
+_CODES = {
+    400: StatusCode.INVALID_ARGUMENT,
+    401: StatusCode.UNAUTHENTICATED,
+    403: StatusCode.PERMISSION_DENIED,
+    404: StatusCode.NOT_FOUND,
+    409: StatusCode.ABORTED,
+    413: StatusCode.RESOURCE_EXHAUSTED,
+    422: StatusCode.INVALID_ARGUMENT,
+    429: StatusCode.RESOURCE_EXHAUSTED,
+    501: StatusCode.UNIMPLEMENTED,
+    502: StatusCode.UNAVAILABLE,
+    503: StatusCode.UNAVAILABLE,
+    504: StatusCode.DEADLINE_EXCEEDED,
+}
+
+
+def server_options(body_limit: int) -> list[tuple[str, Any]]:
+    return [
+        ("grpc.so_reuseport", 0),  # Or two servers would share a port without a word.
+        ("grpc.max_receive_message_length", min(body_limit + 1024, 2**31 - 1)),
+        # By default, calls are cancelled when a thousand wait for a busy event loop.
+        ("grpc.server.max_pending_requests", 100_000),
+        ("grpc.server.max_pending_requests_hard_limit", 100_000),
+        ("grpc.server_max_unrequested_time_in_server", 86_400),
+    ]
+
+
+def open_channel(target: str) -> grpc.aio.Channel:
+    options = [
+        ("grpc.max_receive_message_length", -1),
+        # The shared pool would make a new channel wait out an old one's back-off.
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.default_authority", "localhost"),
+    ]
+    return grpc.aio.insecure_channel(target, options=options)
+
+
+def metadata_of(call: Call) -> dict[str, Any]:
+    return dict(call.invocation_metadata() or ())
+
+
+def status_of(error: AgentError, request_id: str) -> tuple[StatusCode, str, tuple[Any, ...]]:
+    body = error.to_json(request_id)
+    if len(body) > _LONGEST_ERROR:
+        body = AgentError(error.code[:100], error.message[:250], error.status).to_json(request_id)
+    fallback = StatusCode.INTERNAL if error.status >= 500 else StatusCode.FAILED_PRECONDITION
+    trailers = ((ERROR_TRAILER, body), (STATUS_TRAILER, str(error.status)))
+    return _CODES.get(error.status, fallback), error.message[:250], trailers
+
+
+async def abort(call: Call, error: AgentError, request_id: str = "") -> NoReturn:
+    await call.abort(*status_of(error, request_id))
+
+
+def was_never_sent(failure: grpc.aio.AioRpcError) -> bool:
+    """gRPC has no status for it, but words it this way only before any stream exists."""
+    return (
+        failure.code() is StatusCode.UNAVAILABLE
+        and (failure.details() or "").startswith("failed to connect to all addresses")
+        and not list(failure.trailing_metadata() or ())
+    )
+
+
+def error_from(failure: grpc.aio.AioRpcError, agent: str) -> AgentError:
+    trailers: dict[str, Any] = dict(iter(failure.trailing_metadata() or ()))
+    if ERROR_TRAILER in trailers:
+        return AgentError.from_json(trailers[ERROR_TRAILER], int(trailers[STATUS_TRAILER]))
+    match failure.code():
+        case StatusCode.DEADLINE_EXCEEDED:
+            return AgentError("timeout", f"{agent} did not answer by the call's deadline.", 504)
+        case StatusCode.RESOURCE_EXHAUSTED:
+            return AgentError("too_large", failure.details() or "", 413)
+        case _:
+            return worker_died(agent)
+
+
+def description(
+    name: str, version: str, text: str, exports: Iterable[Mapping[str, Any]]
+) -> agent_pb2.DescribeResponse:
+    return agent_pb2.DescribeResponse(
+        name=name,
+        version=version,
+        description=text,
+        exports=[
+            agent_pb2.Export(
+                name=export["name"],
+                description=export["description"],
+                streaming=export["streaming"],
+                input_schema_json=json.dumps(export["input_schema"]),
+                output_schema_json=json.dumps(export["output_schema"]),
+            )
+            for export in exports
+            if not export["internal"]
+        ],
+    )

@@ -1,0 +1,122 @@
+"""Everything that the calls of one worker share."""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import copy
+import logging
+import os
+import time
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, ClassVar, Protocol, TypeVar
+
+from apkg_tools.manifest import Manifest
+from par_worker.context import AgentInfo, Caller, Context
+from par_worker.link import Link
+from par_worker.redaction import Redactor
+from par_worker.spec import CallLimits
+from par_worker.state import State
+from par_worker.tickets import own_principal
+
+T = TypeVar("T")
+HANDLER_THREADS = 40
+log = logging.getLogger("par")
+
+
+class Peers(Protocol):
+    """Carries `ctx.call` and `ctx.stream`. JSON text both ways; failures are AgentErrors."""
+
+    async def call(
+        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
+    ) -> str | bytes: ...
+
+    def stream(
+        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
+    ) -> AsyncGenerator[str | bytes, None]: ...
+
+
+class Runtime:
+    current: ClassVar[Runtime | None] = None
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        workspace: Path,
+        peers: Peers,
+        *,
+        link: Link | None = None,
+        mode: str = "worker",
+        isolation: str = "auto",
+        limits: CallLimits | None = None,
+        secrets: Iterable[str] = (),
+    ) -> None:
+        self.manifest = manifest
+        self.workspace = workspace
+        self.peers = peers
+        self.link = link
+        self.limits = limits or CallLimits()
+        self.redactor = Redactor(secrets)
+        self.state = State(workspace)
+        self.settings = settings_for(manifest, mode)
+        given = manifest.resources
+        self.info = AgentInfo(
+            manifest.name,
+            manifest.version,
+            mode,
+            isolation,
+            given.memory,
+            given.cpu,
+            given.processes,
+        )
+        self.loop = asyncio.get_running_loop()
+        self.threads = ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler")
+        self._thread_deadlines: dict[object, float] = {}
+        self._shutdown_hooks: list[Callable[[], Awaitable[object]]] = []
+        Runtime.current = self
+
+    def own_context(self) -> Context:
+        return Context(self, Caller(None, own_principal(self.info.name)), os.urandom(8).hex())
+
+    def in_thread(self, function: Callable[[], T]) -> Awaitable[T]:
+        def run() -> T:
+            self._thread_deadlines[run] = time.monotonic() + self.manifest.timeout
+            try:
+                return function()
+            except StopIteration as error:  # A future can't carry it: the caller would hang.
+                raise RuntimeError("the handler raised StopIteration") from error
+            finally:
+                del self._thread_deadlines[run]
+
+        return self.loop.run_in_executor(self.threads, contextvars.copy_context().run, run)
+
+    def longest_overrun(self) -> float:
+        """Seconds by which the most overdue sync handler has outlived the agent's timeout."""
+        now = time.monotonic()
+        return max(0.0, now - min(list(self._thread_deadlines.values()), default=now))
+
+    def on_shutdown(self, hook: Callable[[], Awaitable[object]]) -> None:
+        self._shutdown_hooks.append(hook)
+
+    async def close(self) -> None:
+        for hook in reversed(self._shutdown_hooks):
+            try:
+                await hook()
+            except Exception:
+                log.exception("A shutdown hook failed")
+        self.threads.shutdown(wait=False, cancel_futures=True)
+
+
+def settings_for(manifest: Manifest, mode: str) -> dict[str, Any]:
+    overlay = manifest.modes.get("par" if mode == "worker" else mode, {})
+    return merge(manifest.settings, overlay)
+
+
+def merge(base: dict[str, Any], overlay: dict[str, Any]) -> dict[str, Any]:
+    merged = copy.deepcopy(base)
+    for key, value in overlay.items():
+        both_maps = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = merge(merged[key], value) if both_maps else copy.deepcopy(value)
+    return merged

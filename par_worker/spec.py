@@ -1,0 +1,75 @@
+"""What the supervisor tells a new worker. Standard library only: it is read before confinement."""
+
+import json
+import signal
+import socket
+from dataclasses import asdict, dataclass, field
+from typing import Any, Self
+
+EXIT_LOAD_FAILED = 3
+EXIT_PORT_TAKEN = 98
+GRPC_PORT_OFFSET = 10_000
+# A worker that gets this signal prints the stack of each thread.
+STACK_SIGNAL = signal.SIGUSR2
+
+
+@dataclass(frozen=True)
+class CallLimits:
+    body: int = 100 * 2**20
+    in_flight: int = 1024
+    call_depth: int = 16
+
+
+@dataclass(frozen=True)
+class WorkerSpec:
+    manifest: dict[str, Any]
+    package: str
+    workspace: str
+    temp: str
+    environment: dict[str, str]
+    http_port: int
+    grpc_port: int
+    isolation: str = "auto"
+    host: str = "127.0.0.1"
+    limits: CallLimits = field(default_factory=CallLimits)
+    secrets: list[str] = field(default_factory=list)
+    # Where a self-serving entrypoint listens; its gRPC port is GRPC_PORT_OFFSET above.
+    inner_port: int | None = None
+    # The rest is set only under a supervisor.
+    supervisor_pid: int = 0
+    ticket_key: str | None = None
+    sockets: str | None = None
+    peer_sockets: str | None = None
+    broker: str | None = None
+    virtualenv: str | None = None
+    readable: list[str] = field(default_factory=list)
+    mark: int = 0
+    join_files: list[str] = field(default_factory=list)
+
+    def to_line(self) -> bytes:
+        return json.dumps(asdict(self)).encode() + b"\n"
+
+    @classmethod
+    def from_line(cls, line: bytes) -> Self:
+        fields = json.loads(line)
+        return cls(**fields | {"limits": CallLimits(**fields["limits"])})
+
+
+def http_socket(folder: str) -> str:
+    return f"{folder}/http"
+
+
+def grpc_socket(folder: str) -> str:
+    return f"{folder}/grpc"
+
+
+def ports_free(http_port: int) -> bool:
+    """Whether a worker could bind this port and its gRPC twin right now."""
+    try:
+        for port in (http_port, http_port + GRPC_PORT_OFFSET):
+            with socket.socket() as probe:
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                probe.bind(("127.0.0.1", port))
+    except OSError:
+        return False
+    return True
