@@ -105,6 +105,16 @@ def test_the_list_is_a_setting():
     assert used(code, ["pickle", "shutil.rmtree", "open"]) == {"pickle", "shutil.rmtree", "open"}
 
 
+def test_a_value_taken_from_a_forbidden_module_is_one_use():
+    code = "from socket import *\nimport socket\nwait = socket.DEFAULT\nprint(wait, len(x))"
+    assert [finding.line for finding in check_forbidden({"a.py": code}, ["socket"])] == [1, 2, 3]
+
+
+def test_aliases_that_multiply_do_not_hang_the_check():
+    code = "import os\na = os\n" + "a = a.os or a.sys or a.vars or a.nt\n" * 100 + "a.system()"
+    assert "os.system" in used(code)
+
+
 def test_a_long_real_module_raises_no_false_alarm():
     assert used(inspect.getsource(argparse)) == set()
 

@@ -4,6 +4,7 @@ import ast
 import builtins
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from par_coder.checks.names import UNKNOWN, Names, imported_names
 from par_coder.checks.syntax import parse
@@ -30,7 +31,7 @@ def check_forbidden(files: Mapping[str, str], apis: Sequence[str]) -> list[Findi
             filename=name,
             line=line,
             code=api,
-            message=f"{used.removeprefix('builtins.')} is not allowed; do without {api}",
+            message=_explain(used, api),
         )
         for name, code in files.items()
         if is_python(name)
@@ -38,8 +39,15 @@ def check_forbidden(files: Mapping[str, str], apis: Sequence[str]) -> list[Findi
     ]
 
 
+def _explain(used: str, api: str) -> str:
+    if UNKNOWN in used:
+        return f"a computed name may be {api}, which is not allowed; write the name out"
+    return f"{used.removeprefix('builtins.')} is not allowed; do without {api}"
+
+
 def _uses(tree: ast.Module, apis: Sequence[str]) -> list[tuple[int, str, str]]:
-    names = Names(tree)
+    names = Names(tree, watched={*".".join(apis).split("."), *_SYNONYMS, *_SYNONYMS.values()})
+    reached_by = cache(lambda dotted: [api for api in apis if _reaches(dotted, api)])
     uses = []
     pending: list[ast.AST] = [tree]
     while pending:
@@ -50,9 +58,8 @@ def _uses(tree: ast.Module, apis: Sequence[str]) -> list[tuple[int, str, str]]:
             meanings = sorted(names.meanings(node), key=lambda each: (len(each), each))
         hits: dict[str, str] = {}
         for dotted in meanings:
-            for api in apis:
-                if _reaches(dotted, api):
-                    hits.setdefault(api, dotted)
+            for api in reached_by(dotted):
+                hits.setdefault(api, dotted)
         uses += [(getattr(node, "lineno", 0), api, dotted) for api, dotted in hits.items()]
         # `subprocess.run` is one use, not also a use of `subprocess`.
         if not (hits and isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name)):

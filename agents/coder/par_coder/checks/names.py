@@ -14,13 +14,20 @@ _IMPORTERS = {"builtins.__import__", "importlib.__import__", "importlib.import_m
 _MODULES = "sys.modules"
 _NAMESPACES = {"builtins.globals", "builtins.locals", "builtins.vars"}
 _ALIAS_ROUNDS = 8
-_MAX_MEANINGS = 64
+_MAX_MEANINGS = 8
+_OWN_WORDS = {"getattr", *".".join([*_IMPORTERS, _MODULES, *_NAMESPACES]).split(".")}
 
 
 class Names:
-    """Aliases are followed without regard to order or scope, so it errs towards more meanings."""
+    """Aliases are followed without regard to order or scope, so it errs towards more meanings.
 
-    def __init__(self, tree: ast.Module) -> None:
+    Only what ends in one of the `watched` words is followed through assignments and star imports:
+    `timeout = socket.DEFAULT` does not make each later `timeout` a use of socket.
+    """
+
+    def __init__(self, tree: ast.Module, watched: set[str]) -> None:
+        self._watched = watched | _OWN_WORDS
+        self._memo: dict[ast.AST, set[str]] = {}
         self._aliases: defaultdict[str, set[str]] = defaultdict(set)
         self._aliases["__builtins__"].add("builtins")
         self._starred: set[str] = set()
@@ -29,17 +36,30 @@ class Names:
             if isinstance(node, ast.Import | ast.ImportFrom):
                 self._add_import(node)
         assignments = [pair for node in ast.walk(tree) for pair in _assignments(node)]
-        for _ in range(_ALIAS_ROUNDS):  # Bounded, as `node = node.next` has no fixed point.
-            for name, value in assignments:
-                if len(self._aliases[name]) < _MAX_MEANINGS:
-                    self._aliases[name] |= self.meanings(value)
+        for _ in range(_ALIAS_ROUNDS):  # Bounded, as `a = a.os` has no fixed point.
+            grew = [self._add_alias(name, value) for name, value in assignments]
+            self._memo.clear()
+            if not any(grew):
+                break
 
     def meanings(self, node: ast.AST) -> set[str]:
+        if node not in self._memo:
+            self._memo[node] = _fewest(self._work_out(node))
+        return self._memo[node]
+
+    def _add_alias(self, name: str, value: ast.expr) -> bool:
+        followed = {m for m in self.meanings(value) if m.rpartition(".")[2] in self._watched}
+        before = self._aliases[name]
+        self._aliases[name] = _fewest(before | followed)
+        return self._aliases[name] != before
+
+    def _work_out(self, node: ast.AST) -> set[str]:
         match node:
             case ast.Name(name, ast.Load()):
                 found = set(self._aliases.get(name, ()))
                 if node not in self._own_names:
-                    found |= _members(self._starred, name)
+                    if name in self._watched:
+                        found |= _members(self._starred, name)
                     if hasattr(builtins, name):
                         found.add(f"builtins.{name}")
                 return found
@@ -96,6 +116,11 @@ def imported_names(node: ast.Import | ast.ImportFrom) -> list[str]:
         return [alias.name for alias in node.names]
     package = "." * node.level + (f"{node.module}." if node.module else "")
     return [package + alias.name for alias in node.names]
+
+
+def _fewest(meanings: set[str]) -> set[str]:
+    """The shortest few. Without a bound, some dozen lines of aliases would take minutes."""
+    return set(sorted(meanings, key=lambda each: (each.count("."), each))[:_MAX_MEANINGS])
 
 
 def _members(owners: set[str], name: str) -> set[str]:
