@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 IMPORT_ROOT = Path(__file__).parent.parent
+CHARACTERS_PER_EXTRA_SECOND = 1_000_000
 
 
 class ChildFailed(Exception):
@@ -38,5 +39,6 @@ def serve_jobs(work: Callable[[Any], Any], cpu_seconds: float) -> None:
     """The child's side. CPU time, not the clock, so that a busy machine fails no job."""
     print("ready", flush=True)
     for line in sys.stdin:
-        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)  # SIGPROF ends the process
+        allowed = cpu_seconds + len(line) / CHARACTERS_PER_EXTRA_SECOND
+        signal.setitimer(signal.ITIMER_PROF, allowed)  # SIGPROF ends the process
         print(json.dumps(work(json.loads(line))), flush=True)

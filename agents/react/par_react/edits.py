@@ -19,7 +19,7 @@ def apply_edit(text: str, old: str, new: str) -> tuple[str, int]:
     lines = [text.count("\n", 0, start) + 1 for start in starts]
     if len(starts) > 1:
         raise _ambiguous(lines)
-    if starts and not _splits_indentation(text, starts[0], old, new):
+    if starts:
         return text[: starts[0]] + new + text[starts[0] + len(old) :], lines[0]
     return _apply_shifted(split_lines(text), split_lines(old), split_lines(new))
 
@@ -34,19 +34,6 @@ def _occurrences(text: str, old: str, most: int = 10) -> list[int]:
     while len(starts) < most and (at := text.find(old, starts[-1] + 1 if starts else 0)) >= 0:
         starts.append(at)
     return starts
-
-
-def _splits_indentation(text: str, start: int, old: str, new: str) -> bool:
-    """Whether one line was quoted with too little indent, and is to become several like it.
-
-    Taken literally, only the first of the new lines would get the missing indent.
-    """
-    before = text[text.rfind("\n", 0, start) + 1 : start]
-    after = text[start + len(old.rstrip()) :].partition("\n")[0]
-    later = [line for line in split_lines(new)[1:] if line.strip()]
-    if not before.isspace() or after.strip() or "\n" in old.rstrip():
-        return False
-    return any(not line.startswith(before + _indent(old)) for line in later)
 
 
 def _apply_shifted(lines: list[str], old: list[str], new: list[str]) -> tuple[str, int]:

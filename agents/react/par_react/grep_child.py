@@ -5,7 +5,7 @@ from typing import Any
 
 from par_react.child import serve_jobs
 
-CPU_SECONDS = 2.0
+CPU_SECONDS = 1.0
 MOST_MATCHES = 500
 WIDTH = 200
 

@@ -6,6 +6,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic_core import to_json
+
 from par_worker.model import Reply
 from par_worker.model.parsing import parse_json, strip_thinking
 
@@ -121,9 +123,10 @@ def _action(
     name: str, given: dict[str, Any], call_id: str | None = None, problem: str | None = None
 ) -> Action:
     try:
-        json.dumps([name, given], ensure_ascii=False).encode()
-    except UnicodeEncodeError:
-        return Action(encodable(name), {}, call_id, "The input has half of a \\u surrogate pair.")
+        to_json({"result": {"steps": [{"action": name, "input": given}]}})  # as the caller gets it
+    except ValueError:
+        problem = "The input is nested too deeply, or has half of a \\u surrogate pair."
+        return Action(encodable(name), {}, call_id, problem)
     return Action(name.strip(), given, call_id, problem)
 
 

@@ -177,3 +177,16 @@ async def test_the_trajectory_has_whole_outputs_and_only_the_newest_are_kept(run
     assert "MIDDLE" not in json.dumps(result)
     assert "MIDDLE" in (workspace / result["trajectory"]).read_text()
     assert len(list((workspace / "trajectories").iterdir())) == 2
+
+
+async def test_a_test_summary_is_told_from_other_output(run, agents):
+    noise = act("run_python", code="print(*range(100, 900)); print('3 files copied in 0.2s')")
+    result = await run(FIX, noise, finish(), agents=agents)
+    assert result["unknown"] == ["No test run was seen after the last change."]
+
+    files = {"test_a.py": "import unittest\nclass A(unittest.TestCase):\n    def test(self): ...\n"}
+    unittest = act(
+        "run_python", code="import unittest; unittest.main('test_a', argv=['-'], exit=False)"
+    )
+    result = await run(unittest, finish(), files=files, agents=agents)
+    assert result["verified"][0].endswith("printed: Ran 1 test, OK")

@@ -18,7 +18,7 @@ CLASS = "class A:\n    def f(self):\n        x = 1\n        return x\n"
         (CLASS, "x = 1", "x = 2", CLASS.replace("1", "2")),
         (CLASS, "        x = 1\n", "", CLASS.replace("        x = 1\n", "")),
         (CLASS, "x = 1\nreturn x", "x = 2\nreturn x", CLASS.replace("1", "2")),
-        (CLASS, "x = 1", "x = 1\ny = 2", CLASS.replace("1\n", "1\n        y = 2\n")),
+        (CLASS, "return x", "return x\n\ny = 2", CLASS + "\ny = 2\n"),
         (CLASS, "x = 1", "x = 1\n        y = 2", CLASS.replace("1\n", "1\n        y = 2\n")),
         ("if a:\n    b\n", "    if a:\n        b\n", "    if c:\n        b\n", "if c:\n    b\n"),
         ("a\r\nb\r\nc\r\n", "a\nb", "a\nx\nb", "a\r\nx\r\nb\r\nc\r\n"),

@@ -130,3 +130,11 @@ async def test_a_model_failure_is_an_error_at_first_and_later_keeps_the_work(run
     assert (result["status"], result["reason"]) == ("gave_up", "model_error")
     assert "no such model" in result["answer"]
     assert "// 100" in result["diff"]
+
+
+@pytest.mark.parametrize("value", ['"\\ud83d"', "[" * 300 + "]" * 300])
+async def test_input_that_json_cannot_return_is_refused(run, value):
+    reply = f'{{"action": "write_file", "input": {{"path": "a", "content": {value}}}}}'
+    result = await run(reply, finish())
+    assert (result["status"], result["diff"]) == ("completed", "")
+    assert "Nothing was run" in result["steps"][0]["observation"]

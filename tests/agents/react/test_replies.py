@@ -73,11 +73,6 @@ def test_never_guesses_at_a_broken_reply(text):
     assert actions(text) == []
 
 
-def test_half_a_surrogate_pair_is_refused():
-    reading = read_reply(Reply('{"action": "write_file", "input": {"content": "\\ud83d"}}'))
-    assert "surrogate" in reading.actions[0].problem
-
-
 @seeded
 @given(awkward_text, st.sampled_from(["%s", "Here:\n```json\n%s\n```", "xml"]))
 def test_a_files_content_arrives_exactly(content, form):

@@ -18,7 +18,10 @@ FILES_PER_CALL = 5000
 IMPORT_FROM_SRC = "import os, sys; sys.path.insert(1, os.path.abspath('src')); del os, sys"
 
 MISSING_MODULE = re.compile(r"No module named '(\w+)")
-PYTEST_SUMMARY = re.compile(r"^=* ?((?:\d+ \w+(?:, )?)+|no tests ran) in [\d.]+s", re.MULTILINE)
+PYTEST_SUMMARY = re.compile(
+    r"^=* ?(\d+ [a-z][a-z\d, ]{0,200}|no tests ran) in [\d.]+s", re.MULTILINE
+)
+PYTEST_WORD = re.compile("passed|failed|error|skipped|deselected|no tests ran")
 UNITTEST_SUMMARY = re.compile(r"^(Ran \d+ tests?) in [\d.]+s\s+(\w.*)", re.MULTILINE)
 
 
@@ -75,9 +78,9 @@ async def _execute(desk: Desk, code: str) -> dict[str, Any]:
 
 
 def _test_report(output: str, project: Project) -> TestReport | None:
-    if summaries := PYTEST_SUMMARY.findall(output):
+    if summaries := [each for each in PYTEST_SUMMARY.findall(output) if PYTEST_WORD.search(each)]:
         summary = "; ".join(summaries)
-        passed = " passed" in summary and not re.search(r"\d (failed|error)", summary)
+        passed = " passed" in summary and not re.search("failed|error", summary)
     elif endings := UNITTEST_SUMMARY.findall(output):
         summary = "; ".join(f"{count}, {verdict}" for count, verdict in endings)
         passed = all(v.startswith("OK") and not c.startswith("Ran 0") for c, v in endings)

@@ -9,9 +9,10 @@ import numpy as np
 
 from par_react.knowledge.outline import Outline, Symbol, stems
 
-DAMPING = 0.6
+DAMPING = 0.4
 ROUNDS = 12
 GOAL_SHARE = 0.75
+TEST_FILE = re.compile(r"(^|[/_.])(tests?|spec)[/_.]")
 
 
 class Ranking:
@@ -83,6 +84,8 @@ class Ranking:
         size = math.log(10 + len(self._outlines[path].stems), 10)
         score = sum(self._rarity[stem] for stem in self._in_text[path]) / size
         score += 1.5 * sum(self._rarity[stem] for stem in self._in_path[path])
+        if TEST_FILE.search(path):
+            score *= 0.6  # Tests spell out every word of a feature, and their code matters more.
         weight = math.log(1 + len(self._outlines))
         for name in self._named & self._defined[path]:
             score += 2 * weight * _certainty(name) / self._definers[name]
@@ -94,4 +97,4 @@ class Ranking:
 def _certainty(name: str) -> float:
     """How surely a use of this name means its definition: `parse_date` does, `items` may not."""
     inner = name.strip("_")
-    return 1.0 if "_" in inner or not inner.islower() else 0.2
+    return 1.0 if len(inner) > 2 and ("_" in inner or not inner.islower()) else 0.1
