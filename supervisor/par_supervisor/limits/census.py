@@ -23,6 +23,8 @@ class Sample(NamedTuple):
     faults: int
     threads: int
     stopped: bool
+    living_thread: int
+    """The pid, unless the first thread has exited: /proc then shows no memory under that."""
 
 
 def members(workers: Mapping[int, int | None]) -> Iterator[tuple[int, int]]:
@@ -50,19 +52,28 @@ def send(pids: Iterable[int], number: signal.Signals) -> None:
             os.kill(pid, number)
 
 
-def _sample_proc(pid: int) -> Sample:
+def _stat_fields(thread: int) -> list[bytes]:
     # psutil would read three files for these, and a sweep does this for every process.
-    descriptor = os.open(f"/proc/{pid}/stat", os.O_RDONLY)
+    descriptor = os.open(f"/proc/{thread}/stat", os.O_RDONLY)
     try:
-        fields = os.read(descriptor, 4096).rpartition(b")")[2].split(None, 22)
+        return os.read(descriptor, 4096).rpartition(b")")[2].split(None, 22)
     finally:
         os.close(descriptor)
+
+
+def _sample_proc(pid: int) -> Sample:
+    thread, fields = pid, _stat_fields(pid)
+    if fields[0] == b"Z" and int(fields[17]) > 1:
+        others = (int(name) for name in os.listdir(f"/proc/{pid}/task") if int(name) != pid)
+        thread = next(others, pid)
+        fields = _stat_fields(thread)
     return Sample(
         cpu=sum(map(int, fields[11:15])) / _TICKS,
         resident=int(fields[21]) * PAGE,
         faults=int(fields[7]),
         threads=int(fields[17]),
         stopped=fields[0] == b"T",
+        living_thread=thread,
     )
 
 
@@ -75,12 +86,13 @@ def _sample_psutil(pid: int) -> Sample:
             faults=0,
             threads=process.num_threads(),
             stopped=process.status() == psutil.STATUS_STOPPED,
+            living_thread=pid,
         )
 
 
 def _own_memory(pid: int, seen: Sample, alone: bool) -> int:
     try:
-        with open(f"/proc/{pid}/smaps_rollup") as file:
+        with open(f"/proc/{seen.living_thread}/smaps_rollup") as file:
             rows = [line.split() for line in file.readlines()[1:]]
     except OSError:
         # Gone, or hiding its map, which must not be a way around the limit.

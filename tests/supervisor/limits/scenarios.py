@@ -123,6 +123,20 @@ async def a_memory_hog_is_killed_and_its_neighbour_is_not(limiter):
 
 
 @scenario
+async def a_hog_whose_first_thread_has_exited_is_killed(limiter):
+    def lose_the_first_thread(say):
+        def hog_afterwards():
+            while state(os.getpid()) != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)
+            holding(80)(say)
+
+        threading.Thread(target=hog_afterwards).start()
+        ctypes.CDLL(None).pthread_exit(None)
+
+    assert await Worker(limiter, lose_the_first_thread, memory=48 * MB).exit_code() == -9
+
+
+@scenario
 async def only_the_largest_child_is_killed_and_a_later_exit_is_not_blamed(limiter):
     def family(say):
         small = child(lambda: (hog(20), rest()))
