@@ -106,6 +106,7 @@ def test_a_value_whose_repr_fails_is_still_described(session):
 
 def test_large_results_arrive_whole_and_huge_ones_are_described(session):
     assert session.value("'x' * 5_000_000") == "x" * 5_000_000
+    assert "Too large to return" in session.value("[()] * 1_000_000")
     assert "Too large to return" in session.value("'x' * 50_000_000")
     assert "Too large to return" in session.value("'\\0' * 5_000_000")
 

@@ -129,13 +129,13 @@ class Interpreter(ABC):
         for kind, payload in self._frames.feed(data):
             if kind == frames.IMAGE and payload.startswith(frames.PNG_SIGNATURE):
                 flooding = self.output.add_image(payload)
-            elif kind == frames.REPLY:
+            elif kind == frames.REPLY and not frames.is_too_dense(payload):
                 reply = Reply.model_validate_json(payload)
                 if not self.running or reply.id != self._requests:
                     raise frames.ProtocolError("a reply that was not asked for")
                 self._finish(reply)
             else:
-                raise frames.ProtocolError("an unknown frame")
+                raise frames.ProtocolError("a frame that the session program never sends")
         return flooding
 
     def _read_channel(self, data: bytes) -> bool:

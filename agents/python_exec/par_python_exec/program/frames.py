@@ -20,6 +20,7 @@ USAGE = b"U"
 EXIT = b"X"
 INTERRUPT = b"I"
 
+_MAX_VALUES = 3_000_000
 _HEADER = struct.Struct("!cI")
 
 
@@ -34,6 +35,11 @@ def pack(kind: bytes, payload: bytes = b"") -> bytes:
 def pack_json(kind: bytes, message: object) -> bytes:
     # A lone surrogate is legal in a Python string but not in UTF-8: it becomes "?".
     return pack(kind, json.dumps(message, ensure_ascii=False).encode(errors="replace"))
+
+
+def is_too_dense(text: bytes) -> bool:
+    """Whether this JSON could hold so many values that parsing it would strain the worker."""
+    return text.count(b",") + 3 * (text.count(b"[") + text.count(b"{")) > _MAX_VALUES
 
 
 class FrameReader:

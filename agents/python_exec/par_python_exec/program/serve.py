@@ -51,9 +51,9 @@ def _answer(request: dict[str, Any], notebook: Notebook, folder: str) -> dict[st
 
 def _pack_reply(reply: dict[str, Any]) -> bytes:
     frame = frames.pack_json(frames.REPLY, reply)
-    if len(frame) <= frames.MAX_FRAME:
+    if len(frame) <= frames.MAX_FRAME and not frames.is_too_dense(frame):
         return frame
-    # Escapes can make text six times longer than the budgets allowed for.
+    # The budgets are estimates: escapes alone can make text six times longer.
     result = f"Too large to return: {preview(reply.get('result'))}"
     return frames.pack_json(frames.REPLY, reply | {"result": result, "results": {}})
 
