@@ -1,6 +1,7 @@
 """The door of a worker: who may call, how many at once, and what is in flight."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Mapping
 from typing import Any
@@ -19,7 +20,7 @@ REQUEST_ID = "x-request-id"
 class Admission:
     def __init__(self, runtime: Runtime, ticket_key: str | None) -> None:
         self._runtime = runtime
-        self._tickets = TicketChecker(ticket_key)
+        self._tickets = TicketChecker(ticket_key, runtime.manifest.timeout)
         self._ids = RequestIds()
         self._calls: set[asyncio.Task[Any]] = set()
         self._last_call = time.monotonic()
@@ -52,10 +53,14 @@ class Admission:
     def idle_for(self) -> float:
         return 0.0 if self._calls else time.monotonic() - self._last_call
 
+    async def calls_finished(self) -> None:
+        while self._calls:
+            await asyncio.wait(set(self._calls))
+
     async def drain(self, seconds: float) -> None:
         """Let calls finish for this long, then cancel the rest."""
-        deadline = time.monotonic() + seconds
-        while self._calls and (left := deadline - time.monotonic()) > 0:
-            await asyncio.wait(set(self._calls), timeout=left)
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.calls_finished()
         for task in self._calls:
             task.cancel()

@@ -11,12 +11,10 @@ from par_worker.agent import Agent
 from par_worker.context import CURRENT, Context
 from par_worker.errors import AgentError
 from par_worker.exports import Body, ServedExport
+from par_worker.http.events import DONE_EVENT, EVENT_STREAM, error_event, item_event
 from par_worker.http.host import ON_DISCONNECT
 from par_worker.http.messages import (
-    DONE_EVENT,
-    EVENT_STREAM,
     ClientGone,
-    error_event,
     read_body,
     send_error,
     send_json,
@@ -133,7 +131,7 @@ async def _stream(export: ServedExport, body: Body, ctx: Context, send: Send) ->
         last = DONE_EVENT
         try:
             async for item in items:
-                event = b"data: %s\n\n" % item
+                event = item_event(item)
                 await send({"type": "http.response.body", "body": event, "more_body": True})
                 await asyncio.sleep(0)  # Sends it now, even if the generator never awaits.
         except AgentError as error:

@@ -27,15 +27,17 @@ class Link(asyncio.Protocol):
     def __init__(self) -> None:
         self.handlers: Mapping[str, Handler] = {}
         self.closed = asyncio.Event()
-        self._transport: asyncio.Transport
+        self._transport: asyncio.Transport | None = None
         self._buffer = bytearray()
         self._ids = itertools.count(1)
         self._replies: dict[int, asyncio.Future[Any]] = {}
         self._serving: set[asyncio.Task[None]] = set()
 
     async def open(self, end: socket.socket, first_line: bytes = b"") -> None:
-        await asyncio.get_running_loop().create_unix_connection(lambda: self, sock=end)
-        self._transport.write(first_line)
+        loop = asyncio.get_running_loop()
+        transport, _ = await loop.create_unix_connection(lambda: self, sock=end)
+        if not transport.is_closing():
+            transport.write(first_line)
 
     async def request(self, method: str, /, **params: Any) -> Any:
         if self.closed.is_set():
@@ -49,7 +51,8 @@ class Link(asyncio.Protocol):
             del self._replies[number]
 
     def close(self) -> None:
-        self._transport.abort()
+        if self._transport is not None:
+            self._transport.abort()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -98,7 +101,7 @@ class Link(asyncio.Protocol):
             self._send({"id": number, "error": ["internal", repr(error), 500]})
 
     def _send(self, message: dict[str, Any]) -> None:
-        if self._transport.is_closing():
+        if self._transport is None or self._transport.is_closing():
             return
         if self._transport.get_write_buffer_size() > _LONGEST_LINE:
             self.close()

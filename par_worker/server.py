@@ -57,7 +57,8 @@ class Worker:
             link.handlers = {
                 "ping": self._ping,
                 "describe": self._describe,
-                "drain": self._drain,
+                "calls_finished": self._admission.calls_finished,
+                "exit": self._exit,
                 "route_changed": peers.route_changed,
             }
 
@@ -145,6 +146,6 @@ class Worker:
     async def _describe(self) -> list[dict[str, Any]]:
         return self.agent.describe()
 
-    async def _drain(self, seconds: float) -> None:
+    async def _exit(self) -> None:
         with contextlib.suppress(asyncio.InvalidStateError):
-            self._drain_for.set_result(seconds)
+            self._drain_for.set_result(0.0)

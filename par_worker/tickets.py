@@ -19,8 +19,8 @@ def own_principal(agent: str) -> str:
     return f"agent:{agent}"
 
 
-def issue(key: str, caller: Caller, lifetime: float) -> str:
-    claim = f"{caller.agent or ''}|{caller.principal}|{time.time() + lifetime:.0f}"
+def issue(key: str, caller: Caller) -> str:
+    claim = f"{caller.agent or ''}|{caller.principal}|{time.time() + LIFETIME:.0f}"
     return f"{claim}|{_sign(key, claim)}"
 
 
@@ -31,15 +31,17 @@ def _sign(key: str, claim: str) -> str:
 class TicketChecker:
     """With no key, as in a standalone worker, every caller is anonymous."""
 
-    def __init__(self, key: str | None) -> None:
+    def __init__(self, key: str | None, timeout: float) -> None:
         self._key = key
+        # A call may have queued behind a handler that held the loop for its whole timeout.
+        self._slack = timeout
         self._known: dict[str, tuple[Caller, float]] = {}
 
     def caller(self, ticket: str) -> Caller:
         if self._key is None:
             return Caller(None, "anonymous")
         caller, expires = self._known.get(ticket) or self._verify(self._key, ticket)
-        if time.time() > expires:
+        if time.time() > expires + self._slack:
             raise _refusal()
         return caller
 

@@ -1,7 +1,6 @@
-"""Small pieces of ASGI: whole bodies, JSON replies, errors and server-sent events."""
+"""Small pieces of ASGI: whole bodies, JSON replies and errors."""
 
 import itertools
-import json
 import os
 import re
 from collections.abc import Sequence
@@ -13,8 +12,6 @@ from par_worker.errors import AgentError, body_too_large
 Headers = list[tuple[bytes, bytes]]
 
 JSON = (b"content-type", b"application/json")
-EVENT_STREAM = (b"content-type", b"text/event-stream")
-DONE_EVENT = b"event: done\ndata: {}\n\n"
 _USABLE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
 
@@ -84,40 +81,3 @@ async def send_error(
 async def refuse_websocket(send: Send, status: int, headers: Headers, body: bytes) -> None:
     await send({"type": "websocket.http.response.start", "status": status, "headers": headers})
     await send({"type": "websocket.http.response.body", "body": body})
-
-
-def error_event(error: AgentError, request_id: str) -> bytes:
-    """The stream began with a 200, so the error's own status travels beside it."""
-    data = json.dumps(error.envelope(request_id) | {"status": error.status}, default=str)
-    return b"event: error\ndata: %s\n\n" % data.encode()
-
-
-class EventReader:
-    """Reads an export's event stream from chunks cut anywhere."""
-
-    def __init__(self) -> None:
-        self.done = False
-        self.error: AgentError | None = None
-        self._buffer = bytearray()
-
-    @property
-    def pending(self) -> int:
-        return len(self._buffer)
-
-    def feed(self, chunk: bytes) -> list[bytes]:
-        """The items that this chunk completes, as JSON."""
-        searched = max(0, len(self._buffer) - 1)
-        self._buffer += chunk
-        if self._buffer.find(b"\n\n", searched) < 0:
-            return []
-        *events, self._buffer = self._buffer.split(b"\n\n")
-        items = []
-        for event in events:
-            kind, _, data = bytes(event).partition(b"data: ")
-            if not kind and data:
-                items.append(data)
-            elif kind == b"event: done\n":
-                self.done = True
-            elif kind == b"event: error\n":
-                self.error = AgentError.from_json(data, json.loads(data).get("status", 500))
-        return items

@@ -15,7 +15,6 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
-import apkg_tools  # noqa: F401  (in a checkout, its folder can't be listed after confinement)
 from par_worker import sandbox
 from par_worker.sandbox.marks import set_mark
 from par_worker.sandbox.rlimits import apply_rlimits

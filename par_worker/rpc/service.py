@@ -27,7 +27,7 @@ class AgentService(agent_pb2_grpc.AgentServicer):
             export = self._agent.export(request.export, ctx.caller)
             task = self._admission.enter()
             try:
-                return _response(await export.call(request.input_json, ctx))
+                return response(await export.call(request.input_json, ctx))
             finally:
                 self._admission.leave(task)
         except AgentError as error:
@@ -43,7 +43,7 @@ class AgentService(agent_pb2_grpc.AgentServicer):
                 async with aclosing(export.stream(request.input_json, ctx)) as items:
                     async for item in items:
                         if item:
-                            await call.write(_response(item))
+                            await call.write(response(item))
             finally:
                 self._admission.leave(task)
         except AgentError as error:
@@ -61,16 +61,15 @@ class AgentService(agent_pb2_grpc.AgentServicer):
             await abort(call, error)
 
 
-def _response(output: bytes) -> agent_pb2.InvokeResponse:
+def response(output: bytes) -> agent_pb2.InvokeResponse:
     return agent_pb2.InvokeResponse(output_json=output)  # type: ignore[arg-type]
 
 
-async def add_standard_services(server: grpc.aio.Server, services: list[str]) -> Any:
-    """Add health and reflection for these services, and return the health servicer."""
+async def add_standard_services(server: grpc.aio.Server, services: list[str]) -> None:
+    """Add health and reflection for these services."""
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for name in services:
         await checks.set(name, health_pb2.HealthCheckResponse.SERVING)
     standard = [health.SERVICE_NAME, reflection.SERVICE_NAME]
     reflection.enable_server_reflection(sorted({*services, *standard}), server)
-    return checks

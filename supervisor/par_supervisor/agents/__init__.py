@@ -1,0 +1,1 @@
+"""Deployed agents: their lifecycle, their workers and the routing of calls to them."""

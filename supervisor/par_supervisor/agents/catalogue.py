@@ -1,0 +1,44 @@
+"""What an agent offers, known without waking it."""
+
+from typing import Any
+
+from apkg_tools.manifest import Export, Manifest
+from par_worker.affinity import Affinity
+from par_worker.errors import internal_export, unknown_export
+
+
+class Catalogue:
+    def __init__(self, manifest: Manifest, reported: list[dict[str, Any]] | None) -> None:
+        self._manifest = manifest
+        self.declared = {
+            export.name: export for export in manifest.exports if export.kind != "grpc"
+        }
+        self.reported = {export["name"]: export for export in reported or ()}
+        self.affinity = None
+        if manifest.affinity and manifest.replicas > 1:
+            defaults = {
+                name: _default(export["input_schema"], manifest.affinity)
+                for name, export in self.reported.items()
+            }
+            self.affinity = Affinity(manifest.affinity, manifest.replicas, defaults)
+
+    @property
+    def public(self) -> list[dict[str, Any]]:
+        """The exports that a client may call, with their schemas."""
+        return [export for export in self.reported.values() if not export["internal"]]
+
+    def public_export(self, name: str) -> Export:
+        export = self.declared.get(name)
+        if export is None:
+            known = [key for key, other in self.declared.items() if not other.internal]
+            raise unknown_export(self._manifest.name, name[:100], known)
+        if export.internal:
+            raise internal_export(name)
+        return export
+
+
+def _default(schema: dict[str, Any], field: str) -> Any:
+    try:
+        return schema["properties"][field]["default"]
+    except (KeyError, TypeError):
+        return None

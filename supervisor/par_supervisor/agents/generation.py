@@ -1,0 +1,146 @@
+"""The workers of one revision: started together, kept alive one by one, retired together."""
+
+import asyncio
+import time
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from pydantic import BaseModel, TypeAdapter, ValidationError
+
+from par_supervisor.agents.states import HEALTHY_AFTER, Event, RestartBudget, restart_delay
+from par_supervisor.errors import StartFailed
+from par_supervisor.processes.launcher import Launch, Launcher
+from par_supervisor.processes.worker import WorkerProcess
+from par_supervisor.settings import Settings
+from par_supervisor.tasks import Tasks
+from par_worker.errors import AgentError
+
+
+class _ReportedExport(BaseModel):
+    name: str
+    description: str
+    internal: bool
+    streaming: bool
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+
+
+_REPORTED = TypeAdapter(list[_ReportedExport])
+
+
+class Owner(Protocol):
+    def happened(self, generation: "Generation", event: Event) -> None: ...
+
+    def worker_failed(self, cause: str, restarting: bool) -> None: ...
+
+    def retire(self, worker: WorkerProcess, seconds: float) -> None: ...
+
+
+class Generation:
+    def __init__(
+        self, launch: Launch, launcher: Launcher, settings: Settings, owner: Owner
+    ) -> None:
+        self.revision = launch.revision
+        self.slots: list[WorkerProcess | None] = [None] * launch.revision.manifest.replicas
+        self._launch = launch
+        self._launcher = launcher
+        self._settings = settings
+        self._owner = owner
+        self._budget = RestartBudget(settings.max_restarts, settings.restart_window)
+        self._keepers = Tasks()
+        self.retired = False
+
+    @property
+    def workers(self) -> list[WorkerProcess]:
+        return [worker for worker in self.slots if worker is not None]
+
+    @property
+    def upgrade_drain(self) -> float:
+        """Long enough for any call that has begun to finish within its own timeout."""
+        return max(self._settings.drain_timeout, self.revision.manifest.timeout)
+
+    async def start(self, progress: Callable[[str], None]) -> list[dict[str, Any]]:
+        """Start every replica and return the exports, or fail at the first that doesn't start."""
+        try:
+            await self._start_slot(0, progress)
+            others = [
+                self._keepers.start(self._start_slot(slot)) for slot in range(1, len(self.slots))
+            ]
+            await asyncio.gather(*others)
+            return await self._describe(self.workers[0])
+        except BaseException:
+            await self._keepers.close()
+            await asyncio.gather(*(worker.destroy() for worker in self.workers))
+            raise
+
+    def keep(self) -> None:
+        """From now on, start whichever worker is missing."""
+        for slot in range(len(self.slots)):
+            self._keepers.start(self._keep(slot))
+
+    def retire(self, seconds: float) -> None:
+        self.retired = True
+        self._keepers.cancel()
+        for worker in self.workers:
+            self._owner.retire(worker, seconds)
+
+    async def _start_slot(
+        self, slot: int, progress: Callable[[str], None] | None = None
+    ) -> WorkerProcess:
+        def installing(step: str) -> None:
+            self._owner.happened(self, Event.INSTALL)
+            self._launch.log.note(step)
+            if progress:
+                progress(step)
+
+        self._owner.happened(self, Event.LAUNCH)
+        environment = await self._launcher.install(self.revision, installing)
+        self._owner.happened(self, Event.LAUNCH)
+        if progress:
+            progress(f"Starting {self.revision.manifest.name} {self.revision.manifest.version}")
+        worker = self.slots[slot] = await self._launcher.launch(self._launch, environment)
+        version = self.revision.manifest.version
+        self._launch.log.note(f"Started {version}: pid {worker.pid}, port {worker.http_port}")
+        return worker
+
+    async def _describe(self, worker: WorkerProcess) -> list[dict[str, Any]]:
+        try:
+            async with asyncio.timeout(self._settings.start_timeout):
+                reported = _REPORTED.validate_python(await worker.link.request("describe"))
+        except (AgentError, TimeoutError, ValidationError):
+            died = await worker.wait_exit(0.2)
+            raise StartFailed(
+                worker.explain(None if died else "did not list its exports")
+            ) from None
+        return [export.model_dump() for export in reported]
+
+    async def _keep(self, slot: int) -> None:
+        failures = 0
+        while not self.retired:
+            try:
+                worker = self.slots[slot] or await self._start_slot(slot)
+            except AgentError as error:
+                cause = error.message
+            else:
+                self._owner.happened(self, Event.READY)
+                began = time.monotonic()
+                cause = await worker.watch(
+                    self.revision.manifest.timeout, self._settings.hang_grace
+                )
+                self._lose(slot, worker)
+                if time.monotonic() - began > HEALTHY_AFTER:
+                    failures = 0
+            failures += 1
+            restarting = self._budget.spend(time.monotonic())
+            self._owner.worker_failed(cause, restarting)
+            if not restarting:
+                self._owner.happened(self, Event.GIVE_UP)
+            elif delay := restart_delay(failures, self._settings.max_backoff):
+                self._owner.happened(self, Event.WAIT)
+                await asyncio.sleep(delay)
+
+    def _lose(self, slot: int, worker: WorkerProcess) -> None:
+        self.slots[slot] = None
+        self._owner.retire(worker, self.upgrade_drain)
+        if not self.workers:
+            self._owner.happened(self, Event.LOST)

@@ -1,0 +1,145 @@
+"""Chooses the worker for a call, and makes the call wait while there is none."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+from weakref import WeakSet
+
+from par_supervisor.processes.worker import WorkerProcess
+from par_supervisor.settings import Settings
+from par_supervisor.tasks import Tasks
+from par_worker import tickets
+from par_worker.context import Caller
+from par_worker.errors import AgentError, overloaded, timed_out, worker_died
+from par_worker.http.upstream import Broken, NotSent
+
+T = TypeVar("T")
+
+
+class Router:
+    """`demand` is called when a call finds no worker: it wakes the agent, or raises why not."""
+
+    def __init__(
+        self, name: str, ticket_key: str, settings: Settings, demand: Callable[[], None]
+    ) -> None:
+        self.slots: list[WorkerProcess | None] = []
+        self.in_flight = 0
+        # An agent may call others only in the name of someone who has called it.
+        self.principals = {tickets.own_principal(name)}
+        self._name = name
+        self._ticket_key = ticket_key
+        self._settings = settings
+        self._demand = demand
+        self._changed = asyncio.Event()
+        self._tickets: dict[str, tuple[str, float]] = {}
+        self._callers: WeakSet[WorkerProcess] = WeakSet()
+        self._notices = Tasks()
+        self._turn = 0
+
+    def update(self, slots: list[WorkerProcess | None]) -> None:
+        """Route to these from now on, and have waiting calls and other agents look again."""
+        self.slots = slots
+        self._changed.set()
+        self._changed = asyncio.Event()
+        for caller in self._callers:
+            self._notices.start(self._tell(caller, None))
+
+    def pick(self, slot: int | None) -> WorkerProcess | None:
+        slots = self.slots
+        if len(slots) > 1:
+            if slot is not None:
+                slots = [slots[slot % len(slots)]]
+            else:  # Rotated, so that ties don't all go to the first.
+                self._turn = (self._turn + 1) % len(slots)
+                slots = slots[self._turn :] + slots[: self._turn]
+        best = None
+        for worker in slots:
+            if (
+                worker
+                and not worker.exited.done()
+                and (not best or worker.in_flight < best.in_flight)
+            ):
+                best = worker
+        return best
+
+    async def wait_for_worker(self, slot: int | None, deadline: float) -> WorkerProcess:
+        while (worker := self.pick(slot)) is None:
+            self._demand()
+            try:
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    await self._changed.wait()
+            except TimeoutError:
+                raise self._unavailable() from None
+        return worker
+
+    async def call(
+        self, slot: int | None, timeout: float, use: Callable[[WorkerProcess], Awaitable[T]]
+    ) -> T:
+        """Run `use` on a worker; on another only if the first can't have begun the call."""
+        if self.in_flight >= self._settings.max_in_flight:
+            raise overloaded(self._name, self._settings.max_in_flight)
+        self.in_flight += 1
+        deadline = time.monotonic() + self._settings.wait_timeout
+        try:
+            while True:
+                worker = self.pick(slot) or await self.wait_for_worker(slot, deadline)
+                worker.in_flight += 1
+                try:
+                    return await use(worker)
+                except NotSent:
+                    if time.monotonic() > deadline:
+                        raise self._unavailable() from None
+                finally:
+                    worker.in_flight -= 1
+                    if worker.on_unused and not worker.in_flight:
+                        worker.on_unused()
+                await worker.wait_exit(0.02)
+        except Broken:
+            raise worker_died(self._name) from None
+        except TimeoutError:
+            raise timed_out(timeout) from None
+        finally:
+            self.in_flight -= 1
+
+    def ticket(self, principal: str) -> str:
+        """For a call that comes through the supervisor."""
+        ticket, renew_at = self._tickets.get(principal, ("", 0.0))
+        if time.time() > renew_at:
+            ticket = self.issue(Caller(None, principal))
+            self._tickets[principal] = ticket, time.time() + tickets.LIFETIME / 2
+        return ticket
+
+    def issue(self, caller: Caller) -> str:
+        self.principals.add(caller.principal)
+        return tickets.issue(self._ticket_key, caller)
+
+    def forget(self, principal: str) -> None:
+        self.principals.discard(principal)
+        self._tickets.pop(principal, None)
+
+    def sockets_for(self, caller: WorkerProcess) -> list[str | None]:
+        """For a worker that calls this agent directly, and must hear when they change."""
+        self._callers.add(caller)
+        return [w.grpc_socket if w and not w.exited.done() else None for w in self.slots]
+
+    async def released(self, worker: WorkerProcess) -> None:
+        """Wait until no call is on this unrouted worker, or on its way to it."""
+        notices = [self._notices.start(self._tell(c, worker.grpc_socket)) for c in self._callers]
+        if worker.exited.done() or worker.link.closed.is_set():
+            return
+        await worker.calls_finished()
+        if notices:
+            await asyncio.wait(notices)
+
+    async def _tell(self, caller: WorkerProcess, retired: str | None) -> None:
+        with contextlib.suppress(AgentError):  # It has ended, and holds no route.
+            await caller.link.request("route_changed", agent=self._name, retired=retired)
+
+    def _unavailable(self) -> AgentError:
+        message = (
+            f"{self._name} had no worker ready within {self._settings.wait_timeout:g} s. "
+            f"For the cause, run: par-supervisor status {self._name}"
+        )
+        return AgentError("unavailable", message, 503)

@@ -1,0 +1,54 @@
+"""What a worker may ask of the supervisor over its link. The link itself says who is asking."""
+
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
+from apkg_tools.manifest import ALL_AGENTS
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.processes.worker import WorkerProcess
+from par_supervisor.settings import Settings
+from par_supervisor.usage import UsageLedger
+from par_worker.context import Caller
+from par_worker.errors import AgentError
+from par_worker.link import Handler
+
+
+class WorkerServices:
+    def __init__(
+        self,
+        find: Callable[[str], ManagedAgent],
+        ledger: UsageLedger,
+        settings: Settings,
+        worker: WorkerProcess,
+    ) -> None:
+        self._find = find
+        self._ledger = ledger
+        self._settings = settings
+        self._manifest = worker.revision.manifest
+        self._worker = worker
+
+    def handlers(self) -> Mapping[str, Handler]:
+        return {"route": self._route, "usage": self._usage}
+
+    async def _route(self, agent: str, principal: str, slot: int | None) -> dict[str, Any]:
+        """Sockets, and the ticket without which the callee refuses the call."""
+        caller = self._manifest.name
+        if agent not in self._manifest.calls and ALL_AGENTS not in self._manifest.calls:
+            message = f"{caller} may not call {agent}. Add it to `calls` in {caller}'s agent.yaml."
+            raise AgentError("call_not_allowed", message, 403)
+        if principal not in self._find(caller).router.principals:
+            message = f"{caller} can't act for {principal}: its token is revoked, or never called."
+            raise AgentError("call_not_allowed", message, 403)
+        callee = self._find(agent)
+        await callee.router.wait_for_worker(slot, time.monotonic() + self._settings.wait_timeout)
+        affinity = callee.catalogue.affinity
+        return {
+            "ticket": callee.router.issue(Caller(caller, principal)),
+            "sockets": callee.router.sockets_for(self._worker),
+            "affinity": affinity and asdict(affinity),
+        }
+
+    async def _usage(self, **params: Any) -> Any:
+        return self._ledger.handle(self._manifest.name, self._manifest.budget, params)

@@ -1,0 +1,110 @@
+"""An agent's status, as the API gives it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, Field
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.fleet import Fleet
+from par_supervisor.agents.states import State
+from par_supervisor.processes.worker import WorkerProcess
+from par_worker import sandbox
+
+
+class WorkerStatus(BaseModel):
+    pid: int
+    http_port: int
+    grpc_port: int
+    memory_bytes: int
+    cpu_seconds: float
+    in_flight: int
+
+
+class Limit(BaseModel):
+    value: int | float | None
+    enforced_by: str
+
+
+class Permissions(BaseModel):
+    calls: list[str]
+    secrets: list[str]
+    model: bool
+    network: bool
+    anonymous: bool
+
+
+class AgentStatus(BaseModel):
+    name: str
+    version: str
+    description: str
+    digest: str
+    previous_version: str | None = Field(description="What `rollback` returns to.")
+    state: State
+    restarts: int = Field(description="After crashes, since the workers were last rolled.")
+    last_error: str | None
+    warnings: list[str]
+    workers: list[WorkerStatus]
+    draining: list[WorkerStatus] = Field(description="Old workers that are finishing calls.")
+    limits: dict[str, Limit]
+    permissions: Permissions
+    exports: list[str]
+    usage: dict[str, Any] | None
+
+
+class StatusReporter:
+    def __init__(self, fleet: Fleet, mechanisms: Mapping[str, str]) -> None:
+        self._fleet = fleet
+        self._mechanisms = {**mechanisms, "open_files": "rlimit", "file_size": "rlimit"}
+
+    def of(self, agent: ManagedAgent) -> AgentStatus:
+        record, manifest = agent.record, agent.revision.manifest
+        previous = self._fleet.store.package(record.previous_digest or "")
+        return AgentStatus(
+            name=agent.name,
+            version=manifest.version,
+            description=manifest.description,
+            digest=record.package.digest,
+            previous_version=previous.manifest.version if previous else None,
+            state=agent.state,
+            restarts=agent.restarts,
+            last_error=agent.last_error,
+            warnings=self._warnings(agent),
+            workers=[_worker(worker) for worker in agent.workers],
+            draining=[_worker(w) for w in agent.retirement.workers if not w.exited.done()],
+            limits={
+                name: Limit(value=value, enforced_by=self._mechanisms[name] if value else "none")
+                for name, value in manifest.resources
+            },
+            permissions=Permissions(
+                calls=manifest.calls,
+                secrets=manifest.secrets,
+                model=manifest.model,
+                network=manifest.network,
+                anonymous=agent.revision.anonymous,
+            ),
+            exports=[
+                name for name, export in agent.catalogue.declared.items() if not export.internal
+            ],
+            usage=self._fleet.ledger.summary(agent.name) if manifest.model else None,
+        )
+
+    def _warnings(self, agent: ManagedAgent) -> list[str]:
+        warnings = list(agent.record.package.warnings)
+        if agent.revision.manifest.main:
+            warnings.append(
+                "Its entrypoint serves on inner ports that take no credential, so any process on "
+                "this machine can call those. To avoid that, use `app:` or function exports."
+            )
+        return warnings + [f"Not fully confined: {gap}" for gap in sandbox.support().missing]
+
+
+def _worker(worker: WorkerProcess) -> WorkerStatus:
+    return WorkerStatus(
+        pid=worker.pid,
+        http_port=worker.http_port,
+        grpc_port=worker.grpc_port,
+        memory_bytes=worker.group.memory_bytes(),
+        cpu_seconds=round(worker.group.cpu_seconds(), 3),
+        in_flight=worker.in_flight,
+    )

@@ -1,0 +1,130 @@
+"""Deploying agents, and starting, stopping and watching them."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Request, Response
+from fastapi.responses import PlainTextResponse, StreamingResponse
+from pydantic import BaseModel
+
+from apkg_tools.errors import PackageTooLarge
+from par_supervisor.agents.status import AgentStatus
+from par_supervisor.api.dependencies import Par, Parts
+from par_worker.errors import AgentError
+from par_worker.http.events import DONE_EVENT, error_event, item_event
+
+router = APIRouter(prefix="/agents", tags=["agents"])
+_BINARY_BODY = {
+    "requestBody": {
+        "required": True,
+        "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
+    }
+}
+
+
+class AgentStatuses(BaseModel):
+    agents: list[AgentStatus]
+
+
+@router.post(
+    "",
+    response_model=AgentStatus,
+    responses={201: {"model": AgentStatus}},
+    openapi_extra=_BINARY_BODY,
+)
+async def deploy(request: Request, response: Response, par: Par) -> AgentStatus | Response:
+    """Deploy the package in the body, and answer once it serves: 201 if the agent is new.
+
+    With `Accept: text/event-stream`, the answer is a stream of `{"progress"}` items and then
+    `{"status"}`.
+    """
+    archive = await _receive_package(request, par)
+    if "text/event-stream" in request.headers.get("accept", ""):
+        steps: asyncio.Queue[str | None] = asyncio.Queue()
+        deploying = par.fleet.deploy(archive, steps.put_nowait)
+        deploying.add_done_callback(lambda _: steps.put_nowait(None))
+
+        async def events() -> AsyncIterator[bytes]:
+            while (step := await steps.get()) is not None:
+                yield item_event(json.dumps({"progress": step}).encode())
+            try:
+                status = par.status.of(await par.fleet.outcome(deploying)).model_dump_json()
+                yield item_event(b'{"status": %s}' % status.encode()) + DONE_EVENT
+            except AgentError as error:
+                yield error_event(error, request.state.request_id)
+
+        return StreamingResponse(events(), media_type="text/event-stream")
+    known = set(par.fleet.agents)
+    agent = await par.fleet.outcome(par.fleet.deploy(archive))
+    response.status_code = 200 if agent.name in known else 201
+    return par.status.of(agent)
+
+
+async def _receive_package(request: Request, par: Parts) -> Path:
+    limits, archive = par.settings.archive_limits, par.data.scratch_path()
+    try:
+        limits.check_packed(int(request.headers.get("content-length", 0)))
+        with open(archive, "wb") as file:
+            async for chunk in request.stream():
+                limits.check_packed(file.tell() + len(chunk))
+                file.write(chunk)
+    except BaseException as error:
+        archive.unlink(missing_ok=True)
+        if isinstance(error, PackageTooLarge):
+            raise AgentError("too_large", str(error), 413) from None
+        raise
+    return archive
+
+
+@router.get("")
+async def list_agents(par: Par) -> AgentStatuses:
+    return AgentStatuses(agents=[par.status.of(a) for _, a in sorted(par.fleet.agents.items())])
+
+
+@router.get("/{name}")
+async def status(name: str, par: Par) -> AgentStatus:
+    return par.status.of(par.fleet.get(name))
+
+
+@router.delete("/{name}")
+async def remove(name: str, par: Par, purge: bool = False) -> dict[str, str]:
+    """Stop the agent and delete its settings, secrets and logs; with `purge`, its workspace too."""
+    await par.fleet.remove(name, purge=purge)
+    return {"removed": name}
+
+
+@router.post("/{name}/start")
+async def start(name: str, par: Par) -> AgentStatus:
+    return par.status.of(await par.fleet.start(name))
+
+
+@router.post("/{name}/stop")
+async def stop(name: str, par: Par) -> AgentStatus:
+    """Calls in flight get the drain timeout to finish. It stays stopped until started."""
+    return par.status.of(await par.fleet.stop(name))
+
+
+@router.post("/{name}/restart")
+async def restart(name: str, par: Par) -> AgentStatus:
+    """Replace the workers, losing no call."""
+    return par.status.of(await par.fleet.restart(name))
+
+
+@router.post("/{name}/rollback")
+async def rollback(name: str, par: Par) -> AgentStatus:
+    """Return to the package before this one. A second rollback undoes the first."""
+    return par.status.of(await par.fleet.rollback(name))
+
+
+@router.get("/{name}/logs", response_class=PlainTextResponse)
+async def logs(
+    name: str, par: Par, lines: Annotated[int, Query(ge=0, le=10**6)] = 200, follow: bool = False
+) -> Response:
+    log = par.fleet.get(name).log
+    headers = {"x-content-type-options": "nosniff"}
+    if follow:
+        return StreamingResponse(log.follow(lines), media_type="text/plain", headers=headers)
+    return PlainTextResponse(log.last(lines), headers=headers)

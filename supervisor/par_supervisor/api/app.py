@@ -1,0 +1,106 @@
+"""Assembles the API, with PAR's error envelope on every failure."""
+
+import sqlite3
+from importlib.metadata import version
+from typing import Any
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from par_supervisor.api import agents, configuration, discovery, tokens
+from par_supervisor.api.dependencies import Parts, require_admin
+from par_supervisor.errors import storage_failure
+from par_worker.errors import AgentError
+from par_worker.http.messages import error_headers
+
+
+class Problem(BaseModel):
+    code: str
+    message: str
+    details: Any
+    request_id: str
+
+
+class ErrorReply(BaseModel):
+    error: Problem
+
+
+def create_api(parts: Parts) -> FastAPI:
+    app = FastAPI(
+        title="PAR",
+        version=version("par-supervisor"),
+        description="Manages agents. Each agent's own exports are at /agents/NAME/docs.",
+        redoc_url=None,
+        responses={"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}},
+    )
+    app.state.parts = parts
+    app.include_router(discovery.router)
+    for router in (agents.router, configuration.router, tokens.router):
+        app.include_router(router, prefix="/v1", dependencies=[Depends(require_admin)])
+    known = (AgentError, HTTPException, RequestValidationError, ClientDisconnect)
+    for kind in (*known, OSError, sqlite3.OperationalError, Exception):
+        app.add_exception_handler(kind, _answer)
+    return app
+
+
+class Guarded:
+    """FastAPI reads a whole JSON body before it checks the token, so both are checked first."""
+
+    LARGEST_JSON = 2**20
+
+    def __init__(self, app: ASGIApp, parts: Parts) -> None:
+        self._app = app
+        self._access = parts.access
+        self._max_body = parts.settings.max_body
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"].startswith("/v1/"):
+            self._access.require_token(dict(scope["headers"]).get(b"authorization"))
+        if scope["path"] == "/v1/agents":  # A package has a limit of its own.
+            await self._app(scope, receive, send)
+            return
+        carries_input = scope["path"].startswith(("/v1/runs", "/v1/topics/", "/mcp"))
+        limit, size = self._max_body if carries_input else self.LARGEST_JSON, 0
+
+        async def receive_little() -> Message:
+            nonlocal size
+            message = await receive()
+            size += len(message.get("body", b""))
+            if size > limit:
+                raise HTTPException(413, f"The body is over the limit of {limit:,} bytes")
+            return message
+
+        await self._app(scope, receive_little, send)
+
+
+async def _answer(request: Request, failure: Exception) -> Response:
+    error = _as_agent_error(failure, request)
+    headers = {name.decode(): value.decode() for name, value in error_headers(error.status)}
+    if isinstance(failure, HTTPException):
+        headers |= failure.headers or {}
+    body = error.to_json(request.state.request_id)
+    return Response(body, error.status, headers, "application/json")
+
+
+def _as_agent_error(failure: Exception, request: Request) -> AgentError:
+    if isinstance(failure, AgentError):
+        return failure
+    if isinstance(failure, OSError | sqlite3.OperationalError):
+        return storage_failure(failure)
+    if isinstance(failure, ClientDisconnect):
+        return AgentError("malformed", "The request was cut off.")
+    if isinstance(failure, RequestValidationError):
+        # Never the input itself: it may be a secret.
+        problems = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in failure.errors()[:10]]
+        if failure.errors()[0]["type"] == "json_invalid":
+            return AgentError("malformed_json", "The body is not valid JSON.")
+        return AgentError("invalid_input", f"Invalid input. {'; '.join(problems)}.", 422)
+    if isinstance(failure, HTTPException):
+        code = {404: "not_found", 405: "method_not_allowed", 413: "too_large"}
+        message = f"{failure.detail}: {request.method} {request.url.path[:200]}. See /docs."
+        return AgentError(code.get(failure.status_code, "malformed"), message, failure.status_code)
+    return AgentError("internal", "PAR failed at this request. The supervisor's log says why.", 500)

@@ -1,0 +1,85 @@
+"""An agent's overrides and secrets. A change to either rolls its workers."""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Path
+from pydantic import BaseModel, Field
+
+from apkg_tools.manifest import NAME_PATTERN
+from par_supervisor.agents.status import AgentStatus
+from par_supervisor.api.dependencies import Par, Parts
+from par_worker.errors import AgentError
+
+router = APIRouter(prefix="/agents/{name}", tags=["configuration"])
+_CONFIGURABLE = {
+    *("environment", "resources", "replicas", "idle_timeout", "timeout"),
+    *("calls", "budget", "dependencies", "settings"),
+}
+
+AgentName = Annotated[str, Path(pattern=NAME_PATTERN)]
+SecretKey = Annotated[str, Path(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=200)]
+# An environment variable can hold neither a NUL nor much more than this.
+Text = Annotated[str, Field(pattern=r"^[^\x00]*$", max_length=100_000)]
+
+
+class Configuration(BaseModel):
+    overrides: dict[str, str]
+    effective: dict[str, Any] = Field(description="Sizes are in bytes, and times in seconds.")
+
+
+class Secret(BaseModel):
+    value: Text
+
+
+class SecretKeys(BaseModel):
+    secrets: list[str]
+    missing: list[str] = Field(description="Asked for by the agent, and not yet set.")
+    last_error: str | None = None
+
+
+@router.get("/config")
+async def show_config(name: str, par: Par) -> Configuration:
+    agent = par.fleet.get(name)
+    effective = agent.revision.manifest.model_dump(mode="json", include=_CONFIGURABLE)
+    effective["anonymous"] = agent.revision.anonymous
+    return Configuration(overrides=dict(agent.record.overrides), effective=effective)
+
+
+@router.patch("/config")
+async def change_config(
+    name: str, changes: Annotated[dict[Text, Text | None], Body()], par: Par
+) -> AgentStatus:
+    """Set dotted keys to text, such as `{"resources.memory": "1GB"}`, or to null to unset them."""
+    return par.status.of(await par.fleet.configure(name, changes))
+
+
+@router.get("/secrets")
+async def list_secrets(name: AgentName, par: Par) -> SecretKeys:
+    """Only the keys. No route gives a value back."""
+    return _keys(name, par)
+
+
+@router.put("/secrets/{key}")
+async def set_secret(name: AgentName, key: SecretKey, secret: Secret, par: Par) -> SecretKeys:
+    """The agent need not be deployed yet. If it can't start with the value, the old one stays."""
+    await par.fleet.change_secret(name, key, secret.value)
+    return _keys(name, par)
+
+
+@router.delete("/secrets/{key}")
+async def remove_secret(name: AgentName, key: SecretKey, par: Par) -> SecretKeys:
+    if key not in par.fleet.store.secrets(name):
+        message = f"{name} has no secret {key}. See: par-supervisor secret list {name}"
+        raise AgentError("unknown_secret", message, 404)
+    await par.fleet.change_secret(name, key, None)
+    return _keys(name, par)
+
+
+def _keys(name: str, par: Parts) -> SecretKeys:
+    stored = list(par.fleet.store.secrets(name))
+    agent = par.fleet.agents.get(name)
+    wanted = agent.revision.manifest.secrets if agent else []
+    missing = [key for key in wanted if key not in (*stored, *par.settings.pass_env)]
+    return SecretKeys(
+        secrets=stored, missing=missing, last_error=agent.last_error if agent else None
+    )

@@ -1,0 +1,76 @@
+"""Routes that need no admin token: probes, and what the agents offer."""
+
+from typing import Any
+
+from fastapi import APIRouter
+from fastapi.responses import RedirectResponse
+from pydantic import BaseModel
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.states import State
+from par_supervisor.api.dependencies import AnyCaller, Par
+from par_worker.errors import AgentError
+
+router = APIRouter(tags=["discovery"])
+
+
+class ExportDescription(BaseModel):
+    name: str
+    description: str
+    streaming: bool
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+
+
+class AgentDescription(BaseModel):
+    name: str
+    version: str
+    description: str
+    state: State
+    exports: list[ExportDescription]
+
+
+class AgentDescriptions(BaseModel):
+    agents: list[AgentDescription]
+
+
+def _describe(agent: ManagedAgent) -> AgentDescription:
+    manifest = agent.revision.manifest
+    return AgentDescription(
+        name=agent.name,
+        version=manifest.version,
+        description=manifest.description,
+        state=agent.state,
+        exports=[ExportDescription(**export) for export in agent.catalogue.public],
+    )
+
+
+@router.get("/", include_in_schema=False)
+async def home() -> RedirectResponse:
+    return RedirectResponse("docs")
+
+
+@router.get("/healthz")
+async def alive() -> dict[str, str]:
+    """Whether the supervisor is alive."""
+    return {"status": "ok"}
+
+
+@router.get("/readyz")
+async def ready(par: Par) -> dict[str, str]:
+    """Whether the stored agents and those of `--packages` have all started, or failed to."""
+    if not par.ready.is_set():
+        raise AgentError("not_ready", "Agents are still starting, or PAR is shutting down.", 503)
+    return {"status": "ready"}
+
+
+@router.get("/agents")
+async def describe_agents(par: Par, caller: AnyCaller) -> AgentDescriptions:
+    """The agents that this caller may call. None is woken."""
+    return AgentDescriptions(agents=[_describe(a) for a in par.access.visible_agents(caller)])
+
+
+@router.get("/agents/{name}")
+async def describe_agent(name: str, par: Par, caller: AnyCaller) -> AgentDescription:
+    """One agent's exports, with their JSON Schemas."""
+    return _describe(par.access.agent_for(name, caller))

@@ -1,0 +1,54 @@
+"""Making, listing and revoking tokens."""
+
+from typing import Annotated
+
+from fastapi import APIRouter
+from pydantic import BaseModel, Field
+
+from apkg_tools.manifest import NAME_PATTERN
+from par_supervisor.api.dependencies import Par
+from par_worker.errors import AgentError
+
+router = APIRouter(prefix="/tokens", tags=["tokens"])
+
+
+class TokenRequest(BaseModel):
+    label: str = Field(pattern=r"^\w[\w .@:-]*$", max_length=100)
+    agents: list[Annotated[str, Field(pattern=NAME_PATTERN)]] | None = Field(
+        default=None, description="The agents that it may call; null for all."
+    )
+    admin: bool = False
+
+
+class Token(TokenRequest):
+    id: str
+    created: str
+
+
+class NewToken(Token):
+    token: str = Field(description="Shown only this once.")
+
+
+class Tokens(BaseModel):
+    tokens: list[Token]
+
+
+@router.post("", status_code=201)
+async def create_token(wanted: TokenRequest, par: Par) -> NewToken:
+    if wanted.admin and wanted.agents is not None:
+        message = "An admin token reaches every agent. Give either --admin or --agent."
+        raise AgentError("invalid_input", message, 422)
+    return NewToken(**par.tokens.create(wanted.label, wanted.agents, wanted.admin))
+
+
+@router.get("")
+async def list_tokens(par: Par) -> Tokens:
+    return Tokens(tokens=[Token(**token) for token in par.tokens.all()])
+
+
+@router.delete("/{id_or_label}")
+async def revoke_token(id_or_label: str, par: Par) -> dict[str, str]:
+    principal = par.tokens.revoke(id_or_label)
+    for agent in par.fleet.agents.values():
+        agent.router.forget(principal)
+    return {"revoked": id_or_label}

@@ -1,0 +1,102 @@
+"""`par-supervisor call`."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from par_supervisor.cli.client import Client, segment, stream_items, with_client
+from par_supervisor.cli.folder import SentFolder
+from par_supervisor.cli.output import print_json, say
+
+
+@click.command()
+@click.argument("name")
+@click.argument("export")
+@click.argument("given", metavar="[JSON|@FILE|-]", default="{}")
+@click.option(
+    "--dir",
+    "folder",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Send this folder as `files`, without what `apkg build` ignores.",
+)
+@click.option("--write", is_flag=True, help="Save the returned `artifacts` into --dir.")
+@click.option("--json", "as_json", is_flag=True, help="Print each item of a stream as JSON.")
+@with_client
+def call(
+    client: Client,
+    name: str,
+    export: str,
+    given: str,
+    folder: Path | None,
+    write: bool,
+    as_json: bool,
+) -> None:
+    """Call an export and print its result.
+
+    For example: par-supervisor call hello greet '{"name": "Ada"}'
+    """
+    if write and folder is None:
+        raise click.UsageError("--write needs --dir, to know where to save.")
+    body = _read_input(given)
+    sent = SentFolder(folder) if folder else None
+    if sent is not None:
+        body = _with_files(body, sent)
+    path = f"/agents/{segment(name)}/exports/{segment(export)}"
+    reply = client.open("POST", path, body, {"content-type": "application/json"})
+    result = None
+    if reply.headers.get_content_type() == "text/event-stream":
+        for result in stream_items(reply):
+            _print_item(result, as_json)
+    else:
+        print_json(result := json.load(reply))
+    if write and sent is not None:
+        written = sent.write(result.get("artifacts") or [] if isinstance(result, dict) else [])
+        say(f"Wrote {', '.join(written)}" if written else "No file changed.", err=True)
+
+
+def _read_input(given: str) -> bytes:
+    if given == "-":
+        data = sys.stdin.buffer.read()
+    elif given.startswith("@"):
+        data = Path(given[1:]).read_bytes()
+    else:
+        data = given.encode(errors="surrogateescape")
+    try:
+        text = data.decode(json.detect_encoding(data)).strip() or "{}"
+        json.loads(text)
+    except ValueError as error:
+        hint = """Quote it for the shell, as in '{"name": "Ada"}', or use @FILE."""
+        raise click.UsageError(f"The input is not JSON: {error}. {hint}") from None
+    return text.encode()
+
+
+def _with_files(body: bytes, sent: SentFolder) -> bytes:
+    fields = json.loads(body)
+    if not isinstance(fields, dict) or not isinstance(fields.get("files", {}), dict):
+        raise click.UsageError("With --dir, the input and its `files` must be JSON objects.")
+    return json.dumps(fields | {"files": sent.files() | fields.get("files", {})}).encode()
+
+
+def _print_item(item: Any, as_json: bool) -> None:
+    """Items in the shipped agents' form, `{"type", ...}`, are shown for reading."""
+    if as_json or not isinstance(item, dict) or "type" not in item:
+        say(json.dumps(item, ensure_ascii=False))
+    elif item["type"] != "result" and isinstance(text := item.get("text"), str):
+        say(text, nl=item["type"] not in ("stdout", "stderr"))
+    elif item["type"] == "result" and "answer" in item:
+        _print_answer(item)
+    else:
+        print_json(item)
+
+
+def _print_answer(result: dict[str, Any]) -> None:
+    outcome = result.get("status", "completed")
+    say(f"\n{result['answer']}" if outcome == "completed" else f"\n[{outcome}] {result['answer']}")
+    for key in ("verified", "unknown"):
+        if isinstance(points := result.get(key), list) and points:
+            say(f"\n{key.capitalize()}:" + "".join(f"\n  {point}" for point in points))
+    if result.get("diff"):
+        say(f"\n{result['diff']}", nl=False)

@@ -1,0 +1,90 @@
+"""`par-supervisor config`."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from apkg_tools.units import format_size
+from par_supervisor.cli.client import Client, segment, with_client
+from par_supervisor.cli.output import indented, json_option, print_json, print_table, say
+from par_supervisor.cli.status import summary
+
+
+@click.group()
+def config() -> None:
+    """Change an agent's settings and limits with no rebuild. Changes outlive upgrades.
+
+    For example: par-supervisor config set my-agent resources.memory=1GB replicas=2
+    """
+
+
+@config.command()
+@click.argument("name")
+@click.argument("keys", metavar="[KEY]...", nargs=-1)
+@json_option
+@with_client
+def show(client: Client, name: str, keys: tuple[str, ...], as_json: bool) -> None:
+    """Show the values in force, and which of them are overridden."""
+    found = client.json("GET", f"/v1/agents/{segment(name)}/config")
+    if as_json:
+        print_json(found)
+        return
+    print_table(
+        ["KEY", "VALUE", "FROM"],
+        [
+            (key, _shown(key, value), "config" if _within(key, found["overrides"]) else "package")
+            for key, value in _dotted(found["effective"])
+            if not keys or _within(key, keys)
+        ],
+    )
+
+
+@config.command("set")
+@click.argument("name")
+@click.argument("pairs", metavar="KEY=VALUE...", nargs=-1, required=True)
+@with_client
+def set_keys(client: Client, name: str, pairs: tuple[str, ...]) -> None:
+    """Override keys, and roll the workers. A change that stops them starting is refused."""
+    if lacking := [pair for pair in pairs if "=" not in pair]:
+        raise click.UsageError(f"Write {lacking[0]}=VALUE, as in resources.memory=1GB.")
+    _change(client, name, dict(pair.split("=", 1) for pair in pairs))
+
+
+@config.command()
+@click.argument("name")
+@click.argument("keys", metavar="KEY...", nargs=-1, required=True)
+@with_client
+def unset(client: Client, name: str, keys: tuple[str, ...]) -> None:
+    """Go back to the package's own values, and roll the workers."""
+    _change(client, name, dict.fromkeys(keys))
+
+
+def _change(client: Client, name: str, changes: dict[str, Any]) -> None:
+    status = client.json("PATCH", f"/v1/agents/{segment(name)}/config", changes)
+    say(f"Saved. {summary(status)}")
+    if status["state"] == "failed":
+        say(indented(status["last_error"]))
+
+
+def _dotted(values: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in values.items():
+        if isinstance(value, dict) and value:
+            yield from _dotted(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _within(key: str, parents: Any) -> bool:
+    return any(f"{key}.".startswith(f"{parent}.") for parent in parents)
+
+
+def _shown(key: str, value: Any) -> str:
+    if value is None:
+        return "-"
+    if key in ("resources.memory", "resources.file_size"):
+        return format_size(value)
+    if key in ("timeout", "idle_timeout"):
+        return f"{value:g}s"
+    return value if isinstance(value, str) and "\n" not in value else json.dumps(value)

@@ -1,0 +1,88 @@
+"""Sends a folder to an agent as `files`, and saves the artifacts that come back."""
+
+import base64
+import binascii
+import shutil
+from pathlib import Path
+from typing import Any
+
+import click
+
+from apkg_tools.ignore import source_files
+from apkg_tools.units import format_size
+from par_supervisor.cli.output import harmless
+from par_worker.spec import CallLimits
+
+_LARGEST_FOLDER = 10 * CallLimits.body
+
+
+class SentFolder:
+    def __init__(self, folder: Path) -> None:
+        self._root = folder.resolve()
+        paths = [self._root / name for name in source_files(self._root)]
+        plain = [path for path in paths if path.is_file() and not path.is_symlink()]
+        if (size := sum(path.stat().st_size for path in plain)) > _LARGEST_FOLDER:
+            raise click.ClickException(
+                f"{folder} holds {format_size(size)}, too much for a call. "
+                "List what the agent doesn't need in .apkgignore."
+            )
+        self._contents = {path: path.read_bytes() for path in plain}
+
+    def files(self) -> dict[str, Any]:
+        return {
+            path.relative_to(self._root).as_posix(): _encoded(content)
+            for path, content in self._contents.items()
+        }
+
+    def write(self, artifacts: list[Any]) -> list[str]:
+        """Check them all, then write them all. Returns the names of those that changed."""
+        try:
+            wanted = {self._target(it["filename"]): _content(it) for it in artifacts}
+        except (TypeError, KeyError, AttributeError, ValueError, binascii.Error):
+            raise _refusal("an artifact lacks a usable `filename` and `code`") from None
+        changed = {path: new for path, new in wanted.items() if new != self._contents.get(path)}
+        for path in changed:
+            self._check_untouched(path)
+        for path, content in changed.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            draft = path.with_name(f".{path.name}.par-new")
+            draft.write_bytes(content)
+            if path.exists():
+                shutil.copymode(path, draft)
+            draft.replace(path)
+        return [path.relative_to(self._root).as_posix() for path in changed]
+
+    def _target(self, name: str) -> Path:
+        path = (self._root / name).resolve()
+        if Path(name).is_absolute() or self._root not in path.parents:
+            raise _refusal(f"{name} is outside {self._root}")
+        # Git runs what is written to its hooks and its config.
+        if ".git" in (part.lower() for part in path.relative_to(self._root).parts):
+            raise _refusal(f"{name} is inside .git")
+        return path
+
+    def _check_untouched(self, path: Path) -> None:
+        name = path.relative_to(self._root)
+        if any(parent.is_file() for parent in path.parents):
+            raise _refusal(f"{name} would be inside a file")
+        if path not in self._contents:
+            if path.exists():
+                raise _refusal(f"{name} exists, and the agent was not sent it")
+        elif not path.is_file() or path.read_bytes() != self._contents[path]:
+            raise _refusal(f"{name} changed during the call")
+
+
+def _encoded(content: bytes) -> str | dict[str, str]:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return {"base64": base64.b64encode(content).decode()}
+
+
+def _content(artifact: dict[str, Any]) -> bytes:
+    code = artifact["code"]
+    return base64.b64decode(code["base64"]) if isinstance(code, dict) else bytes(code.encode())
+
+
+def _refusal(reason: str) -> click.ClickException:
+    return click.ClickException(harmless(f"Nothing was written: {reason}. The result is above."))

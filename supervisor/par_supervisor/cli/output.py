@@ -1,0 +1,42 @@
+"""How commands print. Text from agents is data: it is never markup or a terminal command."""
+
+import json
+import re
+import sys
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]*m|\r(?=\n)")
+
+
+def harmless(text: str) -> str:
+    return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", _COLOUR.sub("", text))
+
+
+def say(text: str, *, err: bool = False, nl: bool = True) -> None:
+    stream = sys.stderr if err else sys.stdout
+    text = harmless(text) if stream.isatty() else text
+    stream.write(text.encode(errors="replace").decode() + ("\n" if nl else ""))
+    stream.flush()
+
+
+def print_json(value: Any) -> None:
+    say(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Never cut to the terminal's width: names and ports are there to be copied."""
+    lines = [[harmless(str(cell)) for cell in row] for row in ([headers] if headers else [])]
+    lines += [[harmless(str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for number, line in enumerate(lines):
+        text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
+        click.secho(text.rstrip(), bold=bool(headers) and number == 0)
+
+
+def indented(text: str) -> str:
+    return "  " + text.replace("\n", "\n  ")

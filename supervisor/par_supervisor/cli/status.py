@@ -1,0 +1,105 @@
+"""An agent's status, for people to read."""
+
+from typing import Any
+
+from apkg_tools.units import format_size
+from par_supervisor.cli.output import indented, print_table, say
+
+Status = dict[str, Any]
+
+
+def summary(status: Status) -> str:
+    return f"{status['name']} {status['version']} is {status['state']}."
+
+
+def print_overview(agents: list[Status]) -> None:
+    if not agents:
+        say("No agents yet. Try: apkg init my-agent && par-supervisor deploy my-agent")
+        return
+    print_table(
+        ["NAME", "VERSION", "STATE", "WORKERS", "MEMORY", "RESTARTS", "EXPORTS"],
+        [
+            (
+                *(agent["name"], agent["version"], agent["state"], len(agent["workers"])),
+                format_size(sum(w["memory_bytes"] for w in agent["workers"]))
+                if agent["workers"]
+                else "-",
+                agent["restarts"],
+                ", ".join(agent["exports"]) or "-",
+            )
+            for agent in agents
+        ],
+    )
+    for agent in agents:
+        if agent["last_error"]:
+            say(f"{agent['name']} had a failure. See: par-supervisor status {agent['name']}")
+
+
+def print_permissions(status: Status) -> None:
+    given = status["permissions"]
+    print_table(
+        [],
+        [
+            ("  May call:", ", ".join(given["calls"]).replace("*", "every agent") or "no agent"),
+            ("  Secrets:", ", ".join(given["secrets"]) or "none"),
+            ("  Models:", "gets the model settings and keys" if given["model"] else "no access"),
+            ("  Network:", "yes" if given["network"] else "no"),
+            *([("  Callers:", "anyone, with no token")] if given["anonymous"] else []),
+        ],
+    )
+
+
+def print_details(status: Status) -> None:
+    say(f"{summary(status)} {status['description']}".strip())
+    print_table(
+        [],
+        [
+            ("  Package: ", status["digest"]),
+            ("  Previous:", status["previous_version"] or "none"),
+            ("  Exports:", ", ".join(status["exports"]) or "none"),
+            ("  Restarts:", status["restarts"]),
+            *([("  Tokens:", _usage(status["usage"]))] if status["usage"] else []),
+        ],
+    )
+    print_permissions(status)
+    workers = [(w, "serving") for w in status["workers"]] + [
+        (w, "draining") for w in status["draining"]
+    ]
+    if workers:
+        say("")
+        print_table(
+            ["PID", "HTTP", "GRPC", "MEMORY", "CPU TIME", "STATE"],
+            [
+                (
+                    *(worker["pid"], worker["http_port"], worker["grpc_port"]),
+                    *(format_size(worker["memory_bytes"]), f"{worker['cpu_seconds']:.1f} s", state),
+                )
+                for worker, state in workers
+            ],
+        )
+    say("")
+    print_table(
+        ["LIMIT", "VALUE", "ENFORCED BY"],
+        [
+            (name, _limit(name, it["value"]), it["enforced_by"])
+            for name, it in status["limits"].items()
+        ],
+    )
+    for warning in status["warnings"]:
+        say(f"\nWarning: {warning}")
+    if status["last_error"]:
+        say(f"\nLast failure:\n{indented(status['last_error'])}")
+
+
+def _limit(name: str, value: float | None) -> str:
+    if value is None:
+        return "-"
+    return format_size(value) if name in ("memory", "file_size") else f"{value:g}"
+
+
+def _usage(usage: dict[str, Any]) -> str:
+    def spent(period: dict[str, Any]) -> str:
+        cost = "" if period["cost"] is None else f" (cost {period['cost']:.4f})"
+        return f"{period['input_tokens'] + period['output_tokens']:,}{cost}"
+
+    return f"{spent(usage['today'])} today, {spent(usage['total'])} in all"

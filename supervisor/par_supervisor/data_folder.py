@@ -1,0 +1,138 @@
+"""The data folder: its layout, its lock, and the files by which commands find the supervisor."""
+
+import contextlib
+import fcntl
+import hashlib
+import json
+import os
+import secrets
+import shutil
+import tempfile
+from pathlib import Path
+
+from par_supervisor.errors import CannotServe
+
+TOKEN_PREFIX = "par_"
+# A Unix socket's path holds about 104 bytes, and a worker's own part of it takes up to 24.
+_LONGEST_SOCKET_FOLDER = 76
+
+
+class DataFolder:
+    def __init__(self, root: Path) -> None:
+        self.root = root.expanduser().resolve()
+        self.database = self.root / "par.db"
+        self.admin_token = self.root / "admin-token"
+        self.endpoint = self.root / "endpoint.json"
+        self.packages = self.root / "packages"
+        self.environments = self.root / "environments"
+        self.workspaces = self.root / "workspaces"
+        self.logs = self.root / "logs"
+        self.cache = self.root / "cache"
+        self.temp = self.root / "tmp"
+        self.sockets = self._sockets_link = self.root / "run"
+        # Lets this user's commands in for this run only, so PAR_ADMIN_TOKEN is never written down.
+        self.local_token = new_token()
+
+    def lock(self) -> None:
+        """The kernel drops the lock when this process ends, however it ends."""
+        try:
+            self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
+            self._lock = os.open(self.root / "lock", os.O_RDWR | os.O_CREAT, 0o600)
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise CannotServe(
+                f"Another supervisor is using {self.root}. Stop it, or give this one its own "
+                "--data-dir and --port."
+            ) from None
+        except OSError as error:
+            raise CannotServe(
+                f"Can't use {self.root} as the data folder: {error.strerror}. "
+                "Choose another with --data-dir."
+            ) from None
+
+    def identity(self) -> int:
+        """The same in every run on this folder, and different for any other, copies included."""
+        status = self.root.stat()
+        digest = hashlib.sha256(f"{self.root} {status.st_ino}".encode(errors="replace")).digest()
+        return int.from_bytes(digest[:4]) >> 2
+
+    def prepare(self) -> None:
+        """Make the folders, and clear away what an earlier run left."""
+        if not self.database.exists() and not self._is_new():
+            raise CannotServe(
+                f"{self.root} holds other files and no PAR database. "
+                "Give --data-dir a new or empty folder."
+            )
+        self.database.touch(mode=0o600)
+        self.clean_up()
+        for folder in (self.packages, self.environments, self.workspaces, self.logs, self.temp):
+            folder.mkdir(exist_ok=True, mode=0o700)
+        if len(os.fsencode(self.sockets)) <= _LONGEST_SOCKET_FOLDER:
+            self.sockets.mkdir(mode=0o700)
+        else:
+            parent = os.environ.get("XDG_RUNTIME_DIR") or "/tmp"
+            self.sockets = Path(tempfile.mkdtemp(prefix="par-run-", dir=parent))
+            self._sockets_link.symlink_to(self.sockets)
+
+    def _is_new(self) -> bool:
+        """PAR deletes from its own folders, so it must not adopt someone's `tmp` or `packages`."""
+        ours = (self.packages, self.environments, self.temp, self._sockets_link, self.cache)
+        return not any(path.exists() for path in ours)
+
+    def clean_up(self) -> None:
+        self.endpoint.unlink(missing_ok=True)
+        if self._sockets_link.is_symlink():
+            if (elsewhere := self._sockets_link.readlink()).name.startswith("par-run-"):
+                remove_tree(elsewhere)
+            self._sockets_link.unlink()
+        remove_tree(self._sockets_link)
+        remove_tree(self.temp)
+
+    def scratch_path(self) -> Path:
+        """An unused name on the data folder's own disk, cleared at the next start."""
+        return self.temp / secrets.token_hex(8)
+
+    def load_admin_token(self) -> str:
+        if not self.admin_token.exists():
+            write_private(self.admin_token, new_token() + "\n")
+        return self.admin_token.read_text().strip()
+
+    def announce(self, url: str, certificate: Path | None) -> None:
+        trusted = certificate and str(certificate.resolve())
+        record = {"format": 1, "url": url, "certificate": trusted, "token": self.local_token}
+        with contextlib.suppress(OSError):  # A full disk must not keep agents from being served.
+            write_private(self.endpoint, json.dumps(record))
+
+
+def new_token() -> str:
+    return TOKEN_PREFIX + secrets.token_urlsafe(32)
+
+
+def write_private(path: Path, text: str) -> None:
+    draft = path.with_name(path.name + ".new")
+    with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:
+        file.write(text)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(path)
+
+
+def flush_to_disk(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def remove_tree(path: Path) -> None:
+    """Remove a folder if it is there, even where an agent took away its own permissions."""
+    with contextlib.suppress(OSError, RecursionError):
+        shutil.rmtree(path, ignore_errors=True)
+        if path.exists():
+            path.chmod(0o700)
+            for parent, folders, _ in os.walk(path):
+                for folder in (Path(parent, name) for name in folders):
+                    if not folder.is_symlink():
+                        folder.chmod(0o700)
+            shutil.rmtree(path, ignore_errors=True)

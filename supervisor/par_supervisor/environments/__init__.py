@@ -1,0 +1,1 @@
+"""Agents' dependencies, installed with uv beside the runtime's own libraries."""

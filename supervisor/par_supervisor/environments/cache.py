@@ -1,0 +1,138 @@
+"""Finds or makes the environment for a list of requirements.
+
+`resolved/KEY.json` holds what a list resolved to, so a restart or a rollback needs no network.
+Lists that resolve to the same additions share one folder.
+"""
+
+import asyncio
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from par_supervisor.data_folder import DataFolder, remove_tree, write_private
+from par_supervisor.environments import runtime_libraries
+from par_supervisor.environments.installer import Installer, Progress, pinned_name
+from par_worker.process.boot import site_packages
+
+FORMAT = 1
+_COMPLETE = "par-complete"
+_CONCURRENT_INSTALLS = 4
+
+
+@dataclass(frozen=True)
+class Environment:
+    path: Path | None = None  # None where the runtime's own libraries suffice.
+    own_versions: bool = False
+    modules: frozenset[str] = frozenset()
+
+
+class Environments:
+    def __init__(self, data: DataFolder, installer: Installer) -> None:
+        self._data = data
+        self._installer = installer
+        self._resolved = data.environments / "resolved"
+        self._resolved.mkdir(exist_ok=True)
+        self._ready: dict[str, Environment] = {}
+        self._locks: dict[str, asyncio.Lock] = {}
+        self._installs = asyncio.Semaphore(_CONCURRENT_INSTALLS)
+
+    async def ensure(self, dependencies: Sequence[str], progress: Progress) -> Environment:
+        if not dependencies:
+            return Environment()
+        key = _key(dependencies)
+        if key not in self._ready:
+            async with self._locks.setdefault(key, asyncio.Lock()):
+                if key not in self._ready:
+                    self._ready[key] = await self._prepare(key, dependencies, progress)
+        return self._ready[key]
+
+    def unused(self, in_use: Iterable[Sequence[str]]) -> list[Path]:
+        """Forget every environment but those of these lists, and return what to delete."""
+        keys = {_key(dependencies) for dependencies in in_use}
+        self._ready = {key: found for key, found in self._ready.items() if key in keys}
+        self._locks = {key: lock for key, lock in self._locks.items() if lock.locked()}
+        for file in self._resolved.iterdir():
+            if file.stem not in keys:
+                file.unlink()
+        kept = {record["folder"] for key in keys if (record := self._record(key))}
+        folders = self._data.environments.iterdir()
+        return [path for path in folders if path != self._resolved and path.name not in kept]
+
+    async def _prepare(
+        self, key: str, dependencies: Sequence[str], progress: Progress
+    ) -> Environment:
+        requirements = runtime_libraries.without_par(dependencies)
+        runtime = await asyncio.to_thread(_runtime_key)
+        record = self._record(key)
+        if record is None or record["runtime"] != runtime:
+            if (
+                await asyncio.to_thread(runtime_libraries.satisfied_by_runtime, requirements)
+                is not None
+            ):
+                return Environment()
+            progress(f"Resolving {', '.join(requirements)}")
+            record = await self._resolve(requirements, record["pins"] if record else [])
+            write_private(self._resolved / f"{key}.json", json.dumps(record))
+        folder = self._data.environments / record["folder"]
+        async with self._locks.setdefault(folder.name, asyncio.Lock()):
+            if not _is_complete(folder):
+                await self._install(_additions(record["pins"]), folder, progress)
+        modules = frozenset(name.partition(".")[0] for name in os.listdir(site_packages(folder)))
+        return Environment(folder, record["own_versions"], modules)
+
+    async def _resolve(self, requirements: list[str], earlier: list[str]) -> dict[str, Any]:
+        scratch = self._data.scratch_path()
+        scratch.mkdir()
+        try:
+            pins, own_versions = await self._installer.resolve(requirements, earlier, scratch)
+        finally:
+            remove_tree(scratch)
+        return {
+            "format": FORMAT,
+            "runtime": _runtime_key(),
+            "pins": pins,
+            "own_versions": own_versions,
+            "folder": _key([_runtime_key(), *_additions(pins)]),
+        }
+
+    async def _install(self, pins: list[str], folder: Path, progress: Progress) -> None:
+        progress(f"Installing {', '.join(pins)}")
+        async with self._installs:
+            await asyncio.to_thread(remove_tree, folder)
+            await self._installer.install(pins, folder, progress)
+            (folder / _COMPLETE).write_bytes(bytes(folder))
+
+    def _record(self, key: str) -> dict[str, Any] | None:
+        try:
+            record: dict[str, Any] = json.loads((self._resolved / f"{key}.json").read_text())
+        except (FileNotFoundError, ValueError):
+            return None
+        return record if record.get("format") == FORMAT else None
+
+
+def _is_complete(folder: Path) -> bool:
+    """A virtual environment's scripts hold its path, so a moved one must be made again."""
+    marker = folder / _COMPLETE
+    return marker.exists() and marker.read_bytes() == bytes(folder)
+
+
+def _key(parts: Iterable[str]) -> str:
+    return hashlib.sha256("\n".join(sorted(parts)).encode()).hexdigest()[:16]
+
+
+@cache
+def _runtime_key() -> str:
+    """Environments build on the runtime's libraries, so a change to those renews them."""
+    versions = runtime_libraries.installed_versions()
+    return _key([sys.version, sys.prefix, *(f"{name}=={versions[name]}" for name in versions)])
+
+
+def _additions(pins: list[str]) -> list[str]:
+    installed = runtime_libraries.installed_versions()
+    return [pin for pin in pins if pin.partition("==")[2] != installed.get(pinned_name(pin))]

@@ -1,0 +1,34 @@
+"""The supervisor's own failures. Those that a caller sees are AgentErrors."""
+
+import errno
+import sqlite3
+
+from par_worker.errors import AgentError
+
+
+class CannotServe(Exception):
+    """The supervisor can't start. The message is for the operator."""
+
+
+class StartFailed(AgentError):
+    """An agent could not be installed or started."""
+
+    def __init__(self, message: str, code: str = "start_failed") -> None:
+        super().__init__(code, message, 422)
+
+
+def unknown_agent(name: str) -> AgentError:
+    message = f"There is no agent {name[:100]!r}. See what is deployed: par-supervisor status"
+    return AgentError("unknown_agent", message, 404)
+
+
+def storage_failure(error: OSError | sqlite3.OperationalError) -> AgentError:
+    full = (
+        error.errno in (errno.ENOSPC, errno.EDQUOT)
+        if isinstance(error, OSError)
+        else error.sqlite_errorname in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
+    )
+    if full:
+        message = "The data folder's disk is full. Free some space, then try again."
+        return AgentError("disk_full", message, 507)
+    return AgentError("storage_failed", f"The data folder can't be used: {error}", 503)

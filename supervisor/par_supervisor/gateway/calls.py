@@ -1,0 +1,85 @@
+"""Calls an export from inside the supervisor, for the protocols that end here."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import partial
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.processes.worker import WorkerProcess
+from par_worker.errors import AgentError, streaming_export
+from par_worker.http.events import EVENT_STREAM, EventReader
+from par_worker.http.upstream import Broken, Reply, Request
+
+# The worker's own 504 should come first, as it also cancels the handler.
+TIMEOUT_MARGIN = 1.0
+_LARGEST_RESULT = 2**30
+
+OnItem = Callable[[bytes], Awaitable[None]]
+
+
+@dataclass(frozen=True)
+class ExportCall:
+    agent: ManagedAgent
+    export: str
+    body: bytes
+    principal: str
+    request_id: str
+    timeout: float | None = None
+
+
+def export_lines(agent: ManagedAgent, principal: str, request_id: str) -> bytes:
+    """The headers that every request to a worker carries."""
+    ticket = agent.router.ticket(principal)
+    return f"par-ticket: {ticket}\r\nx-request-id: {request_id}\r\n".encode()
+
+
+async def call_export(call: ExportCall, on_item: OnItem | None = None) -> bytes | None:
+    """The result as JSON; or None, after a streaming export has given its items to `on_item`.
+
+    Failures are AgentErrors. Cancelling this cancels the handler.
+    """
+    agent = call.agent
+    affinity = agent.catalogue.affinity
+    slot = affinity.slot_for_call(call.export, call.body) if affinity else None
+    timeout = agent.revision.manifest.timeout
+    return await agent.router.call(slot, timeout, partial(_exchange, call, on_item))
+
+
+async def _exchange(
+    call: ExportCall, on_item: OnItem | None, worker: WorkerProcess
+) -> bytes | None:
+    lines = export_lines(call.agent, call.principal, call.request_id)
+    if call.timeout is not None:
+        lines += b"par-timeout: %.3f\r\n" % call.timeout
+    head = b"POST /exports/%s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n"
+    request = Request(head % (call.export.encode(), lines, len(call.body)) + call.body)
+    reply = await worker.upstream.send(request, worker.revision.manifest.timeout + TIMEOUT_MARGIN)
+    try:
+        if EVENT_STREAM not in reply.headers:
+            output = await reply.read_all(_LARGEST_RESULT)
+            if reply.status != 200:
+                raise AgentError.from_json(output, reply.status)
+            return output
+        if on_item is None:
+            raise streaming_export(call.export)
+        await _read_events(reply, on_item)
+        return None
+    except OverflowError:
+        raise AgentError("too_large", "The result is over 1 GB. Stream it instead.", 502) from None
+    finally:
+        reply.release()
+
+
+async def _read_events(reply: Reply, on_item: OnItem) -> None:
+    events = EventReader()
+    while True:
+        for item in events.feed(chunk := await reply.read()):
+            await on_item(item)
+        if events.error is not None:
+            raise events.error
+        if events.pending > _LARGEST_RESULT:
+            raise OverflowError
+        if reply.complete and not chunk:
+            break
+    if not events.done:
+        raise Broken

@@ -1,0 +1,115 @@
+"""The public HTTP port. Calls to agents take this plain ASGI path; the rest goes to the API."""
+
+import asyncio
+import json
+from urllib.parse import unquote
+
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.states import State
+from par_supervisor.gateway.access import ANONYMOUS, Access
+from par_supervisor.gateway.proxy import ExportExchange, RouteExchange
+from par_supervisor.settings import Settings
+from par_worker.errors import AgentError
+from par_worker.http.host import ON_DISCONNECT
+from par_worker.http.messages import ClientGone, RequestIds, send_error, send_json
+from par_worker.http.upstream import Broken, NotSent
+
+
+class Gateway:
+    def __init__(self, settings: Settings, access: Access, api: ASGIApp) -> None:
+        self._access = access
+        self._api = api
+        self._max_body = settings.max_body
+        secure = settings.tls_cert or (settings.public_url or "").startswith("https:")
+        self._scheme = b"https" if secure else b"http"
+        self._ids = RequestIds()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        offered = headers.get(b"x-request-id")
+        request_id = self._ids.choose(offered.decode("latin-1") if offered else None)
+        try:
+            self._access.check_site(headers.get(b"host"), headers.get(b"origin"))
+            parts = scope["raw_path"].split(b"/", 3)
+            if len(parts) == 4 and parts[1] == b"agents":
+                scope[ON_DISCONNECT] = _this_task().cancel
+                name, path = parts[2].decode("latin-1"), b"/" + parts[3]
+                await self._to_agent(scope, receive, send, headers, name, path, request_id)
+            else:
+                scope["state"]["request_id"] = request_id
+                await self._api(scope, receive, send)
+        except AgentError as error:
+            await send_error(
+                scope, send, error, request_id, [(b"x-request-id", request_id.encode())]
+            )
+        except (ClientGone, asyncio.CancelledError):
+            pass
+
+    async def _to_agent(
+        self,
+        scope: Scope,
+        receive: Receive,
+        send: Send,
+        headers: dict[bytes, bytes],
+        name: str,
+        path: bytes,
+        request_id: str,
+    ) -> None:
+        identity = self._access.identify(headers.get(b"authorization"))
+        agent = self._access.agent_for(name, identity)
+        principal = (identity or ANONYMOUS).principal
+        length = int(headers[b"content-length"]) if b"content-length" in headers else None
+        if (export := _export_named(agent, path)) is not None:
+            agent.catalogue.public_export(export)
+            if scope.get("method") != "POST":
+                raise AgentError("method_not_allowed", "Call an export with POST.", 405)
+            call = ExportExchange(scope, receive, send, agent, path, principal, request_id)
+            await call.run(export, length, self._max_body)
+            return
+        scope["headers"] = [
+            (key, value)
+            for key, value in scope["headers"]
+            if key != b"authorization" or self._access.identify(value) is None
+        ]
+        route = RouteExchange(scope, receive, send, agent, path, principal, request_id)
+        if path == b"/health" and scope["type"] == "http":
+            await self._health(route, length)
+        else:
+            await route.run(length, self._scheme)
+
+    async def _health(self, route: RouteExchange, length: int | None) -> None:
+        """A health check neither wakes an agent, nor keeps it up, nor waits for it."""
+        agent = route.agent
+        if worker := agent.router.pick(None):
+            try:
+                await route.run(length, self._scheme, worker)
+                return
+            except (NotSent, Broken, TimeoutError):
+                pass
+        if agent.state is not State.IDLE:
+            raise AgentError("unavailable", f"{agent.name} has no worker that answers.", 503)
+        await send_json(route.send, json.dumps({"status": "idle", "name": agent.name}).encode())
+
+
+def _this_task() -> asyncio.Task[object]:
+    task = asyncio.current_task()
+    assert task is not None
+    return task
+
+
+def _export_named(agent: ManagedAgent, path: bytes) -> str | None:
+    if path.startswith(b"/exports/"):
+        name = unquote(path[9:].decode("latin-1"))
+        # A self-serving agent may have routes of its own there.
+        return (
+            name if name in agent.catalogue.declared or not agent.revision.manifest.main else None
+        )
+    if (
+        path == b"/invoke"
+        and (export := agent.catalogue.declared.get("invoke"))
+        and export.whole_body
+    ):
+        return "invoke"
+    return None

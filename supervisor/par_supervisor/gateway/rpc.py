@@ -1,0 +1,140 @@
+"""The public gRPC port: `par.v1.Agent`, and agents' own services by the metadata `par-agent`."""
+
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import grpc
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.errors import CannotServe
+from par_supervisor.gateway.access import ANONYMOUS, Access
+from par_supervisor.gateway.calls import ExportCall, call_export
+from par_supervisor.processes.worker import WorkerProcess
+from par_supervisor.settings import Settings, authority
+from par_worker.admission import REQUEST_ID, TICKET
+from par_worker.errors import AgentError, body_too_large
+from par_worker.http.messages import RequestIds
+from par_worker.protos import agent_pb2, agent_pb2_grpc
+from par_worker.rpc.forward import forward, passed_metadata
+from par_worker.rpc.service import add_standard_services, response
+from par_worker.rpc.wire import AGENT_SERVICE, Call, abort, description, metadata_of, server_options
+
+_ROUTING_KEY = "par-agent"
+
+
+class _Door:
+    def __init__(self, access: Access) -> None:
+        self._access = access
+        self._ids = RequestIds()
+
+    def request_id(self, call: Call) -> str:
+        return self._ids.choose(metadata_of(call).get(REQUEST_ID))
+
+    def enter(self, call: Call, name: str) -> tuple[ManagedAgent, str]:
+        """The agent, and the caller's principal."""
+        metadata = metadata_of(call)
+        authorization = metadata.get("authorization")
+        identity = self._access.identify(authorization.encode() if authorization else None)
+        agent = self._access.agent_for(name or metadata.get(_ROUTING_KEY, ""), identity)
+        return agent, (identity or ANONYMOUS).principal
+
+    def is_par_token(self, key: str, value: Any) -> bool:
+        return key == "authorization" and self._access.identify(value.encode()) is not None
+
+
+class _PublicAgentService(agent_pb2_grpc.AgentServicer):
+    def __init__(self, door: _Door, max_body: int) -> None:
+        self._door = door
+        self._max_body = max_body
+
+    async def Invoke(self, request: agent_pb2.InvokeRequest, call: Call) -> Any:
+        return response(await self._call(request, call, None) or b"")
+
+    async def Stream(self, request: agent_pb2.InvokeRequest, call: Call) -> None:  # type: ignore[override]
+        async def write(item: bytes) -> None:
+            await call.write(response(item))
+
+        if (output := await self._call(request, call, write)) is not None:
+            await write(output)
+
+    async def Describe(self, request: agent_pb2.DescribeRequest, call: Call) -> Any:
+        try:
+            agent, _ = self._door.enter(call, request.agent)
+        except AgentError as error:
+            await abort(call, error, self._door.request_id(call))
+        about = agent.revision.manifest
+        return description(about.name, about.version, about.description, agent.catalogue.public)
+
+    async def _call(
+        self,
+        request: agent_pb2.InvokeRequest,
+        call: Call,
+        on_item: Callable[[bytes], Awaitable[None]] | None,
+    ) -> bytes | None:
+        request_id = self._door.request_id(call)
+        try:
+            agent, principal = self._door.enter(call, request.agent)
+            export = agent.catalogue.public_export(request.export).name
+            if len(body := request.input_json.encode()) > self._max_body:
+                raise body_too_large(self._max_body)
+            onward = ExportCall(agent, export, body, principal, request_id, call.time_remaining())
+            return await call_export(onward, on_item)
+        except AgentError as error:
+            await abort(call, error, request_id)
+
+
+class _OwnServices(grpc.aio.ServerInterceptor):
+    """With `par-agent`, every other method goes to that agent, reflection and health included."""
+
+    def __init__(self, door: _Door) -> None:
+        self._door = door
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
+    ) -> Any:
+        method = handler_call_details.method
+        routed = any(key == _ROUTING_KEY for key, _ in handler_call_details.invocation_metadata)
+        if routed and not method.startswith(f"/{AGENT_SERVICE}/"):
+            return grpc.stream_stream_rpc_method_handler(partial(self._forward, method))
+        return await continuation(handler_call_details)
+
+    async def _forward(self, method: str, requests: AsyncIterator[bytes], call: Call) -> None:
+        request_id = self._door.request_id(call)
+
+        async def use(worker: WorkerProcess) -> None:
+            ours = [(TICKET, agent.router.ticket(principal)), (REQUEST_ID, request_id)]
+            await forward(worker.channel, method, requests, call, [*theirs, *ours])
+
+        try:
+            agent, principal = self._door.enter(call, "")
+            theirs = [
+                (key, value)
+                for key, value in passed_metadata(call)
+                if key != REQUEST_ID and not self._door.is_par_token(key, value)
+            ]
+            affinity = agent.catalogue.affinity
+            slot = affinity.slot_for_value(dict(theirs).get(affinity.field)) if affinity else None
+            await agent.router.call(slot, agent.revision.manifest.timeout, use)
+        except AgentError as error:
+            await abort(call, error, request_id)
+
+
+async def public_grpc_server(settings: Settings, access: Access) -> grpc.aio.Server:
+    """Bound, but not yet started."""
+    door = _Door(access)
+    server = grpc.aio.server(
+        options=server_options(settings.max_body), interceptors=[_OwnServices(door)]
+    )
+    agent_pb2_grpc.add_AgentServicer_to_server(_PublicAgentService(door, settings.max_body), server)
+    await add_standard_services(server, [AGENT_SERVICE])
+    address = authority(settings.host, settings.public_grpc_port)
+    try:
+        if settings.tls_cert and settings.tls_key:
+            pair = (settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())
+            server.add_secure_port(address, grpc.ssl_server_credentials([pair]))
+        else:
+            server.add_insecure_port(address)
+    except RuntimeError:
+        raise CannotServe(f"Can't listen on {address}. Choose another with --grpc-port.") from None
+    return server

@@ -1,0 +1,1 @@
+"""Packages: where they come from, and where they are kept."""

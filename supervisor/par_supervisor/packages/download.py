@@ -1,0 +1,70 @@
+"""Fetches a package from a URL and checks it against its SHA-256."""
+
+import hashlib
+import re
+import urllib.request
+from http.client import HTTPException
+from pathlib import Path
+from urllib.error import HTTPError
+from urllib.parse import urlsplit
+
+from apkg_tools.contents import ArchiveLimits
+from apkg_tools.errors import PackageError
+
+_PATIENCE = 60
+
+
+def is_url(source: str) -> bool:
+    return source.startswith(("http://", "https://"))
+
+
+def shown_url(url: str) -> str:
+    """Without its query and user, either of which may be a credential."""
+    parts = urlsplit(url)
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def download(url: str, destination: Path, limits: ArchiveLimits, sha256: str | None = None) -> None:
+    """The checksum is the one given, or in `#sha256=HEX`, or in the file at URL + `.sha256`."""
+    parts = urlsplit(url)
+    expected = _checksum_in(sha256 or parts.fragment) if sha256 or parts.fragment else None
+    try:
+        expected = expected or _published_checksum(url)
+        digest, size = hashlib.sha256(), 0
+        with (
+            urllib.request.urlopen(url, timeout=_PATIENCE) as reply,
+            open(destination, "wb") as file,
+        ):
+            limits.check_packed(int(reply.headers.get("content-length") or 0))
+            while chunk := reply.read(2**20):
+                size += len(chunk)
+                limits.check_packed(size)
+                digest.update(chunk)
+                file.write(chunk)
+    except (OSError, HTTPException, ValueError) as error:
+        raise PackageError(f"Can't download {shown_url(url)}: {error}") from None
+    if digest.hexdigest() != expected:
+        raise PackageError(
+            f"{shown_url(url)} has the SHA-256 {digest.hexdigest()}, not {expected}. "
+            "It is damaged or was replaced; check the source."
+        )
+
+
+def _published_checksum(url: str) -> str:
+    parts = urlsplit(url)
+    beside = parts._replace(path=parts.path + ".sha256").geturl()
+    try:
+        with urllib.request.urlopen(beside, timeout=_PATIENCE) as reply:
+            return _checksum_in(reply.read(4096).decode(errors="replace"))
+    except HTTPError as error:
+        raise PackageError(
+            f"{shown_url(url)} can't be checked: {shown_url(beside)} answered {error.code}. "
+            "Publish that file, or add #sha256=HEX to the URL."
+        ) from None
+
+
+def _checksum_in(text: str) -> str:
+    found = re.search(r"\b[0-9a-f]{64}\b", text.lower())
+    if found is None:
+        raise PackageError(f"{text[:80]!r} holds no SHA-256: that is 64 hexadecimal digits.")
+    return found[0]

@@ -1,0 +1,1 @@
+"""Child processes: starting them, reading their output and collecting their exits."""

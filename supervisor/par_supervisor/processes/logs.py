@@ -1,0 +1,161 @@
+"""Agents' logs. Output is always read, and dropped past a rate, so that it can stall nobody."""
+
+import asyncio
+import codecs
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator
+from datetime import UTC, datetime
+from pathlib import Path
+
+from par_worker.redaction import Redactor
+
+_BYTES_PER_SECOND = 2**20
+_BURST = 4 * _BYTES_PER_SECOND
+_LONGEST_LINE = 64 * 1024
+_TAIL_CHARACTERS = 4000
+_TAIL_LINES = 25
+_FOLLOWER_BACKLOG = 256
+
+
+def _stamp(source: object) -> str:
+    return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} [{source}] "
+
+
+class AgentLog:
+    """Two files of half the size limit each: the current one and the one before."""
+
+    def __init__(self, folder: Path, name: str, limit: int) -> None:
+        self._folder = folder
+        self._name = name
+        self._limit = limit
+        self._followers: set[asyncio.Queue[str | None]] = set()
+
+    def _files(self) -> tuple[Path, Path]:
+        return self._folder / f"{self._name}.log.1", self._folder / f"{self._name}.log"
+
+    def note(self, message: str) -> None:
+        self.write("par", message)
+
+    def write(self, source: object, text: str) -> int:
+        """Add these lines, and return how many bytes that took."""
+        stamp = _stamp(source)
+        entry = stamp + text.replace("\n", "\n" + stamp) + "\n"
+        for follower in self._followers:
+            if follower.qsize() < _FOLLOWER_BACKLOG:
+                follower.put_nowait(entry)
+        data = entry.encode(errors="replace")
+        older, current = self._files()
+        with contextlib.suppress(OSError):  # On a full disk, the log is what gives way.
+            if current.exists() and current.stat().st_size + len(data) > self._limit // 2:
+                current.replace(older)
+            with open(current, "ab", buffering=0) as file:
+                file.write(data[-(self._limit // 2) :])
+        return len(data)
+
+    def last(self, lines: int) -> str:
+        data = b""
+        for path in reversed(self._files()):
+            with contextlib.suppress(FileNotFoundError):
+                data = path.read_bytes() + data
+            if data.count(b"\n") > lines:
+                break
+        return b"\n".join(data.rsplit(b"\n", lines + 1)[-lines - 1 :]).decode(errors="replace")
+
+    async def follow(self, lines: int) -> AsyncIterator[str]:
+        entries: asyncio.Queue[str | None] = asyncio.Queue()
+        self._followers.add(entries)
+        try:
+            yield self.last(lines)
+            while (entry := await entries.get()) is not None:
+                yield entry
+        finally:
+            self._followers.discard(entries)
+
+    def end_following(self) -> None:
+        for follower in self._followers:
+            follower.put_nowait(None)
+
+    def delete(self) -> None:
+        self.end_following()
+        for path in self._files():
+            path.unlink(missing_ok=True)
+
+
+class OutputReader:
+    """Copies one worker's output to its agent's log, with secrets masked."""
+
+    def __init__(self, pipe: int, pid: int, log: AgentLog, redactor: Redactor) -> None:
+        self._pipe: int | None = pipe
+        self._pid = pid
+        self._log = log
+        self._redactor = redactor
+        self._decode = codecs.getincrementaldecoder("utf-8")(errors="replace").decode
+        self._unfinished = ""
+        self._tail = ""
+        self._allowance = float(_BURST)
+        self._refilled = time.monotonic()
+        self._dropped = 0
+        os.set_blocking(pipe, False)
+        asyncio.get_running_loop().add_reader(pipe, self._read)
+
+    def last_lines(self) -> str:
+        """What it printed last, up to this moment."""
+        for _ in range(16):
+            if not self._read():
+                break
+        text = self._redactor.text(self._tail + self._unfinished)[-_TAIL_CHARACTERS:]
+        return "\n".join(text.splitlines()[-_TAIL_LINES:]).strip()
+
+    def close(self) -> None:
+        self.last_lines()
+        if self._pipe is not None:
+            self._end(self._pipe)
+
+    def _end(self, pipe: int) -> None:
+        asyncio.get_running_loop().remove_reader(pipe)
+        os.close(pipe)
+        self._pipe = None
+        self._allowance = _BURST
+        if self._unfinished or self._dropped:
+            self._take("\n")
+
+    def _read(self) -> bool:
+        if self._pipe is None:
+            return False
+        try:
+            data = os.read(self._pipe, 65536)
+        except BlockingIOError:
+            return False
+        if data:
+            self._take(self._decode(data))
+        else:
+            self._end(self._pipe)
+        return bool(data)
+
+    def _take(self, text: str) -> None:
+        lines, newline, self._unfinished = (self._unfinished + text).rpartition("\n")
+        if newline:
+            self._record(lines)
+        if len(self._unfinished) > _LONGEST_LINE + self._redactor.longest:
+            # The end is held back, since a secret may begin there.
+            masked = self._redactor.text(self._unfinished)
+            cut = max(0, len(masked) - self._redactor.longest)
+            self._unfinished = masked[cut:]
+            self._record(masked[:cut])
+
+    def _record(self, lines: str) -> None:
+        now = time.monotonic()
+        self._allowance = min(_BURST, self._allowance + (now - self._refilled) * _BYTES_PER_SECOND)
+        self._refilled = now
+        kept = _TAIL_CHARACTERS + self._redactor.longest
+        self._tail = (self._tail + self._redactor.text(lines[-2 * kept :]) + "\n")[-kept:]
+        if self._allowance <= 0:
+            self._dropped += len(lines) + 1
+            return
+        if self._dropped:
+            self._log.note(f"Dropped {self._dropped:,} characters: the worker prints too fast.")
+            self._dropped = 0
+        # Each write also costs a system call or two, however short it is.
+        self._allowance -= self._log.write(self._pid, self._redactor.text(lines)) + 256

@@ -1,0 +1,106 @@
+"""The one place that starts children and collects exit statuses, orphans' included."""
+
+import asyncio
+import contextlib
+import ctypes
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+_PR_SET_CHILD_SUBREAPER = 36
+_OUTPUT_KEPT = 64 * 1024
+
+
+class Reaper:
+    """Nothing else in the supervisor may wait for a process, or use asyncio's subprocesses."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._exits: dict[int, asyncio.Future[int]] = {}
+        if sys.platform == "linux":  # Orphans come here, as they would to PID 1.
+            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        signal.signal(signal.SIGCHLD, lambda *_: self._loop.call_soon_threadsafe(self._collect))
+        signal.siginterrupt(signal.SIGCHLD, False)
+
+    def close(self) -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+        self._collect()
+
+    def spawn(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        output: int | None = None,
+        keep: Sequence[int] = (),
+        cwd: Path | str = "/",
+    ) -> tuple[int, asyncio.Future[int]]:
+        """The pid, and its exit status to come: negative for a signal."""
+        child = subprocess.Popen(
+            command,
+            env=environment,
+            cwd=cwd,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            pass_fds=keep,
+            start_new_session=True,
+        )
+        child.returncode = 0  # Or Popen would wait for it too.
+        self._exits[child.pid] = self._loop.create_future()
+        return child.pid, self._exits[child.pid]
+
+    def adopt(self, pid: int) -> asyncio.Future[int]:
+        """Watch an orphan that has become our child."""
+        exited: asyncio.Future[int] = self._loop.create_future()
+        try:
+            os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+            self._exits[pid] = exited
+        except ChildProcessError:  # Killed and collected in its first instant.
+            exited.set_result(-signal.SIGKILL)
+        return exited
+
+    async def run(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        cwd: Path | str = "/",
+        on_line: Callable[[str], None] = lambda line: None,
+    ) -> tuple[int, str]:
+        """Run a tool to its end and return its status and output. Cancelling kills it."""
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs:
+                pid, exited = self.spawn(command, environment, output=theirs.fileno(), cwd=cwd)
+            ours.setblocking(False)
+            output = unfinished = b""
+            try:
+                while data := await self._loop.sock_recv(ours, 65536):
+                    output = (output + data)[-_OUTPUT_KEPT:]
+                    *lines, unfinished = (unfinished + data)[-_OUTPUT_KEPT:].split(b"\n")
+                    for line in lines:
+                        on_line(line.decode(errors="replace"))
+                return await asyncio.shield(exited), output.decode(errors="replace")
+            finally:
+                if not exited.done():
+                    os.killpg(pid, signal.SIGKILL)
+
+    def _collect(self) -> None:
+        with contextlib.suppress(ChildProcessError):
+            while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                exited = self._exits.pop(found[0], None)
+                if exited is not None and not exited.done():
+                    exited.set_result(os.waitstatus_to_exitcode(found[1]))
+
+
+def describe_exit(status: int) -> str:
+    if status >= 0:
+        return f"exited with code {status}"
+    try:
+        return f"was killed by {signal.Signals(-status).name}"
+    except ValueError:
+        return f"was killed by signal {-status}"

@@ -1,0 +1,154 @@
+"""One worker process, as the supervisor sees it: how to reach it, judge it and end it."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import grpc
+
+from par_supervisor.agents.revision import Revision
+from par_supervisor.limits import Group
+from par_supervisor.processes.forker import Blank
+from par_supervisor.processes.logs import OutputReader
+from par_supervisor.processes.reaper import describe_exit
+from par_worker.errors import AgentError
+from par_worker.http.upstream import Upstream
+from par_worker.link import Link
+from par_worker.rpc.wire import open_channel
+from par_worker.spec import STACK_SIGNAL, WorkerSpec
+
+_PING_INTERVAL = 5.0
+_STACK_TIME = 0.3
+# After its calls, for an app's lifespan to end; then SIGTERM gets the second figure.
+_EXIT_GRACE = 5.0
+_TERM_GRACE = 0.5
+
+
+class WorkerProcess:
+    def __init__(
+        self,
+        blank: Blank,
+        revision: Revision,
+        spec: WorkerSpec,
+        group: Group,
+        output: OutputReader,
+        sockets: tuple[str, str],
+        resources: contextlib.AsyncExitStack,
+    ) -> None:
+        self.revision = revision
+        self.pid = blank.pid
+        self.exited = blank.exited
+        self.http_port = spec.http_port
+        self.grpc_port = spec.grpc_port
+        self.http_socket, self.grpc_socket = sockets
+        self.group = group
+        self.output = output
+        self.link = Link()
+        self.upstream = Upstream(self.http_socket)
+        self.in_flight = 0
+        self.on_unused: Callable[[], object] | None = None
+        self._resources = resources
+        self._destroying: asyncio.Task[None] | None = None
+
+    @cached_property
+    def channel(self) -> grpc.aio.Channel:
+        """To the agent's own gRPC services."""
+        return open_channel(f"unix:{self.grpc_socket}")
+
+    async def wait_exit(self, seconds: float) -> bool:
+        await asyncio.wait([self.exited], timeout=seconds)
+        return self.exited.done()
+
+    async def ping(self) -> dict[str, float]:
+        reply: Any = await self.link.request("ping")
+        try:
+            return {key: float(reply[key]) for key in ("idle_for", "overrun")}
+        except (TypeError, LookupError, ValueError):
+            raise AgentError(
+                "bad_reply", "The worker's reply to a ping is malformed.", 502
+            ) from None
+
+    async def watch(self, timeout: float, grace: float) -> str:
+        """Wait until the worker has died or is found hung, and say what happened."""
+        hang = asyncio.create_task(self._find_hang(timeout, grace))
+        try:
+            either: list[asyncio.Future[Any]] = [self.exited, hang]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            hang.cancel()
+        return self.explain(None if self.exited.done() else hang.result())
+
+    def explain(self, cause: str | None = None) -> str:
+        if cause is None:
+            limit = self.group.stopped_for()
+            cause = f"was {limit}" if limit else describe_exit(self.exited.result())
+        output = self.output.last_lines()
+        return f"The worker {cause}." + (f" Its last output:\n{output}" if output else "")
+
+    async def dump_stack(self) -> None:
+        self._signal(STACK_SIGNAL)
+        await self.wait_exit(_STACK_TIME)
+
+    async def _find_hang(self, timeout: float, grace: float) -> str:
+        """The loop that serves calls answers the ping, and a call may hold it for `timeout`."""
+        while True:
+            await asyncio.sleep(min(_PING_INTERVAL, timeout))
+            try:
+                async with asyncio.timeout(timeout + grace):
+                    overrun = (await self.ping())["overrun"]
+            except TimeoutError:
+                await self.dump_stack()
+                self.link.close()
+                return f"hung: it did not answer for {timeout + grace:g} s"
+            except AgentError:
+                await self.wait_exit(_EXIT_GRACE)
+                self.link.close()
+                return "lost its link to the supervisor"
+            if overrun > grace:
+                await self.dump_stack()
+                return f"hung: a handler ran on for {overrun:.0f} s past its timeout"
+
+    async def calls_finished(self) -> None:
+        while self.in_flight:
+            unused = asyncio.Event()
+            self.on_unused = unused.set
+            await unused.wait()
+
+    async def own_calls_finished(self) -> None:
+        """The worker knows of work that outlasts its reply, such as an app's background tasks."""
+        with contextlib.suppress(AgentError):
+            await self.link.request("calls_finished")
+
+    async def finish(self) -> None:
+        """Have it cut off its calls and exit; then SIGTERM; `destroy` deals with what is left."""
+        with contextlib.suppress(TimeoutError, AgentError):
+            async with asyncio.timeout(_EXIT_GRACE):
+                await self.link.request("exit")
+                await asyncio.shield(self.exited)
+        self._signal(signal.SIGTERM)
+        await self.wait_exit(_TERM_GRACE)
+
+    async def destroy(self) -> None:
+        """Kill its whole tree and free what it held, even if the caller is cancelled."""
+        if self._destroying is None:
+            self._signal(signal.SIGKILL)
+            self._destroying = asyncio.create_task(self._destroy())
+        await asyncio.shield(self._destroying)
+
+    async def _destroy(self) -> None:
+        self.upstream.close()
+        await self.group.destroy()
+        await self.wait_exit(_EXIT_GRACE)
+        self.output.close()
+        self.link.close()
+        if "channel" in self.__dict__:
+            await self.channel.close(grace=1)
+        await self._resources.aclose()
+
+    def _signal(self, number: int) -> None:
+        if not self.exited.done():  # Until it is collected, the pid can't be another's.
+            os.kill(self.pid, number)

@@ -1,0 +1,5 @@
+from par_supervisor.features import Host
+
+
+async def attach(host: Host) -> None:
+    pass

@@ -1,0 +1,216 @@
+"""Puts the supervisor together, runs it, and takes it down in order."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import resource
+import signal
+import socket
+import ssl
+import time
+from collections.abc import Callable
+
+import grpc
+
+from apkg_tools.errors import PackageError
+from par_supervisor.agents.collector import Collector
+from par_supervisor.agents.fleet import Fleet
+from par_supervisor.agents.states import State
+from par_supervisor.agents.status import StatusReporter
+from par_supervisor.api.app import Guarded, create_api
+from par_supervisor.api.dependencies import Parts
+from par_supervisor.data_folder import DataFolder
+from par_supervisor.environments.cache import Environments
+from par_supervisor.environments.installer import Installer
+from par_supervisor.errors import CannotServe
+from par_supervisor.features import Attach, Host
+from par_supervisor.gateway.access import Access
+from par_supervisor.gateway.http import Gateway
+from par_supervisor.gateway.rpc import public_grpc_server
+from par_supervisor.limits import Limiter
+from par_supervisor.packages.shelf import PackageShelf
+from par_supervisor.packages.sources import Sources, check_sources, shipped_agents
+from par_supervisor.processes.forker import Forker
+from par_supervisor.processes.launcher import Launcher
+from par_supervisor.processes.marks import Marks
+from par_supervisor.processes.reaper import Reaper
+from par_supervisor.runs import feature as runs
+from par_supervisor.settings import Settings, authority
+from par_supervisor.store.agents import AgentStore
+from par_supervisor.store.database import open_database
+from par_supervisor.store.tokens import TokenStore
+from par_supervisor.tasks import Tasks
+from par_supervisor.usage import UsageLedger
+from par_worker.http.host import HttpHost, listen
+from par_worker.sandbox.broker import Broker
+
+FEATURES: tuple[Attach, ...] = (runs.attach,)
+_SHORTEST_ADMIN_TOKEN = 8
+_POLL = 0.02
+log = logging.getLogger("par")
+
+
+class Supervisor:
+    def __init__(self, settings: Settings, on_ready: Callable[[Parts], None]) -> None:
+        self._settings = settings
+        self._on_ready = on_ready
+        self._tasks = Tasks()
+        self._stopping = asyncio.Event()
+        self._hurry = asyncio.Event()
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
+                loop.add_signal_handler(number, self._on_signal)
+        settings = self._settings
+        check_sources(settings.packages)
+        shipped = shipped_agents(settings.bundled)
+        tls = _tls_context(settings)
+        async with contextlib.AsyncExitStack() as stack:
+            data = DataFolder(settings.data_dir)
+            data.lock()
+            listener = stack.enter_context(_listen(settings))
+            parts, sources = self._assemble(data, stack)
+            rpc = await public_grpc_server(settings, parts.access)
+            api = create_api(parts)
+            gateway = Gateway(settings, parts.access, Guarded(api, parts))
+            http = HttpHost(gateway, max_message=settings.max_body, lifespan=False)
+            after_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
+            stack.push_async_callback(self._drain, parts, sources, http, rpc)
+            before_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
+            parts.fleet.restore(shipped)
+            for attach in FEATURES:
+                await attach(Host(parts, api, gateway, rpc, before_drain, after_drain))
+            self._tasks.start(sources.run(shipped))
+            self._tasks.start(self._report_ready(parts, sources))
+            await rpc.start()
+            await http.start([listener], tls)
+            data.announce(settings.local_url, settings.tls_cert)
+            gc.freeze()  # What is loaded by now stays; don't walk it at every collection.
+            await self._stopping.wait()
+
+    def _assemble(
+        self, data: DataFolder, stack: contextlib.AsyncExitStack
+    ) -> tuple[Parts, Sources]:
+        """Whatever is made here is undone by the stack, last first."""
+        settings = self._settings
+        _raise_file_limit()
+        marks = Marks(data.identity())
+        marks.kill_all()
+        data.prepare()
+        stack.callback(data.clean_up)
+        db = stack.enter_context(contextlib.closing(open_database(data.database)))
+        reaper = stack.enter_context(contextlib.closing(Reaper()))
+        stack.callback(marks.kill_all)
+        limiter = Limiter(f"{data.identity():08x}")
+        stack.push_async_callback(limiter.close)
+        limiter.start()
+        broker = stack.enter_context(contextlib.closing(Broker(str(data.sockets / "broker"))))
+        forker = stack.enter_context(contextlib.closing(Forker(reaper)))
+        stack.push_async_callback(self._tasks.close)
+        self._tasks.start(forker.keep_warm())
+
+        try:
+            shelf = PackageShelf(settings, data, reaper, self._tasks)
+        except PackageError as error:
+            raise CannotServe(f"--trust-key: {error}") from None
+        environments = Environments(
+            data, Installer(reaper, data.cache, settings.allow_source_builds)
+        )
+        launcher = Launcher(
+            settings, data, shelf, environments, forker, limiter, marks, broker.path
+        )
+        fleet = Fleet(settings, data, AgentStore(db), UsageLedger(db), shelf, launcher)
+        self._tasks.start(Collector(fleet, data, shelf, environments).run())
+        tokens = TokenStore(db, _admin_token(data), data.local_token)
+        access = Access(settings, tokens, fleet)
+        status = StatusReporter(fleet, limiter.mechanisms)
+        parts = Parts(settings, data, db, fleet, tokens, access, status, asyncio.Event())
+        return parts, Sources(settings, data, shelf, fleet)
+
+    async def _report_ready(self, parts: Parts, sources: Sources) -> None:
+        stored = [agent for agent in parts.fleet.agents.values() if not agent.record.bundled]
+        await sources.settled.wait()
+        for agent in stored:
+            while agent.state in (State.INSTALLING, State.STARTING):
+                await asyncio.sleep(_POLL)
+        if not self._stopping.is_set():
+            parts.ready.set()
+            self._on_ready(parts)
+
+    def _on_signal(self) -> None:
+        (self._hurry if self._stopping.is_set() else self._stopping).set()
+
+    async def _drain(
+        self, parts: Parts, sources: Sources, http: HttpHost, rpc: grpc.aio.Server
+    ) -> None:
+        """No worker stops until the calls in flight are done, as those may call other agents."""
+        patience, agents = self._settings.drain_timeout, parts.fleet.agents
+        deadline = time.monotonic() + patience
+
+        def left() -> float:
+            return 0.0 if self._hurry.is_set() else max(0.0, deadline - time.monotonic())
+
+        parts.ready.clear()
+        sources.stop()
+        http.stop_accepting()
+        rpc_stopped = asyncio.create_task(rpc.stop(patience + 1))
+        if calls := sum(agent.router.in_flight for agent in agents.values()):
+            log.info(
+                "Stopping after %d calls in flight. Press Ctrl+C again to cut them off.", calls
+            )
+        await asyncio.sleep(_POLL)  # Requests that were just read have yet to be counted.
+        while left() and any(agent.router.in_flight for agent in agents.values()):
+            await asyncio.sleep(_POLL)
+        await parts.fleet.close(left())
+        for agent in agents.values():
+            agent.log.end_following()
+        await http.close()
+        await rpc.stop(0.5)
+        await rpc_stopped
+
+
+def _listen(settings: Settings) -> socket.socket:
+    try:
+        return listen(settings.host, settings.port)
+    except OSError as error:
+        reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        address = authority(settings.host, settings.port)
+        raise CannotServe(
+            f"Can't listen on {address}: {reason}. Choose another --port or --host."
+        ) from None
+
+
+def _tls_context(settings: Settings) -> ssl.SSLContext | None:
+    if settings.tls_cert is None:
+        return None
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(settings.tls_cert, settings.tls_key, password=b"")
+    except OSError as error:
+        raise CannotServe(
+            f"--tls-cert and --tls-key must be a matching, unencrypted PEM pair: {error}"
+        ) from None
+    return context
+
+
+def _admin_token(data: DataFolder) -> str:
+    given = os.environ.get("PAR_ADMIN_TOKEN", "").strip()
+    if given and (len(given) < _SHORTEST_ADMIN_TOKEN or " " in given):
+        raise CannotServe(
+            f"PAR_ADMIN_TOKEN needs {_SHORTEST_ADMIN_TOKEN} characters or more, and no space. "
+            "Make one with: openssl rand -hex 32"
+        )
+    return given or data.load_admin_token()
+
+
+def _raise_file_limit() -> None:
+    """Each call in flight holds two descriptors, and the usual soft limit is 1,024."""
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    for soft in (hard if hard > 0 else 2**20, 10240):
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(soft, 2**20), hard))
+            return

@@ -1,0 +1,1 @@
+"""What should be, in SQLite: agents, their packages and secrets, and tokens."""

@@ -1,0 +1,73 @@
+"""Opens the database and brings its format up to date."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from par_supervisor import usage
+from par_supervisor.errors import CannotServe
+
+# The format's version is the number of these applied. Once released, one is never changed.
+MIGRATIONS = [
+    """
+    CREATE TABLE packages (
+        digest TEXT PRIMARY KEY,
+        manifest TEXT NOT NULL,
+        warnings TEXT NOT NULL,
+        exports TEXT  -- As its worker reported them. NULL until it has started once.
+    );
+    CREATE TABLE agents (
+        name TEXT PRIMARY KEY,
+        digest TEXT NOT NULL REFERENCES packages,
+        previous_digest TEXT REFERENCES packages,
+        offered_digest TEXT,  -- What --packages or --bundled last deployed.
+        bundled INTEGER NOT NULL,
+        overrides TEXT NOT NULL,
+        stopped INTEGER NOT NULL
+    );
+    CREATE TABLE secrets (
+        agent TEXT NOT NULL,
+        key TEXT NOT NULL,
+        value TEXT NOT NULL,
+        PRIMARY KEY (agent, key)
+    );
+    CREATE TABLE tokens (
+        id TEXT PRIMARY KEY,
+        label TEXT NOT NULL UNIQUE,
+        hash BLOB NOT NULL UNIQUE,
+        admin INTEGER NOT NULL,
+        agents TEXT,  -- NULL for all.
+        created TEXT NOT NULL
+    );
+    """
+    + usage.SCHEMA,
+]
+
+
+def open_database(path: Path) -> sqlite3.Connection:
+    """In autocommit mode, for use on the event loop's thread. A commit is on disk on return."""
+    try:
+        db = sqlite3.connect(path, isolation_level=None)
+        version = db.execute("PRAGMA user_version").fetchone()[0]
+        if version > len(MIGRATIONS):
+            raise CannotServe(
+                f"{path} is in format {version}, and this PAR knows {len(MIGRATIONS)}. "
+                "Upgrade PAR; the data is unchanged."
+            )
+        db.executescript(
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
+        )
+        for number, script in enumerate(MIGRATIONS[version:], version + 1):
+            db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+    except sqlite3.Error as error:
+        raise CannotServe(f"Can't open {path}: {error}.") from None
+    return db
+
+
+@contextmanager
+def transaction(db: sqlite3.Connection) -> Iterator[None]:
+    db.execute("BEGIN IMMEDIATE")
+    with db:
+        yield
