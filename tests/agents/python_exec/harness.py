@@ -1,7 +1,6 @@
 """Opens python-exec in the test's own process. Its sessions are real, confined processes."""
 
 import contextlib
-import time
 import uuid
 from pathlib import Path
 
@@ -50,13 +49,6 @@ class Session:
     @property
     def pid(self):
         return self.value("__import__('os').getpid()")
-
-
-def eventually(condition, seconds=20):
-    deadline = time.monotonic() + seconds
-    while not condition():
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
 
 
 def is_gone(pid):

@@ -17,10 +17,10 @@ from tests.agents.python_exec.harness import (
     PNG,
     QUICK,
     Session,
-    eventually,
     is_gone,
     open_agent,
 )
+from tests.support.supervisor import wait_until
 
 HAS_ENGINE = "DOCKER_HOST" in os.environ or Path("/var/run/docker.sock").exists()
 
@@ -73,7 +73,7 @@ def test_each_session_gets_one_locked_down_container(docker, session):
     session.call("close_session")
     (name,) = (word[7:] for word in run if word.startswith("--name="))
     assert docker.commands("rm")[-1]["arguments"] == ["rm", "--force", name]
-    eventually(lambda: is_gone(pid))
+    wait_until(lambda: is_gone(pid))
 
 
 def test_the_image_is_built_once_with_the_agents_packages(docker, agent, session):

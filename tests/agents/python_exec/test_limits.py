@@ -5,10 +5,10 @@ import pytest
 from tests.agents.python_exec.harness import (
     QUICK,
     Session,
-    eventually,
     is_gone,
     open_agent,
 )
+from tests.support.supervisor import wait_until
 
 MIB = 2**20
 DAEMON = """
@@ -96,7 +96,7 @@ def test_cpu_time_is_counted_for_each_call(session):
 
 def test_what_a_call_leaves_spinning_is_stopped(session):
     pid = session.value(f"{DAEMON}\ndaemon(spin)")
-    eventually(lambda: is_gone(pid))
+    wait_until(lambda: is_gone(pid))
     assert session.run("1")["session_reset"]
 
 

@@ -13,11 +13,11 @@ from par_worker.testing import TestAgent
 from tests.agents.python_exec.harness import (
     AGENT,
     Session,
-    eventually,
     is_gone,
     open_agent,
     waiting_for,
 )
+from tests.support.supervisor import wait_until
 
 
 async def test_calls_in_one_session_keep_their_order():
@@ -117,7 +117,7 @@ def test_a_crash_affects_only_its_session(agent, session, code, cause):
 
 def test_a_death_between_calls_is_told(session):
     os.kill(session.pid, signal.SIGKILL)
-    eventually(lambda: session.call("get_session")["session_reset"])
+    wait_until(lambda: session.call("get_session")["session_reset"])
     answer = session.run("1")
     assert (answer["success"], answer["session_reset"]) == (True, True)
 
@@ -162,7 +162,7 @@ def test_an_idle_session_expires_but_a_busy_one_does_not():
     with open_agent(idle_seconds=0.3) as agent:
         session = Session(agent)
         pid = session.value("import os, time; time.sleep(0.6); os.getpid()")
-        eventually(lambda: is_gone(pid))
+        wait_until(lambda: is_gone(pid))
         with pytest.raises(CallError, match="has expired"):
             session.call("get_session")
         assert session.run("1")["session_reset"]

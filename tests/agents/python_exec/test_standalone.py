@@ -9,7 +9,8 @@ from pathlib import Path
 
 import httpx
 
-from tests.agents.python_exec.harness import AGENT, eventually, is_gone
+from tests.agents.python_exec.harness import AGENT, is_gone
+from tests.support.supervisor import wait_until
 
 
 def free_port():
@@ -35,7 +36,7 @@ def standalone(folder, docker="/bin/false", **environment):
                 return http.get("/health").is_success
 
         try:
-            eventually(answers)
+            wait_until(answers)
             yield worker, http
         finally:
             worker.terminate()
@@ -48,7 +49,7 @@ def test_standalone_falls_back_to_processes_which_end_with_the_worker(tmp_path):
         child = http.post("/exports/execute", json={"code": code}).json()["result"]
         assert not is_gone(child)
         worker.kill()
-        eventually(lambda: is_gone(child))
+        wait_until(lambda: is_gone(child))
 
 
 def test_best_effort_runs_code_and_reports_what_is_missing(tmp_path):
