@@ -16,10 +16,10 @@ class _Frozen(BaseModel):
 
 
 class Export(_Frozen):
-    """One thing callers can call: a function, or a path or service of a self-serving agent."""
+    """One thing callers can call: a function, a workflow, or a self-serving agent's route."""
 
     name: str
-    kind: Literal["function", "http", "grpc"] = "function"
+    kind: Literal["function", "workflow", "http", "grpc"] = "function"
     handler: str | None = None
     internal: bool = False
     description: str = ""

@@ -15,7 +15,6 @@ from apkg_tools.requirements import RequirementFiles, without_repeats
 from apkg_tools.rules import check_rules
 from apkg_tools.surfaces import Values, normalise_surfaces
 from apkg_tools.text_files import read_text
-from apkg_tools.workflow import check_workflow
 from apkg_tools.yaml_tree import parse_yaml
 
 
@@ -78,10 +77,19 @@ class Draft:
             self.findings.error("ui.path", f"the package has no folder {ui!r}. Create it.")
         if workflow and is_file_inside(self.folder, workflow):
             found.append(workflow)
-            check_workflow(self.folder / workflow, self.findings.about(workflow))
+            self._check_workflow(workflow)
         elif workflow:
             self.findings.error("workflow", f"the package has no file {workflow!r}. Create it.")
         return found
+
+    def _check_workflow(self, file: str) -> None:
+        # Imported here, so that Jinja2 loads only for a package that has a workflow.
+        from apkg_tools.workflow_format.needs import fit_manifest
+        from apkg_tools.workflow_format.reader import check_workflow
+
+        own = self.findings.about(file)
+        if workflow := check_workflow(read_text(self.folder / file, own), own):
+            fit_manifest(workflow, self.values, self.findings, own)
 
     def _merge_requirements(self) -> list[str]:
         included = RequirementFiles(self.folder, self.findings)

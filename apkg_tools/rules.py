@@ -4,14 +4,6 @@ from apkg_tools.findings import Findings, suggest
 from apkg_tools.surfaces import WORKFLOW_EXPORT, Values
 
 _SURFACES = ("exports", "entrypoint", "app", "http_server", "grpc", "rest", "ui", "workflow")
-# Read and checked, but the supervisor does nothing with these; each maps to its default.
-_NOT_ACTED_ON: Values = {
-    "workflow": None,
-    "schedules": [],
-    "subscriptions": [],
-    "mode": "service",
-    "resume": "manual",
-}
 
 
 def check_rules(values: Values, findings: Findings) -> None:
@@ -21,9 +13,6 @@ def check_rules(values: Values, findings: Findings) -> None:
     _check_network(values, findings)
     if not findings.failed("exports", "entrypoint", "workflow"):
         _check_triggers(values, findings)
-    for key, default in _NOT_ACTED_ON.items():
-        if values.get(key, default) != default:
-            findings.warn(key, "this version of PAR checks this key but does not act on it.")
 
 
 def _check_network(values: Values, findings: Findings) -> None:
@@ -38,8 +27,6 @@ def _check_network(values: Values, findings: Findings) -> None:
 
 def _check_triggers(values: Values, findings: Findings) -> None:
     names = {export["name"] for export in values["exports"]}
-    if "workflow" in values:
-        names.add(WORKFLOW_EXPORT)
     for key in ("schedules", "subscriptions"):
         for index, trigger in enumerate(values.get(key, [])):
             name = (trigger or {}).get("export")

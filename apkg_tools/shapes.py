@@ -114,6 +114,7 @@ class Record:
     keys: Mapping[str, Key]
     shorthand: str | None = None  # the key that bare text stands for
     open: bool = False  # whether other keys pass without a warning
+    strict: bool = False  # whether they are errors: to ignore a misspelt `when` would be to act
     hints: Mapping[str, str] = field(default_factory=dict)  # for keys people look for here
 
     def read(self, node: Node, key: str, findings: Findings) -> dict[str, Any] | None:
@@ -148,7 +149,10 @@ class Record:
         elif not (self.open or name.startswith("x-")):
             known = () if findings.full else self.keys
             fix = self.hints.get(name) or suggest(name, known, "Remove it, or prefix it `x-`.")
-            findings.warn(path, f"unknown key, ignored. {fix}")
+            if self.strict:
+                findings.error(path, f"unknown key. {fix}")
+            else:
+                findings.warn(path, f"unknown key, ignored. {fix}")
 
     def schema(self) -> Schema:
         required = [name for name, key in self.keys.items() if key.required]

@@ -73,7 +73,7 @@ def _file(path: Path, root: Path) -> dict[str, Any]:
 
 
 def _export(export: Export) -> str:
-    target = export.handler or f"{export.kind} {export.path or export.service}"
+    target = export.handler or f"{export.kind} {export.path or export.service or ''}".strip()
     return f"{export.name} ({target}{', internal' if export.internal else ''})"
 
 

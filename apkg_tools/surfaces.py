@@ -32,7 +32,10 @@ def normalise_surfaces(values: Values, findings: Findings) -> dict[str, str]:
             findings.error(f"{key}.handler", f"no entrypoint serves this export. {fix}")
 
     values["exports"] = list(listed.values())
-    taken = {WORKFLOW_EXPORT: "`workflow`"} if "workflow" in values else {}
+    taken = {}
+    if "workflow" in values:
+        taken[WORKFLOW_EXPORT] = "`workflow`"
+        values["exports"].append({"name": WORKFLOW_EXPORT, "kind": "workflow"})
     if entrypoint and self_serving:
         values["main"] = entrypoint
     elif entrypoint:

@@ -48,7 +48,7 @@ subscriptions: [{topic: documents, export: run}]
 """
 WORKFLOW = """
 objectives: [Send one summary]
-constraints: {max_iterations: 50, timeout: 5m}
+constraints: {max_iterations: 50, timeout: 1m}
 steps:
   - {id: fetch, tool: list_mail, input: {since: "{{ state.last_run }}"}}
   - {id: summary, when: steps.fetch, instruction: "Summarise: {{ steps.fetch }}"}
@@ -99,9 +99,10 @@ def test_every_key(load):
     manifest = loaded.manifest
     expected = yaml.safe_load(EVERYTHING) | {"idle_timeout": 600, "timeout": 60}
     expected["resources"] |= {"memory": 536870912, "file_size": 2**30}
+    expected["exports"].append({"name": "run", "kind": "workflow"})
     assert manifest == Manifest.model_validate(expected)
     assert Manifest.model_validate(manifest.model_dump(mode="json")) == manifest
-    assert all("does not act on it" in warning for warning in loaded.warnings)
+    assert loaded.warnings == []
 
 
 @pytest.mark.parametrize(("text", "fields"), FORMS)

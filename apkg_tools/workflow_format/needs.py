@@ -1,0 +1,44 @@
+"""Fits a manifest and its workflow together."""
+
+from apkg_tools.findings import Findings
+from apkg_tools.manifest import ALL_AGENTS
+from apkg_tools.surfaces import Values
+from apkg_tools.workflow_format.definition import Workflow
+
+
+def fit_manifest(workflow: Workflow, values: Values, findings: Findings, own: Findings) -> None:
+    """`values` and `findings` are the manifest's; `own` is about the workflow's file."""
+    if not findings.failed("model", "environment", "secrets"):
+        _check_model(workflow, values, own)
+    if not findings.failed("calls"):
+        _check_calls(workflow, values.get("calls", []), own)
+    if workflow.timeout and values.setdefault("timeout", workflow.timeout) < workflow.timeout:
+        fix = "Remove it, and it follows the workflow's."
+        findings.warn("timeout", f"ends a run before its `constraints.timeout` does. {fix}")
+
+
+def _check_model(workflow: Workflow, values: Values, own: Findings) -> None:
+    if values.get("model"):
+        return
+    # An agent may bring its own servers in place of the supervisor's.
+    brought = {*values.get("environment", {}), *values.get("secrets", [])}
+    if not values.get("network", True):
+        brought = set()
+    fix = "Add `model: true` to agent.yaml."
+    if not workflow.steps and "MODEL_ENDPOINTS" not in brought:
+        own.error("objectives", f"with no steps, a model does the work. {fix}")
+    for index, step in enumerate(workflow.steps):
+        if step.tools and "MCP_SERVERS" not in brought:
+            own.error(f"steps[{index}].tool", f"needs the supervisor's MCP servers. {fix}")
+        elif step.asks_model and "MODEL_ENDPOINTS" not in brought:
+            own.error(f"steps[{index}].instruction", f"needs a model. {fix}")
+
+
+def _check_calls(workflow: Workflow, calls: list[str], own: Findings) -> None:
+    missing = [step.agent for step in workflow.steps if step.agent and step.agent not in calls]
+    if ALL_AGENTS in calls or not missing:
+        return
+    fix = f"Write `calls: [{', '.join(dict.fromkeys([*calls, *missing]))}]` in agent.yaml."
+    for index, step in enumerate(workflow.steps):
+        if step.agent and step.agent not in calls:
+            own.error(f"steps[{index}].agent", f"the agent may not call {step.agent}. {fix}")

@@ -1,0 +1,48 @@
+"""Reads a workflow file."""
+
+from pathlib import Path
+
+from apkg_tools.findings import Findings
+from apkg_tools.text_files import read_text
+from apkg_tools.workflow_format.definition import DEFAULT_ACTIONS, DEFAULT_TURNS, Workflow
+from apkg_tools.workflow_format.keys import WORKFLOW
+from apkg_tools.workflow_format.steps import read_steps
+from apkg_tools.yaml_tree import parse_yaml
+
+
+def read_workflow(path: Path) -> Workflow:
+    """PackageError lists every error."""
+    findings = Findings(path.name)
+    return parse_workflow(read_text(path, findings), findings)
+
+
+def parse_workflow(text: str, findings: Findings) -> Workflow:
+    workflow = check_workflow(text, findings)
+    findings.raise_errors()
+    assert workflow is not None
+    return workflow
+
+
+def check_workflow(text: str, findings: Findings) -> Workflow | None:
+    """The workflow, or None if `findings` has been told what is wrong with it."""
+    document = parse_yaml(text, findings)
+    values = WORKFLOW.read(document, "", findings) if document else None
+    if values is None:
+        return None
+    objectives = tuple(
+        filter(None, (text and text.strip() for text in values.get("objectives", ())))
+    )
+    steps = read_steps(values.get("steps", []), findings)
+    # A file that was cut off after `steps:` must not hand every tool to a model instead.
+    if not steps and not findings.failed("") and ("steps" in findings.lines or not objectives):
+        fix = "Add `steps: [{id: fetch, tool: list_mail}]`, or give `objectives` and no `steps`."
+        findings.error("steps", f"there is nothing to do. {fix}")
+    constraints = values.get("constraints", {})
+    most = constraints.get("max_iterations", DEFAULT_ACTIONS if steps else DEFAULT_TURNS)
+    if (certain := sum(not (step.when or step.for_each) for step in steps)) > most:
+        message = f"is {most}, but {certain} steps always run. Raise it."
+        findings.error("constraints.max_iterations", message)
+    if findings.failed(""):
+        return None
+    description = values.get("description", "").strip()
+    return Workflow(description, objectives, steps, most, constraints.get("timeout"))

@@ -1,0 +1,131 @@
+"""Turns the steps as typed into Steps, and checks that each one's keys fit together."""
+
+import posixpath
+import re
+from collections.abc import Collection
+from typing import Any
+
+from apkg_tools.findings import Findings
+from apkg_tools.scalars import AGENT_NAME, EXPORT_NAME
+from apkg_tools.surfaces import WORKFLOW_EXPORT, Values
+from apkg_tools.workflow_format.definition import ALL_TOOLS, Action, Formula, Step
+from apkg_tools.workflow_format.files import problem_with_path
+from apkg_tools.workflow_format.formulas import FormulaReader
+from apkg_tools.workflow_format.language import is_template
+from apkg_tools.yaml_tree import Node
+
+# Each action, with the other inputs that it takes.
+_TAKES: dict[Action, tuple[str, ...]] = {
+    "tool": ("input", "instruction"),
+    "agent": ("input", "export"),
+    "read": (),
+    "write": ("input",),
+    "set": (),
+    "instruction": ("input",),
+}
+_EVALUATED = ("instruction", "read", "write", "set", "input")
+
+
+def read_steps(typed: list[Values | None], findings: Findings) -> tuple[Step, ...]:
+    ids = {values["id"] for values in typed if values and "id" in values}
+    earlier: set[str] = set()
+    steps = []
+    for index, values in enumerate(typed):
+        key = f"steps[{index}]"
+        if values and not findings.failed(key) and (action := _action(values, key, findings)):
+            if values["id"] in earlier:
+                findings.error(f"{key}.id", f"another step is named {values['id']}. Rename one.")
+            _check_inputs(action, values, key, findings)
+            steps.append(_step(action, values, key, findings, earlier, ids))
+        if values and "id" in values:
+            earlier.add(values["id"])
+    return tuple(steps)
+
+
+def _action(values: Values, key: str, findings: Findings) -> Action | None:
+    found = [action for action in _TAKES if action in values]
+    if not found:
+        findings.error(key, f"does nothing. Add one of: {', '.join(_TAKES)}.")
+    elif len(found) > 1 and found != ["tool", "instruction"]:
+        findings.error(key, f"has {' and '.join(found)}. Give each a step of its own.")
+    else:
+        return found[0]
+    return None
+
+
+def _check_inputs(action: Action, values: Values, key: str, findings: Findings) -> None:
+    for name in ("input", "export"):
+        if name in values and name not in _TAKES[action]:
+            findings.error(f"{key}.{name}", f"a step with `{action}` has no use for it. Remove it.")
+    if "instruction" in values and not values["instruction"].strip():
+        findings.error(f"{key}.instruction", "is empty. Say what the model is to do.")
+    if action == "tool":
+        _check_tool(values, key, findings)
+    elif action == "set" and "last_run" in values["set"]:
+        findings.error(f"{key}.set.last_run", "is set when a run succeeds. Use another name.")
+    elif action == "write" and "input" not in values:
+        findings.error(key, "has nothing to write. Add `input` with the file's text.")
+    if action in ("read", "write") and not is_template(values[action]):
+        path = posixpath.normpath(values[action].replace("\\", "/"))
+        if problem := problem_with_path(path, writing=action == "write"):
+            findings.error(f"{key}.{action}", problem)
+
+
+def _check_tool(values: Values, key: str, findings: Findings) -> None:
+    tools, arguments = values["tool"], values.get("input", {})
+    if not tools:
+        findings.error(f"{key}.tool", "is empty. Name a tool.")
+    elif "instruction" not in values and (len(tools) > 1 or tools == [ALL_TOOLS]):
+        fix = "Name one, or add an `instruction` from which the model picks."
+        findings.error(f"{key}.tool", f"stands for several tools. {fix}")
+    if not isinstance(arguments, dict) and not (isinstance(arguments, str) and "{{" in arguments):
+        findings.error(f"{key}.input", "a tool takes a mapping. Write it like {folder: inbox}.")
+
+
+def _step(
+    action: Action,
+    values: Values,
+    key: str,
+    findings: Findings,
+    earlier: Collection[str],
+    ids: Collection[str],
+) -> Step:
+    reader, loops = FormulaReader(findings, earlier, ids), "for_each" in values
+    inputs = {name: values[name] for name in _EVALUATED if name in values}
+    agent, export = _callee(values, key, findings) if action == "agent" else ("", "")
+    when = values.get("when")
+    return Step(
+        id=values["id"],
+        action=action,
+        inputs=reader.value(inputs, key, loops),
+        tools=tuple(values.get("tool", ())),
+        agent=agent,
+        export=export,
+        when=None if when is None else reader.expression(when, f"{key}.when", loops),
+        for_each=_items(values["for_each"], f"{key}.for_each", reader, findings) if loops else None,
+        retries=values.get("retries", 0),
+    )
+
+
+def _items(source: Any, key: str, reader: FormulaReader, findings: Findings) -> Formula:
+    if isinstance(source, str):
+        return reader.expression(source, key, has_item=False)
+    if not isinstance(source, list):
+        findings.error(key, "is not a list. Give one, or an expression like steps.fetch.")
+    return reader.value(source, key, has_item=False)
+
+
+def _callee(values: Values, key: str, findings: Findings) -> tuple[str, str]:
+    """From `agent: NAME` with `export: EXPORT`, or from `agent: NAME.EXPORT`."""
+    place = f"{key}.agent"
+    name, *joined = re.split(r"[./:]", values["agent"], maxsplit=1)
+    if is_template(values["agent"]):
+        findings.error(place, "can't be a template. Give each agent a step with a `when`.")
+        return "", ""
+    if joined and "export" in values:
+        findings.error(place, f"names an export, as `export` does. Write `agent: {name}`.")
+    export = joined[0] if joined else values.get("export", WORKFLOW_EXPORT)
+    return (
+        AGENT_NAME.read(Node(name), place, findings) or "",
+        EXPORT_NAME.read(Node(export), place, findings) or "",
+    )
