@@ -55,11 +55,6 @@ async def _pursue_goal(run: Run, goal: str, project: Project) -> Result:
     outcome = await pursue(run, MANAGER, goal, project, run.max_turns)
     outcome.verified += run.evidence.verified(project)
     outcome.unknown += run.evidence.unknown(project)
-    for claim in outcome.verified:
-        run.note(MANAGER, f"Verified: {claim}")
-    for doubt in outcome.unknown:
-        run.note(MANAGER, f"Unknown: {doubt}")
-    run.note(MANAGER, f"Status: {outcome.status}")
     return Result(
         **outcome.model_dump(),
         steps=run.steps,

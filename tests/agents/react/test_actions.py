@@ -59,6 +59,7 @@ async def test_finds_a_bug_fixes_it_and_runs_the_tests(open_agent, agents, model
     assert records[-1]["diff"] == result["diff"]
 
 
+@pytest.mark.heavy
 async def test_a_claim_that_the_tests_pass_is_set_beside_what_happened(run, agents):
     result = await run(TEST, finish("All tests pass."), agents=agents)
     assert (result["verified"], result["unknown"]) == (
@@ -148,6 +149,7 @@ async def test_a_bad_or_endless_pattern_costs_one_step(run):
     assert "class Cart" in said(result)[2]
 
 
+@pytest.mark.heavy
 async def test_mcp_tools_join_the_list_and_a_reviewer_gets_the_read_only_ones(run, model, tmp_path):
     with McpServer(tmp_path, page_size=4) as server:
         environment = {"MCP_SERVERS": server.url}

@@ -15,7 +15,7 @@ def actions(result):
     return [step["action"] for step in result["steps"]]
 
 
-@pytest.mark.parametrize("api", ["env", "anthropic_env"])
+@pytest.mark.parametrize("api", ["env", pytest.param("anthropic_env", marks=pytest.mark.heavy)])
 async def test_native_calls_json_and_xml_in_one_run(run, model, api):
     result = await run(
         Say("Looking.", tool_calls=[("list_files", {}), ("read_file", {"path": "README.md"})]),

@@ -76,6 +76,7 @@ async def test_a_folder_without_a_model_is_reported(run, tmp_path):
     assert "shop/pricing.py:1-3 apply_discount" in observation
 
 
+@pytest.mark.heavy
 async def test_the_download_starts_at_the_first_search_and_holds_nothing_up(run, monkeypatch):
     asked, answer = threading.Event(), threading.Event()
 

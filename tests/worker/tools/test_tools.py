@@ -132,6 +132,7 @@ async def test_a_server_that_dies_in_a_call_gives_an_error_and_no_replay(
         assert server.calls() == ["wait", "add"]
 
 
+@pytest.mark.heavy
 async def test_a_restart_between_calls_costs_no_call_and_shutdown_ends_the_session(
     tmp_path, agent_for
 ):

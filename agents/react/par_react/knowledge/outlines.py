@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from par_react.child import run_jobs
@@ -12,7 +13,8 @@ from par_react.project import Content
 # Raise this when the parser's output changes, so that cached outlines are made again.
 VERSION = 1
 LARGEST_FILE = 2_000_000
-BATCH_CHARACTERS = 4_000_000
+BATCH_CHARACTERS = 2_000_000
+PARSERS = 2  # processes at a time, as many as the manifest has cores
 
 Job = tuple[str, str]
 
@@ -28,10 +30,13 @@ def outline_files(files: Mapping[str, Content], cache: Cache) -> dict[str, Outli
             jobs[keys[path]] = (grammar, text)
 
     found = {key: json.loads(value) for key, value in cache.get(jobs).items()}
-    for batch in _batches({key: job for key, job in jobs.items() if key not in found}):
-        parsed = dict(zip(batch, _parse(list(batch.values())), strict=True))
-        cache.put({key: json.dumps(value).encode() for key, value in parsed.items()})
-        found |= parsed
+    batches = list(_batches({key: job for key, job in jobs.items() if key not in found}))
+    with ThreadPoolExecutor(PARSERS) as pool:
+        results = pool.map(_parse, [list(batch.values()) for batch in batches])
+        for batch, outlines in zip(batches, results, strict=True):
+            parsed = dict(zip(batch, outlines, strict=True))
+            cache.put({key: json.dumps(value).encode() for key, value in parsed.items()})
+            found |= parsed
     return {path: _restore(found[keys[path]]) if path in keys else NO_OUTLINE for path in files}
 
 
