@@ -65,6 +65,7 @@ def test_links_and_fifos_are_neither_read_nor_written_through(session, tmp_path)
     assert private.read_text() == "private"
 
 
+@pytest.mark.heavy
 def test_a_very_deep_tree_is_removed(session):
     folder = session.folder
     session.value("import os\nfor _ in range(1100): os.mkdir('d'); os.chdir('d')")

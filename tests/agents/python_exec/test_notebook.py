@@ -106,9 +106,13 @@ def test_a_value_whose_repr_fails_is_still_described(session):
 
 def test_large_results_arrive_whole_and_huge_ones_are_described(session):
     assert session.value("'x' * 5_000_000") == "x" * 5_000_000
-    assert "Too large to return" in session.value("[()] * 1_000_000")
     assert "Too large to return" in session.value("'x' * 50_000_000")
     assert "Too large to return" in session.value("'\\0' * 5_000_000")
+
+
+@pytest.mark.heavy
+def test_a_result_of_too_many_values_is_described(session):
+    assert "Too large to return" in session.value("[()] * 1_000_000")
 
 
 def test_a_huge_or_stuck_variable_does_not_cost_the_session(session):

@@ -133,11 +133,17 @@ def test_a_session_is_confined_more_tightly_than_its_worker(sup):
     assert execute(sup, "import pytest\nint(pytest.main([]))", files=files)["result"] == 0
 
 
-def test_a_session_past_its_memory_spares_the_worker_and_the_others(sup):
+@pytest.mark.parametrize(
+    ("hog", "error_type"),
+    [
+        ("held = []\nwhile True: held.append(b'x' * (1 << 20))", "MemoryError"),
+        ("import os, time\nfor _ in range(8): os.fork()\ntime.sleep(999)", "ProcessLimitError"),
+    ],
+)
+def test_a_session_past_its_limits_spares_the_worker_and_the_others(sup, hog, error_type):
     execute(sup, "kept = 1", session_id="bystander")
     restarts = sup.status("python-exec")["restarts"]
-    hog = "held = []\nwhile True: held.append(b'x' * (1 << 20))"
-    assert execute(sup, hog, session_id="hog")["error_type"] == "MemoryError"
+    assert execute(sup, hog, session_id="hog")["error_type"] == error_type
     assert execute(sup, "kept", session_id="bystander")["result"] == 1
     assert sup.status("python-exec")["restarts"] == restarts
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import httpx
 
 from tests.agents.python_exec.harness import AGENT, is_gone
-from tests.support.supervisor import wait_until
+from tests.support.supervisor import clean_environment, wait_until
 
 
 def free_port():
@@ -25,9 +25,9 @@ def standalone(folder, docker="/bin/false", **environment):
     port = free_port()
     command = [Path(sys.executable).with_name("par-worker"), "serve", AGENT, f"--port={port}"]
     command += [f"--grpc-port={free_port()}", f"--workspace={folder / 'workspace'}"]
-    environment = {**os.environ, "PATH": f"{folder}:{os.environ['PATH']}", **environment}
+    environment |= {"PATH": f"{folder}:{os.environ['PATH']}", "TMPDIR": str(folder)}
     with (
-        subprocess.Popen(command, env=environment) as worker,
+        subprocess.Popen(command, env=clean_environment() | environment) as worker,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=30) as http,
     ):
 
@@ -45,7 +45,7 @@ def standalone(folder, docker="/bin/false", **environment):
 def test_standalone_falls_back_to_processes_which_end_with_the_worker(tmp_path):
     with standalone(tmp_path) as (worker, http):
         assert http.post("/exports/get_info").json()["isolation"]["executor"] == "subprocess"
-        code = "import subprocess\nsubprocess.Popen(['sleep', '999'], start_new_session=True).pid"
+        code = "import subprocess\nsubprocess.Popen(['sleep', '99'], start_new_session=True).pid"
         child = http.post("/exports/execute", json={"code": code}).json()["result"]
         assert not is_gone(child)
         worker.kill()

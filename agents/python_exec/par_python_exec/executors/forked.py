@@ -87,7 +87,11 @@ class ForkExecutor(Executor):
         }
         found = processes.find_marked(self._interpreters)
         for mark, interpreter in self._interpreters.items():
-            interpreter.meter.measure(found.get(mark, []))
+            pids = found.get(mark, [])
+            if len(pids) > self.settings.max_processes:
+                interpreter.meter.tasks = len(pids)  # measuring each would delay stopping them
+            else:
+                interpreter.meter.measure(pids)
 
     async def close(self) -> None:
         self._drop_template()

@@ -69,6 +69,8 @@ class Template:
     def _reap(self) -> None:
         for pid, mark, exit_code, cpu_seconds in processes.reap_children():
             if pid in self._marks:
+                # The worker does this too, but its death may be why the session ended.
+                processes.kill_marked({self._marks[pid]})
                 self._report(mark=self._marks.pop(pid), exit_code=exit_code)
             elif mark is not None:
                 self._report(mark=mark, orphan_cpu=cpu_seconds)
