@@ -24,6 +24,7 @@ def places(findings):
     return {(finding.filename, finding.code) for finding in findings}
 
 
+@pytest.mark.heavy
 async def test_no_comment_or_stub_hides_a_type_error(workspace):
     files = {
         "whole.py": f"# type: ignore\n{MISTYPED_ADD}",
@@ -37,6 +38,7 @@ async def test_no_comment_or_stub_hides_a_type_error(workspace):
     assert places(found) == {(name, "return-value") for name in files if name.endswith(".py")}
 
 
+@pytest.mark.heavy
 async def test_the_checkers_neither_run_nor_obey_the_files(workspace, tmp_path):
     ran = tmp_path / "ran"
     program = f"open({str(ran)!r}, 'w').close()\n"
@@ -59,6 +61,7 @@ async def test_the_checkers_neither_run_nor_obey_the_files(workspace, tmp_path):
     assert not ran.exists()
 
 
+@pytest.mark.heavy
 async def test_the_warm_cache_is_used_and_never_answers_for_earlier_code(workspace):
     warm = warm_cache(workspace).result()
     stored = {path: path.read_bytes() for path in warm.rglob("*") if path.is_file()}
@@ -71,6 +74,7 @@ async def test_the_warm_cache_is_used_and_never_answers_for_earlier_code(workspa
     assert {path: path.read_bytes() for path in stored} == stored
 
 
+@pytest.mark.heavy
 async def test_types_cross_files_but_a_test_may_pass_a_wrong_one_on_purpose(workspace):
     test = (
         "import pytest\nfrom shop.calc import add\n"
@@ -87,6 +91,7 @@ async def test_types_cross_files_but_a_test_may_pass_a_wrong_one_on_purpose(work
     assert (finding.filename, finding.line, finding.code) == ("tests/test_calc.py", 6, "call-arg")
 
 
+@pytest.mark.heavy
 async def test_a_mypy_that_stops_early_is_not_clean(workspace):
     files = {"a.py": ADD, "a/__init__.py": ""}
     (finding,) = await check_types(files, ["a.py"], workspace)

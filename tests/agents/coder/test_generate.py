@@ -111,7 +111,7 @@ def test_untidy_code_is_fixed_without_the_model_and_then_cached(ask, model, sup)
     assert len(model.requests) == 2
 
 
-@pytest.mark.parametrize("wire", ["openai", "anthropic"])
+@pytest.mark.parametrize("wire", ["openai", pytest.param("anthropic", marks=heavy)])
 def test_429s_broken_connections_and_cut_off_replies(ask, model, configure, wire):
     if wire == "anthropic":
         configure({"environment.MODEL_ENDPOINTS": model.anthropic_url})

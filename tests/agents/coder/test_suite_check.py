@@ -81,6 +81,7 @@ def check(python_exec):
         "pytest exits",
     ],
 )
+@pytest.mark.heavy
 async def test_a_run_that_shows_nothing_is_no_pass(check, test, expected):
     files = {"calc.py": ADD} | ({"test_calc.py": test} if test else {})
     assert await check(files) == expected
@@ -112,11 +113,13 @@ async def test_fixtures_data_files_unittest_and_a_src_layout_work(check):
     assert await check(files, supplied=supplied) == []
 
 
+@pytest.mark.heavy
 async def test_a_test_that_hangs_is_stopped(check):
     hanging = ADD.replace("return", "while True: pass\n    return")
     assert await check({"calc.py": hanging, "test_calc.py": TEST_ADD}, timeout=1) == ["unfinished"]
 
 
+@pytest.mark.heavy
 async def test_a_fix_must_pass_the_supplied_tests_but_for_their_old_skips(check):
     supplied = {"calc.py": WRONG_ADD, "test_calc.py": TEST_ADD + SKIP}
     assert await check({"calc.py": ADD}, "fix_bug", supplied) == []
@@ -124,6 +127,7 @@ async def test_a_fix_must_pass_the_supplied_tests_but_for_their_old_skips(check)
     assert still_wrong == ["failed test_calc.py::test_add"]
 
 
+@pytest.mark.heavy
 async def test_a_refactoring_answers_only_for_new_failures(check):
     supplied = {"calc.py": ADD, "test_calc.py": TEST_ADD + OLD_FAILURE}
     broken = await check({"calc.py": WRONG_ADD}, "refactor_code", supplied)
