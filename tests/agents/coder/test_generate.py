@@ -5,7 +5,6 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from tests.support.supervisor import Supervisor
 
 from par_worker import CallError, testing
 from tests.agents.coder.samples import (
@@ -19,6 +18,7 @@ from tests.agents.coder.samples import (
     request,
 )
 from tests.support.model_server import Fail, Say, ScriptedModel
+from tests.support.supervisor import Supervisor
 
 CLEAN = {
     "ruff_black_clean": True,
