@@ -51,6 +51,8 @@ _SCHEDULE = Record(
         "timezone": Key(scalars.TIMEZONE, "The zone `cron` is read in. Default UTC."),
         "export": Key(EXPORT_NAME, "The export to call.", required="count"),
         "input": Key(FreeForm(), "The call's input."),
+        "overlap": Key(scalars.choice("skip", "allow"), "A firing while the last is unfinished."),
+        "missed": Key(scalars.choice("once", "skip"), "Firings missed while it could not run."),
     }
 )
 _SUBSCRIPTION = Record(
@@ -105,6 +107,7 @@ MANIFEST = Record(
         "model": Key(BOOLEAN, "Whether it receives the model settings and keys."),
         "budget": Key(_BUDGET, "Limits on ctx.model."),
         "mode": Key(scalars.choice("service", "scheduled", "autonomous"), "What drives it."),
+        "cycle_pause": Key(DURATION, "The pause between an autonomous agent's cycles. Default 5s."),
         "resume": Key(scalars.choice("manual", "auto"), "How interrupted runs resume."),
         "schedules": Key(
             ListOf(_SCHEDULE, '[{cron: "0 * * * *", export: count}]'), "Calls made on a schedule."

@@ -48,6 +48,8 @@ class Schedule(_Frozen):
     timezone: str = "UTC"
     export: str
     input: Any = Field(default_factory=dict)
+    overlap: Literal["skip", "allow"] = "skip"
+    missed: Literal["once", "skip"] = "once"
 
 
 class Subscription(_Frozen):
@@ -86,6 +88,7 @@ class Manifest(_Frozen):
     budget: Budget = Field(default_factory=Budget)
 
     mode: Literal["service", "scheduled", "autonomous"] = "service"
+    cycle_pause: float = 5.0
     resume: Literal["manual", "auto"] = "manual"
     schedules: list[Schedule] = Field(default_factory=list)
     subscriptions: list[Subscription] = Field(default_factory=list)

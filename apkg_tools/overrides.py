@@ -19,6 +19,7 @@ OVERRIDABLE = (
     "replicas",
     "idle_timeout",
     "timeout",
+    "cycle_pause",
     "calls",
     "budget",
     "dependencies",

@@ -48,7 +48,7 @@ class ServedExport(ABC):
         seconds = ctx.runtime.manifest.timeout
         if ctx.deadline is not None:
             seconds = min(seconds, ctx.deadline - time.monotonic())
-        limit = asyncio.timeout(seconds)
+        limit = ctx.timer = asyncio.timeout(seconds)
         token = CURRENT.set(ctx)
         try:
             async with limit:
