@@ -15,7 +15,7 @@ from tests.agents.python_exec.harness import Session, open_agent
 SECRET = "made-up-secret-of-this-test"
 
 
-@pytest.fixture(scope="module", params=["", "landlock>6"], ids=["this kernel", "Linux 6.12"])
+@pytest.fixture(scope="module", params=["", "landlock>2"], ids=["this kernel", "Linux 6.1"])
 def agent(request):
     environment = {"TEST_SECRET": SECRET, "PAR_DISABLE_KERNEL_FEATURES": request.param}
     with open_agent(environment=environment) as opened:
@@ -133,6 +133,7 @@ def test_no_shared_memory_file(session):
         "open(f'/proc/{pid}/mem', 'rb')",
         "open(f'/proc/{pid}/fd/1', 'w')",
         "os.kill(pid, 9)",
+        "os.killpg(pid, 9)",
         "import resource; resource.prlimit(pid, resource.RLIMIT_NOFILE, (0, 0))",
     ],
 )
@@ -148,6 +149,32 @@ def test_no_signal_to_the_template_or_the_worker(session):
     assert_denied(session, "os.kill(pid, 0)", pid=os.getpid())
 
 
+@pytest.mark.parametrize(
+    "code",
+    [
+        "signal.pidfd_send_signal(os.pidfd_open(pid), 9)",
+        "ours, theirs = socket.socketpair()\nfcntl.fcntl(ours, fcntl.F_SETOWN, pid)\n"
+        "fcntl.fcntl(ours, fcntl.F_SETFL, os.O_ASYNC)\ntheirs.send(b'x')",
+        "os.system(f'kill -9 {pid}')",
+        "request = b'[%d, 9]' % pid\nos.write(3, b'S' + len(request).to_bytes(4) + request)",
+    ],
+    ids=["pidfd", "SIGIO", "child", "through the worker"],
+)
+def test_no_signal_reaches_another_session_by_other_ways(agent, session, code):
+    other = Session(agent)
+    session.run(f"import fcntl, os, signal, socket\n{code}", context={"pid": other.pid})
+    answer = other.run("1")
+    assert (answer["success"], answer["session_reset"]) == (True, False)
+
+
+def test_a_session_can_end_its_own_children_and_be_interrupted(session):
+    code = "import subprocess\nsubprocess.run(['sleep', '99'], timeout=0.05)"
+    assert session.run(code)["error_type"] == "TimeoutExpired"
+    pool = "import multiprocessing\nwith multiprocessing.get_context('fork').Pool(2) as pool:\n"
+    assert session.value(f"{pool}    sizes = pool.map(abs, [-1, -2])\nsizes") == [1, 2]
+    assert not session.run("while True: pass", timeout=0.1)["session_reset"]
+
+
 def test_a_pickle_from_a_session_is_never_loaded(session, tmp_path):
     proof = tmp_path / "unpickled"
     code = (
@@ -160,9 +187,7 @@ def test_a_pickle_from_a_session_is_never_loaded(session, tmp_path):
     assert not Path(proof).exists()
 
 
-@pytest.mark.parametrize(
-    ("absent", "named"), [("landlock", "Landlock"), ("seccomp", "seccomp"), ("landlock>5", "6.12")]
-)
+@pytest.mark.parametrize(("absent", "named"), [("landlock", "Landlock"), ("seccomp", "seccomp")])
 def test_a_kernel_that_can_not_confine_runs_no_code(absent, named):
     with open_agent(environment={"PAR_DISABLE_KERNEL_FEATURES": absent}) as agent:
         with pytest.raises(CallError, match="--isolation best-effort") as refusal:

@@ -158,6 +158,21 @@ def test_a_worker_that_dies_takes_its_sessions_and_the_next_answer_says_so(sup):
 
 
 @pytest.mark.heavy
+def test_an_older_kernel_still_runs_code_confined(tmp_path):
+    older = {"PAR_DISABLE_KERNEL_FEATURES": "landlock>3"}
+    with Supervisor(tmp_path, bundled="python-exec", env=older) as sup:
+        assert sup.result("python-exec", "get_info")["isolation"]["missing"] == []
+        other = execute(sup, "import os; os.getpid()", session_id="other")["result"]
+        assert execute(sup, f"import os; os.kill({other}, 9)")["error_type"] == "PermissionError"
+        child = "import subprocess\nsubprocess.run(['sleep', '99'], timeout=0.05)"
+        assert execute(sup, child)["error_type"] == "TimeoutExpired"
+        assert not execute(sup, "while True: pass", timeout=0.2)["session_reset"]
+        assert execute(sup, GROUP, files={"sales.csv": CSV})["result"] == TOTALS
+        sup.result("python-exec", "close_session", {"session_id": "other"})
+        assert is_gone(other)
+
+
+@pytest.mark.heavy
 def test_the_operator_adds_a_package_and_a_policy(tmp_path):
     with Supervisor(tmp_path, bundled="python-exec") as sup:
         assert execute(sup, "import tabulate")["error_type"] == "ModuleNotFoundError"

@@ -21,7 +21,6 @@ from par_python_exec.settings import Settings
 from par_worker import AgentError, AgentInfo, sandbox
 
 _PASSED_VARIABLES = ("PATH", "TZ", "LD_LIBRARY_PATH", "PAR_DISABLE_KERNEL_FEATURES")
-_LANDLOCK_GUARDS_SIGNALS = 6
 _START_TIMEOUT = 30
 log = logging.getLogger(__name__)
 
@@ -41,6 +40,11 @@ class ForkedInterpreter(Interpreter):
         if pid := self.pid.result():
             with contextlib.suppress(OSError):
                 os.killpg(pid, signal.SIGINT)
+
+    def _pass_signal(self, pid: int, number: int) -> None:
+        with contextlib.suppress(OSError, OverflowError):
+            if processes.read_mark(pid) == self.mark:
+                os.kill(pid, number)
 
     async def _destroy(self) -> None:
         for pause in processes.kill_in_rounds({self.mark}):
@@ -179,13 +183,11 @@ def _isolation_here(agent: AgentInfo) -> Isolation:
     mechanisms, missing = ["process", "rlimits"], []
     if not support.landlock_abi:
         missing.append(
-            "Without Landlock, code can read, change and signal whatever this user can, "
+            "Without Landlock, code can read and change whatever this user can, "
             "other sessions included."
         )
     else:
         mechanisms.append("landlock")
-        if support.landlock_abi < _LANDLOCK_GUARDS_SIGNALS:
-            missing.append("Before Linux 6.12, code can signal other sessions and this agent.")
     if support.seccomp:
         mechanisms.append("seccomp")
     else:

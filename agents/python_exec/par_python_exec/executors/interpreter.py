@@ -5,7 +5,7 @@ import signal
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
 from par_python_exec.executors.streams import Reader, Writer
 from par_python_exec.models import Variable
@@ -15,6 +15,7 @@ from par_python_exec.program.processes import Meter
 from par_python_exec.settings import Settings
 
 _WAIT_FOR_EXIT_CODE = 1.0
+_SIGNAL = TypeAdapter(tuple[PositiveInt, NonNegativeInt])
 
 
 class Failure(NamedTuple):
@@ -120,6 +121,9 @@ class Interpreter(ABC):
     @abstractmethod
     async def _destroy(self) -> None: ...
 
+    def _pass_signal(self, pid: int, number: int) -> None:
+        raise frames.ProtocolError("a signal that the session could send itself")
+
     def _send(self, data: bytes) -> None:
         self._writer.write(data)
 
@@ -129,6 +133,9 @@ class Interpreter(ABC):
         for kind, payload in self._frames.feed(data):
             if kind == frames.IMAGE and payload.startswith(frames.PNG_SIGNATURE):
                 flooding = self.output.add_image(payload)
+            elif kind == frames.SIGNAL and len(payload) < 100:
+                self._pass_signal(*_SIGNAL.validate_json(payload))
+                flooding = True
             elif kind == frames.REPLY and not frames.is_too_dense(payload):
                 reply = Reply.model_validate_json(payload)
                 if not self.running or reply.id != self._requests:

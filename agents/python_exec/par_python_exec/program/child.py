@@ -17,7 +17,7 @@ from par_python_exec.program import kernel
 from par_python_exec.program.notebook import Notebook
 from par_python_exec.program.serve import serve
 
-_CHANNEL = 3
+CHANNEL = 3
 
 
 class Launch(TypedDict):
@@ -57,7 +57,7 @@ def _become_session(
         _limit(resource.RLIMIT_FSIZE, launch["file_size_limit"])
         confine()
         gc.enable()
-        serve(socket.socket(fileno=_CHANNEL), _new_notebook(), launch["folder"])
+        serve(socket.socket(fileno=CHANNEL), _new_notebook(), launch["folder"])
         status = 0
     except BaseException:
         traceback.print_exc()
@@ -71,8 +71,8 @@ def _keep_only(channel: int, stdout: int, stderr: int) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(stdout, 1)
     os.dup2(stderr, 2)
-    os.dup2(channel, _CHANNEL, inheritable=False)
-    os.closerange(_CHANNEL + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+    os.dup2(channel, CHANNEL, inheritable=False)
+    os.closerange(CHANNEL + 1, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
 
 
 def _enter_folder(folder: str, scratch: str) -> None:

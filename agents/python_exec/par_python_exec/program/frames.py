@@ -11,6 +11,7 @@ PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 REQUEST = b"Q"
 IMAGE = b"P"
 REPLY = b"R"
+SIGNAL = b"S"
 
 # Between the worker and the relay, which carries all of a session's streams over one connection.
 CHANNEL = b"C"

@@ -13,11 +13,12 @@ import select
 import socket
 import sys
 
-from par_python_exec.program import kernel, processes, semaphores
-from par_python_exec.program.child import Launch, fork_session
+from par_python_exec.program import kernel, processes, semaphores, signals
+from par_python_exec.program.child import CHANNEL, Launch, fork_session
 from par_python_exec.program.wakeup import child_exit_pipe
 from par_worker import sandbox
 
+_LANDLOCK_GUARDS_SIGNALS = 6
 _LANDLOCK_GUARDS_UNIX_SOCKETS = 9
 
 
@@ -65,6 +66,8 @@ class Template:
             kernel.keep_accountable()
             if support.landlock_abi < _LANDLOCK_GUARDS_UNIX_SOCKETS:
                 kernel.deny_unix_connections()
+            if support.landlock_abi < _LANDLOCK_GUARDS_SIGNALS:
+                signals.keep_inside_session(CHANNEL)
 
     def _reap(self) -> None:
         for pid, mark, exit_code, cpu_seconds in processes.reap_children():

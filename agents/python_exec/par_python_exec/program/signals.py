@@ -1,0 +1,28 @@
+"""Signals on a kernel whose Landlock can't keep them inside the session (before Linux 6.12).
+
+seccomp can't tell the session's children from other processes, so it refuses both. The worker can.
+"""
+
+import errno
+import os
+
+from par_python_exec.program import frames, kernel
+from par_python_exec.program.processes import read_mark
+
+
+def keep_inside_session(channel: int) -> None:
+    kernel.deny_signals_to_others()
+    direct_kill = os.kill
+    own_mark = read_mark(0)
+
+    def kill(pid: int, number: int, /) -> None:
+        try:
+            direct_kill(pid, number)
+        except PermissionError:
+            if pid > 0 and not os.path.exists(f"/proc/{pid}"):
+                raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH)) from None
+            if read_mark(pid) != own_mark:
+                raise
+            os.write(channel, frames.pack_json(frames.SIGNAL, [pid, int(number)]))
+
+    os.kill = kill  # what subprocess and multiprocessing end their children with
