@@ -7,7 +7,7 @@ from concurrent.futures import Future
 from inspect import isasyncgen, isawaitable
 from typing import Any
 
-_ASYNC_PARTS = ("model", "tools")
+_ASYNC_PARTS = ("model", "tools", "run")
 _END = object()
 
 
@@ -23,7 +23,7 @@ class Blocking:
 
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self._target, name)
-        if name in _ASYNC_PARTS:
+        if name in _ASYNC_PARTS and attribute is not None:
             return Blocking(attribute, self._loop, self._pending)
         if not callable(attribute):
             return attribute

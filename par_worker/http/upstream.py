@@ -114,7 +114,7 @@ class Reply(asyncio.Protocol):
     def release(self) -> None:
         uploading = self._upload is not None and self._upload.cancel()
         self._upload = None
-        if self._reusable and not uploading and not self._chunks and self._failure is None:
+        if self._reusable and not (uploading or self._chunks or self.transport.is_closing()):
             self._upstream.keep(self)
         else:
             self.transport.abort()  # This is also how the server learns that the caller left.
@@ -233,8 +233,8 @@ class Upstream:
                     await reply.wait()
                 return reply
             except BaseException as error:
-                reply.release()
                 reply.transport.abort()
+                reply.release()
                 if not (reused and isinstance(error, NotSent)):
                     raise
 
