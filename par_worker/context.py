@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
@@ -16,6 +17,7 @@ from pydantic_core import to_json
 
 from par_worker.blocking import Blocking
 from par_worker.errors import AgentError, CallError
+from par_worker.run import Run, portable
 
 if TYPE_CHECKING:
     from par_worker.model import Model
@@ -47,6 +49,11 @@ class AgentInfo:
 
 class Context:
     """Given to a handler that has a parameter of this type. One per call."""
+
+    # None in a direct call.
+    run: Run | None = None
+    # What ends the handler when its time is over.
+    timer: asyncio.Timeout | None = None
 
     def __init__(
         self,
@@ -131,6 +138,19 @@ class Context:
                     yield json.loads(item)
         except AgentError as error:
             raise CallError.of(error, agent) from None
+
+    async def publish(self, topic: str, input: Any = None) -> list[str]:
+        """Start a run for each of the topic's subscribers. Returns their ids once on disk."""
+        message, size = portable({} if input is None else input, "message")
+        ids: list[str] = await self.runtime.ask_supervisor(
+            "publish",
+            size,
+            topic=topic,
+            message=message,
+            principal=self.caller.principal,
+            depth=self.depth,
+        )
+        return ids
 
     def _time_for_call(self, agent: str, timeout: float | None) -> float | None:
         if self.depth >= self.runtime.limits.call_depth:

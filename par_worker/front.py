@@ -20,6 +20,7 @@ from par_worker.http.messages import (
     send_json,
 )
 from par_worker.pages import Pages
+from par_worker.run_host import RUN_HEADER, RunHost
 
 # Seconds left of a deadline that the caller set.
 TIMEOUT_HEADER = b"par-timeout"
@@ -33,6 +34,7 @@ class Front:
         self._agent = agent
         self._admission = admission
         self._pages = Pages(agent)
+        self._runs = RunHost(agent)
         self._paths = {f"/exports/{name}": name for name in agent.exports}
         if any(export.declared.whole_body for export in agent.exports.values()):
             self._paths["/invoke"] = "invoke"
@@ -75,6 +77,14 @@ class Front:
                 name = path.removeprefix("/exports/")
             if name is None:
                 await self._own_route(scope, receive, send, ctx, headers)
+                return
+            if RUN_HEADER in headers:
+                scope[ON_DISCONNECT] = task.cancel
+                key = headers[RUN_HEADER].decode("latin-1")
+                try:
+                    await send_json(send, await self._runs.serve(key, name, ctx, receive))
+                except asyncio.CancelledError:
+                    raise _stopped() from None
                 return
             export = self._agent.export(name, ctx.caller)
             if scope.get("method") != "POST":

@@ -14,15 +14,18 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from apkg_tools.manifest import Manifest
-from par_worker.context import AgentInfo, Caller, Context
+from par_worker.context import CURRENT, AgentInfo, Caller, Context
+from par_worker.errors import AgentError
 from par_worker.link import Link
 from par_worker.redaction import Redactor
+from par_worker.run import Run
 from par_worker.spec import CallLimits
 from par_worker.state import State
 from par_worker.tickets import own_principal
 
 T = TypeVar("T")
 HANDLER_THREADS = 40
+_LARGE_REQUEST = 16 * 1024
 log = logging.getLogger("par")
 
 
@@ -73,7 +76,8 @@ class Runtime:
         )
         self.loop = asyncio.get_running_loop()
         self.threads = ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler")
-        self._thread_deadlines: dict[object, float] = {}
+        self._busy_threads: dict[object, tuple[float, Run | None]] = {}
+        self._large_request = asyncio.Lock()
         self._shutdown_hooks: list[Callable[[], Awaitable[object]]] = []
         Runtime.current = self
 
@@ -82,20 +86,39 @@ class Runtime:
 
     def in_thread(self, function: Callable[[], T]) -> Awaitable[T]:
         def run() -> T:
-            self._thread_deadlines[run] = time.monotonic() + self.manifest.timeout
+            ctx = CURRENT.get(None)
+            deadline = time.monotonic() + self.manifest.timeout
+            self._busy_threads[run] = deadline, ctx.run if ctx else None
             try:
                 return function()
             except StopIteration as error:  # A future can't carry it: the caller would hang.
                 raise RuntimeError("the handler raised StopIteration") from error
             finally:
-                del self._thread_deadlines[run]
+                del self._busy_threads[run]
 
         return self.loop.run_in_executor(self.threads, contextvars.copy_context().run, run)
 
     def longest_overrun(self) -> float:
         """Seconds by which the most overdue sync handler has outlived the agent's timeout."""
         now = time.monotonic()
-        return max(0.0, now - min(list(self._thread_deadlines.values()), default=now))
+        deadlines = [
+            max(deadline, run.excused_until) if run else deadline
+            for deadline, run in list(self._busy_threads.values())
+        ]
+        return max(0.0, now - min(deadlines, default=now))
+
+    def has_threads(self, run: Run) -> bool:
+        return any(owner is run for _, owner in list(self._busy_threads.values()))
+
+    async def ask_supervisor(self, method: str, size: int = 0, /, **params: Any) -> Any:
+        """Large requests take turns, since the link closes if too much waits to be sent."""
+        if self.link is None:
+            message = "Runs and topics need a supervisor. Deploy this to `par-supervisor serve`."
+            raise AgentError("no_supervisor", message, 503)
+        if size < _LARGE_REQUEST:
+            return await self.link.request(method, **params)
+        async with self._large_request:
+            return await self.link.request(method, **params)
 
     def on_shutdown(self, hook: Callable[[], Awaitable[object]]) -> None:
         self._shutdown_hooks.append(hook)

@@ -50,6 +50,16 @@ class Settings:
     restart_window: float = 300.0
     max_backoff: float = 10.0
 
+    max_concurrent_runs: int = 16
+    max_queued_runs: int = 10_000
+    max_run_events: int = 16 * 2**20
+    max_stored_runs: int = 100_000
+    max_run_storage: int = 4 * 2**30
+    run_retention: float = 30 * 86400.0
+    cancel_grace: float = 5.0
+    run_retries: int = 3
+    retry_delay: float = 1.0
+
     @property
     def public_grpc_port(self) -> int:
         return self.grpc_port or self.port + GRPC_PORT_OFFSET

@@ -1,0 +1,1 @@
+"""Whatever is not a direct call: background calls, schedules, cycles and topics."""

@@ -1,5 +1,41 @@
+"""Plugs runs, schedules and topics into the supervisor."""
+
+import asyncio
+
 from par_supervisor.features import Host
+from par_supervisor.runs import api
+from par_supervisor.runs.dispatcher import Dispatcher
+from par_supervisor.runs.journal import RETRY_AFTER, Journal
+from par_supervisor.runs.queries import Queries
+from par_supervisor.runs.reports import Reports
+from par_supervisor.runs.service import Runs
+from par_supervisor.runs.topics import Topics
+from par_supervisor.tasks import Tasks
 
 
 async def attach(host: Host) -> None:
-    pass
+    parts, settings, fleet = host.parts, host.parts.settings, host.parts.fleet
+    journal = Journal(parts.data.database, settings.max_run_events)
+    queries = Queries(parts.db)
+    dispatcher = Dispatcher(fleet, journal, queries, settings)
+    runs = host.api.state.runs = Runs(fleet, journal, queries, settings)
+    topics = host.api.state.topics = Topics(fleet, runs, settings)
+    host.api.include_router(api.router)
+    fleet.worker_requests |= Reports(dispatcher.by_key, journal, queries).handlers()
+    fleet.worker_requests["publish"] = topics.publish_for_worker
+    tasks = Tasks()
+
+    async def end_following() -> None:
+        await dispatcher.settled()
+        runs.end_following()
+
+    async def stop() -> None:
+        dispatcher.stop()
+        await tasks.close()
+        tasks.start(end_following())
+
+    for close in (journal.close, tasks.close, dispatcher.close):
+        host.after_drain.push_async_callback(close)
+    host.before_drain.push_async_callback(stop)
+    # On a full disk this waits for room, and direct calls are served meanwhile.
+    await asyncio.wait([tasks.start(dispatcher.start())], timeout=RETRY_AFTER)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from par_supervisor import usage
 from par_supervisor.errors import CannotServe
+from par_supervisor.runs import schema as runs
 
 # The format's version is the number of these applied. Once released, one is never changed.
 MIGRATIONS = [
@@ -42,13 +43,14 @@ MIGRATIONS = [
     );
     """
     + usage.SCHEMA,
+    runs.SCHEMA,
 ]
 
 
-def open_database(path: Path) -> sqlite3.Connection:
+def open_database(path: Path, *, any_thread: bool = False) -> sqlite3.Connection:
     """In autocommit mode, for use on the event loop's thread. A commit is on disk on return."""
     try:
-        db = sqlite3.connect(path, isolation_level=None)
+        db = sqlite3.connect(path, isolation_level=None, check_same_thread=not any_thread)
         version = db.execute("PRAGMA user_version").fetchone()[0]
         if version > len(MIGRATIONS):
             raise CannotServe(

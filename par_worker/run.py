@@ -1,0 +1,107 @@
+"""`ctx.run`: what a handler can do when its call is a run."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import math
+import time
+from typing import TYPE_CHECKING, Any
+
+from pydantic_core import to_json
+
+from par_worker.errors import AgentError
+
+if TYPE_CHECKING:
+    from par_worker.context import Context
+
+LARGEST_EVENT = 2**20
+# Of a checkpoint or a published message: half of what the link to the supervisor carries.
+LARGEST_VALUE = 8 * 2**20
+
+
+class Run:
+    """One attempt at a run. `key` names the attempt to the supervisor."""
+
+    def __init__(self, ctx: Context, key: str, facts: dict[str, Any]) -> None:
+        self.id: str = facts["id"]
+        self.attempt: int = facts["attempt"]
+        self.step_mode: bool = facts["step"]
+        self.checkpoint: Any = None
+        self.earlier_usage: dict[str, Any] = facts["usage"]
+        self.timeout = ctx.runtime.manifest.timeout
+        # Until then, on the monotonic clock, none of its threads counts as hung.
+        self.excused_until = 0.0
+        self._ctx = ctx
+        self._key = key
+        self._pausing = asyncio.Lock()
+
+    async def emit(self, event: dict[str, Any]) -> None:
+        """Add an event for those who follow the run. It is on disk on return."""
+        await self._ask("run_event", *_bounded(to_json(event, inf_nan_mode="null")))
+
+    async def save(self, checkpoint: Any) -> None:
+        """Keep this for a later attempt, as its `checkpoint`. It is on disk on return."""
+        value, size = portable(checkpoint, "checkpoint")
+        await self._ask("run_save", value, size)
+        self.checkpoint = value
+
+    async def pause(self, event: dict[str, Any]) -> None:
+        """Show the run as paused with this event, until it is resumed. Its clock stands still."""
+        ctx = self._ctx
+        async with self._pausing:
+            due = ctx.timer.when() if ctx.timer else None
+            left = self.timeout if due is None else due - ctx.runtime.loop.time()
+            began = time.monotonic()
+            self._end_in(None)
+            try:
+                await self._ask("run_pause", *_bounded(to_json(event, inf_nan_mode="null")))
+                self.step_mode = await self._ask("run_wait")
+            finally:
+                self._end_in(left)
+                if ctx.deadline is not None:
+                    ctx.deadline += time.monotonic() - began
+
+    async def set_timeout(self, seconds: float) -> None:
+        """End this attempt so long from now, in place of the agent's `timeout`."""
+        self.timeout = seconds
+        self._ctx.deadline = time.monotonic() + seconds
+        self._end_in(seconds)
+
+    async def add_item(self, item: bytes) -> None:
+        await self._ask("run_item", *_bounded(item))
+
+    async def report_usage(self, usage: dict[str, Any]) -> None:
+        await self._ask("run_usage", usage)
+
+    def _end_in(self, seconds: float | None) -> None:
+        ctx = self._ctx
+        self.excused_until = math.inf if seconds is None else time.monotonic() + seconds
+        if ctx.timer is not None:
+            with contextlib.suppress(RuntimeError):  # The handler's time is already over.
+                ctx.timer.reschedule(None if seconds is None else ctx.runtime.loop.time() + seconds)
+
+    async def _ask(self, method: str, value: Any = None, size: int = 0) -> Any:
+        return await self._ctx.runtime.ask_supervisor(method, size, key=self._key, value=value)
+
+
+def portable(value: Any, what: str) -> tuple[Any, int]:
+    """The value as plain JSON data, and its size on the link."""
+    plain = json.loads(to_json(value, inf_nan_mode="null"))
+    if (size := len(json.dumps(plain))) > LARGEST_VALUE:
+        message = (
+            f"The {what} is {size:,} bytes of JSON, and the limit is {LARGEST_VALUE:,}. "
+            "Keep large data in a file."
+        )
+        raise AgentError("too_large", message, 413)
+    return plain, size
+
+
+def _bounded(event: bytes) -> tuple[Any, int]:
+    """An event only reports on the work, so one that is too large doesn't fail it."""
+    value = json.loads(event)
+    if len(event) <= LARGEST_EVENT:
+        return value, len(event)
+    kind = value.get("type") if isinstance(value, dict) else None
+    return {"type": kind and str(kind)[:100], "truncated": True, "bytes": len(event)}, 0

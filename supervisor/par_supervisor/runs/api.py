@@ -1,0 +1,170 @@
+"""/v1/runs and /v1/topics. Any token may use them, within its scope."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Header, Query, Request, Response
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic_core import from_json
+
+from par_supervisor.api.dependencies import Par, TokenHolder
+from par_supervisor.runs.model import Run, RunEvent, RunFilter, RunPage, RunState, Submission
+from par_supervisor.runs.reports import as_json
+from par_supervisor.runs.service import Runs
+from par_supervisor.runs.topics import Topics
+from par_worker.errors import AgentError
+from par_worker.http.events import error_event
+
+router = APIRouter(prefix="/v1", tags=["runs"])
+_KEEP_ALIVE = 15.0
+_ANY_JSON: dict[str, Any] = {"requestBody": {"content": {"application/json": {"schema": {}}}}}
+_Cursor = Annotated[int | None, Query(ge=0, lt=2**63)]
+_Key = Annotated[str | None, Header(description="The same key gives the same runs again.")]
+
+
+async def _runs(request: Request) -> Runs:
+    runs: Runs = request.app.state.runs
+    return runs
+
+
+Service = Annotated[Runs, Depends(_runs)]
+
+
+class RunRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    agent: str = Field(max_length=100)
+    export: str = Field(max_length=100)
+    input: Any = None
+    step: bool = Field(default=False, description="Have a workflow pause before each step.")
+    metadata: dict[str, Any] = Field(default_factory=dict, description="Yours; up to 16 KB.")
+
+
+class Resumption(BaseModel):
+    step: bool | None = Field(default=None, description="Enter or leave step mode.")
+
+
+class Published(BaseModel):
+    topic: str
+    runs: list[Run]
+
+
+@router.post("/runs", status_code=202)
+async def start_run(
+    wanted: RunRequest,
+    response: Response,
+    holder: TokenHolder,
+    par: Par,
+    runs: Service,
+    idempotency_key: _Key = None,
+) -> Run:
+    """Call an export in the background. The run is on disk before this answers."""
+    if not holder.may_call(wanted.agent):
+        message = f"This token is not for {wanted.agent}. Make one with: token create --agent"
+        raise AgentError("forbidden", message, 403)
+    body = as_json({} if wanted.input is None else wanted.input, par.settings.max_body)
+    new = Submission(
+        *(wanted.agent, wanted.export, body, holder.principal),
+        metadata=wanted.metadata,
+        step=wanted.step,
+    )
+    run = await runs.submit(new, idempotency_key)
+    response.headers["location"] = f"/v1/runs/{run.id}"
+    return run
+
+
+@router.get("/runs")
+async def list_runs(
+    holder: TokenHolder,
+    runs: Service,
+    agent: str | None = None,
+    state: Annotated[list[RunState] | None, Query()] = None,
+    source: str | None = None,
+    principal: str | None = None,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 50,
+    before: _Cursor = None,
+) -> RunPage:
+    """Newest first. A token that is not an admin's sees only its own."""
+    wanted = RunFilter(agent or None, principal or None, set(state or ()), source or None)
+    return runs.list(wanted.seen_by(holder), limit, before)
+
+
+@router.get("/runs/{run_id}")
+async def get_run(run_id: str, holder: TokenHolder, runs: Service) -> Run:
+    return runs.get(run_id, holder)
+
+
+@router.get("/runs/{run_id}/input")
+async def get_input(run_id: str, holder: TokenHolder, runs: Service) -> Response:
+    return Response(runs.input(run_id, holder), media_type="application/json")
+
+
+@router.post("/runs/{run_id}/cancel")
+async def cancel_run(run_id: str, holder: TokenHolder, runs: Service) -> Run:
+    return await runs.cancel(run_id, holder)
+
+
+@router.post("/runs/{run_id}/resume")
+async def resume_run(
+    run_id: str, holder: TokenHolder, runs: Service, how: Resumption | None = None
+) -> Run:
+    """Let a paused run go on, or queue an interrupted or failed one again."""
+    return await runs.resume(run_id, holder, step=how.step if how else None)
+
+
+@router.get("/runs/{run_id}/events", response_class=StreamingResponse)
+async def follow_run(
+    run_id: str,
+    request: Request,
+    holder: TokenHolder,
+    par: Par,
+    runs: Service,
+    last_event_id: Annotated[int | None, Header(ge=0, lt=2**63)] = None,
+    after: _Cursor = None,
+) -> Response:
+    """Server-sent events, from the first or after `Last-Event-ID`. `done` carries the run."""
+    runs.get(run_id, holder, whole=False)
+    token = request.headers["authorization"].encode("latin-1")
+
+    async def events() -> AsyncIterator[bytes]:
+        seen = last_event_id or after or 0
+        try:
+            while True:
+                try:
+                    async with aclosing(runs.follow(run_id, seen)) as coming:
+                        while event := await asyncio.wait_for(anext(coming, None), _KEEP_ALIVE):
+                            par.access.require_token(token)
+                            seen = event.id
+                            yield _framed(event)
+                    break
+                except TimeoutError:
+                    yield b": waiting\n\n"
+            if (run := runs.get(run_id, whole=False)).state.ended:
+                yield b"event: done\ndata: %s\n\n" % run.model_dump_json().encode()
+        except AgentError as error:
+            yield error_event(error, request.state.request_id)
+
+    headers = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+    return StreamingResponse(events(), media_type="text/event-stream", headers=headers)
+
+
+def _framed(event: RunEvent) -> bytes:
+    name = b"event: state\n" if event.kind == "state" else b""
+    return b"id: %d\n%sdata: %s\n\n" % (event.id, name, event.data)
+
+
+@router.post("/topics/{topic}", status_code=202, openapi_extra=_ANY_JSON)
+async def publish(
+    topic: str, request: Request, holder: TokenHolder, idempotency_key: _Key = None
+) -> Published:
+    """Start one run for each subscriber, with the body as its input."""
+    body = (await request.body()).strip() or b"{}"
+    try:
+        from_json(body, allow_inf_nan=False, cache_strings=False)
+    except ValueError as error:
+        raise AgentError("malformed_json", f"The body is not valid JSON: {error}.") from None
+    topics: Topics = request.app.state.topics
+    return Published(topic=topic, runs=await topics.publish(topic, body, holder, idempotency_key))

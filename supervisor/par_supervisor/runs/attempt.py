@@ -1,0 +1,170 @@
+"""One attempt at a run: sends it to a worker, and stores how it ended."""
+
+import asyncio
+import contextlib
+import json
+import secrets
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from pydantic_core import from_json
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.states import State
+from par_supervisor.processes.worker import WorkerProcess
+from par_supervisor.runs import endings
+from par_supervisor.runs.changes import Changes
+from par_supervisor.runs.journal import Backlog, Journal
+from par_supervisor.runs.model import RunState
+from par_supervisor.runs.queries import Queries
+from par_supervisor.settings import Settings
+from par_worker.context import Caller
+from par_worker.errors import AgentError, worker_died
+from par_worker.http.upstream import Broken, NotSent, Request
+from par_worker.run_host import RUN_HEADER
+
+# The worker keeps a run's time, and is itself watched for hangs.
+_NO_TIME_LIMIT = 10**9
+
+
+class Attempt:
+    def __init__(
+        self, row: Any, agent: ManagedAgent, journal: Journal, queries: Queries, settings: Settings
+    ) -> None:
+        self.seq: int = row["seq"]
+        self.lane: str = row["lane"]
+        self.key = secrets.token_hex(16)
+        self.agent = agent
+        self.worker: WorkerProcess | None = None
+        self.begun = False
+        self.paused = False
+        self.resumed = asyncio.Event()
+        # Set once the handler and its threads are known to be over.
+        self.over = asyncio.Event()
+        self.items = Backlog()
+        self._row = row
+        self._journal = journal
+        self._queries = queries
+        self._settings = settings
+        self._input_size = 0
+        self._stop_cause: AgentError | None = None
+        self._call = asyncio.create_task(self._send())
+
+    def stop(self, cause: AgentError) -> None:
+        """Closing the connection is what tells the worker."""
+        if self._stop_cause is None:
+            self._stop_cause = cause
+            self._call.cancel()
+
+    async def begin(self) -> dict[str, Any]:
+        """The worker has the request, and calls the handler only if this returns."""
+
+        def mark(changes: Changes) -> Any:
+            row = changes.row(self.seq)
+            if self._call.done() or not self.worker or not row or row["state"] != RunState.QUEUED:
+                raise AgentError("run_ended", "This run is no longer waiting to begin.", 409)
+            changes.move(
+                self.seq,
+                RunState.RUNNING,
+                attempt=row["attempt"] + 1,
+                started=row["started"] or time.time(),
+                not_before=0,
+                version=self.worker.revision.manifest.version,
+            )
+            return row
+
+        row = await self._journal.write(mark)
+        self.begun = True
+        return {
+            "id": row["id"],
+            "attempt": row["attempt"] + 1,
+            "step": bool(row["step"]),
+            "usage": json.loads(row["usage"] or "{}"),
+            "depth": row["depth"],
+            "input_size": self._input_size,
+        }
+
+    async def finish(self) -> None:
+        try:
+            await asyncio.wait([self._call])
+        finally:
+            self._call.cancel()
+        await self._journal.insist(self._ending())
+
+    def _ending(self) -> Callable[[Changes], None]:
+        resume = self.agent.revision.manifest.resume == "auto"
+        error = self._stop_cause if self._call.cancelled() else self._call.exception()
+        if error is None:
+            self.over.set()
+            return partial(self._succeed, self._call.result())
+        if not isinstance(error, AgentError):
+            error = AgentError("internal", f"PAR failed at this run: {error!r}", 500)
+        cut_off = error.code == "stopped" or (
+            isinstance(error, _WorkerLost) and self.agent.state is State.STOPPED
+        )
+
+        def end(changes: Changes) -> None:
+            if error is self._stop_cause:
+                endings.interrupt(changes, self.seq, error, resume)
+            elif cut_off:
+                cause = endings.interruption(f"{self.agent.name} was stopped during this run.")
+                endings.interrupt(changes, self.seq, cause, resume)
+            elif isinstance(error, _WorkerLost):
+                endings.crash(changes, self.seq, error, resume, self._settings)
+            else:
+                endings.fail(changes, self.seq, error, self._settings)
+
+        return end
+
+    def _succeed(self, output: bytes, changes: Changes) -> None:
+        if changes.move(self.seq, RunState.SUCCEEDED):
+            changes.put(self.seq, "output", output)
+            forget = "DELETE FROM run_values WHERE run = ? AND name = 'checkpoint'"
+            changes.db.execute(forget, (self.seq,))
+
+    async def _send(self) -> bytes:
+        body = self._queries.value(self.seq, "input")
+        affinity = self.agent.catalogue.affinity
+        slot = affinity.slot_for_call(self._row["export"], body) if affinity else None
+        self._input_size = len(body)
+        body += self._queries.value(self.seq, "checkpoint")
+        timeout = self.agent.revision.manifest.timeout
+        return await self.agent.router.call(slot, timeout, partial(self._exchange, body))
+
+    async def _exchange(self, body: bytes, worker: WorkerProcess) -> bytes:
+        row, limit = self._row, self._settings.max_body
+        if self._queries.is_revoked(row["principal"]):
+            raise endings.token_revoked()
+        ticket = self.agent.router.issue(Caller(row["caller"], row["principal"]))
+        head = (
+            f"POST /exports/{row['export']} HTTP/1.1\r\npar-ticket: {ticket}\r\n"
+            f"x-request-id: {row['id']}\r\n{RUN_HEADER.decode()}: {self.key}\r\n"
+            f"content-length: {len(body)}\r\n\r\n"
+        )
+        self.worker = worker
+        with contextlib.ExitStack() as stack:
+            try:
+                reply = await worker.upstream.send(Request(head.encode() + body), _NO_TIME_LIMIT)
+                stack.callback(reply.release)
+                output = await reply.read_all(limit)
+            except (Broken, NotSent):
+                died = worker_died(self.agent.name)
+                raise _WorkerLost(died.code, died.message, died.status) from None
+            except OverflowError:
+                self.over.set()
+                message = f"The result is over {limit:,} bytes. Return less, or raise --max-body."
+                raise AgentError("too_large", message, 413) from None
+        if reply.status != 200:
+            raise AgentError.from_json(output, reply.status)
+        try:
+            from_json(output, cache_strings=False)
+        except ValueError as error:
+            self.over.set()
+            raise AgentError("bad_reply", f"The result is not JSON: {error}.", 502) from None
+        return output
+
+
+class _WorkerLost(AgentError):
+    """Not to be confused with a handler's error that has the same code."""

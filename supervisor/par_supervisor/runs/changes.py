@@ -1,0 +1,115 @@
+"""Every write to a run. Each checks the stored state, so a late one changes nothing."""
+
+import json
+import secrets
+import sqlite3
+import time
+from typing import Any
+
+from par_supervisor.runs.model import REACHED_FROM, EventKind, RunState, Submission
+from par_worker.errors import AgentError
+
+_LONGEST_ERROR = 16 * 1024
+_EVENT_OVERHEAD = 64
+_TRIMS_PER_BUDGET = 8
+
+
+class Changes:
+    """One transaction. It notes what it touched, to be announced once that is on disk."""
+
+    def __init__(self, db: sqlite3.Connection, event_budget: int) -> None:
+        self.db = db
+        self.touched: set[int] = set()
+        self.moves: list[tuple[int, str, RunState]] = []
+        self._event_budget = event_budget
+
+    def row(self, seq: int) -> Any:
+        return self.db.execute("SELECT * FROM runs WHERE seq = ?", (seq,)).fetchone()
+
+    def add(self, new: Submission) -> int:
+        # Ids that rise with time keep the index's writes on a few pages, however large it is.
+        run_id = f"run_{time.time_ns() // 10**6:011x}{secrets.token_hex(8)}"
+        (seq,) = self.db.execute(
+            "INSERT INTO runs (id, agent, export, state, source, principal, caller, depth, lane,"
+            " step, metadata, created) VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?)"
+            " RETURNING seq",
+            (
+                *(run_id, new.agent, new.export, new.source, new.principal, new.caller),
+                *(new.depth, new.lane, new.step, json.dumps(dict(new.metadata)), time.time()),
+            ),
+        ).fetchone()
+        self.put(seq, "input", new.input)
+        self._announce(seq, new.agent, RunState.QUEUED, {"attempt": 0})
+        return int(seq)
+
+    def move(
+        self,
+        seq: int,
+        state: RunState,
+        error: AgentError | None = None,
+        pause: bytes | None = None,
+        **columns: Any,
+    ) -> bool:
+        """False, with nothing changed, if the run's state doesn't lead to this one."""
+        row = self.row(seq)
+        if row is None or row["state"] not in REACHED_FROM[state]:
+            return False
+        problem = error and _problem(error)
+        self.update(
+            seq,
+            state=state.value,
+            error=problem and json.dumps(problem),
+            finished=time.time() if state.ended else None,
+            **columns,
+        )
+        told = {"attempt": columns.get("attempt", row["attempt"])}
+        if problem:
+            told["error"] = problem
+        if pause is not None:
+            self.put(seq, "pause", pause)
+            told["pause"] = json.loads(pause)
+        elif row["state"] == RunState.PAUSED:
+            self.db.execute("DELETE FROM run_values WHERE run = ? AND name = 'pause'", (seq,))
+        self._announce(seq, row["agent"], state, told)
+        return True
+
+    def update(self, seq: int, **columns: Any) -> None:
+        assignments = ", ".join(f"{name} = ?" for name in columns)
+        self.db.execute(f"UPDATE runs SET {assignments} WHERE seq = ?", (*columns.values(), seq))
+
+    def put(self, seq: int, name: str, data: bytes) -> None:
+        self.db.execute("REPLACE INTO run_values VALUES (?, ?, ?)", (seq, name, data))
+
+    def add_event(self, seq: int, kind: EventKind, data: bytes) -> None:
+        last = "SELECT id, total FROM run_events WHERE run = ? ORDER BY id DESC LIMIT 1"
+        number, before = self.db.execute(last, (seq,)).fetchone() or (0, 0)
+        total = before + len(data) + _EVENT_OVERHEAD
+        self.db.execute(
+            "INSERT INTO run_events VALUES (?, ?, ?, ?, ?)", (seq, number + 1, kind, total, data)
+        )
+        self.touched.add(seq)
+        # Trimming reads all of the run's events, so it is done in strides.
+        stride = max(1, self._event_budget // _TRIMS_PER_BUDGET)
+        if total // stride > before // stride and total + stride > self._event_budget:
+            self.db.execute(
+                "DELETE FROM run_events WHERE run = ? AND total < ?",
+                (seq, min(total, total + stride - self._event_budget)),
+            )
+
+    def _announce(self, seq: int, agent: str, state: RunState, told: dict[str, Any]) -> None:
+        self.add_event(seq, "state", json.dumps({"type": "state", "state": state, **told}).encode())
+        self.moves.append((seq, agent, state))
+
+
+def _problem(error: AgentError) -> dict[str, Any]:
+    """An agent chooses what its errors hold, so they are cut to size and made valid JSON."""
+    try:
+        details = json.dumps(error.details, ensure_ascii=False, allow_nan=False).encode()
+    except (ValueError, RecursionError):
+        details = b"null"
+    return {
+        "code": error.code[:100].encode(errors="replace").decode(),
+        "message": error.message[:_LONGEST_ERROR].encode(errors="replace").decode(),
+        "status": error.status,
+        "details": json.loads(details) if len(details) <= _LONGEST_ERROR else None,
+    }

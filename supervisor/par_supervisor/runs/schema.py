@@ -1,0 +1,84 @@
+"""The tables of runs, as format 2 of the database added them. Times are Unix seconds."""
+
+SCHEMA = """
+CREATE TABLE runs (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    id TEXT NOT NULL UNIQUE,
+    agent TEXT NOT NULL,
+    export TEXT NOT NULL,
+    state TEXT NOT NULL,
+    source TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    caller TEXT,  -- The agent that published it.
+    depth INTEGER NOT NULL,
+    lane TEXT NOT NULL,  -- An agent's runs of one lane go in order, one at a time. '' for none.
+    step INTEGER NOT NULL,
+    metadata TEXT NOT NULL,
+    attempt INTEGER NOT NULL DEFAULT 0,
+    retries INTEGER NOT NULL DEFAULT 0,  -- Those that nobody asked for, since the last resume.
+    not_before REAL NOT NULL DEFAULT 0,
+    version TEXT,
+    usage TEXT,
+    error TEXT,
+    created REAL NOT NULL,
+    started REAL,
+    finished REAL
+);
+CREATE INDEX runs_by_agent ON runs (agent);
+CREATE INDEX runs_by_state ON runs (state);
+CREATE INDEX runs_by_agent_state ON runs (agent, state);
+CREATE INDEX runs_by_principal ON runs (principal);
+CREATE INDEX runs_by_principal_agent ON runs (principal, agent);
+CREATE INDEX runs_by_source ON runs (source, agent);
+CREATE INDEX runs_open ON runs (agent, lane) WHERE finished IS NULL;
+CREATE INDEX runs_ended ON runs (finished) WHERE finished IS NOT NULL;
+
+-- Apart from its run, so that a change of state doesn't write a large input again.
+CREATE TABLE run_values (
+    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    name TEXT NOT NULL,  -- input, output, checkpoint or pause.
+    data BLOB NOT NULL,
+    PRIMARY KEY (run, name)
+);
+CREATE TABLE run_events (
+    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    id INTEGER NOT NULL,
+    kind TEXT NOT NULL,
+    total INTEGER NOT NULL,  -- The size of the run's events up to and with this one.
+    data BLOB NOT NULL,
+    PRIMARY KEY (run, id)
+);
+CREATE TABLE run_keys (
+    run INTEGER PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+    principal TEXT NOT NULL,
+    key TEXT NOT NULL,
+    fingerprint BLOB NOT NULL
+);
+CREATE INDEX run_keys_by_key ON run_keys (principal, key);
+
+CREATE TABLE run_counts (
+    agent TEXT NOT NULL,
+    state TEXT NOT NULL,
+    runs INTEGER NOT NULL,
+    PRIMARY KEY (agent, state)
+) WITHOUT ROWID;
+CREATE TRIGGER run_added AFTER INSERT ON runs BEGIN
+    INSERT INTO run_counts VALUES (new.agent, new.state, 1)
+        ON CONFLICT DO UPDATE SET runs = runs + 1;
+END;
+CREATE TRIGGER run_moved AFTER UPDATE OF state ON runs BEGIN
+    UPDATE run_counts SET runs = runs - 1 WHERE agent = old.agent AND state = old.state;
+    INSERT INTO run_counts VALUES (new.agent, new.state, 1)
+        ON CONFLICT DO UPDATE SET runs = runs + 1;
+END;
+CREATE TRIGGER run_deleted AFTER DELETE ON runs BEGIN
+    UPDATE run_counts SET runs = runs - 1 WHERE agent = old.agent AND state = old.state;
+END;
+
+CREATE TABLE schedules (
+    agent TEXT NOT NULL,
+    key TEXT NOT NULL,
+    handled_until REAL NOT NULL,
+    PRIMARY KEY (agent, key)
+)
+"""

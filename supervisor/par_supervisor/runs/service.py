@@ -1,0 +1,170 @@
+"""Runs, as the API and other features use them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+from par_supervisor.agents.fleet import Fleet
+from par_supervisor.runs import endings
+from par_supervisor.runs.changes import Changes
+from par_supervisor.runs.idempotency import Claim
+from par_supervisor.runs.journal import Journal
+from par_supervisor.runs.model import (
+    RESUMABLE,
+    Run,
+    RunEvent,
+    RunFilter,
+    RunPage,
+    RunState,
+    Submission,
+)
+from par_supervisor.runs.queries import Queries
+from par_supervisor.runs.reports import as_json
+from par_supervisor.settings import Settings
+from par_supervisor.store.tokens import Identity
+from par_worker.errors import AgentError
+
+_LARGEST_METADATA = 16 * 1024
+
+
+class Runs:
+    def __init__(self, fleet: Fleet, journal: Journal, queries: Queries, settings: Settings):
+        # Each is given the agent's name and the new state, once a change of state is on disk.
+        self.listeners: list[Callable[[str, RunState], None]] = []
+        self._fleet = fleet
+        self._journal = journal
+        self._queries = queries
+        self._settings = settings
+        self._news: WeakValueDictionary[int, asyncio.Event] = WeakValueDictionary()
+        self._following = True
+        journal.on_commit.append(self._announce)
+
+    async def submit(self, new: Submission, idempotency_key: str | None = None) -> Run:
+        """The caller has checked that the principal may call the agent."""
+        self._fleet.get(new.agent).catalogue.public_export(new.export)
+        as_json(new.metadata, _LARGEST_METADATA)
+        request = [new.agent, new.export, new.step, new.metadata]
+        claim = Claim.of(new.principal, idempotency_key, request, new.input)
+        return (await self.submit_together([new], claim))[0]
+
+    async def submit_together(self, new: Sequence[Submission], claim: Claim | None) -> list[Run]:
+        """All are stored, or none."""
+
+        def add(changes: Changes) -> list[Any]:
+            seqs = claim.earlier_runs(changes) if claim else []
+            if not seqs:
+                seqs = [self._add(changes, submission) for submission in new]
+                if claim:
+                    claim.record(changes, seqs)
+            return [changes.row(seq) for seq in seqs]
+
+        return [self._queries.view(row) for row in await self._journal.write(add)]
+
+    def get(self, run_id: str, viewer: Identity | None = None, *, whole: bool = True) -> Run:
+        return self._queries.view(self._row(run_id, viewer), whole=whole)
+
+    def input(self, run_id: str, viewer: Identity | None = None) -> bytes:
+        return self._queries.value(self._row(run_id, viewer)["seq"], "input")
+
+    def count(self, wanted: RunFilter) -> int:
+        return self._queries.count(wanted)
+
+    def counts(self) -> dict[tuple[str, RunState], int]:
+        """The stored runs, by agent and state."""
+        return self._queries.counts()
+
+    def list(self, wanted: RunFilter, limit: int = 50, before: int | None = None) -> RunPage:
+        """Newest first."""
+        return self._queries.page(wanted, limit, before)
+
+    async def follow(self, run_id: str, after: int = 0) -> AsyncGenerator[RunEvent, None]:
+        """The events after this one, until the run ends or the supervisor stops."""
+        seq = self._row(run_id)["seq"]
+        while True:
+            news = self._news.setdefault(seq, asyncio.Event())
+            # Read first: the last event and the end are one commit, which may come in between.
+            row = self._queries.by_seq(seq)
+            if events := self._queries.events(seq, after):
+                for event in events:
+                    yield event
+                after = events[-1].id
+                await asyncio.sleep(0)
+            elif row is None or RunState(row["state"]).ended or not self._following:
+                return
+            else:
+                await news.wait()
+
+    async def wait(self, run_id: str) -> Run:
+        async with contextlib.aclosing(self.follow(run_id, after=2**62)) as events:
+            await anext(events, None)
+        return self.get(run_id)
+
+    async def cancel(self, run_id: str, viewer: Identity | None = None) -> Run:
+        seq = self._row(run_id, viewer)["seq"]
+        await self._journal.write(lambda changes: changes.move(seq, RunState.CANCELLED))
+        run = self.get(run_id)
+        if run.state is not RunState.CANCELLED:
+            raise AgentError("run_ended", f"This run has already ended as {run.state}.", 409)
+        return run
+
+    async def resume(
+        self, run_id: str, viewer: Identity | None = None, *, step: bool | None = None
+    ) -> Run:
+        found = self._row(run_id, viewer)
+        seq = found["seq"]
+        if self._queries.is_revoked(found["principal"]):
+            raise endings.token_revoked()
+
+        def resume(changes: Changes) -> Any:
+            row = changes.row(seq) or _unknown(run_id)
+            self._fleet.get(row["agent"])
+            stepping = row["step"] if step is None else step
+            if row["state"] == RunState.PAUSED:
+                changes.move(seq, RunState.RUNNING, step=stepping)
+            elif row["state"] in RESUMABLE:
+                changes.move(seq, RunState.QUEUED, step=stepping, retries=0, not_before=0)
+            else:
+                message = (
+                    f"This run is {row['state']}. Only one that is paused, interrupted or failed "
+                    "can be resumed."
+                )
+                raise AgentError("not_resumable", message, 409)
+            return changes.row(seq)
+
+        return self._queries.view(await self._journal.write(resume))
+
+    def end_following(self) -> None:
+        self._following = False
+        for news in list(self._news.values()):
+            news.set()
+
+    def _add(self, changes: Changes, new: Submission) -> int:
+        self._fleet.get(new.agent)  # It may have been removed while this waited for its turn.
+        most = self._settings.max_queued_runs
+        full = "SELECT 1 FROM run_counts WHERE agent = ? AND state = 'queued' AND runs >= ?"
+        if changes.db.execute(full, (new.agent, most)).fetchone():
+            message = f"{new.agent} already has {most:,} runs waiting. Try again later."
+            raise AgentError("overloaded", message, 429)
+        return changes.add(new)
+
+    def _row(self, run_id: str, viewer: Identity | None = None) -> Any:
+        row = self._queries.by_id(run_id) or _unknown(run_id)
+        if viewer is None or viewer.admin:
+            return row
+        is_own = row["principal"] == viewer.principal and viewer.may_call(row["agent"])
+        return row if is_own else _unknown(run_id)
+
+    def _announce(self, changes: Changes) -> None:
+        for seq in changes.touched:
+            if news := self._news.pop(seq, None):
+                news.set()
+        for _, agent, state in changes.moves:
+            for listener in self.listeners:
+                listener(agent, state)
+
+
+def _unknown(run_id: str) -> Any:
+    message = f"There is no run {run_id[:100]!r}, or not any more. See: par-supervisor runs list"
+    raise AgentError("unknown_run", message, 404)
