@@ -1,6 +1,8 @@
 """An agent's status, as the API gives it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 from pydantic import BaseModel, Field
@@ -34,6 +36,23 @@ class Permissions(BaseModel):
     anonymous: bool
 
 
+class ScheduleStatus(BaseModel):
+    cron: str
+    timezone: str
+    export: str
+    next_firing: datetime | None
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What an agent does unattended."""
+
+    next_firing: datetime | None = None
+    schedules: list[ScheduleStatus] = field(default_factory=list)
+    runs: dict[str, int] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
 class AgentStatus(BaseModel):
     name: str
     version: str
@@ -50,16 +69,21 @@ class AgentStatus(BaseModel):
     permissions: Permissions
     exports: list[str]
     usage: dict[str, Any] | None
+    next_firing: datetime | None = Field(description="Of any schedule, or of the next cycle.")
+    schedules: list[ScheduleStatus]
+    runs: dict[str, int] = Field(description="How many of its stored runs are in each state.")
 
 
 class StatusReporter:
     def __init__(self, fleet: Fleet, mechanisms: Mapping[str, str]) -> None:
+        self.outlook: Callable[[ManagedAgent], Outlook] = lambda agent: Outlook()
         self._fleet = fleet
         self._mechanisms = {**mechanisms, "open_files": "rlimit", "file_size": "rlimit"}
 
     def of(self, agent: ManagedAgent) -> AgentStatus:
         record, manifest = agent.record, agent.revision.manifest
         previous = self._fleet.store.package(record.previous_digest or "")
+        outlook = self.outlook(agent)
         return AgentStatus(
             name=agent.name,
             version=manifest.version,
@@ -69,7 +93,7 @@ class StatusReporter:
             state=agent.state,
             restarts=agent.restarts,
             last_error=agent.last_error,
-            warnings=self._warnings(agent),
+            warnings=self._warnings(agent) + outlook.warnings,
             workers=[_worker(worker) for worker in agent.workers],
             draining=[_worker(w) for w in agent.retirement.workers if not w.exited.done()],
             limits={
@@ -87,6 +111,9 @@ class StatusReporter:
                 name for name, export in agent.catalogue.declared.items() if not export.internal
             ],
             usage=self._fleet.ledger.summary(agent.name) if manifest.model else None,
+            next_firing=outlook.next_firing,
+            schedules=outlook.schedules,
+            runs=outlook.runs,
         )
 
     def _warnings(self, agent: ManagedAgent) -> list[str]:

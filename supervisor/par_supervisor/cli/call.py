@@ -23,7 +23,11 @@ from par_supervisor.cli.output import print_json, say
     help="Send this folder as `files`, without what `apkg build` ignores.",
 )
 @click.option("--write", is_flag=True, help="Save the returned `artifacts` into --dir.")
-@click.option("--json", "as_json", is_flag=True, help="Print each item of a stream as JSON.")
+@click.option("--background", is_flag=True, help="Start a run, and print its id.")
+@click.option("--step", is_flag=True, help="With --background: pause before each workflow step.")
+@click.option(
+    "--json", "as_json", is_flag=True, help="Print a stream's items, or the run, as JSON."
+)
 @with_client
 def call(
     client: Client,
@@ -32,6 +36,8 @@ def call(
     given: str,
     folder: Path | None,
     write: bool,
+    background: bool,
+    step: bool,
     as_json: bool,
 ) -> None:
     """Call an export and print its result.
@@ -40,10 +46,18 @@ def call(
     """
     if write and folder is None:
         raise click.UsageError("--write needs --dir, to know where to save.")
+    if write and background:
+        raise click.UsageError("--write needs the result, so it can't go with --background.")
+    if step and not background:
+        raise click.UsageError("--step needs --background.")
     body = _read_input(given)
     sent = SentFolder(folder) if folder else None
     if sent is not None:
         body = _with_files(body, sent)
+    if background:
+        wanted = {"agent": name, "export": export, "input": json.loads(body), "step": step}
+        _print_started(client.json("POST", "/v1/runs", wanted), as_json)
+        return
     path = f"/agents/{segment(name)}/exports/{segment(export)}"
     reply = client.open("POST", path, body, {"content-type": "application/json"})
     result = None
@@ -55,6 +69,14 @@ def call(
     if write and sent is not None:
         written = sent.write(result.get("artifacts") or [] if isinstance(result, dict) else [])
         say(f"Wrote {', '.join(written)}" if written else "No file changed.", err=True)
+
+
+def _print_started(run: dict[str, Any], as_json: bool) -> None:
+    if as_json:
+        print_json(run)
+    else:
+        say(run["id"])
+        say(f"See how it goes: par-supervisor runs show --follow {run['id']}", err=True)
 
 
 def _read_input(given: str) -> bytes:

@@ -1,6 +1,167 @@
+"""`par-supervisor runs`."""
+
+import json
+from datetime import datetime
+from typing import Any
+from urllib.parse import urlencode
+
 import click
+
+from par_supervisor.cli.client import Client, segment, with_client
+from par_supervisor.cli.output import indented, json_option, print_json, print_table, say
+
+Run = dict[str, Any]
+_STATES = "queued running paused succeeded failed cancelled interrupted skipped"
+_GOING = ("queued", "running")
+_LARGEST_PAGE = 1000
 
 
 @click.group()
 def runs() -> None:
-    pass
+    """Background calls, scheduled firings, autonomous cycles and topic deliveries."""
+
+
+@runs.command("list")
+@click.argument("name", required=False)
+@click.option("--agent", help="The same as NAME.")
+@click.option("--state", "states", multiple=True, type=click.Choice(_STATES.split()))
+@click.option("--source", help="Such as api, schedule, cycle or topic.")
+@click.option("--limit", type=click.IntRange(1, _LARGEST_PAGE), default=20, show_default=True)
+@click.option("--before", type=click.IntRange(0), help="Go on where the last page ended.")
+@json_option
+@with_client
+def list_runs(
+    client: Client,
+    name: str | None,
+    agent: str | None,
+    states: tuple[str, ...],
+    as_json: bool,
+    **more: Any,
+) -> None:
+    """List runs, newest first: all of them, or those of the agent NAME."""
+    query = {"agent": name or agent, "state": states, **more}
+    given = urlencode({key: value for key, value in query.items() if value is not None}, True)
+    page = client.json("GET", f"/v1/runs?{given}")
+    if as_json:
+        print_json(page)
+    elif not page["runs"]:
+        say("No runs. Start one with: par-supervisor call NAME EXPORT --background")
+    else:
+        print_table(
+            ["ID", "AGENT", "EXPORT", "STATE", "SOURCE", "CREATED", "TOOK", "ERROR"],
+            [
+                (
+                    *(run["id"], run["agent"], run["export"], run["state"], run["source"]),
+                    *(local_time(run["created_at"]), _took(run)),
+                    run["error"]["code"] if run["error"] else "-",
+                )
+                for run in page["runs"]
+            ],
+        )
+        if page["next"] is not None:
+            say(f"For older runs, add: --before {page['next']}", err=True)
+
+
+@runs.command()
+@click.argument("run_id")
+@click.option("--follow", "-f", is_flag=True, help="Print its events until it ends or pauses.")
+@json_option
+@with_client
+def show(client: Client, run_id: str, follow: bool, as_json: bool) -> None:
+    """Show a run: its state, its result or error, and where it is paused."""
+    run = _settled(client, run_id, echo=True) if follow else client.json("GET", _path(run_id))
+    print_run(run, as_json)
+
+
+@runs.command()
+@click.argument("run_id")
+@json_option
+@with_client
+def cancel(client: Client, run_id: str, as_json: bool) -> None:
+    """Cancel a run, and stop its work."""
+    print_run(client.json("POST", f"{_path(run_id)}/cancel"), as_json)
+
+
+@runs.command()
+@click.argument("run_id")
+@click.option("--step/--no-step", default=None, help="Enter or leave step mode.")
+@click.option("--wait", is_flag=True, help="Return only when it has ended or paused again.")
+@json_option
+@with_client
+def resume(client: Client, run_id: str, step: bool | None, wait: bool, as_json: bool) -> None:
+    """Let a paused run go on, or run an interrupted or failed one again.
+
+    A workflow goes on at its unfinished step. Any other export starts from the top.
+    """
+    run = client.json("POST", f"{_path(run_id)}/resume", {"step": step})
+    print_run(_settled(client, run_id) if wait else run, as_json)
+
+
+def _settled(client: Client, run_id: str, *, echo: bool = False) -> Run:
+    """The run, once it has ended or paused."""
+    name = None
+    with client.open("GET", f"{_path(run_id)}/events") as reply:
+        for line in reply:
+            field, _, value = line.decode().rstrip("\n").partition(": ")
+            if field == "event":
+                name = value
+            elif not field:
+                name = None
+            elif field == "data" and name in (None, "state"):
+                if echo:
+                    say(value, err=True)
+                # The stream begins with the past, so this pause may be over.
+                paused = name and json.loads(value)["state"] == "paused"
+                if paused and (run := client.json("GET", _path(run_id)))["state"] == "paused":
+                    return dict(run)
+    run = client.json("GET", _path(run_id))
+    if run["state"] in _GOING:
+        raise click.ClickException(f"The supervisor stopped while {run_id} was {run['state']}.")
+    return dict(run)
+
+
+def print_run(run: Run, as_json: bool) -> None:
+    if as_json:
+        print_json(run)
+        return
+    say(f"{run['id']}: {run['state']}")
+    usage = run["usage"]
+    tokens = usage["input_tokens"] + usage["output_tokens"]
+    facts = {
+        "Export": f"{run['agent']} {run['export']}",
+        "Source": f"{run['source']}, for {run['principal']}",
+        "Created": local_time(run["created_at"]),
+        "Took": run["finished_at"] and run["started_at"] and _took(run),
+        "Attempts": run["attempt"],
+        "Tokens": tokens and f"{tokens:,}",
+        "Cost": usage["cost"] and f"{usage['cost']:.4f}",
+        "Metadata": run["metadata"] and json.dumps(run["metadata"], ensure_ascii=False),
+    }
+    print_table([], [(f"  {label}:", value) for label, value in facts.items() if value])
+    if error := run["error"]:
+        say(f"\nError ({error['code']}):\n{indented(error['message'])}")
+    if run["state"] == "succeeded":
+        say(f"\nOutput:\n{_pretty(run['output'])}")
+    elif run["state"] == "paused":
+        say(f"\nPaused at:\n{_pretty(run['pause'])}")
+    if run["state"] in ("paused", "interrupted"):
+        say(f"\nTo go on: par-supervisor runs resume {run['id']}")
+
+
+def local_time(moment: str) -> str:
+    return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
+
+
+def _took(run: Run) -> str:
+    if not (run["started_at"] and run["finished_at"]):
+        return "-"
+    took = datetime.fromisoformat(run["finished_at"]) - datetime.fromisoformat(run["started_at"])
+    return f"{took.total_seconds():.2f} s"
+
+
+def _pretty(value: Any) -> str:
+    return indented(json.dumps(value, indent=2, ensure_ascii=False))
+
+
+def _path(run_id: str) -> str:
+    return f"/v1/runs/{segment(run_id)}"

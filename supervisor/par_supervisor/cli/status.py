@@ -4,6 +4,7 @@ from typing import Any
 
 from apkg_tools.units import format_size
 from par_supervisor.cli.output import indented, print_table, say
+from par_supervisor.cli.runs import local_time
 
 Status = dict[str, Any]
 
@@ -31,6 +32,8 @@ def print_overview(agents: list[Status]) -> None:
         ],
     )
     for agent in agents:
+        if agent["next_firing"]:
+            say(f"{agent['name']} next fires at {local_time(agent['next_firing'])}.")
         if agent["last_error"]:
             say(f"{agent['name']} had a failure. See: par-supervisor status {agent['name']}")
 
@@ -59,6 +62,7 @@ def print_details(status: Status) -> None:
             ("  Exports:", ", ".join(status["exports"]) or "none"),
             ("  Restarts:", status["restarts"]),
             *([("  Tokens:", _usage(status["usage"]))] if status["usage"] else []),
+            *_unattended(status),
         ],
     )
     print_permissions(status)
@@ -89,6 +93,18 @@ def print_details(status: Status) -> None:
         say(f"\nWarning: {warning}")
     if status["last_error"]:
         say(f"\nLast failure:\n{indented(status['last_error'])}")
+
+
+def _unattended(status: Status) -> list[tuple[str, str]]:
+    rows = [
+        ("  Schedule:", f"{it['export']} at {it['cron']} ({it['timezone']})")
+        for it in status["schedules"]
+    ]
+    if status["next_firing"]:
+        rows.append(("  Next run:", local_time(status["next_firing"])))
+    if status["runs"]:
+        rows.append(("  Runs:", ", ".join(f"{n:,} {state}" for state, n in status["runs"].items())))
+    return rows
 
 
 def _limit(name: str, value: float | None) -> str:

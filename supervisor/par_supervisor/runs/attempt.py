@@ -145,6 +145,8 @@ class Attempt:
         )
         self.worker = worker
         with contextlib.ExitStack() as stack:
+            worker.runs += 1
+            stack.callback(_leave, worker)
             try:
                 reply = await worker.upstream.send(Request(head.encode() + body), _NO_TIME_LIMIT)
                 stack.callback(reply.release)
@@ -168,3 +170,7 @@ class Attempt:
 
 class _WorkerLost(AgentError):
     """Not to be confused with a handler's error that has the same code."""
+
+
+def _leave(worker: WorkerProcess) -> None:
+    worker.runs -= 1

@@ -26,6 +26,23 @@ class Changes:
     def row(self, seq: int) -> Any:
         return self.db.execute("SELECT * FROM runs WHERE seq = ?", (seq,)).fetchone()
 
+    def open_in_lane(self, agent: str, lane: str) -> str | None:
+        """The id of a run there that has not ended."""
+        row = self.db.execute(
+            "SELECT id FROM runs INDEXED BY runs_open"
+            " WHERE finished IS NULL AND agent = ? AND lane = ? LIMIT 1",
+            (agent, lane),
+        ).fetchone()
+        return row[0] if row else None
+
+    def store_size(self) -> int:
+        """In bytes, without the pages that deletions left free."""
+        pages, free, size = (
+            int(self.db.execute(f"PRAGMA {name}").fetchone()[0])
+            for name in ("page_count", "freelist_count", "page_size")
+        )
+        return (pages - free) * size
+
     def add(self, new: Submission) -> int:
         # Ids that rise with time keep the index's writes on a few pages, however large it is.
         run_id = f"run_{time.time_ns() // 10**6:011x}{secrets.token_hex(8)}"

@@ -14,7 +14,7 @@ _HOPELESS = ("invalid_input", "unknown_export", "call_depth_exceeded", "too_larg
 
 
 def interruption(cause: str) -> AgentError:
-    message = f"{cause} Its work may be partly done. To go on: par-supervisor runs resume ID"
+    message = f"{cause} Its work may be partly done."
     return AgentError("interrupted", message, 503)
 
 

@@ -47,8 +47,8 @@ async def _replace(agent: ManagedAgent, worker: WorkerProcess, fleet: Fleet, gra
             return
         agent.log.note(f"A run went on for {grace:g} s after its end; replacing pid {worker.pid}")
         try:
-            with fleet.operation():
-                await agent.roll(agent.record, lambda step: None)
+            with fleet.operations.hold():
+                await agent.roll(agent.record)
         except (AgentError, sqlite3.Error):
             await worker.destroy()  # No successor starts; the usual restarts take over.
 

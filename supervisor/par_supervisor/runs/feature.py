@@ -4,11 +4,14 @@ import asyncio
 
 from par_supervisor.features import Host
 from par_supervisor.runs import api
+from par_supervisor.runs.cycles import Cycles
 from par_supervisor.runs.dispatcher import Dispatcher
 from par_supervisor.runs.journal import RETRY_AFTER, Journal
 from par_supervisor.runs.queries import Queries
 from par_supervisor.runs.reports import Reports
+from par_supervisor.runs.retention import Retention
 from par_supervisor.runs.service import Runs
+from par_supervisor.runs.timetable import Timetable
 from par_supervisor.runs.topics import Topics
 from par_supervisor.tasks import Tasks
 
@@ -23,7 +26,14 @@ async def attach(host: Host) -> None:
     host.api.include_router(api.router)
     fleet.worker_requests |= Reports(dispatcher.by_key, journal, queries).handlers()
     fleet.worker_requests["publish"] = topics.publish_for_worker
+    timetable = Timetable(fleet, journal, queries, Cycles(runs, journal, queries, fleet.ledger))
+    parts.status.outlook = timetable.outlook
     tasks = Tasks()
+
+    async def start() -> None:
+        await dispatcher.start()
+        timetable.start()
+        tasks.start(Retention(journal, settings).run())
 
     async def end_following() -> None:
         await dispatcher.settled()
@@ -32,10 +42,11 @@ async def attach(host: Host) -> None:
     async def stop() -> None:
         dispatcher.stop()
         await tasks.close()
+        await timetable.close()
         tasks.start(end_following())
 
     for close in (journal.close, tasks.close, dispatcher.close):
         host.after_drain.push_async_callback(close)
     host.before_drain.push_async_callback(stop)
     # On a full disk this waits for room, and direct calls are served meanwhile.
-    await asyncio.wait([tasks.start(dispatcher.start())], timeout=RETRY_AFTER)
+    await asyncio.wait([tasks.start(start())], timeout=RETRY_AFTER)

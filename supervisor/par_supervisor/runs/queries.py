@@ -71,6 +71,10 @@ class Queries:
         rows = self._rows("SELECT agent, state, runs FROM run_counts WHERE runs > 0")
         return {(agent, RunState(state)): runs for agent, state, runs in rows}
 
+    def counts_of(self, agent: str) -> dict[str, int]:
+        query = "SELECT state, runs FROM run_counts WHERE agent = ? AND runs > 0"
+        return dict(self._rows(query, (agent,)))
+
     def events(self, seq: int, after: int) -> list[RunEvent]:
         """The next few."""
         query = "SELECT id, kind, data FROM run_events WHERE run = ? AND id > ? ORDER BY id"

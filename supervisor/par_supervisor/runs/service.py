@@ -27,6 +27,7 @@ from par_supervisor.store.tokens import Identity
 from par_worker.errors import AgentError
 
 _LARGEST_METADATA = 16 * 1024
+_STORAGE_SLACK = 1.25
 
 
 class Runs:
@@ -96,9 +97,12 @@ class Runs:
             else:
                 await news.wait()
 
+    async def until_ended(self, run_id: str) -> None:
+        with contextlib.suppress(AgentError):  # It ended so long ago that it is gone.
+            await anext(self.follow(run_id, after=2**62), None)
+
     async def wait(self, run_id: str) -> Run:
-        async with contextlib.aclosing(self.follow(run_id, after=2**62)) as events:
-            await anext(events, None)
+        await self.until_ended(run_id)
         return self.get(run_id)
 
     async def cancel(self, run_id: str, viewer: Identity | None = None) -> Run:
@@ -146,6 +150,10 @@ class Runs:
         full = "SELECT 1 FROM run_counts WHERE agent = ? AND state = 'queued' AND runs >= ?"
         if changes.db.execute(full, (new.agent, most)).fetchone():
             message = f"{new.agent} already has {most:,} runs waiting. Try again later."
+            raise AgentError("overloaded", message, 429)
+        # Retention frees only ended runs, so waiting inputs could otherwise fill the disk.
+        if changes.store_size() > _STORAGE_SLACK * self._settings.max_run_storage:
+            message = "The store of runs is full. Try again later, or raise --max-run-storage."
             raise AgentError("overloaded", message, 429)
         return changes.add(new)
 

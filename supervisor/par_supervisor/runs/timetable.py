@@ -1,0 +1,82 @@
+"""Keeps the schedules and cycles of whichever agents can run, and reports on them."""
+
+import time
+from datetime import UTC, datetime
+
+from apkg_tools.manifest import Manifest
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.fleet import Fleet
+from par_supervisor.agents.states import State
+from par_supervisor.agents.status import Outlook, ScheduleStatus
+from par_supervisor.runs.cron import next_slot
+from par_supervisor.runs.cycles import Cycles
+from par_supervisor.runs.journal import Journal
+from par_supervisor.runs.queries import Queries
+from par_supervisor.runs.schedules import keep_schedules
+from par_supervisor.tasks import Tasks
+
+
+class Timetable:
+    def __init__(self, fleet: Fleet, journal: Journal, queries: Queries, cycles: Cycles) -> None:
+        self._fleet = fleet
+        self._journal = journal
+        self._queries = queries
+        self._cycles = cycles
+        self._kept: dict[str, tuple[Manifest, Tasks]] = {}
+
+    def start(self) -> None:
+        self._fleet.listeners.append(self._agent_changed)
+        for agent in self._fleet.agents.values():
+            self._agent_changed(agent)
+
+    async def close(self) -> None:
+        if self._agent_changed in self._fleet.listeners:
+            self._fleet.listeners.remove(self._agent_changed)
+        for _, tasks in self._kept.values():
+            await tasks.close()
+
+    def outlook(self, agent: ManagedAgent) -> Outlook:
+        manifest, now, active = agent.revision.manifest, time.time(), self._can_run(agent)
+        slots = [next_slot(schedule, now) if active else None for schedule in manifest.schedules]
+        cycle = self._cycles.next(manifest) if active and manifest.mode == "autonomous" else None
+        warnings = []
+        if cycle and cycle.out_of_budget:
+            warnings.append(
+                "Its tokens for today are spent, so no cycle begins until 00:00 UTC. "
+                "To go on sooner, raise budget.tokens_per_day."
+            )
+        return Outlook(
+            next_firing=_time(min(filter(None, [*slots, cycle and cycle.at]), default=None)),
+            schedules=[
+                ScheduleStatus(
+                    cron=s.cron, timezone=s.timezone, export=s.export, next_firing=_time(at)
+                )
+                for s, at in zip(manifest.schedules, slots, strict=True)
+            ],
+            runs=self._queries.counts_of(agent.name),
+            warnings=warnings,
+        )
+
+    def _can_run(self, agent: ManagedAgent) -> bool:
+        return (
+            self._fleet.agents.get(agent.name) is agent
+            and agent.state not in (State.STOPPED, State.FAILED)
+            and not agent.record.stopped
+            and agent.record.package.exports is not None
+        )
+
+    def _agent_changed(self, agent: ManagedAgent) -> None:
+        wanted = agent.revision.manifest if self._can_run(agent) else None
+        kept, tasks = self._kept.pop(agent.name, (None, Tasks()))
+        if wanted is not kept:
+            tasks.cancel()
+            if wanted is not None:
+                tasks.start(keep_schedules(wanted, self._journal))
+                if wanted.mode == "autonomous":
+                    tasks.start(self._cycles.keep(wanted))
+        if wanted is not None:
+            self._kept[agent.name] = wanted, tasks
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
