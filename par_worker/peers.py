@@ -34,6 +34,7 @@ class _Route:
     renew_at: float
     sockets: list[str | None]  # By replica; None while one is being started.
     affinity: Affinity | None
+    turn: int
 
 
 class _Peer:
@@ -57,6 +58,8 @@ class LinkedPeers:
         self._link = link
         self._routes: dict[tuple[str, str], _Route] = {}
         self._peers: dict[str, _Peer] = {}
+        self._lookups: dict[tuple[str, str, int | None], asyncio.Future[AgentError | None]] = {}
+        self._turn = 0
 
     async def call(
         self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
@@ -101,11 +104,19 @@ class LinkedPeers:
     async def _prepare(
         self, ctx: Context, agent: str, export: str, body: bytes, deadline: float | None
     ) -> tuple[_Peer, dict[str, Any]]:
-        route = self._routes.get((agent, ctx.caller.principal))
-        if route is None or route.renew_at < time.time():
-            route = await self._resolve(ctx, agent, None, deadline)
-        while (peer := self._choose(route, slot := _slot(route, export, body))) is None:
-            route = await self._resolve(ctx, agent, slot, deadline)
+        principal, slot = ctx.caller.principal, None
+        while True:
+            route = self._routes.get((agent, principal))
+            if route is not None and route.renew_at > time.time():
+                slot = _slot(route, export, body)
+                if peer := self._choose(route, slot):
+                    break
+            try:
+                async with asyncio.timeout(deadline and deadline - time.monotonic()):
+                    await self._resolve(agent, principal, slot)
+            except TimeoutError:
+                message = f"{agent} did not start by the call's deadline."
+                raise AgentError("timeout", message, 504) from None
         return peer, {
             "request": InvokeRequest(agent=agent, export=export, input_json=body),  # type: ignore[arg-type]
             "timeout": None if deadline is None else deadline - time.monotonic(),
@@ -117,33 +128,41 @@ class LinkedPeers:
         }
 
     def _choose(self, route: _Route, slot: int | None) -> _Peer | None:
+        if slot is None:  # Rotated, so that ties don't all go to the first.
+            route.turn = (route.turn + 1) % len(route.sockets)
+            paths = route.sockets[route.turn :] + route.sockets[: route.turn]
+        else:
+            paths = [route.sockets[slot]]
         chosen = None
-        for path in route.sockets if slot is None else route.sockets[slot : slot + 1]:
+        for path in paths:
             if path is not None:
                 peer = self._peers.get(path) or self._peers.setdefault(path, _Peer(path))
                 if chosen is None or peer.in_flight < chosen.in_flight:
                     chosen = peer
         return chosen
 
-    async def _resolve(
-        self, ctx: Context, agent: str, slot: int | None, deadline: float | None
-    ) -> _Route:
-        """Waits while the agent starts or wakes."""
-        principal = ctx.caller.principal
+    async def _resolve(self, agent: str, principal: str, slot: int | None) -> None:
+        """Waits while the agent starts or wakes. Calls share a request, as the link takes few."""
+        key = (agent, principal, slot)
+        if key in self._lookups:
+            if refusal := await asyncio.shield(self._lookups[key]):
+                raise AgentError(refusal.code, refusal.message, refusal.status, refusal.details)
+            return
+        self._lookups[key], refusal = asyncio.get_running_loop().create_future(), None
         try:
-            async with asyncio.timeout(None if deadline is None else deadline - time.monotonic()):
-                found = await self._link.request(
-                    "route", agent=agent, principal=principal, slot=slot
-                )
-        except TimeoutError:
-            message = f"{agent} did not start by the call's deadline."
-            raise AgentError("timeout", message, 504) from None
+            found = await self._link.request("route", agent=agent, principal=principal, slot=slot)
+        except AgentError as error:
+            refusal = error
+            raise
+        finally:
+            self._lookups.pop(key).set_result(refusal)
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
         affinity = Affinity(**found["affinity"]) if found["affinity"] else None
-        route = _Route(found["ticket"], time.time() + LIFETIME / 2, found["sockets"], affinity)
-        self._routes[agent, principal] = route
-        return route
+        self._turn += 1
+        self._routes[agent, principal] = _Route(
+            found["ticket"], time.time() + LIFETIME / 2, found["sockets"], affinity, self._turn
+        )
 
     async def _recover(
         self, failure: grpc.aio.AioRpcError, ctx: Context, agent: str, attempt: int
@@ -155,7 +174,8 @@ class LinkedPeers:
 
 
 def _slot(route: _Route, export: str, body: bytes) -> int | None:
-    return route.affinity.slot_for_call(export, body) if route.affinity else None
+    slot = route.affinity.slot_for_call(export, body) if route.affinity else None
+    return None if slot is None else slot % len(route.sockets)
 
 
 def _unreachable(agent: str) -> AgentError:

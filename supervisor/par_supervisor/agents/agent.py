@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import sqlite3
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
@@ -12,6 +13,7 @@ from par_supervisor.agents.retirement import Retirement
 from par_supervisor.agents.revision import Revision
 from par_supervisor.agents.router import Router
 from par_supervisor.agents.states import Event, State, next_state
+from par_supervisor.errors import storage_failure
 from par_supervisor.processes.launcher import Launch, Launcher
 from par_supervisor.processes.logs import AgentLog
 from par_supervisor.processes.worker import WorkerProcess
@@ -23,6 +25,10 @@ from par_worker.link import Handler
 
 Progress = Callable[[str], None]
 log = logging.getLogger("par")
+
+
+def quietly(step: str) -> None:
+    """Progress that nobody watches. The agent's log has it anyway."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +90,7 @@ class ManagedAgent:
             message = f"{self.name} is {self.state}. Run: par-supervisor {command} {self.name}"
             raise AgentError("unavailable", message, 503)
 
-    async def roll(self, record: AgentRecord, progress: Progress) -> None:
+    async def roll(self, record: AgentRecord, progress: Progress = quietly) -> None:
         """Start the new workers, see them ready, store the record, switch, and drain the old."""
         revision = Revision.of(record, self._shared.store.secrets(self.name))
         candidate = self._generation(revision)
@@ -97,7 +103,10 @@ class ManagedAgent:
             self._store(replace(record, package=replace(record.package, exports=exports)), revision)
         except BaseException as error:
             candidate.retire(0)
-            self._refuse(revision, AgentError("storage_failed", str(error), 503))
+            if isinstance(error, sqlite3.OperationalError):
+                self._refuse(revision, storage_failure(error))
+            else:
+                self._refuse(revision, AgentError("internal", repr(error), 500))
             raise
         self.restarts, self.last_error = 0, None
         self._switch(candidate, self._current.upgrade_drain if self._current else 0)
@@ -143,7 +152,9 @@ class ManagedAgent:
         return Generation(launch, shared.launcher, shared.settings, self)
 
     def _store(self, record: AgentRecord, revision: Revision) -> None:
-        self._shared.store.save(record)
+        # A restart stores nothing, and so works on a full disk.
+        if record != self.record or record.package.exports is None:
+            self._shared.store.save(record)
         self._adopt(record, revision)
         self._shared.on_change(self)
 
@@ -165,6 +176,7 @@ class ManagedAgent:
             self._idle_watch.cancel()
         if old is not None:
             old.retire(drain)
+            self.retirement.include(old.launches_undone())
         if generation is not None:
             generation.keep()
             if timeout := generation.revision.idle_timeout:

@@ -27,7 +27,7 @@ class Collector:
         self._data = data
         self._shelf = shelf
         self._environments = environments
-        self._due = asyncio.Event()
+        self._due = fleet.operations.ended
         fleet.listeners.append(lambda agent: self._due.set())
 
     async def run(self) -> None:
@@ -35,7 +35,7 @@ class Collector:
             await self._due.wait()
             await asyncio.sleep(_SHORTEST_PAUSE + _PAUSE_PER_AGENT * len(self._fleet.agents))
             installing = any(a.state is State.INSTALLING for a in self._fleet.agents.values())
-            if self._fleet.operations_under_way or installing:
+            if self._fleet.operations.under_way or installing:
                 continue
             self._due.clear()
             try:
@@ -49,7 +49,8 @@ class Collector:
 
     def _unused(self) -> list[Path]:
         store, agents = self._fleet.store, self._fleet.agents.values()
-        store.forget_unused_packages()
+        with contextlib.suppress(sqlite3.OperationalError):  # A full disk needs the rest most.
+            store.forget_unused_packages()
         live = [agent.revision for agent in agents]
         live += [worker.revision for agent in agents for worker in agent.retirement.workers]
         digests = {revision.package.digest for revision in live}

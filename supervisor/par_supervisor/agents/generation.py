@@ -1,6 +1,7 @@
 """The workers of one revision: started together, kept alive one by one, retired together."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Callable
 from typing import Any, Protocol
@@ -26,6 +27,7 @@ class _ReportedExport(BaseModel):
 
 
 _REPORTED = TypeAdapter(list[_ReportedExport])
+log = logging.getLogger("par")
 
 
 class Owner(Protocol):
@@ -46,7 +48,6 @@ class Generation:
         self._launcher = launcher
         self._settings = settings
         self._owner = owner
-        self._budget = RestartBudget(settings.max_restarts, settings.restart_window)
         self._keepers = Tasks()
         self.retired = False
 
@@ -84,8 +85,24 @@ class Generation:
         for worker in self.workers:
             self._owner.retire(worker, seconds)
 
+    async def launches_undone(self) -> None:
+        """After `retire`, wait until nothing is left of workers that were still starting."""
+        await self._keepers.wait()
+
     async def _start_slot(
         self, slot: int, progress: Callable[[str], None] | None = None
+    ) -> WorkerProcess:
+        """Every failure is an AgentError, or the agent would be left `starting` for ever."""
+        try:
+            return await self._launch_into(slot, progress)
+        except AgentError:
+            raise
+        except Exception as error:
+            log.exception("Starting a worker of %s failed", self.revision.manifest.name)
+            raise AgentError("internal", f"PAR could not start a worker: {error!r}", 500) from None
+
+    async def _launch_into(
+        self, slot: int, progress: Callable[[str], None] | None
     ) -> WorkerProcess:
         def installing(step: str) -> None:
             self._owner.happened(self, Event.INSTALL)
@@ -115,12 +132,14 @@ class Generation:
         return [export.model_dump() for export in reported]
 
     async def _keep(self, slot: int) -> None:
+        budget = RestartBudget(self._settings.max_restarts, self._settings.restart_window)
         failures = 0
         while not self.retired:
+            blameless = False
             try:
                 worker = self.slots[slot] or await self._start_slot(slot)
             except AgentError as error:
-                cause = error.message
+                cause, blameless = error.message, error.code == "disk_full"
             else:
                 self._owner.happened(self, Event.READY)
                 began = time.monotonic()
@@ -131,7 +150,7 @@ class Generation:
                 if time.monotonic() - began > HEALTHY_AFTER:
                     failures = 0
             failures += 1
-            restarting = self._budget.spend(time.monotonic())
+            restarting = blameless or budget.spend(time.monotonic())
             self._owner.worker_failed(cause, restarting)
             if not restarting:
                 self._owner.happened(self, Event.GIVE_UP)

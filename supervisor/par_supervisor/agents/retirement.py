@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 
 from par_supervisor.agents.router import Router
 from par_supervisor.processes.worker import WorkerProcess
@@ -26,9 +26,14 @@ class Retirement:
         self._deadlines[worker] = time.monotonic() + seconds
         self._tasks.start(self._retire(worker))
 
+    def include(self, cleanup: Coroutine[object, object, None]) -> None:
+        """Have `finish` wait for this too."""
+        self._tasks.start(cleanup)
+
     async def finish(self, seconds: float) -> None:
         """Wait for all of them, giving none more than this long for its calls."""
         for worker, deadline in self._deadlines.items():
+            worker.stop_by = min(worker.stop_by, time.monotonic() + seconds)
             if deadline > time.monotonic() + seconds:
                 self._deadlines[worker] = time.monotonic() + seconds
                 if (timer := self._timers.get(worker)) and not timer.expired():
@@ -38,15 +43,22 @@ class Retirement:
     def _left(self, worker: WorkerProcess) -> float:
         return max(0.0, self._deadlines[worker] - time.monotonic())
 
+    async def _drain(self, worker: WorkerProcess) -> None:
+        await self._router.released(worker)
+        await worker.own_calls_finished()
+
     async def _retire(self, worker: WorkerProcess) -> None:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._left(worker)) as self._timers[worker]:
-                    await self._router.released(worker)
-                    await worker.own_calls_finished()
+                    await worker.unless_it_exits(self._drain(worker))
             del self._timers[worker]
+            # A run may outlast the agent's timeout. Only a stop cuts it off.
+            while worker.runs and time.monotonic() < worker.stop_by and not worker.exited.done():
+                await worker.wait_exit(0.1)
             await worker.finish()
         finally:
+            self._router.withdraw(worker)
             await worker.destroy()
             del self._deadlines[worker]
             self._on_gone()

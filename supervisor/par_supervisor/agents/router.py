@@ -43,8 +43,7 @@ class Router:
         self.slots = slots
         self._changed.set()
         self._changed = asyncio.Event()
-        for caller in self._callers:
-            self._notices.start(self._tell(caller, None))
+        self._notify(None)
 
     def pick(self, slot: int | None) -> WorkerProcess | None:
         slots = self.slots
@@ -126,12 +125,20 @@ class Router:
 
     async def released(self, worker: WorkerProcess) -> None:
         """Wait until no call is on this unrouted worker, or on its way to it."""
-        notices = [self._notices.start(self._tell(c, worker.grpc_socket)) for c in self._callers]
-        if worker.exited.done() or worker.link.closed.is_set():
+        if worker.link.closed.is_set():
             return
+        notices = self._notify(worker.grpc_socket)
         await worker.calls_finished()
         if notices:
             await asyncio.wait(notices)
+
+    def withdraw(self, worker: WorkerProcess) -> None:
+        """Have other agents close their channels to a worker that is ending, drained or not."""
+        self._notify(worker.grpc_socket)
+
+    def _notify(self, retired: str | None) -> list[asyncio.Task[None]]:
+        living = [caller for caller in self._callers if not caller.exited.done()]
+        return [self._notices.start(self._tell(caller, retired)) for caller in living]
 
     async def _tell(self, caller: WorkerProcess, retired: str | None) -> None:
         with contextlib.suppress(AgentError):  # It has ended, and holds no route.

@@ -1,12 +1,13 @@
 """Fetches a package from a URL and checks it against its SHA-256."""
 
+import base64
 import hashlib
 import re
 import urllib.request
 from http.client import HTTPException
 from pathlib import Path
 from urllib.error import HTTPError
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from apkg_tools.contents import ArchiveLimits
 from apkg_tools.errors import PackageError
@@ -32,7 +33,7 @@ def download(url: str, destination: Path, limits: ArchiveLimits, sha256: str | N
         expected = expected or _published_checksum(url)
         digest, size = hashlib.sha256(), 0
         with (
-            urllib.request.urlopen(url, timeout=_PATIENCE) as reply,
+            urllib.request.urlopen(_request(url), timeout=_PATIENCE) as reply,
             open(destination, "wb") as file,
         ):
             limits.check_packed(int(reply.headers.get("content-length") or 0))
@@ -50,11 +51,22 @@ def download(url: str, destination: Path, limits: ArchiveLimits, sha256: str | N
         )
 
 
+def _request(url: str) -> urllib.request.Request:
+    """urllib would take `user:password@` for part of the host, and quote it in its error."""
+    parts = urlsplit(url)
+    user, _, host = parts.netloc.rpartition("@")
+    request = urllib.request.Request(parts._replace(netloc=host).geturl())
+    if user:
+        credential = base64.b64encode(unquote(user).encode()).decode()
+        request.add_unredirected_header("Authorization", f"Basic {credential}")
+    return request
+
+
 def _published_checksum(url: str) -> str:
     parts = urlsplit(url)
     beside = parts._replace(path=parts.path + ".sha256").geturl()
     try:
-        with urllib.request.urlopen(beside, timeout=_PATIENCE) as reply:
+        with urllib.request.urlopen(_request(beside), timeout=_PATIENCE) as reply:
             return _checksum_in(reply.read(4096).decode(errors="replace"))
     except HTTPError as error:
         raise PackageError(

@@ -10,7 +10,7 @@ from apkg_tools.errors import PackageError, PackageTooLarge
 from apkg_tools.reader import read_manifest
 from apkg_tools.signing import load_public_key, verify_signature
 from par_supervisor.data_folder import DataFolder, flush_to_disk, remove_tree
-from par_supervisor.errors import StartFailed
+from par_supervisor.errors import StartFailed, storage_failure
 from par_supervisor.processes.reaper import Reaper
 from par_supervisor.settings import Settings
 from par_supervisor.store.agents import Package
@@ -46,6 +46,8 @@ class PackageShelf:
                 draft.rename(folder)
                 flush_to_disk(folder.parent)
                 self._now_unpacked(package.digest)
+            elif package.digest not in self._unpacked:  # The stored copy may be damaged.
+                (draft / _ARCHIVE).replace(folder / _ARCHIVE)
             return package
         except PackageTooLarge as error:
             raise AgentError("too_large", str(error), 413) from None
@@ -58,9 +60,25 @@ class PackageShelf:
             if draft.exists():
                 await asyncio.to_thread(remove_tree, draft)
 
-    async def ensure_unpacked(self, digest: str) -> None:
-        if digest in self._unpacked:
+    async def check_trust(self, digest: str) -> None:
+        """A stored package may be older than `--trust-key`."""
+        if not self._trusted:
             return
+        draft = self._data.scratch_path()
+        try:
+            await asyncio.to_thread(unpack, self._folder(digest) / _ARCHIVE, draft, self._limits)
+            await asyncio.to_thread(verify_signature, draft, self._trusted)
+        except PackageError as error:
+            raise AgentError("invalid_package", str(error), 422) from None
+        finally:
+            await asyncio.to_thread(remove_tree, draft)
+
+    async def ensure_unpacked(self, digest: str) -> None:
+        if digest not in self._unpacked:
+            # A thread can't be cancelled, so the lock must stay held until it is done.
+            await asyncio.shield(self._tasks.start(self._unpack(digest)))
+
+    async def _unpack(self, digest: str) -> None:
         async with self._unpacking:
             folder = self._folder(digest)
             if digest in self._unpacked or (
@@ -75,6 +93,8 @@ class PackageShelf:
                 raise StartFailed(
                     f"The stored package is unusable; deploy it again. {error}"
                 ) from None
+            except OSError as error:
+                raise storage_failure(error) from None
             self._now_unpacked(digest)
 
     def unused(self, digests: set[str]) -> list[Path]:

@@ -3,25 +3,33 @@
 import asyncio
 import logging
 import shutil
-from collections.abc import Iterable
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 
-import watchfiles
 from packaging.version import InvalidVersion, Version
 
 from apkg_tools.build import write_package
 from apkg_tools.checksum import verify_checksum
 from apkg_tools.errors import PackageError
+from apkg_tools.ignore import source_files
 from apkg_tools.reader import read_manifest
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.data_folder import DataFolder
 from par_supervisor.errors import CannotServe
 from par_supervisor.packages.download import download, is_url, shown_url
 from par_supervisor.packages.shelf import PackageShelf
+from par_supervisor.packages.survey import survey
 from par_supervisor.settings import Settings
 from par_supervisor.store.agents import Package
 from par_worker.errors import AgentError
 
+_LOOK_INTERVAL = 0.5
+_QUIET_TIME = 0.1
+_REST_PER_WORK = 50
 log = logging.getLogger("par")
 
 
@@ -59,74 +67,98 @@ class Sources:
         self._shelf = shelf
         self._fleet = fleet
         self.settled = asyncio.Event()
-        self._stopping = asyncio.Event()
+        self._stopping = False
+        self._stamps: dict[str, int] = {}
+        # What each held when it was last readable, so that an older version never stands in.
+        self._packages: dict[str, Package] = {}
+        self._offered: dict[str, str] = {}
 
     async def run(self, shipped: dict[str, Path]) -> None:
         """The operator's packages come first, and shipped agents never hold up readiness."""
-        with self._fleet.operation():
-            own = await self._gather(self._settings.packages)
-            bundled = await self._gather(map(str, shipped.values()), shipped=True)
+        with self._fleet.operations.hold():
+            own = await self._take_in(await self._survey())
+            bundled = [await self._read(str(folder), shipped=True) for folder in shipped.values()]
             deploys = [self._fleet.offer(package) for package in own]
-            taken = {package.manifest.name for package in own}
-            for package in bundled:
-                if package.manifest.name not in taken:
+            for package in filter(None, bundled):
+                if package.manifest.name not in self._offered:
                     self._fleet.offer(package, bundled=True)
         await asyncio.gather(*deploys)
         self.settled.set()
-        await self._watch([source for source in self._settings.packages if not is_url(source)])
+        if not all(map(is_url, self._settings.packages)):
+            await self._watch()
 
     def stop(self) -> None:
-        self._stopping.set()
+        self._stopping = True
 
-    async def _watch(self, sources: list[str]) -> None:
-        """A file is watched through its folder, since a new build replaces it."""
-        paths = {source: Path(source).resolve() for source in sources}
-        folders = {path if path.is_dir() else path.parent for path in paths.values()}
-        if not folders:
-            return
-        # The first look, on a timeout, catches what changed before the watch began.
-        first = True
-        async for changes in watchfiles.awatch(
-            *folders,
-            stop_event=self._stopping,
-            ignore_permission_denied=True,
-            rust_timeout=1000,
-            yield_on_timeout=True,
-        ):
-            changed = [Path(name) for _, name in changes]
-            changed = [path for path in changed if not path.is_relative_to(self._data.root)]
-            if first or any(c.is_relative_to(path) for c in changed for path in paths.values()):
-                first = False
-                with self._fleet.operation():
-                    for package in await self._gather(sources):
+    async def _survey(self) -> dict[str, int]:
+        return await asyncio.to_thread(survey, self._settings.packages, self._data.root)
+
+    async def _watch(self) -> None:
+        while not self._stopping:
+            began = time.monotonic()
+            first = await self._survey()
+            rest = min(_REST_PER_WORK * (time.monotonic() - began), 10 * _LOOK_INTERVAL)
+            if first != self._stamps:
+                await asyncio.sleep(_QUIET_TIME)
+                # One that is still being written counts as unchanged for now.
+                stamps = {
+                    candidate: stamp if stamp == first.get(candidate) else self._stamps[candidate]
+                    for candidate, stamp in (await self._survey()).items()
+                    if stamp == first.get(candidate) or candidate in self._stamps
+                }
+                with self._fleet.operations.hold():
+                    for package in await self._take_in(stamps):
                         self._fleet.offer(package)
+            await asyncio.sleep(max(rest, _LOOK_INTERVAL))
 
-    async def _gather(self, sources: Iterable[str], *, shipped: bool = False) -> list[Package]:
-        """Of several packages of one agent, the highest version wins, then the newest file."""
-        best: dict[str, Package] = {}
-        for candidate in (candidate for source in sources for candidate in _candidates(source)):
-            archive = self._data.scratch_path()
-            try:
-                await asyncio.to_thread(self._fetch, candidate, archive)
-                package = await self._shelf.add(archive, shipped=shipped)
-            except (PackageError, AgentError, OSError) as error:
-                archive.unlink(missing_ok=True)
-                log.error(
-                    "Skipped %s: %s",
-                    shown_url(candidate) if is_url(candidate) else candidate,
-                    error,
-                )
-                continue
-            rival = best.get(package.manifest.name)
-            if rival is None or _version(package) >= _version(rival):
-                best[package.manifest.name] = package
-        return list(best.values())
+    async def _take_in(self, stamps: dict[str, int]) -> list[Package]:
+        """Read what changed, and return each agent's best package if that is a new one.
+
+        The highest version is best, and then the newest file.
+        """
+        fresh = {
+            c: await self._read(c) for c, stamp in stamps.items() if stamp != self._stamps.get(c)
+        }
+        self._stamps = stamps
+        self._packages = {
+            candidate: package
+            for candidate in stamps
+            if (package := fresh.get(candidate) or self._packages.get(candidate))
+        }
+        ranked = sorted(self._packages.items(), key=lambda item: _version(item[1]))
+        best = {package.manifest.name: candidate for candidate, package in ranked}
+        news = []
+        for name, candidate in best.items():
+            if self._offered.get(name) != self._packages[candidate].digest:
+                # One that was passed over earlier has been collected since.
+                package = fresh[candidate] if candidate in fresh else await self._read(candidate)
+                if package is not None:
+                    self._offered[name] = package.digest
+                    news.append(package)
+        return news
+
+    async def _read(self, candidate: str, *, shipped: bool = False) -> Package | None:
+        archive = self._data.scratch_path()
+        try:
+            await _in_daemon_thread(partial(self._fetch, candidate, archive))
+            return await self._shelf.add(archive, shipped=shipped)
+        except (PackageError, AgentError, OSError) as error:
+            archive.unlink(missing_ok=True)
+            shown = shown_url(candidate) if is_url(candidate) else candidate
+            log.error("Skipped %s: %s", shown, error)
+            return None
 
     def _fetch(self, candidate: str, archive: Path) -> None:
         path, limits = Path(candidate), self._settings.archive_limits
         if is_url(candidate):
             download(candidate, archive, limits)
         elif path.is_dir():
+            folder = path.resolve()
+            if any((folder / name).is_relative_to(self._data.root) for name in source_files(path)):
+                raise PackageError(
+                    "The data folder is inside it, and would be packed with its secrets. "
+                    "Move --data-dir, or list it in .apkgignore."
+                )
             with open(archive, "wb") as file:
                 write_package(path, file)
         else:
@@ -135,19 +167,20 @@ class Sources:
             shutil.copyfile(path, archive)
 
 
-def _candidates(source: str) -> list[str]:
-    path = Path(source)
-    if is_url(source) or not path.is_dir() or (path / "agent.yaml").exists():
-        return [source]
-    found = [*path.glob("*.apkg"), *(file.parent for file in path.glob("*/agent.yaml"))]
-    return [str(entry) for entry in sorted(found, key=_modified)]
+async def _in_daemon_thread(work: Callable[[], None]) -> None:
+    """The loop's own threads are joined at exit, so a stalled download would hold up a stop."""
+    done: Future[None] = Future()
+    done.set_running_or_notify_cancel()
 
+    def run() -> None:
+        try:
+            work()
+            done.set_result(None)
+        except Exception as error:
+            done.set_exception(error)
 
-def _modified(path: Path) -> float:
-    try:
-        return path.stat().st_mtime
-    except OSError:
-        return 0.0
+    threading.Thread(target=run, daemon=True).start()
+    await asyncio.wrap_future(done)
 
 
 def _version(package: Package) -> Version:

@@ -41,11 +41,34 @@ class _Template:
                 _python("template", theirs), base_variables(), keep=[theirs.fileno()]
             )
         self.missed_imports: frozenset[str] | None = None
+        self._unanswered = 0
 
-    async def receive(self, patience: float) -> bytes:
-        async with asyncio.timeout(patience):
-            message = await asyncio.get_running_loop().sock_recv(self.socket, 65536)
-        if not message:
+    async def greet(self) -> None:
+        if self.missed_imports is None:
+            self.missed_imports = frozenset(json.loads(await self._receive(_TEMPLATE_PATIENCE)))
+
+    async def fork(self, link: int, output: int) -> int:
+        """A fork whose asker was cancelled finds its link closed, and exits by itself."""
+        socket.send_fds(self.socket, [b"fork"], [link, output])
+        self._unanswered += 1
+        while self._unanswered:
+            reply = await self._receive(_FORK_PATIENCE)
+            self._unanswered -= 1
+        if not reply.isdigit():
+            raise StartFailed(reply.decode())
+        return int(reply)
+
+    async def _receive(self, patience: float) -> bytes:
+        """Not `sock_recv`, which can take a message and then be cancelled."""
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        descriptor = self.socket.fileno()
+        loop.add_reader(descriptor, readable.set)
+        try:
+            async with asyncio.timeout(patience):
+                await readable.wait()
+        finally:
+            loop.remove_reader(descriptor)
+        if not (message := self.socket.recv(65536)):
             raise ConnectionResetError("the template process ended")
         return message
 
@@ -71,7 +94,11 @@ class Forker:
             async with self._turn:
                 if self._template is template:
                     log.warning("The template process %s; starting another", describe_exit(status))
-                    self._renew()
+                    try:
+                        self._renew()
+                    except OSError as error:
+                        log.warning("No template could be started: %s", error)
+                        await asyncio.sleep(1)
 
     def close(self) -> None:
         if self._template is not None:
@@ -83,14 +110,14 @@ class Forker:
         A module that the template looked for in vain counts too: libraries such as FastAPI
         decide at import what they can do.
         """
-        if CAN_FORK and not own_versions:
+        if self._template is not None and not own_versions:
             for attempt in range(1, _ATTEMPTS + 1):
                 async with self._turn:
                     try:
-                        template = await self._ready_template()
-                        if modules & (template.missed_imports or frozenset()):
+                        await self._template.greet()
+                        if modules & (self._template.missed_imports or frozenset()):
                             break
-                        return await self._start(template)
+                        return await self._start(self._template)
                     except (ConnectionError, TimeoutError) as error:
                         self._renew()
                         if attempt == _ATTEMPTS:
@@ -99,16 +126,8 @@ class Forker:
 
     def _renew(self) -> None:
         assert self._template is not None
-        self._template.kill()
-        self._template = _Template(self._reaper)
-
-    async def _ready_template(self) -> _Template:
-        template = self._template
-        assert template is not None
-        if template.missed_imports is None:
-            greeting = await template.receive(_TEMPLATE_PATIENCE)
-            template.missed_imports = frozenset(json.loads(greeting))
-        return template
+        old, self._template = self._template, _Template(self._reaper)
+        old.kill()
 
     async def _start(self, template: _Template | None) -> Blank:
         with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as theirs:
@@ -126,21 +145,10 @@ class Forker:
                     keep=[their_link.fileno()],
                 )
             else:
-                pid = await self._fork(template, their_link.fileno(), their_output)
+                pid = await template.fork(their_link.fileno(), their_output)
                 exited = self._reaper.adopt(pid)
             on_failure.pop_all()
         return Blank(pid, exited, link, output)
-
-    async def _fork(self, template: _Template, link: int, output: int) -> int:
-        socket.send_fds(template.socket, [b"fork"], [link, output])
-        try:
-            reply = await template.receive(_FORK_PATIENCE)
-        except asyncio.CancelledError:
-            self._renew()  # Its late reply would be taken for the next fork's.
-            raise
-        if not reply.isdigit():
-            raise StartFailed(reply.decode())
-        return int(reply)
 
 
 def _python(module: str, link: socket.socket) -> list[str]:

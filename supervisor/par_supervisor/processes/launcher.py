@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import os
 import stat
 from collections.abc import Callable, Mapping
@@ -26,11 +27,12 @@ from par_supervisor.processes.variables import (
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
 from par_worker import sandbox
+from par_worker.errors import AgentError
 from par_worker.link import Handler
 from par_worker.redaction import Redactor
 from par_worker.spec import EXIT_PORT_TAKEN, GRPC_PORT_OFFSET, WorkerSpec, grpc_socket, http_socket
 
-_PORT_ATTEMPTS = 5
+_PORT_ATTEMPTS = 10
 
 
 @dataclass(frozen=True)
@@ -89,15 +91,17 @@ class Launcher:
             try:
                 worker, sockets = await self._create(launch, environment)
             except OSError as error:
-                raise storage_failure(error) from None
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    raise storage_failure(error) from None
+                raise AgentError("unavailable", f"No worker can be made: {error}", 503) from None
             try:
                 await self._await_ready(worker, launch, sockets)
                 return worker
-            except BaseException:
+            except BaseException as error:
                 lost_port = worker.exited.done() and worker.exited.result() == EXIT_PORT_TAKEN
                 await worker.destroy()
                 attempts += 1
-                if not lost_port or attempts == _PORT_ATTEMPTS:
+                if not (lost_port and isinstance(error, StartFailed)) or attempts == _PORT_ATTEMPTS:
                     raise
 
     async def _create(self, launch: Launch, environment: Environment) -> tuple[WorkerProcess, str]:

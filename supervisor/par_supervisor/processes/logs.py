@@ -16,11 +16,34 @@ _BURST = 4 * _BYTES_PER_SECOND
 _LONGEST_LINE = 64 * 1024
 _TAIL_CHARACTERS = 4000
 _TAIL_LINES = 25
-_FOLLOWER_BACKLOG = 256
+_FOLLOWER_BACKLOG = _BURST
 
 
 def _stamp(source: object) -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} [{source}] "
+
+
+class _Follower:
+    """What one reader has yet to take."""
+
+    def __init__(self) -> None:
+        self.ended = False
+        self.news = asyncio.Event()
+        self._entries: list[str] = []
+        self._size = 0
+
+    def add(self, entry: str) -> None:
+        if self._size < _FOLLOWER_BACKLOG:
+            self._entries.append(entry)
+            self._size += len(entry)
+            if self._size >= _FOLLOWER_BACKLOG:
+                self._entries.append(_stamp("par") + "Skipped ahead: you are reading too slowly.\n")
+            self.news.set()
+
+    def take(self) -> str:
+        entries, self._entries, self._size = self._entries, [], 0
+        self.news.clear()
+        return "".join(entries)
 
 
 class AgentLog:
@@ -30,7 +53,7 @@ class AgentLog:
         self._folder = folder
         self._name = name
         self._limit = limit
-        self._followers: set[asyncio.Queue[str | None]] = set()
+        self._followers: set[_Follower] = set()
 
     def _files(self) -> tuple[Path, Path]:
         return self._folder / f"{self._name}.log.1", self._folder / f"{self._name}.log"
@@ -43,8 +66,7 @@ class AgentLog:
         stamp = _stamp(source)
         entry = stamp + text.replace("\n", "\n" + stamp) + "\n"
         for follower in self._followers:
-            if follower.qsize() < _FOLLOWER_BACKLOG:
-                follower.put_nowait(entry)
+            follower.add(entry)
         data = entry.encode(errors="replace")
         older, current = self._files()
         with contextlib.suppress(OSError):  # On a full disk, the log is what gives way.
@@ -64,18 +86,22 @@ class AgentLog:
         return b"\n".join(data.rsplit(b"\n", lines + 1)[-lines - 1 :]).decode(errors="replace")
 
     async def follow(self, lines: int) -> AsyncIterator[str]:
-        entries: asyncio.Queue[str | None] = asyncio.Queue()
-        self._followers.add(entries)
+        follower = _Follower()
+        self._followers.add(follower)
         try:
             yield self.last(lines)
-            while (entry := await entries.get()) is not None:
-                yield entry
+            while (entries := follower.take()) or not follower.ended:
+                if entries:
+                    yield entries
+                else:
+                    await follower.news.wait()
         finally:
-            self._followers.discard(entries)
+            self._followers.discard(follower)
 
     def end_following(self) -> None:
         for follower in self._followers:
-            follower.put_nowait(None)
+            follower.ended = True
+            follower.news.set()
 
     def delete(self) -> None:
         self.end_following()
@@ -87,6 +113,7 @@ class OutputReader:
     """Copies one worker's output to its agent's log, with secrets masked."""
 
     def __init__(self, pipe: int, pid: int, log: AgentLog, redactor: Redactor) -> None:
+        self.bytes_read = 0
         self._pipe: int | None = pipe
         self._pid = pid
         self._log = log
@@ -128,6 +155,7 @@ class OutputReader:
             data = os.read(self._pipe, 65536)
         except BlockingIOError:
             return False
+        self.bytes_read += len(data)
         if data:
             self._take(self._decode(data))
         else:

@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import signal
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Coroutine
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 
@@ -21,7 +23,11 @@ from par_worker.link import Link
 from par_worker.rpc.wire import open_channel
 from par_worker.spec import STACK_SIGNAL, WorkerSpec
 
+T = TypeVar("T")
+
 _PING_INTERVAL = 5.0
+# For the stack to begin, as a throttled worker may be paused; then for the rest of it.
+_STACK_PATIENCE = 3.0
 _STACK_TIME = 0.3
 # After its calls, for an app's lifespan to end; then SIGTERM gets the second figure.
 _EXIT_GRACE = 5.0
@@ -50,9 +56,13 @@ class WorkerProcess:
         self.link = Link()
         self.upstream = Upstream(self.http_socket)
         self.in_flight = 0
+        self.runs = 0
+        self.stop_by = math.inf  # When a stop cuts off its runs, on the monotonic clock.
         self.on_unused: Callable[[], object] | None = None
         self._resources = resources
         self._destroying: asyncio.Task[None] | None = None
+        # A child that it forked may hold the other end open.
+        self.exited.add_done_callback(lambda _: self.link.close())
 
     @cached_property
     def channel(self) -> grpc.aio.Channel:
@@ -62,6 +72,15 @@ class WorkerProcess:
     async def wait_exit(self, seconds: float) -> bool:
         await asyncio.wait([self.exited], timeout=seconds)
         return self.exited.done()
+
+    async def unless_it_exits(self, work: Coroutine[object, object, T]) -> T | None:
+        task = asyncio.create_task(work)
+        try:
+            either: list[asyncio.Future[Any]] = [self.exited, task]
+            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            task.cancel()
+        return None if self.exited.done() else task.result()
 
     async def ping(self) -> dict[str, float]:
         reply: Any = await self.link.request("ping")
@@ -74,13 +93,7 @@ class WorkerProcess:
 
     async def watch(self, timeout: float, grace: float) -> str:
         """Wait until the worker has died or is found hung, and say what happened."""
-        hang = asyncio.create_task(self._find_hang(timeout, grace))
-        try:
-            either: list[asyncio.Future[Any]] = [self.exited, hang]
-            await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
-        finally:
-            hang.cancel()
-        return self.explain(None if self.exited.done() else hang.result())
+        return self.explain(await self.unless_it_exits(self._find_hang(timeout, grace)))
 
     def explain(self, cause: str | None = None) -> str:
         if cause is None:
@@ -90,7 +103,11 @@ class WorkerProcess:
         return f"The worker {cause}." + (f" Its last output:\n{output}" if output else "")
 
     async def dump_stack(self) -> None:
+        before, deadline = self.output.bytes_read, time.monotonic() + _STACK_PATIENCE
         self._signal(STACK_SIGNAL)
+        while self.output.bytes_read == before and time.monotonic() < deadline:
+            if await self.wait_exit(0.02):
+                return
         await self.wait_exit(_STACK_TIME)
 
     async def _find_hang(self, timeout: float, grace: float) -> str:
@@ -137,7 +154,11 @@ class WorkerProcess:
         if self._destroying is None:
             self._signal(signal.SIGKILL)
             self._destroying = asyncio.create_task(self._destroy())
-        await asyncio.shield(self._destroying)
+        try:
+            await asyncio.shield(self._destroying)
+        except asyncio.CancelledError:
+            await asyncio.wait([self._destroying])
+            raise
 
     async def _destroy(self) -> None:
         self.upstream.close()
@@ -145,6 +166,7 @@ class WorkerProcess:
         await self.wait_exit(_EXIT_GRACE)
         self.output.close()
         self.link.close()
+        self.link.handlers = {}  # They refer back to this, which would wait for a full collection.
         if "channel" in self.__dict__:
             await self.channel.close(grace=1)
         await self._resources.aclose()

@@ -1,0 +1,129 @@
+"""What each operation does to one agent. The fleet calls these with the agent's lock held."""
+
+import contextlib
+import logging
+import sqlite3
+from collections.abc import Mapping
+from dataclasses import replace
+
+from par_supervisor.agents.agent import ManagedAgent, Progress, quietly
+from par_supervisor.agents.states import State
+from par_supervisor.errors import storage_failure
+from par_supervisor.packages.shelf import PackageShelf
+from par_supervisor.store.agents import AgentRecord, AgentStore, Package
+from par_worker.errors import AgentError
+
+log = logging.getLogger("par")
+
+
+async def deploy(agent: ManagedAgent, package: Package, progress: Progress) -> None:
+    await _install(agent, replace(_succeeding(agent.record, package), bundled=False), progress)
+
+
+async def offer(agent: ManagedAgent, package: Package, bundled: bool) -> None:
+    """Deploy it unless it was offered before, so that a rollback or a stop isn't undone."""
+    old = agent.record
+    offered_before = old.offered_digest == package.digest and old.package.exports is not None
+    if offered_before or (bundled and not old.bundled):
+        return
+    record = replace(
+        _succeeding(old, package),
+        bundled=bundled,
+        offered_digest=package.digest,
+        stopped=old.stopped,
+    )
+    if record.stopped:
+        agent.save(record)
+    else:
+        await _install(agent, record, quietly)
+
+
+async def start(agent: ManagedAgent) -> None:
+    if agent.state is not State.RUNNING:
+        await restart(agent)
+
+
+async def restart(agent: ManagedAgent) -> None:
+    if agent.record.stopped:
+        agent.save(replace(agent.record, stopped=False))
+    await agent.roll(agent.record)
+
+
+async def stop(agent: ManagedAgent, seconds: float) -> None:
+    """It stops even if that can't be stored, as it may be what is filling the disk."""
+    unstored = None
+    try:
+        agent.save(replace(agent.record, stopped=True))
+    except sqlite3.OperationalError as error:
+        unstored = storage_failure(error)
+    agent.log.note("Stopping")
+    await agent.stop(seconds)
+    if unstored:
+        message = f"{agent.name} is stopped, but only until PAR restarts. {unstored.message}"
+        raise AgentError(unstored.code, message, unstored.status)
+
+
+async def roll_back(agent: ManagedAgent, store: AgentStore, shelf: PackageShelf) -> None:
+    previous = store.package(agent.record.previous_digest or "")
+    if previous is None:
+        message = f"{agent.name} has no earlier version. Deploy the package that you want."
+        raise AgentError("no_previous_version", message, 409)
+    if not agent.record.bundled:
+        await shelf.check_trust(previous.digest)
+    await agent.roll(_succeeding(agent.record, previous))
+
+
+async def configure(agent: ManagedAgent, changes: Mapping[str, str | None]) -> None:
+    """Set overrides, or unset those given as None, with all that lies beneath them."""
+    overrides = dict(agent.record.overrides)
+    for key, value in changes.items():
+        beneath = [old for old in overrides if f"{old}.".startswith(f"{key}.")]
+        if value is None and not beneath:
+            message = f"{key} is not overridden. See: par-supervisor config show {agent.name}"
+            raise AgentError("invalid_config", message, 422)
+        overrides = {old: text for old, text in overrides.items() if old not in beneath}
+        if value is not None:
+            overrides[key] = value
+    await _apply(agent, replace(agent.record, overrides=overrides))
+
+
+async def change_secret(
+    agent: ManagedAgent, store: AgentStore, key: str, value: str | None
+) -> None:
+    before = store.secrets(agent.name).get(key)
+    store.set_secret(agent.name, key, value)
+    try:
+        await _apply(agent, agent.record)
+    except BaseException:
+        store.set_secret(agent.name, key, before)
+        raise
+
+
+async def _install(agent: ManagedAgent, record: AgentRecord, progress: Progress) -> None:
+    try:
+        await agent.roll(record, progress)
+    except AgentError:
+        # With nothing better to keep, keep this: a secret or a setting may mend it.
+        if agent.record.package.exports is None:
+            agent.save(record)
+        raise
+    log.info("%s %s is running", agent.name, record.package.manifest.version)
+
+
+async def _apply(agent: ManagedAgent, record: AgentRecord) -> None:
+    """A change that breaks a working agent is refused. One that isn't serving takes any."""
+    if agent.state in (State.STOPPED, State.FAILED):
+        agent.save(record)
+        if agent.state is State.FAILED:
+            with contextlib.suppress(AgentError):  # Its status says what is still wrong.
+                await agent.roll(record)
+    else:
+        await agent.roll(record)
+
+
+def _succeeding(record: AgentRecord, package: Package) -> AgentRecord:
+    """Only a different package that has really run is worth rolling back to."""
+    old = record.package
+    worth_keeping = old.exports is not None and old.digest != package.digest
+    previous = old.digest if worth_keeping else record.previous_digest
+    return replace(record, package=package, previous_digest=previous, stopped=False)

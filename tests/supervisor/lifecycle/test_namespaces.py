@@ -1,0 +1,117 @@
+"""A disk that fills, and life as PID 1: each in a namespace that ends with the test."""
+
+import contextlib
+import os
+import signal
+import subprocess
+
+import psutil
+import pytest
+
+from tests.supervisor.lifecycle.load import Load
+from tests.supervisor.lifecycle.scene import Held, Probe, assert_no_fault
+from tests.support.supervisor import BIN, Supervisor, wait_until
+
+pytestmark = pytest.mark.heavy
+AS_ROOT = os.geteuid() == 0
+UNSHARE = ["unshare", "--mount", *([] if AS_ROOT else ["--map-root-user"])]
+SUPERVISOR = str(BIN / "par-supervisor")
+
+
+@pytest.fixture(autouse=True)
+def _namespaces():
+    trial = subprocess.run(" ".join([*UNSHARE, "--pid --fork --mount-proc true"]), shell=True)
+    if trial.returncode:
+        pytest.skip("this user may make no namespaces here")
+
+
+@contextlib.contextmanager
+def on_a_small_disk(folder):
+    data = folder / "data"
+    data.mkdir()
+    script = 'mount -t tmpfs -o size=16m,nr_inodes=1000 small "$0" && echo mounted && exec cat'
+    with subprocess.Popen(
+        [*UNSHARE, "sh", "-c", script, data], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    ) as holder:
+        assert holder.stdout.readline() == b"mounted\n"
+        as_user = [] if AS_ROOT else ["--user", "--preserve-credentials"]
+        command = ["nsenter", f"--target={holder.pid}", "--mount", *as_user, SUPERVISOR]
+        flags = ("--max-restarts", "2", "--max-backoff", "100ms")
+        env = {"PAR_ADMIN_TOKEN": "for-the-small-disk"}
+        with Supervisor(folder, *flags, command=command, env=env) as sup:
+            yield sup
+        assert_no_fault(sup)
+
+
+def is_disk_full(reply):
+    return (reply.status_code, reply.json()["error"]["code"]) == (507, "disk_full")
+
+
+def test_a_full_disk_leaves_everyone_serving_and_its_cause_can_be_removed(tmp_path):
+    with on_a_small_disk(tmp_path) as sup:
+        hog, neighbour, victim = (Probe(sup).deploy(calls=["*"]) for _ in range(3))
+        with Load(neighbour, neighbour) as load:
+            assert hog.result("fill", files=100, megabytes=1) == "ENOSPC"
+            neighbour.result("say", text="into a log that can't grow\n", times=1000)
+            assert is_disk_full(neighbour.try_deploy("2"))
+            config = f"/v1/agents/{neighbour.name}/config"
+            assert is_disk_full(sup.http.patch(config, json={"settings.x": "1"}))
+            assert neighbour.act("restart")["version"] == "1"
+            load.next_round()
+
+            # Now not even a worker's folders can be made. That is no fault of the agent's.
+            assert hog.result("fill", files=1000, megabytes=0) == "ENOSPC"
+            [pid] = victim.pids
+            victim.kill()
+            wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
+
+            def kept_trying():
+                hog.result("fill", files=1000, megabytes=0)  # Takes what the dead worker freed.
+                status = victim.status
+                if status["state"] == "running":
+                    victim.kill()
+                return status["restarts"] > 5 and "disk is full" in status["last_error"]
+
+            wait_until(kept_trying, message=lambda: victim.status)
+
+            reply = hog.try_to("stop")
+            assert is_disk_full(reply)
+            assert "is stopped" in reply.text
+            assert hog.status["state"] == "stopped"
+            assert hog.remove().status_code == 200
+            assert victim.call().status_code == 200
+            neighbour.deploy("2")
+            load.next_round()
+        assert load.failures == []
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
+def test_the_supervisor_starts_again_on_a_full_disk(tmp_path, number):
+    with on_a_small_disk(tmp_path) as sup:
+        agent = Probe(sup).deploy()
+        assert agent.result("fill", files=100, megabytes=1) == "ENOSPC"
+        sup.restart(number)
+        assert agent.call().status_code == 200
+
+
+def test_as_pid_1_it_reaps_orphans_restarts_workers_and_drains_on_sigterm(tmp_path):
+    command = [*UNSHARE, "--pid", "--fork", "--mount-proc", "--kill-child", SUPERVISOR]
+    with Supervisor(tmp_path, command=command) as sup:
+        [init] = psutil.Process(sup.process.pid).children()
+        try:
+            with open(f"/proc/{init.pid}/status") as status:
+                assert "\t1\nNSpgid" in status.read()  # Its innermost pid.
+            agent = Probe(sup).deploy()
+            agent.result("spawn")
+            tree = [each for each in init.children(recursive=True) if each.name() == "sleep"]
+            [orphan] = [each for each in tree if each.ppid() == init.pid]
+            orphan.kill()
+            wait_until(lambda: not orphan.is_running())  # A zombie would count as running.
+            assert agent.call("die", code=1).status_code == 502
+            wait_until(lambda: not any(each.is_running() for each in tree))
+            held = Held(agent)
+        finally:
+            init.terminate()
+        wait_until(lambda: "calls in flight" in sup.output())
+        assert held.release().status_code == 200
+        assert sup.process.wait(60) == 0
