@@ -56,7 +56,7 @@ def main() -> None:
     type=click.Choice(list(TEMPLATES)),
     default="function",
     show_default=True,
-    help="A plain function, a FastAPI app, or a function that asks a model.",
+    help="A plain function, a FastAPI app, a function that asks a model, or a workflow.",
 )
 def init(folder: Path, template: str) -> None:
     """Start a new agent in DIR."""

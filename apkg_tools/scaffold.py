@@ -12,6 +12,7 @@ TEMPLATES = {
     "function": ("greet", '{"name": "Ada"}'),
     "fastapi": ("greet", '{"name": "Ada"}'),
     "model": ("ask", '{"question": "Why is the sky blue?"}'),
+    "workflow": ("run", '{"names": ["Ada"]}'),
 }
 _NAME_MARK = "AGENT_NAME"
 

@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp
 
+from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Export, Manifest
 from par_worker.context import Caller
 from par_worker.errors import internal_export, unknown_export
@@ -24,6 +25,9 @@ class Agent:
             for declared in manifest.exports
             if declared.kind == "function" and declared.handler
         }
+        for declared in manifest.exports:
+            if declared.kind == "workflow" and manifest.workflow:
+                self.exports[declared.name] = _workflow(declared, folder / manifest.workflow)
         self.app: ASGIApp | None = None
         self.ui = StaticFiles(directory=folder / manifest.ui, html=True) if manifest.ui else None
 
@@ -52,6 +56,16 @@ class Agent:
             return FunctionExport(declared, function)
         except (TypeError, NameError, ValueError, RuntimeError) as error:
             raise LoadError(f"{handler} can't be the export {declared.name!r}: {error}") from None
+
+
+def _workflow(declared: Export, file: Path) -> ServedExport:
+    # Imported here, so that other agents don't pay for Jinja2 and the engine.
+    from par_worker.workflow.export import WorkflowExport
+
+    try:
+        return WorkflowExport(declared, file)
+    except PackageError as error:
+        raise LoadError(str(error)) from None
 
 
 async def settle(result: Any) -> Any:

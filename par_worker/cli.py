@@ -1,6 +1,7 @@
 """The `par-worker` command: one agent, with no supervisor."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 
 import click
@@ -9,6 +10,30 @@ from apkg_tools.errors import PackageError
 from apkg_tools.reader import read_manifest
 from apkg_tools.variables import fill_variables
 from par_worker.spec import GRPC_PORT_OFFSET, WorkerSpec, ports_free
+
+Command = Callable[..., None]
+_MODEL_KEYS = ("MODEL_API_KEYS", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "MCP_TOKENS")
+
+
+def _address_options(command: Command) -> Command:
+    host = click.option(
+        "--host", default="127.0.0.1", show_default=True, help="Callers need no token."
+    )
+    port = click.option(
+        "--port",
+        type=click.IntRange(1, 65535 - GRPC_PORT_OFFSET),
+        default=8001,
+        envvar="PAR_HTTP_PORT",
+        show_default=True,
+        help="The HTTP port.",
+    )
+    grpc_port = click.option(
+        "--grpc-port",
+        type=click.IntRange(1, 65535),
+        envvar="PAR_GRPC_PORT",
+        help="[default: PORT+10000]",
+    )
+    return host(port(grpc_port(command)))
 
 
 @click.group()
@@ -19,21 +44,7 @@ def main() -> None:
 
 @main.command()
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--host", default="127.0.0.1", show_default=True, help="Callers need no token.")
-@click.option(
-    "--port",
-    type=click.IntRange(1, 65535 - GRPC_PORT_OFFSET),
-    default=8001,
-    envvar="PAR_HTTP_PORT",
-    show_default=True,
-    help="The HTTP port.",
-)
-@click.option(
-    "--grpc-port",
-    type=click.IntRange(1, 65535),
-    envvar="PAR_GRPC_PORT",
-    help="[default: PORT+10000]",
-)
+@_address_options
 @click.option(
     "--workspace",
     type=click.Path(file_okay=False, path_type=Path),
@@ -72,10 +83,48 @@ def serve(
         isolation=os.environ.get("PAR_ISOLATION", "auto"),
         secrets=[os.environ[name] for name in manifest.secrets if name in os.environ],
     )
+    _run(spec, f"{manifest.name} {manifest.version}")
 
+
+@main.command()
+@_address_options
+def workflow(host: str, port: int, grpc_port: int | None) -> None:
+    """Run a workflow from variables alone, with no agent.yaml.
+
+    \b
+    AGENT_NAME       Its name. Default: workflow
+    AGENT_CODE_PATH  The workflow's file, or the folder that holds workflow.yaml. Default: /config
+    WORKSPACE_PATH   Its lasting folder. Default: /workspace
+    AGENT_MODE       service (the default), scheduled or autonomous
+    CONFIG_PATH      A YAML file with schedule, cycle_pause, input, model and budget
+    MODEL_ENDPOINTS, MCP_SERVERS  Its model and its tools
+    """
+    from par_worker.workflow.pod.agent import the_pod
+
+    try:
+        pod = the_pod()
+    except PackageError as error:
+        raise click.ClickException(str(error)) from None
+    keys = ",".join(os.environ.get(name, "") for name in _MODEL_KEYS)
+    spec = WorkerSpec(
+        manifest=pod.manifest.model_dump(mode="json"),
+        # Not the workflow's folder, as Python modules would be imported from there.
+        package=str(pod.own_folder),
+        workspace=str(pod.workspace),
+        temp=str(pod.own_folder),
+        environment={},
+        host=host,
+        http_port=port,
+        grpc_port=grpc_port or port + GRPC_PORT_OFFSET,
+        secrets=[key.strip() for key in keys.split(",")],
+    )
+    _run(spec, f"{pod.manifest.name} ({pod.manifest.mode})")
+
+
+def _run(spec: WorkerSpec, title: str) -> None:
     def announce() -> None:
-        click.echo(f"{manifest.name} {manifest.version} serves http://{host}:{port}/docs")
-        click.echo(f"and gRPC on {host}:{spec.grpc_port}. Press Ctrl+C to stop.")
+        click.echo(f"{title} serves http://{spec.host}:{spec.http_port}/docs")
+        click.echo(f"and gRPC on {spec.host}:{spec.grpc_port}. Press Ctrl+C to stop.")
 
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
     from par_worker.process.boot import enter_environment

@@ -20,22 +20,25 @@ class State(MutableMapping[str, Any]):
     @contextmanager
     def edit(self) -> Iterator[dict[str, Any]]:
         """Read, change and write under one lock. Don't await inside: the lock blocks the loop."""
+        with self.edit_document() as document:
+            yield document["values"]
+
+    @contextmanager
+    def edit_document(self) -> Iterator[dict[str, Any]]:
+        """The same for the whole file, where a workflow keeps its last run beside `values`."""
         with open(self._path.with_name(".state.lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            document = self._read()
-            yield document["values"]
-            draft = self._path.with_name(".state.json.new")
-            with open(draft, "w", encoding="utf-8") as file:
-                json.dump(document, file, indent=2)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path)
+            document = self.document()
+            yield document
+            write_atomically(self._path, json.dumps(document, indent=2).encode())
 
-    def _read(self) -> dict[str, Any]:
+    def document(self) -> dict[str, Any]:
         try:
             document = json.loads(self._path.read_bytes())
         except FileNotFoundError:
             return {"format": FORMAT, "values": {}}
+        except ValueError:
+            document = None
         if not isinstance(document, dict) or document.get("format") != FORMAT:
             raise ValueError(
                 f"{self._path} is not in ctx.state's format {FORMAT}. "
@@ -44,7 +47,7 @@ class State(MutableMapping[str, Any]):
         return document
 
     def __getitem__(self, key: str) -> Any:
-        return self._read()["values"][key]
+        return self.document()["values"][key]
 
     def __setitem__(self, key: str, value: Any) -> None:
         with self.edit() as values:
@@ -55,7 +58,26 @@ class State(MutableMapping[str, Any]):
             del values[key]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(list(self._read()["values"]))
+        return iter(list(self.document()["values"]))
 
     def __len__(self) -> int:
-        return len(self._read()["values"])
+        return len(self.document()["values"])
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    """A reader sees the old content or the new, and after a power cut the new."""
+    draft = path.with_name(f".draft-{os.urandom(6).hex()}")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except BaseException:
+        draft.unlink(missing_ok=True)
+        raise
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)

@@ -18,6 +18,7 @@ class Formula:
 
     source: Any
     reads: frozenset[Reference] = frozenset()
+    is_condition: bool = False  # Only its truth is wanted, and what is missing is false.
 
     def uses(self, variable: str) -> bool:
         return any(name == variable for name, _ in self.reads)

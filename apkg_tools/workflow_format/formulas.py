@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
@@ -34,6 +35,9 @@ class FormulaReader:
             if template := self._parse(text, place):
                 reads |= self._check(template, place, has_item)
         return Formula(source, frozenset(reads))
+
+    def condition(self, text: str, key: str, has_item: bool) -> Formula:
+        return replace(self.expression(text, key, has_item), is_condition=True)
 
     def expression(self, text: str, key: str, has_item: bool) -> Formula:
         """One expression, whose braces may be left out."""

@@ -58,7 +58,10 @@ WORKFLOW = Record(
     hints={
         **dict.fromkeys(_CONSTRAINTS.keys, "It belongs under `constraints`."),
         **dict.fromkeys(_STEP.keys, "It belongs to an item of `steps`."),
-        **dict.fromkeys(("name", "model", "schedule", "schedules"), "It belongs in agent.yaml."),
+        **dict.fromkeys(
+            ("name", "model", "schedule", "schedules"),
+            "It belongs in agent.yaml, or in a pod's CONFIG_PATH file.",
+        ),
     },
     strict=True,
 )

@@ -34,7 +34,9 @@ class Missing(StrictUndefined):
 
 class Language(ImmutableSandboxedEnvironment):
     def __init__(self) -> None:
-        super().__init__(undefined=Missing, finalize=_as_text, keep_trailing_newline=True)
+        super().__init__(
+            undefined=Missing, finalize=_as_text, keep_trailing_newline=True, optimized=False
+        )
         self.globals = {name: self.globals[name] for name in _FUNCTIONS}
         self.filters |= {name: _eager(self.filters[name]) for name in _LAZY_FILTERS}
         self.filters |= {"tojson": to_json, "fromjson": json.loads}

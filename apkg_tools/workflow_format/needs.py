@@ -14,7 +14,7 @@ def fit_manifest(workflow: Workflow, values: Values, findings: Findings, own: Fi
         _check_calls(workflow, values.get("calls", []), own)
     if workflow.timeout and values.setdefault("timeout", workflow.timeout) < workflow.timeout:
         fix = "Remove it, and it follows the workflow's."
-        findings.warn("timeout", f"ends a run before its `constraints.timeout` does. {fix}")
+        findings.warn("timeout", f"ends a direct call before its `constraints.timeout` does. {fix}")
 
 
 def _check_model(workflow: Workflow, values: Values, own: Findings) -> None:

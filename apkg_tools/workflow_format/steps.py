@@ -101,7 +101,7 @@ def _step(
         tools=tuple(values.get("tool", ())),
         agent=agent,
         export=export,
-        when=None if when is None else reader.expression(when, f"{key}.when", loops),
+        when=None if when is None else reader.condition(when, f"{key}.when", loops),
         for_each=_items(values["for_each"], f"{key}.for_each", reader, findings) if loops else None,
         retries=values.get("retries", 0),
     )

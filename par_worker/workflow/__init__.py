@@ -1,0 +1,1 @@
+"""The workflow engine. Only an agent that has a workflow loads it. See docs/workflows.md."""

@@ -1,0 +1,141 @@
+"""Takes a run from its turn and its time limit to its record in the workspace."""
+
+import asyncio
+import contextlib
+import os
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from apkg_tools.workflow_format.definition import Workflow
+from apkg_tools.workflow_format.files import FOLDERS
+from apkg_tools.workflow_format.reader import parse_workflow
+from par_worker.context import Context
+from par_worker.errors import AgentError
+from par_worker.workflow.cycle import run_cycle
+from par_worker.workflow.evaluator import Evaluator
+from par_worker.workflow.execution import Checkpoints, Execution
+from par_worker.workflow.files import own_file
+from par_worker.workflow.history import now
+from par_worker.workflow.progress import Progress
+from par_worker.workflow.records import Records
+from par_worker.workflow.source import Reloading
+from par_worker.workflow.steps import run_steps
+from par_worker.workflow.turns import Turns
+
+FOREVER = 3650 * 86400.0
+
+
+class Engine:
+    """One for each worker. PackageError says what is wrong with the file at the start."""
+
+    def __init__(
+        self,
+        file: Path,
+        spare: Path | None = None,
+        default_timeout: float | None = None,
+        find_model: Callable[[], Awaitable[None]] | None = None,
+    ) -> None:
+        self.source = Reloading(file, parse_workflow, spare)
+        self._default_timeout = default_timeout
+        self._find_model = find_model
+        self._shared: tuple[Evaluator, Turns] | None = None
+
+    async def run(
+        self, input: dict[str, Any], ctx: Context, checkpoints: Checkpoints | None
+    ) -> dict[str, Any]:
+        workflow, problem = self.source.refresh(), self.source.problem
+        evaluator, turns = self._set_up(ctx)
+        seconds = workflow.timeout or self._default_timeout or ctx.runtime.manifest.timeout
+        async with _time_and_turn(ctx, seconds, turns if workflow.uses_state else None) as limit:
+            records = Records(ctx.state, checkpoints.id if checkpoints else os.urandom(8).hex())
+            checkpoint = checkpoints.checkpoint if checkpoints else None
+            progress = await asyncio.to_thread(_progress, workflow, records, checkpoint)
+            run = Execution(ctx, workflow, input, progress, records, evaluator, checkpoints)
+            try:
+                await run.save()
+                await asyncio.to_thread(_note_start, run, resumed=checkpoint is not None)
+                if problem:
+                    await run.report("change_refused", {"error": problem[:1000]})
+                if self._find_model and workflow.asks_model:
+                    await self._find_model()
+                result = await (run_steps(run) if workflow.steps else run_cycle(run))
+            except BaseException as error:
+                # Not in a thread: a run that is being cancelled can't count on another await.
+                _note_failure(run, _overdue(seconds) if _expired(limit, ctx) else error)
+                raise
+            await asyncio.to_thread(_note_success, run)
+        return {"result": result, "steps": progress.results, "iterations": progress.iterations}
+
+    def _set_up(self, ctx: Context) -> tuple[Evaluator, Turns]:
+        for folder in FOLDERS:
+            (ctx.workspace / folder).mkdir(exist_ok=True)
+        if self._shared is None:
+            self._shared = Evaluator(), Turns(own_file(ctx.workspace, "run.lock"))
+            ctx.runtime.on_shutdown(self._shared[0].close)
+        return self._shared
+
+
+@contextlib.asynccontextmanager
+async def _time_and_turn(
+    ctx: Context, seconds: float, turns: Turns | None
+) -> AsyncIterator[asyncio.Timeout]:
+    """A run's own clock starts with its turn. A direct call's caller has another, which runs on."""
+    if ctx.run:
+        await ctx.run.set_timeout(FOREVER)
+    async with turns.take() if turns else contextlib.nullcontext():
+        if ctx.run:  # Its clock stands still while it is paused.
+            await ctx.run.set_timeout(seconds)
+        else:
+            ctx.deadline = min(time.monotonic() + seconds, ctx.deadline or float("inf"))
+        limit = asyncio.timeout(None if ctx.run else seconds)
+        try:
+            async with limit:
+                yield limit
+        except TimeoutError:
+            if limit.expired():
+                raise _overdue(seconds) from None
+            raise
+
+
+def _expired(limit: asyncio.Timeout, ctx: Context) -> bool:
+    return limit.expired() or (ctx.timer is not None and ctx.timer.expired())
+
+
+def _overdue(seconds: float) -> AgentError:
+    message = f"The run did not end within {seconds:g} s. Raise `constraints.timeout`."
+    return AgentError("timeout", message, 504)
+
+
+def _progress(workflow: Workflow, records: Records, checkpoint: Any) -> Progress:
+    last_run, status = records.last_outcome()
+    if checkpoint is None:
+        # If the clock was set back, an earlier start would have mail seen again.
+        return Progress(started=max(now(), last_run), last_run=last_run, last_status=status)
+    progress = Progress.restore(checkpoint)
+    if workflow.uses_last_run and last_run not in (progress.last_run, progress.started):
+        message = (
+            f"Another run has since succeeded, and has covered the time from {progress.last_run}. "
+            "Going on would handle the same things twice, so leave this run as it is."
+        )
+        raise AgentError("superseded", message, 409)
+    return progress
+
+
+def _note_start(run: Execution, resumed: bool) -> None:
+    run.records.note_status("running")
+    run.log("run_resumed" if resumed else "run_started", {})
+
+
+def _note_success(run: Execution) -> None:
+    run.records.note_success(run.progress.started)
+    run.log("run_succeeded", {"iterations": run.progress.iterations})
+
+
+def _note_failure(run: Execution, error: BaseException) -> None:
+    summary = run.summarise(error) if isinstance(error, Exception) else None
+    status = "stopped" if summary is None else "failed"
+    run.log(f"run_{status}", {"error": summary} if summary else {})
+    with contextlib.suppress(OSError, ValueError):  # It must not hide the run's own error.
+        run.records.note_status(status, summary)

@@ -1,0 +1,1 @@
+"""`par-worker workflow`: the engine with no agent.yaml and no supervisor, as in a pod."""

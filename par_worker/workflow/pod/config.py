@@ -1,0 +1,72 @@
+"""The file at CONFIG_PATH: what a pod is told in place of an agent.yaml."""
+
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from apkg_tools.errors import PackageError
+from apkg_tools.findings import Findings
+from apkg_tools.keys import MANIFEST
+from apkg_tools.manifest import Budget, Manifest
+from apkg_tools.scalars import CRON, TEXT, TIMEZONE
+from apkg_tools.shapes import FreeForm, Key, MapOf, Record
+from apkg_tools.yaml_tree import parse_yaml
+from par_worker.workflow.source import Reloading
+
+_EXAMPLE = '`schedule: {cron: "0 * * * *"}`'
+_SCHEDULE = Record(
+    {
+        "cron": Key(CRON, "When to run.", required='"0 * * * *"'),
+        "timezone": Key(TIMEZONE, "The zone `cron` is read in. Default UTC."),
+    },
+    shorthand="cron",
+)
+_MODEL = Record({"name": Key(TEXT, "As MODEL_NAME.", required="my-model")}, shorthand="name")
+_CONFIG = Record(
+    {
+        "schedule": Key(_SCHEDULE, "When a scheduled agent runs."),
+        "cycle_pause": MANIFEST.keys["cycle_pause"],
+        "input": Key(MapOf(FreeForm(), "{to: me}"), "The input of those runs."),
+        "model": Key(_MODEL, "The model, unless MODEL_NAME names one."),
+        "budget": MANIFEST.keys["budget"],
+    }
+)
+
+
+@dataclass(frozen=True)
+class Config:
+    cron: str | None = None
+    timezone: str = "UTC"
+    cycle_pause: float = Manifest.model_fields["cycle_pause"].default
+    input: dict[str, Any] = field(default_factory=dict)
+    model: str = ""
+    budget: Budget = field(default_factory=Budget)
+
+
+class ConfigFile:
+    def __init__(self, path: Path | None, mode: str, spare: Path) -> None:
+        if path is None and mode == "scheduled":
+            raise PackageError(
+                f"AGENT_MODE is scheduled. Set CONFIG_PATH to a file with {_EXAMPLE}."
+            )
+        self._file = Reloading(path, partial(_parse, mode), spare) if path else None
+
+    def current(self) -> Config:
+        return self._file.refresh() if self._file else Config()
+
+
+def _parse(mode: str, text: str, findings: Findings) -> Config:
+    document = parse_yaml(text, findings)
+    values = (
+        {} if document is None or document.is_null else _CONFIG.read(document, "", findings) or {}
+    )
+    if mode == "scheduled" and "schedule" not in values and not findings.errors:
+        findings.error("schedule", f"missing, though AGENT_MODE is scheduled. Add {_EXAMPLE}.")
+    findings.raise_errors()
+    return Config(
+        **values.get("schedule", {}),
+        **{key: values[key] for key in ("cycle_pause", "input") if key in values},
+        model=values.get("model", {}).get("name", "").strip(),
+        budget=Budget(**values.get("budget", {})),
+    )

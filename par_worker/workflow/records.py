@@ -1,0 +1,67 @@
+"""What the engine keeps in state.json, beside the workflow's own values."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from par_worker.state import State
+
+# `state.last_run` before any run has succeeded: everything is newer.
+NEVER = "1970-01-01T00:00:00.000000Z"
+_MOST_RECEIPTS = 100
+
+
+@dataclass(frozen=True)
+class Records:
+    """Every method reads or writes the file, so call them in a thread."""
+
+    state: State
+    run_id: str
+
+    def values(self) -> dict[str, Any]:
+        return dict(self.state.document()["values"])
+
+    def last_outcome(self) -> tuple[str, str | None]:
+        """The start of the last run that succeeded, and the status of the latest run."""
+        document = self.state.document()
+        return document.get("last_run") or NEVER, document.get("status")
+
+    def note_status(self, status: str, error: str | None = None) -> None:
+        with self.state.edit_document() as document:
+            document.setdefault("last_run", None)
+            document.update(status=status, run=self.run_id, error=error)
+
+    def note_success(self, started: str) -> None:
+        with self.state.edit_document() as document:
+            last_run = max(started, document.get("last_run") or NEVER)
+            document.update(last_run=last_run, status="succeeded", run=self.run_id, error=None)
+
+    def overwrite_values(self, changes: dict[str, Any]) -> None:
+        with self.state.edit() as values:
+            values.update(changes)
+
+    def set_values(self, changes: dict[str, Any], seen: dict[str, Any], position: str) -> bool:
+        """False, with nothing changed, if one of these values is no longer what was `seen`.
+
+        The change and its receipt are one write. A run that dies before its next checkpoint
+        finds the receipt when it resumes, and does not add to a counter twice.
+        """
+        with self.state.edit_document() as document:
+            values = document["values"]
+            if any(values.get(key) != seen.get(key) for key in changes):
+                return False
+            values.update(changes)
+            receipts = document.setdefault("receipts", {})
+            receipts[self.run_id] = {"position": position, "changes": changes}
+            for run_id in list(receipts)[:-_MOST_RECEIPTS]:
+                del receipts[run_id]
+            return True
+
+    def already_set(self, position: str) -> dict[str, Any] | None:
+        receipt = self.state.document().get("receipts", {}).get(self.run_id)
+        return receipt["changes"] if receipt and receipt["position"] == position else None
+
+    def drop_receipt(self) -> None:
+        with self.state.edit_document() as document:
+            document.get("receipts", {}).pop(self.run_id, None)
+            if not document.get("receipts"):
+                document.pop("receipts", None)

@@ -1,0 +1,34 @@
+"""Lets the processes that share a workspace take turns."""
+
+import asyncio
+import fcntl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+_POLL_INTERVAL = 0.05
+
+
+class Turns:
+    """The kernel ends a turn when its process dies."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._queue = asyncio.Lock()  # Keeps this process's waiters in order; only one polls.
+
+    @asynccontextmanager
+    async def take(self) -> AsyncIterator[None]:
+        async with self._queue:
+            self._path.parent.mkdir(exist_ok=True)
+            with self._path.open("w") as lock:
+                while not _try_lock(lock.fileno()):
+                    await asyncio.sleep(_POLL_INTERVAL)
+                yield
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

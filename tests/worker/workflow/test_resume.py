@@ -1,0 +1,116 @@
+"""Cuts a run off at each of its checkpoints in turn, and resumes it."""
+
+import itertools
+import json
+
+import pytest
+
+from par_worker import AgentError, current_context
+from par_worker.workflow.engine import Engine
+from tests.support.model_server import Say
+
+
+class Killed(BaseException):
+    pass
+
+
+class Store:
+    """Dies at its nth save, either with the checkpoint on disk or just before."""
+
+    def __init__(self, id, die_at=None, after_saving=True):
+        self.id, self.checkpoint = id, None
+        self._saves, self._die_at, self._after_saving = itertools.count(), die_at, after_saving
+
+    async def save(self, checkpoint):
+        dies = next(self._saves) == self._die_at
+        if self._after_saving or not dies:
+            self.checkpoint = json.loads(json.dumps(checkpoint))
+        if dies:
+            raise Killed
+
+
+@pytest.fixture
+async def engine_for(agent_for, model, mcp, tmp_path):
+    def make(workflow):
+        (tmp_path / "flow.yaml").write_text(workflow)
+        engine = Engine(tmp_path / "flow.yaml")
+        return lambda store: engine.run({}, current_context(), store)
+
+    async with agent_for("objectives: [x]", environment=model.env | {"MCP_SERVERS": mcp.url}):
+        yield make
+
+
+async def killed_and_resumed(run, store):
+    with pytest.raises(Killed):
+        await run(store)
+    return await run(store)
+
+
+async def test_no_finished_step_or_item_is_repeated(engine_for, model, mcp):
+    run = engine_for("""
+    steps:
+      - {id: names, tool: repeat, input: {text: a, times: 3}}
+      - {id: each, for_each: steps.names, instruction: "Greet {{ item }}"}
+      - {id: send, tool: echo, input: {value: {all: "{{ steps.each }}"}}}
+    """)
+    for save in range(8):
+        model.script("one", "two", "three")
+        before = len(mcp.calls())
+        output = await killed_and_resumed(run, Store(f"run{save}", save))
+        assert (output["result"], output["iterations"]) == ({"all": ["one", "two", "three"]}, 5)
+        assert mcp.calls()[before:] == ["repeat", "echo"] and len(model.requests) == 3
+    model.script(default="unharmed")
+    assert await run(Store("has no ninth save", 8))
+
+
+@pytest.mark.parametrize("after_saving", [True, False])
+async def test_set_applies_once(engine_for, after_saving):
+    run = engine_for("""
+    steps:
+      - {id: once, when: not state.n, set: {n: "{{ state.n | default(0) + 100 }}"}}
+      - {id: each, for_each: [1, 2], set: {n: "{{ state.n + item }}"}}
+    """)
+    for save in range(6):
+        current_context().state.clear()
+        output = await killed_and_resumed(run, Store(f"run{save}", save, after_saving))
+        assert output["steps"] == {"once": {"n": 100}, "each": [{"n": 101}, {"n": 103}]}
+        assert dict(current_context().state) == {"n": 103}
+
+
+async def test_a_cycle_resumes_at_its_next_call(engine_for, model, mcp):
+    run = engine_for("objectives: [Add]")
+    for save in range(5):
+        model.script(Say(tool_calls=[("add", {"a": 1, "b": 2}), ("whoami", {})]), "Done")
+        before = len(mcp.calls())
+        assert (await killed_and_resumed(run, Store(f"run{save}", save)))["result"] == "Done"
+        assert mcp.calls()[before:] == ["add", "whoami"] and len(model.requests) == 2
+
+
+async def test_a_resumed_run_keeps_its_window_unless_another_has_covered_it(engine_for):
+    run = engine_for('steps: [{id: a, set: {w: "{{ [state.last_run, run.started] }}"}}]')
+    first, stale = Store("first", 0), Store("stale", 0)
+    for store in (first, stale):
+        with pytest.raises(Killed):
+            await run(store)
+    started = first.checkpoint["started"]
+    assert (await run(first))["result"]["w"][1] == started
+    assert current_context().state.document()["last_run"] == started
+    with pytest.raises(AgentError, match="Another run has since succeeded"):
+        await run(stale)
+    assert (await run(first))["result"]["w"][1] == started
+
+
+async def test_a_failed_run_resumes_with_the_corrected_workflow(engine_for, mcp):
+    workflow = "steps: [{id: a, tool: whoami}, {id: b, set: {name: '{{ steps.a.nmae }}'}}]"
+    store, before = Store("run"), len(mcp.calls())
+    with pytest.raises(AgentError, match="Step b"):
+        await engine_for(workflow)(store)
+    output = await engine_for(workflow.replace(".nmae", ""))(store)
+    assert output["result"] == {"name": "first"} and mcp.calls()[before:] == ["whoami"]
+
+
+async def test_a_foreign_checkpoint_is_refused(engine_for):
+    store = Store("run")
+    store.checkpoint = {"format": 2}
+    with pytest.raises(AgentError, match="Start a new run"):
+        await engine_for("steps: [{id: a, set: {a: 1}}]")(store)
