@@ -80,8 +80,9 @@ def printable(text: str) -> str:
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
-    matches = difflib.get_close_matches(word[:100].lower(), list(known), n=1, cutoff=0.7)
-    return matches[0] if matches else None
+    spellings = {name.lower(): name for name in known}
+    matches = difflib.get_close_matches(word[:100].lower(), spellings, n=1, cutoff=0.7)
+    return spellings[matches[0]] if matches else None
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str) -> str:

@@ -28,6 +28,8 @@ _EVALUATED = ("instruction", "read", "write", "set", "input")
 
 def read_steps(typed: list[Values | None], findings: Findings) -> tuple[Step, ...]:
     ids = {values["id"] for values in typed if values and "id" in values}
+    if any(findings.failed(f"steps[{index}].id") for index in range(len(typed))):
+        return ()  # Each use of that step would be reported as well.
     earlier: set[str] = set()
     steps = []
     for index, values in enumerate(typed):
@@ -57,6 +59,8 @@ def _check_inputs(action: Action, values: Values, key: str, findings: Findings) 
     for name in ("input", "export"):
         if name in values and name not in _TAKES[action]:
             findings.error(f"{key}.{name}", f"a step with `{action}` has no use for it. Remove it.")
+    if "when" not in values and f"{key}.when" in findings.lines:
+        findings.error(f"{key}.when", "has no value. Give a condition, or remove the key.")
     if "instruction" in values and not values["instruction"].strip():
         findings.error(f"{key}.instruction", "is empty. Say what the model is to do.")
     if action == "tool":

@@ -85,8 +85,11 @@ def _has_template(source: Any) -> bool:
 
 
 def _what_is_read(scope: Mapping[str, Any], reads: frozenset[Reference]) -> dict[str, Any]:
-    """Leaves out the rest, so that a loop does not send every earlier result for each item."""
-    sent = {name: scope[name] for name, _ in reads}
-    if "steps" in sent and ("steps", None) not in reads:
-        sent["steps"] = {id: value for id, value in sent["steps"].items() if ("steps", id) in reads}
+    """Leaves out the rest, so that a loop does not send all there is for each item."""
+    sent = {}
+    for name in {name for name, _ in reads}:
+        value, keys = scope[name], {key for other, key in reads if other == name}
+        # Whole if a key is missing, since the error then lists those that are there.
+        has_all = isinstance(value, dict) and keys <= value.keys()
+        sent[name] = {key: value[key] for key in keys} if has_all else value
     return sent

@@ -64,6 +64,7 @@ def test_ways_to_name_an_export(callee):
         ("id: b, tool: t, when: '{{ steps.first }} > 3'", "text around the {{ }}"),
         ("id: b, tool: t, when: steps.first && true", "Write `and`"),
         ("id: b, tool: t, when: input.a == \u2018b\u2019", "curly quotes"),
+        ("id: b, tool: t, when: ", "when: has no value"),
         ("id: b, tool: t, when: yes", "`yes` is not defined"),
         ("id: b, tool: t, when: first", "Write steps.first"),
         ("id: b, tool: t, when: steps.frist", "Did you mean `first`?"),
@@ -102,6 +103,7 @@ def test_each_mistake_gives_one_error_with_its_line(refusal, step, expected):
         ("objectives: [x]\nstep: []", "Did you mean `steps`?"),
         ("objectives: [x]\ntimeout: 5m", "belongs under `constraints`"),
         ("steps: [{id: a, read: {{ x }} }]", "Put quotes around"),
+        (MAIL.replace("id: fetch", "id: FETCH"), "Did you mean `FETCH`?"),
         (MAIL.replace("50", "1"), "2 steps always run"),
     ],
 )
@@ -121,6 +123,11 @@ def test_mistakes_in_the_whole(refusal, workflow, expected):
 def test_what_the_manifest_does_not_allow_is_refused_with_the_fix(refusal, workflow, extra, fix):
     message = refusal(f"workflow: w.yaml\n{extra}", {"w.yaml": workflow})
     assert message.startswith("w.yaml:1: ") and message.endswith(fix)
+
+
+def test_a_bad_id_is_one_error_however_often_it_is_used(refusal):
+    (error,) = refusal(ALLOWED, {"w.yaml": MAIL.replace("id: fetch", "id: fetch.")}).splitlines()
+    assert "'fetch.' is not a step's id" in error
 
 
 def test_an_agent_may_bring_its_own_mcp_server(load):

@@ -39,6 +39,7 @@ async def evaluate():
         ("{{ input.digits }}", "007"),
         ("{{ '[1]' }}", "[1]"),
         ("{{ input.nothing }}", None),
+        ("{{ input.n and input | length }}", len(INPUT)),
         ("{{ input.n > 1 }}", True),
         ("{{ input.items }}", [1, 2]),
         ("{{ input.mail[0]._id }}", 1),

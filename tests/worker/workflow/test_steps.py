@@ -109,7 +109,8 @@ async def test_runs_that_use_state_take_turns_across_workers(folder_for, tmp_pat
     steps:
       - {id: before, write: cache/n, input: "{{ state.n | default(0) }}"}
       - {id: n, read: cache/n}
-      - {id: add, set: {n: "{{ steps.n | int + 1 }}", window: "{{ [state.last_run, run.started] }}"}}
+      - id: add
+        set: {n: "{{ steps.n | int + 1 }}", window: "{{ [state.last_run, run.started] }}"}
     """)
     shared = tmp_path / "shared"
     async with TestAgent(folder, workspace=shared) as a, TestAgent(folder, workspace=shared) as b:

@@ -1,4 +1,4 @@
-"""What needs a supervisor: step mode, a run's clock, cancelling, and limits in a confined worker."""
+"""What needs a supervisor: step mode, a run's clock, cancelling, and a confined worker."""
 
 import json
 import time
