@@ -25,6 +25,9 @@ class Gateway:
         secure = settings.tls_cert or (settings.public_url or "").startswith("https:")
         self._scheme = b"https" if secure else b"http"
         self._ids = RequestIds()
+        # Paths under /agents/NAME that end in the supervisor, in full or as b"/first/".
+        # The app finds the agent and the caller in its scope's state, as `agent` and `identity`.
+        self.agent_routes: dict[bytes, ASGIApp] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers: dict[bytes, bytes] = dict(scope["headers"])
@@ -66,7 +69,13 @@ class Gateway:
             if scope.get("method") != "POST":
                 raise AgentError("method_not_allowed", "Call an export with POST.", 405)
             call = ExportExchange(scope, receive, send, agent, path, principal, request_id)
-            await call.run(export, length, self._max_body)
+            await call.run(export, length, self._max_body, headers.get(b"traceparent"))
+            return
+        if app := self.agent_routes.get(path) or self.agent_routes.get(
+            path[: path.find(b"/", 1) + 1]
+        ):
+            scope["state"].update(agent=agent, identity=identity, request_id=request_id)
+            await app(scope, receive, send)
             return
         scope["headers"] = [
             (key, value)
@@ -74,10 +83,12 @@ class Gateway:
             if key != b"authorization" or self._access.identify(value) is None
         ]
         route = RouteExchange(scope, receive, send, agent, path, principal, request_id)
-        if path == b"/health" and scope["type"] == "http":
+        if scope["type"] != "http":
+            await route.run(length, self._scheme)
+        elif path == b"/health":
             await self._health(route, length)
         else:
-            await route.run(length, self._scheme)
+            await route.run_observed(length, self._scheme, headers.get(b"traceparent"))
 
     async def _health(self, route: RouteExchange, length: int | None) -> None:
         """A health check neither wakes an agent, nor keeps it up, nor waits for it."""

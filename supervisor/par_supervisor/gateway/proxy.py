@@ -1,14 +1,16 @@
 """Carries one HTTP request or WebSocket to a worker, and its reply back."""
 
+from collections.abc import Sequence
 from urllib.parse import parse_qs
 
 from starlette.types import Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.gateway.calls import TIMEOUT_MARGIN, export_lines
+from par_supervisor.observability.calls import OWN_ROUTE, ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
 from par_worker.errors import AgentError, timed_out, worker_died
-from par_worker.http.events import EVENT_STREAM, error_event
+from par_worker.http.events import DONE_EVENT, EVENT_STREAM, error_event
 from par_worker.http.messages import Headers
 from par_worker.http.relay import (
     IncomingBody,
@@ -50,19 +52,22 @@ class Exchange:
 class ExportExchange(Exchange):
     """A call to a function. Its handler sees no headers, so none are copied."""
 
-    __slots__ = ()
+    __slots__ = ("_seen",)
 
-    async def run(self, export: str, length: int | None, limit: int) -> None:
-        self.body = IncomingBody(self.receive, length, limit)
-        await self.body.read_start()
-        slot = None
-        if affinity := self.agent.catalogue.affinity:
-            await self.body.read_rest()
-            slot = affinity.slot_for_call(export, self.body.start)
-        await self.agent.router.call(slot, self.agent.revision.manifest.timeout, self._use)
+    async def run(
+        self, export: str, length: int | None, limit: int, traceparent: bytes | None
+    ) -> None:
+        with ObservedCall(self.agent, export, "http", self.request_id, traceparent) as self._seen:
+            self.body = IncomingBody(self.receive, length, limit)
+            await self.body.read_start()
+            slot = None
+            if affinity := self.agent.catalogue.affinity:
+                await self.body.read_rest()
+                slot = affinity.slot_for_call(export, self.body.start)
+            await self.agent.router.call(slot, self.agent.revision.manifest.timeout, self._use)
 
     async def _use(self, worker: WorkerProcess) -> None:
-        lines = export_lines(self.agent, self.principal, self.request_id)
+        lines = export_lines(self.agent, self.principal, self.request_id) + self._seen.header_line
         timeout = worker.revision.manifest.timeout
         request = self.body.request(b"POST", self.path, lines)
         reply = await worker.upstream.send(request, timeout + TIMEOUT_MARGIN)
@@ -72,7 +77,7 @@ class ExportExchange(Exchange):
             if EVENT_STREAM in headers:
                 await self._pass_events(reply, headers, timeout)
             else:
-                await _pass_or_cut(reply, headers, self.send)
+                self._seen.status = await _pass_or_cut(reply, headers, self.send)
         finally:
             reply.release()
 
@@ -82,14 +87,16 @@ class ExportExchange(Exchange):
         ending = b"\n\n"
         try:
             while (chunk := await reply.read()) or not reply.complete:
-                ending = (ending + chunk[-2:])[-2:]
+                ending = (ending + chunk[-len(DONE_EVENT) :])[-len(DONE_EVENT) :]
                 await self.send({"type": "http.response.body", "body": chunk, "more_body": True})
+            self._seen.status = 200 if ending == DONE_EVENT else 500
         except (Broken, TimeoutError) as failure:
-            if ending != b"\n\n":
-                return
             error = (
                 worker_died(self.agent.name) if isinstance(failure, Broken) else timed_out(timeout)
             )
+            self._seen.status = error.status
+            if not ending.endswith(b"\n\n"):
+                return
             chunk = error_event(error, self.request_id)
         await self.send({"type": "http.response.body", "body": chunk})
 
@@ -97,12 +104,23 @@ class ExportExchange(Exchange):
 class RouteExchange(Exchange):
     """A request for the agent's own app, or one of the worker's pages."""
 
-    __slots__ = ("_headers",)
+    __slots__ = ("_headers", "_status")
+
+    async def run_observed(
+        self, length: int | None, scheme: bytes, traceparent: bytes | None
+    ) -> None:
+        with ObservedCall(self.agent, OWN_ROUTE, "http", self.request_id, traceparent) as seen:
+            await self.run(length, scheme, extra=seen.span.headers if seen.span else ())
+            seen.status = self._status
 
     async def run(
-        self, length: int | None, scheme: bytes, worker: WorkerProcess | None = None
+        self,
+        length: int | None,
+        scheme: bytes,
+        worker: WorkerProcess | None = None,
+        extra: Sequence[tuple[bytes, bytes]] = (),
     ) -> None:
-        self._headers = self._forwarded_headers(scheme)
+        self._headers = [*self._forwarded_headers(scheme), *extra]
         if self.scope["type"] == "http":
             self.body = IncomingBody(self.receive, length)
             await self.body.read_start()
@@ -147,7 +165,7 @@ class RouteExchange(Exchange):
                 (name, self._under_prefix(value) if name == b"location" else value)
                 for name, value in reply_headers(reply)
             ]
-            await _pass_or_cut(reply, returned, self.send)
+            self._status = await _pass_or_cut(reply, returned, self.send)
         finally:
             reply.release()
 
@@ -165,9 +183,15 @@ class RouteExchange(Exchange):
         return site + (path if inside else prefix + path)
 
 
-async def _pass_or_cut(reply: Reply, headers: Headers, send: Send) -> None:
-    """Once a reply has begun, leaving it unfinished is the only way to tell of a failure."""
+async def _pass_or_cut(reply: Reply, headers: Headers, send: Send) -> int:
+    """Returns the status to count.
+
+    Once a reply has begun, leaving it unfinished is the only way to tell the client of a failure.
+    """
     try:
         await pass_reply(reply, headers, send)
-    except (Broken, TimeoutError, AgentError):
-        return
+    except (Broken, TimeoutError):
+        return 502
+    except AgentError as error:
+        return error.status
+    return reply.status
