@@ -27,7 +27,7 @@ _settling: set[asyncio.Task[None]] = set()
 
 class Meter:
     def __init__(self, ctx: "Context") -> None:
-        self.usage = Usage()
+        self.usage = Usage(**ctx.run.earlier_usage) if ctx.run else Usage()
         self._ctx = ctx
         self._budget = ctx.runtime.manifest.budget
         self._holds: dict[str, int] = {}
@@ -85,6 +85,8 @@ class Meter:
     async def _record(self, hold_id: str, usage: Usage) -> None:
         try:
             await self._ask_ledger(action="settle", id=hold_id, **asdict(usage))
+            if self._ctx.run and usage.total_tokens:
+                await self._ctx.run.report_usage(asdict(self.usage))
         except (AgentError, OSError, sqlite3.Error) as error:
             # The reply is paid for, and an unsettled hold still counts against the day.
             logger.warning("Could not record %d tokens: %s", usage.total_tokens, error)
