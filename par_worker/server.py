@@ -20,6 +20,7 @@ from par_worker.inner_server import InnerServer
 from par_worker.link import Link
 from par_worker.peers import LinkedPeers, NoPeers
 from par_worker.protos.agent_pb2_grpc import add_AgentServicer_to_server
+from par_worker.remote import WithRemotes
 from par_worker.rpc.own_services import Guard, note_services
 from par_worker.rpc.service import AgentService, add_standard_services
 from par_worker.rpc.wire import server_options
@@ -45,7 +46,7 @@ class Worker:
         self._runtime = Runtime(
             manifest,
             Path(spec.workspace),
-            peers,
+            WithRemotes(peers),
             link=link,
             mode="worker" if link else "standalone",
             isolation=spec.isolation,

@@ -1,12 +1,16 @@
 """The public gRPC port: `par.v1.Agent`, and agents' own services by the metadata `par-agent`."""
 
+import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import grpc
+from grpc_health.v1 import health_pb2
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.states import State
 from par_supervisor.errors import CannotServe
 from par_supervisor.gateway.access import ANONYMOUS, Access
 from par_supervisor.gateway.calls import ExportCall, call_export
@@ -20,10 +24,14 @@ from par_worker.rpc.forward import forward, passed_metadata
 from par_worker.rpc.service import add_standard_services, response
 from par_worker.rpc.wire import AGENT_SERVICE, Call, abort, description, metadata_of, server_options
 
+A2A_SERVICE = "lf.a2a.v1.A2AService"
 _ROUTING_KEY = "par-agent"
+_SERVING = health_pb2.HealthCheckResponse(status="SERVING").SerializeToString()
 
 
-class _Door:
+class Door:
+    """Who calls over gRPC, and whether they may."""
+
     def __init__(self, access: Access) -> None:
         self._access = access
         self._ids = RequestIds()
@@ -44,7 +52,7 @@ class _Door:
 
 
 class _PublicAgentService(agent_pb2_grpc.AgentServicer):
-    def __init__(self, door: _Door, max_body: int) -> None:
+    def __init__(self, door: Door, max_body: int) -> None:
         self._door = door
         self._max_body = max_body
 
@@ -87,7 +95,7 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
 class _OwnServices(grpc.aio.ServerInterceptor):
     """With `par-agent`, every other method goes to that agent, reflection and health included."""
 
-    def __init__(self, door: _Door) -> None:
+    def __init__(self, door: Door) -> None:
         self._door = door
 
     async def intercept_service(
@@ -97,6 +105,8 @@ class _OwnServices(grpc.aio.ServerInterceptor):
         routed = any(key == _ROUTING_KEY for key, _ in handler_call_details.invocation_metadata)
         if routed and not method.startswith(f"/{AGENT_SERVICE}/"):
             return grpc.stream_stream_rpc_method_handler(partial(self._forward, method))
+        if method.startswith("/grpc.reflection."):  # It describes only what has been imported.
+            await asyncio.to_thread(import_module, "a2a.types")
         return await continuation(handler_call_details)
 
     async def _forward(self, method: str, requests: AsyncIterator[bytes], call: Call) -> None:
@@ -113,6 +123,9 @@ class _OwnServices(grpc.aio.ServerInterceptor):
                 for key, value in passed_metadata(call)
                 if key != REQUEST_ID and not self._door.is_par_token(key, value)
             ]
+            if method.startswith("/grpc.health."):
+                await _check_health(agent, use, call)
+                return
             affinity = agent.catalogue.affinity
             slot = affinity.slot_for_value(dict(theirs).get(affinity.field)) if affinity else None
             await agent.router.call(slot, agent.revision.manifest.timeout, use)
@@ -120,14 +133,26 @@ class _OwnServices(grpc.aio.ServerInterceptor):
             await abort(call, error, request_id)
 
 
+async def _check_health(
+    agent: ManagedAgent, use: Callable[[WorkerProcess], Awaitable[None]], call: Call
+) -> None:
+    """A health check neither wakes an agent, nor keeps it up."""
+    if worker := agent.router.pick(None):
+        await use(worker)
+    elif agent.state is State.IDLE:
+        await call.write(_SERVING)
+    else:
+        raise AgentError("unavailable", f"{agent.name} has no worker that answers.", 503)
+
+
 async def public_grpc_server(settings: Settings, access: Access) -> grpc.aio.Server:
     """Bound, but not yet started."""
-    door = _Door(access)
+    door = Door(access)
     server = grpc.aio.server(
         options=server_options(settings.max_body), interceptors=[_OwnServices(door)]
     )
     agent_pb2_grpc.add_AgentServicer_to_server(_PublicAgentService(door, settings.max_body), server)
-    await add_standard_services(server, [AGENT_SERVICE])
+    await add_standard_services(server, [AGENT_SERVICE, A2A_SERVICE])
     address = authority(settings.host, settings.public_grpc_port)
     try:
         if settings.tls_cert and settings.tls_key:

@@ -1,0 +1,1 @@
+"""A2A and MCP, which end in the supervisor."""

@@ -1,0 +1,87 @@
+"""A2A over HTTP: the card, and JSON-RPC and REST under /agents/NAME/a2a."""
+
+import contextlib
+import itertools
+import json
+
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+from a2a.server.routes import (
+    DefaultServerCallContextBuilder,
+    create_jsonrpc_routes,
+    create_rest_routes,
+)
+from starlette.requests import Request
+from starlette.routing import Router
+from starlette.types import Message, Receive, Scope, Send
+
+from par_supervisor.api.dependencies import Parts
+from par_supervisor.gateway.access import ANONYMOUS
+from par_supervisor.protocols.a2a.card import agent_card, public_address
+from par_supervisor.protocols.a2a.handler import RunsHandler
+from par_supervisor.protocols.a2a.visits import VISIT, Visit
+from par_supervisor.protocols.bodies import whole_body
+from par_supervisor.runs.service import Runs
+from par_worker.errors import AgentError
+from par_worker.http.messages import send_json
+from par_worker.remote.parts import MOST_VALUES, too_many_values, walk
+
+_ENVELOPE_VALUES = 1000
+
+
+class _ContextBuilder(DefaultServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        context = super().build(request)
+        visit = context.state[VISIT] = request.scope[VISIT]
+        context.tenant = visit.agent.name  # The SDK refuses a request that names another.
+        return context
+
+
+class A2AOverHttp:
+    def __init__(self, parts: Parts, runs: Runs) -> None:
+        self._parts = parts
+        handler, builder = RunsHandler(runs, parts.settings), _ContextBuilder()
+        routes = [
+            *create_jsonrpc_routes(handler, "/", builder, enable_v0_3_compat=True),
+            *create_rest_routes(handler, builder, enable_v0_3_compat=True),
+        ]
+        self._router = Router(routes, redirect_slashes=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        body, receive = await whole_body(scope, receive, self._parts.settings.max_body)
+        state = scope["state"]
+        visit = Visit(state["agent"], (state["identity"] or ANONYMOUS).principal)
+        root = f"/agents/{visit.agent.name}/a2a"
+        if not scope["path"].startswith(root):
+            await self._send_card(scope, send, visit)
+            return
+        _check_size(body)
+
+        async def send_unless_refused(message: Message) -> None:
+            if visit.refusal and message["type"] == "http.response.start":
+                raise visit.refusal
+            await send(message)
+
+        path = f"{root}/" if scope["path"] == root else scope["path"]
+        inner = {**scope, "path": path, "root_path": root, VISIT: visit}
+        await self._router(inner, receive, send_unless_refused)
+
+    async def _send_card(self, scope: Scope, send: Send, visit: Visit) -> None:
+        if scope["method"] not in ("GET", "HEAD"):
+            raise AgentError("method_not_allowed", "Fetch the card with GET.", 405)
+        settings = self._parts.settings
+        address = public_address(settings, Request(scope).headers.get("host", ""))
+        needs_token = not self._parts.access.may_call(None, visit.agent)
+        card = agent_card(visit.agent, settings, address, needs_token=needs_token)
+        # It depends on the Host and the token, so no shared cache may keep it.
+        caching = [(b"cache-control", b"private, max-age=60")]
+        await send_json(send, json.dumps(agent_card_to_dict(card)).encode(), extra=caching)
+
+
+def _check_size(body: bytes) -> None:
+    """The SDK would hold the event loop for minutes over some millions of values."""
+    most = MOST_VALUES + _ENVELOPE_VALUES
+    if len(body) > 2 * most:
+        with contextlib.suppress(ValueError, RecursionError):  # The SDK words these itself.
+            if next(itertools.islice(walk(json.loads(body)), most, None), None):
+                raise AgentError("too_large", f"This is too large: {too_many_values()}.", 413)

@@ -1,0 +1,124 @@
+"""A run, seen as an A2A task."""
+
+import json
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any
+
+from a2a.types import (
+    Artifact,
+    Message,
+    Part,
+    Role,
+    Task,
+    TaskArtifactUpdateEvent,
+    TaskState,
+    TaskStatus,
+    TaskStatusUpdateEvent,
+)
+
+from par_supervisor.runs.model import Run, RunState
+from par_supervisor.runs.service import Runs
+from par_worker.remote.parts import EXPORT, INCOMPLETE, to_part
+
+SOURCE = "a2a"
+CONTEXT_ID = "context_id"
+RESULT, ITEMS = "result", "items"
+STATES = {
+    RunState.QUEUED: TaskState.TASK_STATE_SUBMITTED,
+    RunState.RUNNING: TaskState.TASK_STATE_WORKING,
+    # It waits for its operator. No message from the client would move it on.
+    RunState.PAUSED: TaskState.TASK_STATE_WORKING,
+    RunState.SUCCEEDED: TaskState.TASK_STATE_COMPLETED,
+    RunState.FAILED: TaskState.TASK_STATE_FAILED,
+    RunState.INTERRUPTED: TaskState.TASK_STATE_FAILED,
+    RunState.CANCELLED: TaskState.TASK_STATE_CANCELED,
+    RunState.SKIPPED: TaskState.TASK_STATE_REJECTED,
+}
+
+Update = TaskArtifactUpdateEvent | TaskStatusUpdateEvent
+
+
+def bare_task(run: Run) -> Task:
+    """Without its artifacts."""
+    status = _status(run)
+    return Task(id=run.id, context_id=_context(run), status=status, metadata={EXPORT: run.export})
+
+
+async def whole_task(runs: Runs, run: Run, *, streams: bool) -> Task:
+    task = bare_task(run)
+    if not run.state.ended:
+        return task
+    artifacts: dict[str, Artifact] = {}
+    async with aclosing(updates(runs, run, streams=streams)) as replay:
+        async for update in replay:
+            if isinstance(update, TaskArtifactUpdateEvent):
+                if update.append:
+                    artifacts[update.artifact.artifact_id].MergeFrom(update.artifact)
+                else:
+                    artifacts[update.artifact.artifact_id] = update.artifact
+    task.artifacts.extend(artifacts.values())
+    return task
+
+
+async def updates(runs: Runs, run: Run, *, streams: bool) -> AsyncGenerator[Update, None]:
+    """From the run's start to its end, or until the supervisor stops."""
+    last_id, attempt, items, last_item, lost = 0, 0, 0, None, False
+    async with aclosing(runs.follow(run.id)) as events:
+        async for event in events:
+            lost, last_id = lost or event.id != last_id + 1, event.id
+            value = json.loads(event.data)
+            if event.kind == "item":
+                yield _artifact_update(run, ITEMS, value, append=items > 0, incomplete=lost)
+                items, last_item = items + 1, value
+            elif event.kind == "event":
+                yield _working(run, _message(run, str(event.id), [to_part(value)]))
+            elif value["state"] == RunState.RUNNING and value["attempt"] > attempt:
+                attempt, items, lost = value["attempt"], 0, False  # The handler begins anew.
+                yield _working(run, None)
+    run = runs.get(run.id)
+    # A stream's output is its last item. It differs only where that was too large for an event.
+    if run.state is RunState.SUCCEEDED and not (streams and run.output == last_item):
+        yield _artifact_update(run, RESULT, run.output)
+    yield TaskStatusUpdateEvent(task_id=run.id, context_id=_context(run), status=_status(run))
+
+
+def _context(run: Run) -> str:
+    return str(run.metadata[CONTEXT_ID])
+
+
+def _status(run: Run) -> TaskStatus:
+    status = TaskStatus(state=STATES[run.state])
+    status.timestamp.FromDatetime(run.finished_at or run.started_at or run.created_at)
+    if run.error and run.state.ended:
+        parts = [to_part(run.error.message), to_part({"error": run.error.model_dump()})]
+        status.message.CopyFrom(_message(run, "error", parts))
+    return status
+
+
+def _message(run: Run, suffix: str, parts: list[Part]) -> Message:
+    return Message(
+        message_id=f"{run.id}-{suffix}",
+        task_id=run.id,
+        context_id=_context(run),
+        role=Role.ROLE_AGENT,
+        parts=parts,
+    )
+
+
+def _working(run: Run, message: Message | None) -> TaskStatusUpdateEvent:
+    status = TaskStatus(state=TaskState.TASK_STATE_WORKING, message=message)
+    return TaskStatusUpdateEvent(task_id=run.id, context_id=_context(run), status=status)
+
+
+def _artifact_update(
+    run: Run, name: str, value: Any, *, append: bool = False, incomplete: bool = False
+) -> TaskArtifactUpdateEvent:
+    metadata = {INCOMPLETE: True} if incomplete else None
+    return TaskArtifactUpdateEvent(
+        task_id=run.id,
+        context_id=_context(run),
+        artifact=Artifact(artifact_id=name, name=name, parts=[to_part(value)], metadata=metadata),
+        append=append,
+        last_chunk=name == RESULT,
+    )

@@ -1,0 +1,28 @@
+"""Reads the JSON Schemas that agents report. One agent's odd schema must not break a listing."""
+
+from typing import Any
+
+Schema = dict[str, Any]
+
+
+def root_of(schema: Any) -> Schema:
+    """A model that contains itself has only a `$ref` at its root; this puts the model there."""
+    if not isinstance(schema, dict):
+        return {}
+    name = str(schema.get("$ref")).removeprefix("#/$defs/")
+    match schema:
+        case {"$ref": str(), "$defs": dict(models)} if isinstance(models.get(name), dict):
+            schema = {**models[name], "$defs": models}
+    match schema.get("properties", {}), schema.get("required", []):
+        case dict(properties), list(required):
+            sound = all(isinstance(field, dict | bool) for field in properties.values())
+            return schema if sound and all(isinstance(key, str) for key in required) else {}
+    return {}
+
+
+def is_string(schema: Any) -> bool:
+    """Optional strings count too."""
+    match schema:
+        case {"type": "string"} | {"anyOf": [{"type": "string"}, {"type": "null"}]}:
+            return True
+    return False
