@@ -102,7 +102,8 @@ MANIFEST = Record(
         "timeout": Key(DURATION, "For one call; for a stream, the longest silence. Default 5m."),
         "network": Key(BOOLEAN, "Whether it may open IP sockets. Default true."),
         "calls": Key(
-            ListOf(scalars.CALLEE, "[python-exec]", _words), 'Agents it may call; "*" for all.'
+            ListOf(scalars.CALLEE, "[python-exec]", _words),
+            'Agents it may call; "*" for all local ones; URLs of remote A2A agents.',
         ),
         "model": Key(BOOLEAN, "Whether it receives the model settings and keys."),
         "budget": Key(_BUDGET, "Limits on ctx.model."),

@@ -23,6 +23,8 @@ def _check_network(values: Values, findings: Findings) -> None:
     if "main" in values:
         fix = "Allow the network, or serve through `app` and `grpc`."
         findings.error("network", f"an entrypoint that serves by itself needs sockets. {fix}")
+    if any("://" in (callee or "") for callee in values.get("calls", [])):
+        findings.error("network", "a URL in `calls` needs the network. Remove one of the two.")
 
 
 def _check_triggers(values: Values, findings: Findings) -> None:

@@ -20,6 +20,7 @@ _ANY_SCALAR = ["string", "number", "boolean"]  # what an editor's YAML parser ma
 _TRUE, _FALSE = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 _NO_LIMIT = ("never", "none", "unlimited", "off")
 _DOTTED = r"[\w-]+(\.[\w-]+)*"
+_REMOTE_PATTERN = r"^https?://[A-Za-z0-9.:\[\]_-]+(/[A-Za-z0-9._~%/:+-]*)?$"
 _LONGEST_REFERENCE = 200
 _LARGEST_SIZE = 2**50
 _LONGEST_SECONDS = 3650 * 86400
@@ -103,6 +104,13 @@ def _agent_name(text: str) -> str:
 
 
 def _callee(text: str) -> str:
+    if "://" in text:
+        if not re.fullmatch(_REMOTE_PATTERN, text.strip()):
+            raise ValueError(
+                "a remote agent is an http(s) URL with no password, query or fragment, "
+                "like https://example.com/agents/x."
+            )
+        return text.strip()
     if text.strip() in RESERVED_AGENT_NAMES:
         raise ValueError(f'{text!r} is not an agent. Write "*" for all agents, or [] for none.')
     return ALL_AGENTS if text.strip() == ALL_AGENTS else _agent_name(text)
@@ -165,7 +173,9 @@ def _timezone(text: str) -> str:
 TEXT = Scalar(_text, {"type": [*_ANY_SCALAR, "null"]})
 BOOLEAN = Scalar(_boolean, {"enum": [True, False, "true", "false", "yes", "no", "on", "off"]})
 AGENT_NAME = Scalar(_agent_name, {"type": _ANY_SCALAR, "pattern": NAME_PATTERN})
-CALLEE = Scalar(_callee, {"type": _ANY_SCALAR, "pattern": rf"^\*$|{NAME_PATTERN}"})
+CALLEE = Scalar(
+    _callee, {"type": _ANY_SCALAR, "pattern": rf"^\*$|{NAME_PATTERN}|{_REMOTE_PATTERN}"}
+)
 REFERENCE = Scalar(_reference, {"type": "string", "pattern": "^.+[:.].+$"})
 HANDLER = _reference_or(lambda text: text in ("http", "grpc"))
 REFERENCE_OR_FUNCTION = _reference_or(str.isidentifier)

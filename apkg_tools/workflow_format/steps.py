@@ -126,6 +126,9 @@ def _callee(values: Values, key: str, findings: Findings) -> tuple[str, str]:
     if is_template(values["agent"]):
         findings.error(place, "can't be a template. Give each agent a step with a `when`.")
         return "", ""
+    if "://" in values["agent"]:
+        findings.error(place, "can't be a URL. Call a remote agent from a Python export.")
+        return "", ""
     if joined and "export" in values:
         findings.error(place, f"names an export, as `export` does. Write `agent: {name}`.")
     export = joined[0] if joined else values.get("export", WORKFLOW_EXPORT)

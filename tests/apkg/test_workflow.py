@@ -57,6 +57,7 @@ def test_ways_to_name_an_export(callee):
         ("id: b, tool: t, input: [1]", "a tool takes a mapping"),
         ("id: b, tool: '{{ input.t }}'", "not a tool's name"),
         ("id: b, agent: '{{ input.a }}'", "can't be a template"),
+        ("id: b, agent: 'https://example.com/a'", "can't be a URL"),
         ("id: b, agent: a.b, export: c", "Write `agent: a`"),
         ("id: b, tool: t, retries: -1", "whole number"),
         ("id: b, tool: t, for_each: 3", "is not a list"),
