@@ -7,8 +7,10 @@ from typing import Any
 
 from apkg_tools.manifest import ALL_AGENTS
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.errors import unknown_agent
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
+from par_supervisor.trial_names import is_trial
 from par_supervisor.usage import UsageLedger
 from par_worker.context import Caller
 from par_worker.errors import AgentError
@@ -41,6 +43,8 @@ class WorkerServices:
         if principal not in self._find(caller).router.principals:
             message = f"{caller} can't act for {principal}: its token is revoked, or never called."
             raise AgentError("call_not_allowed", message, 403)
+        if is_trial(agent):
+            raise unknown_agent(agent)
         callee = self._find(agent)
         await callee.router.wait_for_worker(slot, time.monotonic() + self._settings.wait_timeout)
         affinity = callee.catalogue.affinity

@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from par_supervisor.data_folder import new_token
+from par_supervisor.trial_names import is_trial
 from par_worker.errors import AgentError
 
 
@@ -19,7 +20,8 @@ class Identity:
     agents: frozenset[str] | None = None  # None for all.
 
     def may_call(self, agent: str) -> bool:
-        return self.admin or self.agents is None or agent in self.agents
+        in_scope = self.agents is None or agent in self.agents
+        return self.admin or (in_scope and not is_trial(agent))
 
 
 def token_principal(token_id: str) -> str:
