@@ -67,3 +67,20 @@ bench-python-exec: $(READY)
 	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-ipykernel/bin/python \
 		--requirements benchmarks/python_exec_pins.txt
 	.venv-ipykernel/bin/python -P benchmarks/python_exec.py $(BIN)/par-supervisor
+
+# The public port beside supervisord + nginx + uvicorn/FastAPI. Needs nginx and wrk.
+.PHONY: bench-by-hand
+bench-by-hand: $(READY)
+	test -d .venv-supervisord || $(BIN)/uv venv --quiet --python $(BIN)/python .venv-supervisord
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-supervisord/bin/python \
+		--requirements benchmarks/by_hand/pins.txt
+	$(BIN)/python benchmarks/by_hand/compare.py .venv-supervisord/bin/supervisord
+
+# Programs that the heavy tests run, from conda-forge.
+.PHONY: tools
+tools: .venv-tools/bin/grpcurl
+test-heavy: tools
+
+.venv-tools/bin/grpcurl:
+	micromamba $(if $(wildcard .venv-tools/conda-meta),install,create) --quiet --yes \
+		--prefix $(CURDIR)/.venv-tools --override-channels --channel conda-forge grpcurl=1.9.3

@@ -36,6 +36,7 @@ from par_supervisor.settings import Settings
 
 _LONGEST_CONTEXT_ID = 256
 _LONGEST_PAGE_TOKEN = 18
+_TIMESTAMP_ROUNDING = 1e-6
 
 
 class RunsHandler(RequestHandler):
@@ -156,12 +157,17 @@ class RunsHandler(RequestHandler):
         among_strangers = visit.principal == ANONYMOUS.principal and not self._settings.open_mode
         if among_strangers and not params.context_id:
             raise InvalidParamsError("With no token, tasks are listed only by their contextId.")
+        since = None
+        if params.HasField("status_timestamp_after"):
+            after = params.status_timestamp_after
+            since = after.seconds + after.nanos / 1e9 - _TIMESTAMP_ROUNDING
         return RunFilter(
             agent=visit.agent.name,
             principal=visit.principal,
             source=tasks.SOURCE,
             states=[ours for ours, theirs in tasks.STATES.items() if theirs == params.status],
             metadata={tasks.CONTEXT_ID: params.context_id} if params.context_id else {},
+            changed_since=since,
         )
 
     async def _whole(self, run: Run, visit: Visit) -> Task:
