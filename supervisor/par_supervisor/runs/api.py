@@ -142,6 +142,7 @@ async def follow_run(
                     break
                 except TimeoutError:
                     yield b": waiting\n\n"
+            par.access.require_token(token)
             if (run := runs.get(run_id, whole=False)).state.ended:
                 yield b"event: done\ndata: %s\n\n" % run.model_dump_json().encode()
         except AgentError as error:

@@ -27,6 +27,8 @@ from par_worker.run_host import RUN_HEADER
 
 # The worker keeps a run's time, and is itself watched for hangs.
 _NO_TIME_LIMIT = 10**9
+_PING_INTERVAL = 2.0
+_LAST_WORDS = 0.5
 
 
 class Attempt:
@@ -87,11 +89,24 @@ class Attempt:
         }
 
     async def finish(self) -> None:
+        watch = asyncio.create_task(self._watch_worker())
         try:
             await asyncio.wait([self._call])
         finally:
+            watch.cancel()
             self._call.cancel()
         await self._journal.insist(self._ending())
+
+    async def _watch_worker(self) -> None:
+        """A retired worker lives until its runs end, and by then nothing else watches it."""
+        with contextlib.suppress(TimeoutError, AgentError):
+            while True:
+                await asyncio.sleep(_PING_INTERVAL)
+                if worker := self.worker:
+                    patience = worker.revision.manifest.timeout + self._settings.hang_grace
+                    await asyncio.wait_for(worker.ping(), patience)
+        await asyncio.sleep(_LAST_WORDS)
+        self.stop(_WorkerLost("worker_hung", "The worker stopped answering during the run.", 502))
 
     def _ending(self) -> Callable[[Changes], None]:
         resume = self.agent.revision.manifest.resume == "auto"
@@ -106,13 +121,13 @@ class Attempt:
         )
 
         def end(changes: Changes) -> None:
-            if error is self._stop_cause:
-                endings.interrupt(changes, self.seq, error, resume)
-            elif cut_off:
+            if cut_off:
                 cause = endings.interruption(f"{self.agent.name} was stopped during this run.")
                 endings.interrupt(changes, self.seq, cause, resume)
             elif isinstance(error, _WorkerLost):
                 endings.crash(changes, self.seq, error, resume, self._settings)
+            elif error is self._stop_cause:
+                endings.interrupt(changes, self.seq, error, resume)
             else:
                 endings.fail(changes, self.seq, error, self._settings)
 

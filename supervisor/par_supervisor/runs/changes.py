@@ -6,6 +6,8 @@ import sqlite3
 import time
 from typing import Any
 
+from pydantic_core import from_json, to_json
+
 from par_supervisor.runs.model import REACHED_FROM, EventKind, RunState, Submission
 from par_worker.errors import AgentError
 
@@ -46,13 +48,14 @@ class Changes:
     def add(self, new: Submission) -> int:
         # Ids that rise with time keep the index's writes on a few pages, however large it is.
         run_id = f"run_{time.time_ns() // 10**6:011x}{secrets.token_hex(8)}"
+        metadata = to_json(dict(new.metadata), inf_nan_mode="null").decode()
         (seq,) = self.db.execute(
             "INSERT INTO runs (id, agent, export, state, source, principal, caller, depth, lane,"
             " step, metadata, created) VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?)"
             " RETURNING seq",
             (
                 *(run_id, new.agent, new.export, new.source, new.principal, new.caller),
-                *(new.depth, new.lane, new.step, json.dumps(dict(new.metadata)), time.time()),
+                *(new.depth, new.lane, new.step, metadata, time.time()),
             ),
         ).fetchone()
         self.put(seq, "input", new.input)
@@ -121,12 +124,13 @@ class Changes:
 def _problem(error: AgentError) -> dict[str, Any]:
     """An agent chooses what its errors hold, so they are cut to size and made valid JSON."""
     try:
-        details = json.dumps(error.details, ensure_ascii=False, allow_nan=False).encode()
-    except (ValueError, RecursionError):
-        details = b"null"
+        details = to_json(error.details, inf_nan_mode="null")
+        kept = from_json(details) if len(details) <= _LONGEST_ERROR else None
+    except ValueError:
+        kept = None
     return {
         "code": error.code[:100].encode(errors="replace").decode(),
         "message": error.message[:_LONGEST_ERROR].encode(errors="replace").decode(),
         "status": error.status,
-        "details": json.loads(details) if len(details) <= _LONGEST_ERROR else None,
+        "details": kept,
     }

@@ -101,6 +101,8 @@ class Dispatcher:
         attempts = self._attempts[name]
         most = self._settings.max_concurrent_runs * agent.revision.manifest.replicas
         room = most - sum(not attempt.paused for attempt in attempts.values())
+        # Paused runs are calls in flight too, and must not crowd out the direct ones.
+        room = min(room, max(1, self._settings.max_in_flight // 2) - len(attempts))
         if room <= 0:
             return
         busy_lanes = {attempt.lane for attempt in attempts.values()} - {""}

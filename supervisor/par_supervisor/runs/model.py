@@ -115,6 +115,7 @@ class RunFilter:
     states: Collection[RunState] = ()
     source: str | None = None
     metadata: Mapping[str, str] = field(default_factory=dict)
+    changed_since: float | None = None
     among_agents: Collection[str] | None = None
 
     def seen_by(self, viewer: Identity) -> Self:

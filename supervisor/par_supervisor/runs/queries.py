@@ -124,6 +124,9 @@ def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
         if choices is not None:
             terms.append(f"{column} IN ({', '.join('?' * len(choices))})")
             values += map(str, choices)
+    if wanted.changed_since is not None:
+        terms.append("coalesce(finished, started, created) >= ?")
+        values.append(wanted.changed_since)
     for key, text in wanted.metadata.items():
         terms.append("EXISTS (SELECT 1 FROM json_each(metadata) WHERE key = ? AND atom = ?)")
         values += key, text

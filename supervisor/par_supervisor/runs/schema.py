@@ -29,7 +29,8 @@ CREATE INDEX runs_by_state ON runs (state);
 CREATE INDEX runs_by_agent_state ON runs (agent, state);
 CREATE INDEX runs_by_principal ON runs (principal);
 CREATE INDEX runs_by_principal_agent ON runs (principal, agent);
-CREATE INDEX runs_by_source ON runs (source, agent);
+CREATE INDEX runs_by_source ON runs (source);
+CREATE INDEX runs_by_source_agent ON runs (source, agent);
 CREATE INDEX runs_open ON runs (agent, lane) WHERE finished IS NULL;
 CREATE INDEX runs_ended ON runs (finished) WHERE finished IS NOT NULL;
 

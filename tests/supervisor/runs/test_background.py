@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from tests.support.runs import (
@@ -74,6 +76,14 @@ def test_json_that_could_not_be_sent_on_is_refused(sup, field, value):
     body = f'{{"agent": "worker", "export": "echo", "{field}": {{"x": {value}}}}}'
     reply = sup.http.post("/v1/runs", content=body, headers={"content-type": "application/json"})
     assert reply.status_code == 422, reply.text
+
+
+def test_odd_values_in_one_run_do_not_break_the_list(sup):
+    nested = json.loads("[" * 190 + "]" * 190)
+    deep = ended(sup, start(sup, "worker", "echo", {"x": nested}))
+    odd = ended(sup, start(sup, "worker", "refuse", {"nesting": 400}))
+    assert (deep["output"], odd["error"]["details"]) == ({"x": nested}, None)
+    assert listed(sup, limit=2) == [deep, odd]
 
 
 def test_a_client_rejoins_where_it_left(sup):

@@ -114,3 +114,20 @@ def test_on_a_full_disk_nothing_is_accepted_begun_or_lost(own):
         resource.prlimit(own.process.pid, resource.RLIMIT_FSIZE, before)
     assert [ended(own, run_id)["state"] for run_id in (*held, waiting)] == ["succeeded"] * 3
     assert listed(own, limit=1)[0]["id"] == waiting
+
+
+@pytest.mark.heavy
+def test_neither_the_store_nor_paused_runs_grow_without_bound(tmp_path):
+    flags = ("--max-run-storage", "2MB", "--max-in-flight", "4")
+    with Supervisor(tmp_path, *flags) as sup:
+        deploy(sup, "worker")
+        paused = [start(sup, "worker", "steps", {"gate": "x"}, step=True) for _ in range(4)]
+        reaches(sup, paused[0], "paused"), reaches(sup, paused[1], "paused")
+        assert sup.result("worker", "echo", {"direct": 1}) == {"direct": 1}
+        assert sup.status("worker")["runs"] == {"paused": 2, "queued": 2}
+
+        large = start(sup, "worker", "echo", {"text": "x" * 3 * 2**20})
+        assert try_start(sup, "worker", "echo").status_code == 429
+        act(sup, large, "cancel")
+        wait_until(lambda: sup.http.get(f"/v1/runs/{large}").status_code == 404)
+        assert try_start(sup, "worker", "echo").status_code == 202

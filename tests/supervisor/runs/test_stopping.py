@@ -8,12 +8,14 @@ import pytest
 
 from tests.support.runs import (
     act,
+    bearer,
     begun,
     deploy,
     ended,
     get,
     notes,
     open_gate,
+    parse_events,
     reaches,
     start,
     states,
@@ -72,6 +74,20 @@ def test_a_handler_that_ignores_its_timeout_fails_and_is_stopped(sup):
     pid = begun(sup, "overdue", "overdue")
     assert ended(sup, run_id)["error"]["code"] == "timeout"
     wait_until(lambda: not psutil.pid_exists(pid))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("upgrade", [False, True])
+def test_a_run_on_a_hung_worker_is_interrupted(sup, upgrade):
+    name = f"hung-{upgrade}".lower()
+    deploy(sup, name, timeout="1s")
+    run_id = start(sup, name, "hold", {"gate": "hung", "timeout": 600})
+    pid = begun(sup, name, "hung")
+    if upgrade:
+        deploy(sup, name, "2.0.0")
+    os.kill(pid, signal.SIGSTOP)
+    assert ended(sup, run_id)["state"] == "interrupted"
+    wait_until(lambda: not psutil.pid_exists(pid), timeout=60)
 
 
 def test_a_workers_death_interrupts_what_began_and_resume_starts_it_again(sup):
@@ -134,6 +150,18 @@ def test_a_stop_interrupts_and_a_removal_ends_what_waits(sup):
     run = ended(sup, waiting)
     assert (run["state"], run["error"]["code"]) == ("cancelled", "agent_removed")
     assert sup.http.post(f"/v1/runs/{running}/resume").status_code == 404
+
+
+def test_a_revoked_token_stops_getting_events(sup):
+    token = sup.create_token("follower", ["worker"])
+    run_id = start(sup, "worker", "hold", {"gate": "follower"}, token=token)
+    begun(sup, "worker", "follower")
+    with sup.http.stream("GET", f"/v1/runs/{run_id}/events", headers=bearer(token)) as reply:
+        sup.http.delete("/v1/tokens/follower").raise_for_status()
+        open_gate(sup, "worker", "follower")
+        *earlier, (_, last, data) = parse_events(reply.iter_lines())
+    assert (last, data["status"]) == ("error", 401)
+    assert "succeeded" not in str(earlier)
 
 
 def test_waiting_runs_that_are_cancelled_revoked_or_lose_their_export_never_begin(sup):

@@ -77,10 +77,14 @@ async def test_writes_share_a_commit_and_one_that_fails_leaves_no_trace(journal,
     assert queries.counts() == {("a", "queued"): 100}
 
 
-async def test_runs_are_found_by_their_metadata(journal, queries):
+async def test_runs_are_found_by_their_metadata_and_time(journal, queries):
     for context in ("x", "y", "x"):
         await journal.write(adding(metadata={"context": context}))
     assert len(stored(queries, metadata={"context": "x"})) == 2
+    assert (
+        queries.count(RunFilter(changed_since=stored(queries)[0].created_at.timestamp() - 1)) == 3
+    )
+    assert queries.count(RunFilter(changed_since=time.time() + 1)) == 0
     assert queries.count(RunFilter(metadata={"context": "' OR 1"})) == 0
 
 
