@@ -3,7 +3,8 @@
 from typing import Any
 
 from fastapi import APIRouter
-from fastapi.responses import RedirectResponse
+from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 
 from par_supervisor.agents.agent import ManagedAgent
@@ -45,9 +46,14 @@ def _describe(agent: ManagedAgent) -> AgentDescription:
     )
 
 
-@router.get("/", include_in_schema=False)
-async def home() -> RedirectResponse:
-    return RedirectResponse("docs")
+@router.get("/docs", include_in_schema=False)
+async def api_docs() -> HTMLResponse:
+    """Operators paste tokens here, so agents' pages may neither frame it nor hold its window."""
+    page = get_swagger_ui_html(openapi_url="openapi.json", title="PAR API")
+    page.headers["content-security-policy"] = "frame-ancestors 'none'"
+    # Not the dashboard's `same-origin`: that would let the CDN's script reach the dashboard.
+    page.headers["cross-origin-opener-policy"] = "noopener-allow-popups"
+    return page
 
 
 @router.get("/healthz")

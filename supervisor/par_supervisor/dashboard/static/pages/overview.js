@@ -1,0 +1,99 @@
+// All agents, a page at a time.
+
+import { el, keyedList, redrawing, setText } from "../lib/dom.js";
+import { latest } from "../lib/fleet.js";
+import { count, plural } from "../lib/format.js";
+import { agentRow } from "../parts/agent-row.js";
+import { MEASURES, tiles } from "../parts/charts.js";
+import { button, choice, empty } from "../parts/widgets.js";
+
+const PAGE_SIZE = 50;
+// In the order in which they need attention.
+const STATES = ["failed", "backoff", "installing", "starting", "running", "idle", "stopped"];
+const COLUMNS = ["Agent", "State", "Version", "CPU", "Memory", "Calls", "Errors", "Latency"];
+// Outlives the page, so that the way back from an agent leads to the same rows.
+const view = { text: "", state: "", order: "state", page: 0 };
+
+export function overviewPage({ fleet, signal }) {
+  const [summary, totals, body, nothing] = [el("p", { class: "muted" }), tiles(), el("tbody"), el("div")];
+  const showRows = keyedList(body, (agent) => agent.name, agentRow);
+  const showNothing = redrawing(nothing, explainEmptiness);
+  const change = (changes) => {
+    Object.assign(view, { page: 0 }, changes);
+    draw();
+  };
+  const range = el("span", { class: "muted" });
+  const previous = button("Previous", () => change({ page: view.page - 1 }));
+  const next = button("Next", () => change({ page: view.page + 1 }));
+  const pager = el("footer", {}, range, previous, next);
+  const table = el("table", { class: "agents" },
+    el("thead", {}, el("tr", {}, COLUMNS.map((name) => el("th", { scope: "col" }, name)))), body);
+
+  function draw() {
+    const all = [...fleet.agents.values()];
+    const matching = all.filter(matches).sort((a, b) => rank(a) - rank(b));
+    const lastPage = Math.max(0, Math.ceil(matching.length / PAGE_SIZE) - 1);
+    if (fleet.loaded) view.page = Math.max(0, Math.min(view.page, lastPage));
+    const first = view.page * PAGE_SIZE;
+    const shown = matching.slice(first, first + PAGE_SIZE);
+    setText(summary, fleet.loaded ? summarise(all) : "");
+    totals.update(fleet.history);
+    showRows(shown);
+    showNothing({ loaded: fleet.loaded, deployed: all.length > 0, shown: shown.length > 0 });
+    setText(range, `${count(first + 1)}–${count(first + shown.length)} of ${count(matching.length)}`);
+    previous.ariaDisabled = view.page === 0 ? "true" : null;
+    next.ariaDisabled = view.page === lastPage ? "true" : null;
+    table.hidden = !shown.length;
+    pager.hidden = !lastPage;
+  }
+  fleet.watch(signal, draw);
+  return [
+    el("div", { class: "heading" }, el("h1", {}, "Agents"), summary),
+    totals.node,
+    el("section", { class: "card flush", "aria-label": "All agents" }, filters(change, signal), table, nothing, pager),
+  ];
+}
+
+function filters(change, signal) {
+  const search = el("input", {
+    type: "search", placeholder: "Find an agent  /", "aria-label": "Find an agent", autocomplete: "off",
+    value: view.text, oninput: () => change({ text: search.value }),
+  });
+  const states = choice("State", [["", "All states"], ...STATES.map((state) => [state, state])],
+    () => change({ state: states.value }));
+  const measures = Object.entries(MEASURES).map(([key, { label }]) => [key, `Sort: ${label}`]);
+  const order = choice("Order", [["state", "Sort: State"], ["name", "Sort: Name"], ...measures],
+    () => change({ order: order.value }));
+  [states.value, order.value] = [view.state, view.order];
+  addEventListener("keydown", (event) => {
+    if (event.key !== "/" || event.target === search) return;
+    event.preventDefault();
+    search.focus();
+  }, { signal });
+  return el("header", {}, search, states, order);
+}
+
+function matches({ name, description, state }) {
+  const found = `${name} ${description}`.toLowerCase().includes(view.text.trim().toLowerCase());
+  return found && (!view.state || state === view.state);
+}
+
+/** Ties stay in the API's order, which is by name. */
+function rank(agent) {
+  if (view.order === "name") return 0;
+  return view.order === "state" ? STATES.indexOf(agent.state) : -(latest(agent.history, view.order) ?? 0);
+}
+
+function summarise(agents) {
+  const counts = STATES.map((state) => [state, agents.filter((agent) => agent.state === state).length]);
+  const present = counts.filter(([, number]) => number).map(([state, number]) => `${count(number)} ${state}`);
+  return [plural(agents.length, "agent"), ...present].join(" · ");
+}
+
+function explainEmptiness({ loaded, deployed, shown }) {
+  if (shown) return null;
+  if (!loaded) return empty("Loading…");
+  if (deployed) return empty("No agent matches.");
+  return empty("No agents yet. Drop a package on this page, or make one: ",
+    el("code", {}, "apkg init my-agent && apkg build my-agent"));
+}

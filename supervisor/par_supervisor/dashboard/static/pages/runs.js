@@ -1,0 +1,47 @@
+// The runs of all agents.
+
+import { el, redrawing } from "../lib/dom.js";
+import { runTable } from "../parts/run-table.js";
+import { button, choice } from "../parts/widgets.js";
+
+const STATES = ["queued", "running", "paused", "succeeded", "failed", "cancelled", "interrupted", "skipped"];
+
+export function runsPage({ fleet, signal, query }) {
+  const filter = { agent: query.get("agent") ?? "", state: "" };
+  // Where each page after the first begins.
+  let cursors = [];
+  let next = null;
+  const table = runTable(signal, () => ({ ...filter, before: cursors.at(-1) }));
+  const turnTo = (wanted) => {
+    [cursors, next] = [wanted, null];
+    refresh();
+  };
+  const narrow = (key) => (event) => {
+    filter[key] = event.target.value;
+    turnTo([]);
+  };
+  const agents = choice("Agent", [], narrow("agent"));
+  const states = choice("State", [["", "All states"], ...STATES.map((state) => [state, state])], narrow("state"));
+  const showAgents = redrawing(agents, (names) =>
+    names.map((name) => el("option", { value: name, selected: name === filter.agent }, name || "All agents")));
+  const newer = button("Newer", () => turnTo(cursors.slice(0, -1)));
+  const older = button("Older", () => next && turnTo([...cursors, next]));
+  const pager = el("footer", { hidden: true }, newer, older);
+
+  async function refresh() {
+    const page = await table.refresh();
+    if (!page) return;
+    next = page.next;
+    newer.ariaDisabled = cursors.length ? null : "true";
+    older.ariaDisabled = next ? null : "true";
+    pager.hidden = !next && !cursors.length;
+  }
+  fleet.watch(signal, () => {
+    showAgents([...new Set(["", ...fleet.agents.keys(), filter.agent])]);
+    refresh();
+  });
+  return [
+    el("div", { class: "heading" }, el("h1", {}, "Runs")),
+    el("section", { class: "card flush", "aria-label": "All runs" }, el("header", {}, agents, states), table.node, pager),
+  ];
+}

@@ -1,0 +1,64 @@
+// Deploys a package that is dropped on the page, or picked with the button.
+
+import { request } from "../lib/api.js";
+import { el } from "../lib/dom.js";
+import { size } from "../lib/format.js";
+import { events } from "../lib/streams.js";
+import { permissionFacts } from "./agent-facts.js";
+import { openDialog } from "./dialogs.js";
+import { button, failure, notice } from "./widgets.js";
+
+export function deployControls(fleet, signal) {
+  const picker = el("input", {
+    type: "file", hidden: true,
+    onchange() {
+      if (picker.files.length) deploy(picker.files[0], fleet);
+      picker.value = "";
+    },
+  });
+  const overlay = el("div", { class: "drop", hidden: true }, el("p", {}, "Drop a package to deploy it"));
+  addEventListener("dragenter", (event) => {
+    overlay.hidden = !event.dataTransfer.types.includes("Files");
+  }, { signal });
+  overlay.addEventListener("dragleave", () => (overlay.hidden = true));
+  addEventListener("drop", ({ dataTransfer }) => {
+    overlay.hidden = true;
+    const folder = [...dataTransfer.items].some((item) => item.webkitGetAsEntry()?.isDirectory);
+    if (folder || dataTransfer.files.length > 1) {
+      const advice = el("p", {}, "Drop one package at a time. To make one from a folder: apkg build FOLDER");
+      const dialog = openDialog("Nothing was deployed", advice, button("Close", () => dialog.close()));
+    } else if (dataTransfer.files.length) {
+      deploy(dataTransfer.files[0], fleet);
+    }
+  }, { signal });
+  return [button("Deploy", () => picker.click(), "primary"), picker, overlay];
+}
+
+async function deploy(file, fleet) {
+  const steps = el("ol", { class: "progress" }, el("li", {}, `Sending ${size(file.size)}`));
+  const content = el("div", { class: "stack", "aria-live": "polite" }, steps);
+  const close = button("Close", () => dialog.close());
+  const dialog = openDialog(`Deploy ${file.name}`, content, close);
+  const headers = { accept: "text/event-stream", "content-type": "application/octet-stream" };
+  try {
+    for await (const { data } of events(await request("v1/agents", { method: "POST", headers, body: file }))) {
+      if (data.progress) steps.append(el("li", {}, data.progress));
+      if (!data.status) continue;
+      const { name, version, state, warnings } = data.status;
+      content.append(notice("good", `${name} ${version} is ${state}.`), permissionFacts(data.status),
+        ...warnings.map((warning) => notice("warning", "Warning", warning)));
+      close.after(button(`Open ${name}`, () => {
+        dialog.close();
+        location.hash = `#/agents/${name}`;
+      }, "primary"));
+    }
+  } catch (error) {
+    if (error.name === "AbortError" || error.status === 401) return;
+    content.append(failure(error));
+    if (!dialog.open) { // It was closed meanwhile, and a failure must not go unseen.
+      document.body.append(dialog);
+      dialog.showModal();
+    }
+  }
+  fleet.refresh();
+}
