@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from par_supervisor.api import agents, configuration, discovery, tokens
+from par_supervisor.api import agents, configuration, discovery, packages, tokens, trials
 from par_supervisor.api.dependencies import Parts, require_admin
 from par_supervisor.errors import storage_failure
 from par_worker.errors import AgentError
@@ -38,9 +38,10 @@ def create_api(parts: Parts) -> FastAPI:
         responses={"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}},
     )
     app.state.parts = parts
+    app.state.trials = trials.Trials(parts)
     app.include_router(discovery.router)
-    for router in (agents.router, configuration.router, tokens.router):
-        app.include_router(router, prefix="/v1", dependencies=[Depends(require_admin)])
+    for module in (agents, configuration, packages, tokens, trials):
+        app.include_router(module.router, prefix="/v1", dependencies=[Depends(require_admin)])
     known = (AgentError, HTTPException, RequestValidationError, ClientDisconnect)
     for kind in (*known, OSError, sqlite3.OperationalError, Exception):
         app.add_exception_handler(kind, _answer)

@@ -2,7 +2,7 @@
 
 import click
 
-from par_supervisor.cli import access, agents, call, config, doctor, runs, serve
+from par_supervisor.cli import access, agents, call, config, create, doctor, repair, runs, serve
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -18,5 +18,6 @@ def main() -> None:
 for command in (
     *(serve.serve, doctor.doctor, call.call, runs.runs, config.config, access.secret, access.token),
     *(agents.deploy, agents.status, agents.logs, agents.remove, *agents.LIFECYCLE_COMMANDS),
+    *(create.create, repair.repair),
 ):
     main.add_command(command)

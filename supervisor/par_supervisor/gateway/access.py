@@ -5,8 +5,10 @@ from urllib.parse import urlsplit
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.data_folder import TOKEN_PREFIX
+from par_supervisor.errors import unknown_agent
 from par_supervisor.settings import Settings, is_loopback
 from par_supervisor.store.tokens import Identity, TokenStore
+from par_supervisor.trial_names import is_trial
 from par_worker.errors import AgentError
 
 ANONYMOUS = Identity("anonymous")
@@ -40,6 +42,8 @@ class Access:
         return identity
 
     def may_call(self, identity: Identity | None, agent: ManagedAgent) -> bool:
+        if is_trial(agent.name):
+            return identity is not None and identity.admin
         if agent.revision.anonymous:
             return True
         return self.open_mode if identity is None else identity.may_call(agent.name)
@@ -54,7 +58,7 @@ class Access:
         if identity is not None and not identity.may_call(name):
             message = f"This token is not for {name[:100]}. Make one with: token create --agent"
             raise AgentError("forbidden", message, 403)
-        return self._fleet.get(name)
+        raise unknown_agent(name)
 
     def visible_agents(self, identity: Identity | None) -> list[ManagedAgent]:
         agents = [a for _, a in sorted(self._fleet.agents.items()) if self.may_call(identity, a)]

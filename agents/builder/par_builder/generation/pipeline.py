@@ -1,0 +1,246 @@
+"""The stages of one build."""
+
+from collections.abc import AsyncIterator
+from pathlib import PurePosixPath
+from typing import Any
+
+from apkg_tools.errors import PackageError
+from par_builder.checks import check_policy, check_syntax
+from par_builder.examples import Example, brief
+from par_builder.files import Content, column_names, previews, text_of
+from par_builder.generation.asking import ask_until_usable
+from par_builder.generation.python_agent import LOGIC, entry_point, needs_interpreter, write_logic
+from par_builder.generation.records import Artifact, Build, BuildRequest, Check, Status
+from par_builder.generation.spec import Spec
+from par_builder.generation.workflow_agent import WORKFLOW, describe_tools, write_workflow
+from par_builder.interpreter import Target
+from par_builder.prompts import prompt
+from par_builder.recovery import run_and_repair
+from par_builder.repair.attempts import Repair
+from par_builder.repair.learner import Learner
+from par_builder.repair.records import Case, ErrorReport, Fault
+from par_builder.settings import settings_of
+from par_builder.workflow_checks import read_project
+from par_worker import AgentError, Context
+from par_worker.tools import Tool, ToolError
+
+Item = dict[str, Any]
+_ATTEMPTS = 3
+_LANGUAGES = {".py": "python", ".yaml": "yaml"}
+_NO_MODEL = (
+    "The builder needs a model. Start the supervisor with MODEL_ENDPOINTS (such as "
+    "http://127.0.0.1:11434/v1) and MODEL_NAME set, and MODEL_API_KEYS if the server needs a key."
+)
+
+
+class Building:
+    spec: Spec
+
+    def __init__(self, ctx: Context, request: BuildRequest) -> None:
+        self._ctx = ctx
+        self._request = request
+        self._files: dict[str, Content] = {}
+        self._checks: list[Check] = []
+        self._errors: list[ErrorReport] = []
+        self._examples: list[Example] = []
+        given = [each.model_dump(exclude_defaults=True) for each in request.examples[:10]]
+        self._examples_text = "\n".join(map(brief, given)) or "(none)"
+
+    def result(self) -> Build:
+        return Build(
+            spec=self.spec,
+            artifacts=[
+                Artifact(
+                    filename=name,
+                    language=_LANGUAGES.get(PurePosixPath(name).suffix, "data")
+                    if name not in self.spec.files
+                    else "data",
+                    code=content,
+                )
+                for name, content in sorted(self._files.items())
+            ],
+            valid=all(check.status != "failed" for check in self._checks),
+            errors=self._errors,
+            checks=self._checks,
+            examples=self._examples,
+            usage=self._ctx.model.usage,
+        )
+
+    async def stages(self) -> AsyncIterator[Item]:
+        ctx, request = self._ctx, self._request
+        if not ctx.model.configured:
+            raise AgentError("model_not_configured", _NO_MODEL, 503)
+        yield _stage("spec", f"Planning the agent with {ctx.model.name}")
+        try:
+            tools = await ctx.tools.list()
+        except ToolError:  # Code needs none. If the work does, `ctx.tools.problems` is reported.
+            tools = []
+        self.spec = spec = await self._plan(tools)
+        yield {"type": "spec", "spec": spec.model_dump(mode="json")}
+        self._examples = self._to_try()
+        if lack := self._what_is_lacking():
+            yield self._refuse("inputs", *lack)
+            return
+        topic = " ".join([request.description, *spec.files, *column_names(request.files)])
+        lessons = Learner(ctx).advice(topic)
+        stages = self._python(lessons) if spec.kind == "python" else self._workflow(tools, lessons)
+        async for item in stages:
+            yield item
+
+    async def _plan(self, tools: list[Tool]) -> Spec:
+        request = self._request
+
+        async def check(spec: Spec) -> list[str]:
+            return spec.problems([tool.name for tool in tools], bool(request.examples))
+
+        text = prompt(
+            "spec",
+            description=request.description,
+            examples=self._examples_text,
+            files=previews(request.files),
+            tools=describe_tools(tools),
+        )
+        spec, problems = await ask_until_usable(self._ctx, text, Spec, check)
+        if spec is None or problems:
+            message = f"The model gave no usable spec. Reword the description. {' '.join(problems)}"
+            raise AgentError("unusable_spec", message, 422)
+        spec.name = request.name or spec.name
+        spec.description = spec.description or request.description[:1000]
+        return spec
+
+    def _to_try(self) -> list[Example]:
+        """The caller's examples; else the spec's example values, with no result expected."""
+        spec = self.spec
+        defaults = {each.name: each.default for each in spec.inputs if each.default is not None}
+        made_up = {each.name: each.example for each in spec.inputs if each.example is not None}
+        fields = [each.name for each in spec.outputs] if spec.kind == "python" else []
+        if not self._request.examples:
+            return [Example(input=made_up | defaults, fields=fields)]
+        return [
+            each.model_copy(update={"input": defaults | each.input})
+            for each in self._request.examples
+        ]
+
+    def _what_is_lacking(self) -> tuple[Fault, str, str, str] | None:
+        spec, request = self.spec, self._request
+        if spec.missing_tools:
+            cause = f"No MCP server lists a tool for: {', '.join(spec.missing_tools)}."
+            cause = " ".join([cause, *self._ctx.tools.problems])
+            return "environment", "missing_tool", cause, "Add such a server to MCP_SERVERS."
+        if missing := [name for name in spec.files if name not in request.files]:
+            fix = "Supply it, with --dir or in `files`. No data is made up in its place."
+            return "input", "missing_file", f"The file {missing[0]} is missing.", fix
+        unset = [each.name for each in spec.inputs if each.name not in self._scheduled_input()]
+        if spec.schedule and unset:
+            cause = f"Each scheduled run needs {', '.join(unset)}, which only you know."
+            example = brief({"input": dict.fromkeys(unset, "...")})
+            return (
+                "input",
+                "missing_input",
+                cause,
+                f"Say it in the description, or --example '{example}'.",
+            )
+        return None
+
+    def _scheduled_input(self) -> dict[str, Any]:
+        """Never a value that the model made up as an example."""
+        if self._request.examples:
+            return dict(self._examples[0].input)
+        return {each.name: each.default for each in self.spec.inputs if each.default is not None}
+
+    async def _python(self, lessons: str) -> AsyncIterator[Item]:
+        ctx, request, spec = self._ctx, self._request, self.spec
+        yield _stage("generate", f"The coder is writing {LOGIC}")
+        data = {name: request.files[name] for name in spec.files}
+        logic, findings = await write_logic(
+            ctx, spec, request.description, data, self._examples_text, lessons
+        )
+        status: Status = "warning" if findings else "passed"
+        yield self._check(
+            "coder", status, " ".join(findings[:3]) or "lint, types and its own tests"
+        )
+        yield _stage("validate", "Checking it, and running it in python-exec")
+        self._assemble(data, logic)
+        forbidden = settings_of(ctx).forbidden_apis
+        if failure := check_syntax(LOGIC, logic) or check_policy(LOGIC, logic, forbidden):
+            cause = f"{LOGIC} line {failure.line}: {failure.message}"
+            yield self._refuse("syntax and policy", "code", "policy", cause, "Reword the request.")
+            return
+        yield self._check("syntax and policy", "passed", LOGIC)
+        inputs = [each.input for each in self._examples]
+        case = Case({**data, LOGIC: logic}, LOGIC, inputs, request.description)
+        repair = Repair(ctx, case, _ATTEMPTS if request.self_improve else 0)
+        target = Target(LOGIC, "run", self._examples)
+        async for outcome in run_and_repair(ctx, repair, target, checks_imports=True):
+            results = outcome.results
+            for item in self._new_errors(repair):
+                yield item
+        for item in self._new_errors(repair):
+            yield item
+        if failure := repair.progress.failure:
+            yield self._check("imports and samples", "failed", failure.signature)
+            return
+        yield self._check("imports and samples", "passed", brief(results[0]))
+        self._assemble(data, text_of(repair.candidate, LOGIC))
+        try:
+            read_project(self._files, with_code=True)
+            yield self._check("manifest", "passed", "agent.yaml")
+        except PackageError as error:
+            yield self._refuse("manifest", "code", "manifest", str(error), "Correct agent.yaml.")
+
+    def _assemble(self, data: dict[str, Content], logic: str) -> None:
+        spec = self.spec
+        spec.runs_code = needs_interpreter(spec, logic)
+        manifest = spec.manifest(self._scheduled_input())
+        self._files = {**data, "agent.yaml": manifest, LOGIC: logic, **entry_point(spec)}
+
+    async def _workflow(self, tools: list[Tool], lessons: str) -> AsyncIterator[Item]:
+        yield _stage("generate", f"Writing {WORKFLOW}")
+        manifest = self.spec.manifest(self._scheduled_input())
+        text, problems = await write_workflow(
+            self._ctx, self.spec, manifest, self._request.description, tools, lessons
+        )
+        self._files = {"agent.yaml": manifest, WORKFLOW: text}
+        yield _stage("validate", "Checking it")
+        if problems:
+            fix = "Reword the description, or correct the file by hand."
+            yield self._refuse("manifest and workflow", "code", "workflow", " ".join(problems), fix)
+            return
+        yield self._check("manifest and workflow", "passed", f"agent.yaml, {WORKFLOW}")
+        _, workflow = read_project(self._files)
+        for step in workflow.steps if workflow else ():
+            if step.tools:
+                fit = (
+                    "listed; a model picks the arguments" if step.asks_model else "fits its schema"
+                )
+                detail = f"{', '.join(step.tools)} {fit}. A tool may have side effects."
+                yield self._check(f"step {step.id}", "not_run", detail)
+
+    def _new_errors(self, repair: Repair) -> list[Item]:
+        new = repair.progress.errors[len(self._errors) :]
+        self._errors += new
+        return [{"type": "error", **each.model_dump()} for each in new]
+
+    def _check(self, name: str, status: Status, detail: str) -> Item:
+        self._checks.append(check := Check(name=name, status=status, detail=detail))
+        return {"type": "check", **check.model_dump()}
+
+    def _refuse(self, check: str, fault: Fault, kind: str, cause: str, fix: str) -> Item:
+        self._errors.append(
+            ErrorReport(
+                error_type="CheckFailed",
+                error_message=cause,
+                stack_trace="",
+                root_cause=cause,
+                suggested_fix=fix,
+                fault=fault,
+                kind=kind,
+                file=None,
+                line=None,
+            )
+        )
+        return self._check(check, "failed", f"{cause} {fix}")
+
+
+def _stage(name: str, text: str) -> Item:
+    return {"type": "stage", "stage": name, "text": text}

@@ -1,0 +1,116 @@
+"""The files of a Python agent: logic.py from the coder, and a fixed entry point around it."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from par_builder.checks import imported_modules
+from par_builder.files import Project, previews
+from par_builder.generation.spec import PYTHON_TYPES, Input, Spec
+from par_builder.prompts import prompt
+from par_builder.settings import settings_of
+from par_worker import AgentError, CallError, Context
+
+LOGIC = "logic.py"
+_SESSION = Path(__file__).with_name("session.py.tmpl").read_text(encoding="utf-8")
+_DIRECT = """\
+import logic
+
+
+def run({parameters}) -> object:
+    {docstring}
+    return logic.run({arguments})
+"""
+_IN_SESSION = """\
+from session import run_in_session
+
+from par_worker import Context
+
+DATA_FILES = {data!r}
+
+
+async def run({parameters}) -> object:
+    {docstring}
+    return await run_in_session(ctx, {arguments}, DATA_FILES, files or {{}})
+"""
+
+
+async def write_logic(
+    ctx: Context, spec: Spec, description: str, data: Project, examples: str, lessons: str
+) -> tuple[str, list[str]]:
+    """The code, and what the coder's own checks still find in it."""
+    outputs = json.dumps([each.model_dump() for each in spec.outputs], ensure_ascii=False)
+    requirements = prompt(
+        "python",
+        signature=f"def run({', '.join(map(_parameter, _in_order(spec)))})",
+        description=description,
+        inputs=json.dumps([each.model_dump() for each in spec.inputs], ensure_ascii=False),
+        returns=f"a dict with these keys: {outputs}" if spec.outputs else "the result",
+        examples=examples,
+        files=previews(data),
+        lessons=lessons,
+    )
+    libraries = (
+        "the standard library, numpy and pandas" if spec.runs_code else "the standard library"
+    )
+    request = {
+        "goal_text": "implement_feature",
+        "context": {"requirements": requirements, "constraints": [f"Import only {libraries}."]},
+        "timeout_ms": round(settings_of(ctx).coder_timeout * 1000),
+    }
+    try:
+        reply: dict[str, Any] = await ctx.call("coder", "generate", request)
+    except CallError as error:
+        if error.status == 422 and error.code != "invalid_input":
+            raise AgentError(error.code, f"The coder gave up: {error.message}", 422) from None
+        raise
+    written = {
+        each["filename"]: each["code"]
+        for each in reply["artifacts"]
+        if each["filename"].endswith(".py") and "test" not in each["filename"]
+    }
+    if LOGIC not in written and len(written) != 1:
+        raise AgentError("malformed_output", f"The coder wrote no {LOGIC}. Try again.", 422)
+    findings = [f"{each['check']}: {each['message']}" for each in reply["findings"]]
+    return written.get(LOGIC) or next(iter(written.values())), findings
+
+
+def needs_interpreter(spec: Spec, logic: str) -> bool:
+    """A session gives each call its own folder for the data, and the data libraries."""
+    return bool(
+        spec.runs_code or spec.files or {*imported_modules(logic)} - sys.stdlib_module_names
+    )
+
+
+def entry_point(spec: Spec) -> dict[str, str]:
+    parameters = list(map(_parameter, _in_order(spec)))
+    names = [each.name for each in spec.inputs]
+    docstring = repr(spec.description)
+    if spec.description.isprintable() and not set(spec.description) & set('\\"'):
+        docstring = f'"""{spec.description}"""'
+    if not spec.runs_code:
+        # With a lone dict parameter, PAR would pass the whole body for it.
+        if [each.type for each in spec.inputs] == ["object"]:
+            parameters = [parameters[0].replace(": dict", ": dict | None", 1)]
+        arguments = ", ".join(f"{name}={name}" for name in names)
+        text = _DIRECT.format(
+            parameters=", ".join(parameters), docstring=docstring, arguments=arguments
+        )
+        return {"main.py": text}
+    text = _IN_SESSION.format(
+        data=spec.files,
+        parameters=", ".join(["ctx: Context", *parameters, "files: dict | None = None"]),
+        docstring=docstring,
+        arguments="{" + ", ".join(f'"{name}": {name}' for name in names) + "}",
+    )
+    return {"main.py": text, "session.py": _SESSION}
+
+
+def _in_order(spec: Spec) -> list[Input]:
+    return sorted(spec.inputs, key=lambda each: each.default is not None)
+
+
+def _parameter(given: Input) -> str:
+    default = "" if given.default is None else f" = {given.default!r}"
+    return f"{given.name}: {PYTHON_TYPES[given.type].__name__}{default}"

@@ -1,0 +1,84 @@
+"""Runs code in python-exec, each time in a new session. The builder itself never runs any."""
+
+import uuid
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, ValidationError
+
+from par_builder.checks import imported_modules
+from par_builder.examples import Example, wrong_result
+from par_builder.failure import LONGEST_TRACE, Failure, own_frames
+from par_builder.files import Project, text_of
+from par_builder.settings import settings_of
+from par_worker import CallError, Context
+
+_PROBE = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
+_CLOSE_SECONDS = 2.0
+
+
+class Outcome(BaseModel):
+    results: list[Any] = []
+    failure: Failure | None = None
+
+
+@dataclass(frozen=True)
+class Target:
+    """A plain function, and what to try it on."""
+
+    file: str
+    function: str
+    examples: Sequence[Example]
+    tests: str = ""
+
+
+async def run_function(ctx: Context, project: Project, target: Target) -> Outcome:
+    module = target.file.removeprefix("src/").removesuffix(".py").replace("/", ".")
+    # python-exec reads the imports of the code that it is given, for its tier and its policy.
+    imports = "".join(
+        f"\n    import {name}" for name in imported_modules(text_of(project, target.file))
+    )
+    code = f"if False:\n    pass{imports}\nimport _par_probe\n_par_probe.Probe().run(*given)"
+    given = [module, target.function, [each.input for each in target.examples], target.tests]
+    reply = await _execute(ctx, code, {**project, "_par_probe.py": _PROBE}, given)
+    if not reply["success"]:
+        trace = (reply["error"] or "")[-LONGEST_TRACE:]
+        message = trace.strip().rpartition("\n")[2].removeprefix(f"{reply['error_type']}: ")
+        frames = own_frames(trace, project)
+        return Outcome(
+            failure=Failure(
+                error_type=reply["error_type"], message=message, trace=trace, frames=frames
+            )
+        )
+    try:
+        outcome = Outcome.model_validate(reply["result"])
+    except ValidationError:
+        message = "The result is too large to return from python-exec."
+        return Outcome(failure=Failure(error_type="ResultTooLarge", message=message))
+    if outcome.failure is None:
+        outcome.failure = wrong_result(target.examples, outcome.results)
+    elif outcome.failure.stage == "tests":
+        outcome.failure.passed += len(target.examples)
+        outcome.failure = wrong_result(target.examples, outcome.results) or outcome.failure
+    return outcome
+
+
+async def missing_modules(ctx: Context, modules: Collection[str]) -> list[str]:
+    """Those that python-exec does not have. None is imported."""
+    code = "from importlib.util import find_spec\n[m for m in given if not find_spec(m)]"
+    reply = await _execute(ctx, code, {}, sorted(modules)) if modules else {"result": []}
+    return list(reply["result"] or [])
+
+
+async def _execute(ctx: Context, code: str, files: Project, given: Any) -> Mapping[str, Any]:
+    session = {"session_id": f"builder-{uuid.uuid4().hex}"}
+    wanted = {"code": code, "files": files, "context": {"given": given}}
+    timeout = {"timeout": settings_of(ctx).run_timeout}
+    try:
+        return dict(await ctx.call("python-exec", "execute", session | wanted | timeout))
+    finally:
+        with suppress(CallError):  # python-exec expires what we fail to close.
+            await ctx.call("python-exec", "close_session", session, timeout=_CLOSE_SECONDS)

@@ -1,0 +1,1 @@
+"""Analyses a failure, proposes fixes, judges them, and remembers those that worked."""

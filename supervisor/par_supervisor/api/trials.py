@@ -1,0 +1,84 @@
+"""Temporary deployments. One lasts as long as the connection that reserved its name."""
+
+import asyncio
+import contextlib
+import json
+from collections.abc import AsyncIterator, Iterator, Mapping
+
+from fastapi import APIRouter, Request, Response
+from fastapi.responses import StreamingResponse
+
+from par_supervisor.api.dependencies import Par, Parts
+from par_supervisor.tasks import Tasks
+from par_supervisor.trial_names import is_trial, new_trial_name
+from par_worker.errors import AgentError
+from par_worker.http.events import item_event
+
+router = APIRouter(prefix="/trials", tags=["agents"])
+_KEEP_ALIVE = 15.0
+
+
+class Trials:
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._reserved: set[str] = set()
+        self._leaving: set[str] = set()
+        self._tasks = Tasks()
+        # A deploy goes on after its client has left, so the agent may appear after its name's end.
+        parts.fleet.listeners.append(lambda agent: self._discard(agent.name))
+        self._tasks.start(self._discard_leftovers())
+
+    @contextlib.contextmanager
+    def reserve(self, secrets: Mapping[str, str]) -> Iterator[str]:
+        self._reserved.add(name := new_trial_name())
+        try:
+            for key, value in secrets.items():
+                self._parts.fleet.store.set_secret(name, key, value)
+            yield name
+        finally:
+            self._reserved.remove(name)
+            self._discard(name)
+
+    async def _discard_leftovers(self) -> None:
+        """Those of a supervisor that stopped during a trial."""
+        await self._parts.ready.wait()
+        with_secrets = self._parts.db.execute("SELECT DISTINCT agent FROM secrets").fetchall()
+        for name in {*self._parts.fleet.agents, *(row[0] for row in with_secrets)}:
+            self._discard(name)
+
+    def _discard(self, name: str) -> None:
+        if is_trial(name) and name not in self._reserved | self._leaving:
+            self._leaving.add(name)
+            self._tasks.start(self._remove(name))
+
+    async def _remove(self, name: str) -> None:
+        fleet = self._parts.fleet
+        try:
+            if name in fleet.agents:
+                with contextlib.suppress(AgentError):  # Just removed, or left for the next start.
+                    await fleet.remove(name, purge=True)
+            else:
+                fleet.store.delete(name)
+        finally:
+            self._leaving.remove(name)
+
+
+@router.post("", response_class=StreamingResponse)
+async def reserve_trial(request: Request, par: Par, secrets_of: str | None = None) -> Response:
+    """A stream whose one item is `{"name"}`. Deploy a package with that name.
+
+    Only admin tokens can see or call that agent, and it is removed, with its workspace, when this
+    connection closes. With `secrets_of`, it gets a copy of that agent's secrets.
+    """
+    trials: Trials = request.app.state.trials
+    secrets = par.fleet.store.secrets(par.fleet.get(secrets_of).name) if secrets_of else {}
+
+    async def events() -> AsyncIterator[bytes]:
+        with trials.reserve(secrets) as name:
+            yield item_event(json.dumps({"name": name}).encode())
+            while True:
+                await asyncio.sleep(_KEEP_ALIVE)
+                yield b": waiting\n\n"
+
+    headers = {"cache-control": "no-cache", "x-accel-buffering": "no"}
+    return StreamingResponse(events(), media_type="text/event-stream", headers=headers)

@@ -1,0 +1,157 @@
+"""Tries an agent's folder as a temporary deployment, and has the builder judge what happened."""
+
+import contextlib
+import io
+import json
+import secrets
+import tarfile
+import tempfile
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+from apkg_tools.layout import MANIFEST_FILE, SIGNATURE_FILE
+from apkg_tools.reader import read_manifest
+from par_supervisor.cli.client import Client, segment, stream_items
+from par_supervisor.cli.output import say
+from par_supervisor.cli.repair_output import print_error
+from par_worker.errors import AgentError
+
+Json = dict[str, Any]
+_LOG_LINES = 20_000
+_NOT_STARTED = ("start_failed", "missing_secret")
+
+
+@dataclass
+class Trial:
+    client: Client
+    folder: Path
+    export: str
+    examples: list[Json]
+    overrides: Mapping[str, str] = field(default_factory=dict)
+    secrets_of: str | None = None
+
+    @property
+    def uses_tools(self) -> bool:
+        """Such a workflow is started but never called, as a tool may have side effects."""
+        from apkg_tools.workflow_format.reader import read_workflow
+
+        manifest = read_manifest(self.folder).manifest
+        kinds = {export.name: export.kind for export in manifest.exports}
+        if manifest.workflow is None or kinds.get(self.export) != "workflow":
+            return False
+        steps = read_workflow(self.folder / manifest.workflow).steps
+        return not steps or any(step.tools for step in steps)
+
+    def run(self, changes: Mapping[str, str]) -> Json:
+        """The folder with these files changed. Gives the `trial` of the builder's review_trial."""
+        from par_supervisor.cli.manifest_edits import for_trial
+
+        outcome: Json = {"results": [], "error": None, "was_run": not self.uses_tools}
+        with self._reserved_name() as name:
+            manifest = for_trial((self.folder / MANIFEST_FILE).read_text("utf-8-sig"), name)
+            request_id = secrets.token_hex(16)
+            if error := self._deploy(name, {**changes, MANIFEST_FILE: manifest}):
+                return outcome | {"error": described(error)}
+            try:
+                for example in self.examples if outcome["was_run"] else ():
+                    outcome["results"].append(self._call(name, example["input"], request_id))
+            except AgentError as error:
+                trace = find_trace(self.client, name, request_id, error)
+                outcome["error"] = described(error, trace)
+        return outcome
+
+    def review(self, files: Json, outcome: Json, attempts: int) -> tuple[Json, Json]:
+        """Runs each fix that the builder proposes. Gives its verdict, and the last outcome."""
+        request = {"files": files, "export": self.export, "examples": self.examples}
+        progress, shown = None, 0
+        while True:
+            given = request | {"trial": outcome, "progress": progress, "max_retries": attempts}
+            answer = self.client.json("POST", "/agents/builder/exports/review_trial", given)
+            settled = answer["errors"][: -1 if answer["verdict"] == "try" else None]
+            for error in settled[shown:]:
+                print_error(error)
+            if answer["verdict"] != "try":
+                return answer, outcome
+            progress, shown = answer["progress"], len(settled)
+            say(f"Trying attempt {shown + 1} as a temporary deployment", err=True)
+            outcome = self.run(answer["changes"])
+
+    @contextlib.contextmanager
+    def _reserved_name(self) -> Iterator[str]:
+        """However this process ends, the connection closes and the supervisor removes the agent."""
+        query = f"?secrets_of={segment(self.secrets_of)}" if self.secrets_of else ""
+        with self.client.open("POST", f"/v1/trials{query}") as reservation:
+            name = next(stream_items(reservation))["name"]
+            yield name
+            with contextlib.suppress(AgentError):  # Its package may have been refused.
+                self.client.json("DELETE", f"/v1/agents/{name}?purge=true")
+
+    def _deploy(self, name: str, changes: Mapping[str, str]) -> AgentError | None:
+        failure = None
+        try:
+            deploy_changed(self.client, self.folder, changes)
+        except AgentError as error:
+            if error.code not in _NOT_STARTED:
+                raise
+            failure = error
+        if self.overrides:  # They can only be set now, and it may need them to start.
+            status = self.client.json("PATCH", f"/v1/agents/{name}/config", self.overrides)
+            if status["state"] != "failed":
+                return None
+        return failure
+
+    def _call(self, name: str, given: Any, request_id: str) -> Any:
+        headers = {"content-type": "application/json", "x-request-id": request_id}
+        path = f"/agents/{name}/exports/{segment(self.export)}"
+        with self.client.open("POST", path, json.dumps(given).encode(), headers) as reply:
+            if reply.headers.get_content_type() != "text/event-stream":
+                return json.load(reply)
+            last = None
+            for item in stream_items(reply):
+                last = item
+            return last
+
+
+def described(error: AgentError, trace: str = "") -> Json:
+    return {"code": error.code, "message": error.message, "status": error.status, "trace": trace}
+
+
+def find_trace(client: Client, agent: str, request_id: str, error: AgentError) -> str:
+    """From the error itself, or else from the agent's log. Empty if it is in neither."""
+    if isinstance(error.details, dict) and isinstance(error.details.get("trace"), str):
+        return str(error.details["trace"])
+    with client.open("GET", f"/v1/agents/{segment(agent)}/logs?lines={_LOG_LINES}") as reply:
+        log = reply.read().decode(errors="replace")
+    before, marker, after = log.rpartition(f" failed (request {request_id})\n")
+    worker = before.rpartition("\n")[2].partition(" ")[2].partition("] ")[0] + "] "
+    lines = []
+    for line in after.split("\n") if marker else ():
+        if (text := line.partition(" ")[2]).startswith(worker):
+            lines.append(text := text.removeprefix(worker))
+            if text.startswith("ERROR "):
+                return "\n".join(lines[:-1])
+    return "\n".join(lines)
+
+
+def deploy_changed(client: Client, folder: Path, changes: Mapping[str, str]) -> Json:
+    with tempfile.TemporaryFile() as file:
+        _pack(folder, changes, file)
+        headers = {"content-type": "application/octet-stream", "content-length": str(file.tell())}
+        file.seek(0)
+        with client.open("POST", "/v1/agents", file, headers) as reply:
+            return dict(json.load(reply))
+
+
+def _pack(folder: Path, changes: Mapping[str, str], file: IO[bytes]) -> None:
+    """Not by `apkg build`'s rules, which would drop parts of a package that another tool made."""
+    with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
+        for path in sorted(folder.rglob("*")):
+            name = path.relative_to(folder).as_posix()
+            if name in changes:
+                member, data = tarfile.TarInfo(f"agent/{name}"), changes[name].encode()
+                member.size, member.mode = len(data), path.stat().st_mode & 0o777
+                archive.addfile(member, io.BytesIO(data))
+            elif name != SIGNATURE_FILE:
+                archive.add(path, f"agent/{name}", recursive=False)
