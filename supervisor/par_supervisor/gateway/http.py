@@ -10,6 +10,7 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.states import State
 from par_supervisor.gateway.access import ANONYMOUS, Access
 from par_supervisor.gateway.proxy import ExportExchange, RouteExchange
+from par_supervisor.observability.logs import logged_as
 from par_supervisor.settings import Settings
 from par_worker.errors import AgentError
 from par_worker.http.host import ON_DISCONNECT
@@ -42,7 +43,8 @@ class Gateway:
                 await self._to_agent(scope, receive, send, headers, name, path, request_id)
             else:
                 scope["state"]["request_id"] = request_id
-                await self._api(scope, receive, send)
+                with logged_as(request_id):
+                    await self._api(scope, receive, send)
         except AgentError as error:
             await send_error(
                 scope, send, error, request_id, [(b"x-request-id", request_id.encode())]

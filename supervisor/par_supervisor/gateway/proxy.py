@@ -110,7 +110,7 @@ class RouteExchange(Exchange):
         self, length: int | None, scheme: bytes, traceparent: bytes | None
     ) -> None:
         with ObservedCall(self.agent, OWN_ROUTE, "http", self.request_id, traceparent) as seen:
-            await self.run(length, scheme, extra=seen.span.headers if seen.span else ())
+            await self.run(length, scheme, trace=seen.span.headers if seen.span else ())
             seen.status = self._status
 
     async def run(
@@ -118,9 +118,11 @@ class RouteExchange(Exchange):
         length: int | None,
         scheme: bytes,
         worker: WorkerProcess | None = None,
-        extra: Sequence[tuple[bytes, bytes]] = (),
+        trace: Sequence[tuple[bytes, bytes]] = (),
     ) -> None:
-        self._headers = [*self._forwarded_headers(scheme), *extra]
+        self._headers = self._forwarded_headers(scheme)
+        if trace:
+            self._headers = [*(h for h in self._headers if h[0] != b"traceparent"), *trace]
         if self.scope["type"] == "http":
             self.body = IncomingBody(self.receive, length)
             await self.body.read_start()

@@ -1,13 +1,61 @@
 """Plugs metrics and traces into the supervisor."""
 
+import asyncio
+import logging
+import os
 from functools import partial
 
+from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.features import Host
 from par_supervisor.observability import api
+from par_supervisor.observability.calls import ObservedCall
+from par_supervisor.observability.metrics import FleetMetrics
 from par_supervisor.observability.reports import take_report
+from par_supervisor.observability.totals import totals_of
+from par_supervisor.runs.model import RunState
+
+_ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
+log = logging.getLogger("par")
+
+
+async def attach_reports(host: Host) -> None:
+    """Comes before any feature that waits: a worker can ask only what was offered at its start."""
+    host.parts.fleet.worker_requests["observed"] = partial(take_report, host.parts.fleet)
 
 
 async def attach(host: Host) -> None:
-    fleet = host.parts.fleet
-    fleet.worker_requests["observed"] = partial(take_report, fleet)
+    fleet, runs = host.parts.fleet, host.api.state.runs
+
+    def count_restarts(agent: ManagedAgent) -> None:
+        totals_of(agent).restarts(agent)
+
+    def count_run(name: str, state: RunState) -> None:
+        if state.ended and name in fleet.agents:
+            totals_of(fleet.agents[name]).runs[state] += 1
+
+    fleet.listeners.append(count_restarts)
+    runs.listeners.append(count_run)
+    host.api.state.metrics = FleetMetrics(fleet, runs)
     host.api.include_router(api.router)
+    if exporters := _trace_exporters():
+        _start_tracing(host, exporters)
+
+
+def _trace_exporters() -> list[str]:
+    """Unlike OpenTelemetry's own default, nothing is sent until a variable asks for it."""
+    if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
+        return []
+    default = "otlp" if any(map(os.environ.get, _ENDPOINTS)) else "none"
+    names = (os.environ.get("OTEL_TRACES_EXPORTER") or default).split(",")
+    return [name.strip() for name in names if name.strip() not in ("", "none")]
+
+
+def _start_tracing(host: Host, exporters: list[str]) -> None:
+    try:
+        from par_supervisor.observability.traces import Traces
+    except ImportError as error:
+        # The variables may be meant for other programs on the machine, so PAR still serves.
+        log.warning("No traces are sent: %s. Run: pip install 'par-supervisor[otel]'", error)
+        return
+    traces = ObservedCall.traces = Traces(exporters)
+    host.after_drain.push_async_callback(asyncio.to_thread, traces.close)

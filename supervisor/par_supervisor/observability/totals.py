@@ -1,0 +1,39 @@
+"""Figures that begin again with each worker or upgrade, added up so that they only ever rise."""
+
+from collections import Counter
+from weakref import WeakKeyDictionary
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.processes.worker import WorkerProcess
+from par_supervisor.runs.model import RunState
+
+
+class Totals:
+    def __init__(self) -> None:
+        self.runs: Counter[RunState] = Counter()
+        self._restarts = 0
+        self._restarts_seen = 0
+        self._cpu = 0.0
+        self._cpu_seen: WeakKeyDictionary[WorkerProcess, float] = WeakKeyDictionary()
+
+    def restarts(self, agent: ManagedAgent) -> int:
+        """Call it at each change of the agent too, since a roll sets its own count back to 0."""
+        self._restarts += max(0, agent.restarts - self._restarts_seen)
+        self._restarts_seen = agent.restarts
+        return self._restarts
+
+    def cpu_seconds(self, agent: ManagedAgent) -> float:
+        """What a worker spends between the last reading and its end is lost."""
+        for worker in (*agent.workers, *agent.retirement.workers):
+            seen = self._cpu_seen.get(worker, 0.0)
+            if not worker.exited.done() and (now := worker.group.cpu_seconds()) > seen:
+                self._cpu += now - seen
+                self._cpu_seen[worker] = now
+        return self._cpu
+
+
+_totals: WeakKeyDictionary[ManagedAgent, Totals] = WeakKeyDictionary()
+
+
+def totals_of(agent: ManagedAgent) -> Totals:
+    return _totals.get(agent) or _totals.setdefault(agent, Totals())
