@@ -87,6 +87,7 @@ def test_cycles_pause_in_between_and_back_off_on_failure(own):
     assert own.status("busy")["next_firing"] is None
 
 
+@pytest.mark.heavy
 def test_the_days_budget_stops_the_cycles_until_it_is_raised(own, model):
     model.script(*[Say("Hi", usage=(300, 100))] * 20)
     keys = {"mode": "autonomous", "cycle_pause": "0.02s", "settings": {"asks": True}}
@@ -106,6 +107,7 @@ def test_the_days_budget_stops_the_cycles_until_it_is_raised(own, model):
     assert wait_until(out_of_budget)["runs"] == {"succeeded": 3, "failed": 1}
 
 
+@pytest.mark.heavy
 def test_usage_and_the_runs_budget_carry_over_a_resume(own, model):
     model.script(*[Say("Hi", usage=(300, 100))] * 3)
     deploy(own, "asker", model=True, budget={"tokens_per_run": 805})
