@@ -1,6 +1,7 @@
 """Puts together what a remote agent sends in answer to one message. No I/O."""
 
 import base64
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -92,7 +93,7 @@ def item_of(part: Part) -> Any:
     if part.HasField("url"):
         return about | {"url": part.url}
     try:
-        return value_of(part)
+        return value_of(part, most=sys.maxsize)  # The reply's size is already bounded.
     except ValueError as error:
         message = f"A part of its reply can't be read: {error}."
         raise AgentError("remote_failed", message, 502) from None

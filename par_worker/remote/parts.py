@@ -31,6 +31,10 @@ def to_part(value: Any) -> Part:
         return Part(text=value)
     if _fits(value):
         return Part(data=ParseDict(value, Value()))
+    return json_part(value)
+
+
+def json_part(value: Any) -> Part:
     return Part(text=json.dumps(value), media_type=JSON)
 
 
@@ -38,10 +42,10 @@ def is_plain_text(part: Part) -> bool:
     return part.HasField("text") and part.media_type.partition(";")[0].strip() != JSON
 
 
-def value_of(part: Part) -> Any:
+def value_of(part: Part, most: int = MOST_VALUES) -> Any:
     """Of a text or data part. ValueError if it is not JSON, or is too large for a data part."""
     if part.HasField("data"):
-        return _plain(part.data, iter(range(MOST_VALUES, 0, -1)))
+        return _plain(part.data, iter(range(most, 0, -1)))
     return part.text if is_plain_text(part) else from_json(part.text, allow_inf_nan=False)
 
 

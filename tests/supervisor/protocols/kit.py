@@ -80,9 +80,9 @@ def total(numbers: RootModel[list[int]]) -> list[Node]:
 def tree(node: Node) -> Node:
     return node
 
-def bulky(size: int, count: int):
+def bulky(size: int, count: int, in_list: bool = False):
     for _ in range(count):
-        yield "x" * size
+        yield ["x" * size] if in_list else "x" * size
 
 def secret() -> str:
     return "internal"

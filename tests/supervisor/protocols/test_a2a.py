@@ -135,6 +135,13 @@ async def test_a_runs_events_are_status_updates(sup):
     assert told == [{"type": "looking"}]
 
 
+async def test_a_whole_task_holds_only_so_much_as_data(sup):
+    async with a2a_client(sup) as client:
+        task = await client.send({"size": 300_000, "count": 2, "in_list": True}, export="bulky")
+    first, second = artifacts(task)["items"]
+    assert first == json.loads(second) == ["x" * 300_000]
+
+
 async def test_a_last_item_too_large_for_an_event_comes_whole_as_the_result(sup):
     async with a2a_client(sup) as client:
         task = await client.send({"size": 1_200_000, "count": 1}, export="bulky")

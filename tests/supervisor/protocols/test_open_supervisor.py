@@ -37,6 +37,7 @@ def send(sup, *parts, **options):
     return sup.http.post("/agents/kit/a2a/message:send", json=body, headers={"a2a-version": "1.0"})
 
 
+@pytest.mark.heavy
 def test_starting_imports_neither_sdk():
     code = "import sys, par_supervisor.server, par_worker.server; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()

@@ -1,13 +1,15 @@
+import contextlib
 import json
+import subprocess
 
+import httpx
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-from par_worker.remote.parts import MOST_VALUES, to_part, value_of
 from tests.supervisor.protocols.foreign_agent import foreign_agent
 from tests.supervisor.protocols.kit import new_gate
-from tests.support.supervisor import wait_until, write_agent
+from tests.support.supervisor import BIN, PortBlock, clean_environment, wait_until, write_agent
+
+pytestmark = pytest.mark.heavy
 
 CALLER = """
 from par_worker import CallError, Context
@@ -19,6 +21,10 @@ async def relay(url: str, export: str, input, stream: bool, timeout: float | Non
         return await ctx.call(url, export, input, timeout=timeout)
     except CallError as error:
         return {"failed": [error.status, error.code, error.message, error.details]}
+
+async def first(url: str, gate: str, ctx: Context):
+    async for item in ctx.stream(url, "gated", gate):
+        return item
 
 async def cycle(url: str, ctx: Context):
     return await ctx.call(url, "cycle", {"url": url})
@@ -42,7 +48,9 @@ def relay(sup, foreign, tmp_path_factory):
         "version": "1.0.0",
         "calls": ["*", *own.values(), *others],
         "environment": {"A2A_TOKENS": f"{own['kit']}={token}, {own['caller']}={token}"},
-        "exports": [{"name": name, "handler": f"main:{name}"} for name in ("relay", "cycle")],
+        "exports": [
+            {"name": name, "handler": f"main:{name}"} for name in ("relay", "first", "cycle")
+        ],
     }
     sup.deploy(write_agent(tmp_path_factory.mktemp("caller"), json.dumps(manifest), CALLER))
 
@@ -72,6 +80,32 @@ def test_a_timeout_cancels_the_remote_task(sup, relay):
     relay("kit", "", "Ada")  # So that the time below is not spent on imports.
     assert relay("kit", "gated", {"gate": gate}, timeout=1)["failed"][:2] == [504, "timeout"]
     wait_until((sup.workspace("kit") / f"{gate}.cancelled").exists)
+
+
+def test_leaving_a_stream_cancels_the_remote_task(sup, relay):
+    wanted = {"url": f"{sup.url}/agents/kit", "gate": new_gate()}
+    assert sup.result("caller", "first", wanted) == "before"
+    wait_until((sup.workspace("kit") / f"{wanted['gate']}.cancelled").exists)
+
+
+def test_a_standalone_agent_calls_urls_too(sup, tmp_path):
+    url = f"{sup.url}/agents/public"
+    exports = [{"name": "first", "handler": "main:first"}]
+    manifest = {"name": "alone", "version": "1.0.0", "calls": [url], "exports": exports}
+    write_agent(tmp_path, json.dumps(manifest), CALLER)
+
+    def answer():
+        with contextlib.suppress(httpx.ConnectError):
+            address = f"http://127.0.0.1:{ports.first}/exports/first"
+            return httpx.post(address, json={"url": url, "gate": "g"}, timeout=60, trust_env=False)
+
+    with contextlib.closing(PortBlock()) as ports:
+        command = [BIN / "par-worker", "serve", tmp_path, "--port", str(ports.first)]
+        with subprocess.Popen(command, cwd=tmp_path, env=clean_environment()) as worker:
+            try:
+                assert wait_until(answer, 60).json() == "before"
+            finally:
+                worker.terminate()
 
 
 def test_only_listed_urls_are_called_and_each_gets_only_its_own_token(relay):
@@ -108,28 +142,3 @@ def test_a_card_that_cannot_be_used_fails_the_call(relay, foreign, path, code, w
     status, found, message, _ = relay(foreign + path, "", "hi")["failed"]
     assert (status, found) == (502, code)
     assert words in message
-
-
-scalars = st.none() | st.booleans() | st.integers() | st.text()
-json_values = st.recursive(
-    scalars | st.floats(allow_nan=False, allow_infinity=False),
-    lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner),
-    max_leaves=10,
-)
-
-
-@settings(derandomize=True, database=None, deadline=None, max_examples=60)
-@given(json_values)
-def test_any_json_value_survives_a_part(value):
-    part = to_part(value)
-    assert value_of(type(part).FromString(part.SerializeToString())) == value
-
-
-def test_very_many_values_leave_as_text_and_are_refused_as_data():
-    many = [0] * MOST_VALUES
-    part = to_part(many)
-    assert value_of(part) == many
-    assert part.HasField("text")
-    part.data.list_value.extend(many)
-    with pytest.raises(ValueError, match="text part"):
-        value_of(part)

@@ -36,6 +36,7 @@ from par_supervisor.settings import Settings
 
 _LONGEST_CONTEXT_ID = 256
 _LONGEST_PAGE_TOKEN = 18
+_FULL_PAGE = 2 * 2**20
 _TIMESTAMP_ROUNDING = 1e-6
 
 
@@ -101,7 +102,7 @@ class RunsHandler(RequestHandler):
             before, carried = _position(params.page_token), 0
             page = self._runs.list(wanted, size, before)
             for run in page.runs:
-                if carried > self._settings.max_body:  # The rest are left for the next page.
+                if carried > _FULL_PAGE:  # The rest are left for the next page.
                     page = self._runs.list(wanted, len(reply.tasks), before)
                     break
                 wants_all = params.include_artifacts

@@ -1,9 +1,9 @@
 """A run, seen as an A2A task."""
 
 import json
+import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from typing import Any
 
 from a2a.types import (
     Artifact,
@@ -19,11 +19,13 @@ from a2a.types import (
 
 from par_supervisor.runs.model import Run, RunState
 from par_supervisor.runs.service import Runs
-from par_worker.remote.parts import EXPORT, INCOMPLETE, to_part
+from par_worker.remote.parts import EXPORT, INCOMPLETE, json_part, to_part
 
 SOURCE = "a2a"
 CONTEXT_ID = "context_id"
 RESULT, ITEMS = "result", "items"
+# The SDK converts a whole task in one go on the event loop, and data parts slowly.
+_DATA_IN_ONE_TASK = 512 * 1024
 STATES = {
     RunState.QUEUED: TaskState.TASK_STATE_SUBMITTED,
     RunState.RUNNING: TaskState.TASK_STATE_WORKING,
@@ -50,7 +52,8 @@ async def whole_task(runs: Runs, run: Run, *, streams: bool) -> Task:
     if not run.state.ended:
         return task
     artifacts: dict[str, Artifact] = {}
-    async with aclosing(updates(runs, run, streams=streams)) as replay:
+    replay = updates(runs, run, streams=streams, most_data=_DATA_IN_ONE_TASK)
+    async with aclosing(replay):
         async for update in replay:
             if isinstance(update, TaskArtifactUpdateEvent):
                 if update.append:
@@ -61,7 +64,9 @@ async def whole_task(runs: Runs, run: Run, *, streams: bool) -> Task:
     return task
 
 
-async def updates(runs: Runs, run: Run, *, streams: bool) -> AsyncGenerator[Update, None]:
+async def updates(
+    runs: Runs, run: Run, *, streams: bool, most_data: float = math.inf
+) -> AsyncGenerator[Update, None]:
     """From the run's start to its end, or until the supervisor stops."""
     last_id, attempt, items, last_item, lost = 0, 0, 0, None, False
     async with aclosing(runs.follow(run.id)) as events:
@@ -69,7 +74,11 @@ async def updates(runs: Runs, run: Run, *, streams: bool) -> AsyncGenerator[Upda
             lost, last_id = lost or event.id != last_id + 1, event.id
             value = json.loads(event.data)
             if event.kind == "item":
-                yield _artifact_update(run, ITEMS, value, append=items > 0, incomplete=lost)
+                most_data -= len(event.data)
+                part = (
+                    to_part(value) if most_data > 0 or isinstance(value, str) else json_part(value)
+                )
+                yield _artifact_update(run, ITEMS, part, append=items > 0, incomplete=lost)
                 items, last_item = items + 1, value
             elif event.kind == "event":
                 yield _working(run, _message(run, str(event.id), [to_part(value)]))
@@ -79,7 +88,7 @@ async def updates(runs: Runs, run: Run, *, streams: bool) -> AsyncGenerator[Upda
     run = runs.get(run.id)
     # A stream's output is its last item. It differs only where that was too large for an event.
     if run.state is RunState.SUCCEEDED and not (streams and run.output == last_item):
-        yield _artifact_update(run, RESULT, run.output)
+        yield _artifact_update(run, RESULT, to_part(run.output))
     yield TaskStatusUpdateEvent(task_id=run.id, context_id=_context(run), status=_status(run))
 
 
@@ -112,13 +121,13 @@ def _working(run: Run, message: Message | None) -> TaskStatusUpdateEvent:
 
 
 def _artifact_update(
-    run: Run, name: str, value: Any, *, append: bool = False, incomplete: bool = False
+    run: Run, name: str, part: Part, *, append: bool = False, incomplete: bool = False
 ) -> TaskArtifactUpdateEvent:
     metadata = {INCOMPLETE: True} if incomplete else None
     return TaskArtifactUpdateEvent(
         task_id=run.id,
         context_id=_context(run),
-        artifact=Artifact(artifact_id=name, name=name, parts=[to_part(value)], metadata=metadata),
+        artifact=Artifact(artifact_id=name, name=name, parts=[part], metadata=metadata),
         append=append,
         last_chunk=name == RESULT,
     )
