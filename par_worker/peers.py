@@ -58,7 +58,7 @@ class LinkedPeers:
         self._link = link
         self._routes: dict[tuple[str, str], _Route] = {}
         self._peers: dict[str, _Peer] = {}
-        self._lookups: dict[tuple[str, str, int | None], asyncio.Future[AgentError | None]] = {}
+        self._lookups: dict[tuple[str, str, int | None], list[asyncio.Future[Any]]] = {}
         self._turn = 0
 
     async def call(
@@ -95,6 +95,7 @@ class LinkedPeers:
     async def route_changed(self, agent: str, retired: str | None = None) -> None:
         """Forget the route. Returns once no call of ours is left on the retired socket."""
         self._routes = {key: route for key, route in self._routes.items() if key[0] != agent}
+        await asyncio.sleep(0)  # Calls that were just handed the old route take their peers first.
         if retired is not None and (peer := self._peers.pop(retired, None)):
             while peer.in_flight:
                 peer.unused.clear()
@@ -105,15 +106,15 @@ class LinkedPeers:
         self, ctx: Context, agent: str, export: str, body: bytes, deadline: float | None
     ) -> tuple[_Peer, dict[str, Any]]:
         principal, slot = ctx.caller.principal, None
+        route = self._routes.get((agent, principal))
         while True:
-            route = self._routes.get((agent, principal))
             if route is not None and route.renew_at > time.time():
                 slot = _slot(route, export, body)
                 if peer := self._choose(route, slot):
                     break
             try:
                 async with asyncio.timeout(deadline and deadline - time.monotonic()):
-                    await self._resolve(agent, principal, slot)
+                    route = await self._share_lookup(agent, principal, slot)
             except TimeoutError:
                 message = f"{agent} did not start by the call's deadline."
                 raise AgentError("timeout", message, 504) from None
@@ -141,28 +142,38 @@ class LinkedPeers:
                     chosen = peer
         return chosen
 
-    async def _resolve(self, agent: str, principal: str, slot: int | None) -> None:
-        """Waits while the agent starts or wakes. Calls share a request, as the link takes few."""
+    async def _share_lookup(self, agent: str, principal: str, slot: int | None) -> _Route | None:
+        """Calls share one request, as the link takes few. None if the one that made it left."""
         key = (agent, principal, slot)
+        outcome: _Route | AgentError | None = None
         if key in self._lookups:
-            if refusal := await asyncio.shield(self._lookups[key]):
-                raise AgentError(refusal.code, refusal.message, refusal.status, refusal.details)
-            return
-        self._lookups[key], refusal = asyncio.get_running_loop().create_future(), None
-        try:
-            found = await self._link.request("route", agent=agent, principal=principal, slot=slot)
-        except AgentError as error:
-            refusal = error
-            raise
-        finally:
-            self._lookups.pop(key).set_result(refusal)
+            self._lookups[key].append(shared := asyncio.get_running_loop().create_future())
+            outcome = await shared
+        else:
+            self._lookups[key] = []
+            try:
+                outcome = await self._look_up(agent, principal, slot)
+            except AgentError as refusal:
+                outcome = refusal
+            finally:
+                for waiting in self._lookups.pop(key):
+                    if not waiting.done():
+                        waiting.set_result(outcome)
+        if isinstance(outcome, AgentError):
+            raise AgentError(outcome.code, outcome.message, outcome.status, outcome.details)
+        return outcome
+
+    async def _look_up(self, agent: str, principal: str, slot: int | None) -> _Route:
+        """Waits while the agent starts or wakes."""
+        found = await self._link.request("route", agent=agent, principal=principal, slot=slot)
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
         affinity = Affinity(**found["affinity"]) if found["affinity"] else None
         self._turn += 1
-        self._routes[agent, principal] = _Route(
-            found["ticket"], time.time() + LIFETIME / 2, found["sockets"], affinity, self._turn
-        )
+        renew_at = time.time() + LIFETIME / 2
+        route = _Route(found["ticket"], renew_at, found["sockets"], affinity, self._turn)
+        self._routes[agent, principal] = route
+        return route
 
     async def _recover(
         self, failure: grpc.aio.AioRpcError, ctx: Context, agent: str, attempt: int

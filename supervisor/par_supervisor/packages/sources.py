@@ -29,7 +29,7 @@ from par_worker.errors import AgentError
 
 _LOOK_INTERVAL = 0.5
 _QUIET_TIME = 0.1
-_REST_PER_WORK = 50
+_REST_PER_WORK = 50  # So watching takes at most a fiftieth of a core.
 log = logging.getLogger("par")
 
 
@@ -68,6 +68,7 @@ class Sources:
         self._fleet = fleet
         self.settled = asyncio.Event()
         self._stopping = False
+        self._rest = _LOOK_INTERVAL
         self._stamps: dict[str, int] = {}
         # What each held when it was last readable, so that an older version never stands in.
         self._packages: dict[str, Package] = {}
@@ -91,13 +92,17 @@ class Sources:
         self._stopping = True
 
     async def _survey(self) -> dict[str, int]:
-        return await asyncio.to_thread(survey, self._settings.packages, self._data.root)
+        def look() -> dict[str, int]:
+            began = time.thread_time()
+            stamps = survey(self._settings.packages, self._data.root)
+            self._rest = max(_LOOK_INTERVAL, _REST_PER_WORK * (time.thread_time() - began))
+            return stamps
+
+        return await asyncio.to_thread(look)
 
     async def _watch(self) -> None:
         while not self._stopping:
-            began = time.monotonic()
             first = await self._survey()
-            rest = min(_REST_PER_WORK * (time.monotonic() - began), 10 * _LOOK_INTERVAL)
             if first != self._stamps:
                 await asyncio.sleep(_QUIET_TIME)
                 # One that is still being written counts as unchanged for now.
@@ -109,7 +114,7 @@ class Sources:
                 with self._fleet.operations.hold():
                     for package in await self._take_in(stamps):
                         self._fleet.offer(package)
-            await asyncio.sleep(max(rest, _LOOK_INTERVAL))
+            await asyncio.sleep(self._rest)
 
     async def _take_in(self, stamps: dict[str, int]) -> list[Package]:
         """Read what changed, and return each agent's best package if that is a new one.

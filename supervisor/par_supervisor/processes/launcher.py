@@ -33,6 +33,8 @@ from par_worker.redaction import Redactor
 from par_worker.spec import EXIT_PORT_TAKEN, GRPC_PORT_OFFSET, WorkerSpec, grpc_socket, http_socket
 
 _PORT_ATTEMPTS = 10
+_LITTLE_SPACE = 2**20
+_FEW_INODES = 16
 
 
 @dataclass(frozen=True)
@@ -194,7 +196,7 @@ class Launcher:
             [ready, worker.exited], timeout=patience, return_when=asyncio.FIRST_COMPLETED
         )
         if worker.exited.done():
-            raise StartFailed(worker.explain())
+            raise self._failed_start(worker.explain())
         if not ready.done():
             await worker.dump_stack()
             raise StartFailed(
@@ -203,6 +205,14 @@ class Launcher:
         _take_socket(http_socket(sockets), worker.http_socket)
         _take_socket(grpc_socket(sockets), worker.grpc_socket)
         worker.group.end_startup()
+
+    def _failed_start(self, cause: str) -> AgentError:
+        """A worker writes a little as it starts, and a full disk is not its fault."""
+        no_space = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        disk = os.statvfs(self._data.temp)
+        few_bytes = disk.f_bavail * disk.f_frsize < _LITTLE_SPACE
+        full = few_bytes or (disk.f_files > 0 and disk.f_favail < _FEW_INODES)
+        return storage_failure(no_space) if full and str(no_space) in cause else StartFailed(cause)
 
 
 def _take_socket(bound: str, destination: str) -> None:

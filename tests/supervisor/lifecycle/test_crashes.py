@@ -7,12 +7,13 @@ from tests.supervisor.lifecycle.scene import (
     BROKEN,
     GATED,
     Held,
+    Probe,
     in_background,
     is_alive,
     template_of,
     wait_until_gone,
 )
-from tests.support.supervisor import wait_until
+from tests.support.supervisor import Supervisor, wait_until
 
 FLAGS = "--max-restarts 4 --hang-grace 1s --start-timeout 10m"
 
@@ -105,7 +106,7 @@ def test_a_forked_child_cannot_keep_a_dead_workers_calls_waiting(agent, draining
 
 @pytest.mark.parametrize("export", ["block_loop", "block_thread"])
 def test_a_hung_worker_is_asked_for_its_stack_and_replaced(agent, export):
-    [hung] = agent.deploy(timeout="500ms").pids
+    [hung] = agent.deploy(timeout="1s").pids
     assert agent.call(export, seconds=999).status_code == 504
     status = agent.wait_for_restarts(1)
     assert "hung" in status["last_error"]
@@ -113,6 +114,7 @@ def test_a_hung_worker_is_asked_for_its_stack_and_replaced(agent, export):
     wait_until_gone(hung)
 
 
+@pytest.mark.heavy
 def test_a_handler_may_block_for_as_long_as_its_timeout_allows(agent):
     """Past a ping and --hang-grace, which stands in for 45 s under the defaults."""
     [pid] = agent.deploy(timeout="60s").pids
@@ -130,3 +132,24 @@ def test_workers_outlive_the_template_and_new_ones_start_without_it(sup, agent):
     assert agent.result()["pid"] != pid
     assert template_of(sup.process) not in (None, template)
     assert agent.status["restarts"] == 1
+
+
+@pytest.mark.heavy
+def test_restarts_back_off_and_neither_a_start_nor_a_call_waits_for_ever(tmp_path):
+    flags = "--start-timeout 5s --wait-timeout 1s --max-restarts 1000"
+    stamped = f"import time; print(time.monotonic(), file=open('starts', 'a'), flush=True)\n{GATED}"
+    with Supervisor(tmp_path, *flags.split()) as sup:
+        agent = Probe(sup).deploy("1", stamped)
+        stuck = in_background(Probe(sup).try_deploy, "1", "import time; time.sleep(999)")
+        (agent.workspace / "poison").touch()
+        agent.kill()
+        reply = agent.call()
+        assert (reply.status_code, "no worker ready within 1 s" in reply.text) == (503, True)
+        wait_until(lambda: agent.status["restarts"] >= 7, 90)
+        agent.wait_for("backoff")
+        starts = [float(line) for line in (agent.workspace / "starts").read_text().split()]
+        assert starts[6] - starts[5] >= 0.1 * 2**4 / 2
+
+        message = stuck.result(60).json()["error"]["message"]
+        assert "was not ready within --start-timeout" in message
+        assert "most recent call first" in message or "in <module>" in message

@@ -80,18 +80,18 @@ def test_a_full_disk_leaves_everyone_serving_and_its_cause_can_be_removed(tmp_pa
             assert hog.status["state"] == "stopped"
             assert hog.remove().status_code == 200
             assert victim.call().status_code == 200
-            neighbour.deploy("2")
+            neighbour.deploy("2", calls=["*"])
             load.next_round()
         assert load.failures == []
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGKILL])
-def test_the_supervisor_starts_again_on_a_full_disk(tmp_path, number):
+def test_the_supervisor_starts_again_on_a_full_disk(tmp_path):
     with on_a_small_disk(tmp_path) as sup:
         agent = Probe(sup).deploy()
-        assert agent.result("fill", files=100, megabytes=1) == "ENOSPC"
-        sup.restart(number)
-        assert agent.call().status_code == 200
+        for megabytes, number in enumerate((signal.SIGKILL, signal.SIGTERM), 1):
+            assert agent.result("fill", files=100, megabytes=megabytes) == "ENOSPC"
+            sup.restart(number)
+            assert agent.call().status_code == 200
 
 
 def test_as_pid_1_it_reaps_orphans_restarts_workers_and_drains_on_sigterm(tmp_path):

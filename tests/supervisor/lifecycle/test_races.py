@@ -6,6 +6,7 @@ import signal
 import time
 
 import psutil
+import pytest
 
 from tests.supervisor.lifecycle.scene import (
     BROKEN,
@@ -137,6 +138,7 @@ def test_no_call_is_lost_to_an_agent_that_is_just_going_idle(agent, neighbour):
     assert agent.status["restarts"] == 0
 
 
+@pytest.mark.heavy
 def test_many_restarts_leak_nothing(sup, agent, neighbour):
     supervisor, caller = psutil.Process(sup.process.pid), psutil.Process(neighbour.pids[0])
 

@@ -73,13 +73,14 @@ def sup(home):
     checksum = hashlib.sha256(pinned.read_bytes()).hexdigest()
     (home / "current.apkg").symlink_to(build(home / "other", "linked", "1"))
     write_probe(home / "folder", "folder", "1")
+    (write_probe(home / "par", "around-the-data") / ".apkgignore").write_text("supervisor.log")
     with serving(site) as host:
         sources = [
             *(f"http://{host}/{name}.apkg" for name in ("published-2", "swapped-1", "unchecked-1")),
             f"http://{host}/pinned-1.apkg#sha256={checksum}",
             f"http://me:{PASSWORD}@{host}/locked-1.apkg",
             f"http://me:{PASSWORD}@{host}/missing.apkg?token={PASSWORD}",
-            *(home / name for name in ("drop", "current.apkg", "folder")),
+            *(home / name for name in ("drop", "current.apkg", "folder", "par")),
         ]
         with Supervisor(home / "par", *(f"--packages={source}" for source in sources)) as started:
             yield started
@@ -93,6 +94,11 @@ def test_a_url_is_checked_against_its_sha256(sup):
     assert "swapped-1.apkg has the SHA-256" in sup.output()
     assert "add #sha256=HEX" in sup.output()
     assert PASSWORD not in sup.output()
+
+
+def test_the_data_folder_is_never_packed(sup):
+    assert "around-the-data" not in versions(sup)
+    assert sup.output().count("The data folder is inside it") == 1
 
 
 def test_a_watched_folder_deploys_its_highest_version_and_respects_a_rollback(sup, home):
@@ -139,6 +145,7 @@ def test_a_swapped_link_and_a_replaced_agent_folder_are_followed(sup, home):
         wait_for_version(sup, "folder", version)
 
 
+@pytest.mark.heavy
 def test_a_stalled_download_does_not_hold_up_a_stop(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/agent.apkg"
@@ -152,6 +159,7 @@ def test_a_stalled_download_does_not_hold_up_a_stop(tmp_path):
             assert sup.process.wait(30) == 0
 
 
+@pytest.mark.heavy
 def test_with_a_trusted_key_only_packages_that_it_signed_deploy(tmp_path):
     (ours, trusted), (theirs, _) = (generate_keys(tmp_path / name) for name in ("ours", "theirs"))
     built, drop = tmp_path / "built", tmp_path / "drop"

@@ -21,7 +21,7 @@ from tests.supervisor.lifecycle.scene import (
 )
 from tests.support.supervisor import Supervisor, read_events, wait_until
 
-FLAGS = "--drain-timeout 500ms --wait-timeout 20s"
+FLAGS = "--drain-timeout 500ms"
 
 
 def refuses_connections(sup):
@@ -43,6 +43,16 @@ def test_a_stop_closes_an_endless_stream_at_the_drain_deadline(agent):
         assert agent.act("stop")["state"] == "stopped"
         assert not is_alive(pid)
         assert ending(lines) == ("error", "stopped")
+
+
+@pytest.mark.heavy
+def test_a_stop_ends_a_worker_that_neither_answers_nor_heeds_sigterm(agent):
+    held = Held(agent.deploy())
+    tree = agent.result("spawn")
+    os.kill(held.pid, signal.SIGSTOP)
+    assert agent.act("stop")["state"] == "stopped"
+    assert not any(map(is_alive, [held.pid, *tree]))
+    assert held.reply.result(60).status_code == 502
 
 
 def test_a_stop_shortens_the_drain_of_an_upgrade(agent):
@@ -90,6 +100,7 @@ def test_a_second_supervisor_on_one_data_folder_refuses_to_start(sup, agent):
     assert [agent.result()["pid"]] == pids
 
 
+@pytest.mark.heavy
 def test_two_supervisors_share_worker_ports_and_leave_each_other_alone(sup, agent, tmp_path):
     with Supervisor(tmp_path, "--worker-port-base", sup.port + 1) as other:
         twin = Probe(other, agent.name)
@@ -136,6 +147,7 @@ def test_sigterm_drains_and_the_next_start_restores_every_state(tmp_path):
         assert_no_fault(sup)
 
 
+@pytest.mark.heavy
 def test_after_sigkill_no_old_worker_lives_or_holds_a_port(sup, agent):
     [worker] = agent.deploy().status["workers"]
     children = [*agent.result("spawn"), agent.result("fork")]  # The last holds the ports.
@@ -150,6 +162,7 @@ def test_after_sigkill_no_old_worker_lives_or_holds_a_port(sup, agent):
     assert agent.call().status_code == 200
 
 
+@pytest.mark.heavy
 def test_a_damaged_stored_package_is_mended_by_deploying_it_again(sup, agent):
     source = agent.write()
     folder = sup.data_dir / "packages" / sup.deploy(source)["digest"].removeprefix("sha256:")
