@@ -11,6 +11,7 @@ from par_worker.errors import overloaded
 from par_worker.http.messages import RequestIds
 from par_worker.runtime import Runtime
 from par_worker.tickets import TicketChecker
+from par_worker.tracing import TRACE
 
 TICKET = "par-ticket"
 DEPTH = "par-depth"
@@ -35,7 +36,9 @@ class Admission:
     def grpc_context(self, metadata: Mapping[str, Any], timeout: float | None) -> Context:
         depth = str(metadata.get(DEPTH, ""))
         ticket, request_id = metadata.get(TICKET, ""), metadata.get(REQUEST_ID)
-        return self.context(ticket, request_id, timeout, int(depth) if depth.isdecimal() else 0)
+        ctx = self.context(ticket, request_id, timeout, int(depth) if depth.isdecimal() else 0)
+        ctx.traceparent = metadata.get(TRACE)
+        return ctx
 
     def enter(self) -> asyncio.Task[Any]:
         """Count the current task as a call, until `leave`."""

@@ -54,6 +54,8 @@ class Context:
     run: Run | None = None
     # What ends the handler when its time is over.
     timer: asyncio.Timeout | None = None
+    # The W3C traceparent of this call's span, if it is traced.
+    traceparent: str | None = None
 
     def __init__(
         self,

@@ -21,10 +21,12 @@ from par_worker.http.messages import (
 )
 from par_worker.pages import Pages
 from par_worker.run_host import RUN_HEADER, RunHost
+from par_worker.tracing import TRACE
 
 # Seconds left of a deadline that the caller set.
 TIMEOUT_HEADER = b"par-timeout"
 _TICKET = TICKET.encode()
+_TRACE = TRACE.encode()
 _REQUEST_ID = REQUEST_ID.encode()
 _STREAM_HEADERS = [EVENT_STREAM, (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
@@ -56,6 +58,8 @@ class Front:
             else:
                 await send_error(scope, send, error, "")
             return
+        if _TRACE in headers:
+            ctx.traceparent = headers[_TRACE].decode("latin-1")
         try:
             await self._route(scope, receive, send, ctx, headers)
         except AgentError as error:

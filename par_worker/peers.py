@@ -21,6 +21,7 @@ from par_worker.protos.agent_pb2 import InvokeRequest
 from par_worker.protos.agent_pb2_grpc import AgentStub
 from par_worker.rpc.wire import error_from, open_channel, was_never_sent
 from par_worker.tickets import LIFETIME
+from par_worker.tracing import TRACE
 
 _MOST_ROUTES = 1024
 # A dead worker is reported within moments, so a socket that refuses for longer never will answer.
@@ -125,6 +126,7 @@ class LinkedPeers:
                 (TICKET, route.ticket),
                 (REQUEST_ID, ctx.request_id),
                 (DEPTH, str(ctx.depth + 1)),
+                *([(TRACE, ctx.traceparent)] if ctx.traceparent else ()),
             ),
         }
 

@@ -15,6 +15,7 @@ from typing import Any, ClassVar, Protocol, TypeVar
 
 from apkg_tools.manifest import Manifest
 from par_worker.context import CURRENT, AgentInfo, Caller, Context
+from par_worker.counters import Reporter
 from par_worker.errors import AgentError
 from par_worker.link import Link
 from par_worker.redaction import Redactor
@@ -60,6 +61,7 @@ class Runtime:
         self.workspace = workspace
         self.peers = peers
         self.link = link
+        self.reporter = Reporter(link)
         self.limits = limits or CallLimits()
         self.redactor = Redactor(secrets)
         self.state = State(workspace)
@@ -129,6 +131,7 @@ class Runtime:
                 await hook()
             except Exception:
                 log.exception("A shutdown hook failed")
+        await self.reporter.close()
         self.threads.shutdown(wait=False, cancel_futures=True)
 
 

@@ -15,6 +15,7 @@ from par_worker.model.failover import Failover
 from par_worker.model.failures import Failure
 from par_worker.model.meter import Meter
 from par_worker.model.types import DEFAULT_MAX_TOKENS, Chunk, Message, Reply, Request, Usage
+from par_worker.tracing import traced_model_request
 
 if TYPE_CHECKING:
     from par_worker import Context
@@ -80,8 +81,11 @@ class Model:
         while True:
             connection = await failover.next_connection(self._ctx.remaining)
             text_went_out = False
+            chunks = self._attempt(connection, request, settings.timeout)
+            if self._ctx.traceparent:
+                chunks = traced_model_request(self._ctx, connection.endpoint.model, chunks)
             try:
-                async with aclosing(self._attempt(connection, request, settings.timeout)) as chunks:
+                async with aclosing(chunks):
                     async for chunk in chunks:
                         text_went_out = True
                         yield chunk

@@ -24,6 +24,7 @@ from par_worker.process.entrypoint import Entrypoint
 from par_worker.runtime import settings_for
 from par_worker.server import PortTaken, Worker
 from par_worker.spec import EXIT_LOAD_FAILED, EXIT_PORT_TAKEN, STACK_SIGNAL, WorkerSpec
+from par_worker.tagged_output import tag_output
 
 _OWN_FRAMES = (str(Path(__file__).parents[1]), str(Path(asyncio.__file__).parent), "<frozen")
 
@@ -35,6 +36,8 @@ def run_worker(
     setproctitle.setproctitle(f"par-worker {manifest.name} {manifest.version}")
     faulthandler.enable()
     faulthandler.register(STACK_SIGNAL)
+    if link and os.environ.get("PAR_LOG_FORMAT") == "json":
+        tag_output()
     _show_logs()
     _publish_variables(spec, manifest, "worker" if link else "standalone")
     entrypoint = Entrypoint(spec, manifest.main, link) if manifest.main else None

@@ -14,6 +14,7 @@ from par_worker.context import Context
 from par_worker.errors import AgentError
 from par_worker.protos import agent_pb2, agent_pb2_grpc
 from par_worker.rpc.wire import Call, abort, description, metadata_of
+from par_worker.tracing import ServedCall
 
 
 class AgentService(agent_pb2_grpc.AgentServicer):
@@ -25,11 +26,12 @@ class AgentService(agent_pb2_grpc.AgentServicer):
         ctx = await self._admit(call)
         try:
             export = self._agent.export(request.export, ctx.caller)
-            task = self._admission.enter()
-            try:
-                return response(await export.call(request.input_json, ctx))
-            finally:
-                self._admission.leave(task)
+            with ServedCall(ctx, request.export):
+                task = self._admission.enter()
+                try:
+                    return response(await export.call(request.input_json, ctx))
+                finally:
+                    self._admission.leave(task)
         except AgentError as error:
             await abort(call, error, ctx.request_id)
 
@@ -37,15 +39,16 @@ class AgentService(agent_pb2_grpc.AgentServicer):
         ctx = await self._admit(call)
         try:
             export = self._agent.export(request.export, ctx.caller)
-            task = self._admission.enter()
-            try:
-                items: AsyncIterator[bytes]
-                async with aclosing(export.stream(request.input_json, ctx)) as items:
-                    async for item in items:
-                        if item:
-                            await call.write(response(item))
-            finally:
-                self._admission.leave(task)
+            with ServedCall(ctx, request.export):
+                task = self._admission.enter()
+                try:
+                    items: AsyncIterator[bytes]
+                    async with aclosing(export.stream(request.input_json, ctx)) as items:
+                        async for item in items:
+                            if item:
+                                await call.write(response(item))
+                finally:
+                    self._admission.leave(task)
         except AgentError as error:
             await abort(call, error, ctx.request_id)
 

@@ -22,6 +22,7 @@ class Settings:
     worker_port_base: int = 8001
     packages: tuple[str, ...] = ()
     bundled: str = "all"
+    log_format: str = "text"
 
     require_auth: bool = False
     isolation: str = "auto"

@@ -3,6 +3,8 @@
 import click
 
 from par_supervisor.cli import access, agents, call, config, create, doctor, repair, runs, serve
+from par_supervisor.cli.completion import add_completion
+from par_supervisor.cli.dev import dev
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -21,3 +23,5 @@ for command in (
     *(create.create, repair.repair),
 ):
     main.add_command(command)
+main.add_command(dev)
+add_completion(main)

@@ -12,6 +12,7 @@ import click
 
 from apkg_tools.units import format_size, parse_duration, parse_size
 from par_supervisor.errors import CannotServe
+from par_supervisor.observability.logs import configure_logging
 from par_supervisor.settings import Settings, authority, is_loopback
 from par_worker import sandbox
 from par_worker.spec import GRPC_PORT_OFFSET
@@ -58,6 +59,10 @@ _FLAGS: dict[str, tuple[Any, str]] = {
         "A package, agent folder, folder of either, or URL. Files are watched.",
     ),
     "bundled": (str, "The shipped agents to serve: all, none, or NAME,NAME."),
+    "log_format": (
+        click.Choice(["text", "json"]),
+        "With json, the log also has each call and all that agents print, with request ids.",
+    ),
     "require_auth": (bool, "Ask for a token on loopback too."),
     "isolation": (
         click.Choice(["strict", "auto", "best-effort"]),
@@ -136,8 +141,7 @@ def serve(**flags: Any) -> None:
     flags["trust_key"] = tuple(map(Path, flags["trust_key"]))
     settings = Settings(**flags)
     _check(settings)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-    logging.getLogger("par").setLevel(logging.INFO)
+    configure_logging(settings.log_format)
     _warn(settings)
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
@@ -179,6 +183,9 @@ def _announce(parts: "Parts") -> None:
         f"with gRPC on {authority(settings.host, settings.public_grpc_port)}.",
         f"Data folder: {parts.data.root}",
     ]
+    if settings.log_format == "json":
+        logging.getLogger("par").info(lines[0])
+        return
     if example := _example_call(parts):
         lines += ["Call an agent:", f"  {example}"]
     lines += ["Deploy your own:", "  apkg init my-agent && par-supervisor deploy my-agent"]

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
 from par_worker.errors import AgentError, streaming_export
 from par_worker.http.events import EVENT_STREAM, EventReader
@@ -25,6 +26,8 @@ class ExportCall:
     principal: str
     request_id: str
     timeout: float | None = None
+    route: str = "grpc"
+    traceparent: str | bytes | None = None
 
 
 def export_lines(agent: ManagedAgent, principal: str, request_id: str) -> bytes:
@@ -42,13 +45,14 @@ async def call_export(call: ExportCall, on_item: OnItem | None = None) -> bytes 
     affinity = agent.catalogue.affinity
     slot = affinity.slot_for_call(call.export, call.body) if affinity else None
     timeout = agent.revision.manifest.timeout
-    return await agent.router.call(slot, timeout, partial(_exchange, call, on_item))
+    with ObservedCall(agent, call.export, call.route, call.request_id, call.traceparent) as seen:
+        return await agent.router.call(slot, timeout, partial(_exchange, call, seen, on_item))
 
 
 async def _exchange(
-    call: ExportCall, on_item: OnItem | None, worker: WorkerProcess
+    call: ExportCall, seen: ObservedCall, on_item: OnItem | None, worker: WorkerProcess
 ) -> bytes | None:
-    lines = export_lines(call.agent, call.principal, call.request_id)
+    lines = export_lines(call.agent, call.principal, call.request_id) + seen.header_line
     if call.timeout is not None:
         lines += b"par-timeout: %.3f\r\n" % call.timeout
     head = b"POST /exports/%s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n"

@@ -14,6 +14,8 @@ from par_supervisor.agents.states import State
 from par_supervisor.errors import CannotServe
 from par_supervisor.gateway.access import ANONYMOUS, Access
 from par_supervisor.gateway.calls import ExportCall, call_export
+from par_supervisor.observability.calls import OWN_ROUTE, ObservedCall
+from par_supervisor.observability.grpc_status import http_status_of
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings, authority
 from par_worker.admission import REQUEST_ID, TICKET
@@ -23,6 +25,7 @@ from par_worker.protos import agent_pb2, agent_pb2_grpc
 from par_worker.rpc.forward import forward, passed_metadata
 from par_worker.rpc.service import add_standard_services, response
 from par_worker.rpc.wire import AGENT_SERVICE, Call, abort, description, metadata_of, server_options
+from par_worker.tracing import TRACE
 
 A2A_SERVICE = "lf.a2a.v1.A2AService"
 _ROUTING_KEY = "par-agent"
@@ -86,7 +89,8 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
             export = agent.catalogue.public_export(request.export).name
             if len(body := request.input_json.encode()) > self._max_body:
                 raise body_too_large(self._max_body)
-            onward = ExportCall(agent, export, body, principal, request_id, call.time_remaining())
+            timeout, parent = call.time_remaining(), _traceparent(call)
+            onward = ExportCall(agent, export, body, principal, request_id, timeout, "grpc", parent)
             return await call_export(onward, on_item)
         except AgentError as error:
             await abort(call, error, request_id)
@@ -128,7 +132,11 @@ class _OwnServices(grpc.aio.ServerInterceptor):
                 return
             affinity = agent.catalogue.affinity
             slot = affinity.slot_for_value(dict(theirs).get(affinity.field)) if affinity else None
-            await agent.router.call(slot, agent.revision.manifest.timeout, use)
+            with ObservedCall(agent, OWN_ROUTE, "grpc", request_id, _traceparent(call)) as seen:
+                if seen.span:
+                    theirs.append((TRACE, seen.span.traceparent))
+                await agent.router.call(slot, agent.revision.manifest.timeout, use)
+                seen.status = http_status_of(call)
         except AgentError as error:
             await abort(call, error, request_id)
 
@@ -143,6 +151,10 @@ async def _check_health(
         await call.write(_SERVING)
     else:
         raise AgentError("unavailable", f"{agent.name} has no worker that answers.", 503)
+
+
+def _traceparent(call: Call) -> str | None:
+    return metadata_of(call).get("traceparent") if ObservedCall.traces else None
 
 
 async def public_grpc_server(settings: Settings, access: Access) -> grpc.aio.Server:

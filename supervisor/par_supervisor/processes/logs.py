@@ -3,6 +3,7 @@
 import asyncio
 import codecs
 import contextlib
+import logging
 import os
 import time
 from collections.abc import AsyncIterator
@@ -17,6 +18,8 @@ _LONGEST_LINE = 64 * 1024
 _TAIL_CHARACTERS = 4000
 _TAIL_LINES = 25
 _FOLLOWER_BACKLOG = _BURST
+# With JSON logs, agents' output joins the supervisor's own.
+_echo = logging.getLogger("par.agents")
 
 
 def _stamp(source: object) -> str:
@@ -63,6 +66,7 @@ class AgentLog:
 
     def write(self, source: object, text: str) -> int:
         """Add these lines, and return how many bytes that took."""
+        _echo.debug(text, extra={"fields": {"agent": self._name, "source": str(source)}})
         stamp = _stamp(source)
         entry = stamp + text.replace("\n", "\n" + stamp) + "\n"
         for follower in self._followers:

@@ -80,5 +80,7 @@ def agent_variables(
     proxies = _inherited((*_PROXIES, *map(str.upper, _PROXIES)))
     variables = {name: url for name, url in proxies.items() if "@" not in url} | model | own
 
+    variables["PAR_LOG_FORMAT"] = settings.log_format
+
     keys_held = [key.strip() for name in _MODEL_KEYS for key in variables.get(name, "").split(",")]
     return variables, [*secrets.values(), *declared.values(), *keys_held]

@@ -13,6 +13,7 @@ from pydantic_core import from_json
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.states import State
+from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.runs import endings
 from par_supervisor.runs.changes import Changes
@@ -146,9 +147,11 @@ class Attempt:
         self._input_size = len(body)
         body += self._queries.value(self.seq, "checkpoint")
         timeout = self.agent.revision.manifest.timeout
-        return await self.agent.router.call(slot, timeout, partial(self._exchange, body))
+        route = "a2a" if self._row["source"] == "a2a" else "run"
+        with ObservedCall(self.agent, self._row["export"], route, self._row["id"]) as seen:
+            return await self.agent.router.call(slot, timeout, partial(self._exchange, body, seen))
 
-    async def _exchange(self, body: bytes, worker: WorkerProcess) -> bytes:
+    async def _exchange(self, body: bytes, seen: ObservedCall, worker: WorkerProcess) -> bytes:
         row, limit = self._row, self._settings.max_body
         if self._queries.is_revoked(row["principal"]):
             raise endings.token_revoked()
@@ -156,7 +159,7 @@ class Attempt:
         head = (
             f"POST /exports/{row['export']} HTTP/1.1\r\npar-ticket: {ticket}\r\n"
             f"x-request-id: {row['id']}\r\n{RUN_HEADER.decode()}: {self.key}\r\n"
-            f"content-length: {len(body)}\r\n\r\n"
+            f"{seen.header_line.decode()}content-length: {len(body)}\r\n\r\n"
         )
         self.worker = worker
         with contextlib.ExitStack() as stack:

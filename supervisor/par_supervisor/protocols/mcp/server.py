@@ -48,6 +48,7 @@ class McpOverHttp:
             access.visible_agents(None)  # A 401, unless some agent takes anonymous callers.
         _, receive = await whole_body(scope, receive, limit)
         toolbox = _Toolbox(self._parts, agent, identity, scope["state"]["request_id"])
+        toolbox.traceparent = dict(scope["headers"]).get(b"traceparent")
         # Both last for one request, so its end cancels the call. The gateway has checked Host and
         # Origin, by the rules of every other route.
         manager = StreamableHTTPSessionManager(
@@ -68,6 +69,7 @@ class _Toolbox:
         self._agent = agent
         self._identity = identity
         self._request_id = request_id
+        self.traceparent: bytes | None = None
 
     def server(self) -> Server[Any]:
         about = self._agent.revision.manifest if self._agent else None
@@ -99,7 +101,8 @@ class _Toolbox:
             raise MCPError(INVALID_PARAMS, message)
         body = to_json(tool.input_for(params.arguments or {}))
         principal = (self._identity or ANONYMOUS).principal
-        call = ExportCall(tool.agent, tool.export["name"], body, principal, self._request_id)
+        name, parent = tool.export["name"], self.traceparent
+        call = ExportCall(tool.agent, name, body, principal, self._request_id, None, "mcp", parent)
         try:
             return results.success(tool, await self._output(call, ctx))
         except AgentError as error:
