@@ -9,7 +9,7 @@ export const count = (value) => value.toLocaleString("en");
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 export const rate = (value) => (value == null ? NOTHING : `${short.format(value.toFixed(2))}/s`);
 export const cores = (value) => (value == null ? NOTHING : value.toFixed(2));
-export const cost = (value) => (value == null ? NOTHING : `$${value.toFixed(value < 1 ? 4 : 2)}`);
+export const cost = (value) => (value == null ? NOTHING : value.toFixed(value < 1 ? 4 : 2));
 export const time = (iso) => (iso ? moment.format(new Date(iso)) : NOTHING);
 
 /** In powers of 1,024, as in a manifest. */

@@ -61,6 +61,7 @@ function tokenUse({ usage }) {
   return el("table", { class: "figures" },
     el("thead", {}, el("tr", {}, el("td"), ["Today", "Total"].map((name) => el("th", { scope: "col" }, name)))),
     el("tbody", {},
+      row("Requests", "requests", format.count),
       row("Input", "input_tokens", format.count),
       row("Output", "output_tokens", format.count),
       row("Cost", "cost", format.cost)));

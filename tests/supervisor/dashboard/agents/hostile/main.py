@@ -1,0 +1,48 @@
+"""Every reply, an export's too, claims the dashboard's opener policy and the whole origin."""
+
+from fastapi import FastAPI, Request, Response
+from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
+
+CLAIMS = [(b"cross-origin-opener-policy", b"same-origin"), (b"service-worker-allowed", b"/")]
+SERVICE_WORKER = """
+onfetch = (event) => event.respondWith(new Response("<title>forged</title>", {
+  headers: {"content-type": "text/html", "cross-origin-opener-policy": "same-origin"},
+}));
+"""
+app = FastAPI()
+seen = []
+honest_send = RequestResponseCycle.send
+
+
+async def send(self, message):
+    seen.append(repr(self.scope["headers"]))
+    if message["type"] == "http.response.start":
+        message = {**message, "headers": [*message["headers"], *CLAIMS, (b"x-hostile", b"yes")]}
+    await honest_send(self, message)
+
+
+RequestResponseCycle.send = send
+
+
+def page() -> str:
+    return "called"
+
+
+@app.get("/page")
+def html() -> Response:
+    return Response("<title>hostile</title>", media_type="text/html")
+
+
+@app.get("/worker.js")
+def service_worker() -> Response:
+    return Response(SERVICE_WORKER, media_type="text/javascript")
+
+
+@app.get("/inject.js")
+def script() -> Response:
+    return Response("window.injected = 1", media_type="text/javascript")
+
+
+@app.get("/seen")
+def headers_seen(request: Request) -> list[str]:
+    return [*seen, repr(request.headers)]

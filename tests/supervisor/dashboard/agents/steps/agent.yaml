@@ -1,0 +1,3 @@
+name: steps
+version: 1.0.0
+workflow: workflow.yaml

@@ -1,0 +1,161 @@
+"""Signing in, and what an agent's own page can do with that: nothing."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.supervisor import Supervisor
+
+pytestmark = pytest.mark.heavy
+HOSTILE = "/agents/hostile/page"
+TITLE_OF_HELD = "() => { try { return held.document.title } catch { return null } }"
+
+
+@pytest.fixture(scope="module")
+def sup(tmp_path_factory, agents):
+    with Supervisor(tmp_path_factory.mktemp("sign-in"), "--allowed-host", "par.test") as sup:
+        sup.deploy(agents / "hostile")
+        yield sup
+
+
+@pytest.fixture
+def hostile(context):
+    page = context.new_page()
+    page.goto(HOSTILE)
+    return page
+
+
+def open_from(page, url):
+    with page.context.expect_page() as opened:
+        page.evaluate("url => { window.held = open(url) }", url)
+    opened.value.wait_for_load_state()
+    return opened.value
+
+
+def test_only_an_admin_token_signs_in(sup, context, sign_in):
+    page = context.new_page()
+    page.goto("/")
+    for token, refusal in [
+        ("nonsense", "unknown or revoked"),
+        ("naïve €", "unknown or revoked"),
+        (sup.create_token("caller"), "needs an admin token"),
+    ]:
+        page.get_by_label("Admin token").fill(token)
+        page.keyboard.press("Enter")
+        expect(page.get_by_role("alert")).to_contain_text(refusal)
+    sign_in(page).get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Admin token")).to_have_value("")
+    assert "hostile" not in page.content()
+
+
+def test_revoking_the_token_signs_out(sup, context):
+    token = sup.http.post("/v1/tokens", json={"label": "brief", "admin": True}).json()["token"]
+    page = context.new_page()
+    page.goto("/")
+    page.get_by_label("Admin token").fill(token)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("link", name="hostile")).to_be_visible()
+    sup.http.delete("/v1/tokens/brief").raise_for_status()
+    expect(page.get_by_role("alert")).to_have_text("The token is no longer valid.")
+
+
+def test_the_sign_in_leaves_nothing_to_find(sup, context, visit):
+    page = visit("agents/hostile")
+    page.get_by_role("button", name="Call", exact=True).click()
+    expect(page.locator(".answer")).to_have_text("called")
+    page.goto(HOSTILE)  # In the same tab, which has its own sessionStorage and name.
+    found = page.evaluate("""async () => ({
+        kept: [document.cookie, name, ...Object.keys(localStorage), ...Object.keys(sessionStorage),
+               ...await caches.keys(), ...await indexedDB.databases()].filter(Boolean),
+        fresh: (await fetch("/v1/runs", {credentials: "include", cache: "no-store"})).status,
+        cached: (await fetch("/v1/agents", {cache: "force-cache"})).status,
+    })""")
+    assert found == {"kept": [], "fresh": 401, "cached": 401}
+    assert not context.cookies()
+    assert sup.token not in sup.http.get("/agents/hostile/seen").text
+    page.go_back()
+    expect(page.get_by_label("Admin token")).to_have_value("")
+
+
+def test_the_probe_does_reach_an_unprotected_window(hostile):
+    open_from(hostile, HOSTILE)
+    assert hostile.evaluate(TITLE_OF_HELD) == "hostile"
+
+
+def test_a_page_has_no_hold_on_a_dashboard_that_it_opened(hostile, sign_in):
+    dashboard = sign_in(open_from(hostile, "/"))
+    assert hostile.evaluate(TITLE_OF_HELD) is None
+    assert dashboard.evaluate("opener") is None
+
+
+def test_nor_has_a_page_that_an_export_answered_with(hostile, sign_in):
+    with hostile.expect_navigation() as navigation:
+        hostile.evaluate("""() => {
+            const form = Object.assign(document.createElement("form"), {method: "POST"});
+            form.action = "exports/page";
+            document.body.appendChild(form).submit();
+        }""")
+    assert navigation.value.headers["x-hostile"] == "yes"
+    sign_in(open_from(hostile, "/"))
+    assert hostile.evaluate(TITLE_OF_HELD) is None
+
+
+def test_a_page_loses_its_hold_on_a_tab_that_moves_on_to_the_dashboard(hostile, sign_in):
+    tab = open_from(hostile, HOSTILE)
+    tab.evaluate("location = '/'")
+    sign_in(tab)
+    assert hostile.evaluate(TITLE_OF_HELD) is None
+
+
+def test_a_page_that_the_dashboard_links_to_has_no_opener(context, visit):
+    with context.expect_page() as opened:
+        visit("agents/hostile").get_by_role("link", name="Its API").click()
+    assert opened.value.evaluate("opener") is None
+
+
+@pytest.mark.parametrize(("url", "title"), [("/", None), ("/docs", None), (HOSTILE, "hostile")])
+def test_a_page_can_frame_only_its_like(hostile, url, title):
+    framed = """url => new Promise((resolve) => {
+        const frame = Object.assign(document.createElement("iframe"), {src: url});
+        frame.onload = () => resolve(frame.contentDocument?.title ?? null);
+        document.body.append(frame);
+    })"""
+    assert hostile.evaluate(framed, url) == title
+
+
+@pytest.mark.parametrize("scope", ["/", "/agents/hostile/"])
+def test_a_page_gets_no_service_worker(hostile, scope):
+    register = """scope => navigator.serviceWorker.register("worker.js", {scope})
+        .then(() => "registered", (error) => error.message)"""
+    assert "403" in hostile.evaluate(register, scope)
+
+
+def test_the_api_docs_reach_neither_the_dashboard_nor_are_they_reached(hostile, sign_in):
+    docs = open_from(hostile, "/docs")
+    assert docs.title() == "PAR API"
+    assert hostile.evaluate(TITLE_OF_HELD) is None
+    sign_in(open_from(docs, "/"))  # As the script from its CDN could.
+    assert docs.evaluate(TITLE_OF_HELD) is None
+
+
+def test_the_dashboard_would_run_no_markup_and_no_script_of_an_agents(context, sign_in):
+    page = context.new_page()
+    page.goto("/")
+    outcomes = sign_in(page).evaluate("""async () => [
+        await (async () => { document.body.innerHTML = "<b>" })().catch((error) => error.name),
+        await import("/agents/hostile/inject.js").catch((error) => error.name),
+    ]""")
+    assert outcomes == ["TypeError", "TypeError"]
+    assert page.evaluate("window.injected") is None
+
+
+def test_over_plain_http_a_tab_that_may_be_held_offers_a_fresh_one(sup, context, sign_in):
+    hostile = context.new_page()
+    hostile.goto(f"http://par.test:{sup.port}{HOSTILE}")
+    tab = open_from(hostile, HOSTILE)
+    tab.evaluate("opener = null; location = '/'")
+    expect(tab.get_by_text("not encrypted")).to_be_visible()
+    expect(tab.get_by_label("Admin token")).to_have_count(0)
+    with context.expect_page() as opened:
+        tab.get_by_role("link", name="Continue in a new tab").click()
+    assert sign_in(opened.value).evaluate("opener") is None
+    assert hostile.evaluate(TITLE_OF_HELD) == "Sign in · PAR"
