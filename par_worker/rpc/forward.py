@@ -1,5 +1,6 @@
 """Passes any gRPC call on to another server as bytes, with its metadata, status and trailers."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import grpc
 from par_worker.http.upstream import NotSent
 from par_worker.rpc.wire import Call
 
+_READ_AHEAD_TIME = 0.05
 _LOCAL_METADATA = ("par-", "grpc-", "user-agent")
 
 
@@ -23,10 +25,17 @@ async def forward(
     call: Call,
     metadata: Sequence[tuple[str, Any]],
 ) -> None:
-    """Every kind of method looks like a two-way stream on the wire."""
+    """Every kind of method looks like a two-way stream on the wire.
+
+    A lone request is still sent as one, because grpc.aio replaces the server's status with
+    INTERNAL when that ends a call before a streamed request has been written.
+    """
     await _connected(channel)
-    begin: Any = channel.stream_stream(method)
-    onward = begin(requests, metadata=tuple(metadata), timeout=call.time_remaining())
+    ahead = _ReadAhead(requests)
+    request = await ahead.lone_request()
+    begin: Any = channel.stream_stream(method) if request is None else channel.unary_stream(method)
+    given = ahead.everything() if request is None else request
+    onward = begin(given, metadata=tuple(metadata), timeout=call.time_remaining())
     try:
         await call.send_initial_metadata(tuple(await onward.initial_metadata() or ()))
         async for message in onward:
@@ -35,9 +44,42 @@ async def forward(
         pass  # The status is passed on below, like any other.
     finally:
         onward.cancel()
+        ahead.close()
     call.set_trailing_metadata(tuple(await onward.trailing_metadata() or ()))
     call.set_code(await onward.code())
     call.set_details(await onward.details())
+
+
+class _ReadAhead:
+    def __init__(self, requests: AsyncIterator[bytes]) -> None:
+        self._requests = aiter(requests)
+        self._read: list[bytes] = []
+        self._next = self._read_on()
+
+    def _read_on(self) -> asyncio.Future[bytes | None]:
+        return asyncio.ensure_future(anext(self._requests, None))
+
+    async def lone_request(self) -> bytes | None:
+        """The request, if it is plain at once that there is exactly one."""
+        while len(self._read) < 2:
+            await asyncio.wait([self._next], timeout=_READ_AHEAD_TIME)
+            if not self._next.done():
+                break
+            if (request := self._next.result()) is None:
+                return self._read[0] if self._read else None
+            self._read.append(request)
+            self._next = self._read_on()
+        return None
+
+    async def everything(self) -> AsyncIterator[bytes]:
+        while self._read:
+            yield self._read.pop(0)
+        while (request := await self._next) is not None:
+            self._next = self._read_on()
+            yield request
+
+    def close(self) -> None:
+        self._next.cancel()
 
 
 async def _connected(channel: grpc.aio.Channel) -> None:

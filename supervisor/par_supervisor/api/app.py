@@ -34,6 +34,7 @@ def create_api(parts: Parts) -> FastAPI:
         title="PAR",
         version=version("par-supervisor"),
         description="Manages agents. Each agent's own exports are at /agents/NAME/docs.",
+        docs_url=None,
         redoc_url=None,
         responses={"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}},
     )

@@ -1,8 +1,12 @@
 """Commands that deploy, show and control agents."""
 
 import codecs
+import contextlib
 import json
 import tempfile
+import threading
+from collections.abc import Callable
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +21,10 @@ from par_supervisor.cli.output import json_option, print_json, say
 from par_supervisor.cli.status import print_details, print_overview, print_permissions, summary
 from par_supervisor.packages.download import download, is_url
 from par_supervisor.settings import Settings
+from par_worker.errors import AgentError
+
+_NEW_AGENTS_INTERVAL = 2.0
+_NEW_AGENTS_LINES = 10_000
 
 
 @click.command()
@@ -94,25 +102,67 @@ def status(client: Client, name: str | None, as_json: bool) -> None:
 
 
 @click.command()
-@click.argument("name")
+@click.argument("name", required=False)
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new lines.")
 @click.option("-n", "--lines", type=click.IntRange(0, 10**6), default=200, show_default=True)
 @json_option
 @with_client
-def logs(client: Client, name: str, follow: bool, lines: int, as_json: bool) -> None:
-    """Show what an agent printed, and what happened to its workers."""
-    path = f"/v1/agents/{segment(name)}/logs?lines={lines}&follow={follow}"
-    try:
+def logs(client: Client, name: str | None, follow: bool, lines: int, as_json: bool) -> None:
+    """Show what an agent printed, and what happened to its workers. With no NAME, all agents."""
+    printing = threading.Lock()
+
+    def show(agent: str, lines: int) -> None:
+        path = f"/v1/agents/{segment(agent)}/logs?lines={lines}&follow={follow}"
         for line in codecs.iterdecode(client.open("GET", path), "utf-8", "replace"):
-            say(_log_record(line) if as_json else line.removesuffix("\n"))
-    except KeyboardInterrupt:
-        return
+            with printing:
+                say(_log_line(line.removesuffix("\n"), None if name else agent, as_json))
+
+    with contextlib.suppress(KeyboardInterrupt):
+        if name:
+            show(name, lines)
+        elif follow:
+            _follow_all(client, show, lines)
+        else:
+            for agent in _agent_names(client):
+                show(agent, lines)
 
 
-def _log_record(line: str) -> str:
-    time, _, rest = line.removesuffix("\n").partition(" [")
+def _agent_names(client: Client) -> list[str]:
+    return [agent["name"] for agent in client.json("GET", "/v1/agents")["agents"]]
+
+
+def _follow_all(client: Client, show: Callable[[str, int], None], lines: int) -> None:
+    """Agents deployed later are shown from their start. It ends when the supervisor does."""
+    readers: dict[str, threading.Thread] = {}
+    output_closed = threading.Event()
+
+    def read(agent: str, lines: int) -> None:
+        try:
+            show(agent, lines)
+        except BrokenPipeError:
+            output_closed.set()
+        except (AgentError, click.ClickException, HTTPException, OSError):
+            return  # It was removed, or the supervisor is gone, as the next listing will show.
+
+    while not output_closed.is_set():
+        names = _agent_names(client)
+        for agent in names:
+            if agent not in readers or not readers[agent].is_alive():
+                earlier = 0 if agent in readers else lines
+                readers[agent] = threading.Thread(target=read, args=(agent, earlier), daemon=True)
+                readers[agent].start()
+        readers = {agent: readers[agent] for agent in names}
+        lines = _NEW_AGENTS_LINES
+        output_closed.wait(_NEW_AGENTS_INTERVAL)
+
+
+def _log_line(line: str, agent: str | None, as_json: bool) -> str:
+    if not as_json:
+        return f"{agent} {line}" if agent else line
+    time, _, rest = line.partition(" [")
     source, _, text = rest.partition("] ")
-    return json.dumps({"time": time, "source": source, "text": text})
+    named = {"agent": agent} if agent else {}
+    return json.dumps({**named, "time": time, "source": source, "text": text})
 
 
 @click.command()
@@ -138,9 +188,7 @@ def _lifecycle_command(action: str, text: str) -> click.Command:
     return command
 
 
-LIFECYCLE_COMMANDS = [
-    _lifecycle_command("start", "Start a stopped, idle or failed agent."),
-    _lifecycle_command("stop", "Stop an agent, after its calls in flight. `start` undoes it."),
-    _lifecycle_command("restart", "Replace an agent's workers, losing no call."),
-    _lifecycle_command("rollback", "Return to the version before. A second rollback undoes it."),
-]
+start = _lifecycle_command("start", "Start a stopped, idle or failed agent.")
+stop = _lifecycle_command("stop", "Stop an agent, after its calls in flight. `start` undoes it.")
+restart = _lifecycle_command("restart", "Replace an agent's workers, losing no call.")
+rollback = _lifecycle_command("rollback", "Return to the version before, or undo a rollback.")

@@ -179,7 +179,7 @@ def _warn(settings: Settings) -> None:
 def _announce(parts: "Parts") -> None:
     settings = parts.settings
     lines = [
-        f"PAR is ready at {settings.local_url} (API docs at /docs), "
+        f"PAR is ready at {settings.local_url} (the dashboard; API docs at /docs), "
         f"with gRPC on {authority(settings.host, settings.public_grpc_port)}.",
         f"Data folder: {parts.data.root}",
     ]

@@ -24,6 +24,8 @@ from par_worker.http.upstream import Broken, Reply
 from par_worker.http.websocket import relay_websocket
 
 _OURS = (b"par-", b"x-forwarded-for", b"x-forwarded-pr", b"x-request-id")
+# Agents' pages share the dashboard's origin. With its opener policy, one could script its window.
+_NOT_FOR_AGENTS = frozenset({b"cross-origin-opener-policy", b"service-worker-allowed"})
 
 
 class Exchange:
@@ -72,7 +74,7 @@ class ExportExchange(Exchange):
         request = self.body.request(b"POST", self.path, lines)
         reply = await worker.upstream.send(request, timeout + TIMEOUT_MARGIN)
         try:
-            headers = reply_headers(reply)
+            headers = _public_headers(reply)
             headers.append((b"x-request-id", self.request_id.encode()))
             if EVENT_STREAM in headers:
                 await self._pass_events(reply, headers, timeout)
@@ -120,6 +122,10 @@ class RouteExchange(Exchange):
         worker: WorkerProcess | None = None,
         trace: Sequence[tuple[bytes, bytes]] = (),
     ) -> None:
+        if any(name == b"service-worker" for name, _ in self.scope["headers"]):
+            # Even within its own scope, it could make up a page with the dashboard's opener policy.
+            message = "An agent's pages share the dashboard's origin, so get no service worker."
+            raise AgentError("forbidden", message, 403)
         self._headers = self._forwarded_headers(scheme)
         if trace:
             self._headers = [*(h for h in self._headers if h[0] != b"traceparent"), *trace]
@@ -165,7 +171,7 @@ class RouteExchange(Exchange):
         try:
             returned = [
                 (name, self._under_prefix(value) if name == b"location" else value)
-                for name, value in reply_headers(reply)
+                for name, value in _public_headers(reply)
             ]
             self._status = await _pass_or_cut(reply, returned, self.send)
         finally:
@@ -183,6 +189,10 @@ class RouteExchange(Exchange):
             return location
         inside = (path.partition(b"?")[0] + b"/").startswith(prefix + b"/")
         return site + (path if inside else prefix + path)
+
+
+def _public_headers(reply: Reply) -> Headers:
+    return [header for header in reply_headers(reply) if header[0] not in _NOT_FOR_AGENTS]
 
 
 async def _pass_or_cut(reply: Reply, headers: Headers, send: Send) -> int:

@@ -20,6 +20,7 @@ from apkg_tools.reader import read_manifest
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.data_folder import DataFolder
 from par_supervisor.errors import CannotServe
+from par_supervisor.packages import s3
 from par_supervisor.packages.download import download, is_url, shown_url
 from par_supervisor.packages.shelf import PackageShelf
 from par_supervisor.packages.survey import survey
@@ -85,7 +86,7 @@ class Sources:
                     self._fleet.offer(package, bundled=True)
         await asyncio.gather(*deploys)
         self.settled.set()
-        if not all(map(is_url, self._settings.packages)):
+        if any(s3.is_folder(source) or not is_url(source) for source in self._settings.packages):
             await self._watch()
 
     def stop(self) -> None:

@@ -10,16 +10,20 @@ from pathlib import Path
 from apkg_tools.checksum import checksum_path
 from apkg_tools.errors import PackageError
 from apkg_tools.ignore import source_files
+from par_supervisor.packages import s3
 from par_supervisor.packages.download import is_url
 
 
 def survey(sources: Iterable[str], data_folder: Path) -> dict[str, int]:
     """In the order of the sources, and within a folder from oldest to newest."""
-    return {
-        candidate: 0 if is_url(candidate) else _stamp(Path(candidate), data_folder)
-        for source in sources
-        for candidate in _candidates(source)
-    }
+    stamps: dict[str, int] = {}
+    for source in sources:
+        if s3.is_folder(source):
+            stamps |= s3.stamps(source)
+            continue
+        for candidate in _candidates(source):
+            stamps[candidate] = 0 if is_url(candidate) else _stamp(Path(candidate), data_folder)
+    return stamps
 
 
 def _candidates(source: str) -> list[str]:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from par_supervisor import usage
+from par_supervisor.data_folder import on_network_disk
 from par_supervisor.errors import CannotServe
 from par_supervisor.runs import schema as runs
 
@@ -50,7 +51,10 @@ MIGRATIONS = [
 def open_database(path: Path, *, any_thread: bool = False) -> sqlite3.Connection:
     """In autocommit mode, for use on the event loop's thread. A commit is on disk on return."""
     try:
-        db = sqlite3.connect(path, isolation_level=None, check_same_thread=not any_thread)
+        # WAL's index is otherwise a mapped file, which a network disk can't keep coherent. This VFS
+        # keeps it in memory, and locks every other process out of the database.
+        uri = path.absolute().as_uri() + ("?vfs=unix-excl" if on_network_disk(path.parent) else "")
+        db = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=not any_thread)
         version = db.execute("PRAGMA user_version").fetchone()[0]
         if version > len(MIGRATIONS):
             raise CannotServe(
