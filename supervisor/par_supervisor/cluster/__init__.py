@@ -1,0 +1,1 @@
+"""What a supervisor does differently in a pod of the Kubernetes operator."""

@@ -1,0 +1,56 @@
+"""`ctx.call` from a pod. To a worker, every other agent is at one local socket."""
+
+from typing import Any
+
+from apkg_tools.manifest import ALL_AGENTS
+from par_supervisor.api.dependencies import Parts
+from par_supervisor.cluster.hop import Hop
+from par_supervisor.cluster.peers import Callee, PeersFile
+from par_supervisor.cluster.replicas import Replicas
+from par_supervisor.processes.worker import WorkerProcess
+from par_worker import tickets
+from par_worker.context import Caller
+from par_worker.errors import AgentError
+
+
+class Outbound:
+    def __init__(self, parts: Parts, peers: PeersFile) -> None:
+        self.socket = str(parts.data.sockets / "agents" / "cluster.grpc")
+        self._parts = parts
+        self._peers = peers
+        self._replicas: dict[tuple[str, int], Replicas] = {}
+
+    async def route(
+        self, worker: WorkerProcess, agent: str, principal: str, slot: int | None
+    ) -> dict[str, Any]:
+        """The worker gets a ticket for this one callee, and never the key that signed it."""
+        manifest = worker.revision.manifest
+        caller = manifest.name
+        if agent not in manifest.calls and ALL_AGENTS not in manifest.calls:
+            message = f"{caller} may not call {agent}. Add it to `calls` in the Agent {caller}."
+            raise AgentError("call_not_allowed", message, 403)
+        if principal not in self._parts.fleet.get(caller).router.principals:
+            message = f"{caller} can't act for {principal}: its token is revoked, or never called."
+            raise AgentError("call_not_allowed", message, 403)
+        ticket = tickets.issue(self._callee(agent).key, Caller(caller, principal))
+        return {"ticket": ticket, "sockets": [self.socket], "affinity": None}
+
+    async def relay(self, hop: Hop) -> None:
+        callee = self._callee(hop.request.agent)
+        place = callee.host, callee.port
+        if place not in self._replicas:
+            self._replicas[place] = Replicas(*place)
+        await self._replicas[place].send(hop, self._parts.settings.wait_timeout)
+
+    async def close(self) -> None:
+        for replicas in self._replicas.values():
+            await replicas.close()
+
+    def _callee(self, name: str) -> Callee:
+        if callee := self._peers.current().callees.get(name):
+            return callee
+        message = (
+            f"This pod knows no Agent {name[:100]!r}. See: kubectl get agents. "
+            "Kubernetes can take a minute or two to tell it of a new one."
+        )
+        raise AgentError("unknown_agent", message, 404)
