@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.ready
+# Without bytecode, every start takes two to three times as long.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup run test test-heavy lint format protos pins
 
@@ -84,3 +86,45 @@ test-heavy: tools
 .venv-tools/bin/grpcurl:
 	micromamba $(if $(wildcard .venv-tools/conda-meta),install,create) --quiet --yes \
 		--prefix $(CURDIR)/.venv-tools --override-channels --channel conda-forge grpcurl=1.9.3
+
+# Faults injected into HumanEval, for the builder to repair. A model in MODEL_ENDPOINTS is optional.
+.PHONY: bench-builder
+bench-builder: $(READY)
+	$(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python --target .venv-human-eval \
+		--requirements benchmarks/coder_eval_pins.txt
+	$(BIN)/python benchmarks/builder_repair.py $(ARGS)
+
+# The Fargate stack, the compose file, the systemd unit, and packages from S3.
+.PHONY: test-deploy
+test-deploy: $(READY) .venv-deploy/.ready .venv-compose/.ready
+	$(BIN)/pytest --quiet -m deploy tests/deploy --ignore tests/deploy/cluster
+
+.venv-deploy/.ready: tests/deploy/pins.txt | $(READY)
+	test -d .venv-deploy || $(BIN)/uv venv --quiet --python $(BIN)/python .venv-deploy
+	$(BIN)/uv pip install --quiet --python .venv-deploy/bin/python --requirements $<
+	touch $@
+
+.venv-compose/.ready:
+	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-compose \
+		--override-channels --channel conda-forge docker-compose=5.5.1
+	touch $@
+
+# Builds both images with buildah and runs them with no network. Needs root and debootstrap.
+IMAGE_DIR ?= /tmp/par-image
+.PHONY: test-image
+test-image: $(READY)
+	tests/deploy/build_images.sh $(IMAGE_DIR)
+	IMAGE_DIR=$(IMAGE_DIR) $(BIN)/pytest --quiet -m image tests/deploy/test_image.py
+
+# The chart and the operator on a real control plane. The namespaces keep its ports and addresses
+# off this machine's network, and end every process that the tests started.
+.PHONY: test-cluster
+test-cluster: $(READY) .venv-tools/bin/kube-apiserver
+	unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
+		$(BIN)/pytest --quiet -m cluster tests/deploy/cluster $(ARGS)
+
+.venv-tools/bin/kube-apiserver:
+	micromamba $(if $(wildcard .venv-tools/conda-meta),install,create) --quiet --yes \
+		--prefix $(CURDIR)/.venv-tools --override-channels --channel conda-forge \
+		kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 \
+		bubblewrap=0.11.1

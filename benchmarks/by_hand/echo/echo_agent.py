@@ -1,0 +1,10 @@
+from pydantic import BaseModel
+
+
+class Message(BaseModel):
+    text: str
+    count: int
+
+
+async def echo(message: Message) -> Message:
+    return message
