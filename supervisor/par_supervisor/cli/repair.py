@@ -10,6 +10,7 @@ from apkg_tools.archive import file_digest, unpack
 from apkg_tools.layout import MANIFEST_FILE, SIGNATURE_FILE
 from par_supervisor.cli.client import Client, segment, with_client
 from par_supervisor.cli.folder import SentFolder
+from par_supervisor.cli.manifest_edits import next_version, with_version
 from par_supervisor.cli.output import harmless, say
 from par_supervisor.cli.status import summary
 from par_supervisor.cli.trial import Json, Trial, deploy_changed, described, find_trace
@@ -33,8 +34,6 @@ def repair(client: Client, run_id: str, yes: bool, with_secrets: bool, output: P
 
     The check calls the export again, in a temporary deployment with an empty workspace.
     """
-    from par_supervisor.cli.manifest_edits import next_version, with_version
-
     if output and output.exists():
         raise click.UsageError(f"{output} exists. Give -o a new folder.")
     run = client.json("GET", f"/v1/runs/{segment(run_id)}")

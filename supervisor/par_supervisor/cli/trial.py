@@ -13,7 +13,9 @@ from typing import IO, Any
 
 from apkg_tools.layout import MANIFEST_FILE, SIGNATURE_FILE
 from apkg_tools.reader import read_manifest
+from apkg_tools.workflow_format.reader import read_workflow
 from par_supervisor.cli.client import Client, segment, stream_items
+from par_supervisor.cli.manifest_edits import for_trial
 from par_supervisor.cli.output import say
 from par_supervisor.cli.repair_output import print_error
 from par_worker.errors import AgentError
@@ -35,8 +37,6 @@ class Trial:
     @property
     def uses_tools(self) -> bool:
         """Such a workflow is started but never called, as a tool may have side effects."""
-        from apkg_tools.workflow_format.reader import read_workflow
-
         manifest = read_manifest(self.folder).manifest
         kinds = {export.name: export.kind for export in manifest.exports}
         if manifest.workflow is None or kinds.get(self.export) != "workflow":
@@ -46,8 +46,6 @@ class Trial:
 
     def run(self, changes: Mapping[str, str]) -> Json:
         """The folder with these files changed. Gives the `trial` of the builder's review_trial."""
-        from par_supervisor.cli.manifest_edits import for_trial
-
         outcome: Json = {"results": [], "error": None, "was_run": not self.uses_tools}
         with self._reserved_name() as name:
             manifest = for_trial((self.folder / MANIFEST_FILE).read_text("utf-8-sig"), name)

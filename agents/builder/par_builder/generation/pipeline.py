@@ -91,6 +91,7 @@ class Building:
         request = self._request
 
         async def check(spec: Spec) -> list[str]:
+            spec.kind = request.kind or spec.kind
             return spec.problems([tool.name for tool in tools], bool(request.examples))
 
         text = prompt(

@@ -27,6 +27,7 @@ class BuildRequest(BaseModel):
     examples: list[BuildExample] = Field([], max_length=100)
     files: Files = Field({}, description="Sample data.")
     name: AgentName | None = Field(None, description="In place of the model's choice.")
+    kind: Literal["python", "workflow"] | None = Field(None, description="The same.")
 
 
 class Artifact(BaseModel):

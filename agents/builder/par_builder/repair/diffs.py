@@ -32,7 +32,8 @@ def edits_between(before: str, after: str) -> list[Edit]:
                 edits += [Edit(old="", new=line) for line in filter(None, added)]
                 continue
             # New lines are placed by the line of code that follows them, or else precedes them.
-            if following := next((i for i in range(end, len(old)) if old[i].strip()), None):
+            following = next((i for i in range(end, len(old)) if old[i].strip()), None)
+            if following is not None:
                 removed, added = old[start : following + 1], added + old[end : following + 1]
             else:
                 removed, added = old[start - 1 : end], old[start - 1 : start] + added

@@ -23,24 +23,25 @@ def merge_rewrite(source: str, rewrite: str) -> str:
         return rewrite
     body = list(old.body)
     imports = [each for each in new.body if is_import(each)]
-    others = [each for each in new.body if not is_import(each)]
-    if all(isinstance(each, _DEFINITIONS) for each in others):
+    others = [each for each in new.body if not _is_preamble(each)]
+    names, known = list(map(_name, others)), list(map(_name, body))
+    if all(name and names.count(name) == 1 >= known.count(name) for name in names):
         for statement in others:
             body = _place(body, statement)
     else:
-        head = [each for each in body if is_import(each)]
-        body = _merge_block(body, [*head, *others], keeps_definitions=True)
+        body = _merge_block(body, others, keeps_definitions=True)
     merged = old.with_changes(body=body)
     if imports:
         merged = merged.with_changes(body=_without_replaced_imports(merged, imports))
         kept = set(map(_meaning, merged.body))
-        added = [_PRINTER.code_for_node(e.body[0]) for e in imports if _meaning(e) not in kept]  # type: ignore[index]
+        new_lines = [each for each in imports if _meaning(each) not in kept]
+        added = [_PRINTER.code_for_node(each).strip() for each in new_lines]
         merged = with_imports(merged, added)
     return merged.code
 
 
 def _place(body: list[Statement], new: Any) -> list[Statement]:
-    """In place of the definition with its name, or of the one method with it; else at the end."""
+    """In place of the definition with its name, or of the one method with it; else it is added."""
     for index, old in enumerate(body):
         if _name(old) == _name(new):
             return [*body[:index], _merge(old, new), *body[index + 1 :]]
@@ -51,6 +52,9 @@ def _place(body: list[Statement], new: Any) -> list[Statement]:
     ]
     if len(owners) == 1:
         return _place(body, owners[0].with_changes(body=cst.IndentedBlock([new])))
+    if not isinstance(new, _DEFINITIONS):
+        first = next((i for i, old in enumerate(body) if isinstance(old, _DEFINITIONS)), len(body))
+        return [*body[:first], new, *body[first:]]
     spaced = new.with_changes(leading_lines=[cst.EmptyLine(indent=False)] * 2)
     last = max((i for i, old in enumerate(body) if _name(old)), default=len(body) - 1)
     return [*body[: last + 1], spaced, *body[last + 1 :]]
@@ -63,8 +67,9 @@ def _merge_block(old: Sequence[Any], new: Sequence[Any], keeps_definitions: bool
     for _, start, end, new_start, new_end in matcher.get_opcodes():
         left = list(old[start:end])
         if keeps_definitions:
-            merged += [each for each in left if _name(each) and _name(each) not in after]
-            left = [each for each in left if not _name(each) or _name(each) in after]
+            omitted = [s for s in left if _is_preamble(s) or _name(s) not in (None, *after)]
+            merged += omitted
+            left = [each for each in left if each not in omitted]
         for statement in new[new_start:new_end]:
             match = next((each for each in left if type(each) is type(statement)), None)
             merged.append(statement if match is None else _merge(match, statement))
@@ -88,8 +93,8 @@ def _merge(old: Any, new: Any) -> Any:
         new.body, cst.IndentedBlock
     ):
         statements: list[Any] = list(new.body.body)
-        if isinstance(old, _DEFINITIONS) and old.get_docstring() and not new.get_docstring():
-            statements.insert(0, old.body.body[0])
+        if isinstance(old, _DEFINITIONS) and old.get_docstring():
+            statements[: bool(new.get_docstring())] = [old.body.body[0]]
         merged = _merge_block(old.body.body, statements, isinstance(old, cst.ClassDef))
         kept["body"] = old.body.with_changes(body=merged)
     if getattr(old, "orelse", None) and new.orelse:
@@ -122,7 +127,27 @@ def _bound(statement: Statement) -> set[str]:
 
 
 def _name(statement: cst.CSTNode) -> str | None:
-    return statement.name.value if isinstance(statement, _DEFINITIONS) else None
+    match statement:
+        case (
+            cst.FunctionDef(name=name)
+            | cst.ClassDef(name=name)
+            | cst.SimpleStatementLine(
+                body=[
+                    cst.Assign(targets=[cst.AssignTarget(target=cst.Name() as name)])
+                    | cst.AnnAssign(target=cst.Name() as name)
+                ]
+            )
+        ):
+            return name.value
+    return None
+
+
+def _is_preamble(statement: cst.CSTNode) -> bool:
+    """An import or a docstring, which stays where it is."""
+    match statement:
+        case cst.SimpleStatementLine(body=[cst.Expr(value=cst.SimpleString())]):
+            return True
+    return is_import(statement)
 
 
 def _meaning(statement: cst.CSTNode) -> str:

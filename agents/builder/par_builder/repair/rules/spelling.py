@@ -20,8 +20,10 @@ def near_words(word: str, known: Iterable[str]) -> dict[str, float]:
             continue
         if folded(other) == folded(word):
             near[other] = 0.5
-        elif abs(len(other) - len(word)) <= allowed and (gap := _slips(word, other)) <= allowed:
-            near[other] = gap
+        elif abs(len(other) - len(word)) <= allowed:
+            gap = _slips(word, other)
+            if gap <= allowed and gap < max(len(word), len(other)):  # `n` is no slip for `s`.
+                near[other] = gap
     return near
 
 
