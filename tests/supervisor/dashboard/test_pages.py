@@ -67,7 +67,7 @@ def test_the_overview_shows_use_against_limits_and_charts_the_calls(sup, visit):
     assert sup.call("sampler", "say", {}).status_code == 422
     for measure in ("Calls", "Errors", "Latency"):
         chart = row.get_by_role("img", name=re.compile(rf"{measure}: peak [\d.]*[1-9]"))
-        expect(chart.locator(".line")).to_have_attribute("d", re.compile(r"^M[\d.,L]+h0$"))
+        expect(chart.locator(".dot")).to_have_attribute("d", re.compile(r"^M[\d.,L]+h0$"))
     expect(row.locator("[data-label=CPU]")).to_have_text(re.compile(r"\d\.\d\d / 0\.50"))
     expect(page.get_by_role("row", name="steps").get_by_label("Calls: peak 0/s")).to_be_visible()
 
@@ -267,6 +267,8 @@ def test_pages_fit_a_phone_and_follow_the_colour_scheme(sup, visit):
         page.goto(f"/#/{place}")
         expect(page.locator(sign).first).to_be_visible()
         assert page.evaluate(too_wide) == []
+        for chart in page.locator(".spark, .bar").all():
+            assert chart.bounding_box()["width"] > 60
     red = "Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/))"
     assert page.evaluate(red) > 200
     page.emulate_media(color_scheme="dark")

@@ -40,7 +40,7 @@ export class Fleet {
       this.#wake = new AbortController();
       if (!document.hidden) await this.#read(session);
       // A busy supervisor is asked less often.
-      const wait = Math.min(5 * INTERVAL, Math.max(INTERVAL, 5 * (performance.now() - began)));
+      const wait = Math.min(5 * INTERVAL, Math.max(INTERVAL, 10 * (performance.now() - began)));
       await pause(wait, this.#wake.signal);
     }
   }

@@ -56,7 +56,7 @@ export function overviewPage({ fleet, signal }) {
 
 function filters(change, signal) {
   const search = el("input", {
-    type: "search", placeholder: "Find an agent  /", "aria-label": "Find an agent", autocomplete: "off",
+    type: "search", placeholder: "Find an agent (press /)", "aria-label": "Find an agent", autocomplete: "off",
     value: view.text, oninput: () => change({ text: search.value }),
   });
   const states = choice("State", [["", "All states"], ...STATES.map((state) => [state, state])],

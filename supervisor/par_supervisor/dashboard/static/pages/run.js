@@ -50,7 +50,8 @@ export function runPage(id, { fleet, signal }) {
   async function follow() {
     following = true;
     try {
-      for await (const { event, id: number, data } of events(await request(`v1/runs/${id}/events?after=${lastEvent}`, { signal }))) {
+      const reply = await request(`v1/runs/${id}/events?after=${lastEvent}`, { signal });
+      for await (const { event, id: number, data } of events(reply)) {
         lastEvent = number;
         if (event !== "state") steps.add(data);
         else if (CUT_SHORT.includes(data.state)) steps.endWith(data.state);

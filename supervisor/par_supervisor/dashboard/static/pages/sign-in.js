@@ -53,7 +53,7 @@ function form(reason, onSignedIn) {
     problem,
     submit,
     el("p", { id: "token-help", class: "muted" },
-      "It is in the file ", el("code", {}, "admin-token"), " in the data folder, or make one with ",
+      "The token is in the file ", el("code", {}, "admin-token"), " in the data folder. Or make one with ",
       el("code", {}, "par-supervisor token create NAME --admin"),
       ". Only this tab's memory holds it, so a reload signs you out."));
 }

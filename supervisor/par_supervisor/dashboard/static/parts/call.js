@@ -6,7 +6,7 @@ import { duration } from "../lib/format.js";
 import { events, parseJson } from "../lib/streams.js";
 import { streamView, valueView } from "./output.js";
 import { schemaForm } from "./schema-form.js";
-import { button, card, choice, empty, failure } from "./widgets.js";
+import { button, card, choice, empty, failure, prose } from "./widgets.js";
 
 const JSON_BODY = { "content-type": "application/json" };
 
@@ -92,7 +92,7 @@ function exportForm(agent, { name, description, input_schema }, pageSignal) {
       if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) attempt(callNow);
     },
   },
-  description && el("p", { class: "muted prose" }, description),
+  description && el("p", { class: "muted prose" }, prose(description)),
   fields.node,
   el("div", { class: "actions" }, submit, button("Run in background", () => attempt(startRun)), cancel, status),
   answer);

@@ -15,9 +15,9 @@ export const MEASURES = {
 };
 
 export function sparkline(key) {
-  const [area, line] = [svg("path", { class: "area" }), svg("path", { class: "line" })];
+  const [area, line, dot] = ["area", "line", "dot"].map((name) => svg("path", { class: name }));
   const node = svg("svg", { class: `spark ${key}`, viewBox: "0 0 100 30", preserveAspectRatio: "none", role: "img" },
-    svg("path", { class: "axis", d: "M0 29H100" }), area, line);
+    svg("path", { class: "axis", d: "M0 29H100" }), area, line, dot);
   function update(history) {
     const { label, show, floor } = MEASURES[key];
     const samples = history.filter((sample) => sample[key] != null);
@@ -29,8 +29,8 @@ export function sparkline(key) {
       (100 - (100 * (end - sample.time)) / span).toFixed(1),
       (29 - (25 * sample[key]) / Math.max(peak, floor)).toFixed(1),
     ]);
-    // `h0` makes a lone point visible.
-    line.setAttribute("d", points.length ? `M${points.join("L")}h0` : "");
+    line.setAttribute("d", points.length ? `M${points.join("L")}` : "");
+    dot.setAttribute("d", points.length ? `M${points.at(-1)}h0` : "");
     area.setAttribute("d", points.length ? `M${points[0][0]},29L${points.join("L")}V29Z` : "");
   }
   return { node, update };

@@ -1,6 +1,7 @@
 // Makes form fields from a JSON Schema. Each is read as JSON text, so that long integers stay exact.
 
 import { el } from "../lib/dom.js";
+import { prose } from "./widgets.js";
 
 const DEEPEST = 3;
 const MOST_FIELDS = 100;
@@ -73,9 +74,9 @@ function field(name, schema, required, form, depth) {
   const wide = control.tagName === "TEXTAREA" && (required || schema.default == null);
   return {
     node: el("div", { class: wide ? "field wide" : "field" },
-      el("div", {}, el("label", { for: id }, name), el("small", {}, required ? ` ${kind}, required` : ` ${kind}`)),
+      el("div", {}, el("label", { for: id }, name), el("small", {}, ` · ${kind}${required ? ", required" : ""}`)),
       control,
-      schema.description && el("small", { id: `${id}-help` }, String(schema.description))),
+      schema.description && el("small", { id: `${id}-help` }, prose(String(schema.description)))),
     read: () => (control.value === "" ? whenEmpty : toJson(control.value)),
   };
 }

@@ -26,6 +26,7 @@ export function stepsView() {
   }
 
   function add(event) {
+    if (event?.type === "result") return; // It is the run's output, which has its own place.
     nothing.hidden = true;
     const state = STATE_AFTER.get(event?.type);
     if (!state || typeof event.step !== "string") return stream.add(event);

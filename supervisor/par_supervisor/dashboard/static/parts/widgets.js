@@ -49,6 +49,11 @@ export function failure(error) {
   return notice("bad", [error.status, error.code].filter(Boolean).join(" ") || "Failed", error.message);
 }
 
+/** A docstring, with what it has in backticks set as code. */
+export function prose(text) {
+  return text.split(/`([^`\n]+)`/).map((part, index) => (index % 2 ? el("code", {}, part) : part));
+}
+
 export function empty(...content) {
   return el("p", { class: "empty" }, content);
 }
