@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from packaging.version import InvalidVersion, Version
 
@@ -27,6 +28,8 @@ from par_supervisor.packages.survey import survey
 from par_supervisor.settings import Settings
 from par_supervisor.store.agents import Package
 from par_worker.errors import AgentError
+
+T = TypeVar("T")
 
 _LOOK_INTERVAL = 0.5
 _QUIET_TIME = 0.1
@@ -99,7 +102,7 @@ class Sources:
             self._rest = max(_LOOK_INTERVAL, _REST_PER_WORK * (time.thread_time() - began))
             return stamps
 
-        return await asyncio.to_thread(look)
+        return await _in_daemon_thread(look)
 
     async def _watch(self) -> None:
         while not self._stopping:
@@ -173,20 +176,19 @@ class Sources:
             shutil.copyfile(path, archive)
 
 
-async def _in_daemon_thread(work: Callable[[], None]) -> None:
+async def _in_daemon_thread(work: Callable[[], T]) -> T:
     """The loop's own threads are joined at exit, so a stalled download would hold up a stop."""
-    done: Future[None] = Future()
+    done: Future[T] = Future()
     done.set_running_or_notify_cancel()
 
     def run() -> None:
         try:
-            work()
-            done.set_result(None)
+            done.set_result(work())
         except Exception as error:
             done.set_exception(error)
 
     threading.Thread(target=run, daemon=True).start()
-    await asyncio.wrap_future(done)
+    return await asyncio.wrap_future(done)
 
 
 def _version(package: Package) -> Version:
