@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from apkg_tools.contents import ArchiveLimits
+from par_supervisor.cluster.pod import Pod
 from par_worker.spec import GRPC_PORT_OFFSET, CallLimits
 
 
@@ -33,6 +34,7 @@ class Settings:
     trust_key: tuple[Path, ...] = ()
     pass_env: tuple[str, ...] = ()
     allow_source_builds: bool = False
+    pod: Pod | None = None
 
     max_body: int = CallLimits.body
     max_in_flight: int = CallLimits.in_flight

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
-from apkg_tools.manifest import ALL_AGENTS
+from apkg_tools.manifest import ALL_AGENTS, Manifest
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.errors import unknown_agent
 from par_supervisor.processes.worker import WorkerProcess
@@ -32,17 +32,14 @@ class WorkerServices:
         self._worker = worker
 
     def handlers(self) -> Mapping[str, Handler]:
+        if self._settings.pod:  # There, `cluster` answers for routes.
+            return {"usage": self._usage}
         return {"route": self._route, "usage": self._usage}
 
     async def _route(self, agent: str, principal: str, slot: int | None) -> dict[str, Any]:
         """Sockets, and the ticket without which the callee refuses the call."""
         caller = self._manifest.name
-        if agent not in self._manifest.calls and ALL_AGENTS not in self._manifest.calls:
-            message = f"{caller} may not call {agent}. Add it to `calls` in {caller}'s agent.yaml."
-            raise AgentError("call_not_allowed", message, 403)
-        if principal not in self._find(caller).router.principals:
-            message = f"{caller} can't act for {principal}: its token is revoked, or never called."
-            raise AgentError("call_not_allowed", message, 403)
+        check_may_call(self._manifest, self._find(caller), agent, principal)
         if is_trial(agent):
             raise unknown_agent(agent)
         callee = self._find(agent)
@@ -56,3 +53,13 @@ class WorkerServices:
 
     async def _usage(self, **params: Any) -> Any:
         return self._ledger.handle(self._manifest.name, self._manifest.budget, params)
+
+
+def check_may_call(manifest: Manifest, own: ManagedAgent, agent: str, principal: str) -> None:
+    caller = manifest.name
+    if agent not in manifest.calls and ALL_AGENTS not in manifest.calls:
+        message = f"{caller} may not call {agent}. Add it to `calls` in {caller}'s agent.yaml."
+        raise AgentError("call_not_allowed", message, 403)
+    if principal not in own.router.principals:
+        message = f"{caller} can't act for {principal}: its token is revoked, or never called."
+        raise AgentError("call_not_allowed", message, 403)

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 import click
 
 from apkg_tools.units import format_size, parse_duration, parse_size
+from par_supervisor.cluster.pod import parse_pod
 from par_supervisor.errors import CannotServe
 from par_supervisor.observability.logs import configure_logging
 from par_supervisor.settings import Settings, authority, is_loopback
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 
 class _Quantity(click.ParamType):  # type: ignore[type-arg]
-    def __init__(self, name: str, parse: Callable[[str], float]) -> None:
+    def __init__(self, name: str, parse: Callable[[str], object]) -> None:
         self.name = name
         self._parse = parse
 
@@ -76,6 +77,7 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     "trust_key": (_Listed(), "A public key file. With any, only packages they signed deploy."),
     "pass_env": (_Listed(), "A variable that agents may use in `environment` or `secrets`."),
     "allow_source_builds": (bool, "Build dependencies that have no wheel. Builds run unconfined."),
+    "pod": (_Quantity("json", parse_pod), "Set by the Kubernetes operator, for its pods."),
     "max_body": (_SIZE, "The largest body of a call."),
     "max_in_flight": (_COUNT, "Calls in flight per agent, past which callers get 429."),
     "max_call_depth": (_COUNT, "How deep agents' calls to agents may nest."),

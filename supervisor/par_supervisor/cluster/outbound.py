@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from apkg_tools.manifest import ALL_AGENTS
+from par_supervisor.agents.services import check_may_call
 from par_supervisor.api.dependencies import Parts
 from par_supervisor.cluster.hop import Hop
 from par_supervisor.cluster.peers import Callee, PeersFile
@@ -26,12 +26,7 @@ class Outbound:
         """The worker gets a ticket for this one callee, and never the key that signed it."""
         manifest = worker.revision.manifest
         caller = manifest.name
-        if agent not in manifest.calls and ALL_AGENTS not in manifest.calls:
-            message = f"{caller} may not call {agent}. Add it to `calls` in the Agent {caller}."
-            raise AgentError("call_not_allowed", message, 403)
-        if principal not in self._parts.fleet.get(caller).router.principals:
-            message = f"{caller} can't act for {principal}: its token is revoked, or never called."
-            raise AgentError("call_not_allowed", message, 403)
+        check_may_call(manifest, self._parts.fleet.get(caller), agent, principal)
         ticket = tickets.issue(self._callee(agent).key, Caller(caller, principal))
         return {"ticket": ticket, "sockets": [self.socket], "affinity": None}
 

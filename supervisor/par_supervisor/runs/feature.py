@@ -32,7 +32,8 @@ async def attach(host: Host) -> None:
 
     async def start() -> None:
         await dispatcher.start()
-        timetable.start()
+        if not (settings.pod and settings.pod.replica):  # Another pod keeps its schedules.
+            timetable.start()
         tasks.start(Retention(journal, settings).run())
 
     async def end_following() -> None:

@@ -7,6 +7,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from par_supervisor.agents.fleet import Fleet
+from par_supervisor.cluster.pod import runs_refused
 from par_supervisor.runs import endings
 from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.idempotency import Claim
@@ -52,6 +53,8 @@ class Runs:
 
     async def submit_together(self, new: Sequence[Submission], claim: Claim | None) -> list[Run]:
         """All are stored, or none."""
+        if (pod := self._settings.pod) and pod.replica:
+            raise runs_refused(pod)
 
         def add(changes: Changes) -> list[Any]:
             seqs = claim.earlier_runs(changes) if claim else []
