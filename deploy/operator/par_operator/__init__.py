@@ -1,0 +1,1 @@
+"""The Kubernetes operator: turns `Agent` and `LanguageAgent` resources into pods of PAR."""

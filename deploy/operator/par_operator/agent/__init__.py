@@ -1,0 +1,1 @@
+"""The `Agent` resource: a package, served by PAR in one pod or several."""

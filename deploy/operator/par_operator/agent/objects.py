@@ -1,0 +1,131 @@
+"""An Agent's Deployments and autoscaler."""
+
+import json
+import math
+
+from par_operator import pods
+from par_operator.agent.plan import Plan
+from par_operator.config import Config, Json
+from par_operator.network import GRPC_PORT, HTTP_PORT, PEER_PORT
+from par_operator.resource import Resource
+
+SCHEDULER = "scheduler"
+_DATA = "/var/lib/par"
+_PEERS = "/run/par"
+_SUPERVISOR_MIB = 384
+_SUPERVISOR_CPU = 0.5
+# Long enough for DNS and the Ingress to drop a pod before it refuses connections.
+_LEAVING_SECONDS = 5
+
+
+def servers(agent: Resource, config: Config, plan: Plan, replicas: int) -> Json:
+    container = _container(agent, config, plan, is_replica=plan.replicated)
+    if plan.replicated:
+        container["lifecycle"] = {"preStop": {"sleep": {"seconds": _LEAVING_SECONDS}}}
+    return pods.deployment(
+        agent,
+        config,
+        container,
+        _volumes(agent, plan, lasting=not plan.replicated),
+        replicas=replicas,
+        rolling=plan.replicated,
+        read_only=_read_only(agent, plan),
+    )
+
+
+def scheduler(agent: Resource, config: Config, plan: Plan) -> Json:
+    """The lock in its data folder keeps a successor out for as long as it lives."""
+    return pods.deployment(
+        agent,
+        config,
+        _container(agent, config, plan, is_replica=False),
+        _volumes(agent, plan, lasting=True),
+        role=SCHEDULER,
+        read_only=_read_only(agent, plan),
+    )
+
+
+def autoscaler(agent: Resource) -> Json:
+    given = agent.spec["autoscaling"]
+    target = {"type": "Utilization", "averageUtilization": given["cpuPercent"]}
+    spec = {
+        "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": agent.name},
+        "minReplicas": given["minReplicas"],
+        "maxReplicas": given["maxReplicas"],
+        "metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}],
+    }
+    return agent.child("autoscaling/v2", "HorizontalPodAutoscaler", spec=spec)
+
+
+def _container(agent: Resource, config: Config, plan: Plan, is_replica: bool) -> Json:
+    package, secrets = agent.spec["package"], pods.secret_variables(agent)
+    pod = {
+        "format": 1,
+        "agent": agent.name,
+        "digest": f"sha256:{package['sha256']}",
+        "peers_file": f"{_PEERS}/peers.json",
+        "peer_port": PEER_PORT,
+        "replica": is_replica,
+        "overrides": plan.overrides,
+    }
+    # Variables, not arguments: an agent can read command lines, and a URL may hold a credential.
+    settings = pods.variables(
+        HOME="/tmp",
+        PAR_DATA_DIR=_DATA,
+        PAR_ISOLATION=config.isolation,
+        PAR_PACKAGES=f"{package['url']}#sha256={package['sha256']}",
+        PAR_POD=json.dumps(pod, sort_keys=True),
+    )
+    if secrets:
+        settings += pods.variables(PAR_PASS_ENV=",".join(each["name"] for each in secrets))
+    if config.route.public_url:
+        settings += pods.variables(PAR_PUBLIC_URL=config.route.public_url)
+    token = {"secretKeyRef": {"name": f"{agent.name}-token", "key": "token"}}
+    settings.append({"name": "PAR_ADMIN_TOKEN", "valueFrom": token})
+    model = [*config.model_variables, *pods.variables(MODEL_NAME=config.model_name)]
+    ports = {"http": HTTP_PORT, "grpc": GRPC_PORT, "peers": PEER_PORT}
+    return {
+        "command": ["par-supervisor", "serve", "--host", "0.0.0.0", "--bundled", "none"],
+        "env": pods.merged(model if plan.manifest.model else [], secrets, settings),
+        "ports": [{"name": name, "containerPort": port} for name, port in ports.items()],
+        "resources": _resources(agent, plan),
+        "startupProbe": pods.probe("/healthz", period=2, failures=60),
+        "readinessProbe": pods.probe("/readyz", period=2, failures=3),
+        "livenessProbe": pods.probe("/healthz", period=10, failures=6),
+    }
+
+
+def _resources(agent: Resource, plan: Plan) -> Json:
+    """By default, room for the supervisor and for every worker at its own limit."""
+    each, workers = plan.manifest.resources, plan.manifest.replicas
+    limits = {
+        "cpu": f"{math.ceil((each.cpu * workers + _SUPERVISOR_CPU) * 1000)}m",
+        "memory": f"{math.ceil(each.memory * workers / 2**20) + _SUPERVISOR_MIB}Mi",
+    }
+    given = agent.spec.get("resources", {})
+    # Kubernetes fills in a missing request from its limit, and refuses one above it.
+    asked = {"cpu": "250m", "memory": f"{_SUPERVISOR_MIB}Mi"}
+    asked = {name: amount for name, amount in asked.items() if name not in given.get("limits", {})}
+    return {
+        "limits": limits | given.get("limits", {}),
+        "requests": asked | given.get("requests", {}),
+    }
+
+
+def _volumes(agent: Resource, plan: Plan, lasting: bool) -> dict[str, tuple[str, Json]]:
+    volumes = {
+        "data": (_DATA, pods.claimed(f"{agent.name}-data") if lasting else {"emptyDir": {}}),
+        "peers": (_PEERS, {"secret": {"secretName": f"{agent.name}-peers"}}),
+    }
+    path = f"{_DATA}/workspaces/{agent.name}"
+    if claim_name := agent.spec.get("workspace", {}).get("claimName"):
+        volumes["workspace"] = path, pods.claimed(claim_name)
+    elif plan.replicated:
+        volumes["workspace"] = path, {"emptyDir": {}}
+    return volumes
+
+
+def _read_only(agent: Resource, plan: Plan) -> tuple[str, ...]:
+    """A write that only one replica would see fails, unless the spec accepts that."""
+    is_chosen = any(agent.spec.get("workspace", {}).values())
+    return ("peers", "workspace") if plan.replicated and not is_chosen else ("peers",)

@@ -1,0 +1,88 @@
+"""One pass over a LanguageAgent: build its workflow if that is due, and run it."""
+
+from apkg_tools.errors import PackageError
+from apkg_tools.findings import Findings
+from apkg_tools.workflow_format.reader import parse_workflow
+from par_operator import network, pods
+from par_operator.cluster import Cluster
+from par_operator.config import Config
+from par_operator.health import check_rollout
+from par_operator.language import objects
+from par_operator.language.builder import WORKFLOW, Builder, build_request, request_digest
+from par_operator.resource import Problem, Resource
+
+
+class LanguageAgentReconciler:
+    def __init__(self, cluster: Cluster, config: Config, builder: Builder) -> None:
+        self._cluster = cluster
+        self._config = config
+        self._builder = builder
+
+    async def __call__(self, agent: Resource) -> str:
+        """Returns what to say of one that is ready. After a failed build, the last good runs on."""
+        cluster, config = self._cluster, self._config
+        objects.check_schedule(agent)
+        await cluster.owned(agent, "Deployment", agent.name)
+        try:
+            await self._build(agent)
+        except Problem as problem:
+            agent.report("Built", False, problem.reason, str(problem))
+            raise
+        agent.report("Built", True, "Built", f"The workflow is in the ConfigMap {agent.name}-code.")
+        text = await self._store_code(agent)
+        await cluster.ensure(agent, pods.claim(agent, config, "-workspace"))
+        await cluster.apply(agent, objects.settings(agent, config))
+        await cluster.apply(agent, network.workflow_policy(agent, config))
+        await cluster.apply(agent, pods.service(agent, {"http": network.WORKFLOW_PORT}))
+        deployment = await cluster.apply(agent, objects.deployment(agent, config))
+        if fault := _fault_in(text):
+            raise Problem("InvalidWorkflow", f"In the ConfigMap {agent.name}-code: {fault}")
+        check_rollout([deployment], await cluster.list("Pod", agent.labels))
+        return "The workflow's pod is running."
+
+    async def _build(self, agent: Resource) -> None:
+        """The outcome is stored at once, good or bad, so that the model is never asked twice."""
+        status, request = agent.status, build_request(agent)
+        digest, generation = request_digest(request), agent.body["metadata"]["generation"]
+        if status.get("build", {}).get("digest") == digest:
+            status.pop("failedBuild", None)
+            return
+        if status.get("failedBuild", {}).get("generation") == generation:
+            raise Problem("BuildFailed", status["failedBuild"]["message"])
+        agent.report("Ready", False, "Building", "The builder is writing the workflow.")
+        await self._cluster.save(agent)
+        try:
+            text, defaults = await self._builder.build(request)
+            if fault := _fault_in(text):
+                raise Problem("BuildFailed", f"{fault} Reword the description.")
+            status["build"] = {"digest": digest, "workflow": text, "defaults": defaults}
+            status.pop("failedBuild", None)
+        except Problem as problem:
+            if not problem.retry:
+                status["failedBuild"] = {"generation": generation, "message": str(problem)[:4000]}
+            raise
+        finally:
+            await self._cluster.save(agent)
+
+    async def _store_code(self, agent: Resource) -> str:
+        """Returns the text in use. A user's edit stays until the next build."""
+        stored = await self._cluster.owned(agent, "ConfigMap", f"{agent.name}-code")
+        built_from = stored and stored["metadata"].get("annotations", {}).get(objects.BUILT_FROM)
+        # An edit by `kubectl replace` drops the annotation, and is an edit all the same.
+        if stored is None or built_from not in (None, agent.status["build"]["digest"]):
+            stored = await self._cluster.apply(agent, objects.code(agent))
+        elif built_from is None:
+            marked = objects.code(agent) | {"data": stored.get("data", {})}
+            await self._cluster.apply(agent, marked)
+        return str(stored.get("data", {}).get(WORKFLOW, ""))
+
+
+def _fault_in(text: str) -> str | None:
+    try:
+        workflow = parse_workflow(text, Findings(WORKFLOW))
+    except PackageError as error:
+        return str(error)
+    for step in workflow.steps:
+        if step.action == "agent":
+            return f"The step {step.id} calls an agent, which only an Agent's workflow can."
+    return None

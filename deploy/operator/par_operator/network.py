@@ -1,0 +1,71 @@
+"""Who can reach a pod, and what it can reach: NetworkPolicies, and the route from outside."""
+
+from collections.abc import Collection
+
+from par_operator.config import Config, Json
+from par_operator.resource import GROUP, KIND_LABEL, NAME_LABEL, Resource
+
+HTTP_PORT, GRPC_PORT, PEER_PORT, WORKFLOW_PORT = 8000, 18000, 7000, 8001
+CLIENT_LABEL = f"{GROUP}/client-of"
+ROUTE_KINDS = {"ingress": "Ingress", "gateway": "HTTPRoute"}
+_DNS = {"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP"}]}
+
+
+def agent_policy(
+    agent: Resource, config: Config, callers: Collection[str], callees: Collection[str]
+) -> Json:
+    """A rule with an empty list of peers would admit everyone, so there is none then."""
+    ingress, egress = [], []
+    if clients := config.network_policy.clients:
+        ingress.append({"from": clients, "ports": _ports(HTTP_PORT, GRPC_PORT)})
+    if callers:
+        ingress.append({"from": [_agents(callers)], "ports": _ports(PEER_PORT)})
+    if callees:
+        egress.append({"to": [_agents(callees)], "ports": _ports(PEER_PORT)})
+    return _policy(agent, config, ingress, egress)
+
+
+def workflow_policy(agent: Resource, config: Config) -> Json:
+    """A workflow's pod takes no token, so only pods that are labelled for it get in."""
+    clients = [{"podSelector": {"matchLabels": {CLIENT_LABEL: agent.name}}}]
+    return _policy(agent, config, [{"from": clients, "ports": _ports(WORKFLOW_PORT)}], [])
+
+
+def route(agent: Resource, config: Config) -> Json:
+    given, path = config.route, f"/agents/{agent.name}"
+    spec: Json
+    if given.kind == "gateway":
+        match = {"path": {"type": "PathPrefix", "value": path}}
+        rule = {"matches": [match], "backendRefs": [{"name": agent.name, "port": HTTP_PORT}]}
+        spec = {"parentRefs": given.parent_refs, "rules": [rule]}
+        spec |= {"hostnames": [given.host]} if given.host else {}
+        made = agent.child("gateway.networking.k8s.io/v1", "HTTPRoute", spec=spec)
+    else:
+        backend = {"service": {"name": agent.name, "port": {"name": "http"}}}
+        paths = {"paths": [{"path": path, "pathType": "Prefix", "backend": backend}]}
+        spec = {"rules": [{"http": paths, **({"host": given.host} if given.host else {})}]}
+        spec |= {"ingressClassName": given.class_name} if given.class_name else {}
+        if given.tls_secret_name:
+            spec["tls"] = [{"secretName": given.tls_secret_name, "hosts": [given.host]}]
+        made = agent.child("networking.k8s.io/v1", "Ingress", spec=spec)
+    made["metadata"]["annotations"] = given.annotations
+    return made
+
+
+def _policy(resource: Resource, config: Config, ingress: list[Json], egress: list[Json]) -> Json:
+    spec = {
+        "podSelector": {"matchLabels": resource.labels},
+        "policyTypes": ["Ingress", "Egress"],
+        "egress": [_DNS, *egress, *config.network_policy.egress],
+        **({"ingress": ingress} if ingress else {}),
+    }
+    return resource.child("networking.k8s.io/v1", "NetworkPolicy", spec=spec)
+
+
+def _agents(names: Collection[str]) -> Json:
+    named = {"key": NAME_LABEL, "operator": "In", "values": sorted(names)}
+    return {"podSelector": {"matchLabels": {KIND_LABEL: "Agent"}, "matchExpressions": [named]}}
+
+
+def _ports(*numbers: int) -> list[Json]:
+    return [{"port": number, "protocol": "TCP"} for number in numbers]
