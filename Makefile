@@ -1,7 +1,9 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 # Without bytecode, every start takes two to three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -9,14 +11,19 @@ unexport PYTHONDONTWRITEBYTECODE
 
 setup: $(READY)
 
-$(READY): pyproject.toml pins.txt
+# PAR alone, which is all that `make run` waits for.
+$(INSTALLED): pyproject.toml pins.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --constraint pins.txt uv
-	$(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python \
-		--requirements pins.txt --editable .
+	$(INSTALL) --constraints pins.txt --editable .
 	touch $@
 
-run: $(READY)
+# With the development tools, and the shipped agents' libraries.
+$(READY): $(INSTALLED)
+	$(INSTALL) --requirements pins.txt
+	touch $@
+
+run: $(INSTALLED)
 	$(BIN)/par-supervisor serve --packages examples/hello
 
 test: $(READY)

@@ -43,7 +43,7 @@ def test_the_quick_start(tmp_path, fresh):
     env |= {"XDG_DATA_HOME": str(tmp_path)}
     if not fresh:
         (clone / ".venv").symlink_to(BIN.parent)
-        env["MAKEFLAGS"] = "READY="
+        env["MAKEFLAGS"] = "INSTALLED="
     log = tmp_path / "serve.log"
     with open(log, "w") as output:
         server = subprocess.Popen(
