@@ -1,6 +1,7 @@
 """The data folder: its layout, its lock, and the files by which commands find the supervisor."""
 
 import contextlib
+import errno
 import fcntl
 import hashlib
 import json
@@ -8,6 +9,8 @@ import os
 import secrets
 import shutil
 import tempfile
+import time
+from functools import cache
 from pathlib import Path
 
 from par_supervisor.errors import CannotServe
@@ -15,6 +18,10 @@ from par_supervisor.errors import CannotServe
 TOKEN_PREFIX = "par_"
 # A Unix socket's path holds about 104 bytes, and a worker's own part of it takes up to 24.
 _LONGEST_SOCKET_FOLDER = 76
+_NETWORK_DISKS = {
+    *("nfs", "nfs4", "cifs", "smb3", "smbfs", "9p", "ceph", "lustre", "gpfs"),
+    *("fuse.glusterfs", "fuse.sshfs"),
+}
 
 
 class DataFolder:
@@ -28,27 +35,42 @@ class DataFolder:
         self.workspaces = self.root / "workspaces"
         self.logs = self.root / "logs"
         self.cache = self.root / "cache"
-        self.temp = self.root / "tmp"
+        self.temp = self._scratch = self.root / "tmp"
         self.sockets = self._sockets_link = self.root / "run"
         # Lets this user's commands in for this run only, so PAR_ADMIN_TOKEN is never written down.
         self.local_token = new_token()
 
     def lock(self) -> None:
         """The kernel drops the lock when this process ends, however it ends."""
+        if not self.try_lock():
+            raise CannotServe(
+                f"Another supervisor is using {self.root}. Stop it, or give this one its own "
+                "--data-dir and --port."
+            )
+
+    def try_lock(self) -> bool:
         try:
             self.root.mkdir(parents=True, exist_ok=True, mode=0o700)
             self._lock = os.open(self.root / "lock", os.O_RDWR | os.O_CREAT, 0o600)
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
-            raise CannotServe(
-                f"Another supervisor is using {self.root}. Stop it, or give this one its own "
-                "--data-dir and --port."
-            ) from None
+            os.close(self._lock)
+            return False
         except OSError as error:
             raise CannotServe(
                 f"Can't use {self.root} as the data folder: {error.strerror}. "
                 "Choose another with --data-dir."
             ) from None
+        return True
+
+    def lock_is_lost(self) -> bool:
+        """An NFS server takes a silent client's lock away, and Linux then fails its writes."""
+        try:
+            os.pwrite(self._lock, b"%d\n" % time.time(), 0)
+            os.fsync(self._lock)
+            return not os.path.samestat(os.fstat(self._lock), os.stat(self.root / "lock"))
+        except OSError as error:
+            return error.errno in (errno.EIO, errno.ESTALE, errno.ENOENT)
 
     def identity(self) -> int:
         """The same in every run on this folder, and different for any other, copies included."""
@@ -67,7 +89,13 @@ class DataFolder:
         self.clean_up()
         for folder in (self.packages, self.environments, self.workspaces, self.logs, self.temp):
             folder.mkdir(exist_ok=True, mode=0o700)
-        if len(os.fsencode(self.sockets)) <= _LONGEST_SOCKET_FOLDER:
+        if on_network_disk(self.root):
+            # What lasts one run stays on this machine, where it is quick.
+            self.sockets = Path(tempfile.mkdtemp(prefix="par-run-", dir="/tmp"))
+            self._sockets_link.symlink_to(self.sockets)
+            self.temp = self.sockets / "tmp"
+            self.temp.mkdir()
+        elif len(os.fsencode(self.sockets)) <= _LONGEST_SOCKET_FOLDER:
             self.sockets.mkdir(mode=0o700)
         else:
             parent = os.environ.get("XDG_RUNTIME_DIR") or "/tmp"
@@ -86,11 +114,11 @@ class DataFolder:
                 remove_tree(elsewhere)
             self._sockets_link.unlink()
         remove_tree(self._sockets_link)
-        remove_tree(self.temp)
+        remove_tree(self._scratch)
 
     def scratch_path(self) -> Path:
         """An unused name on the data folder's own disk, cleared at the next start."""
-        return self.temp / secrets.token_hex(8)
+        return self._scratch / secrets.token_hex(8)
 
     def load_admin_token(self) -> str:
         if not self.admin_token.exists():
@@ -102,6 +130,19 @@ class DataFolder:
         record = {"format": 1, "url": url, "certificate": trusted, "token": self.local_token}
         with contextlib.suppress(OSError):  # A full disk must not keep agents from being served.
             write_private(self.endpoint, json.dumps(record))
+
+
+@cache
+def on_network_disk(folder: Path) -> bool:
+    """By the type of its mount, unless PAR_NETWORK_DISK says."""
+    if told := os.environ.get("PAR_NETWORK_DISK", "").strip().lower():
+        return told not in ("0", "false", "no", "off")
+    import psutil  # Here, so that commands start quickly.
+
+    path = folder.resolve()
+    kinds = {Path(mount.mountpoint): mount.fstype for mount in psutil.disk_partitions(all=True)}
+    nearest = next((above for above in (path, *path.parents) if above in kinds), None)
+    return nearest is not None and kinds[nearest] in _NETWORK_DISKS
 
 
 def new_token() -> str:

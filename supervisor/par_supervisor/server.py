@@ -21,7 +21,10 @@ from par_supervisor.agents.states import State
 from par_supervisor.agents.status import StatusReporter
 from par_supervisor.api.app import Guarded, create_api
 from par_supervisor.api.dependencies import Parts
-from par_supervisor.data_folder import DataFolder
+from par_supervisor.backup import feature as backup
+from par_supervisor.cluster import feature as cluster
+from par_supervisor.dashboard import feature as dashboard
+from par_supervisor.data_folder import DataFolder, on_network_disk
 from par_supervisor.environments.cache import Environments
 from par_supervisor.environments.installer import Installer
 from par_supervisor.errors import CannotServe
@@ -30,12 +33,14 @@ from par_supervisor.gateway.access import Access
 from par_supervisor.gateway.http import Gateway
 from par_supervisor.gateway.rpc import public_grpc_server
 from par_supervisor.limits import Limiter
+from par_supervisor.observability import feature as observability
 from par_supervisor.packages.shelf import PackageShelf
 from par_supervisor.packages.sources import Sources, check_sources, shipped_agents
 from par_supervisor.processes.forker import Forker
 from par_supervisor.processes.launcher import Launcher
 from par_supervisor.processes.marks import Marks
 from par_supervisor.processes.reaper import Reaper
+from par_supervisor.protocols import feature as protocols
 from par_supervisor.runs import feature as runs
 from par_supervisor.settings import Settings, authority
 from par_supervisor.store.agents import AgentStore
@@ -46,9 +51,23 @@ from par_supervisor.usage import UsageLedger
 from par_worker.http.host import HttpHost, listen
 from par_worker.sandbox.broker import Broker
 
-FEATURES: tuple[Attach, ...] = (runs.attach,)
+FEATURES: tuple[Attach, ...] = (
+    observability.attach_reports,
+    runs.attach,
+    protocols.attach,
+    observability.attach,
+    backup.attach,
+    cluster.attach,
+    dashboard.attach,
+)
 _SHORTEST_ADMIN_TOKEN = 8
 _POLL = 0.02
+# Longer than a predecessor's drain, and than the 90 s for which NFS keeps a dead client's lock.
+_LOCK_PATIENCE = 180.0
+_LOCK_INTERVAL = 1.0
+_KEEP_ALIVE = 75
+# A proxy answers 502 if we close a connection as it sends. AWS's keeps one for up to 4,000 s.
+_KEEP_ALIVE_BEHIND_PROXY = 4200
 log = logging.getLogger("par")
 
 
@@ -71,19 +90,25 @@ class Supervisor:
         tls = _tls_context(settings)
         async with contextlib.AsyncExitStack() as stack:
             data = DataFolder(settings.data_dir)
-            data.lock()
+            if not await self._lock(data):
+                return
             listener = stack.enter_context(_listen(settings))
             parts, sources = self._assemble(data, stack)
             rpc = await public_grpc_server(settings, parts.access)
             api = create_api(parts)
             gateway = Gateway(settings, parts.access, Guarded(api, parts))
-            http = HttpHost(gateway, max_message=settings.max_body, lifespan=False)
+            keep_alive = _KEEP_ALIVE_BEHIND_PROXY if settings.public_url else _KEEP_ALIVE
+            http = HttpHost(
+                gateway, max_message=settings.max_body, lifespan=False, keep_alive=keep_alive
+            )
             after_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
             stack.push_async_callback(self._drain, parts, sources, http, rpc)
             before_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
             parts.fleet.restore(shipped)
             for attach in FEATURES:
                 await attach(Host(parts, api, gateway, rpc, before_drain, after_drain))
+            if on_network_disk(data.root):
+                self._tasks.start(_exit_on_lost_lock(data))
             self._tasks.start(sources.run(shipped))
             self._tasks.start(self._report_ready(parts, sources))
             await rpc.start()
@@ -91,6 +116,22 @@ class Supervisor:
             data.announce(settings.local_url, settings.tls_cert)
             gc.freeze()  # What is loaded by now stays; don't walk it at every collection.
             await self._stopping.wait()
+
+    async def _lock(self, data: DataFolder) -> bool:
+        """False if it was told to stop while it waited for another machine to let go."""
+        if not on_network_disk(data.root):
+            data.lock()
+        elif not data.try_lock():
+            log.info("Waiting up to %g s for another supervisor to leave.", _LOCK_PATIENCE)
+            deadline = time.monotonic() + _LOCK_PATIENCE
+            while not data.try_lock():
+                if time.monotonic() > deadline:
+                    data.lock()
+                    break
+                await asyncio.sleep(_LOCK_INTERVAL)
+                if self._stopping.is_set():
+                    return False
+        return True
 
     def _assemble(
         self, data: DataFolder, stack: contextlib.AsyncExitStack
@@ -171,6 +212,14 @@ class Supervisor:
         await http.close()
         await rpc.stop(0.5)
         await rpc_stopped
+
+
+async def _exit_on_lost_lock(data: DataFolder) -> None:
+    """With no drain and no clean-up: the folder may be another supervisor's by now."""
+    while not await asyncio.to_thread(data.lock_is_lost):
+        await asyncio.sleep(_LOCK_INTERVAL)
+    log.critical("The lock on %s is lost, so another supervisor may have it. Exiting.", data.root)
+    os._exit(1)
 
 
 def _listen(settings: Settings) -> socket.socket:

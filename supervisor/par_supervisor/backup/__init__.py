@@ -1,0 +1,1 @@
+"""Backups of the data folder, taken while serving, and restoring from them."""

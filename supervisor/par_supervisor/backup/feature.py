@@ -1,0 +1,68 @@
+"""Plugs `POST /v1/backup` into the supervisor."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.responses import StreamingResponse
+
+from par_supervisor.api.dependencies import Par, require_admin
+from par_supervisor.backup.contents import backup_bytes, snapshot_database
+from par_supervisor.data_folder import remove_tree
+from par_supervisor.features import Host
+from par_worker.errors import AgentError
+
+# A client has the last byte of a backup a moment before that backup is over.
+_HANDOVER = 0.5
+router = APIRouter(prefix="/v1", tags=["backup"], dependencies=[Depends(require_admin)])
+
+
+class _Archive(StreamingResponse):
+    media_type = "application/gzip"
+
+
+async def attach(host: Host) -> None:
+    host.api.state.backing_up = asyncio.Lock()
+    host.api.include_router(router)
+
+
+async def _begin(request: Request, par: Par) -> AsyncIterator[Iterator[bytes]]:
+    """A dependency, because FastAPI unwinds those after the reply, however that ends."""
+    folder = Path(tempfile.mkdtemp(prefix="backup-", dir=par.data.temp))
+    try:
+        async with _in_turn(request.app.state.backing_up):
+            snapshot = folder / par.data.database.name
+            chunks = backup_bytes(par.data, snapshot)
+            try:
+                with par.fleet.operations.hold():
+                    await asyncio.to_thread(snapshot_database, par.data, snapshot)
+                    yield chunks
+            finally:
+                with contextlib.suppress(ValueError):  # At a shutdown, a thread may still run it.
+                    chunks.close()
+    finally:
+        await asyncio.to_thread(remove_tree, folder)
+
+
+@contextlib.asynccontextmanager
+async def _in_turn(turn: asyncio.Lock) -> AsyncIterator[None]:
+    """File locks belong to the process, so a second backup would drop the first one's."""
+    try:
+        await asyncio.wait_for(turn.acquire(), _HANDOVER)
+    except TimeoutError:
+        message = "Another backup is under way. Try again after it."
+        raise AgentError("conflict", message, 409) from None
+    try:
+        yield
+    finally:
+        turn.release()
+
+
+@router.post("/backup", response_class=_Archive)
+async def back_up(chunks: Annotated[Iterator[bytes], Depends(_begin)]) -> _Archive:
+    """A gzip tarball of the data folder. It holds every secret."""
+    return _Archive(chunks, headers={"cache-control": "no-store"})

@@ -1,0 +1,104 @@
+"""`par-supervisor backup` and `restore`."""
+
+import io
+import os
+import sys
+import tempfile
+from http.client import HTTPResponse
+from pathlib import Path
+from typing import IO
+
+import click
+
+from apkg_tools.units import format_size
+from par_supervisor.backup.archive import BadBackup, Reader
+from par_supervisor.backup.restore import restore as restore_into
+from par_supervisor.cli.client import Client, with_client
+from par_supervisor.cli.output import say
+from par_supervisor.data_folder import DataFolder, flush_to_disk
+from par_supervisor.errors import CannotServe
+from par_supervisor.settings import default_data_dir
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+@with_client
+def backup(client: Client, file: Path) -> None:
+    """Copy the data folder to FILE (.tar.gz), or with - to standard output, while serving.
+
+    The backup holds every secret, unencrypted. FILE is replaced only by a whole backup.
+    """
+    if str(file) == "-":
+        if sys.stdout.isatty():
+            raise click.UsageError("A backup is not text. Name a file, or redirect the output.")
+        _download(client, sys.stdout.buffer)
+        return
+    if file.exists() and not file.is_file():
+        raise click.UsageError(f"{file} is not a regular file. Use - and redirect the output.")
+    try:
+        descriptor, draft = tempfile.mkstemp(prefix=".par-backup-", dir=file.parent)
+    except OSError as error:
+        raise click.ClickException(f"Can't write in {file.parent}: {error.strerror}.") from None
+    try:
+        with open(descriptor, "wb") as destination:
+            _download(client, destination)
+        flush_to_disk(Path(draft))
+        os.replace(draft, file)
+        flush_to_disk(file.parent)
+    except OSError as error:
+        if isinstance(error, ConnectionError):
+            raise
+        raise click.ClickException(f"Can't write {file}: {error.strerror}.") from None
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    say(f"Wrote {file} ({format_size(file.stat().st_size)}). It holds secrets: keep it private.")
+
+
+def _download(client: Client, destination: IO[bytes]) -> None:
+    """The archive is read as it is written, which checks it."""
+    with client.open("POST", "/v1/backup") as reply:
+        reader = Reader(_Tee(reply, destination))
+        try:
+            for _ in reader:
+                pass
+        except BadBackup as error:
+            raise click.ClickException(f"{error} The supervisor's log may say why.") from None
+    _show(reader.warnings)
+
+
+class _Tee(io.BufferedIOBase):
+    def __init__(self, source: HTTPResponse, copy: IO[bytes]) -> None:
+        self._source = source
+        self._copy = copy
+
+    def read(self, size: int | None = None) -> bytes:
+        chunk = self._source.read(size)
+        self._copy.write(chunk)
+        return chunk
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@click.option(
+    "--data-dir",
+    envvar="PAR_DATA_DIR",
+    type=click.Path(path_type=Path, readable=False),
+    default=default_data_dir,
+    help="A new or empty folder; or set PAR_DATA_DIR.",
+)
+def restore(file: IO[bytes], data_dir: Path) -> None:
+    """Unpack a backup, or with - standard input, into an empty data folder.
+
+    Run it as the user who will serve from that folder.
+    """
+    data = DataFolder(data_dir)
+    try:
+        _show(restore_into(file, data))
+    except (BadBackup, CannotServe, OSError) as error:
+        raise click.ClickException(f"Nothing was restored. {error}") from None
+    say(f"Restored. Serve it with: par-supervisor serve --data-dir {data.root}")
+
+
+def _show(warnings: list[str]) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}", err=True)
