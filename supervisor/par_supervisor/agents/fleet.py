@@ -7,6 +7,7 @@ import logging
 import secrets
 import sqlite3
 from collections.abc import Awaitable, Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -147,6 +148,8 @@ class Fleet:
         await asyncio.gather(*(agent.stop(seconds) for agent in self.agents.values()))
 
     def _add(self, record: AgentRecord) -> ManagedAgent:
+        if pod := self._settings.pod:  # There, the Agent resource decides.
+            record = replace(record, overrides=pod.overrides)
         agent_log = AgentLog(self._data.logs, record.name, self._settings.max_log)
         ticket_key = hmac.digest(self._master_key, record.name.encode(), "sha256").hex()
         agent = self.agents[record.name] = ManagedAgent(record, agent_log, ticket_key, self._shared)

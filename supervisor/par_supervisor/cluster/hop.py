@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
+from typing import Any
 
 import grpc
 from google.protobuf.message import DecodeError
@@ -40,7 +41,8 @@ class Hop:
         """Raises NotSent only if the next server can't have seen the call."""
         metadata = self._metadata | {TICKET: ticket}
         metadata.pop("user-agent", None)
-        onward: grpc.aio.UnaryStreamCall[bytes, bytes] = channel.unary_stream(self._method)(
+        begin: Any = channel.unary_stream(self._method)
+        onward = begin(
             self._message, metadata=tuple(metadata.items()), timeout=self._call.time_remaining()
         )
         try:
@@ -63,7 +65,7 @@ def hop_server(serve: Callable[[Hop], Awaitable[None]], max_body: int) -> grpc.a
             await abort(call, error)
 
     # On the wire, a unary reply is a stream of one.
-    methods = {
+    methods: dict[str, Any] = {
         name: grpc.unary_stream_rpc_method_handler(partial(handle, f"/{AGENT_SERVICE}/{name}"))
         for name in ("Invoke", "Stream")
     }

@@ -21,9 +21,9 @@ class Pod:
 
 def parse_pod(text: str) -> Pod:
     try:
-        match json.loads(text):
-            case {"format": 1, **fields}:
-                return Pod(**fields)
+        fields = dict(json.loads(text))
+        if fields.pop("format", None) == 1:
+            return Pod(**fields)
     except (ValueError, TypeError):
         pass
     raise ValueError("not a pod description of format 1. Give the operator and PAR one version.")
