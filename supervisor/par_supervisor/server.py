@@ -24,11 +24,12 @@ from par_supervisor.api.dependencies import Parts
 from par_supervisor.backup import feature as backup
 from par_supervisor.cluster import feature as cluster
 from par_supervisor.dashboard import feature as dashboard
-from par_supervisor.data_folder import DataFolder, on_network_disk
+from par_supervisor.data_folder import DataFolder
 from par_supervisor.environments.cache import Environments
 from par_supervisor.environments.installer import Installer
 from par_supervisor.errors import CannotServe
 from par_supervisor.features import Attach, Host
+from par_supervisor.folder_lock import exit_on_lost_lock, take_lock
 from par_supervisor.gateway.access import Access
 from par_supervisor.gateway.http import Gateway
 from par_supervisor.gateway.rpc import public_grpc_server
@@ -62,9 +63,6 @@ FEATURES: tuple[Attach, ...] = (
 )
 _SHORTEST_ADMIN_TOKEN = 8
 _POLL = 0.02
-# Longer than a predecessor's drain, and than the 90 s for which NFS keeps a dead client's lock.
-_LOCK_PATIENCE = 180.0
-_LOCK_INTERVAL = 1.0
 _KEEP_ALIVE = 75
 # A proxy answers 502 if we close a connection as it sends. AWS's keeps one for up to 4,000 s.
 _KEEP_ALIVE_BEHIND_PROXY = 4200
@@ -90,7 +88,7 @@ class Supervisor:
         tls = _tls_context(settings)
         async with contextlib.AsyncExitStack() as stack:
             data = DataFolder(settings.data_dir)
-            if not await self._lock(data):
+            if not await take_lock(data, self._stopping):
                 return
             listener = stack.enter_context(_listen(settings))
             parts, sources = self._assemble(data, stack)
@@ -107,8 +105,7 @@ class Supervisor:
             parts.fleet.restore(shipped)
             for attach in FEATURES:
                 await attach(Host(parts, api, gateway, rpc, before_drain, after_drain))
-            if on_network_disk(data.root):
-                self._tasks.start(_exit_on_lost_lock(data))
+            self._tasks.start(exit_on_lost_lock(data))
             self._tasks.start(sources.run(shipped))
             self._tasks.start(self._report_ready(parts, sources))
             await rpc.start()
@@ -116,22 +113,6 @@ class Supervisor:
             data.announce(settings.local_url, settings.tls_cert)
             gc.freeze()  # What is loaded by now stays; don't walk it at every collection.
             await self._stopping.wait()
-
-    async def _lock(self, data: DataFolder) -> bool:
-        """False if it was told to stop while it waited for another machine to let go."""
-        if not on_network_disk(data.root):
-            data.lock()
-        elif not data.try_lock():
-            log.info("Waiting up to %g s for another supervisor to leave.", _LOCK_PATIENCE)
-            deadline = time.monotonic() + _LOCK_PATIENCE
-            while not data.try_lock():
-                if time.monotonic() > deadline:
-                    data.lock()
-                    break
-                await asyncio.sleep(_LOCK_INTERVAL)
-                if self._stopping.is_set():
-                    return False
-        return True
 
     def _assemble(
         self, data: DataFolder, stack: contextlib.AsyncExitStack
@@ -212,14 +193,6 @@ class Supervisor:
         await http.close()
         await rpc.stop(0.5)
         await rpc_stopped
-
-
-async def _exit_on_lost_lock(data: DataFolder) -> None:
-    """With no drain and no clean-up: the folder may be another supervisor's by now."""
-    while not await asyncio.to_thread(data.lock_is_lost):
-        await asyncio.sleep(_LOCK_INTERVAL)
-    log.critical("The lock on %s is lost, so another supervisor may have it. Exiting.", data.root)
-    os._exit(1)
 
 
 def _listen(settings: Settings) -> socket.socket:

@@ -187,6 +187,15 @@ def copy_of(folder, name):
     return {m.name: content.read() for m, content in copier.entries(folder, name)}, warnings
 
 
+def test_the_operators_own_link_is_followed(tmp_path):
+    (tmp_path / "other-disk").mkdir()
+    (tmp_path / "other-disk/notes").touch()
+    (tmp_path / "workspaces").symlink_to("other-disk")
+    entries = files.Copier(tmp_path, pytest.fail).entries(tmp_path, "workspaces")
+    found = [(member.name, member.type) for member, _ in entries]
+    assert found == [("workspaces", tarfile.DIRTYPE), ("workspaces/notes", tarfile.REGTYPE)]
+
+
 @pytest.mark.parametrize(("writes", "warned"), [(1, False), (99, True)])
 def test_a_file_that_changes_is_read_again_then_reported(tmp_path, monkeypatch, writes, warned):
     path, left, pread = tmp_path / "notes", list(range(writes)), os.pread
@@ -279,7 +288,7 @@ def test_tar_itself_reads_a_backup():
 @given(st.floats(0, 1, exclude_max=True), st.booleans())
 def test_any_cut_or_flipped_byte_is_noticed(where, cut):
     content = bytearray(packed(entry("a"), entry("b")))
-    # Past gzip's own header, and never a bit that only pads the last block.
+    # Past gzip's own header, whose time and flags no checksum covers.
     position = 10 + int(where * (len(content) - 10))
     if cut:
         del content[position:]

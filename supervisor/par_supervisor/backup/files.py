@@ -53,13 +53,16 @@ class Copier:
         self._warn = warn
 
     def entries(self, root: Path, path: str) -> Iterator[Entry]:
-        """What is at this path and beneath it. Its parents are trusted."""
-        parent, slash, name = path.rpartition("/")
-        descriptor = os.open(root / parent, os.O_RDONLY | os.O_DIRECTORY)
+        """What is at this path and beneath it. The operator may have made the path a link."""
+        real = (root / path).resolve()
+        parent, slash, _ = path.rpartition("/")
+        top = _Folder(os.open(real.parent, os.O_RDONLY | os.O_DIRECTORY), parent + slash)
         try:
-            yield from self._visit(_Folder(descriptor, parent + slash), name, set())
+            for member, content in self._visit(top, real.name, set()):
+                member.name = path + member.name.removeprefix(top.path + real.name)
+                yield member, content
         finally:
-            os.close(descriptor)
+            os.close(top.descriptor)
 
     def _visit(self, folder: _Folder, name: str, taken: set[str]) -> Iterator[Entry]:
         path = folder.path + name
