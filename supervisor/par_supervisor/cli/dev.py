@@ -5,9 +5,11 @@ import contextlib
 import http.client
 import io
 import os
+import re
 import signal
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,7 @@ _CHECK_MS = 200
 _DEPLOY_HEADERS = {"accept": "text/event-stream", "content-type": "application/octet-stream"}
 # Notes in the agent's log about what this command reports itself.
 _TOLD_ALREADY = ("Started ", "Version ")
+_STORED_CODE = re.compile(r'(?<=File ")[^"\n]*/packages/[0-9a-f]{64}/code/')
 _FAILURES = (AgentError, PackageError, click.ClickException, OSError, http.client.HTTPException)
 
 
@@ -158,7 +161,7 @@ class _Session:
         name = self._name or ""
         if self._is_following(name):  # The traceback comes with the log.
             message = message.partition(" Its last output:")[0]
-        _show(message, "red")
+        _show(_with_own_paths(message, self._folder), "red")
         outlook = "Save to try again."
         with contextlib.suppress(*_FAILURES):
             if name and self._client.json("GET", f"/v1/agents/{segment(name)}")["workers"]:
@@ -182,17 +185,22 @@ class _Session:
             return
         path = f"/v1/agents/{segment(name)}/logs?lines={earlier_lines}&follow=true"
         with contextlib.suppress(AgentError):  # It is not deployed yet.
-            log = self._client.open("GET", path)
-            self._followers[name] = threading.Thread(target=_print_log, args=(log,), daemon=True)
+            show = partial(_print_log, self._client.open("GET", path), self._folder)
+            self._followers[name] = threading.Thread(target=show, daemon=True)
             self._followers[name].start()
 
 
-def _print_log(log: http.client.HTTPResponse) -> None:
+def _print_log(log: http.client.HTTPResponse, folder: Path) -> None:
     with log, contextlib.suppress(OSError, http.client.HTTPException):
         for line in codecs.iterdecode(log, "utf-8", "replace"):
             source, _, text = line.removesuffix("\n").partition(" [")[2].partition("] ")
             if source != "par" or not text.startswith(_TOLD_ALREADY):
-                say(f"  | {text}")
+                say(f"  | {_with_own_paths(text, folder)}")
+
+
+def _with_own_paths(text: str, folder: Path) -> str:
+    """A traceback names the files being edited, not the supervisor's copy of them."""
+    return _STORED_CODE.sub(lambda _: f"{folder}/", text)
 
 
 def _show(text: str, colour: str) -> None:
