@@ -32,8 +32,6 @@ class WorkerServices:
         self._worker = worker
 
     def handlers(self) -> Mapping[str, Handler]:
-        if self._settings.pod:  # There, `cluster` answers for routes.
-            return {"usage": self._usage}
         return {"route": self._route, "usage": self._usage}
 
     async def _route(self, agent: str, principal: str, slot: int | None) -> dict[str, Any]:
