@@ -38,6 +38,7 @@ OTHERS = (
     *("dropped_argument", "dropped_assignment", "dropped_colon"),
 )
 _SECONDS = 5
+_EXHAUSTED = ("TimeoutError", "CpuLimitError", "MemoryError")
 
 # Runs HumanEval's tests on a program. It notes the first exception that the program itself
 # raised, with the arguments of that call, and the first arguments that JSON carries unchanged.
@@ -112,6 +113,8 @@ def referee(client: httpx2.Client, problem: Problem, mutant: Mutant, program: st
     execution = {"code": _REFEREE, "context": {"given": given}, "timeout": _SECONDS}
     reply = call(client, "python-exec", "execute", session | execution)
     call(client, "python-exec", "close_session", session)
+    if not reply["success"] and reply["error_type"] not in _EXHAUSTED:
+        raise SystemExit(f"{problem['task_id']} could not be refereed: {reply['error']}")
     return reply["result"] if reply["success"] else None
 
 

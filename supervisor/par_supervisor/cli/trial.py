@@ -121,7 +121,8 @@ def find_trace(client: Client, agent: str, request_id: str, error: AgentError) -
     if isinstance(error.details, dict) and isinstance(error.details.get("trace"), str):
         return str(error.details["trace"])
     with client.open("GET", f"/v1/agents/{segment(agent)}/logs?lines={_LOG_LINES}") as reply:
-        log = reply.read().decode(errors="replace")
+        # With --log-format json, each line is tagged with its request.
+        log = reply.read().decode(errors="replace").replace(f"[request {request_id}] ", "")
     before, marker, after = log.rpartition(f" failed (request {request_id})\n")
     worker = before.rpartition("\n")[2].partition(" ")[2].partition("] ")[0] + "] "
     lines = []

@@ -13,7 +13,7 @@ from tests.support.supervisor import REPO, clean_environment
 PROBLEM = {
     "task_id": "Own/0",
     "entry_point": "size",
-    "prompt": "def size(items):\n",
+    "prompt": "def size(items):\n    'How many.'\n",
     "canonical_solution": "    return len(items)\n",
     "test": "def check(hidden):\n    assert hidden([7]) == 1\n    assert hidden([]) == 0\n",
 }
