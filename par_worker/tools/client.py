@@ -26,6 +26,8 @@ class Tools:
         self._ctx = ctx
         #: Why each server missing from the last `list()` is missing.
         self.problems: builtins.list[str] = []
+        # Another call may find a server that was down, which deals the names out anew.
+        self._listed: dict[str, tuple[Server, Tool]] = {}
 
     async def list(self) -> builtins.list[Tool]:
         """The tools of every server that answers. Raises only if servers are set and none does."""
@@ -35,9 +37,10 @@ class Tools:
         if servers and all(outcomes):
             raise ToolError("tool_server_unavailable", " ".join(self.problems), status=503)
         silent = [server for server, problem in zip(servers, outcomes, strict=True) if problem]
+        self._listed = _routes(servers)
         return [
             tool.model_copy(update={"name": name})
-            for name, (server, tool) in _routes(servers).items()
+            for name, (server, tool) in self._listed.items()
             if server not in silent
         ]
 
@@ -46,9 +49,10 @@ class Tools:
     ) -> Any:
         """Call a tool and return its result as a JSON value. It never runs twice."""
         servers = await self._servers()
-        if name not in _routes(servers):
+        routes = _routes(servers) | self._listed
+        if name not in routes:
             await self.list()
-        routes = _routes(servers)
+            routes = self._listed
         if name not in routes:
             raise self._unknown(name, routes)
         server, tool = routes[name]
