@@ -21,6 +21,7 @@ from par_worker.model.types import Request
 _CONNECT_TIMEOUT = 10
 _CREDENTIAL_HEADERS = ("authorization", "x-api-key")
 _ACCOUNT_HEADERS = ("openai-organization", "openai-project")
+_BROKEN_OFF = ("abort", "error")  # finish reasons of vLLM and of OpenRouter
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -52,12 +53,15 @@ class Connection:
         with self._as_failure(timeout):
             if not request.stream:
                 self._wire.read_reply(response, draft)
-                return
-            async with response:
-                async for event in response:
-                    if text := self._wire.read_event(event, draft):
-                        yield text
-        if draft.finish_reason is None:
+            else:
+                async with response:
+                    async for event in response:
+                        if text := self._wire.read_event(event, draft):
+                            yield text
+        if draft.finish_reason in _BROKEN_OFF:
+            message = f"the server broke the reply off ({draft.finish_reason})"
+            raise Failure(message, retry=True, may_have_run=True)
+        if request.stream and draft.finish_reason is None:
             raise Failure("the stream ended before the reply did", retry=True, may_have_run=True)
 
     async def _post_adapting(self, request: Request, timeout: float) -> Any:

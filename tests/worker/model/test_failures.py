@@ -1,3 +1,4 @@
+import json
 import time
 from email.utils import formatdate
 
@@ -156,3 +157,12 @@ async def test_a_model_without_tools_has_its_own_code(connect, server):
     server.script(Fail(400, "gemma:2b does not support tools"))
     error = await failure_of(connect(server.env).complete(HI, tools=[{"name": "read"}]))
     assert error.code == "model_tools_unsupported"
+
+
+@pytest.mark.parametrize("reason", ["abort", "error"])
+async def test_a_reply_that_the_server_broke_off_is_asked_for_again(connect, server, reason):
+    call = {"id": "1", "function": {"name": "delete", "arguments": '{"path": "a"'}}
+    choice = {"message": {"content": "", "tool_calls": [call]}, "finish_reason": reason}
+    server.script(Raw(json.dumps({"choices": [choice]})), "Whole.")
+    reply = await connect(server.env).complete(HI)
+    assert (reply.text, reply.tool_calls) == ("Whole.", [])
