@@ -47,6 +47,7 @@ class Attempts:
             except AgentError as error:
                 if result := self._result("model_error", error.message):
                     return result
+                error.details = (error.details or {}) | self._details()
                 raise
             self._count += 1
             try:

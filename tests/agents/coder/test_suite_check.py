@@ -137,3 +137,24 @@ async def test_a_refactoring_answers_only_for_new_failures(check):
 async def test_no_session_is_left_open(check, python_exec):
     await check({"calc.py": ADD, "test_calc.py": TEST_ADD})
     assert "coder-" not in str(python_exec.sync.call("list_sessions"))
+
+
+@pytest.mark.parametrize(
+    "edited",
+    [
+        TEST_ADD.replace("assert add(2, 3) == 5", "add(2, 3)"),
+        TEST_ADD.replace("test_add", "test_zero").replace("add(2, 3) == 5", "add(2, 0) == 2"),
+    ],
+    ids=["emptied", "replaced"],
+)
+async def test_dropping_the_failing_test_is_no_fix(check, edited):
+    supplied = {"calc.py": WRONG_ADD, "test_calc.py": TEST_ADD}
+    assert await check({"test_calc.py": edited}, "fix_bug", supplied) == ["removed"]
+
+
+@pytest.mark.heavy
+async def test_a_supplied_test_may_move_to_another_file(check):
+    other = TEST_ADD.replace("test_add", "test_again")
+    supplied = {"calc.py": ADD, "test_calc.py": TEST_ADD + other}
+    moved = {"test_calc.py": TEST_ADD, "test_more.py": other}
+    assert await check(moved, "refactor_code", supplied) == []

@@ -2,10 +2,11 @@
 
 import ast
 import time
+from collections import Counter
 from collections.abc import Mapping, Sequence
 
 from par_coder.checks.pytest_session import SuiteRun, run_in_session
-from par_coder.checks.syntax import parse
+from par_coder.checks.syntax import parse, syntax_error
 from par_coder.findings import Finding
 from par_coder.paths import is_implementation, is_test
 from par_coder.request import Task
@@ -29,7 +30,7 @@ class SuiteCheck:
         self._before: SuiteRun | None = None
 
     async def check(self, files: Mapping[str, str]) -> list[Finding]:
-        if missing := _missing_parts(self._task, files):
+        if missing := _missing_parts(self._task, files) or _removed_tests(self._task, files):
             return missing
         try:
             run = await self._run({**self._task.texts, **files})
@@ -64,8 +65,28 @@ def _missing_parts(task: Task, files: Mapping[str, str]) -> list[Finding]:
     return [
         _finding("no-assertion", "it asserts nothing; check the results", name)
         for name, code in files.items()
-        if is_test(name) and name not in task.texts and not _asserts(code)
+        if is_test(name) and name not in task.texts and not _asserts(parse(code))
     ]
+
+
+def _removed_tests(task: Task, files: Mapping[str, str]) -> list[Finding]:
+    """Deleting or emptying a supplied test would make any code pass. Moving one is fine."""
+    edited = {name: task.texts[name] for name in files if name in task.texts}
+    return [
+        _finding("removed", f"the supplied {test} is gone or asserts nothing now; keep it")
+        for test in _asserting_tests(edited) - _asserting_tests(files)
+    ]
+
+
+def _asserting_tests(files: Mapping[str, str]) -> Counter[str]:
+    return Counter(
+        node.name
+        for name, code in files.items()
+        if is_test(name) and not syntax_error(name, code)
+        for node in ast.walk(parse(code))
+        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
+        if node.name.startswith("test") and _asserts(node)
+    )
 
 
 def _failed_tests(run: SuiteRun) -> list[Finding]:
@@ -105,8 +126,8 @@ def _implementations(files: Mapping[str, str]) -> Sequence[str]:
     return [name for name, code in files.items() if is_implementation(name) and code.strip()]
 
 
-def _asserts(code: str) -> bool:
-    for node in ast.walk(parse(code)):
+def _asserts(tree: ast.AST) -> bool:
+    for node in ast.walk(tree):
         match node:
             case ast.Assert(test) if not isinstance(test, ast.Constant):
                 return True
