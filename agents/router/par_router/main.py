@@ -29,6 +29,7 @@ class Routed(BaseModel):
     reason: str
     text: str
     result: Any
+    artifacts: list[Any]
     fell_back: bool
     usage: Usage
 
@@ -46,7 +47,7 @@ async def route(request: Request, ctx: Context) -> Routed:
     settings = read_settings(ctx.settings)
     choice = await choose(request, settings, ctx.model)
     target, default = settings.routes[choice.route], settings.routes[settings.default]
-    notice = ""
+    notice, wasted = "", Usage()
     try:
         try:
             result = await _send(ctx, target, request)
@@ -54,7 +55,7 @@ async def route(request: Request, ctx: Context) -> Routed:
             if target is default or not _is_down(error):
                 raise
             notice = f"{target.agent} is unavailable ({error.code}), so {default.agent} answered."
-            target = default
+            target, wasted = default, _usage_of(error.details)
             result = await _send(ctx, target, request)
     except CallError as error:
         if error.status in _OWN_FAULTS:
@@ -66,8 +67,9 @@ async def route(request: Request, ctx: Context) -> Routed:
         reason=f"{choice.reason} {notice}".strip(),
         text=f"{notice}\n\n{render(result)}" if notice else render(result),
         result=result,
+        artifacts=_artifacts_of(result),
         fell_back=bool(notice),
-        usage=ctx.model.usage + _usage_of(result),
+        usage=ctx.model.usage + wasted + _usage_of(result),
     )
 
 
@@ -78,6 +80,12 @@ async def _send(ctx: Context, target: Route, request: Request) -> Any:
 def _is_down(error: CallError) -> bool:
     """A refusal or a spent budget is an answer, and the caller should see it."""
     return error.status in (502, 503, 504) or error.code in ("unknown_agent", "overloaded")
+
+
+def _artifacts_of(result: Any) -> list[Any]:
+    """Repeated at the top of the answer, where `call --write` looks for them."""
+    artifacts = result.get("artifacts") if isinstance(result, dict) else None
+    return artifacts if isinstance(artifacts, list) else []
 
 
 def _usage_of(result: Any) -> Usage:

@@ -1,5 +1,6 @@
 """The router, chat and the coder under a real supervisor, with a scripted model."""
 
+import json
 import uuid
 
 import pytest
@@ -107,3 +108,19 @@ def test_any_deployed_agent_can_become_a_route(sup, new_user, model, tmp_path):
     sup.deploy(write_agent(tmp_path, manifest, "def shout(text: str): return text.upper()"))
     routed = send("shout $message")
     assert (routed["agent"], routed["text"]) == ("shouter", "SHOUT $MESSAGE")
+
+
+def test_usage_covers_a_specialist_that_failed_part_way(new_user, model):
+    model.script(Say("No JSON.", usage=(100, 10)), Fail(403), Say("Use +.", usage=(7, 2)))
+    routed = new_user()(CODE_REQUEST)
+    assert routed["fell_back"]
+    assert routed["usage"] == {"input_tokens": 107, "output_tokens": 12, "cost": None}
+
+
+@pytest.mark.heavy
+def test_the_command_saves_the_coders_files(sup, model, tmp_path):
+    model.script(answer())
+    given = json.dumps({"message": CODE_REQUEST})
+    done = sup.cli("call", "router", "route", given, "--dir", str(tmp_path), "--write")
+    assert "Wrote calc.py" in done.stderr
+    assert (tmp_path / "calc.py").read_text() == ADD
