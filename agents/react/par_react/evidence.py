@@ -1,14 +1,27 @@
 """What PAR itself saw happen to the code, to set beside what the model says happened."""
 
-from dataclasses import dataclass, field
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from par_react.project import Project
+
+STARTS_TESTS = re.compile(r"pytest|unittest|runpy|subprocess")
+PYTEST_SUMMARY = re.compile(
+    r"^=* ?(\d+ [a-z][a-z\d, ]{0,200}|no tests ran) in [\d.]+s", re.MULTILINE
+)
+PYTEST_WORD = re.compile("passed|failed|error|skipped|deselected|no tests ran")
+# pytest catches an interrupt, and then prints a summary of the tests that it got to.
+PYTEST_STOPPED = re.compile(r"^!+ .*(KeyboardInterrupt|Exit\b).* !+$", re.MULTILINE)
+UNITTEST_SUMMARY = re.compile(r"^(Ran \d+ tests?) in [\d.]+s\s+(\w.*)", re.MULTILINE)
+CUT_SHORT = ("TimeoutError", "CpuLimitError", "MemoryError", "ProcessLimitError", "SessionCrashed")
 
 
 @dataclass(frozen=True)
 class TestReport:
     summary: str
-    passed: bool
+    flaw: str | None  # why it does not show that the files work
     files: int  # the project's state
 
 
@@ -17,17 +30,29 @@ class Evidence:
     last_tests: TestReport | None = None
     not_run: list[str] = field(default_factory=list)
 
+    def note_run(self, code: str, ran: Mapping[str, Any], output: str, project: Project) -> None:
+        """`ran` is python-exec's answer."""
+        if not STARTS_TESTS.search(code):
+            return  # It may have printed an old log.
+        summary, passed = _read_summary(output)
+        if ran.get("error_type") in CUT_SHORT or PYTEST_STOPPED.search(output):
+            summary = summary or ran.get("error_type") or "interrupted"
+            self.last_tests = TestReport(summary, "did not finish", project.state)
+        elif summary:
+            flaw = _other_files(ran, project) if passed else "did not pass"
+            self.last_tests = TestReport(summary, flaw, project.state)
+
     def verified(self, project: Project) -> list[str]:
         tests = self._on_final_files(project)
-        if tests and tests.passed:
+        if tests and not tests.flaw:
             return [f"The last test run, on the final files, printed: {tests.summary}"]
         return []
 
     def unknown(self, project: Project) -> list[str]:
         doubts = list(dict.fromkeys(self.not_run))
         tests = self._on_final_files(project)
-        if tests and not tests.passed:
-            doubts.append(f"The last test run did not pass: {tests.summary}")
+        if tests and tests.flaw:
+            doubts.append(f"The last test run {tests.flaw}: {tests.summary}")
         if project.written and not tests:
             doubts.append("No test run was seen after the last change.")
         return doubts
@@ -35,3 +60,25 @@ class Evidence:
     def _on_final_files(self, project: Project) -> TestReport | None:
         tests = self.last_tests
         return tests if tests and tests.files == project.state else None
+
+
+def _read_summary(output: str) -> tuple[str, bool]:
+    """What pytest or unittest said at its end, if anything, and whether that is a pass."""
+    if summaries := [each for each in PYTEST_SUMMARY.findall(output) if PYTEST_WORD.search(each)]:
+        summary = "; ".join(summaries)
+        return summary, " passed" in summary and not re.search(" failed| error", summary)
+    endings = UNITTEST_SUMMARY.findall(output)
+    passed = all(v.startswith("OK") and not c.startswith("Ran 0") for c, v in endings)
+    return "; ".join(f"{count}, {verdict}" for count, verdict in endings), passed
+
+
+def _other_files(ran: Mapping[str, Any], project: Project) -> str | None:
+    """How the files that were tested differ from the project's."""
+    files = project.files()
+    if len(files) < len(replace(project, scope=(".",)).files()):
+        return "had only a worker's files"
+    for path, content in ran.get("files", {}).items():
+        matters = path.endswith(".py") or isinstance(files.get(path), str)
+        if matters and content != files.get(path):
+            return f"changed {path} in the sandbox"
+    return None

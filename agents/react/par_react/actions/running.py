@@ -8,7 +8,6 @@ from typing import Any
 
 from par_react.actions.base import BuiltIn, Desk, Output
 from par_react.errors import ActionFailed
-from par_react.evidence import TestReport
 from par_react.project import Project
 from par_worker import CallError
 
@@ -18,11 +17,6 @@ FILES_PER_CALL = 5000
 IMPORT_FROM_SRC = "import os, sys; sys.path.insert(1, os.path.abspath('src')); del os, sys"
 
 MISSING_MODULE = re.compile(r"No module named '(\w+)")
-PYTEST_SUMMARY = re.compile(
-    r"^=* ?(\d+ [a-z][a-z\d, ]{0,200}|no tests ran) in [\d.]+s", re.MULTILINE
-)
-PYTEST_WORD = re.compile("passed|failed|error|skipped|deselected|no tests ran")
-UNITTEST_SUMMARY = re.compile(r"^(Ran \d+ tests?) in [\d.]+s\s+(\w.*)", re.MULTILINE)
 
 
 class RunPython(BuiltIn):
@@ -44,8 +38,7 @@ class RunPython(BuiltIn):
         if ran.get("result") is not None:
             parts.append(f"Result: {ran['result']}")
         text = "\n".join(part.rstrip() for part in parts if part) or "It ran, with no output."
-        if report := _test_report(text, desk.project):
-            evidence.last_tests = report
+        evidence.note_run(self.code, ran, text, desk.project)
         if missing := ", ".join(_missing_dependencies(text, desk.project)):
             evidence.not_run.append(
                 f"At step {turn}, code or tests were not run: the sandbox lacks {missing}."
@@ -75,18 +68,6 @@ async def _execute(desk: Desk, code: str) -> dict[str, Any]:
     finally:
         with contextlib.suppress(CallError):
             await ctx.call(INTERPRETER, "close_session", session, timeout=CLOSE_SECONDS)
-
-
-def _test_report(output: str, project: Project) -> TestReport | None:
-    if summaries := [each for each in PYTEST_SUMMARY.findall(output) if PYTEST_WORD.search(each)]:
-        summary = "; ".join(summaries)
-        passed = " passed" in summary and not re.search("failed|error", summary)
-    elif endings := UNITTEST_SUMMARY.findall(output):
-        summary = "; ".join(f"{count}, {verdict}" for count, verdict in endings)
-        passed = all(v.startswith("OK") and not c.startswith("Ran 0") for c, v in endings)
-    else:
-        return None
-    return TestReport(summary, passed, project.state)
 
 
 def _missing_dependencies(output: str, project: Project) -> list[str]:
