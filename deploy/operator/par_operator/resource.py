@@ -46,7 +46,8 @@ class Resource:
 
     def owns(self, other: Json) -> bool:
         """By name, so that one made again takes over what has yet to be deleted, and its claims."""
-        return self.labels.items() <= other["metadata"].get("labels", {}).items()
+        labels: Json = other["metadata"].get("labels", {})
+        return self.labels.items() <= labels.items()
 
     def report(self, type: str, holds: bool, reason: str, message: str) -> None:
         """Set a condition. One that says something new is also due as an event."""

@@ -37,7 +37,7 @@ def watch(registry: kopf.OperatorRegistry, loops: Loops) -> None:
         loops.wake(labels[KIND_LABEL], labels[NAME_LABEL])
 
     for plural in ("agents", "languageagents"):
-        kopf.on.event(GROUP, VERSION, plural, id=plural, registry=registry)(resource_changed)  # type: ignore[arg-type]
+        kopf.on.event(GROUP, VERSION, plural, id=plural, registry=registry)(resource_changed)
     ours = {KIND_LABEL: kopf.PRESENT, NAME_LABEL: kopf.PRESENT}
     for group, version, plural in _CHILDREN:
         watching = kopf.on.event(group, version, plural, id=plural, labels=ours, registry=registry)

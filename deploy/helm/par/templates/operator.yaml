@@ -37,6 +37,9 @@ spec:
           image: {{ required "Set `operatorImage` to the target `operator` of deploy/Dockerfile." .Values.operatorImage | quote }}
           command: [python, -m, par_operator]
           env:
+            - {name: HOME, value: /tmp}
+            # Without it, kopf asks for a user name, which the uid may lack.
+            - {name: POD_ID, value: par-operator}
             - name: PAR_OPERATOR_CONFIG
               value: {{ toJson $config | quote }}
             - name: PAR_BUILDER_TOKEN
