@@ -14,7 +14,7 @@ def item_event(item: bytes) -> bytes:
 
 def error_event(error: AgentError, request_id: str) -> bytes:
     """The stream began with a 200, so the error's own status travels beside it."""
-    data = json.dumps(error.envelope(request_id) | {"status": error.status}, default=str)
+    data = json.dumps(error.envelope(request_id) | {"status": error.status})
     return b"event: error\ndata: %s\n\n" % data.encode()
 
 

@@ -1,7 +1,9 @@
 """Serves an ASGI app with uvicorn's protocols, on the running loop and with no periodic tick."""
 
 import asyncio
+import contextlib
 import logging
+import os
 import socket
 import ssl
 import time
@@ -12,14 +14,16 @@ from typing import Any
 import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.lifespan.on import LifespanOn
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.server import ServerState
 
+from par_worker.http.connection import Connection
+
 # An app may put a function in its scope under this key, to be called if the client leaves.
 ON_DISCONNECT = "par.on_disconnect"
+# With no lifespan, the scope's state has the limit on a WebSocket message under this key.
+MAX_MESSAGE = "par.max_message"
 BACKLOG = 4096
-_LONGEST_HEAD = 128 * 1024
 
 
 class StartupFailed(Exception):
@@ -44,19 +48,7 @@ class _State(ServerState):
         self._headers = headers
 
 
-class _Protocol(HttpToolsProtocol):
-    _head_bytes = 0
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if self.cycle is not None and self.cycle.scope is self.scope:
-            self._head_bytes = 0
-            return
-        # httptools would collect headers without end.
-        self._head_bytes += len(data)
-        if self._head_bytes > _LONGEST_HEAD and not self.transport.is_closing():
-            self.send_400_response("The request's headers are too large.")
-
+class _Protocol(Connection):
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         if self.cycle is not None and self.cycle.disconnected:
@@ -103,12 +95,14 @@ class HttpHost:
     async def start(
         self, listeners: Sequence[socket.socket], tls: ssl.SSLContext | None = None
     ) -> None:
-        app_state: dict[str, Any] = {}
+        app_state: dict[str, Any] = {MAX_MESSAGE: self._config.ws_max_size}
         if self._lifespan is not None:
             await self._lifespan.startup()
             if self._lifespan.should_exit:
                 raise StartupFailed
             app_state = self._lifespan.state
+            if listeners:
+                os.register_at_fork(after_in_child=self._let_go_of_connections)
         loop = asyncio.get_running_loop()
 
         def protocol() -> _Protocol:
@@ -117,6 +111,14 @@ class HttpHost:
         for listener in listeners:
             server = await loop.create_server(protocol, sock=listener, ssl=tls, backlog=BACKLOG)
             self._servers.append(server)
+
+    def _let_go_of_connections(self) -> None:
+        """While an app's forked child held one, its other end would not see it close."""
+        with open(os.devnull, "rb") as nothing:
+            while self._state.connections:
+                if end := self._state.connections.pop().transport.get_extra_info("socket"):
+                    with contextlib.suppress(OSError):
+                        os.dup2(nothing.fileno(), end.fileno(), inheritable=False)
 
     def stop_accepting(self) -> None:
         """Close the listeners and the idle connections. Busy ones close after their reply."""

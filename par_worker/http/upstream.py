@@ -164,9 +164,10 @@ class Reply(asyncio.Protocol):
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self.transport.abort()
             return
+        if self._received > _LONGEST_HEAD and not (self._chunks or self.complete):
+            self.transport.abort()  # Headers or trailers without end.
+            return
         if not self.status:
-            if self._received > _LONGEST_HEAD:
-                self.transport.abort()
             return
         if self._chunks and self._received > _READ_AHEAD and not self._paused:
             self._paused = True
@@ -191,6 +192,8 @@ class Reply(asyncio.Protocol):
         if (status := self._parser.get_status_code()) < 200:
             self.headers.clear()
             return
+        if status > 599:
+            raise Broken
         self.status = status
         self.complete = not self._expects_body
 

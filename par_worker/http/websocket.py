@@ -9,6 +9,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus
 from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode
 
+from par_worker.http.host import MAX_MESSAGE
 from par_worker.http.messages import Headers, refuse_websocket
 from par_worker.http.relay import end_to_end
 from par_worker.http.upstream import Broken, NotSent
@@ -31,7 +32,7 @@ async def relay_websocket(
             ping_interval=None,
             open_timeout=60,
             close_timeout=1,
-            max_size=None,
+            max_size=scope["state"].get(MAX_MESSAGE),
             max_queue=4,
         )
     except InvalidStatus as refusal:
