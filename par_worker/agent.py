@@ -73,6 +73,10 @@ async def settle(result: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
+def _is_wsgi(app: Any) -> bool:
+    return list(inspect.signature(app).parameters)[-1:] == ["start_response"]
+
+
 async def _app_from(target: Any) -> ASGIApp:
     """An ASGI app takes three arguments, so whatever can be called with none is a factory."""
     try:
@@ -84,4 +88,9 @@ async def _app_from(target: Any) -> ASGIApp:
         app = await settle(target()) if is_factory else target
     if not callable(app):
         raise LoadError(f"`app` must give an ASGI app, such as FastAPI(), but gave {app!r}.")
+    if _is_wsgi(app):
+        raise LoadError(
+            "`app` must give an ASGI app, but this one is WSGI, as Flask's is. Add a2wsgi to "
+            "`dependencies`, and name `a2wsgi.WSGIMiddleware(app)` instead."
+        )
     return app  # type: ignore[no-any-return]

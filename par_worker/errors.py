@@ -11,23 +11,26 @@ class AgentError(Exception):
         if not 400 <= status <= 599:
             raise ValueError(f"An AgentError's status must be from 400 to 599, not {status}.")
         super().__init__(message)
-        self.code = code
-        self.message = message
+        self.code = str(code)
+        self.message = str(message)
         self.status = status
         self.details = details
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.args), self.__dict__
 
     def envelope(self, request_id: str = "") -> dict[str, Any]:
         return {
             "error": {
                 "code": self.code,
                 "message": self.message,
-                "details": self.details,
+                "details": _strict_json(self.details),
                 "request_id": request_id,
             }
         }
 
     def to_json(self, request_id: str = "") -> bytes:
-        return json.dumps(self.envelope(request_id), default=str).encode()
+        return json.dumps(self.envelope(request_id)).encode()
 
     @classmethod
     def from_json(cls, body: bytes | str, status: int) -> Self:
@@ -54,6 +57,9 @@ class CallError(Exception):
         self.message = message
         self.details = details
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (type(self), self.args), self.__dict__
+
     @classmethod
     def of(cls, error: AgentError, agent: str) -> Self:
         return cls(error.code, error.status, agent, error.message, error.details)
@@ -64,6 +70,19 @@ class CallError(Exception):
         cause = {"agent": self.agent, "code": self.code, "status": self.status}
         message = f"The call to {self.agent} failed: {self.message}"
         return AgentError("call_failed", message, 502, cause | {"details": self.details})
+
+
+def _restore(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
+    """Pickle would call `kind(*args)`, and a process pool hangs on an error that it can't read."""
+    return kind.__new__(kind, *args)
+
+
+def _strict_json(details: Any) -> Any:
+    try:
+        text = json.dumps(details, default=str, skipkeys=True)
+    except (ValueError, RecursionError):
+        return None
+    return json.loads(text, parse_constant=lambda _: None)
 
 
 def unknown_export(agent: str, export: str, known: list[str]) -> AgentError:

@@ -1,27 +1,34 @@
 """Everything but exports: the agent's own app, its static files, and PAR's default pages."""
 
 import json
+import logging
 from typing import Any
 
 from fastapi import FastAPI
 from fastapi.openapi.docs import get_swagger_ui_html
+from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
-from starlette.responses import RedirectResponse
+from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from par_worker.agent import Agent
-from par_worker.errors import AgentError
-from par_worker.http.messages import send_json
+from par_worker.context import current_context
+from par_worker.errors import AgentError, CallError
+from par_worker.http.messages import error_headers, send_json
 from par_worker.openapi import with_exports
 
 _DEFAULT_PAGES = ("/health", "/docs", "/openapi.json")
+log = logging.getLogger("par")
 
 
 class Pages:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        if isinstance(app := agent.app, FastAPI):
+        if isinstance(app := agent.app, Starlette):
+            for kind in (AgentError, CallError):
+                app.exception_handlers.setdefault(kind, _error_reply)
+        if isinstance(app, FastAPI):
             own_document = app.openapi
             app.openapi = lambda: with_exports(own_document(), agent.describe())  # type: ignore[method-assign]
 
@@ -33,7 +40,7 @@ class Pages:
             if app is None or not await _serves(app, scope, receive, send):
                 await self._default_page(path, scope, receive, send)
         elif app is not None:
-            await app(scope, receive, send)
+            await _run_app(app, scope, receive, send)
         else:
             raise _not_found(path)
 
@@ -52,6 +59,34 @@ class Pages:
             base = {"openapi": "3.1.0", "info": info, "servers": servers}
             document = with_exports(base, self._agent.describe())
         await send_json(send, json.dumps(document).encode())
+
+
+async def _run_app(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
+    """On a late failure uvicorn closes the connection, which by then carries someone's call."""
+    status, answered = 0, False
+
+    async def send_and_note(message: Message) -> None:
+        nonlocal status, answered
+        await send(message)
+        status = message.get("status", status)
+        answered = message["type"] == "http.response.body" and not message.get("more_body")
+
+    try:
+        await app(scope, receive, send_and_note)
+    except Exception as error:
+        # Frameworks raise straight after their own 500, before another call can have been read.
+        if not answered or (status == 500 and not isinstance(error, AgentError)):
+            raise
+        log.exception("The app failed after its reply (request %s)", current_context().request_id)
+
+
+async def _error_reply(_request: object, failure: Exception) -> Response:
+    error = failure.uncaught() if isinstance(failure, CallError) else failure
+    assert isinstance(error, AgentError)
+    ctx = current_context()
+    body = ctx.runtime.redactor.error(error).to_json(ctx.request_id)
+    headers = {name.decode(): value.decode() for name, value in error_headers(error.status)}
+    return Response(body, error.status, headers, "application/json")
 
 
 async def _serves(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> bool:

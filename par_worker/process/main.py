@@ -9,6 +9,7 @@ import socket
 import sys
 import traceback
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -41,6 +42,7 @@ def run_worker(
     _show_logs()
     _publish_variables(spec, manifest, "worker" if link else "standalone")
     entrypoint = Entrypoint(spec, manifest.main, link) if manifest.main else None
+    os.register_at_fork(after_in_child=partial(_default_signals, os.getpid()))
     # Not asyncio.run: on the way out, that waits for tasks and threads that may never end.
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
@@ -86,6 +88,14 @@ def exit_now(status: int) -> NoReturn:
         sys.stderr.flush()
     finally:
         os._exit(status)
+
+
+def _default_signals(worker: int) -> None:
+    """Or a SIGTERM for a forked child, as multiprocessing sends, would go to the worker's loop."""
+    if os.getppid() == worker:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _show_logs() -> None:

@@ -164,6 +164,13 @@ def test_a_function_that_cannot_be_an_export_is_named(tmp_path, main, words):
     assert threading.active_count() <= threads
 
 
+def test_a_wsgi_app_is_refused_with_the_fix(tmp_path):
+    main = "def app(environ, start_response): ..."
+    folder = write_agent(tmp_path, "{name: old, version: '1', app: 'main:app'}", main)
+    with pytest.raises(LoadError, match="a2wsgi"), TestAgent(folder):
+        pass
+
+
 def test_agents_under_test_can_call_each_other():
     with (
         TestAgent(EXAMPLES / "word-count") as counter,

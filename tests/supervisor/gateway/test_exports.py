@@ -164,6 +164,7 @@ def test_a_stream_whose_worker_dies_ends_with_an_error_event(sup):
 
 
 def test_exports_are_described_with_schemas_that_fit(sup):
+    sup.result("functions", "live")  # Waits out a restart, which would change its state.
     listed = {agent["name"]: agent for agent in sup.http.get("/agents").json()["agents"]}
     assert listed["functions"] == sup.http.get("/agents/functions").json()
     exports = {export["name"]: export for export in listed["functions"]["exports"]}
