@@ -3,10 +3,11 @@
 import asyncio
 import contextlib
 import json
+import posixpath
 from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 import grpc
 from starlette.types import Receive, Scope, Send
@@ -47,7 +48,9 @@ class InnerServer(grpc.GenericRpcHandler):
             if export.kind == "http"
         }
         self._internal_paths = {
-            export.path for export in manifest.exports if export.internal and export.path
+            _plain(unquote(_path_of(export).partition("?")[0]))
+            for export in manifest.exports
+            if export.internal and export.kind == "http"
         }
 
     async def ready(self) -> None:
@@ -66,7 +69,7 @@ class InnerServer(grpc.GenericRpcHandler):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return
-        if scope["path"].removeprefix(scope["root_path"]).rstrip("/") in self._internal_paths:
+        if _plain(scope["path"].removeprefix(scope["root_path"])) in self._internal_paths:
             raise AgentError("internal_export", "Only other agents may call this path.", 403)
         target = request_target(scope["raw_path"].removeprefix(scope["root_path"].encode()), scope)
         headers = end_to_end(scope["headers"])
@@ -110,11 +113,20 @@ class InnerServer(grpc.GenericRpcHandler):
             raise AgentError("unavailable", "The agent serves no gRPC of its own.", 501) from None
 
 
+def _path_of(export: Export) -> str:
+    return export.path or f"/exports/{export.name}"
+
+
+def _plain(path: str) -> str:
+    """One form for the spellings that some servers take for the same path."""
+    return posixpath.normpath("/" + path.lstrip("/"))
+
+
 class _PathExport(ServedExport):
     def __init__(self, declared: Export, upstream: Upstream) -> None:
         super().__init__(declared)
         self._upstream = upstream
-        self._target = quote(declared.path or f"/exports/{declared.name}", safe="/%?=&").encode()
+        self._target = quote(_path_of(declared), safe="/%?=&").encode()
 
     async def call(self, body: Body, ctx: Context) -> bytes:
         data = (body.encode() if isinstance(body, str) else bytes(body)) or b"{}"

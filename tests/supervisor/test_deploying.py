@@ -28,6 +28,10 @@ SELF_SERVING = """
             raise HTTPException(400, "nothing to add")
         return {"sum": sum(numbers.values())}
 
+    @app.post("/private/")
+    def private():
+        return "for agents only"
+
     @app.post("/quit")
     def quit():
         os._exit(7)
@@ -103,8 +107,11 @@ def test_a_tar_of_a_self_serving_entrypoint(sup, tmp_path):
 
 def test_an_entrypoint_that_returns_an_app(sup, tmp_path):
     manifest = SELF_SERVING_MANIFEST.format(name="returned", function="returns_app")
+    manifest += "      - {name: private, handler: http, path: /private/, internal: true}"
     sup.deploy(write_agent(tmp_path, manifest, SELF_SERVING))
     assert sup.result("returned", "add", {"a": 4}) == {"sum": 4}
+    for path in ("/private/", "/private", "//private/", "/x/%2e%2e/private/"):
+        assert sup.http.post(f"/agents/returned{path}").status_code == 403, path
 
 
 def test_a_zip_with_a_plain_entrypoint(sup, tmp_path):
