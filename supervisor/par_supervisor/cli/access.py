@@ -28,7 +28,10 @@ def set_secret(client: Client, name: str, key: str) -> None:
     if sys.stdin.isatty():
         value = click.prompt(key, hide_input=True, err=True)
     else:
-        value = sys.stdin.read().removesuffix("\n").removesuffix("\r")
+        try:
+            value = sys.stdin.buffer.read().decode().removesuffix("\n").removesuffix("\r")
+        except UnicodeDecodeError:
+            raise click.UsageError("A secret is UTF-8 text. Pipe it through base64.") from None
     if not value:
         raise click.UsageError(f"Standard input was empty. Pipe the value of {key} into it.")
     keys = client.json("PUT", _secrets(name) + f"/{segment(key)}", {"value": value})

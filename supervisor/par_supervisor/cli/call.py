@@ -89,7 +89,7 @@ def _read_input(given: str) -> bytes:
     try:
         text = data.decode(json.detect_encoding(data)).strip() or "{}"
         json.loads(text)
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         hint = """Quote it for the shell, as in '{"name": "Ada"}', or use @FILE."""
         raise click.UsageError(f"The input is not JSON: {error}. {hint}") from None
     return text.encode()

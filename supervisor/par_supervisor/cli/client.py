@@ -29,12 +29,12 @@ class Client:
                 "or name another with --data-dir or --url."
             )
         self.url = (url or local["url"]).rstrip("/")
-        self._parts = urlsplit(self.url)
         try:
+            self._parts = urlsplit(self.url)
             usable = self._parts.scheme in ("http", "https") and self._parts.port != 0
         except ValueError:
             usable = False
-        if not usable or not self._parts.hostname:
+        if not (usable and self._parts.hostname and self._parts.path.isascii()):
             raise click.UsageError(f"--url must look like http://127.0.0.1:8000, not {url!r}.")
         # The data folder's token goes to the data folder's supervisor and nowhere else.
         is_local = bool(local) and (
@@ -49,11 +49,17 @@ class Client:
             os.environ.get("PAR_TOKEN")
             or (local["token"] if is_local else os.environ.get("PAR_ADMIN_TOKEN", ""))
         ).strip()
+        if not (self._token.isascii() and self._token.isprintable()):
+            raise click.UsageError("PAR_TOKEN must hold the token alone, on one line.")
 
     def json(self, method: str, path: str, body: Any = None) -> Any:
         data = None if body is None else json.dumps(body).encode()
         with self.open(method, path, data, {"content-type": "application/json"}) as reply:
-            return json.load(reply)
+            try:
+                return json.load(reply)
+            except ValueError:
+                message = f"The answer from {self.url} is not a supervisor's. Check --url."
+                raise click.ClickException(message) from None
 
     def open(
         self,
@@ -75,7 +81,10 @@ class Client:
             ) from None
         if reply.status == 401 and not self._token:
             raise click.ClickException(f"{self.url} needs a token. Put one in PAR_TOKEN.")
-        if reply.status >= 300:
+        if 300 <= reply.status < 400:
+            moved = harmless(reply.headers.get("location", "another address"))
+            raise click.ClickException(f"{self.url} redirects to {moved}. Check --url.")
+        if reply.status >= 400:
             raise AgentError.from_json(reply.read(), reply.status)
         return reply
 
@@ -98,7 +107,9 @@ def _local_endpoint(data_dir: Path) -> dict[str, Any]:
 
 
 def segment(text: str) -> str:
-    return quote(text, safe="")
+    if not text:
+        raise click.UsageError("A name is empty. Is it a shell variable that isn't set?")
+    return quote(text, safe="", errors="surrogateescape")
 
 
 def stream_items(reply: http.client.HTTPResponse) -> Iterator[Any]:

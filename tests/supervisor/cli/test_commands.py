@@ -3,8 +3,10 @@
 import json
 import subprocess
 
+import click
 import pytest
 
+from par_supervisor.cli.client import Client
 from tests.support.supervisor import BIN, EXAMPLES, Supervisor, write_agent
 
 EDITOR = """
@@ -64,6 +66,18 @@ def test_status_as_a_table_in_full_and_as_json(sup):
     details = succeeds(sup, "status", "hello")
     assert str(status["workers"][0]["pid"]) in details and "ENFORCED BY" in details
     assert "There is no agent 'nope'" in fails(sup, 1, "status", "nope")
+
+
+def test_ordinary_slips_give_no_traceback(sup):
+    assert "--url must look like" in fails(sup, 2, "status", "--url", "http://[::1:8000")
+    assert "PAR_TOKEN" in fails(sup, 2, "status", env={"PAR_TOKEN": "The token:\npar_abc"})
+    assert "empty" in fails(sup, 2, "remove", "")
+    for path, words in (("/agents/hello/docs", "not a supervisor's"), ("/healthz/", "redirects")):
+        with pytest.raises(click.ClickException, match=words):
+            Client(sup.url, sup.data_dir).json("GET", path)
+    command = [BIN / "par-supervisor", "secret", "set", "hello", "KEY"]
+    done = subprocess.run(command, input=b"\xff\xfe", env=sup.env, capture_output=True)
+    assert done.returncode == 2 and b"base64" in done.stderr, done.stderr
 
 
 def test_call_takes_its_input_in_three_ways(sup, tmp_path):
