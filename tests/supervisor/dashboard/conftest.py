@@ -22,9 +22,13 @@ def browser():
     assert path, "These tests need chromium on PATH. On Debian: apt-get install chromium"
     expect.set_options(timeout=20_000)
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(
-            executable_path=path, chromium_sandbox=os.geteuid() != 0, args=[*QUIET.split(), NAMES]
+        browser = playwright.chromium.launch(
+            executable_path=path,
+            chromium_sandbox=os.geteuid() != 0,
+            args=[*QUIET.split(), NAMES, "--disable-gpu"],
         )
+        yield browser
+        browser.close()
 
 
 @pytest.fixture
