@@ -7,9 +7,9 @@ import json
 import os
 from functools import cache
 
-from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner, function_tool
 from openai import AsyncOpenAI
 
+from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner, function_tool
 from par_worker import AgentError, current_context
 
 

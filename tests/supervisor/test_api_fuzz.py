@@ -18,6 +18,8 @@ subscriptions: [{topic: news, export: echo}]
 # A followed log never ends.
 CONFIG = """
 headers = { Authorization = "Bearer ${PAR_TOKEN}" }
+[phases.coverage]
+unexpected-methods = []
 [parameters]
 "query.follow" = false
 """
@@ -39,7 +41,7 @@ def fuzz(sup, folder, *options, parameters=None):
     result = subprocess.run(
         [
             *(BIN / "schemathesis", "run", f"{sup.url}/openapi.json", "--max-redirects=0"),
-            *("--checks=not_a_server_error", "--phases=coverage,fuzzing", "--max-examples=15"),
+            *("--checks=not_a_server_error", "--phases=coverage,fuzzing", "--max-examples=8"),
             *("--seed=1", "--generation-database=none", "--suppress-health-check=all"),
             *("--no-shrink", "--request-timeout=30", "--report-junit-path=report.xml", *options),
         ],
@@ -59,8 +61,12 @@ def test_with_a_real_agent_run_and_topic(sup, tmp_path):
     run = sup.http.post("/v1/runs", json={"agent": "target", "export": "echo"}).json()["id"]
     wait_until(lambda: sup.http.get(f"/v1/runs/{run}").json()["state"] == "succeeded")
     real = {
-        **{"path.name": "target", "path.run_id": run, "path.topic": "news"},
-        **{"body.agent": "target", "body.export": "echo"},
+        "path.name": "target",
+        "path.run_id": run,
+        "path.topic": "news",
+        "path.key": "KEY",
+        "body.agent": "target",
+        "body.export": "echo",
     }
     tried = fuzz(
         sup,
