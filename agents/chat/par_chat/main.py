@@ -6,10 +6,11 @@ from pydantic import BaseModel, Field
 
 from par_chat.memory import Exchange, Memory
 from par_chat.prompt import Turn, build_messages, latest_that_fit, turns_of
-from par_chat.settings import Settings, read_settings
+from par_chat.settings import Settings
 from par_worker import AgentError, Context
 from par_worker.model import Usage
 from par_worker.model.parsing import strip_thinking
+from par_worker.settings import parse_settings
 
 
 class Request(BaseModel):
@@ -31,7 +32,7 @@ class Answer(BaseModel):
 
 async def chat(request: Request, ctx: Context) -> Answer:
     """Answer a message, knowing the conversation so far and relevant earlier exchanges."""
-    settings = read_settings(ctx.settings)
+    settings = parse_settings(Settings, ctx.settings)
     memory = _memory_of(ctx)
     conversation_id = request.conversation_id or "default"
     history, memories = await asyncio.to_thread(_recall, memory, conversation_id, request, settings)

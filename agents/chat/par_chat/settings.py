@@ -1,11 +1,6 @@
 """Chat's options. Their defaults are in agent.yaml."""
 
-from collections.abc import Mapping
-from typing import Any
-
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
-
-from par_worker import AgentError
+from pydantic import BaseModel, ConfigDict, Field
 
 
 class Settings(BaseModel):
@@ -17,16 +12,3 @@ class Settings(BaseModel):
     recent_exchanges: int = Field(ge=0, le=10_000)
     history_characters: int = Field(ge=0)
     kept_exchanges: int = Field(ge=0, le=10**9)
-
-
-def read_settings(values: Mapping[str, Any]) -> Settings:
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise AgentError(
-            "invalid_settings",
-            f"Chat's settings.{first['loc'][0]}: {first['msg']}. Change it with "
-            f"`par-supervisor config`. Its settings are {', '.join(Settings.model_fields)}.",
-            status=500,
-        ) from None

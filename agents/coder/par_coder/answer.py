@@ -8,7 +8,8 @@ from typing import Any
 from pydantic import BaseModel, ValidationError, field_validator
 
 from par_coder.findings import Finding
-from par_coder.paths import clean_path, folder_clash, is_python
+from par_coder.paths import clean_path, is_python
+from par_worker.files import folder_clash
 from par_worker.model import Reply
 
 MAX_ARTIFACTS = 50

@@ -6,12 +6,12 @@ from par_coder import prompt
 from par_coder.answer import SCHEMA, Answer, MalformedReply, read_answer
 from par_coder.checks.testing import TESTS_UNAVAILABLE
 from par_coder.findings import Finding
-from par_coder.paths import language_of
 from par_coder.request import Task
 from par_coder.result import Artifact, Checks, Result, StopReason, forbidden_apis
 from par_coder.review import Review, Reviewer
 from par_coder.settings import Settings
 from par_worker import AgentError, Context
+from par_worker.files import language_of
 from par_worker.model.parsing import strip_thinking
 
 _CUT_OFF_ECHO = 1000  # Characters of a cut-off reply to send back; the rest would crowd the next.

@@ -12,15 +12,16 @@ from par_coder.cache import CacheEntry
 from par_coder.checks.mypy import warm_cache
 from par_coder.request import Request, normalise
 from par_coder.result import Result
-from par_coder.settings import read_settings
+from par_coder.settings import Settings
 from par_worker import Context
+from par_worker.settings import parse_settings
 
 _SECONDS_TO_ANSWER = 0.25  # Kept back from the caller's own deadline, so the best answer arrives.
 
 
 async def generate(request: Request, ctx: Context) -> Result:
     """Write Python files for a request, and report what ruff, black, mypy and the tests found."""
-    settings = read_settings(ctx.settings)
+    settings = parse_settings(Settings, ctx.settings)
     task = normalise(request, settings)
     key = task.key(prompt.VERSION, ctx.model.name)
     seconds = request.timeout_ms / 1000

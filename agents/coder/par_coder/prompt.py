@@ -1,6 +1,5 @@
 """The messages that the model is sent. The wording is in prompt.toml."""
 
-import re
 import sys
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -9,6 +8,7 @@ from pathlib import Path
 from par_coder.findings import Finding
 from par_coder.request import Task
 from par_coder.settings import Settings
+from par_worker.files import fenced
 
 _PROMPT = tomllib.loads(Path(__file__).with_name("prompt.toml").read_text(encoding="utf-8"))
 VERSION: int = _PROMPT["version"]
@@ -29,7 +29,7 @@ def opening(task: Task, settings: Settings) -> list[Message]:
         parts.append("Constraints:\n" + "\n".join(f"- {rule}" for rule in task.constraints))
     if unseen := [*task.other_files, *task.binaries]:
         parts.append("Other files, not shown: " + ", ".join(unseen))
-    parts.extend(f"File {name}:\n{_fenced(text)}" for name, text in task.texts.items())
+    parts.extend(f"File {name}:\n{fenced(text)}" for name, text in task.texts.items())
     return [
         {"role": "system", "content": system},
         {"role": "user", "content": "\n\n".join(filter(None, parts))},
@@ -52,9 +52,3 @@ def repair(reply: str, findings: Sequence[Finding], files: Mapping[str, str]) ->
         {"role": "assistant", "content": reply.strip() or "(no text)"},
         {"role": "user", "content": _PROMPT["repair"].format(findings="\n".join(lines))},
     ]
-
-
-def _fenced(text: str) -> str:
-    """Fenced so that nothing in the text can close the fence."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", text))])
-    return f"{fence}\n{text.removesuffix(chr(10))}\n{fence}"

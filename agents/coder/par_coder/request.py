@@ -1,7 +1,6 @@
 """What a caller sends, and the normal form that the prompt and the cache key are made from."""
 
 import base64
-import binascii
 import hashlib
 import json
 from dataclasses import dataclass
@@ -9,16 +8,13 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from par_coder.paths import clean_path, folder_clash
+from par_coder.paths import clean_path
 from par_coder.settings import Settings
 from par_worker import AgentError
+from par_worker.files import Binary, decode_files
 
 Goal = Literal["implement_feature", "fix_bug", "refactor_code", "add_tests"]
 MAX_FILES = 1000
-
-
-class BinaryFile(BaseModel):
-    base64: str
 
 
 class RequestContext(BaseModel):
@@ -34,7 +30,7 @@ class RequestContext(BaseModel):
 class Request(BaseModel):
     goal_text: Goal
     context: RequestContext = RequestContext()
-    files: dict[str, str | BinaryFile] = Field({}, description="Relative paths and their content.")
+    files: dict[str, str | Binary] = Field({}, description="Relative paths and their content.")
     timeout_ms: int = Field(120_000, gt=0, le=86_400_000)
 
 
@@ -86,33 +82,14 @@ def _paragraphs(value: str | list[str]) -> list[str]:
     return [item.replace("\r\n", "\n").strip() for item in items if item.strip()]
 
 
-def _split_files(supplied: dict[str, str | BinaryFile]) -> tuple[dict[str, str], dict[str, str]]:
-    files = {clean_path(name): content for name, content in supplied.items()}
-    if len(files) < len(supplied):
-        raise ValueError("two names mean the same file; send it once")
-    if clash := folder_clash(files):
-        raise ValueError(f"{clash!r} is both a file and a folder; rename one")
+def _split_files(supplied: dict[str, str | Binary]) -> tuple[dict[str, str], dict[str, str]]:
     texts, binaries = {}, {}
-    for name, content in sorted(files.items()):
+    for name, content in sorted(decode_files(supplied).items()):
         if isinstance(content, str):
-            texts[name] = content
-            continue
-        try:
-            data = base64.b64decode("".join(content.base64.split()), validate=True)
-        except (binascii.Error, ValueError):
-            raise ValueError(f"{name!r} is not valid base64; encode it again") from None
-        if (text := _as_text(data)) is None:
-            binaries[name] = base64.b64encode(data).decode()
+            texts[clean_path(name)] = content
         else:
-            texts[name] = text
+            binaries[clean_path(name)] = base64.b64encode(content).decode()
     return texts, binaries
-
-
-def _as_text(data: bytes) -> str | None:
-    try:
-        return None if b"\0" in data else data.decode()
-    except UnicodeDecodeError:
-        return None
 
 
 def _check_size(task: Task, settings: Settings) -> None:

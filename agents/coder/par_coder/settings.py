@@ -1,11 +1,12 @@
 """The coder's options, with their defaults."""
 
-from collections.abc import Mapping
-from typing import Any
+from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveInt, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
-from par_worker import AgentError
+from par_worker.settings import split_commas
+
+Names = Annotated[tuple[str, ...], BeforeValidator(split_commas)]
 
 FORBIDDEN_APIS = (
     "eval",
@@ -28,8 +29,8 @@ class Settings(BaseModel):
     temperature: float = Field(0.2, ge=0, le=2)
     max_tokens: PositiveInt = 8000
     max_repairs: int = Field(3, ge=0)
-    forbidden_apis: tuple[str, ...] = FORBIDDEN_APIS
-    lint_rules: tuple[str, ...] = ()
+    forbidden_apis: Names = FORBIDDEN_APIS
+    lint_rules: Names = ()
     implementation_lines: PositiveInt = 400
     implementation_bytes: PositiveInt = 40 * 1024
     test_lines: PositiveInt = 250
@@ -38,23 +39,3 @@ class Settings(BaseModel):
     request_text_bytes: PositiveInt = 400 * 1024
     request_binary_bytes: PositiveInt = 10 * 1024 * 1024
     cache_entries: PositiveInt = 1000
-
-    @field_validator("forbidden_apis", "lint_rules", mode="before")
-    @classmethod
-    def _split_commas(cls, value: object) -> object:
-        if isinstance(value, str):
-            return [name.strip() for name in value.split(",") if name.strip()]
-        return value
-
-
-def read_settings(values: Mapping[str, Any]) -> Settings:
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise AgentError(
-            "invalid_settings",
-            f"The coder's settings.{first['loc'][0]} is wrong: {first['msg']}. Change it with "
-            f"`par-supervisor config`. Its settings are {', '.join(Settings.model_fields)}.",
-            status=500,
-        ) from None

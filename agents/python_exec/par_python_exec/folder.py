@@ -27,15 +27,6 @@ class Listing(NamedTuple):
     complete: bool
 
 
-def check_path(path: str) -> str:
-    parts = [part for part in path.split("/") if part not in ("", ".")]
-    if not parts or path.startswith("/") or ".." in parts or "\0" in path:
-        raise ValueError("a path must be relative and stay in the session, such as data/sales.csv")
-    if len(parts) > MAX_DEPTH or any(len(part.encode()) > 255 for part in parts):
-        raise ValueError(f"a path may have {MAX_DEPTH} parts, of 255 bytes each")
-    return "/".join(parts)
-
-
 class Folder:
     def __init__(self, root: str) -> None:
         self._top = os.path.join(root, os.urandom(8).hex())

@@ -13,6 +13,7 @@ from pydantic_core import from_json
 from par_python_exec import exports, models
 from par_python_exec.app import engine_for
 from par_worker import AgentError, current_context
+from par_worker.files import decode_file, encode_file
 from par_worker.protos import python_agent_pb2 as pb
 from par_worker.protos import python_agent_pb2_grpc as stubs
 
@@ -53,7 +54,7 @@ def _request(message: pb.ExecuteRequest) -> models.ExecuteRequest:
         "code": message.code,
         "session_id": message.session_id or "default",
         "context": context,
-        "files": {path: models.encode_file(data) for path, data in message.files.items()},
+        "files": {path: encode_file(data) for path, data in message.files.items()},
         "tier": message.tier or None,
     }
     if message.HasField("timeout"):
@@ -77,7 +78,7 @@ def _response(result: models.ExecuteResult) -> pb.ExecuteResponse:
         result_json=json.dumps(result.result),
         results_json=json.dumps(result.results),
         images=map(_image, result.images),
-        files={path: models.decode_file(content) for path, content in result.files.items()},
+        files={path: decode_file(path, content) for path, content in result.files.items()},
         omitted_files=result.omitted_files,
         error=result.error or "",
         error_type=result.error_type or "",

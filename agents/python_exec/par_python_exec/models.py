@@ -1,14 +1,14 @@
 """What callers send and get back."""
 
 import base64
-import binascii
 import keyword
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
-from par_python_exec.folder import check_path
+from par_python_exec.folder import MAX_DEPTH
 from par_python_exec.settings import ExecutorName, TierName
+from par_worker.files import Binary, clean_path, clean_paths
 
 
 def _check_variable_name(name: str) -> str:
@@ -17,36 +17,24 @@ def _check_variable_name(name: str) -> str:
     return name
 
 
+def _check_path(given: str) -> str:
+    if (path := clean_path(given)).count("/") >= MAX_DEPTH:
+        raise ValueError(f"a path may have {MAX_DEPTH} parts at most")
+    return path
+
+
+def _check_paths(files: dict[str, str | Binary]) -> dict[str, str | Binary]:
+    return {_check_path(path): content for path, content in clean_paths(files).items()}
+
+
 SessionId = Annotated[str, Field(min_length=1, max_length=200)]
-FilePath = Annotated[str, AfterValidator(check_path)]
+FilePath = Annotated[str, AfterValidator(_check_path)]
+Files = Annotated[dict[str, str | Binary], Field(max_length=10_000), AfterValidator(_check_paths)]
 VariableName = Annotated[str, AfterValidator(_check_variable_name)]
-
-
-class Binary(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-    base64: str
 
 
 def to_base64(data: bytes) -> str:
     return base64.b64encode(data).decode()
-
-
-def encode_file(data: bytes) -> str | Binary:
-    if b"\0" not in data:
-        try:
-            return data.decode()
-        except UnicodeDecodeError:
-            pass
-    return Binary(base64=to_base64(data))
-
-
-def decode_file(content: str | Binary) -> bytes:
-    if isinstance(content, str):
-        return content.encode()
-    try:
-        return base64.b64decode("".join(content.base64.split()), validate=True)
-    except (binascii.Error, ValueError) as error:
-        raise ValueError(f"its base64 is not valid ({error})") from None
 
 
 class ExecuteRequest(BaseModel):
@@ -55,9 +43,7 @@ class ExecuteRequest(BaseModel):
     session_id: SessionId = Field("default", description="Calls with one id share their state.")
     timeout: float = Field(60, gt=0, allow_inf_nan=False, description="Seconds the code may run.")
     context: dict[VariableName, Any] | None = Field(None, description="Variables to set first.")
-    files: dict[FilePath, str | Binary] | None = Field(
-        None, max_length=10_000, description="Files to write first, by relative path."
-    )
+    files: Files | None = Field(None, description="Files to write first, by relative path.")
     tier: TierName | None = Field(None, description="Memory and CPU time; picked if left out.")
 
 

@@ -4,7 +4,9 @@ import os
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from par_worker.settings import parse_settings, split_commas
 
 MIB = 1024 * 1024
 EXECUTOR_VARIABLE = "PYTHON_EXEC_EXECUTOR"
@@ -27,13 +29,10 @@ def _parse_size(value: object) -> object:
     raise ValueError("write a size with its unit, such as 256MB")
 
 
-def _split_commas(value: object) -> object:
-    return value.replace(",", " ").split() if isinstance(value, str) else value
-
-
 Size = Annotated[int, BeforeValidator(_parse_size), Field(gt=0)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Modules = Annotated[tuple[str, ...], BeforeValidator(_split_commas)]
+Module = Annotated[str, Field(pattern=r"^[\w.]+$")]
+Modules = Annotated[tuple[Module, ...], BeforeValidator(split_commas)]
 
 
 class _Strict(BaseModel):
@@ -66,11 +65,4 @@ class Settings(_Strict):
 def read_settings(values: dict[str, Any]) -> Settings:
     if executor := os.environ.get(EXECUTOR_VARIABLE):
         values = values | {"executor": executor, "fallback_executor": None}
-    try:
-        return Settings.model_validate(values)
-    except ValidationError as error:
-        problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors())
-        raise ValueError(
-            f"Invalid python-exec settings. {'; '.join(problems)}. "
-            f"The settings are: {', '.join(Settings.model_fields)}."
-        ) from None
+    return parse_settings(Settings, values)

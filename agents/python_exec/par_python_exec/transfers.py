@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Mapping
 
 from par_python_exec.folder import Folder, Stamp
-from par_python_exec.models import Binary, decode_file, encode_file
 from par_worker import AgentError
+from par_worker.files import Binary, decode_file, encode_file
 
 MAX_RETURNED_COUNT = 1000
 _QUICK_LOOK = 64
@@ -31,17 +31,16 @@ class Transfers:
         return await asyncio.to_thread(self._collect)
 
     def _upload(self, files: Mapping[str, str | Binary]) -> None:
-        decoded = {}
-        path = ""
         try:
-            for path, content in files.items():
-                decoded[path] = decode_file(content)
-            for path, data in decoded.items():
+            decoded = {path: decode_file(path, content) for path, content in files.items()}
+        except ValueError as error:
+            raise AgentError("invalid_file", f"files: {error}.", 422) from None
+        for path, data in decoded.items():
+            try:
                 self._folder.write(path, data)
-        except (ValueError, OSError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            message = f"Can't write the file {path!r}: {cause}. Correct it, or use another path."
-            raise AgentError("invalid_file", message, 422) from None
+            except OSError as error:
+                message = f"Can't write the file {path!r}: {error.strerror}. Use another path."
+                raise AgentError("invalid_file", message, 422) from None
         listed = self._folder.list().files
         self._known.update((path, listed[path]) for path in decoded if path in listed)
 

@@ -5,9 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from par_react.errors import ActionFailed
-
-LONGEST_PATH = 1024
-LONGEST_NAME = 255
+from par_worker.files import clean_path as clean_file_path
 
 Content = str | bytes
 
@@ -15,12 +13,10 @@ Content = str | bytes
 def clean_path(path: str) -> str:
     """The normal form of a path inside the project; "." is its root."""
     normal = posixpath.normpath(path)
-    if normal.startswith("/") or normal.split("/")[0] == ".." or "\0" in normal:
-        raise ActionFailed(f"{path!r} is outside the project. Use a path relative to its root.")
-    too_long = any(len(name.encode()) > LONGEST_NAME for name in normal.split("/"))
-    if too_long or len(normal) > LONGEST_PATH:
-        raise ActionFailed(f"The path {path[:60]!r}… is too long for a file system.")
-    return normal
+    try:
+        return normal if normal == "." else clean_file_path(normal)
+    except ValueError as error:
+        raise ActionFailed(f"{error}.") from None
 
 
 def is_under(path: str, folder: str) -> bool:

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from par_react.config import Prompts, Settings, validated
+from par_react.config import Prompts, Settings
 from par_react.evidence import Evidence
 from par_react.knowledge.cache import Cache
 from par_react.knowledge.embedder import Embedder
@@ -15,6 +15,7 @@ from par_react.replies import Action, one_line
 from par_react.schema import Request, Step
 from par_react.trajectory import Trajectory
 from par_worker import Context
+from par_worker.settings import parse_settings
 from par_worker.tools import Tool
 
 MANAGER = "manager"
@@ -25,7 +26,7 @@ Emit = Callable[[dict[str, Any]], None]
 class Run:
     def __init__(self, request: Request, ctx: Context, emit: Emit) -> None:
         self.ctx = ctx
-        self.settings = validated(Settings, ctx.settings, "The agent's `settings`")
+        self.settings = parse_settings(Settings, ctx.settings)
         self.prompts = Prompts(ctx.workspace)
         self.persona = self.prompts.persona(request.persona, self.settings)
         self.max_turns = request.max_turns

@@ -5,19 +5,12 @@ from dataclasses import asdict
 
 from par_react.agent import pursue
 from par_react.diff import make_diff
-from par_react.knowledge.outline import GRAMMAR_BY_SUFFIX
 from par_react.project import Project
 from par_react.run import MANAGER, Emit, Run
-from par_react.schema import Artifact, Request, Result, Usage
+from par_react.schema import Artifact, Request, Result
 from par_worker import Context
+from par_worker.files import language_of
 from par_worker.tools import ToolError
-
-LANGUAGES = GRAMMAR_BY_SUFFIX | {
-    "tsx": "typescript",
-    "md": "markdown",
-    "yml": "yaml",
-    **{same: same for same in ("yaml", "json", "toml", "html", "css", "sql")},
-}
 
 
 async def carry_out(request: Request, ctx: Context, emit: Emit) -> Result:
@@ -59,14 +52,10 @@ async def _pursue_goal(run: Run, goal: str, project: Project) -> Result:
         **outcome.model_dump(),
         steps=run.steps,
         artifacts=[
-            Artifact(filename=path, language=_language(path), code=text)
+            Artifact(filename=path, language=language_of(path), code=text)
             for path, text in sorted(project.written.items())
         ],
         diff=await asyncio.to_thread(make_diff, project),
-        usage=Usage(**asdict(run.ctx.model.usage)),
+        usage=run.ctx.model.usage,
         trajectory=run.trajectory.name,
     )
-
-
-def _language(path: str) -> str:
-    return LANGUAGES.get(path.rpartition(".")[2].lower(), "text")

@@ -1,20 +1,16 @@
 """What a caller sends, and what it gets back."""
 
-import base64
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from par_react.errors import ActionFailed
-from par_react.project import Content, Project, clean_path
+from par_react.project import Project
 from par_worker import AgentError
+from par_worker.files import Binary, decode_files
+from par_worker.model import Usage
 
 Status = Literal["completed", "gave_up", "budget_exhausted"]
 Reason = Literal["finished", "steps", "tokens", "time", "loop", "unreadable", "model_error"]
-
-
-class Binary(BaseModel):
-    base64: str
 
 
 class Request(BaseModel):
@@ -35,28 +31,10 @@ class Request(BaseModel):
         return goal
 
     def project(self) -> Project:
-        files: dict[str, Content] = {}
-        for given, content in self.files.items():
-            try:
-                path = clean_path(given)
-                if path == "." or path in files:
-                    raise ActionFailed("Give each file a path of its own.")
-                files[path] = content if isinstance(content, str) else _decode(content)
-            except ActionFailed as problem:
-                message = f"files: {given[:200]!r}: {problem}"
-                raise AgentError("invalid_input", message, status=422) from None
-        return Project(files, {})
-
-
-def _decode(file: Binary) -> Content:
-    try:
-        data = base64.b64decode("".join(file.base64.split()), validate=True)
-    except ValueError:
-        raise ActionFailed("Its base64 is not valid.") from None
-    try:
-        return data if b"\0" in data else data.decode()
-    except UnicodeDecodeError:
-        return data
+        try:
+            return Project(decode_files(self.files), {})
+        except ValueError as error:
+            raise AgentError("invalid_input", f"files: {error}.", status=422) from None
 
 
 class Step(BaseModel):
@@ -81,12 +59,6 @@ class Artifact(BaseModel):
     filename: str
     language: str
     code: str
-
-
-class Usage(BaseModel):
-    input_tokens: int
-    output_tokens: int
-    cost: float | None
 
 
 class Result(Outcome):

@@ -1,10 +1,11 @@
 """An agent's result as text for a person."""
 
 import json
-import re
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
+
+from par_worker.files import fenced
 
 _CHECKS = {
     "ruff_black_clean": "ruff and black",
@@ -36,12 +37,12 @@ def render(result: Any) -> str:
     try:
         return _render_code(_CoderResult.model_validate(result))
     except ValidationError:
-        return _fenced(json.dumps(result, indent=2, ensure_ascii=False), "json")
+        return fenced(json.dumps(result, indent=2, ensure_ascii=False), "json")
 
 
 def _render_code(result: _CoderResult) -> str:
     parts = [result.plan if isinstance(result.plan, str) else _bullets(result.plan)]
-    parts += [f"`{a.filename}`\n\n{_fenced(a.code, a.language)}" for a in result.artifacts]
+    parts += [f"`{a.filename}`\n\n{fenced(a.code, a.language)}" for a in result.artifacts]
     verdicts = [
         f"{label}: {'passed' if result.checks[name] else 'NOT PASSED'}"
         for name, label in _CHECKS.items()
@@ -55,10 +56,3 @@ def _render_code(result: _CoderResult) -> str:
 
 def _bullets(items: list[str]) -> str:
     return "\n".join(f"- {item}" for item in items)
-
-
-def _fenced(code: str, language: str) -> str:
-    """In a fence longer than any that the code holds."""
-    fence = max(["``", *re.findall(r"`+", code)], key=len) + "`"
-    body = code.removesuffix("\n")
-    return f"{fence}{language}\n{body}\n{fence}"

@@ -6,19 +6,15 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from par_router.patterns import compile_pattern, words_of
-from par_worker import AgentError
+from par_worker.settings import parse_settings, split_commas
 
 SURE = 2
 
 
-def _split_commas(value: object) -> object:
-    return [item.strip() for item in value.split(",")] if isinstance(value, str) else value
-
-
-Names = Annotated[list[str], BeforeValidator(_split_commas)]
+Names = Annotated[list[str], BeforeValidator(split_commas)]
 
 
 class _Section(BaseModel):
@@ -72,11 +68,4 @@ def read_settings(values: Mapping[str, Any]) -> Settings:
 
 @lru_cache(maxsize=1)
 def _read_once(written: str) -> Settings:
-    try:
-        return Settings.model_validate_json(written)
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, ("settings", *first["loc"])))
-        problem = first["msg"].removeprefix("Value error, ")
-        message = f"The router's {key}: {problem}. Change it with `par-supervisor config`."
-        raise AgentError("invalid_settings", message, status=500) from None
+    return parse_settings(Settings, json.loads(written))

@@ -12,8 +12,9 @@ from par_coder.checks.size import check_size
 from par_coder.findings import Finding
 from par_coder.paths import clean_path
 from par_coder.request import Request, normalise
-from par_coder.settings import Settings, read_settings
+from par_coder.settings import Settings
 from par_worker import AgentError
+from par_worker.settings import parse_settings
 from tests.agents.coder.samples import request
 
 
@@ -120,9 +121,10 @@ def test_a_bad_request_names_its_fault(fields, status, words):
 
 
 def test_settings_take_a_typed_list_and_name_a_wrong_key():
-    assert read_settings({"forbidden_apis": "eval, pickle"}).forbidden_apis == ("eval", "pickle")
-    with pytest.raises(AgentError, match=r"settings\.temprature .* temperature"):
-        read_settings({"temprature": 1})
+    typed = parse_settings(Settings, {"forbidden_apis": "eval, pickle"})
+    assert typed.forbidden_apis == ("eval", "pickle")
+    with pytest.raises(AgentError, match=r"settings\.temprature: .* temperature"):
+        parse_settings(Settings, {"temprature": 1})
 
 
 def test_the_model_sees_files_whole_and_fenced():

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from par_python_exec.analyzer import analyze
 from par_python_exec.settings import read_settings
+from par_worker import AgentError
 from tests.agents.python_exec.harness import Session, open_agent
 
 
@@ -78,9 +79,10 @@ def test_deep_code_does_not_break_the_analyzer(code):
     [
         ({"max_output": 512}, "such as 256MB"),
         ({"executor": "vm"}, "'direct', 'subprocess' or 'docker'"),
+        ({"restricted_imports": "socket ctypes"}, "restricted_imports.0"),
         ({"max_session": 3}, "max_sessions"),
     ],
 )
 def test_a_bad_setting_names_its_fix(values, named):
-    with pytest.raises(ValueError, match=named):
+    with pytest.raises(AgentError, match=named):
         read_settings(values)

@@ -35,6 +35,8 @@ def test_a_file_too_large_to_return_is_fetched_in_parts(session):
         {"/absolute": ""},
         {"a/../../b": ""},
         {"": ""},
+        {"folder/": ""},
+        {"twice": "1", "./twice": "2"},
         {"nul\0": ""},
         {"x" * 300: ""},
         {"a": {"base64": "not base64!"}},

@@ -132,7 +132,7 @@ async def test_file_tools_never_reach_the_disk(run, tmp_path):
         act("write_file", path=outside, content="changed"),
         finish(),
     )
-    assert all("outside the project" in text for text in said(result)[:5])
+    assert all("leaves the folder" in text for text in said(result)[:5])
     assert (tmp_path / "outside.txt").read_text() == "private"
 
 
