@@ -54,12 +54,14 @@ class Cluster:
         return existing
 
     async def apply(self, owner: Resource, wanted: Json) -> Json:
-        kind, name = wanted["kind"], wanted["metadata"]["name"]
-        await self.owned(owner, kind, name)
+        await self.owned(owner, wanted["kind"], wanted["metadata"]["name"])
+        return await self.overwrite(wanted)
+
+    async def overwrite(self, wanted: Json) -> Json:
         return await self._request(
             "PATCH",
-            kind,
-            name,
+            wanted["kind"],
+            wanted["metadata"]["name"],
             params={"fieldManager": _MANAGER, "force": "true", "fieldValidation": "Strict"},
             headers={"Content-Type": "application/apply-patch+yaml"},
             content=json.dumps(wanted, ensure_ascii=False).encode(),

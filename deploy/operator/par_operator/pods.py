@@ -100,7 +100,6 @@ def deployment(
             "runAsUser": _USER,
             "runAsGroup": _USER,
             "fsGroup": _USER,
-            "fsGroupChangePolicy": "OnRootMismatch",
             "seccompProfile": {"type": "RuntimeDefault"},
         },
     }

@@ -127,7 +127,7 @@ class Container:
                 elif not source.get("optional"):
                     raise NotConfigurable(f"couldn't find key {source['key']}")
             else:
-                values[each["name"]] = each.get("value", "").replace("$$", "$")
+                values[each["name"]] = _expanded(each.get("value", ""), values)
         return values
 
     def _secret(self, name):
@@ -138,3 +138,8 @@ class Container:
         if (found := self._cluster.get(plural, name)) is None:
             raise NotConfigurable(f'{plural[:-1]} "{name}" not found')
         return found
+
+
+def _expanded(text, earlier):
+    """As Kubernetes does: $(NAME) is an earlier variable, and $$ is one $."""
+    return re.sub(r"\$\$|\$\((\w+)\)", lambda at: earlier.get(at[1], at[0]) if at[1] else "$", text)

@@ -34,7 +34,9 @@ def test_a_language_agent_is_built_once_edited_rebuilt_and_deleted(site):
     (pod,) = site.pods("greeter")
     process = site.kubelet.container(pod).process
 
-    edit(site, "greeter", "steps: [{id: save, write: greeting.txt, input: Edited}]")
+    edited = {"workflow.yaml": "steps: [{id: save, write: greeting.txt, input: Edited}]"}
+    replacement = {"metadata": {"name": "greeter-code"}, "data": edited}
+    cluster.http.put(cluster.path("configmaps", "greeter-code"), json=replacement)
     wait_for_greeting(site, "Edited")
     site.restart_operator()
     cluster.patch("languageagents", "greeter", spec={"schedule": {"cron": "*/2 * * * * *"}})

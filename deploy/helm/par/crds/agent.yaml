@@ -12,7 +12,7 @@ spec:
       storage: true
       subresources: {status: {}}
       additionalPrinterColumns:
-        - {name: Version, type: string, jsonPath: .status.package.version}
+        - {name: Version, type: string, jsonPath: .status.version}
         - {name: Pods, type: integer, jsonPath: .status.readyReplicas}
         - {name: Ready, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].status'}
         - {name: Reason, type: string, jsonPath: '.status.conditions[?(@.type=="Ready")].reason'}
@@ -114,13 +114,13 @@ spec:
               type: object
               properties:
                 observedGeneration: {type: integer}
+                version: {type: string}
                 readyReplicas: {type: integer}
                 calls: {type: array, items: {type: string}}
                 package:
                   type: object
                   properties:
                     sha256: {type: string}
-                    version: {type: string}
                     manifest: {type: string}
                 conditions:
                   type: array

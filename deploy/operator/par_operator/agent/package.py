@@ -29,7 +29,6 @@ class Packages:
                 manifest = await _fetch(wanted["url"], wanted["sha256"])
             agent.status["package"] = {
                 "sha256": wanted["sha256"],
-                "version": manifest.version,
                 # Its `environment` may hold what a reader of the status should not see.
                 "manifest": manifest.model_dump_json(
                     exclude={"environment"}, exclude_defaults=True

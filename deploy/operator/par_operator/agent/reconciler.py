@@ -28,6 +28,7 @@ class AgentReconciler:
                 await self._grant_access(agent)
             raise
         agent.report("Accepted", True, "Accepted", _summary(agent, plan))
+        agent.status["version"] = plan.manifest.version
         agent.status["calls"] = [name for name in plan.manifest.calls if "://" not in name]
         await self._grant_access(agent)
         await self._expose(agent)

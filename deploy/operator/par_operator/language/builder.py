@@ -10,8 +10,8 @@ from par_operator.resource import Problem, Resource
 
 WORKFLOW = "workflow.yaml"
 _PATIENCE = aiohttp.ClientTimeout(total=31 * 60, sock_connect=15)
-# These say that the description got no usable answer. Any other may pass by itself.
-_FINAL_STATUSES = (400, 413, 422)
+# After these, asking again would only spend tokens. Any other may pass by itself.
+_FINAL_STATUSES = (400, 413, 422, 500)
 _LARGEST_WORKFLOW = 256 * 1024
 
 

@@ -22,7 +22,8 @@ class LanguageAgentReconciler:
         """Returns what to say of one that is ready. After a failed build, the last good runs on."""
         cluster, config = self._cluster, self._config
         objects.check_schedule(agent)
-        await cluster.owned(agent, "Deployment", agent.name)
+        if not await cluster.owned(agent, "Deployment", agent.name):
+            await cluster.owned(agent, "ConfigMap", f"{agent.name}-code")
         try:
             await self._build(agent)
         except Problem as problem:
@@ -66,14 +67,13 @@ class LanguageAgentReconciler:
 
     async def _store_code(self, agent: Resource) -> str:
         """Returns the text in use. A user's edit stays until the next build."""
-        stored = await self._cluster.owned(agent, "ConfigMap", f"{agent.name}-code")
+        wanted = objects.code(agent)
+        stored = await self._cluster.get("ConfigMap", f"{agent.name}-code")
         built_from = stored and stored["metadata"].get("annotations", {}).get(objects.BUILT_FROM)
-        # An edit by `kubectl replace` drops the annotation, and is an edit all the same.
         if stored is None or built_from not in (None, agent.status["build"]["digest"]):
-            stored = await self._cluster.apply(agent, objects.code(agent))
-        elif built_from is None:
-            marked = objects.code(agent) | {"data": stored.get("data", {})}
-            await self._cluster.apply(agent, marked)
+            stored = await self._cluster.overwrite(wanted)
+        elif built_from is None:  # `kubectl replace` drops our marks, and is an edit all the same.
+            await self._cluster.overwrite(wanted | {"data": stored.get("data", {})})
         return str(stored.get("data", {}).get(WORKFLOW, ""))
 
 
