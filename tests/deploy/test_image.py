@@ -74,7 +74,8 @@ def test_it_serves_the_shipped_agents_with_no_network_and_no_root(container, tmp
     finally:
         if server.poll() is None:
             tree = psutil.Process(server.pid).children(recursive=True)
-            next(process for process in tree if process.uids().real == 10001).terminate()
+            # Not buildah's own processes, which would pass it on as SIGKILL.
+            next(process for process in tree if process.name() == "par-supervisor").terminate()
         status = server.wait(60)
     assert status == 0, log.read_text()
 
