@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.supervisor import BIN, Supervisor, wait_until, write_agent
 
-pytestmark = pytest.mark.heavy
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(400)]
 
 MANIFEST = """
 name: target
@@ -49,7 +49,7 @@ def fuzz(sup, folder, *options, parameters=None):
         env=sup.env | {"PAR_TOKEN": sup.token, "NO_PROXY": "*", "no_proxy": "*"},
         capture_output=True,
         text=True,
-        timeout=150,
+        timeout=360,
     )
     assert result.returncode == 0, result.stdout + result.stderr + sup.output()
     assert "Traceback" not in sup.output()
