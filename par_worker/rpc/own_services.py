@@ -67,6 +67,11 @@ class Guard(grpc.aio.ServerInterceptor):
         except asyncio.CancelledError:
             ctx.cancel()
             raise
+        except Exception as error:
+            # gRPC sends the caller an exception's text.
+            if (masked := ctx.runtime.redactor.text(str(error))) == str(error):
+                raise
+            raise RuntimeError(f"{type(error).__name__}: {masked}") from error
         finally:
             self._admission.leave(task)
 

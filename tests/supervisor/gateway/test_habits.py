@@ -103,3 +103,10 @@ def test_ending_a_multiprocessing_pool_ends_only_its_children(sup):
     pid = sup.result("habits", "pool")
     assert sup.call("habits", "pool", {"fail": True}).json()["error"]["code"] == "out_of_stock"
     assert sup.result("habits", "pool") == pid
+
+
+def test_a_secret_is_masked_in_the_failure_of_an_own_grpc_service(sup):
+    sup.http.put("/v1/agents/habits/secrets/KEY", json={"value": "hunter2"}).raise_for_status()
+    with grpc.insecure_channel(sup.grpc_target) as channel, pytest.raises(grpc.RpcError) as failure:
+        channel.unary_unary("/demo.Own/LogIn")(b"", metadata=[("par-agent", "habits")])
+    assert "[secret] was refused" in failure.value.details()
