@@ -1,8 +1,11 @@
 """Agents' dependencies, installed by the real uv from a folder of wheels."""
 
+import http.server
 import io
 import shutil
 import tarfile
+import threading
+from functools import partial
 
 import psutil
 import pytest
@@ -52,6 +55,7 @@ def sup(tmp_path_factory):
         source.addfile(tarfile.TarInfo("unbuilt-1.0/setup.py"), io.BytesIO())
     (folder / "uv.toml").write_text(f"no-index = true\nfind-links = ['{wheels}']\n")
     local = {"UV_CONFIG_FILE": str(folder / "uv.toml"), "UV_CACHE_DIR": str(folder / "cache")}
+    local |= {"UV_INDEX_OURS_PASSWORD": "hush", "FTP_PROXY": "http://me:hush@127.0.0.1:9"}
     with Supervisor(folder, env=local) as supervisor:
         yield supervisor
 
@@ -80,6 +84,28 @@ def test_a_dependencys_startup_hook_runs_only_inside_the_sandbox(sup, tmp_path):
     sup.deploy(agent(tmp_path, "hooked", "hooked"))
     assert "Permission denied" in sup.logs("hooked")
     assert not (sup.folder / "escaped").exists()
+
+
+def test_a_dependencys_own_urls_are_not_filled_with_passwords(sup, tmp_path):
+    asked = []
+
+    class Files(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *_):
+            asked.append(self.path)
+
+    wheels = sup.folder / "wheels"
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), partial(Files, directory=wheels)) as web:
+        threading.Thread(target=web.serve_forever, daemon=True).start()
+        site = f"http://127.0.0.1:{web.server_port}"
+        query = "a=${UV_INDEX_OURS_PASSWORD}&b=${FTP_PROXY}"
+        write_wheel(wheels, "inner", "1", {})
+        write_wheel(wheels, "outer", "1", {}, [f"inner @ {site}/inner-1-py3-none-any.whl?{query}"])
+        from_index = sup.try_deploy(agent(tmp_path, "by-name", "outer"))
+        sup.deploy(agent(tmp_path, "by-url", f"outer @ {site}/outer-1-py3-none-any.whl"))
+        web.shutdown()
+    assert from_index.status_code == 422 and "URL" in from_index.text
+    assert "hush" not in from_index.text
+    assert any("/inner" in path for path in asked) and "hush" not in "".join(asked)
 
 
 def test_a_module_that_the_template_missed_means_a_new_interpreter(sup, tmp_path):

@@ -15,6 +15,7 @@ from par_supervisor.errors import StartFailed
 from par_supervisor.packages.shelf import compile_bytecode
 from par_supervisor.processes.reaper import Reaper
 from par_worker.process.boot import site_packages
+from par_worker.redaction import Redactor
 
 Progress = Callable[[str], None]
 
@@ -23,6 +24,11 @@ _PASSED_NAMES = ("PATH", "HOME", "LANG", "TMPDIR", "NETRC", "LD_LIBRARY_PATH")
 # uv doesn't read pip's settings, and operators expect their index to be used.
 _FROM_PIP = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_EXTRA_INDEX_URL": "UV_INDEX"}
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s@]+@")
+_SECRET_ENDINGS = ("_PASSWORD", "_USERNAME", "_TOKEN")
+_WITHHELD = (
+    "A list with a URL in it gets none of the passwords in the supervisor's variables. "
+    "If the index needs one, put it in the supervisor's ~/.netrc."
+)
 
 
 class Installer:
@@ -38,6 +44,9 @@ class Installer:
         }
         from_pip = {ours: os.environ[pip] for pip, ours in _FROM_PIP.items() if pip in os.environ}
         self._variables = {"UV_CACHE_DIR": str(cache), **from_pip, **inherited, "NO_COLOR": "1"}
+        self._redactor = Redactor(
+            value for name, value in inherited.items() if name.endswith(_SECRET_ENDINGS)
+        )
 
     async def resolve(
         self, requirements: Sequence[str], earlier: Sequence[str], scratch: Path
@@ -52,6 +61,7 @@ class Installer:
             # uv keeps the versions that it finds in its output file, where they fit.
             (scratch / "resolved.txt").write_text("\n".join(_preferences(earlier)))
             status, problem = await self._uv(
+                requirements,
                 scratch,
                 *("compile", "wanted.in", "--constraints", "loaded.txt", "-o", "resolved.txt"),
                 *("--quiet", "--no-header", "--no-annotate", "--python", sys.executable),
@@ -71,6 +81,7 @@ class Installer:
         venv.EnvBuilder(symlinks=True).create(folder)
         (folder / "pins.txt").write_text("\n".join(pins))
         status, output = await self._uv(
+            pins,
             folder,
             *("install", "--no-deps", "--requirements", "pins.txt", "--python", str(folder)),
             on_line=lambda line: progress(line.strip()) if "Downloading" in line else None,
@@ -86,11 +97,28 @@ class Installer:
         link.write_text("".join(lines))
 
     async def _uv(
-        self, cwd: Path, *arguments: str, on_line: Progress = lambda line: None
+        self,
+        requirements: Sequence[str],
+        cwd: Path,
+        *arguments: str,
+        on_line: Progress = lambda line: None,
     ) -> tuple[int, str]:
         command = [find_uv_bin(), "pip", *arguments, *self._builds]
-        status, output = await self._reaper.run(command, self._variables, cwd, on_line)
-        return status, _URL_CREDENTIALS.sub("", output.strip()[-4000:])
+        # A wheel given by URL may itself need "x @ https://host/${NAME}", which uv would fill in.
+        by_url = any("@" in requirement for requirement in requirements)
+        variables = _without_credentials(self._variables) if by_url else self._variables
+        status, output = await self._reaper.run(command, variables, cwd, on_line)
+        if variables != self._variables:
+            output += f"\n{_WITHHELD}"
+        return status, self._redactor.text(_URL_CREDENTIALS.sub("", output.strip()))[-4000:]
+
+
+def _without_credentials(variables: dict[str, str]) -> dict[str, str]:
+    return {
+        name: _URL_CREDENTIALS.sub("", value)
+        for name, value in variables.items()
+        if not name.endswith(_SECRET_ENDINGS)
+    }
 
 
 def pinned_name(pin: str) -> str:
