@@ -1,3 +1,4 @@
+import compileall
 import contextlib
 import json
 import threading
@@ -12,6 +13,7 @@ from tests.deploy.cluster.control_plane import CHART, PORT, ControlPlane
 from tests.deploy.cluster.kubelet import Kubelet
 from tests.deploy.cluster.site import PACKAGE_PORT, Site
 from tests.support.model_server import ScriptedModel
+from tests.support.supervisor import REPO
 
 
 class _Quiet(SimpleHTTPRequestHandler):
@@ -26,6 +28,8 @@ def site(tmp_path_factory):
         cluster = ControlPlane(tmp_path_factory.mktemp("control-plane"))
         stack.callback(cluster.stop)
         cluster.start()
+        for source in ("apkg_tools", "par_worker", "supervisor", "deploy/operator"):
+            compileall.compile_dir(REPO / source, quiet=2)  # Pods can't write bytecode.
         network.make_bridge()
         network.expose(PORT)
         model = stack.enter_context(ScriptedModel())

@@ -19,7 +19,8 @@ from tests.deploy.cluster.control_plane import NAMESPACE
 
 _NODE = "test-node"
 _TICK = 0.25
-_RESTART_DELAY = 8
+_SYNC_PERIOD = 1
+_RESTART_DELAY = 15
 
 
 @dataclass
@@ -28,6 +29,7 @@ class _Tended:
     ready: bool = False
     ended: dict | None = None
     start_at: float = 0
+    sync_at: float = 0
     stop_at: float | None = None
     status: dict | None = None
 
@@ -114,10 +116,11 @@ class Kubelet:
             tended.ready, container.process = False, None
             tended.start_at = time.monotonic() + _RESTART_DELAY
         try:
-            if container.process:
-                container.update_files()
-            elif time.monotonic() > tended.start_at:
+            if container.process is None and time.monotonic() > tended.start_at:
                 container.start()
+            elif container.process and time.monotonic() > tended.sync_at:
+                container.update_files()
+                tended.sync_at = time.monotonic() + _SYNC_PERIOD
         except NotConfigurable as error:
             state = {"waiting": {"reason": "CreateContainerConfigError", "message": str(error)}}
         if container.process:

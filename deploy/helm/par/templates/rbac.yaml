@@ -15,7 +15,8 @@ rules:
   - {apiGroups: [par.runtime], resources: [agents/status, languageagents/status], verbs: [patch]}
   - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
-  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch]}
+  # Some clusters ask for `delete` before they let it mark a replaced ConfigMap as owned again.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [secrets, services], verbs: [get, create, patch]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
