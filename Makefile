@@ -36,7 +36,7 @@ lint: $(READY)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	scripts/typecheck
-	$(BIN)/lint-imports
+	PYTHONPATH=$$(printf '%s:' agents/*) $(BIN)/lint-imports
 	scripts/protos --check
 
 format: $(READY)

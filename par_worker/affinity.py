@@ -9,8 +9,9 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Affinity:
+    """A slot is a hash. It is narrowed to a replica late, as their number may change."""
+
     field: str
-    replicas: int
     # By export. A call that leaves the field out belongs with those that give its default.
     defaults: Mapping[str, Any]
 
@@ -25,4 +26,4 @@ class Affinity:
         if value is None:
             return None
         text = value if isinstance(value, str) else json.dumps(value, sort_keys=True)
-        return zlib.crc32(text.encode(errors="replace")) % self.replicas
+        return zlib.crc32(text.encode(errors="replace"))

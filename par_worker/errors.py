@@ -104,6 +104,11 @@ def body_too_large(limit: int) -> AgentError:
     return AgentError("too_large", message, 413)
 
 
+def result_too_large(limit: int) -> AgentError:
+    message = f"The result is over {limit:,} bytes. Return less, or raise --max-body."
+    return AgentError("too_large", message, 413)
+
+
 def overloaded(agent: str, limit: int) -> AgentError:
     message = f"{agent} already has {limit} calls in flight. Try again shortly."
     return AgentError("overloaded", message, 429)

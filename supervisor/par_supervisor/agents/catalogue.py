@@ -6,8 +6,6 @@ from apkg_tools.manifest import Export, Manifest
 from par_worker.affinity import Affinity
 from par_worker.errors import internal_export, unknown_export
 
-_ALL_HASHES = 2**32
-
 
 class Catalogue:
     def __init__(self, manifest: Manifest, reported: list[dict[str, Any]] | None) -> None:
@@ -22,8 +20,7 @@ class Catalogue:
                 name: _default(export["input_schema"], manifest.affinity)
                 for name, export in self.reported.items()
             }
-            # The router narrows a slot down, since `replicas` may change while a call waits.
-            self.affinity = Affinity(manifest.affinity, _ALL_HASHES, defaults)
+            self.affinity = Affinity(manifest.affinity, defaults)
 
     @property
     def public(self) -> list[dict[str, Any]]:

@@ -26,6 +26,7 @@ class Router:
     ) -> None:
         self.slots: list[WorkerProcess | None] = []
         self.in_flight = 0
+        self.max_body = settings.max_body
         # An agent may call others only in the name of someone who has called it.
         self.principals = {tickets.own_principal(name)}
         self._name = name
@@ -77,9 +78,7 @@ class Router:
         self, slot: int | None, timeout: float, use: Callable[[WorkerProcess], Awaitable[T]]
     ) -> T:
         """Run `use` on a worker; on another only if the first can't have begun the call."""
-        if self.in_flight >= self._settings.max_in_flight:
-            raise overloaded(self._name, self._settings.max_in_flight)
-        self.in_flight += 1
+        self._enter()
         deadline = time.monotonic() + self._settings.wait_timeout
         try:
             while True:
@@ -101,6 +100,19 @@ class Router:
             raise timed_out(timeout) from None
         finally:
             self.in_flight -= 1
+
+    async def receive(self, upload: Callable[[], Awaitable[None]]) -> None:
+        """A body that is read whole before a worker is chosen counts as a call in flight."""
+        self._enter()
+        try:
+            await upload()
+        finally:
+            self.in_flight -= 1
+
+    def _enter(self) -> None:
+        if self.in_flight >= self._settings.max_in_flight:
+            raise overloaded(self._name, self._settings.max_in_flight)
+        self.in_flight += 1
 
     def ticket(self, principal: str) -> str:
         """For a call that comes through the supervisor."""

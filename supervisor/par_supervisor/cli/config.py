@@ -28,15 +28,17 @@ def config() -> None:
 def show(client: Client, name: str, keys: tuple[str, ...], as_json: bool) -> None:
     """Show the values in force, and which of them are overridden."""
     found = client.json("GET", f"/v1/agents/{segment(name)}/config")
+    values = {k: v for k, v in _dotted(found["effective"]) if not keys or _within(k, keys)}
+    if not values:
+        raise click.ClickException(f"{name} has no {keys[0]}. Leave it out to see every key.")
     if as_json:
-        print_json(found)
+        print_json(values if keys else found)
         return
     print_table(
         ["KEY", "VALUE", "FROM"],
         [
             (key, _shown(key, value), "config" if _within(key, found["overrides"]) else "package")
-            for key, value in _dotted(found["effective"])
-            if not keys or _within(key, keys)
+            for key, value in values.items()
         ],
     )
 

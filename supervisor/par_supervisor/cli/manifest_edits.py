@@ -12,6 +12,7 @@ _TEXT = "tag:yaml.org,2002:str"
 def for_trial(text: str, name: str) -> str:
     """Under another name, doing nothing unasked, and with every export open to the admin."""
     root = yaml.compose(text, yaml.SafeLoader)
+    assert root is not None  # The manifest has been read.
     _drop(root, "name", *_UNATTENDED)
     root.value.insert(0, (yaml.ScalarNode(_TEXT, "name"), yaml.ScalarNode(_TEXT, name)))
     if isinstance(exports := _child(root, "exports"), yaml.SequenceNode):

@@ -7,13 +7,12 @@ from functools import partial
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
-from par_worker.errors import AgentError, streaming_export
+from par_worker.errors import AgentError, result_too_large, streaming_export
 from par_worker.http.events import EVENT_STREAM, EventReader
 from par_worker.http.upstream import Broken, Reply, Request
 
 # The worker's own 504 should come first, as it also cancels the handler.
 TIMEOUT_MARGIN = 1.0
-_LARGEST_RESULT = 2**30
 
 OnItem = Callable[[bytes], Awaitable[None]]
 
@@ -58,30 +57,31 @@ async def _exchange(
     head = b"POST /exports/%s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n"
     request = Request(head % (call.export.encode(), lines, len(call.body)) + call.body)
     reply = await worker.upstream.send(request, worker.revision.manifest.timeout + TIMEOUT_MARGIN)
+    limit = call.agent.router.max_body
     try:
         if EVENT_STREAM not in reply.headers:
-            output = await reply.read_all(_LARGEST_RESULT)
+            output = await reply.read_all(limit)
             if reply.status != 200:
                 raise AgentError.from_json(output, reply.status)
             return output
         if on_item is None:
             raise streaming_export(call.export)
-        await _read_events(reply, on_item)
+        await _read_events(reply, on_item, limit)
         return None
     except OverflowError:
-        raise AgentError("too_large", "The result is over 1 GB. Stream it instead.", 502) from None
+        raise result_too_large(limit) from None
     finally:
         reply.release()
 
 
-async def _read_events(reply: Reply, on_item: OnItem) -> None:
+async def _read_events(reply: Reply, on_item: OnItem, limit: int) -> None:
     events = EventReader()
     while True:
         for item in events.feed(chunk := await reply.read()):
             await on_item(item)
         if events.error is not None:
             raise events.error
-        if events.pending > _LARGEST_RESULT:
+        if events.pending > limit:
             raise OverflowError
         if reply.complete and not chunk:
             break

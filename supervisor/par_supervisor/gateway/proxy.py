@@ -64,7 +64,7 @@ class ExportExchange(Exchange):
             await self.body.read_start()
             slot = None
             if affinity := self.agent.catalogue.affinity:
-                await self.body.read_rest()
+                await self.agent.router.receive(self.body.read_rest)
                 slot = affinity.slot_for_call(export, self.body.start)
             await self.agent.router.call(slot, self.agent.revision.manifest.timeout, self._use)
 

@@ -22,7 +22,7 @@ from par_supervisor.runs.model import RunState
 from par_supervisor.runs.queries import Queries
 from par_supervisor.settings import Settings
 from par_worker.context import Caller
-from par_worker.errors import AgentError, worker_died
+from par_worker.errors import AgentError, result_too_large, worker_died
 from par_worker.http.upstream import Broken, NotSent, Request
 from par_worker.run_host import RUN_HEADER
 
@@ -174,8 +174,7 @@ class Attempt:
                 raise _WorkerLost(died.code, died.message, died.status) from None
             except OverflowError:
                 self.over.set()
-                message = f"The result is over {limit:,} bytes. Return less, or raise --max-body."
-                raise AgentError("too_large", message, 413) from None
+                raise result_too_large(limit) from None
         if reply.status != 200:
             raise AgentError.from_json(output, reply.status)
         try:

@@ -175,6 +175,8 @@ def test_config_show_set_and_unset(sup):
         "1GB",
         "config",
     ]
+    only = json.loads(succeeds(sup, "config", "show", "hello", "resources.memory", "--json"))
+    assert only == {"resources.memory": 2**30}
     assert "Did you mean `memory`" in fails(sup, 1, "config", "set", "hello", "resources.memry=1GB")
     succeeds(sup, "config", "unset", "hello", "resources")
     assert sup.status("hello")["limits"]["memory"]["value"] == 512 * 2**20

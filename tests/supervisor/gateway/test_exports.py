@@ -93,6 +93,13 @@ def test_a_body_past_the_limit_is_refused_before_it_is_sent(sup):
     assert failure.value.code() is Code.RESOURCE_EXHAUSTED
 
 
+def test_a_result_that_the_supervisor_must_hold_whole_has_the_same_limit(sup):
+    with sup.grpc() as stub, pytest.raises(grpc.RpcError) as failure:
+        stub.Invoke(invocation("functions", "big", {"size": 9 * 2**20}))
+    assert failure.value.code() is Code.RESOURCE_EXHAUSTED
+    assert "--max-body" in failure.value.details()
+
+
 def test_endless_headers_are_cut_off(sup):
     with socket.create_connection(("127.0.0.1", sup.port), timeout=30) as client:
         client.sendall(b"GET /healthz HTTP/1.1\r\nfiller: " + b"x" * 140_000)

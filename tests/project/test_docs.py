@@ -1,0 +1,31 @@
+import re
+
+import pytest
+
+from tests.support.supervisor import REPO
+
+PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/**/*.md"))]
+
+
+def prose(page):
+    return re.sub(r"```.*?```", "", page.read_text(), flags=re.DOTALL)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", re.sub("`.*?`", "", prose(page)))
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in targets]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPO)))
+def test_links_lead_somewhere(page):
+    for target, anchor in links(page):
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{target}#{anchor}"
+
+
+def test_every_page_is_linked():
+    assert set(PAGES[1:]) <= {target for page in PAGES for target, _ in links(page)}
