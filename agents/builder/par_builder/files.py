@@ -1,40 +1,28 @@
 """The files that callers send: source, and sample data."""
 
-import base64
 import csv
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import Annotated
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, Field
+
+from par_worker.files import Binary, clean_path, clean_paths, decode_files
 
 LARGEST_SOURCE = 200_000
 _PREVIEW_LINES, _PREVIEW_CHARACTERS, _PREVIEWED_FILES = 6, 1000, 20
 
 
-def _check_path(name: str) -> str:
-    parts = name.split("/")
-    if {"", ".", ".."} & set(parts) or "\0" in name or len(name) > 500:
-        raise ValueError("a file's name must be a short relative path, such as data/sales.csv")
-    return name
-
-
-def _check_base64(text: str) -> str:
-    base64.b64decode("".join(text.split()), validate=True)
-    return text
-
-
-class Binary(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    base64: Annotated[str, AfterValidator(_check_base64)]
+def _checked(files: dict[str, str | Binary]) -> dict[str, str | Binary]:
+    decode_files(files)
+    return clean_paths(files)
 
 
 Content = str | Binary
 Project = Mapping[str, Content]
-FileName = Annotated[str, AfterValidator(_check_path)]
-Files = Annotated[dict[FileName, Content], Field(max_length=1000)]
+FileName = Annotated[str, AfterValidator(clean_path)]
+Files = Annotated[dict[str, Content], Field(max_length=1000), AfterValidator(_checked)]
 
 
 def text_of(project: Project, name: str | None) -> str:
