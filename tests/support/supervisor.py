@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import textwrap
+import threading
 import time
 from pathlib import Path
 
@@ -24,6 +25,8 @@ BIN = Path(sys.executable).parent
 EXAMPLES = REPO / "examples"
 # Below the ephemeral range, with their gRPC twins 10000 above.
 _FIRST_PORT, _LAST_PORT, _BLOCK = 11000, 20900, 100
+# A build parses Python, and before 3.11.8 `ast.parse` can fail in two threads at once.
+_BUILDING = threading.Lock()
 
 
 def wait_until(condition, timeout=30, message=None):
@@ -47,7 +50,7 @@ def write_agent(folder, manifest, main=None, files=None):
 def package_bytes(source):
     if not Path(source).is_dir():
         return Path(source).read_bytes()
-    with tempfile.TemporaryFile() as file:
+    with _BUILDING, tempfile.TemporaryFile() as file:
         write_package(Path(source), file)
         file.seek(0)
         return file.read()

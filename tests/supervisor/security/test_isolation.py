@@ -70,7 +70,9 @@ def test_it_gets_only_its_own_variables(sup):
 def test_it_uses_its_workspace_its_temp_folder_and_its_package(sup):
     for folder in ("ctx.workspace", "Path(os.environ['TMPDIR'])"):
         script = f"{folder} / 'run.sh'"
-        run = f"[(p := {script}).write_text('echo hi'), p.chmod(0o700), subprocess.getoutput(p)]"
+        run = (
+            f"[(p := {script}).write_text('echo hi'), p.chmod(0o700), subprocess.getoutput(str(p))]"
+        )
         assert value(sup, run)[2] == "hi"
     assert "name: spy" in value(
         sup, "Path(os.environ['AGENT_CODE_PATH'], 'agent.yaml').read_text()"
