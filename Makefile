@@ -30,7 +30,7 @@ test: $(READY)
 	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope
 
 test-heavy: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadscope -m heavy
+	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope -m heavy
 
 lint: $(READY)
 	$(BIN)/ruff check .

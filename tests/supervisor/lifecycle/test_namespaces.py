@@ -9,7 +9,7 @@ import psutil
 import pytest
 
 from tests.supervisor.lifecycle.load import Load
-from tests.supervisor.lifecycle.scene import Held, Probe, assert_no_fault
+from tests.supervisor.lifecycle.scene import Held, Probe, assert_no_fault, in_background
 from tests.support.supervisor import BIN, Supervisor, wait_until
 
 pytestmark = pytest.mark.heavy
@@ -49,7 +49,8 @@ def is_disk_full(reply):
 
 def test_a_full_disk_leaves_everyone_serving_and_its_cause_can_be_removed(tmp_path):
     with on_a_small_disk(tmp_path) as sup:
-        hog, neighbour, victim = (Probe(sup).deploy(calls=["*"]) for _ in range(3))
+        hog, neighbour = (Probe(sup).deploy(calls=["*"]) for _ in range(2))
+        victim = Probe(sup).deploy(idle_timeout="100ms")
         with Load(neighbour, neighbour) as load:
             assert hog.result("fill", files=100, megabytes=1) == "ENOSPC"
             neighbour.result("say", text="into a log that can't grow\n", times=1000)
@@ -60,26 +61,20 @@ def test_a_full_disk_leaves_everyone_serving_and_its_cause_can_be_removed(tmp_pa
             load.next_round()
 
             # Now not even a worker's folders can be made. That is no fault of the agent's.
+            # First the folders of ended workers must be gone, or they would make room.
+            temp = f"/proc/{sup.process.pid}/root{sup.data_dir}/tmp"
+            wait_until(lambda: victim.status["state"] == "idle" and len(os.listdir(temp)) == 2)
             assert hog.result("fill", files=1000, megabytes=0) == "ENOSPC"
-            [pid] = victim.pids
-            victim.kill()
-            wait_until(lambda: not os.path.exists(f"/proc/{pid}"))
-
-            def kept_trying():
-                hog.result("fill", files=1000, megabytes=0)  # Takes what the dead worker freed.
-                status = victim.status
-                if status["state"] == "running":
-                    victim.kill()
-                return status["restarts"] > 5 and "disk is full" in status["last_error"]
-
-            wait_until(kept_trying, message=lambda: victim.status)
+            waking = in_background(victim.call)
+            wait_until(lambda: victim.status["restarts"] > 5, message=lambda: victim.status)
+            assert "disk is full" in victim.status["last_error"]
 
             reply = hog.try_to("stop")
             assert is_disk_full(reply)
             assert "is stopped" in reply.text
             assert hog.status["state"] == "stopped"
             assert hog.remove().status_code == 200
-            assert victim.call().status_code == 200
+            assert waking.result(60).status_code == 200
             neighbour.deploy("2", calls=["*"])
             load.next_round()
         assert load.failures == []
