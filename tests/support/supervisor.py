@@ -91,7 +91,10 @@ def clean_environment():
     """Without the settings and keys of whoever runs the tests."""
     private = ("PAR_", "MODEL_", "MCP_", "OPENAI_", "ANTHROPIC_", "PYTHONDONTWRITEBYTECODE")
     variables = {k: v for k, v in os.environ.items() if not k.startswith(private)}
-    return {"UV_CACHE_DIR": str(Path(tempfile.gettempdir(), "par-test-uv")), **variables}
+    return {
+        "UV_CACHE_DIR": str(Path(tempfile.gettempdir(), f"par-test-uv-{os.getuid()}")),
+        **variables,
+    }
 
 
 class Supervisor:

@@ -1,5 +1,6 @@
 """What a tool is, and what it works on."""
 
+from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
@@ -58,8 +59,8 @@ class BuiltIn(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True)
     name: ClassVar[str]
 
-    async def perform(self, desk: Desk) -> Output:
-        raise NotImplementedError
+    @abstractmethod
+    async def perform(self, desk: Desk) -> Output: ...
 
     @classmethod
     def tool(cls) -> Tool:
