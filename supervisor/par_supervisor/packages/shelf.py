@@ -126,15 +126,16 @@ class PackageShelf:
         await asyncio.sleep(_SETTLE_DELAY)
         async with self._settling:
             if digest in self._unpacked:
-                await compile_bytecode(self._reaper, self.code(digest))
                 with contextlib.suppress(OSError):  # Collected meanwhile, or the disk is full.
+                    await compile_bytecode(self._reaper, self.code(digest))
                     await asyncio.to_thread(_flush_tree, self.code(digest))
                     (self._folder(digest) / _SETTLED).touch()
 
 
 async def compile_bytecode(reaper: Reaper, folder: Path) -> None:
-    # -I -S: nothing in the folder or the environment gets to run.
-    await reaper.run([sys.executable, "-I", "-S", "-m", "compileall", "-qq", str(folder)], {})
+    # -I -S: nothing in the folder or the environment gets to run. From inside the folder, since
+    # by its full path compileall would bring back one that is collected meanwhile.
+    await reaper.run([sys.executable, "-I", "-S", "-m", "compileall", "-qq", "."], {}, folder)
 
 
 def _flush_tree(folder: Path) -> None:
