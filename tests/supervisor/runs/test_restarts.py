@@ -52,7 +52,8 @@ def test_after_a_kill_queued_runs_run_and_begun_ones_wait_to_be_resumed(own):
     ended(own, delivery["id"])
     assert notes(own, "manual", "news")[::2] == ["begin 0", "begin 1", "begin 2"]
     assert [get(own, run_id)["state"] for run_id in (plain, stepwise)] == ["interrupted"] * 2
-    assert len(notes(own, "manual", "plain")) == 1
+    # Each beginning notes a pid. The worker may also note a cancellation as it dies.
+    assert sum(map(str.isdigit, notes(own, "manual", "plain"))) == 1
     assert start(own, "manual", "hold", {"gate": "plain"}, key="before") == plain
     assert act(own, plain, "cancel")["state"] == "cancelled"
 
