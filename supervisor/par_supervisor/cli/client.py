@@ -120,17 +120,23 @@ def stream_items(reply: http.client.HTTPResponse) -> Iterator[Any]:
         raise events.error or http.client.IncompleteRead(b"")
 
 
+url_option = click.option(
+    "--url", envvar="PAR_URL", help="The supervisor's address; or set PAR_URL."
+)
+data_dir_option = click.option(
+    "--data-dir",
+    envvar="PAR_DATA_DIR",
+    type=click.Path(path_type=Path, readable=False),
+    default=default_data_dir,
+    help="A local supervisor's data folder; or set PAR_DATA_DIR.",
+)
+
+
 def with_client(command: Callable[..., None]) -> Callable[..., None]:
     """Give a command a Client as its first argument, and turn failures into exit status 1."""
 
-    @click.option("--url", envvar="PAR_URL", help="The supervisor's address; or set PAR_URL.")
-    @click.option(
-        "--data-dir",
-        envvar="PAR_DATA_DIR",
-        type=click.Path(path_type=Path, readable=False),
-        default=default_data_dir,
-        help="A local supervisor's data folder; or set PAR_DATA_DIR.",
-    )
+    @url_option
+    @data_dir_option
     @functools.wraps(command)
     def run(url: str | None, data_dir: Path, **arguments: Any) -> None:
         try:

@@ -17,10 +17,9 @@ import click
 
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import MANIFEST_FILE
-from par_supervisor.cli.client import Client, segment, stream_items
+from par_supervisor.cli.client import Client, data_dir_option, segment, stream_items, url_option
 from par_supervisor.cli.dev_supervisor import Check, some_supervisor
 from par_supervisor.cli.output import harmless, say
-from par_supervisor.settings import default_data_dir
 from par_worker.errors import AgentError
 
 # An editor's save is several events, so the folder must be quiet for this long first.
@@ -41,14 +40,8 @@ _FAILURES = (AgentError, PackageError, click.ClickException, OSError, http.clien
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     default=".",
 )
-@click.option("--url", envvar="PAR_URL", help="The supervisor's address; or set PAR_URL.")
-@click.option(
-    "--data-dir",
-    envvar="PAR_DATA_DIR",
-    type=click.Path(path_type=Path, readable=False),
-    default=default_data_dir,
-    help="A local supervisor's data folder; or set PAR_DATA_DIR.",
-)
+@url_option
+@data_dir_option
 @click.option("--port", type=click.IntRange(1, 65535), help="For a supervisor that this starts.")
 def dev(folder: Path, url: str | None, data_dir: Path, port: int | None) -> None:
     """Redeploy a folder on each save, and show the agent's output, until Ctrl+C.
