@@ -1,0 +1,1 @@
+"""What every benchmark shares: a real supervisor, clients, process accounts and reports."""
