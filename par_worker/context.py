@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import json
 import time
 from collections.abc import AsyncIterator
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
+from par_worker.alarms import TimeLimit
 from par_worker.blocking import Blocking
 from par_worker.errors import AgentError, CallError
 from par_worker.run import Run, portable
@@ -53,7 +53,7 @@ class Context:
     # None in a direct call.
     run: Run | None = None
     # What ends the handler when its time is over.
-    timer: asyncio.Timeout | None = None
+    timer: TimeLimit | None = None
     # The W3C traceparent of this call's span, if it is traced.
     traceparent: str | None = None
 

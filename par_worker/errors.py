@@ -91,7 +91,16 @@ def unknown_export(agent: str, export: str, known: list[str]) -> AgentError:
 
 
 def internal_export(export: str) -> AgentError:
-    return AgentError("internal_export", f"Only other agents may call {export!r}.", 403)
+    message = (
+        f"Only other agents may call {export!r}. "
+        "Call it with ctx.call, or remove `internal` from it in agent.yaml."
+    )
+    return AgentError("internal_export", message, 403)
+
+
+def unavailable(agent: str, what: str) -> AgentError:
+    message = f"{agent} {what}. For the cause, run: par-supervisor status {agent}"
+    return AgentError("unavailable", message, 503)
 
 
 def streaming_export(export: str) -> AgentError:

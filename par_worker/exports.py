@@ -10,12 +10,13 @@ from functools import partial
 from typing import Any, TypeVar
 
 from apkg_tools.manifest import Export
+from par_worker.alarms import TimeLimit
 from par_worker.context import CURRENT, Context
 from par_worker.errors import AgentError, CallError, streaming_export, timed_out
 from par_worker.signature import Signature
 
 T = TypeVar("T")
-Body = bytes | bytearray | str
+Body = bytes | str
 _END = object()
 log = logging.getLogger("par")
 
@@ -45,23 +46,25 @@ class ServedExport(ABC):
 
     async def _guarded(self, work: Callable[[], Awaitable[T]], ctx: Context) -> T:
         """Await one step of the handler within its time, and translate whatever it raises."""
-        seconds = ctx.runtime.manifest.timeout
+        runtime = ctx.runtime
+        seconds = runtime.manifest.timeout
         if ctx.deadline is not None:
             seconds = min(seconds, ctx.deadline - time.monotonic())
-        limit = ctx.timer = asyncio.timeout(seconds)
+        limit = ctx.timer = TimeLimit(runtime.loop, runtime.spare_alarms, seconds)
         token = CURRENT.set(ctx)
         try:
-            async with limit:
-                return await work()
+            return await work()
         except BaseException as error:
+            limit.end()
             if isinstance(error, GeneratorExit) or _is_our_cancellation(error):
                 ctx.cancel()
                 raise
             if limit.expired():
                 ctx.cancel()
                 raise timed_out(seconds) from None
-            raise ctx.runtime.redactor.error(self._translate(error, ctx)) from error
+            raise runtime.redactor.error(self._translate(error, ctx)) from error
         finally:
+            limit.end()
             CURRENT.reset(token)
 
     def _translate(self, error: BaseException, ctx: Context) -> AgentError:

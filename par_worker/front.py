@@ -2,7 +2,9 @@
 
 import asyncio
 import inspect
+import time
 from contextlib import aclosing
+from typing import cast
 
 from starlette.types import Receive, Scope, Send
 
@@ -11,8 +13,9 @@ from par_worker.agent import Agent
 from par_worker.context import CURRENT, Context
 from par_worker.errors import AgentError
 from par_worker.exports import Body, ServedExport
+from par_worker.http.connection import ON_DISCONNECT
+from par_worker.http.cycle import Cycle, cycle_of
 from par_worker.http.events import DONE_EVENT, EVENT_STREAM, error_event, item_event
-from par_worker.http.host import ON_DISCONNECT
 from par_worker.http.messages import (
     ClientGone,
     read_body,
@@ -25,6 +28,7 @@ from par_worker.tracing import TRACE
 
 # Seconds left of a deadline that the caller set.
 TIMEOUT_HEADER = b"par-timeout"
+_LONGEST_TURN = 0.0005
 _TICKET = TICKET.encode()
 _TRACE = TRACE.encode()
 _REQUEST_ID = REQUEST_ID.encode()
@@ -97,9 +101,9 @@ class Front:
             scope[ON_DISCONNECT] = task.cancel
             try:
                 if export.streaming:
-                    await _stream(export, body, ctx, send)
+                    await _stream(export, body, ctx, cycle_of(receive))
                 else:
-                    await send_json(send, await export.call(body, ctx))
+                    await cycle_of(receive).reply_json(await export.call(body, ctx))
             except asyncio.CancelledError:
                 raise _stopped() from None
         finally:
@@ -135,10 +139,15 @@ def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes], full_path:
 
 
 def _stopped() -> AgentError:
-    return AgentError("stopped", "The agent was stopped before the call had finished.", 503)
+    message = (
+        "The agent was stopped before the call had finished, so its work may be partly done. "
+        "For the cause, run: par-supervisor status"
+    )
+    return AgentError("stopped", message, 503)
 
 
-async def _stream(export: ServedExport, body: Body, ctx: Context, send: Send) -> None:
+async def _stream(export: ServedExport, body: Body, ctx: Context, cycle: Cycle) -> None:
+    send, rest_at = cast(Send, cycle.send), 0.0
     async with aclosing(export.stream(body, ctx)) as items:
         await anext(items)  # Invalid input is refused here, while a status can still say so.
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
@@ -147,7 +156,10 @@ async def _stream(export: ServedExport, body: Body, ctx: Context, send: Send) ->
             async for item in items:
                 event = item_event(item)
                 await send({"type": "http.response.body", "body": event, "more_body": True})
-                await asyncio.sleep(0)  # Sends it now, even if the generator never awaits.
+                # A generator that never awaits must hold up neither its items nor other calls.
+                if time.monotonic() > rest_at or cycle.transport.get_write_buffer_size():
+                    await asyncio.sleep(0)
+                    rest_at = time.monotonic() + _LONGEST_TURN
         except AgentError as error:
             last = error_event(error, ctx.request_id)
         except asyncio.CancelledError:

@@ -16,7 +16,7 @@ from apkg_tools.manifest import Export, Manifest
 from par_worker.context import Context, current_context
 from par_worker.errors import AgentError, timed_out, worker_died
 from par_worker.exports import Body, ServedExport
-from par_worker.http.host import ON_DISCONNECT
+from par_worker.http.connection import ON_DISCONNECT
 from par_worker.http.relay import (
     IncomingBody,
     end_to_end,
@@ -129,7 +129,7 @@ class _PathExport(ServedExport):
         self._target = quote(_path_of(declared), safe="/%?=&").encode()
 
     async def call(self, body: Body, ctx: Context) -> bytes:
-        data = (body.encode() if isinstance(body, str) else bytes(body)) or b"{}"
+        data = (body.encode() if isinstance(body, str) else body) or b"{}"
         return await self._guarded(partial(self._result, data, ctx), ctx)
 
     async def _result(self, body: bytes, ctx: Context) -> bytes:

@@ -15,7 +15,7 @@ import grpc
 from par_worker.admission import DEPTH, REQUEST_ID, TICKET
 from par_worker.affinity import Affinity
 from par_worker.context import Context
-from par_worker.errors import AgentError
+from par_worker.errors import AgentError, unavailable
 from par_worker.link import Link
 from par_worker.protos.agent_pb2 import InvokeRequest
 from par_worker.protos.agent_pb2_grpc import AgentStub
@@ -117,7 +117,10 @@ class LinkedPeers:
                 async with asyncio.timeout(deadline and deadline - time.monotonic()):
                     route = await self._share_lookup(agent, principal, slot)
             except TimeoutError:
-                message = f"{agent} did not start by the call's deadline."
+                message = (
+                    f"{agent} did not start by the call's deadline. "
+                    f"For the cause, run: par-supervisor status {agent}"
+                )
                 raise AgentError("timeout", message, 504) from None
         return peer, {
             "request": InvokeRequest(agent=agent, export=export, input_json=body),  # type: ignore[arg-type]
@@ -192,7 +195,7 @@ def _slot(route: _Route, export: str, body: bytes) -> int | None:
 
 
 def _unreachable(agent: str) -> AgentError:
-    return AgentError("unavailable", f"The worker of {agent} accepts no connection.", 503)
+    return unavailable(agent, "has a worker that accepts no connection")
 
 
 class NoPeers:

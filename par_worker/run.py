@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import contextlib
 import json
 import math
 import time
@@ -79,8 +78,7 @@ class Run:
         ctx = self._ctx
         self.excused_until = math.inf if seconds is None else time.monotonic() + seconds
         if ctx.timer is not None:
-            with contextlib.suppress(RuntimeError):  # The handler's time is already over.
-                ctx.timer.reschedule(None if seconds is None else ctx.runtime.loop.time() + seconds)
+            ctx.timer.reschedule(None if seconds is None else ctx.runtime.loop.time() + seconds)
 
     async def _ask(self, method: str, value: Any = None, size: int = 0) -> Any:
         return await self._ctx.runtime.ask_supervisor(method, size, key=self._key, value=value)

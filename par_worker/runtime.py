@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
 
 from apkg_tools.manifest import Manifest
+from par_worker.alarms import Alarm
 from par_worker.context import CURRENT, AgentInfo, Caller, Context
 from par_worker.counters import Reporter
 from par_worker.errors import AgentError
@@ -77,6 +78,7 @@ class Runtime:
             given.processes,
         )
         self.loop = asyncio.get_running_loop()
+        self.spare_alarms: list[Alarm] = []
         self.threads = ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler")
         self._busy_threads: dict[object, tuple[float, Run | None]] = {}
         self._large_request = asyncio.Lock()

@@ -41,7 +41,7 @@ class Signature:
             self._input = TypeAdapter(_input_model(fields, open_ended))
         self._output = _output_adapter(signature.return_annotation, streaming)
 
-    def arguments(self, body: bytes | bytearray | str, ctx: Context) -> dict[str, Any]:
+    def arguments(self, body: bytes | str, ctx: Context) -> dict[str, Any]:
         try:
             value = self._input.validator.validate_json(body or b"{}")
         except ValidationError as error:

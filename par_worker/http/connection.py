@@ -1,20 +1,42 @@
-"""uvicorn's HTTP connection, made fit to face any client with no other proxy in front."""
+"""uvicorn's HTTP connection, made quicker, and fit to face any client with no proxy in front."""
 
+import asyncio
 from typing import Any
+from urllib.parse import unquote
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol, RequestResponseCycle
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from par_worker.alarms import Alarm
+from par_worker.http.cycle import Cycle
+
+# An app may put a function in its scope under this key, to be called if the client leaves.
+ON_DISCONNECT = "par.on_disconnect"
 _LONGEST_HEAD = 128 * 1024
 _MOST_PIPELINED = 256
 
 
 class Connection(HttpToolsProtocol):
+    cycle: Cycle
     # Since a request began or its body grew. httptools would collect headers without end.
     _header_bytes = 0
+    # A request that offers an upgrade is not served as it is, since its body would be lost.
+    _offers_upgrade = False
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._idle = Alarm(self.loop)
+        self._await_request()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._idle.close()
+        super().connection_lost(exc)
+        if self.cycle is not None and self.cycle.disconnected:
+            scope: Any = self.cycle.scope
+            if notify := scope.get(ON_DISCONNECT):
+                notify()
 
     def data_received(self, data: bytes) -> None:
-        self._unset_keepalive_if_required()
         self._header_bytes += len(data)
         while data and not self.transport.is_closing():
             try:
@@ -24,6 +46,7 @@ class Connection(HttpToolsProtocol):
                 self.send_400_response("This is not a valid HTTP/1.1 request.")
             except httptools.HttpParserUpgrade as stop:
                 if self._get_upgrade() == b"websocket":
+                    self._idle.close()
                     self.handle_websocket_upgrade()
                     return
                 data = self._decline_upgrade() + data[stop.args[0] :]
@@ -33,13 +56,60 @@ class Connection(HttpToolsProtocol):
         if self._header_bytes > _LONGEST_HEAD and not self.transport.is_closing():
             self.send_400_response("The request's headers are too large.")
 
+    def on_headers_complete(self) -> None:
+        self._idle.clear()
+        parser, earlier = self.parser, self.cycle
+        scope: Any = self.scope
+        scope["method"] = parser.get_method().decode("ascii")
+        scope["http_version"] = version = parser.get_http_version()
+        self._offers_upgrade = parser.should_upgrade()
+        if self._offers_upgrade:
+            return
+        url = httptools.parse_url(self.url)
+        path = url.path.decode("ascii")
+        scope["path"] = unquote(path) if "%" in path else path
+        scope["raw_path"] = url.path
+        scope["query_string"] = url.query or b""
+        self.cycle = Cycle(
+            scope,
+            self.transport,
+            self.flow,
+            self.server_state.default_headers,
+            self.expect_100_continue,
+            version != "1.0" and parser.should_keep_alive(),
+            self.on_response_complete,
+        )
+        if version == "1.0":
+            self.cycle.send_without_chunks()
+        if earlier is None or earlier.response_complete:
+            self._header_bytes = 0
+            self._start_asgi_task(self.cycle, self.app)
+        else:
+            self.flow.pause_reading()
+            self.pipeline.appendleft((self.cycle, self.app))
+
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
-        super().on_body(body)
+        if not (self._offers_upgrade or self.cycle.response_complete):
+            self.cycle.add_to_body(body)
 
-    def _should_upgrade(self) -> bool:
-        """Keeps uvicorn from serving any request that offers one, as it would lose the body."""
-        return True
+    def on_message_complete(self) -> None:
+        if not self._offers_upgrade:
+            self.cycle.end_body()
+
+    def on_response_complete(self) -> None:
+        if self.transport.is_closing():
+            return
+        self.flow.resume_reading()
+        if self.pipeline:
+            self._header_bytes = 0
+            self._start_asgi_task(*self.pipeline.pop())
+        else:
+            self._await_request()
+
+    def _await_request(self) -> None:
+        """Only a whole head counts, or half of one would hold the connection for ever."""
+        self._idle.set(self.loop.time() + self.timeout_keep_alive, self.transport.close)
 
     def _decline_upgrade(self) -> bytes:
         """The head without its offer, to parse again. `curl --http2` and Java's client make one."""
@@ -50,25 +120,3 @@ class Connection(HttpToolsProtocol):
         self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
         lines = (b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
         return b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, b"".join(lines))
-
-    def _start_asgi_task(self, cycle: RequestResponseCycle, app: Any) -> None:
-        self._header_bytes = 0
-        if cycle.scope["http_version"] == "1.0":
-            _send_without_chunks(cycle)
-        super()._start_asgi_task(cycle, app)
-
-
-def _send_without_chunks(cycle: RequestResponseCycle) -> None:
-    """HTTP/1.0 has none: a reply of unknown length ends where its connection does."""
-    send, has_length = cycle.send, False
-
-    async def send_plain(message: Any) -> None:
-        nonlocal has_length
-        if message["type"] == "http.response.start":
-            has_length = any(name == b"content-length" for name, _ in message.get("headers", ()))
-            cycle.chunked_encoding = None if has_length else False
-        elif not has_length:
-            cycle.expected_content_length = len(message.get("body", b""))
-        await send(message)
-
-    cycle.send = send_plain  # type: ignore[method-assign]

@@ -19,8 +19,6 @@ from uvicorn.server import ServerState
 
 from par_worker.http.connection import Connection
 
-# An app may put a function in its scope under this key, to be called if the client leaves.
-ON_DISCONNECT = "par.on_disconnect"
 # With no lifespan, the scope's state has the limit on a WebSocket message under this key.
 MAX_MESSAGE = "par.max_message"
 BACKLOG = 4096
@@ -48,20 +46,6 @@ class _State(ServerState):
         self._headers = headers
 
 
-class _Protocol(Connection):
-    def connection_lost(self, exc: Exception | None) -> None:
-        super().connection_lost(exc)
-        if self.cycle is not None and self.cycle.disconnected:
-            scope: Any = self.cycle.scope
-            if notify := scope.get(ON_DISCONNECT):
-                notify()
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    # A relay passes a broken reply on by leaving it unfinished.
-    return "without completing response" not in str(record.msg)
-
-
 class HttpHost:
     def __init__(
         self,
@@ -75,7 +59,7 @@ class HttpHost:
         self._config = uvicorn.Config(
             app,
             interface="asgi3",
-            http=_Protocol,
+            http=Connection,
             ws=WebSocketsSansIOProtocol,
             ws_max_size=max_message,
             # A handler may hold the loop for its whole timeout, and would then miss a ping.
@@ -85,9 +69,7 @@ class HttpHost:
             proxy_headers=False,
             timeout_keep_alive=keep_alive,
         )
-        logger = logging.getLogger("uvicorn.error")
-        logger.setLevel(logging.WARNING)
-        logger.addFilter(_is_news)
+        logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
         self._state = _State() if date_header else ServerState()
         self._lifespan = LifespanOn(self._config) if lifespan else None
         self._servers: list[asyncio.Server] = []
@@ -105,8 +87,8 @@ class HttpHost:
                 os.register_at_fork(after_in_child=self._let_go_of_connections)
         loop = asyncio.get_running_loop()
 
-        def protocol() -> _Protocol:
-            return _Protocol(self._config, self._state, app_state, loop)
+        def protocol() -> Connection:
+            return Connection(self._config, self._state, app_state, loop)
 
         for listener in listeners:
             server = await loop.create_server(protocol, sock=listener, ssl=tls, backlog=BACKLOG)

@@ -31,20 +31,18 @@ class RequestIds:
         return f"{next(self._numbers):020x}"
 
 
-async def read_body(receive: Receive, limit: int) -> bytes | bytearray:
-    body = bytearray()
+async def read_body(receive: Receive, limit: int) -> bytes:
+    chunks, size = [], 0
     while True:
         message = await receive()
         if message["type"] != "http.request":
             raise ClientGone
-        chunk: bytes = message["body"]
-        if len(body) + len(chunk) > limit:
+        chunks.append(message["body"])
+        size += len(chunks[-1])
+        if size > limit:
             raise body_too_large(limit)
-        if not body and not message["more_body"]:
-            return chunk
-        body += chunk
         if not message["more_body"]:
-            return body
+            return b"".join(chunks)
 
 
 async def send_json(

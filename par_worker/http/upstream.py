@@ -8,6 +8,7 @@ from typing import cast
 
 import httptools
 
+from par_worker.alarms import Alarm
 from par_worker.http.messages import Headers
 
 # Up to this size a request is one write that the server reads whole or not at all.
@@ -51,27 +52,29 @@ class Reply(asyncio.Protocol):
         self._atomic = False
         self._paused = False
         self._silence = 0.0
-        self._silent_since = 0.0
+        self._alarm = Alarm(self._loop)
         self._received = 0
         self._chunks: list[bytes] = []
         self.status = 0
         self.headers: Headers = []
         self.complete = True
 
-    def begin(self, request: Request, atomic: bool, silence: float) -> None:
+    def begin(self, request: Request, local: bool, silence: float) -> None:
+        """`local` says that this is a Unix socket."""
         self.status, self.headers, self.complete = 0, [], False
         self._received, self._reusable = 0, False
-        self._expects_body, self._atomic, self._silence = request.expects_body, atomic, silence
-        data = request.first
-        if atomic:
+        self._expects_body, self._atomic, self._silence = request.expects_body, False, silence
+        data: bytes | memoryview = request.first
+        if local:
             # Written at once, not queued, so that a server that has gone shows as EPIPE.
             try:
                 written = os.write(self._fd, data)
             except OSError:
                 raise NotSent from None
-            if written == len(data):
+            if written == len(data) and request.rest is None:
+                self._atomic = written <= _ATOMIC_WRITE
                 return
-            data, self._atomic = data[written:], False
+            data = memoryview(data)[written:]
         self.transport.write(data)
         if request.rest is not None:
             self._upload = self._loop.create_task(self._send_rest(request.rest))
@@ -80,6 +83,10 @@ class Reply(asyncio.Protocol):
         """The body's next bytes. They are its last if `complete` is then true."""
         while not self._chunks and not self.complete:
             await self.wait()
+        return self.take()
+
+    def take(self) -> bytes:
+        """The part of the body that has arrived since the last."""
         data = b"".join(self._chunks)
         self._chunks.clear()
         self._received = 0
@@ -103,18 +110,19 @@ class Reply(asyncio.Protocol):
         if self._failure is not None:
             raise self._failure
         self._waiter = self._loop.create_future()
-        self._silent_since = self._loop.time()
-        self._timer = self._loop.call_later(self._silence, self._check_silence)
+        self._alarm.set(self._loop.time() + self._silence, self._time_out)
         try:
             await self._waiter
         finally:
             self._waiter = None
-            self._timer.cancel()
+            self._alarm.clear()
 
     def release(self) -> None:
         uploading = self._upload is not None and self._upload.cancel()
         self._upload = None
-        if self._reusable and not (uploading or self._chunks or self.transport.is_closing()):
+        # A server may answer before it has the whole request.
+        unsent = uploading or self._failure or self.transport.get_write_buffer_size()
+        if self._reusable and not (unsent or self._chunks or self.transport.is_closing()):
             self._upstream.keep(self)
         else:
             self.transport.abort()  # This is also how the server learns that the caller left.
@@ -125,17 +133,14 @@ class Reply(asyncio.Protocol):
                 if self.transport.is_closing():
                     return
                 self.transport.write(data)
-                self._silent_since = self._loop.time()
+                if self._waiter is not None:
+                    self._alarm.set(self._loop.time() + self._silence, self._time_out)
                 await self._writable.wait()
         except Exception as error:
             self._fail(error)
 
-    def _check_silence(self) -> None:
-        left = self._silent_since + self._silence - self._loop.time()
-        if left > 0.01:  # The request's body was still going out.
-            self._timer = self._loop.call_later(left, self._check_silence)
-        else:
-            self._fail(TimeoutError())
+    def _time_out(self) -> None:
+        self._fail(TimeoutError())
 
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():
@@ -156,6 +161,7 @@ class Reply(asyncio.Protocol):
         unread = self._atomic and isinstance(exc, ConnectionResetError)
         self._fail(NotSent() if unread and not self.status and not self._received else Broken())
         self._writable.set()
+        self._alarm.close()
 
     def data_received(self, data: bytes) -> None:
         self._received += len(data)
@@ -213,25 +219,24 @@ def _is_framed(headers: Headers) -> bool:
 class Upstream:
     """A server at a Unix socket's path, or at a loopback port.
 
-    Only a Unix socket tells whether a closed connection's request was read. So connections are
-    reused only there, and only for small requests; all else gets a new connection.
+    Only a Unix socket tells at the first write that its server has gone, and whether a small
+    request was read before it closed. So connections are reused only there.
     """
 
     def __init__(self, address: str | int) -> None:
         self.address = address
-        self._pooled = isinstance(address, str)
+        self._local = self._pooled = isinstance(address, str)
         self._idle: list[Reply] = []
 
     async def send(self, request: Request, silence: float) -> Reply:
         """Returns once the reply's head is in. Raises NotSent, Broken or TimeoutError."""
-        atomic = self._pooled and request.rest is None and len(request.first) <= _ATOMIC_WRITE
         while True:
-            reused = atomic and bool(self._idle)
+            reused = bool(self._idle)
             reply = self._idle.pop() if reused else await self._connect()
             try:
                 if reply.transport.is_closing():
                     raise NotSent
-                reply.begin(request, atomic, silence)
+                reply.begin(request, self._local, silence)
                 while not reply.status:
                     await reply.wait()
                 return reply

@@ -88,7 +88,11 @@ def error_from(failure: grpc.aio.AioRpcError, agent: str) -> AgentError:
         return AgentError.from_json(trailers[ERROR_TRAILER], int(trailers[STATUS_TRAILER]))
     match failure.code():
         case StatusCode.DEADLINE_EXCEEDED:
-            return AgentError("timeout", f"{agent} did not answer by the call's deadline.", 504)
+            message = (
+                f"{agent} did not answer by the call's deadline. "
+                "If the work takes longer, raise the call's `timeout`."
+            )
+            return AgentError("timeout", message, 504)
         case StatusCode.RESOURCE_EXHAUSTED:
             return AgentError("too_large", failure.details() or "", 413)
         case _:

@@ -99,7 +99,8 @@ class Generation:
             raise
         except Exception as error:
             log.exception("Starting a worker of %s failed", self.revision.manifest.name)
-            raise AgentError("internal", f"PAR could not start a worker: {error!r}", 500) from None
+            message = f"PAR could not start a worker: {error!r}. The supervisor's log says why."
+            raise AgentError("internal", message, 500) from None
 
     async def _launch_into(
         self, slot: int, progress: Callable[[str], None] | None

@@ -12,7 +12,7 @@ from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
 from par_worker import tickets
 from par_worker.context import Caller
-from par_worker.errors import AgentError, overloaded, timed_out, worker_died
+from par_worker.errors import AgentError, overloaded, timed_out, unavailable, worker_died
 from par_worker.http.upstream import Broken, NotSent
 
 T = TypeVar("T")
@@ -157,8 +157,5 @@ class Router:
             await caller.link.request("route_changed", agent=self._name, retired=retired)
 
     def _unavailable(self) -> AgentError:
-        message = (
-            f"{self._name} had no worker ready within {self._settings.wait_timeout:g} s. "
-            f"For the cause, run: par-supervisor status {self._name}"
-        )
-        return AgentError("unavailable", message, 503)
+        patience = self._settings.wait_timeout
+        return unavailable(self._name, f"had no worker ready within {patience:g} s")

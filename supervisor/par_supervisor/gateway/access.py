@@ -31,7 +31,9 @@ class Access:
         token = authorization.rpartition(b" ")[2]
         identity = self._tokens.identify(token)
         if identity is None and token.startswith(_PREFIX):
-            message = "This token is unknown or revoked. Make one with: par-supervisor token create"
+            message = (
+                "This token is unknown or revoked. Make one with: par-supervisor token create LABEL"
+            )
             raise AgentError("unauthenticated", message, 401)
         return identity
 
@@ -56,7 +58,10 @@ class Access:
         if identity is None and not self.open_mode:
             raise _needs_token()
         if identity is not None and not identity.may_call(name):
-            message = f"This token is not for {name[:100]}. Make one with: token create --agent"
+            message = (
+                f"This token is not for {name[:100]}. "
+                f"Make one with: par-supervisor token create LABEL --agent {name[:100]}"
+            )
             raise AgentError("forbidden", message, 403)
         raise unknown_agent(name)
 
@@ -82,7 +87,10 @@ class Access:
         if origin is not None:
             site = origin.partition(b"://")[2].lower()
             if not site or site not in ((host or b"").lower(), self._public.netloc.encode()):
-                message = "Pages of another site may not call PAR while it needs no token."
+                message = (
+                    "Pages of another site may not call PAR while it needs no token. "
+                    "Serve with --require-auth and send a token, or call from a server."
+                )
                 raise AgentError("cross_site", message, 403)
 
 

@@ -12,8 +12,8 @@ from par_supervisor.gateway.access import ANONYMOUS, Access
 from par_supervisor.gateway.proxy import ExportExchange, RouteExchange
 from par_supervisor.observability.logs import logged_as
 from par_supervisor.settings import Settings
-from par_worker.errors import AgentError
-from par_worker.http.host import ON_DISCONNECT
+from par_worker.errors import AgentError, unavailable
+from par_worker.http.connection import ON_DISCONNECT
 from par_worker.http.messages import ClientGone, RequestIds, send_error, send_json
 from par_worker.http.upstream import Broken, NotSent
 
@@ -102,7 +102,7 @@ class Gateway:
             except (NotSent, Broken, TimeoutError):
                 pass
         if agent.state is not State.IDLE:
-            raise AgentError("unavailable", f"{agent.name} has no worker that answers.", 503)
+            raise unavailable(agent.name, "has no worker that answers")
         await send_json(route.send, json.dumps({"status": "idle", "name": agent.name}).encode())
 
 

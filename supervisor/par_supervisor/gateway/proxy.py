@@ -10,8 +10,9 @@ from par_supervisor.gateway.calls import TIMEOUT_MARGIN, export_lines
 from par_supervisor.observability.calls import OWN_ROUTE, ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
 from par_worker.errors import AgentError, timed_out, worker_died
+from par_worker.http.cycle import cycle_of
 from par_worker.http.events import DONE_EVENT, EVENT_STREAM, error_event
-from par_worker.http.messages import Headers
+from par_worker.http.messages import JSON, Headers
 from par_worker.http.relay import (
     IncomingBody,
     end_to_end,
@@ -74,6 +75,10 @@ class ExportExchange(Exchange):
         request = self.body.request(b"POST", self.path, lines)
         reply = await worker.upstream.send(request, timeout + TIMEOUT_MARGIN)
         try:
+            if _is_whole_result(reply):
+                named = b"x-request-id: %s\r\n" % self.request_id.encode()
+                await cycle_of(self.receive).reply_json(reply.take(), named)
+                return
             headers = _public_headers(reply)
             headers.append((b"x-request-id", self.request_id.encode()))
             if EVENT_STREAM in headers:
@@ -189,6 +194,12 @@ class RouteExchange(Exchange):
             return location
         inside = (path.partition(b"?")[0] + b"/").startswith(prefix + b"/")
         return site + (path if inside else prefix + path)
+
+
+def _is_whole_result(reply: Reply) -> bool:
+    """The usual reply, which has nothing to pass on but its body."""
+    headers = reply.headers
+    return reply.complete and reply.status == 200 and len(headers) == 2 and headers[0] == JSON
 
 
 def _public_headers(reply: Reply) -> Headers:

@@ -19,7 +19,7 @@ from par_supervisor.observability.grpc_status import http_status_of
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings, authority
 from par_worker.admission import REQUEST_ID, TICKET
-from par_worker.errors import AgentError, body_too_large
+from par_worker.errors import AgentError, body_too_large, unavailable
 from par_worker.http.messages import RequestIds
 from par_worker.protos import agent_pb2, agent_pb2_grpc
 from par_worker.rpc.forward import forward, passed_metadata
@@ -150,7 +150,7 @@ async def _check_health(
     elif agent.state is State.IDLE:
         await call.write(_SERVING)
     else:
-        raise AgentError("unavailable", f"{agent.name} has no worker that answers.", 503)
+        raise unavailable(agent.name, "has no worker that answers")
 
 
 def _traceparent(call: Call) -> str | None:

@@ -95,7 +95,11 @@ class Launcher:
             except OSError as error:
                 if error.errno in (errno.ENOSPC, errno.EDQUOT):
                     raise storage_failure(error) from None
-                raise AgentError("unavailable", f"No worker can be made: {error}", 503) from None
+                message = (
+                    f"No worker can be made: {error}. "
+                    "Check the machine's memory, and its limits on processes and open files."
+                )
+                raise AgentError("unavailable", message, 503) from None
             try:
                 await self._await_ready(worker, launch, sockets)
                 return worker
