@@ -12,9 +12,9 @@ from pydantic_core import from_json
 
 from par_supervisor.api.dependencies import Par, TokenHolder
 from par_supervisor.runs.model import Run, RunEvent, RunFilter, RunPage, RunState, Submission
-from par_supervisor.runs.reports import as_json
 from par_supervisor.runs.service import Runs
 from par_supervisor.runs.topics import Topics
+from par_supervisor.runs.values import as_json
 from par_worker.errors import AgentError
 from par_worker.http.events import error_event
 
@@ -23,6 +23,7 @@ _KEEP_ALIVE = 15.0
 _ANY_JSON: dict[str, Any] = {"requestBody": {"content": {"application/json": {"schema": {}}}}}
 _Cursor = Annotated[int | None, Query(ge=0, lt=2**63)]
 _Key = Annotated[str | None, Header(description="The same key gives the same runs again.")]
+_Parent = Annotated[str | None, Header(description="The W3C trace that the runs continue.")]
 
 
 async def _runs(request: Request) -> Runs:
@@ -60,16 +61,21 @@ async def start_run(
     par: Par,
     runs: Service,
     idempotency_key: _Key = None,
+    traceparent: _Parent = None,
 ) -> Run:
     """Call an export in the background. The run is on disk before this answers."""
     if not holder.may_call(wanted.agent):
-        message = f"This token is not for {wanted.agent}. Make one with: token create --agent"
+        message = (
+            f"This token is not for {wanted.agent}. Make one with: "
+            f"par-supervisor token create LABEL --agent {wanted.agent}"
+        )
         raise AgentError("forbidden", message, 403)
     body = as_json({} if wanted.input is None else wanted.input, par.settings.max_body)
     new = Submission(
         *(wanted.agent, wanted.export, body, holder.principal),
         metadata=wanted.metadata,
         step=wanted.step,
+        traceparent=traceparent,
     )
     run = await runs.submit(new, idempotency_key)
     response.headers["location"] = f"/v1/runs/{run.id}"
@@ -135,10 +141,10 @@ async def follow_run(
             while True:
                 try:
                     async with aclosing(runs.follow(run_id, seen)) as coming:
-                        while event := await asyncio.wait_for(anext(coming, None), _KEEP_ALIVE):
+                        while batch := await asyncio.wait_for(anext(coming, None), _KEEP_ALIVE):
                             par.access.require_token(token)
-                            seen = event.id
-                            yield _framed(event)
+                            seen = batch[-1].id
+                            yield b"".join(map(_framed, batch))
                     break
                 except TimeoutError:
                     yield b": waiting\n\n"
@@ -159,13 +165,19 @@ def _framed(event: RunEvent) -> bytes:
 
 @router.post("/topics/{topic}", status_code=202, openapi_extra=_ANY_JSON)
 async def publish(
-    topic: str, request: Request, holder: TokenHolder, idempotency_key: _Key = None
+    topic: str,
+    request: Request,
+    holder: TokenHolder,
+    idempotency_key: _Key = None,
+    traceparent: _Parent = None,
 ) -> Published:
     """Start one run for each subscriber, with the body as its input."""
     body = (await request.body()).strip() or b"{}"
     try:
         from_json(body, allow_inf_nan=False, cache_strings=False)
     except ValueError as error:
-        raise AgentError("malformed_json", f"The body is not valid JSON: {error}.") from None
+        message = f"The body is not valid JSON: {error}. Send the message as one JSON value."
+        raise AgentError("malformed_json", message) from None
     topics: Topics = request.app.state.topics
-    return Published(topic=topic, runs=await topics.publish(topic, body, holder, idempotency_key))
+    runs = await topics.publish(topic, body, holder, idempotency_key, traceparent)
+    return Published(topic=topic, runs=runs)

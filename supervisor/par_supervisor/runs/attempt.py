@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import logging
 import secrets
 import time
 from collections.abc import Callable
@@ -17,7 +18,8 @@ from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.runs import endings
 from par_supervisor.runs.changes import Changes
-from par_supervisor.runs.journal import Backlog, Journal
+from par_supervisor.runs.items import Items
+from par_supervisor.runs.journal import Journal
 from par_supervisor.runs.model import RunState
 from par_supervisor.runs.queries import Queries
 from par_supervisor.settings import Settings
@@ -30,6 +32,7 @@ from par_worker.run_host import RUN_HEADER
 _NO_TIME_LIMIT = 10**9
 _PING_INTERVAL = 2.0
 _LAST_WORDS = 0.5
+log = logging.getLogger("par")
 
 
 class Attempt:
@@ -46,7 +49,7 @@ class Attempt:
         self.resumed = asyncio.Event()
         # Set once the handler and its threads are known to be over.
         self.over = asyncio.Event()
-        self.items = Backlog()
+        self.items = Items(journal, self.seq)
         self._row = row
         self._journal = journal
         self._queries = queries
@@ -96,6 +99,7 @@ class Attempt:
         finally:
             watch.cancel()
             self._call.cancel()
+        self.items.flush()
         await self._journal.insist(self._ending())
 
     async def _watch_worker(self) -> None:
@@ -107,7 +111,11 @@ class Attempt:
                     patience = worker.revision.manifest.timeout + self._settings.hang_grace
                     await asyncio.wait_for(worker.ping(), patience)
         await asyncio.sleep(_LAST_WORDS)
-        self.stop(_WorkerLost("worker_hung", "The worker stopped answering during the run.", 502))
+        message = (
+            "The worker stopped answering during the run. Look for blocking code in an async "
+            f"handler: par-supervisor logs {self.agent.name}"
+        )
+        self.stop(_WorkerLost("worker_hung", message, 502))
 
     def _ending(self) -> Callable[[Changes], None]:
         resume = self.agent.revision.manifest.resume == "auto"
@@ -116,7 +124,11 @@ class Attempt:
             self.over.set()
             return partial(self._succeed, self._call.result())
         if not isinstance(error, AgentError):
-            error = AgentError("internal", f"PAR failed at this run: {error!r}", 500)
+            log.error("The run %s failed in PAR", self._row["id"], exc_info=error)
+            message = (
+                f"PAR failed at this run: {error!r}. See the supervisor's log, then resume it."
+            )
+            error = AgentError("internal", message, 500)
         cut_off = error.code == "stopped" or (
             isinstance(error, _WorkerLost) and self.agent.state is State.STOPPED
         )
@@ -148,7 +160,8 @@ class Attempt:
         body += self._queries.value(self.seq, "checkpoint")
         timeout = self.agent.revision.manifest.timeout
         route = "a2a" if self._row["source"] == "a2a" else "run"
-        with ObservedCall(self.agent, self._row["export"], route, self._row["id"]) as seen:
+        parent = self._queries.value(self.seq, "traceparent")
+        with ObservedCall(self.agent, self._row["export"], route, self._row["id"], parent) as seen:
             return await self.agent.router.call(slot, timeout, partial(self._exchange, body, seen))
 
     async def _exchange(self, body: bytes, seen: ObservedCall, worker: WorkerProcess) -> bytes:
@@ -181,7 +194,8 @@ class Attempt:
             from_json(output, cache_strings=False)
         except ValueError as error:
             self.over.set()
-            raise AgentError("bad_reply", f"The result is not JSON: {error}.", 502) from None
+            message = f"The result is not JSON: {error}. Return a dict, a list or a model."
+            raise AgentError("bad_reply", message, 502) from None
         return output
 
 

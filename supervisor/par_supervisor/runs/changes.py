@@ -4,16 +4,18 @@ import json
 import secrets
 import sqlite3
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import from_json, to_json
 
-from par_supervisor.runs.model import REACHED_FROM, EventKind, RunState, Submission
+from par_supervisor.runs.model import REACHED_FROM, UNDER_WAY, EventKind, RunState, Submission
 from par_worker.errors import AgentError
 
 _LONGEST_ERROR = 16 * 1024
 _EVENT_OVERHEAD = 64
 _TRIMS_PER_BUDGET = 8
+_LONGEST_TRACEPARENT = 512
 
 
 class Changes:
@@ -27,6 +29,11 @@ class Changes:
 
     def row(self, seq: int) -> Any:
         return self.db.execute("SELECT * FROM runs WHERE seq = ?", (seq,)).fetchone()
+
+    def require_under_way(self, seq: int) -> None:
+        row = self.row(seq)
+        if row is None or row["state"] not in UNDER_WAY:
+            raise run_ended()
 
     def open_in_lane(self, agent: str, lane: str) -> str | None:
         """The id of a run there that has not ended."""
@@ -59,6 +66,8 @@ class Changes:
             ),
         ).fetchone()
         self.put(seq, "input", new.input)
+        if new.traceparent and len(new.traceparent) <= _LONGEST_TRACEPARENT:
+            self.put(seq, "traceparent", new.traceparent.encode(errors="replace"))
         self._announce(seq, new.agent, RunState.QUEUED, {"attempt": 0})
         return int(seq)
 
@@ -100,13 +109,14 @@ class Changes:
     def put(self, seq: int, name: str, data: bytes) -> None:
         self.db.execute("REPLACE INTO run_values VALUES (?, ?, ?)", (seq, name, data))
 
-    def add_event(self, seq: int, kind: EventKind, data: bytes) -> None:
+    def add_events(self, seq: int, kind: EventKind, events: Sequence[bytes]) -> None:
         last = "SELECT id, total FROM run_events WHERE run = ? ORDER BY id DESC LIMIT 1"
         number, before = self.db.execute(last, (seq,)).fetchone() or (0, 0)
-        total = before + len(data) + _EVENT_OVERHEAD
-        self.db.execute(
-            "INSERT INTO run_events VALUES (?, ?, ?, ?, ?)", (seq, number + 1, kind, total, data)
-        )
+        total, rows = before, []
+        for event_id, data in enumerate(events, number + 1):
+            total += len(data) + _EVENT_OVERHEAD
+            rows.append((seq, event_id, kind, total, data))
+        self.db.executemany("INSERT INTO run_events VALUES (?, ?, ?, ?, ?)", rows)
         self.touched.add(seq)
         # Trimming reads all of the run's events, so it is done in strides.
         stride = max(1, self._event_budget // _TRIMS_PER_BUDGET)
@@ -117,8 +127,14 @@ class Changes:
             )
 
     def _announce(self, seq: int, agent: str, state: RunState, told: dict[str, Any]) -> None:
-        self.add_event(seq, "state", json.dumps({"type": "state", "state": state, **told}).encode())
+        event = json.dumps({"type": "state", "state": state, **told}).encode()
+        self.add_events(seq, "state", [event])
         self.moves.append((seq, agent, state))
+
+
+def run_ended() -> AgentError:
+    message = "This run has ended, and takes nothing more. Let the handler return."
+    return AgentError("run_ended", message, 409)
 
 
 def _problem(error: AgentError) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections import defaultdict
 from functools import partial
 from typing import Any
 
@@ -14,7 +13,7 @@ from par_supervisor.runs.attempt import Attempt
 from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.eviction import see_it_stop
 from par_supervisor.runs.journal import Journal
-from par_supervisor.runs.model import RunState
+from par_supervisor.runs.model import UNDER_WAY, RunState
 from par_supervisor.runs.queries import Queries
 from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
@@ -35,7 +34,7 @@ class Dispatcher:
         self._journal = journal
         self._queries = queries
         self._settings = settings
-        self._attempts: defaultdict[str, dict[int, Attempt]] = defaultdict(dict)
+        self._attempts: dict[str, dict[int, Attempt]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._tasks = Tasks()
         self._evictions = Tasks()
@@ -44,12 +43,13 @@ class Dispatcher:
         journal.on_commit.append(self._runs_changed)
 
     async def start(self) -> None:
-        resuming = {
-            r.name for r in self._fleet.store.agents() if r.package.manifest.resume == "auto"
-        }
+        resuming = set()
+        if self._queries.agents_with(*UNDER_WAY):  # Only after a crash: it reads every manifest.
+            stored = self._fleet.store.agents()
+            resuming = {r.name for r in stored if r.package.manifest.resume == "auto"}
         await self._journal.insist(partial(endings.recover, resuming=resuming))
         self.open = True
-        for name in self._fleet.agents:
+        for name in self._queries.agents_with(RunState.QUEUED):
             self._fill(name)
 
     def stop(self) -> None:
@@ -73,7 +73,7 @@ class Dispatcher:
         if agent.name not in self._fleet.agents:
             self._tasks.start(self._journal.insist(partial(endings.forget_agent, agent=agent.name)))
         elif agent.state is State.STOPPED:
-            for attempt in self._attempts[agent.name].values():
+            for attempt in self._attempts.get(agent.name, {}).values():
                 if attempt.paused:
                     attempt.stop(endings.interruption(f"{agent.name} was stopped during this run."))
         else:
@@ -81,7 +81,7 @@ class Dispatcher:
 
     def _runs_changed(self, changes: Changes) -> None:
         for seq, name, state in changes.moves:
-            if attempt := self._attempts[name].get(seq):
+            if attempt := self._attempts.get(name, {}).get(seq):
                 attempt.paused = state is RunState.PAUSED
                 if state is RunState.RUNNING:
                     attempt.resumed.set()
@@ -98,7 +98,7 @@ class Dispatcher:
         agent = self._fleet.agents.get(name)
         if not self.open or agent is None or agent.state not in (State.RUNNING, State.IDLE):
             return
-        attempts = self._attempts[name]
+        attempts = self._attempts.get(name, {})
         most = self._settings.max_concurrent_runs * agent.revision.manifest.replicas
         room = most - sum(not attempt.paused for attempt in attempts.values())
         # Paused runs are calls in flight too, and must not crowd out the direct ones.
@@ -115,7 +115,9 @@ class Dispatcher:
         now = time.time()
         for row in sorted((r for r in rows if r["not_before"] <= now), key=_age)[:room]:
             attempt = Attempt(row, agent, self._journal, self._queries, self._settings)
-            attempts[attempt.seq] = self.by_key[attempt.key] = attempt
+            self._attempts.setdefault(name, attempts)[attempt.seq] = self.by_key[attempt.key] = (
+                attempt
+            )
             self._tasks.start(self._carry_out(attempt, row))
         if timer := self._timers.pop(name, None):
             timer.cancel()
@@ -137,8 +139,11 @@ class Dispatcher:
                 await asyncio.wait([self._evictions.start(stopping)])
         finally:
             attempt.resumed.set()
-            del self.by_key[attempt.key], self._attempts[attempt.agent.name][attempt.seq]
-            self._fill(attempt.agent.name)
+            name = attempt.agent.name
+            del self.by_key[attempt.key], self._attempts[name][attempt.seq]
+            if not self._attempts[name]:
+                del self._attempts[name]
+            self._fill(name)
 
     async def _put_back(self, attempt: Attempt, row: Any) -> None:
         """No handler saw it, so it is still queued, unless it can never begin."""

@@ -14,12 +14,13 @@ _HOPELESS = ("invalid_input", "unknown_export", "call_depth_exceeded", "too_larg
 
 
 def interruption(cause: str) -> AgentError:
-    message = f"{cause} Its work may be partly done."
+    message = f"{cause} Its work may be partly done. To go on: par-supervisor runs resume RUN_ID"
     return AgentError("interrupted", message, 503)
 
 
 def token_revoked() -> AgentError:
-    return AgentError("token_revoked", "The token that started this run was revoked.", 403)
+    message = "The token that started this run was revoked. Start it again with another token."
+    return AgentError("token_revoked", message, 403)
 
 
 def fail(changes: Changes, seq: int, error: AgentError, settings: Settings) -> None:
@@ -58,7 +59,8 @@ def recover(changes: Changes, resuming: Collection[str]) -> None:
 
 
 def forget_agent(changes: Changes, agent: str) -> None:
-    error = AgentError("agent_removed", f"{agent} was removed before this run had ended.", 404)
+    message = f"{agent} was removed before this run had ended. Deploy it, and start a new run."
+    error = AgentError("agent_removed", message, 404)
     waiting = "SELECT seq FROM runs WHERE agent = ? AND finished IS NULL"
     for (seq,) in changes.db.execute(waiting, (agent,)).fetchall():
         changes.move(seq, RunState.CANCELLED, error)

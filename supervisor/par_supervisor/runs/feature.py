@@ -26,7 +26,8 @@ async def attach(host: Host) -> None:
     host.api.include_router(api.router)
     fleet.worker_requests |= Reports(dispatcher.by_key, journal, queries).handlers()
     fleet.worker_requests["publish"] = topics.publish_for_worker
-    timetable = Timetable(fleet, journal, queries, Cycles(runs, journal, queries, fleet.ledger))
+    cycles = Cycles(runs, journal, queries, fleet.ledger)
+    timetable = Timetable(fleet, journal, queries, cycles, settings)
     parts.status.outlook = timetable.outlook
     tasks = Tasks()
 

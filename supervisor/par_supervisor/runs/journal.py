@@ -16,34 +16,12 @@ from par_worker.errors import AgentError
 T = TypeVar("T")
 _Write = tuple[Callable[[Changes], Any], asyncio.Future[Any]]
 _LARGEST_GROUP = 256
-_LONGEST_BACKLOG = 32
 RETRY_AFTER = 1.0
 log = logging.getLogger("par")
 
 
 class StorageFailed(AgentError):
     """Nothing of the write was kept."""
-
-
-class Backlog:
-    """Lets a stream get a little ahead of the disk. A write that failed fails the next."""
-
-    def __init__(self) -> None:
-        self._pending = 0
-        self._failure: BaseException | None = None
-
-    async def add(self, write: asyncio.Future[None]) -> None:
-        self._pending += 1
-        write.add_done_callback(self._written)
-        if self._pending > _LONGEST_BACKLOG:
-            await write
-        if self._failure is not None:
-            raise self._failure
-
-    def _written(self, write: asyncio.Future[None]) -> None:
-        self._pending -= 1
-        if not write.cancelled():
-            self._failure = write.exception() or self._failure
 
 
 class Journal:

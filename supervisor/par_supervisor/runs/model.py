@@ -106,6 +106,8 @@ class Submission:
     caller: str | None = None
     depth: int = 0
     lane: str = ""
+    # The W3C traceparent of whoever asked for it.
+    traceparent: str | None = None
 
 
 @dataclass(frozen=True)

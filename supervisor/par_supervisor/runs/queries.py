@@ -75,6 +75,14 @@ class Queries:
         query = "SELECT state, runs FROM run_counts WHERE agent = ? AND runs > 0"
         return dict(self._rows(query, (agent,)))
 
+    def agents_with(self, *states: RunState) -> set[str]:
+        """Those that have a run in one of these states."""
+        query = "SELECT agent FROM run_counts WHERE state = ? AND runs > 0"
+        return {row[0] for state in states for row in self._rows(query, (state.value,))}
+
+    def agents_with_schedules(self) -> set[str]:
+        return {row[0] for row in self._rows("SELECT DISTINCT agent FROM schedules")}
+
     def events(self, seq: int, after: int) -> list[RunEvent]:
         """The next few."""
         query = "SELECT id, kind, data FROM run_events WHERE run = ? AND id > ? ORDER BY id"

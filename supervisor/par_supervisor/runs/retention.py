@@ -10,6 +10,7 @@ from par_supervisor.settings import Settings
 
 # Small, as the event loop waits for the statements.
 _BATCH = 100
+_BATCH_BYTES = 4 * 2**20
 _REST = 0.5
 _LONGEST_WAIT = 60.0
 
@@ -36,22 +37,30 @@ class Retention:
             self._grown.set()
 
     def _delete_some(self, changes: Changes) -> bool:
-        """Whether there may be more."""
+        """Whether it deleted any."""
         settings, db = self._settings, changes.db
         (ended,) = db.execute(
             "SELECT total(runs) FROM run_counts WHERE state NOT IN ('queued', 'running', 'paused')"
         ).fetchone()
-        expired = time.time() - settings.run_retention
-        oldest = (
-            "SELECT seq, finished FROM runs WHERE finished IS NOT NULL ORDER BY finished LIMIT ?"
+        expired, size_before, deleted = (
+            time.time() - settings.run_retention,
+            changes.store_size(),
+            0,
         )
-        rows = db.execute(oldest, (_BATCH,)).fetchall()
-        for deleted, (seq, finished) in enumerate(rows):
-            if (
+        oldest = (
+            "SELECT seq, finished, agent FROM runs WHERE finished IS NOT NULL"
+            " ORDER BY finished LIMIT ?"
+        )
+        for seq, finished, agent in db.execute(oldest, (_BATCH,)).fetchall():
+            size = changes.store_size()
+            if size_before - size > _BATCH_BYTES or (
                 finished > expired
                 and ended - deleted <= settings.max_stored_runs
-                and changes.store_size() <= settings.max_run_storage
+                and size <= settings.max_run_storage
             ):
-                return False
+                break
             db.execute("DELETE FROM runs WHERE seq = ?", (seq,))
-        return len(rows) == _BATCH
+            # A removed agent's would otherwise stay for ever.
+            db.execute("DELETE FROM run_counts WHERE agent = ? AND runs = 0", (agent,))
+            deleted += 1
+        return deleted > 0

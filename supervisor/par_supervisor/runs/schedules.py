@@ -13,6 +13,8 @@ from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.cron import next_slot, slots_after
 from par_supervisor.runs.journal import Journal
 from par_supervisor.runs.model import SCHEDULE, RunState, Submission
+from par_supervisor.runs.room import lack_of_room
+from par_supervisor.settings import Settings
 from par_worker.errors import AgentError
 from par_worker.tickets import own_principal
 
@@ -22,13 +24,15 @@ _MOST_MISSED = 1000
 _STILL_ON_TIME = 60.0
 
 
-async def keep_schedules(manifest: Manifest, journal: Journal) -> None:
-    while due := await journal.insist(partial(fire_due, manifest=manifest)):
+async def keep_schedules(manifest: Manifest, journal: Journal, settings: Settings) -> None:
+    while due := await journal.insist(partial(fire_due, manifest=manifest, settings=settings)):
         while (left := due - time.time()) > 0:
             await asyncio.sleep(min(max(left, 0.005), LONGEST_SLEEP))
 
 
-def fire_due(changes: Changes, manifest: Manifest, now: float | None = None) -> float | None:
+def fire_due(
+    changes: Changes, manifest: Manifest, settings: Settings, now: float | None = None
+) -> float | None:
     """Returns when to look again. A schedule that is new starts from now."""
     now, agent = now or time.time(), manifest.name
     query = "SELECT key, handled_until FROM schedules WHERE agent = ?"
@@ -38,7 +42,7 @@ def fire_due(changes: Changes, manifest: Manifest, now: float | None = None) -> 
         handled_until = stored.pop(key, now)
         passed = takewhile(lambda slot: slot <= now, slots_after(schedule, handled_until))
         if slots := list(islice(passed, _MOST_MISSED + 1)):
-            _fire(changes, agent, schedule, slots, now)
+            _fire(changes, agent, schedule, slots, now, settings)
             handled_until = now
         changes.db.execute("REPLACE INTO schedules VALUES (?, ?, ?)", (agent, key, handled_until))
         coming.append(next_slot(schedule, handled_until))
@@ -47,13 +51,24 @@ def fire_due(changes: Changes, manifest: Manifest, now: float | None = None) -> 
     return min(filter(None, coming), default=None)
 
 
-def _fire(changes: Changes, agent: str, schedule: Schedule, slots: list[float], now: float) -> None:
+def _fire(
+    changes: Changes,
+    agent: str,
+    schedule: Schedule,
+    slots: list[float],
+    now: float,
+    settings: Settings,
+) -> None:
     lane = "" if schedule.overlap == "allow" else f"{SCHEDULE}:{_key(schedule)}"
-    reason = None
+    reason: AgentError | None
     if lane and (unfinished := changes.open_in_lane(agent, lane)):
-        reason = AgentError("overlap", f"The last firing, {unfinished}, had not ended.", 409)
+        message = f"The last firing, {unfinished}, had not ended. To run both, set overlap: allow."
+        reason = AgentError("overlap", message, 409)
     elif schedule.missed == "skip" and (next_slot(schedule, now - _STILL_ON_TIME) or now) > now:
-        reason = AgentError("missed", "The agent could not run at that time.", 409)
+        message = "The agent could not run at that time. To make up for such, set missed: once."
+        reason = AgentError("missed", message, 409)
+    else:
+        reason = lack_of_room(changes, agent, settings)
     metadata = {
         "cron": schedule.cron,
         "timezone": schedule.timezone,

@@ -22,13 +22,13 @@ from par_supervisor.runs.model import (
     Submission,
 )
 from par_supervisor.runs.queries import Queries
-from par_supervisor.runs.reports import as_json
+from par_supervisor.runs.room import lack_of_room
+from par_supervisor.runs.values import as_json
 from par_supervisor.settings import Settings
 from par_supervisor.store.tokens import Identity
 from par_worker.errors import AgentError
 
 _LARGEST_METADATA = 16 * 1024
-_STORAGE_SLACK = 1.25
 
 
 class Runs:
@@ -83,16 +83,15 @@ class Runs:
         """Newest first."""
         return self._queries.page(wanted, limit, before)
 
-    async def follow(self, run_id: str, after: int = 0) -> AsyncGenerator[RunEvent, None]:
-        """The events after this one, until the run ends or the supervisor stops."""
+    async def follow(self, run_id: str, after: int = 0) -> AsyncGenerator[Sequence[RunEvent], None]:
+        """The events after this one, in batches, until the run ends or the supervisor stops."""
         seq = self._row(run_id)["seq"]
         while True:
             news = self._news.setdefault(seq, asyncio.Event())
             # Read first: the last event and the end are one commit, which may come in between.
             row = self._queries.by_seq(seq)
             if events := self._queries.events(seq, after):
-                for event in events:
-                    yield event
+                yield events
                 after = events[-1].id
                 await asyncio.sleep(0)
             elif row is None or RunState(row["state"]).ended or not self._following:
@@ -113,7 +112,8 @@ class Runs:
         await self._journal.write(lambda changes: changes.move(seq, RunState.CANCELLED))
         run = self.get(run_id)
         if run.state is not RunState.CANCELLED:
-            raise AgentError("run_ended", f"This run has already ended as {run.state}.", 409)
+            message = f"This run has already ended as {run.state}, so there is nothing to cancel."
+            raise AgentError("run_ended", message, 409)
         return run
 
     async def resume(
@@ -149,15 +149,8 @@ class Runs:
 
     def _add(self, changes: Changes, new: Submission) -> int:
         self._fleet.get(new.agent)  # It may have been removed while this waited for its turn.
-        most = self._settings.max_queued_runs
-        full = "SELECT 1 FROM run_counts WHERE agent = ? AND state = 'queued' AND runs >= ?"
-        if changes.db.execute(full, (new.agent, most)).fetchone():
-            message = f"{new.agent} already has {most:,} runs waiting. Try again later."
-            raise AgentError("overloaded", message, 429)
-        # Retention frees only ended runs, so waiting inputs could otherwise fill the disk.
-        if changes.store_size() > _STORAGE_SLACK * self._settings.max_run_storage:
-            message = "The store of runs is full. Try again later, or raise --max-run-storage."
-            raise AgentError("overloaded", message, 429)
+        if refusal := lack_of_room(changes, new.agent, self._settings):
+            raise refusal
         return changes.add(new)
 
     def _row(self, run_id: str, viewer: Identity | None = None) -> Any:

@@ -13,16 +13,22 @@ from par_supervisor.runs.cycles import Cycles
 from par_supervisor.runs.journal import Journal
 from par_supervisor.runs.queries import Queries
 from par_supervisor.runs.schedules import keep_schedules
+from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
 
 
 class Timetable:
-    def __init__(self, fleet: Fleet, journal: Journal, queries: Queries, cycles: Cycles) -> None:
+    def __init__(
+        self, fleet: Fleet, journal: Journal, queries: Queries, cycles: Cycles, settings: Settings
+    ) -> None:
+        self._settings = settings
         self._fleet = fleet
         self._journal = journal
         self._queries = queries
         self._cycles = cycles
         self._kept: dict[str, tuple[Manifest, Tasks]] = {}
+        # Those with a schedule in the store, which a version that has none must clear away.
+        self._scheduled = queries.agents_with_schedules()
 
     def start(self) -> None:
         self._fleet.listeners.append(self._agent_changed)
@@ -66,12 +72,16 @@ class Timetable:
         )
 
     def _agent_changed(self, agent: ManagedAgent) -> None:
-        wanted = agent.revision.manifest if self._can_run(agent) else None
+        manifest = agent.revision.manifest
+        if manifest.schedules:
+            self._scheduled.add(agent.name)
+        has_work = agent.name in self._scheduled or manifest.mode == "autonomous"
+        wanted = manifest if has_work and self._can_run(agent) else None
         kept, tasks = self._kept.pop(agent.name, (None, Tasks()))
         if wanted is not kept:
             tasks.cancel()
             if wanted is not None:
-                tasks.start(keep_schedules(wanted, self._journal))
+                tasks.start(keep_schedules(wanted, self._journal, self._settings))
                 if wanted.mode == "autonomous":
                     tasks.start(self._cycles.keep(wanted))
         if wanted is not None:

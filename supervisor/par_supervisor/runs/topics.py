@@ -9,8 +9,8 @@ from par_supervisor.agents.fleet import Fleet
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.runs.idempotency import Claim
 from par_supervisor.runs.model import TOPIC, Run, Submission
-from par_supervisor.runs.reports import as_json
 from par_supervisor.runs.service import Runs
+from par_supervisor.runs.values import as_json
 from par_supervisor.settings import Settings
 from par_supervisor.store.tokens import Identity
 from par_worker.errors import AgentError
@@ -25,19 +25,33 @@ class Topics:
         self._settings = settings
 
     async def publish(
-        self, topic: str, message: bytes, sender: Identity, idempotency_key: str | None
+        self,
+        topic: str,
+        message: bytes,
+        sender: Identity,
+        idempotency_key: str | None,
+        traceparent: str | None,
     ) -> list[Run]:
         subscribers = self._subscribers(topic)
         for agent, export in subscribers:
             if not sender.admin and (not sender.may_call(agent.name) or _internal(agent, export)):
-                problem = f"This token may not call every subscriber of {topic}. Nothing was sent."
+                problem = (
+                    f"This token may not call every subscriber of {topic}, so nothing was sent. "
+                    "Use one that covers them all, or an admin's."
+                )
                 raise AgentError("forbidden", problem, 403)
         claim = Claim.of(sender.principal, idempotency_key, topic, message)
-        new = [_delivery(topic, *to, message, sender.principal) for to in subscribers]
+        new = [_delivery(topic, *to, message, sender.principal, traceparent) for to in subscribers]
         return await self._runs.submit_together(new, claim)
 
     async def publish_for_worker(
-        self, worker: WorkerProcess, topic: Any, message: Any, principal: str, depth: int
+        self,
+        worker: WorkerProcess,
+        topic: Any,
+        message: Any,
+        principal: str,
+        depth: int,
+        traceparent: str | None = None,
     ) -> list[str]:
         manifest = worker.revision.manifest
         name, subscribers = manifest.name, self._subscribers(topic)
@@ -53,7 +67,10 @@ class Topics:
         for agent, export in subscribers:
             self._check_reach(manifest, topic, agent, export)
         data = as_json(message, self._settings.max_body)
-        new = [_delivery(topic, *to, data, principal, name, depth + 1) for to in subscribers]
+        new = [
+            _delivery(topic, *to, data, principal, traceparent, name, depth + 1)
+            for to in subscribers
+        ]
         return [run.id for run in await self._runs.submit_together(new, None)]
 
     def _check_reach(self, sender: Manifest, topic: str, agent: ManagedAgent, export: str) -> None:
@@ -73,9 +90,10 @@ class Topics:
         if not isinstance(topic, str) or not _NAME.fullmatch(topic):
             problem = f"{topic!r:.100} is not a topic. Use up to 128 letters, digits and . _ -."
             raise AgentError("invalid_input", problem, 422)
+        subscribing = [a for a in self._fleet.agents.values() if a.revision.manifest.subscriptions]
         return [
             (agent, export)
-            for _, agent in sorted(self._fleet.agents.items())
+            for agent in sorted(subscribing, key=lambda agent: agent.name)
             for export in dict.fromkeys(
                 s.export for s in agent.revision.manifest.subscriptions if s.topic == topic
             )
@@ -93,6 +111,7 @@ def _delivery(
     export: str,
     message: bytes,
     principal: str,
+    traceparent: str | None,
     publisher: str | None = None,
     depth: int = 0,
 ) -> Submission:
@@ -106,4 +125,5 @@ def _delivery(
         caller=publisher,
         depth=depth,
         lane=f"{TOPIC}:{topic}:{export}",
+        traceparent=traceparent,
     )

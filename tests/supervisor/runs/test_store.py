@@ -5,13 +5,14 @@ import json
 import sqlite3
 import time
 from datetime import datetime
-from itertools import islice
+from itertools import islice, pairwise
 from zoneinfo import ZoneInfo
 
 import pytest
 
 from apkg_tools.manifest import Manifest, Schedule
 from par_supervisor.runs.cron import slots_after
+from par_supervisor.runs.items import Items
 from par_supervisor.runs.journal import Journal
 from par_supervisor.runs.model import RunFilter, RunState, Submission
 from par_supervisor.runs.queries import Queries
@@ -19,6 +20,7 @@ from par_supervisor.runs.retention import Retention
 from par_supervisor.runs.schedules import fire_due
 from par_supervisor.settings import Settings
 from par_supervisor.store.database import MIGRATIONS, open_database
+from par_worker.errors import AgentError
 
 NEW_YORK = ZoneInfo("America/New_York")
 NOON = datetime.fromisoformat("2027-01-04T12:00:00Z").timestamp()
@@ -115,15 +117,45 @@ async def test_retention_deletes_the_oldest_ended_runs_and_no_open_one(
     assert (queries.value(seqs[0], "input"), queries.events(seqs[0], 0)) == (b"", [])
 
 
+async def test_retention_deletes_large_runs_a_few_at_a_time_and_then_their_counts(journal, queries):
+    await asyncio.gather(
+        *(journal.write(adding(RunState.CANCELLED, b"1" * 2**20)) for _ in range(12))
+    )
+    left = []
+    journal.on_commit.append(lambda _: left.append(queries.count(RunFilter())))
+    sweeping = asyncio.create_task(Retention(journal, Settings(run_retention=0.001)).run())
+    counted = "SELECT count(*) FROM run_counts"
+    async with asyncio.timeout(30):
+        while await journal.write(lambda changes: changes.db.execute(counted).fetchone()[0]):
+            await asyncio.sleep(0.01)
+    sweeping.cancel()
+    assert max(before - after for before, after in pairwise([12, *left])) <= 5
+
+
+async def test_a_quick_streams_items_share_writes_and_keep_their_order(journal, queries):
+    seq = await journal.write(adding(RunState.RUNNING))
+    commits, items = [], Items(journal, seq)
+    journal.on_commit.append(commits.append)
+    sent = [b"%d" % number for number in range(900)]
+    for item in sent:
+        await items.add(item)
+    items.flush()
+    await journal.write(lambda changes: changes.move(seq, RunState.SUCCEEDED))
+    *streamed, ending = queries.events(seq, 2)
+    assert ([event.data for event in streamed], ending.kind, len(commits)) == (sent, "state", 1)
+    with pytest.raises(AgentError, match="has ended"):
+        await items.add(b"1" * 2**20)
+
+
 def scheduled(cron, **more):
     return Manifest(name="a", version="1", schedules=[Schedule(cron=cron, export="run", **more)])
 
 
-async def look(journal, manifest, now, finish=True):
+async def look(journal, manifest, now, finish=True, **settings):
     """As a supervisor does at its start and at each slot. Returns when it would look again."""
 
     def fire(changes):
-        due = fire_due(changes, manifest, now)
+        due = fire_due(changes, manifest, Settings(**settings), now)
         for seq, _, state in list(changes.moves) if finish else ():
             if state is RunState.QUEUED:
                 changes.move(seq, RunState.FAILED)
@@ -191,6 +223,15 @@ async def test_a_firing_overlaps_the_last_only_if_allowed(journal, queries, over
     for now in (NOON - 1, NOON, NOON + 3600):
         await look(journal, manifest, now, finish=False)
     assert [run.state for run in stored(queries)] == ["queued", second]
+
+
+async def test_overlapping_firings_are_skipped_once_the_queue_is_full(journal, queries):
+    manifest = scheduled("0 * * * *", overlap="allow")
+    for now in (NOON - 1, NOON, NOON + 3600, NOON + 7200):
+        await look(journal, manifest, now, finish=False, max_queued_runs=2)
+    runs = stored(queries)
+    assert [run.state for run in runs] == ["queued", "queued", "skipped"]
+    assert "--max-queued-runs" in runs[-1].error.message
 
 
 async def test_a_new_schedule_does_not_make_up_for_the_past(journal, queries):
