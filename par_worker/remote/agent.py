@@ -77,7 +77,8 @@ class RemoteAgent:
             async for event in events:
                 yield event
         if not answer.task_id:
-            raise AgentError("remote_failed", "It sent neither a task nor a message.", 502)
+            message = "It sent neither a task nor a message. Check that it is an A2A agent."
+            raise AgentError("remote_failed", message, 502)
         pause = _FIRST_POLL
         while True:
             await asyncio.sleep(pause)
@@ -112,7 +113,8 @@ async def _next_event(
     except AgentError:
         raise
     except TimeoutError:
-        raise AgentError("timeout", "It did not answer by the call's deadline.", 504) from None
+        message = "It did not answer by the call's deadline. Raise the call's `timeout`."
+        raise AgentError("timeout", message, 504) from None
     except (InvalidParamsError, ContentTypeNotSupportedError) as error:
         raise AgentError("invalid_input", error.message[:2000], 422) from None
     except Exception as error:  # The SDK lets parsers' errors through, of many kinds.

@@ -78,7 +78,11 @@ class Answer:
 
     def _keep(self, artifact: Artifact, *, append: bool) -> list[Part]:
         if INCOMPLETE in artifact.metadata:
-            raise AgentError("too_large", "It streamed more than it keeps; items were lost.", 502)
+            message = (
+                "It streamed more than it keeps, so items were lost. "
+                "Ask for less, or raise its --max-run-events."
+            )
+            raise AgentError("too_large", message, 502)
         if not append:
             self._artifacts[artifact.artifact_id] = []
         self._artifacts.setdefault(artifact.artifact_id, []).extend(artifact.parts)
@@ -95,7 +99,7 @@ def item_of(part: Part) -> Any:
     try:
         return value_of(part, most=sys.maxsize)  # The reply's size is already bounded.
     except ValueError as error:
-        message = f"A part of its reply can't be read: {error}."
+        message = f"A part of its reply can't be read: {error}. It must send valid JSON."
         raise AgentError("remote_failed", message, 502) from None
 
 

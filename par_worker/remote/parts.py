@@ -7,11 +7,11 @@ it in Python, value by value. What it can't carry well travels as JSON in a text
 import json
 import math
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 from a2a.types import Part
-from google.protobuf.json_format import ParseDict
-from google.protobuf.struct_pb2 import Value
+from google.protobuf.struct_pb2 import NULL_VALUE, Value
 from pydantic_core import from_json
 
 JSON = "application/json"
@@ -29,9 +29,11 @@ _LARGEST_EXACT = 2**53
 def to_part(value: Any) -> Part:
     if isinstance(value, str):
         return Part(text=value)
-    if _fits(value):
-        return Part(data=ParseDict(value, Value()))
-    return json_part(value)
+    if not fits_data_part(value):
+        return json_part(value)
+    part = Part()
+    _fill(part.data, value)
+    return part
 
 
 def json_part(value: Any) -> Part:
@@ -49,17 +51,18 @@ def value_of(part: Part, most: int = MOST_VALUES) -> Any:
     return part.text if is_plain_text(part) else from_json(part.text, allow_inf_nan=False)
 
 
-def walk(value: Any) -> Iterator[tuple[Any, int]]:
-    """Every value inside this one, with its depth."""
-    levels = [iter([value])]
-    while levels:
-        for inner in levels[-1]:
-            yield inner, len(levels)
-            if isinstance(inner, dict | list):
-                levels.append(iter(inner.values() if isinstance(inner, dict) else inner))
-                break
-        else:
-            levels.pop()
+def levels(value: Any, most: int) -> Iterator[list[Any]]:
+    """This value, then those inside it, and so on down. It stops once it has passed `most`."""
+    level = [value]
+    while level and most >= 0:
+        yield level
+        most -= len(level)
+        inside = (v.values() if type(v) is dict else v for v in level if type(v) in (dict, list))
+        level = list(islice(chain.from_iterable(inside), max(0, most + 1)))
+
+
+def whole_if_exact(number: float) -> int | float:
+    return int(number) if number.is_integer() and abs(number) <= _LARGEST_EXACT else number
 
 
 def too_many_values() -> ValueError:
@@ -69,13 +72,37 @@ def too_many_values() -> ValueError:
     )
 
 
-def _fits(value: Any) -> bool:
-    for count, (inner, depth) in enumerate(walk(value), start=1):
-        inexact = isinstance(inner, int) and abs(inner) > _LARGEST_EXACT
-        not_finite = isinstance(inner, float) and not math.isfinite(inner)
-        if inexact or not_finite or depth > _DEEPEST or count > MOST_VALUES:
+def fits_data_part(value: Any) -> bool:
+    count = 0
+    for depth, level in enumerate(levels(value, MOST_VALUES), start=1):
+        count += len(level)
+        large = [v for v in level if type(v) in (int, float) and not abs(v) <= _LARGEST_EXACT]
+        inexact = any(type(number) is int or not math.isfinite(number) for number in large)
+        if inexact or depth > _DEEPEST or count > MOST_VALUES:
             return False
     return True
+
+
+def _fill(target: Value, value: Any) -> None:
+    """Protobuf's own ParseDict takes several times as long."""
+    if isinstance(value, str):
+        target.string_value = value
+    elif isinstance(value, dict):
+        target.struct_value.SetInParent()
+        fields = target.struct_value.fields
+        for key, inner in value.items():
+            _fill(fields[key], inner)
+    elif isinstance(value, list):
+        target.list_value.SetInParent()
+        add = target.list_value.values.add
+        for inner in value:
+            _fill(add(), inner)
+    elif isinstance(value, bool):
+        target.bool_value = value
+    elif value is None:
+        target.null_value = NULL_VALUE
+    else:
+        target.number_value = value
 
 
 def _plain(value: Value, allowance: Iterator[int]) -> Any:
@@ -91,7 +118,7 @@ def _plain(value: Value, allowance: Iterator[int]) -> Any:
             number = value.number_value
             if not math.isfinite(number):
                 raise ValueError(f"{number} is not a JSON number")
-            return int(number) if number.is_integer() and abs(number) <= _LARGEST_EXACT else number
+            return whole_if_exact(number)
         case "string_value":
             return value.string_value
         case "bool_value":

@@ -78,7 +78,18 @@ def test_an_own_route_is_given_the_supervisors_span(sup, collector):
     assert back.parent == front.id
 
 
-def test_a_run_is_a_trace_of_its_own(sup, collector):
+def test_a_run_and_an_a2a_task_continue_the_callers_trace(sup, collector):
+    headers = {"traceparent": SAMPLED, "a2a-version": "1.0"}
+    run = sup.http.post("/v1/runs", json={"agent": "front", "export": "relay"}, headers=headers)
+    message = {"messageId": "1", "role": "ROLE_USER", "parts": [{"data": {}}]}
+    asked = {"message": message, "metadata": {"export": "relay"}}
+    task = sup.http.post("/agents/front/a2a/message:send", json=asked, headers=headers)
+    for run_id in (run.json()["id"], task.json()["task"]["id"]):
+        front, back = collector.wait_for(run_id, 2)
+        assert (front.parent, back.parent, back.trace) == (PARENT, front.id, TRACE)
+
+
+def test_a_run_with_no_traced_caller_is_a_trace_of_its_own(sup, collector):
     run = sup.http.post("/v1/runs", json={"agent": "front", "export": "relay", "input": {}}).json()
     front, back = collector.wait_for(run["id"], 2)
     assert (front.parent, back.parent, front.attributes["par.route"]) == ("", front.id, "run")

@@ -67,6 +67,28 @@ async def test_an_integer_in_a_data_part_reaches_the_handler_as_an_int(sup, bind
     assert artifacts(task)["result"] == [{"repr": "{'n': 3, 'r': [2.5, {'m': -7}, True, None]}"}]
 
 
+@on_each_version
+@pytest.mark.parametrize("streaming", [False, True])
+async def test_a_large_data_part_goes_there_and_back(sup, binding, version, streaming):
+    rows = [{"n": n, "text": 'é\u2028"\\1', "more": [0.5, None, {}, []]} for n in range(200)]
+    async with a2a_client(sup, "kit", binding, version=version, streaming=streaming) as client:
+        sent = request({"value": {"rows": rows}}, export="echo")
+        first, *events = [event async for event in client.send_message(sent)]
+        task = await client.get_task(GetTaskRequest(id=first.task.id))
+    arrived = [*first.task.artifacts, *(event.artifact_update.artifact for event in events)]
+    assert [value for each in arrived for value in values(each.parts)] == [{"rows": rows}]
+    assert artifacts(task) == {"result": [{"rows": rows}]}
+
+
+@pytest.mark.parametrize(
+    ("binding", "version"), [*((b, "1.0") for b in BINDINGS), ("JSONRPC", "0.3")]
+)
+async def test_a_data_part_may_be_a_list(sup, binding, version):
+    async with a2a_client(sup, "kit", binding, version=version) as client:
+        task = await client.send([1, 2, 3], export="total")
+    assert artifacts(task) == {"result": [[{"name": "sum", "weight": 6, "children": []}]]}
+
+
 @on_each_binding
 async def test_what_a_data_part_cannot_hold_travels_as_json_text(sup, binding):
     value = {"big": 2**53 + 1, "deep": json.loads("[" * 60 + "]" * 60)}

@@ -1,5 +1,6 @@
 """A2A's operations, on runs. One handler serves every agent and every transport."""
 
+import asyncio
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -24,6 +25,7 @@ from a2a.utils.errors import (
     TaskNotFoundError,
     UnsupportedOperationError,
 )
+from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import validate_history_length, validate_page_size
 from pydantic_core import to_json
 
@@ -37,6 +39,7 @@ from par_supervisor.settings import Settings
 _LONGEST_CONTEXT_ID = 256
 _LONGEST_PAGE_TOKEN = 18
 _FULL_PAGE = 2 * 2**20
+_LARGEST_ON_LOOP = 8 * 1024
 _TIMESTAMP_ROUNDING = 1e-6
 
 
@@ -45,7 +48,6 @@ class RunsHandler(RequestHandler):
         self._runs = runs
         self._settings = settings
 
-    @validate_request_params
     async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
         with visiting(context, params.tenant) as visit:
             run = await self._submit(params, visit)
@@ -53,7 +55,6 @@ class RunsHandler(RequestHandler):
                 run = await self._runs.wait(run.id)
             return await self._whole(run, visit)
 
-    @validate_request_params
     async def on_message_send_stream(
         self, params: SendMessageRequest, context: ServerCallContext
     ) -> AsyncGenerator[Task | tasks.Update]:
@@ -80,9 +81,9 @@ class RunsHandler(RequestHandler):
             validate_history_length(params)
             return await self._whole(self._own_run(params.id, visit), visit)
 
-    @validate_request_params
     async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
         with visiting(context, params.tenant) as visit:
+            validate_proto_required_fields(CancelTaskRequest(id=params.id))  # Not its metadata.
             if self._own_run(params.id, visit).state.ended:
                 raise TaskNotCancelableError("This task has already ended.")
             return await self._whole(await self._runs.cancel(params.id), visit)
@@ -102,7 +103,8 @@ class RunsHandler(RequestHandler):
             before, carried = _position(params.page_token), 0
             page = self._runs.list(wanted, size, before)
             for run in page.runs:
-                if carried > _FULL_PAGE:  # The rest are left for the next page.
+                stood_for = visit.stand_ins.reply_size if visit.stand_ins else 0
+                if carried + stood_for > _FULL_PAGE:  # The rest are left for the next page.
                     page = self._runs.list(wanted, len(reply.tasks), before)
                     break
                 wants_all = params.include_artifacts
@@ -127,6 +129,7 @@ class RunsHandler(RequestHandler):
 
     async def _submit(self, params: SendMessageRequest, visit: Visit) -> Run:
         message, catalogue = params.message, visit.agent.catalogue
+        messages.check_required_fields(params)
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             raise _no_push()
@@ -136,14 +139,19 @@ class RunsHandler(RequestHandler):
         if len(message.context_id) > _LONGEST_CONTEXT_ID:
             raise InvalidParamsError(f"A contextId has at most {_LONGEST_CONTEXT_ID} characters.")
         export = messages.export_of(params, catalogue)
+        if visit.stand_ins is None and message.ByteSize() > _LARGEST_ON_LOOP:
+            input = await asyncio.to_thread(messages.input_of, message.parts, export, visit)
+        else:
+            input = messages.input_of(message.parts, export, visit)
         submission = Submission(
             visit.agent.name,
             export,
-            to_json(messages.input_of(message.parts, export, catalogue)),
+            to_json(input),
             visit.principal,
             source=tasks.SOURCE,
             metadata={tasks.CONTEXT_ID: message.context_id or str(uuid.uuid4())},
             depth=messages.depth_of(params),
+            traceparent=visit.traceparent,
         )
         return await self._runs.submit(submission)
 
@@ -172,11 +180,11 @@ class RunsHandler(RequestHandler):
         )
 
     async def _whole(self, run: Run, visit: Visit) -> Task:
-        return await tasks.whole_task(self._runs, run, streams=visit.streams(run.export))
+        return await tasks.whole_task(self._runs, run, visit)
 
     async def _follow(self, run: Run, visit: Visit) -> AsyncGenerator[Task | tasks.Update]:
         yield tasks.bare_task(run)
-        updates = tasks.updates(self._runs, run, streams=visit.streams(run.export))
+        updates = tasks.updates(self._runs, run, visit)
         async with aclosing(updates):
             async for update in updates:
                 yield update

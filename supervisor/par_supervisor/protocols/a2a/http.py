@@ -1,7 +1,5 @@
 """A2A over HTTP: the card, and JSON-RPC and REST under /agents/NAME/a2a."""
 
-import contextlib
-import itertools
 import json
 
 from a2a.server.context import ServerCallContext
@@ -19,14 +17,12 @@ from par_supervisor.api.dependencies import Parts
 from par_supervisor.gateway.access import ANONYMOUS
 from par_supervisor.protocols.a2a.card import agent_card, public_address
 from par_supervisor.protocols.a2a.handler import RunsHandler
+from par_supervisor.protocols.a2a.stand_ins import StandIns
 from par_supervisor.protocols.a2a.visits import VISIT, Visit
-from par_supervisor.protocols.bodies import whole_body
+from par_supervisor.protocols.bodies import replaying, whole_body
 from par_supervisor.runs.service import Runs
 from par_worker.errors import AgentError
 from par_worker.http.messages import send_json
-from par_worker.remote.parts import MOST_VALUES, too_many_values, walk
-
-_ENVELOPE_VALUES = 1000
 
 
 class _ContextBuilder(DefaultServerCallContextBuilder):
@@ -48,23 +44,28 @@ class A2AOverHttp:
         self._router = Router(routes, redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body, receive = await whole_body(scope, receive, self._parts.settings.max_body)
-        state = scope["state"]
-        visit = Visit(state["agent"], (state["identity"] or ANONYMOUS).principal)
+        body = await whole_body(scope, receive, self._parts.settings.max_body)
+        state, stand_ins = scope["state"], StandIns()
+        principal = (state["identity"] or ANONYMOUS).principal
+        traceparent = Request(scope).headers.get("traceparent")
+        visit = Visit(state["agent"], principal, traceparent, stand_ins)
         root = f"/agents/{visit.agent.name}/a2a"
         if not scope["path"].startswith(root):
             await self._send_card(scope, send, visit)
             return
-        _check_size(body)
 
-        async def send_unless_refused(message: Message) -> None:
-            if visit.refusal and message["type"] == "http.response.start":
+        async def send_for_sdk(message: Message) -> None:
+            if message["type"] == "http.response.body":
+                message["body"] = stand_ins.fill_in(message.get("body", b""))
+            elif visit.refusal:
                 raise visit.refusal
+            elif stand_ins.reply_size:
+                message["headers"] = [h for h in message["headers"] if h[0] != b"content-length"]
             await send(message)
 
         path = f"{root}/" if scope["path"] == root else scope["path"]
         inner = {**scope, "path": path, "root_path": root, VISIT: visit}
-        await self._router(inner, receive, send_unless_refused)
+        await self._router(inner, replaying(stand_ins.lighten(body), receive), send_for_sdk)
 
     async def _send_card(self, scope: Scope, send: Send, visit: Visit) -> None:
         if scope["method"] not in ("GET", "HEAD"):
@@ -76,12 +77,3 @@ class A2AOverHttp:
         # It depends on the Host and the token, so no shared cache may keep it.
         caching = [(b"cache-control", b"private, max-age=60")]
         await send_json(send, json.dumps(agent_card_to_dict(card)).encode(), extra=caching)
-
-
-def _check_size(body: bytes) -> None:
-    """The SDK would hold the event loop for minutes over some millions of values."""
-    most = MOST_VALUES + _ENVELOPE_VALUES
-    if len(body) > 2 * most:
-        with contextlib.suppress(ValueError, RecursionError):  # The SDK words these itself.
-            if next(itertools.islice(walk(json.loads(body)), most, None), None):
-                raise AgentError("too_large", f"This is too large: {too_many_values()}.", 413)

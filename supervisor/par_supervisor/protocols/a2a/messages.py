@@ -3,10 +3,12 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from a2a.types import Part, SendMessageRequest
+from a2a.types import Message, Part, SendMessageRequest
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
+from a2a.utils.proto_utils import validate_proto_required_fields
 
 from par_supervisor.agents.catalogue import Catalogue
+from par_supervisor.protocols.a2a.visits import Visit
 from par_supervisor.protocols.schemas import Schema, is_string, root_of
 from par_worker.errors import AgentError
 from par_worker.remote.parts import DEPTH, EXPORT, is_plain_text, value_of
@@ -15,10 +17,22 @@ _USUAL_DEFAULTS = ("invoke", "run")
 _DEEPEST = 10**6
 
 
+def check_required_fields(request: SendMessageRequest) -> None:
+    """On an outline of it, since the SDK's check visits every value of its data and metadata."""
+    outline, message = SendMessageRequest(), request.message
+    if request.HasField("message"):
+        parts = [Part()] if message.parts else []
+        outline.message.CopyFrom(
+            Message(message_id=message.message_id, role=message.role, parts=parts)
+        )
+    validate_proto_required_fields(outline)
+
+
 def default_export(catalogue: Catalogue) -> str:
     public = [name for name, export in catalogue.declared.items() if not export.internal]
     if not public:
-        raise AgentError("no_exports", "This agent has no public export to offer over A2A.", 404)
+        message = "This agent has no public export to offer over A2A. Add one to its agent.yaml."
+        raise AgentError("no_exports", message, 404)
     return next((name for name in _USUAL_DEFAULTS if name in public), public[0])
 
 
@@ -47,7 +61,8 @@ def text_parameter(schema: Schema, given: Collection[str] = ()) -> str | None:
     return candidates[0] if lone else None
 
 
-def input_of(parts: Sequence[Part], export: str, catalogue: Catalogue) -> Any:
+def input_of(parts: Sequence[Part], export: str, visit: Visit) -> Any:
+    catalogue = visit.agent.catalogue
     if not all(part.HasField("text") or part.HasField("data") for part in parts):
         raise ContentTypeNotSupportedError(
             "Only text and data parts are taken. Put a file's content in a data part."
@@ -58,6 +73,7 @@ def input_of(parts: Sequence[Part], export: str, catalogue: Catalogue) -> Any:
         raise InvalidParamsError("Send one data part: it is the export's whole input.")
     try:
         value = value_of(data[0]) if data else {}
+        value = visit.stand_ins.received(value) if visit.stand_ins else value
     except ValueError as error:
         raise InvalidParamsError(f"The input can't be read: {error}.") from None
     if not texts:

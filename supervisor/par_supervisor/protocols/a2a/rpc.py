@@ -15,7 +15,7 @@ from par_supervisor.protocols.a2a.handler import RunsHandler
 from par_supervisor.protocols.a2a.visits import VISIT, Visit
 from par_supervisor.runs.service import Runs
 from par_worker.errors import AgentError, body_too_large
-from par_worker.rpc.wire import Call, abort
+from par_worker.rpc.wire import Call, abort, metadata_of
 
 _METHODS = a2a_pb2.DESCRIPTOR.services_by_name["A2AService"].methods_by_name
 
@@ -36,10 +36,13 @@ class A2AOverGrpc:
 
     async def serve(self, name: str, data: bytes, call: Call) -> None:
         if name not in _METHODS:
-            await call.abort(grpc.StatusCode.UNIMPLEMENTED, "A2A has no such method.")
+            await call.abort(
+                grpc.StatusCode.UNIMPLEMENTED, "A2A has no such method. Use a 1.0 client."
+            )
         try:
             request = self._parse(name, data)
-            visit = Visit(*self._door.enter(call, request.tenant))
+            traceparent = metadata_of(call).get("traceparent")
+            visit = Visit(*self._door.enter(call, request.tenant), traceparent)
             method = getattr(GrpcHandler(self._handler, _ContextBuilder(visit)), name)
             if _METHODS[name].server_streaming:
                 async for event in method(request, call):
@@ -55,7 +58,7 @@ class A2AOverGrpc:
         try:
             request: Any = GetMessageClass(_METHODS[name].input_type).FromString(data)
         except DecodeError as error:
-            raise AgentError("malformed", f"{error}.") from None
+            raise AgentError("malformed", f"{error}. Use the protos of A2A 1.0.") from None
         if not request.tenant:
             raise AgentError("malformed", "Set `tenant` to the agent's name, as its card says.")
         return request

@@ -1,5 +1,6 @@
 """A run, seen as an A2A task."""
 
+import asyncio
 import json
 import math
 from collections.abc import AsyncGenerator
@@ -17,15 +18,17 @@ from a2a.types import (
     TaskStatusUpdateEvent,
 )
 
-from par_supervisor.runs.model import Run, RunState
+from par_supervisor.protocols.a2a.visits import Visit
+from par_supervisor.runs.model import Run, RunEvent, RunState
 from par_supervisor.runs.service import Runs
 from par_worker.remote.parts import EXPORT, INCOMPLETE, json_part, to_part
 
 SOURCE = "a2a"
 CONTEXT_ID = "context_id"
 RESULT, ITEMS = "result", "items"
-# The SDK converts a whole task in one go on the event loop, and data parts slowly.
+# A gRPC reply takes many times the memory and time for a data part that it takes for text.
 _DATA_IN_ONE_TASK = 512 * 1024
+_EVENTS_PER_TURN = 100
 STATES = {
     RunState.QUEUED: TaskState.TASK_STATE_SUBMITTED,
     RunState.RUNNING: TaskState.TASK_STATE_WORKING,
@@ -47,12 +50,12 @@ def bare_task(run: Run) -> Task:
     return Task(id=run.id, context_id=_context(run), status=status, metadata={EXPORT: run.export})
 
 
-async def whole_task(runs: Runs, run: Run, *, streams: bool) -> Task:
+async def whole_task(runs: Runs, run: Run, visit: Visit) -> Task:
     task = bare_task(run)
     if not run.state.ended:
         return task
     artifacts: dict[str, Artifact] = {}
-    replay = updates(runs, run, streams=streams, most_data=_DATA_IN_ONE_TASK)
+    replay = updates(runs, run, visit, at_once=True)
     async with aclosing(replay):
         async for update in replay:
             if isinstance(update, TaskArtifactUpdateEvent):
@@ -65,31 +68,45 @@ async def whole_task(runs: Runs, run: Run, *, streams: bool) -> Task:
 
 
 async def updates(
-    runs: Runs, run: Run, *, streams: bool, most_data: float = math.inf
+    runs: Runs, run: Run, visit: Visit, *, at_once: bool = False
 ) -> AsyncGenerator[Update, None]:
-    """From the run's start to its end, or until the supervisor stops."""
+    """From the run's start to its end, or until the supervisor stops.
+
+    `at_once` is for one reply that holds them all, and has no use for the handler's events.
+    """
     last_id, attempt, items, last_item, lost = 0, 0, 0, None, False
-    async with aclosing(runs.follow(run.id)) as events:
+    most_data = _DATA_IN_ONE_TASK if at_once else math.inf
+    async with aclosing(_events(runs, run)) as events:
         async for event in events:
             lost, last_id = lost or event.id != last_id + 1, event.id
             value = json.loads(event.data)
             if event.kind == "item":
                 most_data -= len(event.data)
-                part = (
-                    to_part(value) if most_data > 0 or isinstance(value, str) else json_part(value)
-                )
+                as_it_is = most_data > 0 or isinstance(value, str)
+                part = await visit.part(value) if as_it_is else json_part(value)
                 yield _artifact_update(run, ITEMS, part, append=items > 0, incomplete=lost)
                 items, last_item = items + 1, value
             elif event.kind == "event":
-                yield _working(run, _message(run, str(event.id), [to_part(value)]))
+                if not at_once:
+                    yield _working(run, _message(run, str(event.id), [await visit.part(value)]))
             elif value["state"] == RunState.RUNNING and value["attempt"] > attempt:
                 attempt, items, lost = value["attempt"], 0, False  # The handler begins anew.
                 yield _working(run, None)
     run = runs.get(run.id)
     # A stream's output is its last item. It differs only where that was too large for an event.
-    if run.state is RunState.SUCCEEDED and not (streams and run.output == last_item):
-        yield _artifact_update(run, RESULT, to_part(run.output))
+    was_sent = visit.streams(run.export) and run.output == last_item
+    if run.state is RunState.SUCCEEDED and not was_sent:
+        yield _artifact_update(run, RESULT, await visit.part(run.output))
     yield TaskStatusUpdateEvent(task_id=run.id, context_id=_context(run), status=_status(run))
+
+
+async def _events(runs: Runs, run: Run) -> AsyncGenerator[RunEvent, None]:
+    async with aclosing(runs.follow(run.id)) as batches:
+        async for batch in batches:
+            for event in batch:
+                yield event
+                if event.id % _EVENTS_PER_TURN == 0:
+                    await asyncio.sleep(0)  # A replay waits for nothing else.
 
 
 def _context(run: Run) -> str:

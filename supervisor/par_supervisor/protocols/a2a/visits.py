@@ -1,12 +1,15 @@
 """Who asks which agent, carried through the SDK; and PAR's errors in A2A's terms."""
 
+import asyncio
 import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 from a2a.server.context import ServerCallContext
+from a2a.types import Part
 from a2a.utils.errors import (
     A2AError,
     InternalError,
@@ -17,9 +20,12 @@ from a2a.utils.errors import (
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.errors import storage_failure
+from par_supervisor.protocols.a2a.stand_ins import StandIns
 from par_worker.errors import AgentError
+from par_worker.remote.parts import levels, to_part
 
 VISIT = "par.visit"
+_MOST_VALUES_ON_LOOP = 1000
 _BY_CODE: dict[str, type[A2AError]] = {
     "unknown_run": TaskNotFoundError,
     "run_ended": TaskNotCancelableError,
@@ -35,11 +41,21 @@ class Visit:
 
     agent: ManagedAgent
     principal: str
+    traceparent: str | None
+    # None over gRPC, where the parts themselves are sent.
+    stand_ins: StandIns | None = None
     # A2A has no error for overload, so the transport answers with this one in its own way.
     refusal: AgentError | None = None
 
     def streams(self, export: str) -> bool:
         return bool(self.agent.catalogue.reported.get(export, {}).get("streaming"))
+
+    async def part(self, value: Any) -> Part:
+        if self.stand_ins:
+            return self.stand_ins.part(value)
+        if sum(map(len, levels(value, _MOST_VALUES_ON_LOOP))) > _MOST_VALUES_ON_LOOP:
+            return await asyncio.to_thread(to_part, value)
+        return to_part(value)
 
 
 @contextmanager

@@ -22,7 +22,7 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.dependencies import Parts
 from par_supervisor.gateway.access import ANONYMOUS
 from par_supervisor.gateway.calls import ExportCall, call_export
-from par_supervisor.protocols.bodies import whole_body
+from par_supervisor.protocols.bodies import replaying, whole_body
 from par_supervisor.protocols.mcp import results
 from par_supervisor.protocols.mcp.tools import SEPARATOR, ExportTool, tools_of
 from par_supervisor.store.tokens import Identity
@@ -46,7 +46,7 @@ class McpOverHttp:
         identity = access.identify(dict(scope["headers"]).get(b"authorization"))
         if agent is None and identity is None and not access.open_mode:
             access.visible_agents(None)  # A 401, unless some agent takes anonymous callers.
-        _, receive = await whole_body(scope, receive, limit)
+        receive = replaying(await whole_body(scope, receive, limit), receive)
         toolbox = _Toolbox(self._parts, agent, identity, scope["state"]["request_id"])
         toolbox.traceparent = dict(scope["headers"]).get(b"traceparent")
         # Both last for one request, so its end cancels the call. The gateway has checked Host and

@@ -1,0 +1,49 @@
+"""The SDK is slow over data, so over HTTP it must never see any."""
+
+import json
+
+import pytest
+from google.protobuf.json_format import MessageToDict
+
+from par_supervisor.protocols.a2a.stand_ins import StandIns
+
+DATA = {"rows": [{"n": n} for n in range(1000)]}
+WRAPPED = {"kind": "data", "data": {"value": DATA["rows"]}, "metadata": {"data_part_compat": True}}
+
+
+@pytest.mark.parametrize(
+    "request_body",
+    [
+        {"message": {"parts": [{"data": DATA}]}},
+        {"params": {"message": {"parts": [{"data": DATA}]}}},
+        {"params": {"message": {"parts": [WRAPPED]}}},
+        {"message": {"content": [{"data": {"data": DATA}}]}},
+    ],
+)
+def test_a_requests_data_is_kept_from_the_sdk(request_body):
+    assert len(StandIns().lighten(json.dumps(request_body).encode())) < 300
+
+
+@pytest.mark.parametrize("value", [DATA, DATA["rows"]])
+def test_a_replys_data_is_kept_from_the_sdk(value):
+    stand_ins = StandIns()
+    part = stand_ins.part(value)
+    assert part.ByteSize() < 100
+    assert json.loads(stand_ins.fill_in(json.dumps(MessageToDict(part)).encode())) == {
+        "data": value
+    }
+
+
+def test_text_that_looks_like_a_stand_in_stays_as_it_is():
+    ours, theirs = StandIns(), json.dumps(MessageToDict(StandIns().part([1]))).encode()
+    ours.part([2])
+    assert ours.fill_in(theirs) == theirs
+
+
+@pytest.mark.parametrize("value", ["NaN", "1e999", '"\\ud800"', "[" * 400 + "]" * 400], ids=len)
+def test_data_that_is_not_json_is_the_clients_fault(sup, value):
+    part = f'{{"data": {{"value": {value}}}}}'
+    body = f'{{"message": {{"messageId": "1", "role": "ROLE_USER", "parts": [{part}]}}}}'
+    headers = {"a2a-version": "1.0"}
+    reply = sup.http.post("/agents/kit/a2a/message:send", content=body, headers=headers)
+    assert (reply.status_code, "can't be read" in reply.text) == (400, True)
