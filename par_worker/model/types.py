@@ -104,4 +104,6 @@ class Request:
         try:
             json.dumps([self.messages, self.tools, self.schema], ensure_ascii=False).encode()
         except (TypeError, ValueError) as error:
-            raise ValueError(f"messages, tools and schema must be JSON data: {error}") from None
+            fix = "Pass only dicts, lists, text and numbers."
+            problem = f"messages, tools and schema must be JSON data: {error}."
+            raise ValueError(f"{problem} {fix}") from None

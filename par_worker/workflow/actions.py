@@ -29,7 +29,10 @@ async def perform(ctx: Context, workflow: Workflow, step: Step, inputs: dict[str
 async def _call_tool(ctx: Context, workflow: Workflow, step: Step, inputs: dict[str, Any]) -> Any:
     name, arguments = step.tools[0], inputs.get("input", {})
     if not isinstance(arguments, dict):
-        message = f"a tool's `input` must be a mapping, but it is {arguments!r:.100}."
+        message = (
+            f"a tool's `input` must be a mapping, but it is {arguments!r:.100}. "
+            "Write it as {ARGUMENT: VALUE}."
+        )
         raise AgentError("expression_failed", message, 422)
     if step.asks_model:
         name, arguments = await pick_call(ctx, workflow, step, inputs["instruction"], arguments)

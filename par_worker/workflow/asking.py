@@ -36,7 +36,8 @@ def answer_in(reply: Reply) -> str:
         message = "the model's reply was cut off. Ask for less, or raise the agent's `budget`."
         raise AgentError("model_reply_unusable", message, 502)
     if not (text := strip_thinking(reply.text).strip()):
-        raise AgentError("model_reply_unusable", "the model's reply was empty.", 502)
+        message = "the model's reply was empty. Reword the instruction, or give the step `retries`."
+        raise AgentError("model_reply_unusable", message, 502)
     return text
 
 

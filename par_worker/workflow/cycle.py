@@ -70,7 +70,10 @@ async def _take_turn(run: Execution, tools: list[dict[str, Any]]) -> None:
         await run.begin(label, "instruction", {"input": progress.messages[-1]["content"]})
         reply = await run.ctx.model.complete(progress.messages, tools=tools)
         if len(reply.tool_calls) > MOST_CALLS_PER_TURN:
-            message = f"the model asked for over {MOST_CALLS_PER_TURN} tool calls at once."
+            message = (
+                f"the model asked for over {MOST_CALLS_PER_TURN} tool calls at once. "
+                "Resume the run to ask again, or narrow the objectives."
+            )
             raise AgentError("model_reply_unusable", message, 502)
         ending = {} if reply.tool_calls else {"content": answer_in(reply)}
     progress.messages.append(reply.message | ending)

@@ -24,7 +24,8 @@ def read_file(workspace: Path, name: Any) -> str:
     path = _inside(workspace, name, writing=False)
     try:
         if not path.is_file():
-            raise AgentError("file_not_found", f"the workspace has no file {name!r}.", 422)
+            fix = "Write it in an earlier step, or correct the path."
+            raise AgentError("file_not_found", f"the workspace has no file {name!r}. {fix}", 422)
         with path.open("rb") as file:
             data = file.read(LARGEST_READ + 1)
     except OSError as error:
@@ -63,4 +64,5 @@ def _inside(workspace: Path, name: Any, writing: bool) -> Path:
 
 
 def _failed(name: str, verb: str, error: OSError) -> AgentError:
-    return AgentError("file_failed", f"{name!r} can't be {verb}: {error.strerror}.", 500)
+    message = f"{name!r} can't be {verb}: {error.strerror}. Check the path, and the disk's room."
+    return AgentError("file_failed", message, 500)

@@ -76,7 +76,7 @@ class _Member:
         try:
             self._door.add_insecure_port(address)
         except RuntimeError:
-            return f"Can't listen on {address} for other agents' calls."
+            return f"Can't listen on {address} for other agents' calls. Keep that port free."
         await self._door.start()
         return None
 

@@ -25,7 +25,11 @@ class Guard:
     def _refusal(self, scope: Scope) -> AgentError | None:
         pod, path, changes = self._pod, scope["path"], scope["method"] not in ("GET", "HEAD")
         if path == "/readyz" and not self._is_serving():
-            return AgentError("not_ready", f"{pod.agent} is not serving in this pod.", 503)
+            message = (
+                f"{pod.agent} is not serving in this pod. "
+                f"For the cause, run: kubectl describe agent {pod.agent}"
+            )
+            return AgentError("not_ready", message, 503)
         if path.startswith("/v1/agents") and changes:
             message = f"The operator manages this pod. Run: kubectl edit agent {pod.agent}"
             return AgentError("managed_by_operator", message, 409)

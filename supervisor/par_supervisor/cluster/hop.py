@@ -30,7 +30,8 @@ class Hop:
         try:
             self.request = InvokeRequest.FromString(message)
         except DecodeError:
-            raise AgentError("malformed", "The message is not an InvokeRequest.") from None
+            problem = "The message is not an InvokeRequest. Call other agents with ctx.call."
+            raise AgentError("malformed", problem) from None
         self._metadata = metadata_of(call)
         self.ticket = str(self._metadata.get(TICKET, ""))
         self._method = method

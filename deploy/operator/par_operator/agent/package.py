@@ -70,6 +70,9 @@ async def _download(url: str, destination: Path) -> str:
                     file.write(chunk)
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:
         cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-        message = f"spec.package.url can't be fetched: {cause}"
+        message = (
+            f"spec.package.url can't be fetched: {cause}. "
+            "Check the URL, and that the operator can reach it."
+        )
         raise Problem("DownloadFailed", message, retry=True) from None
     return digest.hexdigest()
