@@ -46,7 +46,8 @@ def run_worker(
     # Not asyncio.run: on the way out, that waits for tasks and threads that may never end.
     loop = uvloop.new_event_loop()
     asyncio.set_event_loop(loop)
-    exit_now(loop.run_until_complete(_serve(spec, manifest, link, entrypoint, announce)))
+    status = loop.run_until_complete(_serve(spec, manifest, link, entrypoint, announce))
+    exit_now(status if link else min(status, 1))  # Only a supervisor tells the failures apart.
 
 
 async def _serve(

@@ -65,7 +65,7 @@ def test_a_taken_port_and_an_import_error_are_explained(tmp_path, port):
         socket.create_server(("127.0.0.1", port)),
         serve(write_agent(tmp_path, MANIFEST, MAIN), port) as worker,
     ):
-        assert "Choose another port" in worker.stdout.read() and worker.wait() != 0
+        assert "Choose another port" in worker.stdout.read() and worker.wait() == 1
     with serve(write_agent(tmp_path, MANIFEST, "import absent"), port) as worker:
         output = worker.stdout.read()
     assert 'main.py", line 1' in output and "`dependencies`" in output and "importlib" not in output

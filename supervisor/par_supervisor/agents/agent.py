@@ -20,7 +20,7 @@ from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
 from par_supervisor.store.agents import AgentRecord, AgentStore
 from par_supervisor.tasks import Tasks
-from par_worker.errors import AgentError
+from par_worker.errors import AgentError, unavailable
 from par_worker.link import Handler
 
 Progress = Callable[[str], None]
@@ -85,9 +85,10 @@ class ManagedAgent:
         if self.state is State.IDLE:
             self._switch(self._generation(self.revision), 0)
             self._move(Event.LAUNCH)
-        elif self.state in (State.STOPPED, State.FAILED):
-            command = "start" if self.state is State.STOPPED else "status"
-            message = f"{self.name} is {self.state}. Run: par-supervisor {command} {self.name}"
+        elif self.state is State.FAILED:
+            raise unavailable(self.name, "has failed")
+        elif self.state is State.STOPPED:
+            message = f"{self.name} is stopped. Run: par-supervisor start {self.name}"
             raise AgentError("unavailable", message, 503)
 
     async def roll(self, record: AgentRecord, progress: Progress = quietly) -> None:

@@ -90,9 +90,7 @@ class Router:
                     if time.monotonic() > deadline:
                         raise self._unavailable() from None
                 finally:
-                    worker.in_flight -= 1
-                    if worker.on_unused and not worker.in_flight:
-                        worker.on_unused()
+                    worker.call_ended()
                 await worker.wait_exit(0.02)
         except Broken:
             raise worker_died(self._name) from None
@@ -100,6 +98,19 @@ class Router:
             raise timed_out(timeout) from None
         finally:
             self.in_flight -= 1
+
+    async def probe(self, use: Callable[[WorkerProcess], Awaitable[None]]) -> bool:
+        """Whether a worker answered. It isn't ended meanwhile, but no agent is woken or kept up."""
+        if (worker := self.pick(None)) is None:
+            return False
+        worker.in_flight += 1
+        try:
+            await use(worker)
+        except (NotSent, Broken, TimeoutError):
+            return False
+        finally:
+            worker.call_ended()
+        return True
 
     async def receive(self, upload: Callable[[], Awaitable[None]]) -> None:
         """A body that is read whole before a worker is chosen counts as a call in flight."""

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from functools import partial
 from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -15,7 +16,6 @@ from par_supervisor.settings import Settings
 from par_worker.errors import AgentError, unavailable
 from par_worker.http.connection import ON_DISCONNECT
 from par_worker.http.messages import ClientGone, RequestIds, send_error, send_json
-from par_worker.http.upstream import Broken, NotSent
 
 
 class Gateway:
@@ -95,12 +95,8 @@ class Gateway:
     async def _health(self, route: RouteExchange, length: int | None) -> None:
         """A health check neither wakes an agent, nor keeps it up, nor waits for it."""
         agent = route.agent
-        if worker := agent.router.pick(None):
-            try:
-                await route.run(length, self._scheme, worker)
-                return
-            except (NotSent, Broken, TimeoutError):
-                pass
+        if await agent.router.probe(partial(route.run, length, self._scheme)):
+            return
         if agent.state is not State.IDLE:
             raise unavailable(agent.name, "has no worker that answers")
         await send_json(route.send, json.dumps({"status": "idle", "name": agent.name}).encode())

@@ -128,7 +128,7 @@ class _OwnServices(grpc.aio.ServerInterceptor):
                 if key != REQUEST_ID and not self._door.is_par_token(key, value)
             ]
             if method.startswith("/grpc.health."):
-                await _check_health(agent, use, call)
+                await _check_health(agent, method, use, call)
                 return
             affinity = agent.catalogue.affinity
             slot = affinity.slot_for_value(dict(theirs).get(affinity.field)) if affinity else None
@@ -142,15 +142,15 @@ class _OwnServices(grpc.aio.ServerInterceptor):
 
 
 async def _check_health(
-    agent: ManagedAgent, use: Callable[[WorkerProcess], Awaitable[None]], call: Call
+    agent: ManagedAgent, method: str, use: Callable[[WorkerProcess], Awaitable[None]], call: Call
 ) -> None:
     """A health check neither wakes an agent, nor keeps it up."""
-    if worker := agent.router.pick(None):
-        await use(worker)
-    elif agent.state is State.IDLE:
+    if method.endswith("/Watch") and (worker := agent.router.pick(None)):
+        await use(worker)  # It never ends, so a worker that retires can't wait for it.
+    elif not await agent.router.probe(use):
+        if agent.state is not State.IDLE:
+            raise unavailable(agent.name, "has no worker that answers")
         await call.write(_SERVING)
-    else:
-        raise unavailable(agent.name, "has no worker that answers")
 
 
 def _traceparent(call: Call) -> str | None:

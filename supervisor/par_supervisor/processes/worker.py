@@ -58,7 +58,7 @@ class WorkerProcess:
         self.in_flight = 0
         self.runs = 0
         self.stop_by = math.inf  # When a stop cuts off its runs, on the monotonic clock.
-        self.on_unused: Callable[[], object] | None = None
+        self._on_unused: Callable[[], object] | None = None
         self._resources = resources
         self._destroying: asyncio.Task[None] | None = None
         # A child that it forked may hold the other end open.
@@ -129,10 +129,15 @@ class WorkerProcess:
                 await self.dump_stack()
                 return f"hung: a handler ran on for {overrun:.0f} s past its timeout"
 
+    def call_ended(self) -> None:
+        self.in_flight -= 1
+        if self._on_unused and not self.in_flight:
+            self._on_unused()
+
     async def calls_finished(self) -> None:
         while self.in_flight:
             unused = asyncio.Event()
-            self.on_unused = unused.set
+            self._on_unused = unused.set
             await unused.wait()
 
     async def own_calls_finished(self) -> None:

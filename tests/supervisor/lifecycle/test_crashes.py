@@ -56,7 +56,7 @@ def test_an_agent_that_spends_its_budget_fails_alone_and_can_be_started_again(ag
     agent.kill()
     reply = agent.call()  # Waits through every attempt.
     assert reply.status_code == 503
-    assert f"{agent.name} is failed" in reply.text
+    assert f"{agent.name} has failed" in reply.text
     status = agent.status
     assert (status["state"], status["restarts"], status["workers"]) == ("failed", 4, [])
     assert status["last_error"].startswith("Gave up after 4 restarts")

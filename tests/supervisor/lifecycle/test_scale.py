@@ -1,4 +1,3 @@
-import contextlib
 import json
 import time
 
@@ -119,8 +118,7 @@ def test_health_checks_neither_keep_an_agent_up_nor_wake_it(sup, agent, protocol
 
     agent.deploy(idle_timeout=f"{IDLE}s")
     with grpc.insecure_channel(sup.grpc_target) as channel:
-        with contextlib.suppress(grpc.RpcError):  # A check may meet the worker as it exits.
-            wait_until(lambda: state_after_a_check() == "idle")
+        wait_until(lambda: state_after_a_check() == "idle")
         assert agent.status["state"] == "idle"
         assert state_after_a_check() == "idle"
     assert sup.http.get(f"/agents/{agent.name}").status_code == 200
