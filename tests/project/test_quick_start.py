@@ -34,7 +34,7 @@ def copy_of_checkout(folder):
 def test_the_quick_start(tmp_path, fresh):
     """Only the ports differ from the README. Unless fresh, this checkout's set-up is reused."""
     section = (REPO / "README.md").read_text().partition("## Quick start")[2].partition("\n## ")[0]
-    first, second = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+    first, second = re.findall(r"```sh needs=clone\n(.*?)```", section, re.DOTALL)
     clone, ports = copy_of_checkout(tmp_path / "clone"), PortBlock()
     env = {
         k: v for k, v in clean_environment().items() if not k.startswith(("MAKE", "VIRTUAL_ENV"))

@@ -2,9 +2,7 @@ import re
 
 import pytest
 
-from tests.support.supervisor import REPO
-
-PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/**/*.md"))]
+from tests.manual.pages import PAGES, name_of
 
 
 def prose(page):
@@ -21,7 +19,7 @@ def links(page):
     return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in targets]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(REPO)))
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for target, anchor in links(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{target}#{anchor}"
