@@ -1,6 +1,7 @@
 """The supervisor's own failures. Those that a caller sees are AgentErrors."""
 
 import errno
+import resource
 import sqlite3
 
 from par_worker.errors import AgentError
@@ -31,4 +32,15 @@ def storage_failure(error: OSError | sqlite3.OperationalError) -> AgentError:
     if full:
         message = "The data folder's disk is full. Free some space, then try again."
         return AgentError("disk_full", message, 507)
-    return AgentError("storage_failed", f"The data folder can't be used: {error}", 503)
+    if isinstance(error, OSError) and error.errno == errno.EMFILE:
+        return AgentError("storage_failed", out_of_files(), 503)
+    message = f"The data folder can't be used: {error}. Check its owner, permissions and disk."
+    return AgentError("storage_failed", message, 503)
+
+
+def out_of_files() -> str:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return (
+        f"The supervisor has reached its limit of {limit:,} open files. Raise the hard limit "
+        "(`ulimit -Hn`, or LimitNOFILE under systemd), or give agents an `idle_timeout`."
+    )

@@ -6,6 +6,7 @@ import logging
 import sqlite3
 from pathlib import Path
 
+from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.revision import configured
 from par_supervisor.agents.states import State
@@ -28,7 +29,8 @@ class Collector:
         self._shelf = shelf
         self._environments = environments
         self._due = fleet.operations.ended
-        fleet.listeners.append(lambda agent: self._due.set())
+        self._unfinished = False
+        fleet.listeners.append(self._agent_changed)
 
     async def run(self) -> None:
         while True:
@@ -38,14 +40,23 @@ class Collector:
             if self._fleet.operations.under_way or installing:
                 continue
             self._due.clear()
+            self._unfinished = any(
+                agent.retirement.workers for agent in self._fleet.agents.values()
+            )
             try:
                 # Moved aside at once, so that a deploy never finds half a package.
                 trash = [path.rename(self._data.scratch_path()) for path in self._unused()]
             except (OSError, sqlite3.Error) as error:
                 log.warning("Could not collect old packages: %s", error)
+                self._unfinished = True
                 continue
             for path in trash:
                 await asyncio.to_thread(remove_tree, path)
+
+    def _agent_changed(self, agent: ManagedAgent) -> None:
+        """Waking and dozing free nothing. An operation may, and so may an old worker's end."""
+        if self._unfinished:
+            self._due.set()
 
     def _unused(self) -> list[Path]:
         store, agents = self._fleet.store, self._fleet.agents.values()
@@ -55,13 +66,13 @@ class Collector:
         live += [worker.revision for agent in agents for worker in agent.retirement.workers]
         digests = {revision.package.digest for revision in live}
         dependencies = [revision.manifest.dependencies for revision in live]
-        for record in store.agents():
-            for package in filter(
-                None, (record.package, store.package(record.previous_digest or ""))
-            ):
-                digests.add(package.digest)
+        for kept in store.kept_packages():
+            digests.add(kept.digest)
+            if "dependencies" not in kept.overrides:
+                dependencies.append(kept.dependencies)
+            elif package := store.package(kept.digest):
                 with contextlib.suppress(AgentError):
-                    dependencies.append(configured(package.manifest, record.overrides).dependencies)
+                    dependencies.append(configured(package.manifest, kept.overrides).dependencies)
         environments = self._environments.unused(dependencies)
         # uv's downloads are hard-linked into environments, and would keep old ones on disk.
         downloads = [self._data.cache] if environments and self._data.cache.exists() else []

@@ -6,7 +6,7 @@ import hmac
 import logging
 import secrets
 import sqlite3
-from collections.abc import Awaitable, Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -64,6 +64,10 @@ class Fleet:
             return self.agents[name]
         except KeyError:
             raise unknown_agent(name) from None
+
+    def by_name(self) -> Iterator[ManagedAgent]:
+        """Safe to pause in: an agent that is removed meanwhile is left out."""
+        return filter(None, map(self.agents.get, sorted(self.agents)))
 
     def restore(self, bundled: Collection[str]) -> None:
         """Bring back the stored agents. A shipped one that isn't selected keeps only its record."""

@@ -58,5 +58,7 @@ class Operations:
 async def outcome(operation: asyncio.Task[T]) -> T:
     await asyncio.wait([operation])
     if operation.cancelled():
-        raise AgentError("unavailable", "The supervisor is shutting down.", 503)
+        raise AgentError(
+            "unavailable", "The supervisor is shutting down. Try again once it has restarted.", 503
+        )
     return operation.result()

@@ -82,14 +82,13 @@ class StatusReporter:
 
     def of(self, agent: ManagedAgent) -> AgentStatus:
         record, manifest = agent.record, agent.revision.manifest
-        previous = self._fleet.store.package(record.previous_digest or "")
         outlook = self.outlook(agent)
         return AgentStatus(
             name=agent.name,
             version=manifest.version,
             description=manifest.description,
             digest=record.package.digest,
-            previous_version=previous.manifest.version if previous else None,
+            previous_version=self._fleet.store.version_of(record.previous_digest),
             state=agent.state,
             restarts=agent.restarts,
             last_error=agent.last_error,

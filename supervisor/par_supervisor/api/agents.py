@@ -13,6 +13,7 @@ from pydantic import BaseModel
 from apkg_tools.errors import PackageTooLarge
 from par_supervisor.agents.status import AgentStatus
 from par_supervisor.api.dependencies import Par, Parts
+from par_supervisor.api.listing import list_of_agents
 from par_worker.errors import AgentError
 from par_worker.http.events import DONE_EVENT, error_event, item_event
 
@@ -79,9 +80,9 @@ async def _receive_package(request: Request, par: Parts) -> Path:
     return archive
 
 
-@router.get("")
-async def list_agents(par: Par) -> AgentStatuses:
-    return AgentStatuses(agents=[par.status.of(a) for _, a in sorted(par.fleet.agents.items())])
+@router.get("", response_model=AgentStatuses)
+async def list_agents(par: Par) -> Response:
+    return await list_of_agents(par.status.of(agent) for agent in par.fleet.by_name())
 
 
 @router.get("/{name}")

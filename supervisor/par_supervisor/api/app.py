@@ -99,7 +99,7 @@ def _as_agent_error(failure: Exception, request: Request) -> AgentError:
         # Never the input itself: it may be a secret.
         problems = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in failure.errors()[:10]]
         if failure.errors()[0]["type"] == "json_invalid":
-            return AgentError("malformed_json", "The body is not valid JSON.")
+            return AgentError("malformed_json", "The body is not valid JSON. Send one JSON object.")
         return AgentError("invalid_input", f"Invalid input. {'; '.join(problems)}.", 422)
     if isinstance(failure, HTTPException):
         code = {404: "not_found", 405: "method_not_allowed", 413: "too_large"}

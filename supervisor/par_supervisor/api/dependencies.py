@@ -60,7 +60,8 @@ TokenHolder = Annotated[Identity, Depends(_token_holder)]
 async def require_admin(holder: TokenHolder) -> None:
     if not holder.admin:
         message = (
-            "This needs an admin token: the one in the data folder, or `token create --admin`."
+            "This needs an admin token: the one in the data folder, or one from: "
+            "par-supervisor token create LABEL --admin"
         )
         raise AgentError("forbidden", message, 403)
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
 from fastapi.openapi.docs import get_swagger_ui_html
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.states import State
 from par_supervisor.api.dependencies import AnyCaller, Par
+from par_supervisor.api.listing import list_of_agents
 from par_worker.errors import AgentError
 
 router = APIRouter(tags=["discovery"])
@@ -70,10 +71,10 @@ async def ready(par: Par) -> dict[str, str]:
     return {"status": "ready"}
 
 
-@router.get("/agents")
-async def describe_agents(par: Par, caller: AnyCaller) -> AgentDescriptions:
+@router.get("/agents", response_model=AgentDescriptions)
+async def describe_agents(par: Par, caller: AnyCaller) -> Response:
     """The agents that this caller may call. None is woken."""
-    return AgentDescriptions(agents=[_describe(a) for a in par.access.visible_agents(caller)])
+    return await list_of_agents(map(_describe, par.access.visible_agents(caller)))
 
 
 @router.get("/agents/{name}")

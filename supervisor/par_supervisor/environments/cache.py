@@ -54,7 +54,7 @@ class Environments:
 
     def unused(self, in_use: Iterable[Sequence[str]]) -> list[Path]:
         """Forget every environment but those of these lists, and return what to delete."""
-        keys = {_key(dependencies) for dependencies in in_use}
+        keys = {_key(dependencies) for dependencies in set(map(tuple, in_use))}
         self._ready = {key: found for key, found in self._ready.items() if key in keys}
         self._locks = {key: lock for key, lock in self._locks.items() if lock.locked()}
         for file in self._resolved.iterdir():

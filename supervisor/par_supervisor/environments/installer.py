@@ -17,6 +17,7 @@ from par_supervisor.processes.reaper import Reaper
 from par_worker.process.boot import site_packages
 from par_worker.redaction import Redactor
 
+_CORRECT_THEM = "Correct `dependencies` or requirements.txt."
 Progress = Callable[[str], None]
 
 _PASSED_PREFIXES = ("UV_", "SSL_", "XDG_", "LC_")
@@ -69,7 +70,7 @@ class Installer:
             if status == 0:
                 return (scratch / "resolved.txt").read_text().splitlines(), own_versions
         needs = ", ".join(runtime_libraries.worker_ranges())
-        message = f"Its dependencies can't be resolved.\n{problem}"
+        message = f"Its dependencies can't be resolved. {_CORRECT_THEM}\n{problem}"
         if self._builds and re.search(r"wheel|no-build|source", problem):
             message += "\nPAR installs wheels only, unless it serves with --allow-source-builds."
         elif "conflict" in problem or " and " in problem:
@@ -87,7 +88,9 @@ class Installer:
             on_line=lambda line: progress(line.strip()) if "Downloading" in line else None,
         )
         if status != 0:
-            raise StartFailed(f"Its dependencies can't be installed.\n{output}", "install_failed")
+            raise StartFailed(
+                f"Its dependencies can't be installed. {_CORRECT_THEM}\n{output}", "install_failed"
+            )
         # Not uv's --compile-bytecode: that starts the new environment, which runs its .pth files.
         progress("Compiling bytecode")
         await compile_bytecode(self._reaper, site_packages(folder))

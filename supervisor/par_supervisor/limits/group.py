@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import signal
 import time
 from collections.abc import Callable, Collection
@@ -22,6 +23,8 @@ _SURVIVED_AFTER = 0.5
 _KILL_PATIENCE = 5.0
 _BUSY_CORES = 0.2
 _MEMORY_PRECISION = 1 << 20
+# This passes, and must not keep a worker that ends meanwhile from being cleared and replaced.
+_OUT_OF_FILES = (errno.EMFILE, errno.ENFILE)
 
 
 class Group:
@@ -91,17 +94,17 @@ class Group:
         """SIGKILL the whole tree and remove its cgroups. Safe to repeat."""
         if not self._destroyed:
             self._note_events()
-            self._final_cpu_seconds = self.cpu_seconds()
-            self._destroyed = True
-            self._cgroup.kill()
             with contextlib.suppress(OSError):
+                self._final_cpu_seconds = self.cpu_seconds()
+            self._destroyed = True
+            with contextlib.suppress(OSError):
+                self._cgroup.kill()
                 self._cgroup.limit_cpu(self._unhurried_cores)  # dying takes CPU time too
         deadline = time.monotonic() + _KILL_PATIENCE
         pause = 0.001
-        while self._kill_tree() or not self._cgroup.remove():
+        while not self._try_to_remove():
             if time.monotonic() > deadline:
                 return  # stuck in the kernel; Limiter.close tries again
-            self._cgroup.kill()
             await asyncio.sleep(pause)
             pause = min(2 * pause, 0.05)
         self._forget()
@@ -158,8 +161,24 @@ class Group:
                 self._verdict = self._memory_sentence()
             census.send([largest], signal.SIGKILL)
 
+    def _try_to_remove(self) -> bool:
+        try:
+            if not self._kill_tree() and self._cgroup.remove():
+                return True
+            self._cgroup.kill()
+        except OSError as error:
+            if error.errno not in _OUT_OF_FILES:
+                raise
+        return False
+
     def _note_events(self) -> None:
-        events = {"memory": self._cgroup.memory_kills(), "processes": self._cgroup.refused_forks()}
+        try:
+            kills, refusals = self._cgroup.memory_kills(), self._cgroup.refused_forks()
+        except OSError as error:
+            if error.errno in _OUT_OF_FILES:
+                return
+            raise
+        events = {"memory": kills, "processes": refusals}
         if events["memory"] > self._events["memory"]:
             self._suspect = (self._memory_sentence(), time.monotonic())
         elif events["processes"] > self._events["processes"]:

@@ -1,19 +1,18 @@
 """`/v1/activity` and `/metrics`."""
 
-import asyncio
 import time
-from dataclasses import dataclass
 
 from fastapi import APIRouter, Depends, Request, Response
 from fastapi.responses import PlainTextResponse
-from prometheus_client import Metric
 from prometheus_client.exposition import choose_encoder
-from prometheus_client.registry import Collector
 from pydantic import BaseModel, Field
+from pydantic_core import to_json
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.dependencies import Par, TokenHolder, require_admin
+from par_supervisor.api.listing import in_slices
 from par_supervisor.observability.calls import tallies_of
+from par_supervisor.observability.exposition import Exposition
 from par_worker.counters import CALLER_LEFT
 
 router = APIRouter(tags=["observability"])
@@ -30,29 +29,27 @@ class Activity(BaseModel):
     agents: dict[str, AgentActivity]
 
 
-@router.get("/v1/activity", dependencies=[Depends(require_admin)])
-async def activity(par: Par) -> Activity:
+@router.get("/v1/activity", dependencies=[Depends(require_admin)], response_model=Activity)
+async def activity(par: Par) -> Response:
     """Each agent's finished calls since the supervisor started, by whatever route they came."""
-    agents = {name: _activity(agent) for name, agent in par.fleet.agents.items()}
-    return Activity(time=time.time(), agents=agents)
-
-
-@dataclass
-class _Scrape(Collector):
-    families: list[Metric]
-
-    def collect(self) -> list[Metric]:
-        return self.families
+    now = time.time()
+    entries = [
+        b"%s:%s" % (to_json(agent.name), to_json(_activity(agent)))
+        async for agent in in_slices(par.fleet.by_name())
+    ]
+    body = b'{"time":%s,"agents":{%s}}' % (to_json(now), b",".join(entries))
+    return Response(body, media_type="application/json")
 
 
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request, par: Par, holder: TokenHolder) -> Response:
     """Prometheus metrics. A token that is not an admin's sees the agents that it may call."""
-    agents = [agent for name, agent in sorted(par.fleet.agents.items()) if holder.may_call(name)]
-    scrape = _Scrape(list(request.app.state.metrics.read(agents)))
+    agents = [agent for agent in par.fleet.by_name() if holder.may_call(agent.name)]
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
-    # With hundreds of agents, writing the text takes long enough to hold up calls.
-    return Response(await asyncio.to_thread(encode, scrape), media_type=content_type)
+    exposition = Exposition(encode)
+    async for family in in_slices(request.app.state.metrics.read(agents)):
+        exposition.add(family)
+    return Response(exposition.text(), media_type=content_type)
 
 
 def _activity(agent: ManagedAgent) -> AgentActivity:

@@ -13,6 +13,7 @@ from par_supervisor.observability.metrics import FleetMetrics
 from par_supervisor.observability.reports import take_report
 from par_supervisor.observability.totals import totals_of
 from par_supervisor.runs.model import RunState
+from par_supervisor.runs.queries import Queries
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 log = logging.getLogger("par")
@@ -35,7 +36,7 @@ async def attach(host: Host) -> None:
 
     fleet.listeners.append(count_restarts)
     runs.listeners.append(count_run)
-    host.api.state.metrics = FleetMetrics(fleet, runs)
+    host.api.state.metrics = FleetMetrics(fleet, Queries(host.parts.db))
     host.api.include_router(api.router)
     if exporters := _trace_exporters():
         _start_tracing(host, exporters)

@@ -1,6 +1,5 @@
 """Prometheus metrics, read from the fleet at each scrape."""
 
-from collections import Counter
 from collections.abc import Iterator
 from itertools import accumulate
 
@@ -18,27 +17,31 @@ from par_supervisor.agents.states import State
 from par_supervisor.observability.calls import OWN_ROUTE, tallies_of
 from par_supervisor.observability.totals import totals_of
 from par_supervisor.runs.model import RunState
-from par_supervisor.runs.service import Runs
+from par_supervisor.runs.queries import Queries
 from par_worker.counters import LATENCY_BOUNDS
 
 _BOUNDS = (*(str(float(bound)) for bound in LATENCY_BOUNDS), "+Inf")
 _AGENT = ["agent"]
+_AGENTS_PER_PIECE = 8
 
 
 class FleetMetrics:
     """Use it on the event loop. Every label value names something that is deployed now."""
 
-    def __init__(self, fleet: Fleet, runs: Runs) -> None:
+    def __init__(self, fleet: Fleet, queries: Queries) -> None:
         self._fleet = fleet
-        self._runs = runs
+        self._queries = queries
         self._process = ProcessCollector(registry=None)
 
     def read(self, agents: list[ManagedAgent]) -> Iterator[Metric]:
-        yield from _calls(agents)
-        yield from _lifecycle(agents)
-        yield from _resources(agents)
-        yield from self._model_use(agents)
-        yield from self._run_counts(agents)
+        """Each family comes once for every few agents, so that no piece takes long."""
+        for first in range(0, len(agents) or 1, _AGENTS_PER_PIECE):
+            some = agents[first : first + _AGENTS_PER_PIECE]
+            yield from _calls(some)
+            yield from _lifecycle(some)
+            yield from _resources(some)
+            yield from self._model_use(some)
+            yield from self._run_counts(some)
         yield from self._process.collect()
 
     def _model_use(self, agents: list[ManagedAgent]) -> Iterator[Metric]:
@@ -61,11 +64,10 @@ class FleetMetrics:
         labels = ["agent", "state"]
         stored = GaugeMetricFamily("par_runs", "Stored runs, by state.", labels=labels)
         ended = CounterMetricFamily("par_runs_ended", "Runs that ended.", labels=labels)
-        counts = Counter(self._runs.counts())
-        with_runs = {name for name, _ in counts}
         for agent in agents:
-            for state in RunState if agent.name in with_runs else ():
-                stored.add_metric([agent.name, state.value], counts[agent.name, state])
+            counts = self._queries.counts_of(agent.name)
+            for state in RunState if counts else ():
+                stored.add_metric([agent.name, state.value], counts.get(state.value, 0))
                 if state.ended:
                     ended.add_metric([agent.name, state.value], totals_of(agent).runs[state])
         yield from (stored, ended)

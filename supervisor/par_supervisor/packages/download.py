@@ -48,7 +48,10 @@ def download(url: str, destination: Path, limits: ArchiveLimits, sha256: str | N
                 digest.update(chunk)
                 file.write(chunk)
     except (OSError, HTTPException, ValueError) as error:
-        raise PackageError(f"Can't download {shown_url(url)}: {error}") from None
+        raise PackageError(
+            f"Can't download {shown_url(url)}: {error}. "
+            "Check the URL, or download the file and deploy that."
+        ) from None
     if digest.hexdigest() != expected:
         raise PackageError(
             f"{shown_url(url)} has the SHA-256 {digest.hexdigest()}, not {expected}. "

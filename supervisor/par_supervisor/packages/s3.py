@@ -106,11 +106,11 @@ def _s3(failure: str) -> Iterator[Any]:
             f"{failure}: there are no AWS credentials. Set AWS_PROFILE, or use a role."
         ) from None
     except exceptions.ClientError as error:
-        refusal = Refused(f"{failure}: {error}")
+        refusal = Refused(f"{failure}: {error}. Check the URL and the AWS credentials.")
         refusal.code = error.response.get("Error", {}).get("Code", "an error")
         raise refusal from None
     except exceptions.BotoCoreError as error:
-        raise PackageError(f"{failure}: {error}") from None
+        raise PackageError(f"{failure}: {error}. Check the URL and the AWS credentials.") from None
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import sys
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from par_supervisor.tasks import Tasks
 from par_worker.errors import AgentError
 
 _ARCHIVE = "package.apkg"
+_DIGEST = "sha256:"
 # Without this file, the code beside it may have been cut short by a power failure.
 _SETTLED = "settled"
 _SETTLE_DELAY = 1.0
@@ -100,11 +102,11 @@ class PackageShelf:
     def unused(self, digests: set[str]) -> list[Path]:
         """Forget every package but these, and return the folders to delete."""
         self._unpacked &= digests
-        kept = {self._folder(digest).name for digest in digests}
-        return [folder for folder in self._data.packages.iterdir() if folder.name not in kept]
+        names = os.listdir(self._data.packages)
+        return [self._folder(name) for name in names if _DIGEST + name not in digests]
 
     def _folder(self, digest: str) -> Path:
-        return self._data.packages / digest.removeprefix("sha256:")
+        return self._data.packages / digest.removeprefix(_DIGEST)
 
     def _examine(self, archive: Path, draft: Path, shipped: bool) -> Package:
         draft.mkdir()

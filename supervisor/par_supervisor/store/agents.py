@@ -4,7 +4,8 @@ import json
 import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from functools import cache
+from typing import Any, NamedTuple
 
 from apkg_tools.manifest import Manifest
 from par_supervisor.store.database import transaction
@@ -32,6 +33,12 @@ class AgentRecord:
         return self.package.manifest.name
 
 
+class KeptPackage(NamedTuple):
+    digest: str
+    dependencies: list[str]
+    overrides: Mapping[str, str]  # Its agent's.
+
+
 class AgentStore:
     def __init__(self, db: sqlite3.Connection) -> None:
         self._db = db
@@ -53,6 +60,20 @@ class AgentStore:
             "SELECT digest, manifest, warnings, exports FROM packages WHERE digest = ?", (digest,)
         ).fetchone()
         return _package(*row) if row else None
+
+    def version_of(self, digest: str | None) -> str | None:
+        query = "SELECT json_extract(manifest, '$.version') FROM packages WHERE digest = ?"
+        row = self._db.execute(query, (digest,)).fetchone() if digest else None
+        return row[0] if row else None
+
+    def kept_packages(self) -> list[KeptPackage]:
+        """Each agent's package and the one before it, without parsing their manifests."""
+        rows = self._db.execute(
+            "SELECT packages.digest, json_extract(manifest, '$.dependencies'), overrides"
+            " FROM agents JOIN packages ON packages.digest IN (agents.digest, previous_digest)"
+        )
+        parse = cache(json.loads)  # Most are alike.
+        return [KeptPackage(row[0], parse(row[1]), parse(row[2])) for row in rows]
 
     def save(self, record: AgentRecord) -> None:
         package = record.package

@@ -68,7 +68,10 @@ def open_database(path: Path, *, any_thread: bool = False) -> sqlite3.Connection
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
     except sqlite3.Error as error:
-        raise CannotServe(f"Can't open {path}: {error}.") from None
+        raise CannotServe(
+            f"Can't open {path}: {error}. Check its owner and permissions. If it is damaged, "
+            "use `par-supervisor restore` with a new --data-dir."
+        ) from None
     return db
 
 
