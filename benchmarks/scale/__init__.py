@@ -1,0 +1,1 @@
+"""How PAR behaves with many agents, many streams, large inputs and a long run."""

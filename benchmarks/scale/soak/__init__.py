@@ -1,0 +1,1 @@
+"""Steady traffic through upgrades and kills, to show that nothing is lost and nothing grows."""
