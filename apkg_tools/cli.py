@@ -7,7 +7,7 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import click
 
@@ -16,6 +16,7 @@ from apkg_tools.archive import unpack
 from apkg_tools.build import build_package
 from apkg_tools.checksum import verify_checksum
 from apkg_tools.code_check import check_code
+from apkg_tools.command_line import Program, examples
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import MANIFEST_FILE
 from apkg_tools.reader import Draft, Loaded
@@ -26,31 +27,39 @@ from apkg_tools.summary import as_table, summarise
 
 # Not checked by Click: a missing file is a failure (status 1), not wrong usage (2).
 _PATH = click.Path(path_type=Path, readable=False)
+_package_argument = click.argument(
+    "package", metavar="FILE", type=_PATH, help="An .apkg file, from `apkg build`."
+)
 
 
-class _Commands(click.Group):
-    def invoke(self, ctx: click.Context) -> Any:
-        try:
-            return super().invoke(ctx)
-        except BrokenPipeError:
-            raise  # Click ends quietly on it
-        except PackageError as error:
-            lines = str(error).split("\n")
-        except OSError as error:
-            lines = [f"{error.filename}: {error.strerror}." if error.filename else str(error)]
-        for line in lines:
-            click.echo(line if line.startswith("warning: ") else f"error: {line}", err=True)
-        raise click.exceptions.Exit(1)
+class _Problems(click.ClickException):
+    """One to a line, as a compiler lists them."""
+
+    def show(self, file: IO[Any] | None = None) -> None:
+        for line in self.message.split("\n"):
+            click.echo(line if line.startswith("warning: ") else f"error: {line}", file, err=True)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+class _Apkg(Program):
+    def failure(self, message: str) -> click.ClickException:
+        return _Problems(message)
+
+
+@click.group(
+    cls=_Apkg,
+    epilog=examples(
+        "apkg init my-agent", "apkg build my-agent", "par-supervisor deploy my-agent-0.1.0.apkg"
+    ),
+)
 @click.version_option(package_name="par-supervisor", prog_name="apkg")
 def main() -> None:
-    """Make and check agent packages. Start with `apkg init my-agent`."""
+    """Make and check agent packages. `apkg COMMAND --help` explains each command."""
 
 
-@main.command()
-@click.argument("folder", metavar="DIR", type=_PATH)
+@main.command(epilog=examples("apkg init my-agent", "apkg init my-bot --template model"))
+@click.argument(
+    "folder", metavar="DIR", type=_PATH, help="The folder to write. Its name becomes the agent's."
+)
 @click.option(
     "--template",
     type=click.Choice(list(TEMPLATES)),
@@ -69,8 +78,14 @@ def init(folder: Path, template: str) -> None:
     click.echo(f"  par-supervisor call {name} {export} {shlex.quote(example)}")
 
 
-@main.command()
-@click.argument("path", metavar="DIR|FILE", type=_PATH, default=".")
+@main.command(epilog=examples("apkg validate my-agent"))
+@click.argument(
+    "path",
+    metavar="DIR|FILE",
+    type=_PATH,
+    default=".",
+    help="An agent's folder, or a package.  [default: the current folder]",
+)
 def validate(path: Path) -> None:
     """Check a folder or a package, without running its code."""
     checked: Source | Loaded
@@ -88,9 +103,22 @@ def validate(path: Path) -> None:
     click.echo(f"{checked.manifest.name} {checked.manifest.version} is valid.")
 
 
-@main.command()
-@click.argument("folder", metavar="DIR", type=_PATH, default=".")
-@click.option("-o", "--output", metavar="FILE_OR_DIR", help="Default: the current folder.")
+@main.command(
+    epilog=examples("apkg build my-agent", "apkg build my-agent -o dist/ --sign release.key")
+)
+@click.argument(
+    "folder",
+    metavar="DIR",
+    type=_PATH,
+    default=".",
+    help="The folder with agent.yaml.  [default: the current folder]",
+)
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE_OR_DIR",
+    help="Where to write it.  [default: the current folder]",
+)
 @click.option("--sign", metavar="KEY", type=_PATH, help="A .key file from `apkg keygen`.")
 def build(folder: Path, output: str | None, sign: Path | None) -> None:
     """Pack DIR into NAME-VERSION.apkg, and print its path."""
@@ -99,8 +127,8 @@ def build(folder: Path, output: str | None, sign: Path | None) -> None:
     click.echo(build_package(folder, Path(output or "."), sign, _warn))
 
 
-@main.command()
-@click.argument("package", metavar="FILE", type=_PATH)
+@main.command(epilog=examples("apkg inspect my-agent-0.1.0.apkg"))
+@_package_argument
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with the whole manifest.")
 def inspect(package: Path, as_json: bool) -> None:
     """Show what a package holds and asks for."""
@@ -112,8 +140,8 @@ def inspect(package: Path, as_json: bool) -> None:
             _warn(warning)
 
 
-@main.command()
-@click.argument("name", type=_PATH)
+@main.command(epilog=examples("apkg keygen release", "apkg build my-agent --sign release.key"))
+@click.argument("name", type=_PATH, help="The path of the two files, without .key or .pub.")
 def keygen(name: Path) -> None:
     """Make a signing key, NAME.key, and its public half, NAME.pub."""
     private, public = signing.generate_keys(name)
@@ -122,8 +150,8 @@ def keygen(name: Path) -> None:
     click.echo(f"Hand out     {public}  (for `apkg verify --key` and `serve --trust-key`)")
 
 
-@main.command()
-@click.argument("package", metavar="FILE", type=_PATH)
+@main.command(epilog=examples("apkg verify my-agent-0.1.0.apkg --key release.pub"))
+@_package_argument
 @click.option(
     "--key",
     "key_files",
@@ -148,7 +176,7 @@ def verify(package: Path, key_files: tuple[Path, ...]) -> None:
     click.echo(f"Signature  {signature}")
 
 
-@main.command()
+@main.command(epilog=examples("apkg schema > agent.schema.json"))
 def schema() -> None:
     """Print the JSON Schema of agent.yaml, for editors."""
     click.echo(manifest_schema(), nl=False)

@@ -25,7 +25,9 @@ def read_text(path: Path, findings: Findings, limit: int = TEXT_FILE_LIMIT) -> s
         with path.open("rb") as file:
             data = file.read(limit + 1)
     except OSError as error:
-        raise PackageError(f"{findings.file}: can't be read: {error.strerror}.") from error
+        raise PackageError(
+            f"{findings.file}: can't be read: {error.strerror}. Check its path and permissions."
+        ) from error
     if len(data) > limit:
         raise PackageTooLarge(
             f"{findings.file}: larger than the limit of {format_size(limit)}. "

@@ -9,9 +9,12 @@ from apkg_tools.errors import PackageError
 _PLACEHOLDER = re.compile(
     r"\$\$\{|\$\{(?P<name>[A-Za-z_]\w*+)(?::-(?P<default>(?:[^{}]|\{[^{}]*+\})*+))?\}", re.ASCII
 )
+_WHEN_SUPERVISED = "Store it with `par-supervisor secret set`, serve with `--pass-env {name}`"
 
 
-def fill_variables(environment: Mapping[str, str], values: Mapping[str, str]) -> dict[str, str]:
+def fill_variables(
+    environment: Mapping[str, str], values: Mapping[str, str], how_to_set: str = _WHEN_SUPERVISED
+) -> dict[str, str]:
     """The environment with its placeholders filled. `$${` stands for a literal `${`."""
     filled = {}
     problems = []
@@ -19,8 +22,8 @@ def fill_variables(environment: Mapping[str, str], values: Mapping[str, str]) ->
         unset: list[str] = []
         filled[key] = _fill(text, values, unset)
         problems += [
-            f"environment.{key}: {name} is not set. Store it with `par-supervisor secret set`, "
-            f"serve with `--pass-env {name}`, or give a default: ${{{name}:-value}}."
+            f"environment.{key}: {name} is not set. {how_to_set.format(name=name)}, "
+            f"or give a default: ${{{name}:-value}}."
             for name in dict.fromkeys(unset)
         ]
     if problems:

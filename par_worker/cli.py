@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from apkg_tools.errors import PackageError
+from apkg_tools.command_line import Program, examples
 from apkg_tools.reader import read_manifest
 from apkg_tools.variables import fill_variables
 from par_worker.spec import GRPC_PORT_OFFSET, WorkerSpec, ports_free
@@ -17,7 +17,10 @@ _MODEL_KEYS = ("MODEL_API_KEYS", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "MCP_TOK
 
 def _address_options(command: Command) -> Command:
     host = click.option(
-        "--host", default="127.0.0.1", show_default=True, help="Callers need no token."
+        "--host",
+        default="127.0.0.1",
+        show_default=True,
+        help="The address to listen on. Whoever reaches it can call, with no token.",
     )
     port = click.option(
         "--port",
@@ -25,51 +28,69 @@ def _address_options(command: Command) -> Command:
         default=8001,
         envvar="PAR_HTTP_PORT",
         show_default=True,
-        help="The HTTP port.",
+        help="The HTTP port; or set PAR_HTTP_PORT.",
     )
     grpc_port = click.option(
         "--grpc-port",
         type=click.IntRange(1, 65535),
         envvar="PAR_GRPC_PORT",
-        help="[default: PORT+10000]",
+        help="The gRPC port; or set PAR_GRPC_PORT.  [default: PORT+10000]",
     )
     return host(port(grpc_port(command)))
 
 
-@click.group()
-@click.version_option(package_name="par-supervisor")
+@click.group(cls=Program, epilog=examples("apkg init my-agent", "par-worker serve my-agent"))
+@click.version_option(package_name="par-supervisor", prog_name="par-worker")
 def main() -> None:
-    """Run one agent without a supervisor. Start with: par-worker serve ./my-agent"""
+    """Run one agent without a supervisor. `par-worker COMMAND --help` explains each command."""
 
 
-@main.command()
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@main.command(
+    epilog=examples(
+        "par-worker serve my-agent --port 8001",
+        'curl http://127.0.0.1:8001/exports/greet -d \'{"name": "Ada"}\'',
+    )
+)
+@click.argument(
+    "folder",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder with agent.yaml. `apkg init DIR` makes one.",
+)
 @_address_options
 @click.option(
     "--workspace",
     type=click.Path(file_okay=False, path_type=Path),
     envvar="WORKSPACE_PATH",
-    help="The agent's lasting folder.  [default: FOLDER/.par-workspace]",
+    help="The agent's lasting folder.  [default: DIR/.par-workspace]",
 )
 def serve(
     folder: Path, host: str, port: int, grpc_port: int | None, workspace: Path | None
 ) -> None:
-    """Serve the agent in FOLDER over HTTP and gRPC.
+    """Serve the agent in DIR over HTTP and gRPC.
 
     It runs in this Python environment, unconfined: install its dependencies first.
     """
     folder = folder.resolve()
-    try:
-        loaded = read_manifest(folder)
-        environment = fill_variables(loaded.manifest.environment, os.environ)
-    except PackageError as error:
-        raise click.ClickException(str(error)) from None
-    for warning in loaded.warnings:
-        click.echo(f"Warning: {warning}", err=True)
+    loaded = read_manifest(folder)
     manifest = loaded.manifest
+    environment = fill_variables(manifest.environment, os.environ, "Run `export {name}=...` first")
+    unset = [
+        f"The secret {name} is not set. Run `export {name}=...` first."
+        for name in manifest.secrets
+        if name not in os.environ and name not in environment
+    ]
+    for warning in (*loaded.warnings, *unset):
+        click.echo(f"Warning: {warning}", err=True)
     workspace = (workspace or folder / ".par-workspace").resolve()
     temp = workspace / ".par"
-    temp.mkdir(parents=True, exist_ok=True)
+    try:
+        temp.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise click.ClickException(
+            f"The workspace {workspace} can't be used: {error.strerror}. "
+            "Choose another with --workspace."
+        ) from None
     spec = WorkerSpec(
         manifest=manifest.model_dump(mode="json"),
         package=str(folder),
@@ -86,7 +107,9 @@ def serve(
     _run(spec, f"{manifest.name} {manifest.version}")
 
 
-@main.command()
+@main.command(
+    epilog=examples("AGENT_CODE_PATH=workflow.yaml WORKSPACE_PATH=work par-worker workflow")
+)
 @_address_options
 def workflow(host: str, port: int, grpc_port: int | None) -> None:
     """Run a workflow from variables alone, with no agent.yaml.
@@ -101,10 +124,7 @@ def workflow(host: str, port: int, grpc_port: int | None) -> None:
     """
     from par_worker.workflow.pod.agent import the_pod
 
-    try:
-        pod = the_pod()
-    except PackageError as error:
-        raise click.ClickException(str(error)) from None
+    pod = the_pod()
     keys = ",".join(os.environ.get(name, "") for name in _MODEL_KEYS)
     spec = WorkerSpec(
         manifest=pod.manifest.model_dump(mode="json"),

@@ -130,7 +130,9 @@ class TestAgent:
         given = self._environment
         declared = {k: v for k, v in self.manifest.environment.items() if k not in given}
         return {
-            **fill_variables(declared, {**os.environ, **given}),
+            **fill_variables(
+                declared, {**os.environ, **given}, "Pass it in TestAgent's `environment`"
+            ),
             "AGENT_NAME": self.manifest.name,
             "AGENT_CODE_PATH": str(self._folder),
             "WORKSPACE_PATH": str(workspace),

@@ -1,25 +1,26 @@
 """The `par-supervisor` command."""
 
 from importlib import import_module
+from typing import Any
 
 import click
 
+from apkg_tools.command_line import Program, examples
 from par_supervisor.cli.completion import add_completion
+from par_supervisor.cli.output import harmless
+from par_worker.errors import AgentError
 
 # Each command's module is imported only when it runs, so that none waits for another's imports.
 _MODULES = {
-    **dict.fromkeys(("deploy", "status", "logs", "remove"), "agents"),
-    **dict.fromkeys(("start", "stop", "restart", "rollback"), "agents"),
+    **dict.fromkeys(("start", "stop", "restart", "rollback", "remove"), "lifecycle"),
     **dict.fromkeys(("secret", "token"), "access"),
     **dict.fromkeys(("backup", "restore"), "backup"),
-    **{
-        name: name
-        for name in ("serve", "call", "config", "runs", "dev", "doctor", "create", "repair")
-    },
+    **{name: name for name in ("serve", "deploy", "status", "logs", "call", "config", "runs")},
+    **{name: name for name in ("dev", "doctor", "create", "repair")},
 }
 
 
-class _Commands(click.Group):
+class _Commands(Program):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return sorted(_MODULES)
 
@@ -32,15 +33,43 @@ class _Commands(click.Group):
         add_completion(command)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.NoSuchOption as error:
+            if (flag := error.option_name) not in ("--url", "--data-dir"):
+                raise
+            message = f"Put {flag} after the command, as in: par-supervisor status {flag} ..."
+            raise click.UsageError(message, ctx) from None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except click.NoSuchCommand as error:
+            if error.ctx is not ctx:
+                raise
+            # Click suggests only commands that are loaded.
+            raise click.NoSuchCommand(error.command_name, possibilities=_MODULES, ctx=ctx) from None
+        except AgentError as error:
+            raise self.failure(str(error)) from None
+
+    def failure(self, message: str) -> click.ClickException:
+        return click.ClickException(harmless(message))
+
 
 @click.group(
     cls=_Commands,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog=examples(
+        "par-supervisor serve",
+        "apkg init my-agent",
+        "par-supervisor deploy my-agent",
+        'par-supervisor call my-agent greet \'{"name": "Ada"}\'',
+    ),
 )
 @click.version_option(package_name="par-supervisor", prog_name="par-supervisor")
 def main() -> None:
-    """Run agents on this machine. Start with `par-supervisor serve`, then `deploy` one.
+    """Run agents on this machine. Leave `serve` running, and use the rest from another terminal.
 
-    The other commands find the supervisor through its data folder, or through --url (PAR_URL)
-    with a token in PAR_TOKEN.
+    They find the supervisor through its data folder, or through --url (PAR_URL) with a token in
+    PAR_TOKEN. `par-supervisor COMMAND --help` explains each.
     """

@@ -5,22 +5,44 @@ from typing import Any
 
 import click
 
-from par_supervisor.cli.client import Client, segment, with_client
-from par_supervisor.cli.output import indented, json_option, print_json, print_table, say
+from apkg_tools.command_line import examples
+from par_supervisor.cli.client import Client, segment
+from par_supervisor.cli.output import indented, print_json, print_table, say, warn
+from par_supervisor.cli.parameters import (
+    agent_argument,
+    json_option,
+    with_client,
+)
+
+_key_argument = click.argument("key", help="The name of its variable, such as API_KEY.")
 
 
-@click.group()
+@click.group(
+    epilog=examples(
+        "par-supervisor secret set my-agent API_KEY", "par-supervisor secret list my-agent"
+    )
+)
 def secret() -> None:
-    """Give an agent secrets, which it gets as environment variables. They are never shown."""
+    """Give an agent secrets. It gets them as environment variables, and they are never shown."""
 
 
-@secret.command("set")
-@click.argument("name")
-@click.argument("key")
+@secret.command(
+    "set",
+    context_settings={"allow_extra_args": True},
+    epilog=examples(
+        "par-supervisor secret set my-agent API_KEY",
+        "par-supervisor secret set my-agent API_KEY < key.txt",
+    ),
+)
+@agent_argument
+@_key_argument
 @with_client
 def set_secret(client: Client, name: str, key: str) -> None:
-    """Read a value from standard input, store it, and roll the agent's workers."""
-    if "=" in key:
+    """Store a secret, and roll the agent's workers.
+
+    It asks for the value, or reads it from standard input.
+    """
+    if "=" in key or click.get_current_context().args:
         raise click.UsageError(
             "Give only the key: other processes can read command lines. "
             "The value comes from standard input."
@@ -40,8 +62,8 @@ def set_secret(client: Client, name: str, key: str) -> None:
         say(indented(keys["last_error"]))
 
 
-@secret.command("list")
-@click.argument("name")
+@secret.command("list", epilog=examples("par-supervisor secret list my-agent"))
+@agent_argument
 @json_option
 @with_client
 def list_secrets(client: Client, name: str, as_json: bool) -> None:
@@ -56,9 +78,9 @@ def list_secrets(client: Client, name: str, as_json: bool) -> None:
         say(f"{name} has no secrets. Add one with: par-supervisor secret set {name} KEY")
 
 
-@secret.command("remove")
-@click.argument("name")
-@click.argument("key")
+@secret.command("remove", epilog=examples("par-supervisor secret remove my-agent API_KEY"))
+@agent_argument
+@_key_argument
 @with_client
 def remove_secret(client: Client, name: str, key: str) -> None:
     """Delete a secret. Stop the agent first if it can't start without it."""
@@ -70,22 +92,42 @@ def _secrets(name: str) -> str:
     return f"/v1/agents/{segment(name)}/secrets"
 
 
-@click.group()
+@click.group(
+    epilog=examples(
+        "par-supervisor token create website --agent my-agent",
+        "par-supervisor token revoke website",
+    )
+)
 def token() -> None:
-    """Make, list and revoke the tokens that callers send as `Authorization: Bearer`."""
+    """Make, list and revoke tokens. Callers send one as `Authorization: Bearer TOKEN`."""
 
 
-@token.command()
-@click.argument("label")
-@click.option("--agent", "agents", multiple=True, help="An agent it may call.  [default: all]")
+@token.command(
+    epilog=examples(
+        "par-supervisor token create website --agent my-agent",
+        "par-supervisor token create ci --admin",
+    )
+)
+@click.argument("label", help="A name for it, such as who will hold it.")
+@click.option(
+    "--agent",
+    "agents",
+    metavar="NAME",
+    multiple=True,
+    help="An agent it may call. Repeatable.  [default: all]",
+)
 @click.option("--admin", is_flag=True, help="Let it manage the supervisor too.")
 @json_option
 @with_client
 def create(client: Client, label: str, agents: tuple[str, ...], admin: bool, as_json: bool) -> None:
     """Make a token and print it. It can't be shown again."""
+    deployed = client.agent_names() if agents else []
     made = client.json(
         "POST", "/v1/tokens", {"label": label, "agents": agents or None, "admin": admin}
     )
+    for name in agents:
+        if name not in deployed:
+            warn(f"No agent {name} is deployed yet. If that is a typo, revoke this token.")
     if as_json:
         print_json(made)
     else:
@@ -93,7 +135,7 @@ def create(client: Client, label: str, agents: tuple[str, ...], admin: bool, as_
         say(made["token"])
 
 
-@token.command("list")
+@token.command("list", epilog=examples("par-supervisor token list"))
 @json_option
 @with_client
 def list_tokens(client: Client, as_json: bool) -> None:
@@ -108,8 +150,8 @@ def list_tokens(client: Client, as_json: bool) -> None:
         say("No tokens yet. Make one with: par-supervisor token create LABEL --agent NAME")
 
 
-@token.command()
-@click.argument("id_or_label")
+@token.command(epilog=examples("par-supervisor token revoke website"))
+@click.argument("id_or_label", help="The token, as `par-supervisor token list` lists it.")
 @with_client
 def revoke(client: Client, id_or_label: str) -> None:
     """End a token at once. Calls that it has begun may finish."""

@@ -10,21 +10,33 @@ from typing import IO
 
 import click
 
+from apkg_tools.command_line import examples, file_problem
 from apkg_tools.units import format_size
 from par_supervisor.backup.archive import BadBackup, Reader
 from par_supervisor.backup.restore import restore as restore_into
-from par_supervisor.cli.client import Client, with_client
-from par_supervisor.cli.output import say
+from par_supervisor.cli.client import Client
+from par_supervisor.cli.output import say, warn
+from par_supervisor.cli.parameters import (
+    data_dir_option,
+    with_client,
+)
 from par_supervisor.data_folder import DataFolder, flush_to_disk
 from par_supervisor.errors import CannotServe
-from par_supervisor.settings import default_data_dir
 
 
-@click.command()
-@click.argument("file", type=click.Path(dir_okay=False, allow_dash=True, path_type=Path))
+@click.command(
+    epilog=examples(
+        "par-supervisor backup par.tar.gz", "par-supervisor restore par.tar.gz --data-dir restored"
+    )
+)
+@click.argument(
+    "file",
+    type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
+    help="The .tar.gz to write, or - for standard output.",
+)
 @with_client
 def backup(client: Client, file: Path) -> None:
-    """Copy the data folder to FILE (.tar.gz), or with - to standard output, while serving.
+    """Copy the data folder to FILE, while serving.
 
     The backup holds every secret, unencrypted. FILE is replaced only by a whole backup.
     """
@@ -38,7 +50,7 @@ def backup(client: Client, file: Path) -> None:
     try:
         descriptor, draft = tempfile.mkstemp(prefix=".par-backup-", dir=file.parent)
     except OSError as error:
-        raise click.ClickException(f"Can't write in {file.parent}: {error.strerror}.") from None
+        raise click.ClickException(f"Can't write in {file_problem(error, file.parent)}") from None
     try:
         with open(descriptor, "wb") as destination:
             _download(client, destination)
@@ -48,7 +60,7 @@ def backup(client: Client, file: Path) -> None:
     except OSError as error:
         if isinstance(error, ConnectionError):
             raise
-        raise click.ClickException(f"Can't write {file}: {error.strerror}.") from None
+        raise click.ClickException(f"Can't write {file_problem(error, file)}") from None
     finally:
         Path(draft).unlink(missing_ok=True)
     say(f"Wrote {file} ({format_size(file.stat().st_size)}). It holds secrets: keep it private.")
@@ -77,28 +89,29 @@ class _Tee(io.BufferedIOBase):
         return chunk
 
 
-@click.command()
-@click.argument("file", type=click.File("rb"))
-@click.option(
-    "--data-dir",
-    envvar="PAR_DATA_DIR",
-    type=click.Path(path_type=Path, readable=False),
-    default=default_data_dir,
-    help="A new or empty folder; or set PAR_DATA_DIR.",
+@click.command(
+    epilog=examples(
+        "par-supervisor restore par.tar.gz --data-dir restored",
+        "par-supervisor serve --data-dir restored",
+    )
 )
+@click.argument("file", type=click.File("rb"), help="What `backup` wrote, or - for standard input.")
+@data_dir_option("A new or empty folder")
 def restore(file: IO[bytes], data_dir: Path) -> None:
-    """Unpack a backup, or with - standard input, into an empty data folder.
+    """Unpack a backup into an empty data folder.
 
     Run it as the user who will serve from that folder.
     """
     data = DataFolder(data_dir)
     try:
         _show(restore_into(file, data))
-    except (BadBackup, CannotServe, OSError) as error:
+    except OSError as error:
+        raise click.ClickException(f"Nothing was restored. {file_problem(error)}") from None
+    except (BadBackup, CannotServe) as error:
         raise click.ClickException(f"Nothing was restored. {error}") from None
     say(f"Restored. Serve it with: par-supervisor serve --data-dir {data.root}")
 
 
 def _show(warnings: list[str]) -> None:
     for warning in warnings:
-        say(f"Warning: {warning}", err=True)
+        warn(warning)

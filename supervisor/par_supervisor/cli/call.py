@@ -2,20 +2,38 @@
 
 import json
 import sys
+from http.client import HTTPResponse
 from pathlib import Path
 from typing import Any
 
 import click
 
-from par_supervisor.cli.client import Client, segment, stream_items, with_client
+from apkg_tools.command_line import examples
+from par_supervisor.cli.client import Client, is_stream, stream_items
 from par_supervisor.cli.folder import SentFolder
 from par_supervisor.cli.output import print_json, say
+from par_supervisor.cli.parameters import (
+    agent_argument,
+    with_client,
+)
+from par_worker.errors import AgentError
 
 
-@click.command()
-@click.argument("name")
-@click.argument("export")
-@click.argument("given", metavar="[JSON|@FILE|-]", default="{}")
+@click.command(
+    epilog=examples(
+        'par-supervisor call my-agent greet \'{"name": "Ada"}\'',
+        "par-supervisor call my-agent greet @input.json --background",
+        'par-supervisor call react run \'{"goal": "Fix the tests"}\' --dir . --write',
+    )
+)
+@agent_argument
+@click.argument("export", help="One of its exports, which `status` lists too.")
+@click.argument(
+    "given",
+    metavar="[JSON|@FILE|-]",
+    default="{}",
+    help="The input: JSON, a file of it, or - for standard input.  [default: {}]",
+)
 @click.option(
     "--dir",
     "folder",
@@ -40,10 +58,7 @@ def call(
     step: bool,
     as_json: bool,
 ) -> None:
-    """Call an export and print its result.
-
-    For example: par-supervisor call hello greet '{"name": "Ada"}'
-    """
+    """Call an export and print its result."""
     if write and folder is None:
         raise click.UsageError("--write needs --dir, to know where to save.")
     if write and background:
@@ -58,17 +73,34 @@ def call(
         wanted = {"agent": name, "export": export, "input": json.loads(body), "step": step}
         _print_started(client.json("POST", "/v1/runs", wanted), as_json)
         return
-    path = f"/agents/{segment(name)}/exports/{segment(export)}"
-    reply = client.open("POST", path, body, {"content-type": "application/json"})
+    try:
+        result = _print_reply(client.call(name, export, body), as_json)
+    except AgentError as error:
+        raise _with_next_step(error, client.url, name) from None
+    if write and sent is not None:
+        written = sent.write(result.get("artifacts") or [] if isinstance(result, dict) else [])
+        say(f"Wrote {', '.join(written)}" if written else "No file changed.", err=True)
+
+
+def _print_reply(reply: HTTPResponse, as_json: bool) -> Any:
+    """Gives the result, or a stream's last item."""
     result = None
-    if reply.headers.get_content_type() == "text/event-stream":
+    if is_stream(reply):
         for result in stream_items(reply):
             _print_item(result, as_json)
     else:
         print_json(result := json.load(reply))
-    if write and sent is not None:
-        written = sent.write(result.get("artifacts") or [] if isinstance(result, dict) else [])
-        say(f"Wrote {', '.join(written)}" if written else "No file changed.", err=True)
+    return result
+
+
+def _with_next_step(error: AgentError, url: str, name: str) -> AgentError:
+    steps = {
+        "handler_error": f"For the traceback, run: par-supervisor logs {name}",
+        "invalid_input": f"What it takes is at: {url}/agents/{name}/docs",
+    }
+    if error.code not in steps:
+        return error
+    return AgentError(error.code, f"{error.message}\n{steps[error.code]}", error.status)
 
 
 def _print_started(run: dict[str, Any], as_json: bool) -> None:
@@ -91,6 +123,10 @@ def _read_input(given: str) -> bytes:
         json.loads(text)
     except (ValueError, RecursionError) as error:
         hint = """Quote it for the shell, as in '{"name": "Ada"}', or use @FILE."""
+        if given == "-" or given.startswith("@"):
+            hint = "Correct that place: JSON has no comments, code fences or trailing commas."
+        if isinstance(error, UnicodeDecodeError):
+            hint = "Save it as UTF-8."
         raise click.UsageError(f"The input is not JSON: {error}. {hint}") from None
     return text.encode()
 

@@ -1,21 +1,19 @@
-"""How commands find the supervisor and talk to it."""
+"""How commands talk to the supervisor."""
 
-import functools
 import http.client
 import json
 import os
 import ssl
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import quote, urlsplit
 
 import click
 
-from apkg_tools.errors import PackageError
 from par_supervisor.cli.output import harmless
 from par_supervisor.data_folder import DataFolder
-from par_supervisor.settings import default_data_dir, is_loopback
+from par_supervisor.settings import is_loopback, is_web_url
 from par_worker.errors import AgentError
 from par_worker.http.events import EventReader
 
@@ -24,23 +22,16 @@ class Client:
     def __init__(self, url: str | None, data_dir: Path) -> None:
         local = _local_endpoint(data_dir)
         if url is None and not local:
-            raise click.ClickException(
-                f"No supervisor is running on {data_dir}. Start one with `par-supervisor serve`, "
-                "or name another with --data-dir or --url."
-            )
+            raise click.ClickException(_why_none_is_found(data_dir))
         self.url = (url or local["url"]).rstrip("/")
-        try:
-            self._parts = urlsplit(self.url)
-            usable = self._parts.scheme in ("http", "https") and self._parts.port != 0
-        except ValueError:
-            usable = False
-        if not (usable and self._parts.hostname and self._parts.path.isascii()):
+        if not (is_web_url(self.url) and urlsplit(self.url).path.isascii()):
             raise click.UsageError(f"--url must look like http://127.0.0.1:8000, not {url!r}.")
+        self._parts = urlsplit(self.url)
         # The data folder's token goes to the data folder's supervisor and nowhere else.
         is_local = bool(local) and (
             self.url == local["url"]
             or (
-                is_loopback(self._parts.hostname)
+                is_loopback(self._parts.hostname or "")
                 and self._parts.port == urlsplit(local["url"]).port
             )
         )
@@ -61,6 +52,15 @@ class Client:
                 message = f"The answer from {self.url} is not a supervisor's. Check --url."
                 raise click.ClickException(message) from None
 
+    def agent_names(self) -> list[str]:
+        return [agent["name"] for agent in self.json("GET", "/v1/agents")["agents"]]
+
+    def call(
+        self, agent: str, export: str, body: bytes, headers: dict[str, str] | None = None
+    ) -> http.client.HTTPResponse:
+        path = f"/agents/{segment(agent)}/exports/{segment(export)}"
+        return self.open("POST", path, body, {"content-type": "application/json"} | (headers or {}))
+
     def open(
         self,
         method: str,
@@ -76,17 +76,25 @@ class Client:
             reply = connection.getresponse()
         except (OSError, http.client.HTTPException) as error:
             raise click.ClickException(
-                f"No answer from the supervisor at {self.url}: {error}. "
-                "Check that `par-supervisor serve` is running there."
+                f"No answer from the supervisor at {self.url}: {_why_no_answer(error)}"
             ) from None
-        if reply.status == 401 and not self._token:
-            raise click.ClickException(f"{self.url} needs a token. Put one in PAR_TOKEN.")
         if 300 <= reply.status < 400:
             moved = harmless(reply.headers.get("location", "another address"))
             raise click.ClickException(f"{self.url} redirects to {moved}. Check --url.")
         if reply.status >= 400:
-            raise AgentError.from_json(reply.read(), reply.status)
+            raise self._refusal(AgentError.from_json(reply.read(), reply.status))
         return reply
+
+    def _refusal(self, error: AgentError) -> Exception:
+        """The supervisor words its refusal of a token for HTTP clients, not for a shell."""
+        if error.status == 401 and not self._token:
+            return click.ClickException(f"{self.url} needs a token. Put one in PAR_TOKEN.")
+        if error.code == "unauthenticated" and os.environ.get("PAR_TOKEN"):
+            return click.ClickException(
+                f"The token in PAR_TOKEN is unknown to {self.url}, or revoked. Put another there, "
+                "or unset it to use the data folder's own."
+            )
+        return error
 
     def _connection(self) -> http.client.HTTPConnection:
         host, port = self._parts.hostname or "", self._parts.port
@@ -106,10 +114,36 @@ def _local_endpoint(data_dir: Path) -> dict[str, Any]:
         return {}
 
 
+def _why_none_is_found(data_dir: Path) -> str:
+    if os.path.isdir(data_dir) and not os.access(data_dir, os.X_OK):
+        return (
+            f"The data folder {data_dir} is closed to this user. Run the command as its owner, "
+            "or give --url and put a token in PAR_TOKEN."
+        )
+    return (
+        f"No supervisor is running on {data_dir}. Start one with `par-supervisor serve`, "
+        "or name another with --data-dir or --url."
+    )
+
+
+def _why_no_answer(error: OSError | http.client.HTTPException) -> str:
+    if isinstance(error, ssl.SSLCertVerificationError):
+        return f"{error.verify_message}. To trust its certificate, name it in SSL_CERT_FILE."
+    if isinstance(error, ssl.SSLError):
+        return f"TLS failed ({error.reason}). If it serves with no --tls-cert, use http://."
+    if not isinstance(error, OSError):
+        return "what listens there does not speak HTTP. Give the HTTP port, not the gRPC one."
+    return f"{error.strerror or error}. Check that `par-supervisor serve` is running there."
+
+
 def segment(text: str) -> str:
     if not text:
         raise click.UsageError("A name is empty. Is it a shell variable that isn't set?")
     return quote(text, safe="", errors="surrogateescape")
+
+
+def is_stream(reply: http.client.HTTPResponse) -> bool:
+    return reply.headers.get_content_type() == "text/event-stream"
 
 
 def stream_items(reply: http.client.HTTPResponse) -> Iterator[Any]:
@@ -118,38 +152,3 @@ def stream_items(reply: http.client.HTTPResponse) -> Iterator[Any]:
         yield from map(json.loads, events.feed(chunk))
     if not events.done:
         raise events.error or http.client.IncompleteRead(b"")
-
-
-url_option = click.option(
-    "--url", envvar="PAR_URL", help="The supervisor's address; or set PAR_URL."
-)
-data_dir_option = click.option(
-    "--data-dir",
-    envvar="PAR_DATA_DIR",
-    type=click.Path(path_type=Path, readable=False),
-    default=default_data_dir,
-    help="A local supervisor's data folder; or set PAR_DATA_DIR.",
-)
-
-
-def with_client(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command a Client as its first argument, and turn failures into exit status 1."""
-
-    @url_option
-    @data_dir_option
-    @functools.wraps(command)
-    def run(url: str | None, data_dir: Path, **arguments: Any) -> None:
-        try:
-            command(Client(url, data_dir), **arguments)
-        except (AgentError, PackageError) as error:
-            raise click.ClickException(harmless(str(error))) from None
-        except BrokenPipeError:
-            raise  # Click ends quietly on it.
-        except (http.client.HTTPException, ConnectionError):
-            raise click.ClickException(
-                "The supervisor's answer was cut off. See its log."
-            ) from None
-        except OSError as error:
-            raise click.ClickException(f"{error.filename}: {error.strerror}.") from None
-
-    return run

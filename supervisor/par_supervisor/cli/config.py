@@ -6,23 +6,31 @@ from typing import Any
 
 import click
 
+from apkg_tools.command_line import examples
 from apkg_tools.units import format_size
-from par_supervisor.cli.client import Client, segment, with_client
-from par_supervisor.cli.output import indented, json_option, print_json, print_table, say
+from par_supervisor.cli.client import Client, segment
+from par_supervisor.cli.output import indented, print_json, print_table, say
+from par_supervisor.cli.parameters import (
+    agent_argument,
+    json_option,
+    with_client,
+)
 from par_supervisor.cli.status import summary
 
 
-@click.group()
+@click.group(
+    epilog=examples(
+        "par-supervisor config show my-agent",
+        "par-supervisor config set my-agent resources.memory=1GB replicas=2",
+    )
+)
 def config() -> None:
-    """Change an agent's settings and limits with no rebuild. Changes outlive upgrades.
-
-    For example: par-supervisor config set my-agent resources.memory=1GB replicas=2
-    """
+    """Change an agent's settings and limits with no rebuild. Changes outlive upgrades."""
 
 
-@config.command()
-@click.argument("name")
-@click.argument("keys", metavar="[KEY]...", nargs=-1)
+@config.command(epilog=examples("par-supervisor config show my-agent resources"))
+@agent_argument
+@click.argument("keys", metavar="[KEY]...", nargs=-1, help="Dotted keys.  [default: all]")
 @json_option
 @with_client
 def show(client: Client, name: str, keys: tuple[str, ...], as_json: bool) -> None:
@@ -43,9 +51,21 @@ def show(client: Client, name: str, keys: tuple[str, ...], as_json: bool) -> Non
     )
 
 
-@config.command("set")
-@click.argument("name")
-@click.argument("pairs", metavar="KEY=VALUE...", nargs=-1, required=True)
+@config.command(
+    "set",
+    epilog=examples(
+        "par-supervisor config set my-agent resources.memory=1GB replicas=2",
+        "par-supervisor config set my-agent settings.style=brief idle_timeout=10m",
+    ),
+)
+@agent_argument
+@click.argument(
+    "pairs",
+    metavar="KEY=VALUE...",
+    nargs=-1,
+    required=True,
+    help="Dotted keys, as `config show` lists them, with values written as in agent.yaml.",
+)
 @with_client
 def set_keys(client: Client, name: str, pairs: tuple[str, ...]) -> None:
     """Override keys, and roll the workers. A change that stops them starting is refused."""
@@ -54,9 +74,15 @@ def set_keys(client: Client, name: str, pairs: tuple[str, ...]) -> None:
     _change(client, name, dict(pair.split("=", 1) for pair in pairs))
 
 
-@config.command()
-@click.argument("name")
-@click.argument("keys", metavar="KEY...", nargs=-1, required=True)
+@config.command(epilog=examples("par-supervisor config unset my-agent resources.memory"))
+@agent_argument
+@click.argument(
+    "keys",
+    metavar="KEY...",
+    nargs=-1,
+    required=True,
+    help="Dotted keys that `config set` has overridden.",
+)
 @with_client
 def unset(client: Client, name: str, keys: tuple[str, ...]) -> None:
     """Go back to the package's own values, and roll the workers."""

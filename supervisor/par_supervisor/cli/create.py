@@ -8,11 +8,15 @@ from typing import Any
 
 import click
 
-from par_supervisor.cli import agents
-from par_supervisor.cli.client import Client, segment, stream_items, with_client
-from par_supervisor.cli.folder import SentFolder
+from apkg_tools.command_line import examples
+from par_supervisor.cli.builder import ask_builder, print_error
+from par_supervisor.cli.client import Client, segment, stream_items
+from par_supervisor.cli.deploy import deploy_and_report
+from par_supervisor.cli.folder import SentFolder, check_writable
 from par_supervisor.cli.output import indented, say
-from par_supervisor.cli.repair_output import print_error
+from par_supervisor.cli.parameters import (
+    with_client,
+)
 from par_supervisor.cli.trial import Json, Trial
 from par_worker.errors import AgentError
 
@@ -27,8 +31,14 @@ def _read_examples(_: click.Context, __: click.Parameter, texts: tuple[str, ...]
         raise click.BadParameter(f"not JSON: {error}. Write it like {like}.") from None
 
 
-@click.command()
-@click.argument("description", required=False)
+@click.command(
+    epilog=examples(
+        'par-supervisor create "give the average revenue in sales.csv" --dir data --deploy'
+    )
+)
+@click.argument(
+    "description", required=False, help="What the agent is to do.  [default: asked for]"
+)
 @click.option("--self-improve", is_flag=True, help="Repair the agent if it fails, up to 3 times.")
 @click.option(
     "--dir",
@@ -65,14 +75,15 @@ def create(
     deploy: bool,
     replace: bool,
 ) -> None:
-    """Make an agent from a sentence, and try it. It needs a model.
+    """Make an agent from a sentence, and try it.
 
-    For example: par-supervisor create "give the average revenue in sales.csv" --dir ./data
+    It needs a model: start `serve` with MODEL_ENDPOINTS and MODEL_NAME set.
     """
     if output and output.exists() and any(output.iterdir()):
         raise click.UsageError(f"{output} is not empty. Give -o a new or empty folder.")
     if replace and not deploy:
         raise click.UsageError("--replace needs --deploy.")
+    check_writable(output or Path())
     request = {
         "description": description or click.prompt("What should the agent do?", err=True),
         "self_improve": self_improve,
@@ -82,7 +93,9 @@ def create(
     }
     built = _build(client, request)
     if not built["artifacts"]:
-        raise click.ClickException("No agent was made.")
+        raise click.ClickException(
+            "No agent was made. Mend what the failed check names, and try again."
+        )
     name = built["spec"]["name"]
     folder = output or _unused_folder(name)
     folder.mkdir(parents=True, exist_ok=True)
@@ -94,8 +107,10 @@ def create(
             say(f"\n--- {artifact['filename']}\n{text}", nl=False)
     say(f"\nSaved in {folder}")
     if not works:
-        hint = "" if self_improve else " --self-improve repairs a fault in the code."
-        raise click.ClickException(f"{name} does not work, so it was not deployed.{hint}")
+        hint = "" if self_improve else ", or add --self-improve to have its code repaired"
+        raise click.ClickException(
+            f"{name} does not work, so it was not deployed. Mend what is named above{hint}."
+        )
     if deploy:
         _deploy(client, name, folder, replace)
     else:
@@ -103,9 +118,8 @@ def create(
 
 
 def _build(client: Client, request: Json) -> Json:
-    path, headers = "/agents/builder/exports/build_stream", {"content-type": "application/json"}
     item: Json = {}
-    for item in stream_items(client.open("POST", path, json.dumps(request).encode(), headers)):
+    for item in stream_items(ask_builder(client, "build_stream", request)):
         if item["type"] == "stage":
             say(f"[{item['stage']}] {item['text']}", err=True)
         elif item["type"] == "spec":
@@ -141,16 +155,13 @@ def _try(client: Client, folder: Path, built: Json, self_improve: bool) -> bool:
 
 def _deploy(client: Client, name: str, folder: Path, replace: bool) -> None:
     """The name may be a model's choice, so by itself it never replaces an agent."""
-    taken = [each["name"] for each in client.json("GET", "/v1/agents")["agents"]]
-    if name in taken and not replace:
+    if name in client.agent_names() and not replace:
         raise click.ClickException(
             f"An agent called {name} is already deployed. Rename this one in its agent.yaml, or "
             f"replace that one with: par-supervisor deploy {shlex.quote(str(folder))}"
         )
     say("[deploy]", err=True)
-    context = click.get_current_context()
-    where = {key: context.params[key] for key in ("url", "data_dir")}
-    context.invoke(agents.deploy, source=str(folder), **where)
+    deploy_and_report(client, str(folder))
 
 
 def _unused_folder(name: str) -> Path:

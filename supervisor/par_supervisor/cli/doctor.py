@@ -4,16 +4,26 @@ from dataclasses import asdict
 
 import click
 
-from par_supervisor.cli.output import json_option, print_json, print_table
+from apkg_tools.command_line import examples
+from par_supervisor.cli.output import print_json, print_table
+from par_supervisor.cli.parameters import (
+    json_option,
+)
 
 
-@click.command()
+@click.command(epilog=examples("par-supervisor doctor"))
 @json_option
 def doctor(as_json: bool) -> None:
-    """Say what this machine can enforce for this user, and how to get the rest."""
+    """Say what this machine can enforce, and how to get the rest.
+
+    Run it as the user who will serve. It changes nothing, and needs no supervisor.
+    """
     from par_supervisor.doctor import examine
 
-    findings = examine()
+    try:
+        findings = examine()
+    except ValueError as error:  # A typo in PAR_DISABLE_KERNEL_FEATURES.
+        raise click.UsageError(str(error)) from None
     if as_json:
         print_json({"findings": [asdict(finding) for finding in findings]})
         return

@@ -2,6 +2,7 @@
 
 import base64
 import binascii
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -72,6 +73,13 @@ class SentFolder:
             raise _refusal(f"{name} changed during the call")
 
 
+def check_writable(folder: Path) -> None:
+    """Before a model is paid for work that could not be saved. The folder need not exist yet."""
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        raise click.ClickException(f"Can't write in {nearest.absolute()}. Give -o another folder.")
+
+
 def _encoded(content: bytes) -> str | dict[str, str]:
     try:
         return content.decode()
@@ -85,4 +93,6 @@ def _content(artifact: dict[str, Any]) -> bytes:
 
 
 def _refusal(reason: str) -> click.ClickException:
-    return click.ClickException(harmless(f"Nothing was written: {reason}. The result is above."))
+    return click.ClickException(
+        harmless(f"Nothing was written: {reason}. Copy what you need from the result above.")
+    )

@@ -4,11 +4,11 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Sequence
+from datetime import datetime
 from typing import Any
 
 import click
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m|\r(?=\n)")
 
@@ -19,9 +19,13 @@ def harmless(text: str) -> str:
 
 def say(text: str, *, err: bool = False, nl: bool = True) -> None:
     stream = sys.stderr if err else sys.stdout
-    text = harmless(text) if stream.isatty() else text
-    stream.write(text.encode(errors="replace").decode() + ("\n" if nl else ""))
-    stream.flush()
+    text = harmless(text) if stream and stream.isatty() else text
+    # As UTF-8 whatever the locale: JSON must be, and an agent's text may hold any character.
+    click.echo(text.encode(errors="replace"), nl=nl, err=err)
+
+
+def warn(warning: str) -> None:
+    say(f"Warning: {warning}", err=True)
 
 
 def print_json(value: Any) -> None:
@@ -40,3 +44,7 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
 
 def indented(text: str) -> str:
     return "  " + text.replace("\n", "\n  ")
+
+
+def local_time(moment: str) -> str:
+    return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")

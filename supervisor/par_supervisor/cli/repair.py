@@ -7,11 +7,16 @@ from pathlib import Path
 import click
 
 from apkg_tools.archive import file_digest, unpack
+from apkg_tools.command_line import examples
 from apkg_tools.layout import MANIFEST_FILE, SIGNATURE_FILE
-from par_supervisor.cli.client import Client, segment, with_client
-from par_supervisor.cli.folder import SentFolder
+from par_supervisor.cli.client import Client, segment
+from par_supervisor.cli.folder import SentFolder, check_writable
 from par_supervisor.cli.manifest_edits import next_version, with_version
 from par_supervisor.cli.output import harmless, say
+from par_supervisor.cli.parameters import (
+    run_argument,
+    with_client,
+)
 from par_supervisor.cli.status import summary
 from par_supervisor.cli.trial import Json, Trial, deploy_changed, described, find_trace
 from par_worker.errors import AgentError
@@ -21,8 +26,12 @@ _LARGEST_SENT = 10 * 2**20
 _NOT_FOR_A_TRIAL = ("anonymous", "replicas", "idle_timeout")
 
 
-@click.command()
-@click.argument("run_id")
+@click.command(
+    epilog=examples(
+        "par-supervisor runs list --state failed", "par-supervisor repair RUN_ID -o fixed"
+    )
+)
+@run_argument
 @click.option("-y", "--yes", is_flag=True, help="Deploy the fix without asking.")
 @click.option("--with-secrets", is_flag=True, help="Let the check use the agent's secrets.")
 @click.option(
@@ -30,15 +39,21 @@ _NOT_FOR_A_TRIAL = ("anonymous", "replicas", "idle_timeout")
 )
 @with_client
 def repair(client: Client, run_id: str, yes: bool, with_secrets: bool, output: Path | None) -> None:
-    """Propose a fix for a failed run, check it on that run's input, and offer to deploy it.
+    """Propose a fix for a failed run, and offer to deploy it.
 
-    The check calls the export again, in a temporary deployment with an empty workspace.
+    The fix is checked first: the export is called again on that run's input, in a temporary
+    deployment with an empty workspace.
     """
     if output and output.exists():
         raise click.UsageError(f"{output} exists. Give -o a new folder.")
+    if output:
+        check_writable(output)
     run = client.json("GET", f"/v1/runs/{segment(run_id)}")
     if run["state"] != "failed":
-        raise click.ClickException(f"That run has not failed: its state is {run['state']}.")
+        raise click.ClickException(
+            f"That run has not failed: its state is {run['state']}. "
+            "Pick one from: par-supervisor runs list --state failed"
+        )
     name = run["agent"]
     status = client.json("GET", f"/v1/agents/{name}")
     with tempfile.TemporaryDirectory() as scratch:
@@ -48,7 +63,9 @@ def repair(client: Client, run_id: str, yes: bool, with_secrets: bool, output: P
         files = {path: it for path, it in sent.items() if len(str(it)) <= _LARGEST_SENT}
         verdict, outcome = trial.review(files, _failure_of(run, trial, status), _ATTEMPTS)
         if verdict["verdict"] != "passed":
-            raise click.ClickException(f"There is no fix to offer. {name} is unchanged.")
+            raise click.ClickException(
+                f"There is no fix to offer. {name} is unchanged. Mend what is named above."
+            )
         say(verdict["diff"], nl=False)
         unrun = (
             "It passes the checks and starts. Its tools may have side effects, so it was not run."
@@ -110,7 +127,8 @@ def _failure_of(run: Json, trial: Trial, status: Json) -> Json:
         raise click.ClickException(
             harmless(
                 "The failure did not recur, so no fix could be checked. With an empty workspace, "
-                f"{status['version']} {found}"
+                f"{status['version']} {found}\n"
+                f"To try the run itself again: par-supervisor runs resume {run['id']}"
             )
         )
     return {"error": again | {"trace": again["trace"] or trace}}

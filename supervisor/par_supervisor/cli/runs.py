@@ -7,8 +7,14 @@ from urllib.parse import urlencode
 
 import click
 
-from par_supervisor.cli.client import Client, segment, with_client
-from par_supervisor.cli.output import indented, json_option, print_json, print_table, say
+from apkg_tools.command_line import examples
+from par_supervisor.cli.client import Client, segment
+from par_supervisor.cli.output import indented, local_time, print_json, print_table, say
+from par_supervisor.cli.parameters import (
+    json_option,
+    run_argument,
+    with_client,
+)
 
 Run = dict[str, Any]
 _STATES = "queued running paused succeeded failed cancelled interrupted skipped"
@@ -16,17 +22,36 @@ _GOING = ("queued", "running")
 _LARGEST_PAGE = 1000
 
 
-@click.group()
+@click.group(
+    epilog=examples(
+        "par-supervisor call my-agent greet --background", "par-supervisor runs list my-agent"
+    )
+)
 def runs() -> None:
-    """Background calls, scheduled firings, autonomous cycles and topic deliveries."""
+    """List, show, cancel and resume runs.
+
+    A run is a background call, a scheduled firing, an autonomous cycle or a topic delivery.
+    """
 
 
-@runs.command("list")
-@click.argument("name", required=False)
-@click.option("--agent", help="The same as NAME.")
-@click.option("--state", "states", multiple=True, type=click.Choice(_STATES.split()))
-@click.option("--source", help="Such as api, schedule, cycle or topic.")
-@click.option("--limit", type=click.IntRange(1, _LARGEST_PAGE), default=20, show_default=True)
+@runs.command("list", epilog=examples("par-supervisor runs list my-agent --state failed"))
+@click.argument("name", required=False, help="The agent.  [default: all agents]")
+@click.option("--agent", metavar="NAME", help="The same as NAME.")
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice(_STATES.split()),
+    help="Only runs in this state. Repeatable.",
+)
+@click.option("--source", help="Only runs from this source, such as api, schedule, cycle or topic.")
+@click.option(
+    "--limit",
+    type=click.IntRange(1, _LARGEST_PAGE),
+    default=20,
+    show_default=True,
+    help="How many to show.",
+)
 @click.option("--before", type=click.IntRange(0), help="Go on where the last page ended.")
 @json_option
 @with_client
@@ -38,12 +63,14 @@ def list_runs(
     as_json: bool,
     **more: Any,
 ) -> None:
-    """List runs, newest first: all of them, or those of the agent NAME."""
+    """List runs, newest first."""
     query = {"agent": name or agent, "state": states, **more}
     given = urlencode({key: value for key, value in query.items() if value is not None}, True)
     page = client.json("GET", f"/v1/runs?{given}")
     if as_json:
         print_json(page)
+    elif not page["runs"] and (name or agent or states or more["source"]):
+        say("No run matches. To see them all: par-supervisor runs list")
     elif not page["runs"]:
         say("No runs. Start one with: par-supervisor call NAME EXPORT --background")
     else:
@@ -62,39 +89,39 @@ def list_runs(
             say(f"For older runs, add: --before {page['next']}", err=True)
 
 
-@runs.command()
-@click.argument("run_id")
+@runs.command(epilog=examples("par-supervisor runs show RUN_ID --follow"))
+@run_argument
 @click.option("--follow", "-f", is_flag=True, help="Print its events until it ends or pauses.")
 @json_option
 @with_client
 def show(client: Client, run_id: str, follow: bool, as_json: bool) -> None:
-    """Show a run: its state, its result or error, and where it is paused."""
+    """Show a run's state, and its result, error or pause."""
     run = _settled(client, run_id, echo=True) if follow else client.json("GET", _path(run_id))
-    print_run(run, as_json)
+    _print_run(run, as_json)
 
 
-@runs.command()
-@click.argument("run_id")
+@runs.command(epilog=examples("par-supervisor runs cancel RUN_ID"))
+@run_argument
 @json_option
 @with_client
 def cancel(client: Client, run_id: str, as_json: bool) -> None:
     """Cancel a run, and stop its work."""
-    print_run(client.json("POST", f"{_path(run_id)}/cancel"), as_json)
+    _print_run(client.json("POST", f"{_path(run_id)}/cancel"), as_json)
 
 
-@runs.command()
-@click.argument("run_id")
+@runs.command(epilog=examples("par-supervisor runs resume RUN_ID --wait"))
+@run_argument
 @click.option("--step/--no-step", default=None, help="Enter or leave step mode.")
 @click.option("--wait", is_flag=True, help="Return only when it has ended or paused again.")
 @json_option
 @with_client
 def resume(client: Client, run_id: str, step: bool | None, wait: bool, as_json: bool) -> None:
-    """Let a paused run go on, or run an interrupted or failed one again.
+    """Go on with a paused, interrupted or failed run.
 
     A workflow goes on at its unfinished step. Any other export starts from the top.
     """
     run = client.json("POST", f"{_path(run_id)}/resume", {"step": step})
-    print_run(_settled(client, run_id) if wait else run, as_json)
+    _print_run(_settled(client, run_id) if wait else run, as_json)
 
 
 def _settled(client: Client, run_id: str, *, echo: bool = False) -> Run:
@@ -116,11 +143,14 @@ def _settled(client: Client, run_id: str, *, echo: bool = False) -> Run:
                     return dict(run)
     run = client.json("GET", _path(run_id))
     if run["state"] in _GOING:
-        raise click.ClickException(f"The supervisor stopped while {run_id} was {run['state']}.")
+        raise click.ClickException(
+            f"The supervisor stopped while the run was {run['state']}. "
+            f"Once it is back, run: par-supervisor runs show {run_id}"
+        )
     return dict(run)
 
 
-def print_run(run: Run, as_json: bool) -> None:
+def _print_run(run: Run, as_json: bool) -> None:
     if as_json:
         print_json(run)
         return
@@ -146,10 +176,6 @@ def print_run(run: Run, as_json: bool) -> None:
         say(f"\nPaused at:\n{_pretty(run['pause'])}")
     if run["state"] in ("paused", "interrupted"):
         say(f"\nTo go on: par-supervisor runs resume {run['id']}")
-
-
-def local_time(moment: str) -> str:
-    return datetime.fromisoformat(moment).astimezone().strftime("%Y-%m-%d %H:%M:%S %Z")
 
 
 def _took(run: Run) -> str:

@@ -1,19 +1,43 @@
-"""An agent's status, for people to read."""
+"""`par-supervisor status`: an agent's status, for people to read."""
 
 from typing import Any
 
+import click
+
+from apkg_tools.command_line import examples
 from apkg_tools.units import format_size
-from par_supervisor.cli.output import indented, print_table, say
-from par_supervisor.cli.runs import local_time
+from par_supervisor.cli.client import Client, segment
+from par_supervisor.cli.output import indented, local_time, print_json, print_table, say
+from par_supervisor.cli.parameters import (
+    json_option,
+    with_client,
+)
 
 Status = dict[str, Any]
+
+
+@click.command(epilog=examples("par-supervisor status", "par-supervisor status my-agent"))
+@click.argument(
+    "name", required=False, help="One agent, with its workers, limits and last failure."
+)
+@json_option
+@with_client
+def status(client: Client, name: str | None, as_json: bool) -> None:
+    """Show all agents, or one in full."""
+    found = client.json("GET", f"/v1/agents/{segment(name)}" if name else "/v1/agents")
+    if as_json:
+        print_json(found)
+    elif name:
+        _print_details(found)
+    else:
+        _print_overview(found["agents"])
 
 
 def summary(status: Status) -> str:
     return f"{status['name']} {status['version']} is {status['state']}."
 
 
-def print_overview(agents: list[Status]) -> None:
+def _print_overview(agents: list[Status]) -> None:
     if not agents:
         say("No agents yet. Try: apkg init my-agent && par-supervisor deploy my-agent")
         return
@@ -52,7 +76,7 @@ def print_permissions(status: Status) -> None:
     )
 
 
-def print_details(status: Status) -> None:
+def _print_details(status: Status) -> None:
     say(f"{summary(status)} {status['description']}".strip())
     print_table(
         [],

@@ -14,10 +14,12 @@ from typing import IO, Any
 from apkg_tools.layout import MANIFEST_FILE, SIGNATURE_FILE
 from apkg_tools.reader import read_manifest
 from apkg_tools.workflow_format.reader import read_workflow
-from par_supervisor.cli.client import Client, segment, stream_items
+from par_supervisor.cli.builder import ask_builder, print_error
+from par_supervisor.cli.client import Client, is_stream, segment, stream_items
+from par_supervisor.cli.logs import parse_line, read_log
 from par_supervisor.cli.manifest_edits import for_trial
 from par_supervisor.cli.output import say
-from par_supervisor.cli.repair_output import print_error
+from par_supervisor.cli.upload import upload
 from par_worker.errors import AgentError
 
 Json = dict[str, Any]
@@ -66,7 +68,8 @@ class Trial:
         progress, shown = None, 0
         while True:
             given = request | {"trial": outcome, "progress": progress, "max_retries": attempts}
-            answer = self.client.json("POST", "/agents/builder/exports/review_trial", given)
+            with ask_builder(self.client, "review_trial", given) as reply:
+                answer = json.load(reply)
             settled = answer["errors"][: -1 if answer["verdict"] == "try" else None]
             for error in settled[shown:]:
                 print_error(error)
@@ -101,10 +104,9 @@ class Trial:
         return failure
 
     def _call(self, name: str, given: Any, request_id: str) -> Any:
-        headers = {"content-type": "application/json", "x-request-id": request_id}
-        path = f"/agents/{name}/exports/{segment(self.export)}"
-        with self.client.open("POST", path, json.dumps(given).encode(), headers) as reply:
-            if reply.headers.get_content_type() != "text/event-stream":
+        body, headers = json.dumps(given).encode(), {"x-request-id": request_id}
+        with self.client.call(name, self.export, body, headers) as reply:
+            if not is_stream(reply):
                 return json.load(reply)
             last = None
             for item in stream_items(reply):
@@ -120,27 +122,24 @@ def find_trace(client: Client, agent: str, request_id: str, error: AgentError) -
     """From the error itself, or else from the agent's log. Empty if it is in neither."""
     if isinstance(error.details, dict) and isinstance(error.details.get("trace"), str):
         return str(error.details["trace"])
-    with client.open("GET", f"/v1/agents/{segment(agent)}/logs?lines={_LOG_LINES}") as reply:
+    worker = None
+    lines: list[str] = []
+    for _, source, text in map(parse_line, read_log(client, agent, _LOG_LINES)):
         # With --log-format json, each line is tagged with its request.
-        log = reply.read().decode(errors="replace").replace(f"[request {request_id}] ", "")
-    before, marker, after = log.rpartition(f" failed (request {request_id})\n")
-    worker = before.rpartition("\n")[2].partition(" ")[2].partition("] ")[0] + "] "
-    lines = []
-    for line in after.split("\n") if marker else ():
-        if (text := line.partition(" ")[2]).startswith(worker):
-            lines.append(text := text.removeprefix(worker))
-            if text.startswith("ERROR "):
-                return "\n".join(lines[:-1])
+        text = text.removeprefix(f"[request {request_id}] ")
+        if text.endswith(f" failed (request {request_id})"):
+            worker, lines = source, []
+        elif source == worker and text.startswith("ERROR "):
+            worker = None
+        elif source == worker:
+            lines.append(text)
     return "\n".join(lines)
 
 
 def deploy_changed(client: Client, folder: Path, changes: Mapping[str, str]) -> Json:
     with tempfile.TemporaryFile() as file:
         _pack(folder, changes, file)
-        headers = {"content-type": "application/octet-stream", "content-length": str(file.tell())}
-        file.seek(0)
-        with client.open("POST", "/v1/agents", file, headers) as reply:
-            return dict(json.load(reply))
+        return upload(client, file)
 
 
 def _pack(folder: Path, changes: Mapping[str, str], file: IO[bytes]) -> None:

@@ -1,10 +1,24 @@
-"""Shows the builder's diagnoses and attempts."""
+"""Asks the builder agent, and shows its diagnoses."""
 
+import json
+from http.client import HTTPResponse
 from typing import Any
 
+from par_supervisor.cli.client import Client
 from par_supervisor.cli.output import indented, say
+from par_worker.errors import AgentError
 
 _SOURCES = {"rule": "by a rule", "memory": "from memory", "model": "by the model"}
+
+
+def ask_builder(client: Client, export: str, request: dict[str, Any]) -> HTTPResponse:
+    try:
+        return client.call("builder", export, json.dumps(request).encode())
+    except AgentError as error:
+        if error.code != "unknown_agent":
+            raise
+        message = "The builder agent is not deployed. Start `serve` with --bundled all."
+        raise AgentError(error.code, message, error.status) from None
 
 
 def print_error(error: dict[str, Any]) -> None:

@@ -1,0 +1,51 @@
+"""What PAR's three programs share: the form of their help, and how they report a failure."""
+
+import errno
+from typing import Any
+
+import click
+
+from apkg_tools.errors import PackageError
+
+_FIXES = {
+    errno.ENOENT: "Check the path.",
+    errno.ENOTDIR: "Check the path: a part of it is a file.",
+    errno.EISDIR: "Give a file.",
+    errno.EEXIST: "Move it aside, or give another path.",
+    errno.EACCES: "Change its permissions, or give another path.",
+    errno.EROFS: "Give a path that can be written.",
+    errno.ENOSPC: "Free some space, then try again.",
+    errno.EDQUOT: "Free some space, then try again.",
+}
+
+
+class Program(click.Group):
+    """A failure in any of its commands ends with a message and status 1, not a traceback."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.context_settings.update(help_option_names=["-h", "--help"], max_content_width=100)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Click ends quietly on it.
+        except PackageError as error:
+            raise self.failure(str(error)) from None
+        except OSError as error:
+            raise self.failure(file_problem(error)) from None
+
+    def failure(self, message: str) -> click.ClickException:
+        return click.ClickException(message)
+
+
+def file_problem(error: OSError, path: object = None) -> str:
+    """The cause and the fix. `path` stands in for a name that would mean nothing to the user."""
+    place = f"{name}: " if (name := path or error.filename) else ""
+    return f"{place}{error.strerror or error}. {_FIXES.get(error.errno or 0, '')}".rstrip()
+
+
+def examples(*lines: str) -> str:
+    """A help page's epilog. Its lines are never wrapped, so that they can be copied."""
+    return "\n  ".join(["\b\nExamples:" if lines[1:] else "\b\nExample:", *lines])

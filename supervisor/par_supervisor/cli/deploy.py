@@ -1,0 +1,84 @@
+"""`par-supervisor deploy`."""
+
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import click
+
+from apkg_tools.archive import file_digest
+from apkg_tools.checksum import verify_checksum
+from apkg_tools.command_line import examples
+from apkg_tools.contents import ArchiveLimits
+from apkg_tools.errors import PackageError
+from apkg_tools.layout import MANIFEST_FILE
+from par_supervisor.cli.client import Client
+from par_supervisor.cli.output import print_json, say, warn
+from par_supervisor.cli.parameters import json_option, with_client
+from par_supervisor.cli.status import print_permissions, summary
+from par_supervisor.cli.upload import pack, upload, with_own_paths
+from par_supervisor.packages.download import download, is_url
+from par_worker.errors import AgentError
+
+
+@click.command(
+    epilog=examples("par-supervisor deploy my-agent", "par-supervisor deploy my-agent-0.1.0.apkg")
+)
+@click.argument(
+    "source", metavar="FILE|DIR|URL", help="An .apkg file, an agent's folder, or a package's URL."
+)
+@click.option("--sha256", metavar="HEX", help="The package's checksum.  [default: from .sha256]")
+@json_option
+@with_client
+def deploy(client: Client, source: str, sha256: str | None, as_json: bool) -> None:
+    """Deploy a package, or build a folder and deploy that.
+
+    For an agent that is deployed already, this is an upgrade, and loses no call.
+    """
+    deploy_and_report(client, source, sha256, as_json)
+
+
+def deploy_and_report(
+    client: Client, source: str, sha256: str | None = None, as_json: bool = False
+) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        package = _package_from(source, sha256, Path(scratch, "package.apkg"))
+        try:
+            with open(package, "rb") as file:
+                status = upload(client, file, partial(say, err=True))
+        except AgentError as error:
+            if is_url(source) or not Path(source).is_dir():
+                raise
+            raise AgentError(error.code, with_own_paths(error.message, Path(source))) from None
+    if as_json:
+        print_json(status)
+        return
+    say(summary(status))
+    print_permissions(status)
+    for warning in status["warnings"]:
+        warn(warning)
+    if status["exports"]:
+        say(f"Call it:  par-supervisor call {status['name']} {status['exports'][0]} '{{}}'")
+    say(f"Its API:  {client.url}/agents/{status['name']}/docs")
+
+
+def _package_from(source: str, sha256: str | None, scratch: Path) -> Path:
+    path = Path(source)
+    if is_url(source):
+        download(source, scratch, ArchiveLimits(), sha256)
+        return scratch
+    if not path.exists():
+        raise PackageError(f"{source} does not exist. Give an agent's folder, an .apkg or a URL.")
+    if path.name == MANIFEST_FILE:
+        raise PackageError(f"Give the folder that holds {MANIFEST_FILE}, which is {path.parent}")
+    if path.is_dir():
+        with open(scratch, "wb") as file:
+            pack(path, file, warn)
+        path = scratch
+    elif sha256 is None:
+        verify_checksum(path)
+    if sha256 and (digest := file_digest(path)) != "sha256:" + sha256.lower().removeprefix(
+        "sha256:"
+    ):
+        raise PackageError(f"{source} is {digest}, not {sha256}. Check where it came from.")
+    return path
