@@ -82,6 +82,9 @@ def _check_unrun(block):
     subprocess.run(["bash", "-n"], input=script, text=True, check=True)
     for path in re.findall(r"(?<![\w/.-])(?:agents|benchmarks|deploy|examples)/[\w/.-]+", script):
         assert (REPO / path).exists(), f"there is no {path}"
+    for module in re.findall(r" -m ((?:benchmarks|tests)[\w.]*)", script):
+        path = REPO / module.replace(".", "/")
+        assert path.is_dir() or path.with_suffix(".py").exists(), f"there is no module {module}"
     for target in re.findall(r"\bmake ([a-z][\w-]*)", re.sub("#.*", "", script)):
         assert f"\n{target}:" in (REPO / "Makefile").read_text(), f"there is no target {target}"
 

@@ -28,6 +28,7 @@ def test_every_reason_is_used_and_names_its_tests():
         ("```sh needs=luck\ntrue\n```", "no such reason"),
         ("```sh needs=docker\ndocker build -f deploy/Dockerfile\n```", "no deploy/Dockerfile"),
         ("```sh needs=model\nmake nothing\n```", "no target nothing"),
+        ("```sh needs=quiet\npython -m benchmarks.nothing\n```", "no module benchmarks.nothing"),
         ("```json\n{a: 1}\n```", "Expecting property name"),
         ("```yaml manifest\nreplica: 2\n```", "replicas"),
         ("```yaml manifest\nresources: {memory: 512}\n```", "unit"),
