@@ -65,6 +65,13 @@ def split_exception(text: str) -> tuple[str, str]:
     return (found[1].rpartition(".")[2], found[2]) if found else ("Error", text)
 
 
+def last_exception(trace: str) -> str:
+    """The line after the last frame. Advice, or more of the message, may follow it."""
+    lines = trace.rpartition(_TRACE_START)[2].strip("\n").split("\n")
+    last_frame = max((i for i, line in enumerate(lines) if _FRAME.match(line)), default=0)
+    return next((line for line in lines[last_frame:] if line[:1].strip()), lines[-1]).strip()
+
+
 def own_frames(trace: str, files: Collection[str]) -> list[Frame]:
     """The last exception's frames that are in these files, wherever those were unpacked."""
     frames = []

@@ -8,7 +8,11 @@ from par_builder.generation.records import Build, BuildRequest
 from par_builder.recovery import Recovery, RecoveryRequest, recover
 from par_builder.repair.learner import Learner, StoredLesson
 from par_builder.review import Review, ReviewRequest, review
-from par_worker import Context
+from par_builder.settings import settings_of
+from par_worker import Context, current_context
+
+# At start too, so that `config set` refuses a bad setting and the old workers stay.
+settings_of(current_context())
 
 
 async def build(request: BuildRequest, ctx: Context) -> Build:

@@ -9,7 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from par_builder.checks import check_syntax, imported_modules, parse, parse_or_empty
+from par_builder.assertions import checked_tests
+from par_builder.checks import check_syntax, imported_modules, parse_or_empty
 from par_builder.examples import Example
 from par_builder.failure import Failure, failed_check
 from par_builder.files import LARGEST_SOURCE, Files, Project, text_of
@@ -48,7 +49,10 @@ async def recover(ctx: Context, request: RecoveryRequest) -> Recovery:
         raise _invalid(f"files: {SOLUTION} is the name that `code` runs under. Rename the file.")
     _check_function(request.code, request.function)
     given = [request.tests] if isinstance(request.tests, str) else request.tests
-    tests = _checked_tests("\n".join(each for each in given if isinstance(each, str)))
+    try:
+        tests = checked_tests("\n".join(each for each in given if isinstance(each, str)))
+    except ValueError as error:
+        raise _invalid(f"tests: {error}") from None
     examples = [each for each in given if isinstance(each, Example)]
     if any(each.output is None and not each.fields for each in examples):
         raise _invalid("tests: an entry has no `output`, so it would check nothing. Add one.")
@@ -99,25 +103,6 @@ def _check_function(code: str, function: str) -> None:
     if not re.search(rf"\b{function.partition('.')[0]}\b", code):
         defined = [each.name for each in parse_or_empty(code).body if isinstance(each, _FUNCTIONS)]
         raise _invalid(f"function: the code has no {function}. It defines: {', '.join(defined)}.")
-
-
-def _checked_tests(tests: str) -> str:
-    """Tests that could not fail would make `verified` mean nothing."""
-    if not tests.strip():
-        return ""
-    try:
-        tree = parse(tests)
-    except SyntaxError as error:
-        raise _invalid(f"tests: line {error.lineno} is not valid Python: {error.msg}.") from None
-    for node in tree.body:
-        has_fixtures = (
-            isinstance(node, _FUNCTIONS) and node.name.startswith("test") and node.args.args
-        )
-        if has_fixtures or (isinstance(node, ast.ClassDef) and "Test" in node.name):
-            raise _invalid("tests: write assertions, or test functions with no parameters.")
-    if not re.search(r"\b(assert|raise)|\.assert", ast.unparse(tree)):
-        raise _invalid("tests: they assert nothing. Write them like `assert total([1, 2]) == 3`.")
-    return tests
 
 
 def _purpose(code: str, function: str) -> str:

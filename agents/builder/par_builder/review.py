@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Manifest
 from par_builder.examples import Example, wrong_result
-from par_builder.failure import LONGEST_TRACE, Failure, own_frames, split_exception
+from par_builder.failure import LONGEST_TRACE, Failure, last_exception, own_frames, split_exception
 from par_builder.files import Files, Project, text_of
 from par_builder.generation.python_agent import LOGIC
 from par_builder.interpreter import Target, run_function
@@ -108,8 +108,7 @@ def _failure(error: TrialError, passed: int, files: Project) -> Failure:
     if error.code not in _RAISED or (is_start and not frames):
         status = 503 if is_start or error.code == "missing_secret" else error.status
         return Failure(error_type=error.code, message=error.message, status=status, passed=passed)
-    last_line = error.message.strip().rpartition("\n")[2].strip()
-    error_type, message = split_exception(last_line if is_start else error.message)
+    error_type, message = split_exception(last_exception(trace) if is_start else error.message)
     return Failure(
         error_type=error_type,
         message=message,

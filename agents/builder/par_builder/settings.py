@@ -1,8 +1,9 @@
 """The builder's own options."""
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from par_worker import AgentError, Context
+from par_worker import Context
+from par_worker.settings import parse_settings
 
 _FORBIDDEN = (
     "eval exec compile __import__ subprocess os.system os.popen socket requests httpx urllib"
@@ -19,17 +20,11 @@ class Settings(BaseModel):
     history_entries: int = Field(200, ge=0)
     forbidden_apis: list[str] = _FORBIDDEN.split()
 
+    @field_validator("forbidden_apis", mode="before")
+    @classmethod
+    def _split_at_commas_and_spaces(cls, value: object) -> object:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
 
 def settings_of(ctx: Context) -> Settings:
-    given = dict(ctx.settings)
-    if isinstance(apis := given.get("forbidden_apis"), str):
-        given["forbidden_apis"] = apis.replace(",", " ").split()
-    try:
-        return Settings.model_validate(given)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        message = (
-            f"settings.{problem['loc'][0]}: {problem['msg']}. "
-            "Change it with: par-supervisor config set builder"
-        )
-        raise AgentError("invalid_settings", message, 503) from None
+    return parse_settings(Settings, ctx.settings)

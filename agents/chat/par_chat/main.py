@@ -7,10 +7,13 @@ from pydantic import BaseModel, Field
 from par_chat.memory import Exchange, Memory
 from par_chat.prompt import Turn, build_messages, latest_that_fit, turns_of
 from par_chat.settings import Settings
-from par_worker import AgentError, Context
+from par_worker import AgentError, Context, current_context
 from par_worker.model import Usage
 from par_worker.model.parsing import strip_thinking
 from par_worker.settings import parse_settings
+
+# At start too, so that `config set` refuses a bad setting and the old workers stay.
+parse_settings(Settings, current_context().settings)
 
 
 class Request(BaseModel):

@@ -13,10 +13,13 @@ from par_coder.checks.mypy import warm_cache
 from par_coder.request import Request, normalise
 from par_coder.result import Result
 from par_coder.settings import Settings
-from par_worker import Context
+from par_worker import Context, current_context
 from par_worker.settings import parse_settings
 
 _SECONDS_TO_ANSWER = 0.25  # Kept back from the caller's own deadline, so the best answer arrives.
+
+# At start too, so that `config set` refuses a bad setting and the old workers stay.
+parse_settings(Settings, current_context().settings)
 
 
 async def generate(request: Request, ctx: Context) -> Result:

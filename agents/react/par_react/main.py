@@ -5,8 +5,13 @@ import importlib
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
+from par_react.config import Settings
 from par_react.schema import Request, Result
-from par_worker import Context
+from par_worker import Context, current_context
+from par_worker.settings import parse_settings
+
+# At start too, so that `config set` refuses a bad setting and the old workers stay.
+parse_settings(Settings, current_context().settings)
 
 
 async def run(request: Request, ctx: Context) -> Result:

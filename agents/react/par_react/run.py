@@ -7,10 +7,11 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from par_react.config import Prompts, Settings
+from par_react.config import Settings
 from par_react.evidence import Evidence
 from par_react.knowledge.cache import Cache
 from par_react.knowledge.embedder import Embedder
+from par_react.prompting import Prompts
 from par_react.replies import Action, one_line
 from par_react.schema import Request, Step
 from par_react.trajectory import Trajectory

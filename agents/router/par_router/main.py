@@ -8,12 +8,15 @@ from par_router.choice import choose
 from par_router.rendering import render
 from par_router.request import Request
 from par_router.settings import Route, read_settings
-from par_worker import AgentError, CallError, Context
+from par_worker import AgentError, CallError, Context, current_context
 from par_worker.model import Usage
 
 _USAGE = TypeAdapter(Usage)
 # These are about the router's own call, so passing them on would blame the wrong caller.
 _OWN_FAULTS = (401, 403, 404)
+
+# At start too, so that `config set` refuses a bad setting and the old workers stay.
+read_settings(current_context().settings)
 
 
 class Explanation(BaseModel):

@@ -77,6 +77,17 @@ def test_it_repairs_only_with_self_improve_and_then_has_a_lesson(build, agents):
     assert "KeyError" not in agents[1].call("asked")
 
 
+def test_a_built_agent_does_not_pass_off_a_preview_as_its_result(build, interpreter, tmp_path):
+    logic = "def run(n):\n    return 'x' * n\n"
+    built = build(SQUARE | {"runs_code": True}, logic=logic)
+    for name, code in files_of(built).items():
+        (tmp_path / name).write_text(code)
+    with TestAgent(tmp_path, agents={"python-exec": interpreter}) as agent:
+        assert agent.sync.call("run", {"n": 3}) == "xxx"
+        with pytest.raises(CallError, match="too large"):
+            agent.sync.call("run", {"n": 20_000_000})
+
+
 def test_examples_are_run_and_plain_code_may_call_nobody(build):
     request = {"logic": "def run(n):\n    return n * 2\n", "self_improve": True}
     examples = [{"input": {"n": 2}, "output": 4}, {"input": {"n": 3}, "output": 9}]

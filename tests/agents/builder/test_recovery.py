@@ -42,6 +42,12 @@ def test_code_that_works_is_left_alone(recover, model):
     assert (answer["code"], answer["errors"], model.requests) == (MEAN, [], [])
 
 
+def test_an_assertion_in_a_helper_that_a_test_calls_counts(recover):
+    tests = "def check(n):\n    assert mean([2]) == n\ndef test_it():\n    check({})"
+    verdicts = [recover(input=[[1]], tests=tests.format(n), max_retries=0) for n in (2, 3)]
+    assert [answer["verified"] for answer in verdicts] == [True, False]
+
+
 def test_a_models_fix_keeps_the_comments_and_is_then_known_to_that_caller(recover, model, agent):
     model.script(fix_reply(GUARDED, "The list is empty."))
     answer = recover(tests="def test_it():\n    assert mean([2, 4]) == 3")
@@ -166,6 +172,9 @@ def test_code_that_ends_its_process_is_a_failure(recover):
     [
         ({"function": "median"}, "It defines: mean"),
         ({"tests": "mean([1])"}, "assert nothing"),
+        ({"tests": "def check():\n    assert mean([1]) == 2"}, "no assertion would run"),
+        ({"tests": "assert 1\nif __name__ == '__main__':\n    assert 0"}, "Move its assertions"),
+        ({"tests": "class Checks(TestCase):\n    def test(self): assert 0"}, "no parameters"),
         ({"tests": "assert ("}, "not valid Python"),
         ({"tests": "def test_it(tmp_path):\n    assert 0"}, "no parameters"),
         ({"tests": [{"input": [[1]]}]}, "check nothing"),

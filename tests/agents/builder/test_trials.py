@@ -143,6 +143,9 @@ def test_a_failure_comes_back_with_its_trace(sup, tmp_path, monkeypatch):
     assert error["code"] == "start_failed"
     failure = _failure(TrialError(**error), 0, {"main.py": ""})
     assert (failure.error_type, failure.stage, failure.line) == ("NameError", "load", 1)
+    error = trial.run({"main.py": "import not_installed\n"})["error"]  # Advice follows its trace.
+    failure = _failure(TrialError(**error), 0, {"main.py": ""})
+    assert failure.signature == "ModuleNotFoundError: No module named 'not_installed'"
 
 
 def test_an_admin_can_download_the_deployed_package(sup, tmp_path):

@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from par_worker import CallError
+from par_worker import AgentError, CallError
 from par_worker.testing import TestAgent
 from tests.support.model_server import Fail, Say, ScriptedModel
 
@@ -126,6 +126,6 @@ async def test_a_failed_exchange_is_not_stored(start, model, failure):
     ],
 )
 async def test_bad_input_and_settings_are_named(start, settings, fields, named):
-    async with start(**settings) as chat:
-        with pytest.raises(CallError, match=named):
+    with pytest.raises((AgentError, CallError), match=named):
+        async with start(**settings) as chat:
             await say(chat, "Hi", **fields)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from par_worker import CallError
+from par_worker import AgentError, CallError
 from tests.support.react import AGENTS, FIX, act, finish, write_files
 
 
@@ -80,12 +80,13 @@ async def test_an_operator_can_add_personas_and_replace_templates(open_agent, mo
     ],
 )
 async def test_bad_input_is_refused_before_any_model_call(run, model, given, status, complaint):
-    with pytest.raises(CallError, match=complaint) as caught:
+    with pytest.raises((AgentError, CallError), match=complaint) as caught:
         await run(**given)
     assert (caught.value.status, model.requests) == (status, [])
 
 
 def test_a_worker_starts_without_the_heavy_libraries():
-    code = "import sys, par_react.main; print(*sys.modules)"
+    code = "import sys, par_worker.testing as t\nwith t.TestAgent(): print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=AGENTS / "react", text=True)
+    assert "par_react.main" in loaded.split()
     assert not {"fastembed", "tree_sitter", "numpy", "jinja2", "mcp"} & set(loaded.split())

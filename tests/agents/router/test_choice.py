@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from par_worker import CallError
+from par_worker import AgentError, CallError
 from par_worker.testing import TestAgent
 from tests.support.model_server import Fail, ScriptedModel
 
@@ -95,6 +95,6 @@ async def test_two_sure_routes_are_a_question_for_the_model(explain, model):
     ids=range(6),
 )
 async def test_bad_input_and_settings_are_explained(explain, message, fields, status, named):
-    with pytest.raises(CallError, match=named) as caught:
+    with pytest.raises((AgentError, CallError), match=named) as caught:
         await explain(message, **fields)
     assert caught.value.status == status

@@ -7,8 +7,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from par_react.config import describe_problems
-from par_react.errors import ActionFailed
+from par_react.errors import ActionFailed, describe_problems
 from par_react.knowledge.service import Knowledge
 from par_react.observations import Observations
 from par_react.project import Project
