@@ -3,34 +3,34 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 READY := $(VENV)/.ready
-INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode
 # Without bytecode, every start takes two to three times as long.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup run test test-heavy lint format protos pins
+# Setting up and running
+
+.PHONY: setup run
 
 setup: $(READY)
+
+run: $(INSTALLED)
+	$(BIN)/par-supervisor serve --packages examples/hello
 
 # PAR alone, which is all that `make run` waits for.
 $(INSTALLED): pyproject.toml pins.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	test -x $(BIN)/uv || $(BIN)/python -m pip install --quiet --constraint pins.txt uv
-	$(INSTALL) --constraints pins.txt --editable .
+	$(INSTALL) --python $(BIN)/python --constraints pins.txt --editable .
 	touch $@
 
 # With the development tools, and the shipped agents' libraries.
 $(READY): $(INSTALLED)
-	$(INSTALL) --requirements pins.txt
+	$(INSTALL) --python $(BIN)/python --requirements pins.txt
 	touch $@
 
-run: $(INSTALLED)
-	$(BIN)/par-supervisor serve --packages examples/hello
+# Keeping the source in order
 
-test: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope
-
-test-heavy: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope -m heavy
+.PHONY: lint format protos pins
 
 lint: $(READY)
 	$(BIN)/ruff check .
@@ -51,87 +51,113 @@ pins:
 	$(BIN)/uv pip compile --quiet --no-header --no-annotate --python $(BIN)/python \
 		--group dev pyproject.toml $(wildcard agents/*/requirements.txt) --output-file pins.txt
 
-# HumanEval through the coder, with the model in MODEL_ENDPOINTS and MODEL_NAME.
-.PHONY: eval-coder
-eval-coder: $(READY)
-	$(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python --target .venv-human-eval \
-		--requirements benchmarks/coder_eval_pins.txt
-	$(BIN)/python benchmarks/coder_eval.py $(ARGS)
+# Tests
 
-# ctx.model and the coder in front of a real, small model server. pip installs it, because pip
-# takes a CPU build of torch where one is configured.
-.PHONY: test-model
+.PHONY: test test-heavy test-model test-deploy test-image test-cluster tools
+
+test: $(READY)
+	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope
+
+test-heavy: $(READY) tools
+	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope -m heavy
+
+# Programs that the heavy tests run.
+tools: .venv-tools/bin/grpcurl
+
+# ctx.model and the coder in front of a real, small model server.
 test-model: $(READY) .venv-model/.ready
 	$(BIN)/pytest --quiet -m model tests/real_model
 
-.venv-model/.ready: tests/real_model/pins.txt
-	$(PYTHON) -m venv .venv-model
-	.venv-model/bin/python -m pip install --quiet --no-compile --requirement $<
-	touch $@
-
-# python-exec beside ipykernel, which gets a virtual environment of its own.
-.PHONY: bench-python-exec
-bench-python-exec: $(READY)
-	test -d .venv-ipykernel || $(BIN)/uv venv --quiet --python $(BIN)/python .venv-ipykernel
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-ipykernel/bin/python \
-		--requirements benchmarks/python_exec_pins.txt
-	.venv-ipykernel/bin/python -P benchmarks/python_exec.py $(BIN)/par-supervisor
-
-# The public port beside supervisord + nginx + uvicorn/FastAPI. Needs nginx and wrk.
-.PHONY: bench-by-hand
-bench-by-hand: $(READY)
-	test -d .venv-supervisord || $(BIN)/uv venv --quiet --python $(BIN)/python .venv-supervisord
-	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv-supervisord/bin/python \
-		--requirements benchmarks/by_hand/pins.txt
-	$(BIN)/python benchmarks/by_hand/compare.py .venv-supervisord/bin/supervisord
-
-# Programs that the heavy tests run, from conda-forge.
-.PHONY: tools
-tools: .venv-tools/bin/grpcurl
-test-heavy: tools
-
-.venv-tools/bin/grpcurl:
-	micromamba $(if $(wildcard .venv-tools/conda-meta),install,create) --quiet --yes \
-		--prefix $(CURDIR)/.venv-tools --override-channels --channel conda-forge grpcurl=1.9.3
-
-# Faults injected into HumanEval, for the builder to repair. A model in MODEL_ENDPOINTS is optional.
-.PHONY: bench-builder
-bench-builder: $(READY)
-	$(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python --target .venv-human-eval \
-		--requirements benchmarks/coder_eval_pins.txt
-	$(BIN)/python benchmarks/builder_repair.py $(ARGS)
-
 # The Fargate stack, the compose file, the systemd unit, and packages from S3.
-.PHONY: test-deploy
 test-deploy: $(READY) .venv-deploy/.ready .venv-compose/.ready
 	$(BIN)/pytest --quiet -m deploy tests/deploy --ignore tests/deploy/cluster
 
-.venv-deploy/.ready: tests/deploy/pins.txt | $(READY)
-	test -d .venv-deploy || $(BIN)/uv venv --quiet --python $(BIN)/python .venv-deploy
-	$(BIN)/uv pip install --quiet --python .venv-deploy/bin/python --requirements $<
-	touch $@
-
-.venv-compose/.ready:
-	micromamba create --quiet --yes --prefix $(CURDIR)/.venv-compose \
-		--override-channels --channel conda-forge docker-compose=5.5.1
-	touch $@
-
 # Builds both images with buildah and runs them with no network. Needs root and debootstrap.
 IMAGE_DIR ?= /tmp/par-image
-.PHONY: test-image
 test-image: $(READY)
 	tests/deploy/build_images.sh $(IMAGE_DIR)
 	IMAGE_DIR=$(IMAGE_DIR) $(BIN)/pytest --quiet -m image tests/deploy/test_image.py
 
 # The chart and the operator on a real control plane. The namespaces keep its ports and addresses
 # off this machine's network, and end every process that the tests started.
-.PHONY: test-cluster
 test-cluster: $(READY) .venv-tools/bin/kube-apiserver
 	unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
 		$(BIN)/pytest --quiet -m cluster tests/deploy/cluster $(ARGS)
 
+# Benchmarks. Each takes ARGS, such as ARGS=--help.
+
+.PHONY: bench bench-by-hand bench-scale bench-soak bench-python-exec bench-builder eval-coder charts
+OFFLINE := scripts/loopback-only $(BIN)/python
+
+# Beside supervisord + nginx + uvicorn/FastAPI, BentoML and Ray Serve. Needs nginx and wrk.
+bench: $(READY) .venv-supervisord/.ready .venv-bentoml/.ready .venv-ray/.ready
+	$(OFFLINE) -m benchmarks.side_by_side $(ARGS)
+
+bench-by-hand: $(READY) .venv-supervisord/.ready
+	$(OFFLINE) -m benchmarks.side_by_side --peers by-hand $(ARGS)
+
+# Many agents and streams, and ten times the usual sizes.
+bench-scale: $(READY)
+	$(OFFLINE) -m benchmarks.scale $(ARGS)
+
+# Upgrades and kills under load, for 15 minutes.
+bench-soak: $(READY)
+	$(OFFLINE) -m benchmarks.scale.soak $(ARGS)
+
+# python-exec beside ipykernel.
+bench-python-exec: $(READY) .venv-ipykernel/.ready
+	$(BIN)/python -m benchmarks.python_exec $(ARGS)
+
+# Faults injected into HumanEval, for the builder to repair. A model in MODEL_ENDPOINTS is optional.
+bench-builder: $(READY) .venv-human-eval/.ready
+	$(BIN)/python -m benchmarks.builder $(ARGS)
+
+# HumanEval through the coder, with the model in MODEL_ENDPOINTS and MODEL_NAME.
+eval-coder: $(READY) .venv-human-eval/.ready
+	$(BIN)/python -m benchmarks.coder $(ARGS)
+
+# Draws the reports that the benchmarks saved into the folder OUT.
+OUT ?= dist/charts
+REPORTS ?= $(wildcard dist/benchmarks/*.json)
+charts: .venv-charts/.ready
+	.venv-charts/bin/python -m benchmarks.charts --out $(OUT) $(ARGS) $(REPORTS)
+
+# Environments apart from PAR's, each from its own pins
+
+.venv-bentoml/.ready: benchmarks/side_by_side/bento/pins.txt
+.venv-charts/.ready: benchmarks/charts/pins.txt
+.venv-deploy/.ready: tests/deploy/pins.txt
+.venv-ipykernel/.ready: benchmarks/python_exec/pins.txt
+.venv-ray/.ready: benchmarks/side_by_side/ray_serve/pins.txt
+.venv-supervisord/.ready: benchmarks/side_by_side/by_hand/pins.txt
+
+$(patsubst %,.venv-%/.ready,bentoml charts deploy ipykernel ray supervisord): | $(INSTALLED)
+	test -d $(@D) || $(BIN)/uv venv --quiet --python $(BIN)/python $(@D)
+	$(INSTALL) --python $(@D)/bin/python --requirements $<
+	touch $@
+
+# Only its data is read.
+.venv-human-eval/.ready: benchmarks/coder/pins.txt | $(INSTALLED)
+	$(BIN)/uv pip install --quiet --no-deps --python $(BIN)/python --target $(@D) --requirements $<
+	touch $@
+
+# pip installs it, because pip takes a CPU build of torch where one is configured.
+.venv-model/.ready: tests/real_model/pins.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --no-compile --requirement $<
+	touch $@
+
+# $(call conda,FOLDER) installs the packages that follow it from conda-forge.
+conda = micromamba $(if $(wildcard $(1)/conda-meta),install,create) --quiet --yes \
+	--prefix $(CURDIR)/$(1) --override-channels --channel conda-forge
+
+.venv-compose/.ready:
+	$(call conda,.venv-compose) docker-compose=5.5.1
+	touch $@
+
+.venv-tools/bin/grpcurl:
+	$(call conda,.venv-tools) grpcurl=1.9.3
+
 .venv-tools/bin/kube-apiserver:
-	micromamba $(if $(wildcard .venv-tools/conda-meta),install,create) --quiet --yes \
-		--prefix $(CURDIR)/.venv-tools --override-channels --channel conda-forge \
-		kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 kubernetes-helm=4.2.0 \
-		bubblewrap=0.11.1
+	$(call conda,.venv-tools) kubernetes-server=1.34.3 kubernetes-client=1.34.3 etcd=3.4.16 \
+		kubernetes-helm=4.2.0 bubblewrap=0.11.1

@@ -5,11 +5,6 @@ the target, or if one of its calls failed meanwhile.
 """
 
 import argparse
-import http.client
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -17,11 +12,19 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from benchmarks.harness import machine
+from benchmarks.harness.client import NO_ANSWER, Client
+from benchmarks.harness.command import run
+from benchmarks.harness.figures import Figure, Target
+from benchmarks.harness.processes import Server
+from benchmarks.harness.report import Report
+from benchmarks.harness.supervisor import BIN, compile_par
+from benchmarks.harness.timing import milliseconds, turns, wait_until
+
 TARGET = 0.5
 POLL = 0.005
 # Nobody saves twice in this time; it lets the last version finish stopping.
 PAUSE = 0.5
-BIN = Path(sys.executable).parent
 MANIFEST = "name: edited\nversion: 1.0.0\nexports: [{name: answer, handler: 'main:answer'}]\n"
 PATH = "/agents/edited/exports/answer"
 HANDLER = "def answer() -> int:\n    return %d\n"
@@ -34,53 +37,45 @@ class Subject:
     folder: Path
     port: int
     source: str
-    seconds: list[float] = field(default_factory=list)
+    times: list[float] = field(default_factory=list)
     failed_calls: int = 0
 
     def save(self, number: int) -> None:
         (self.folder / "main.py").write_text(self.source % number)
 
-    def wait_for(self, number: int) -> int:
-        """Returns how many calls failed before the new answer came."""
-        failed, deadline = 0, time.monotonic() + 120
-        while (answer := self._call()) != number:
-            failed += answer is None
-            if time.monotonic() > deadline:
-                sys.exit(f"{self.label} never gave the new answer. Is port {self.port} free?")
-            time.sleep(POLL)
-        return failed
+    def measure(self) -> None:
+        number = len(self.times) + 1
 
-    def measure(self, number: int) -> None:
-        started = time.perf_counter()
-        self.save(number)
-        self.failed_calls += self.wait_for(number)
-        self.seconds.append(time.perf_counter() - started)
+        def is_new() -> bool:
+            answer = self.call()
+            self.failed_calls += answer is None
+            return answer == number
 
-    def _call(self) -> int | None:
-        with closing(http.client.HTTPConnection("127.0.0.1", self.port, timeout=60)) as connection:
+        def save_and_wait() -> None:
+            self.save(number)
+            wait_until(is_new, f"the new answer from {self.label}", pause=POLL)
+
+        self.times.append(milliseconds(save_and_wait))
+
+    def call(self) -> int | None:
+        with closing(Client(self.port)) as client:
             try:
-                connection.request("POST", PATH)
-                reply = connection.getresponse()
-                return int(reply.read()) if reply.status == 200 else None
-            except (OSError, http.client.HTTPException):
+                return int(client.post(PATH))
+            except NO_ANSWER:
                 return None
 
 
 @contextmanager
 def running(subject: Subject, *command: object, **variables: str) -> Iterator[Subject]:
     subject.save(0)
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("PAR_")}
-    with subprocess.Popen(
-        list(map(str, command)),
-        cwd=subject.folder,
-        env=inherited | variables,
-        stdout=subprocess.DEVNULL,
-    ) as process:
-        try:
-            subject.wait_for(0)
-            yield subject
-        finally:
-            process.terminate()
+    with (
+        tempfile.TemporaryDirectory() as unwatched,
+        closing(
+            Server(command, Path(unwatched, "server.log"), variables, subject.folder)
+        ) as server,
+    ):
+        server.wait_for(lambda: subject.call() == 0)
+        yield subject
 
 
 @contextmanager
@@ -109,27 +104,27 @@ def main() -> int:
     parser.add_argument("--port", type=int, default=9400, help="The first of 50 free ports.")
     options = parser.parse_args()
     with_library = (MANIFEST + "dependencies: [regex]\n", "import regex\n" + HANDLER)
+    report = Report("edit-loop", machine.conditions())
+    compile_par()
     with ExitStack() as stack:
         *ours, peer = subjects = [
             stack.enter_context(par("PAR", options.port, MANIFEST, HANDLER)),
             stack.enter_context(par("PAR, with a dependency", options.port + 20, *with_library)),
             stack.enter_context(uvicorn(options.port + 40)),
         ]
-        for number in range(1, options.saves + 1):
-            for subject in subjects:
-                time.sleep(PAUSE)
-                subject.measure(number)
-    print("| | Median | Slowest | Ratio to uvicorn | Failed calls |\n|---|---|---|---|---|")
-    for subject in subjects:
-        median = statistics.median(subject.seconds)
-        print(
-            f"| {subject.label} | {median:.3f} s | {max(subject.seconds):.3f} s "
-            f"| {median / statistics.median(peer.seconds):.2f} | {subject.failed_calls} |"
-        )
-    met = all(statistics.median(s.seconds) < TARGET and not s.failed_calls for s in ours)
-    print(f"The target of {TARGET} s is {'met' if met else 'missed'}.")
-    return 0 if met else 1
+        for subject in turns(subjects, options.saves):
+            time.sleep(PAUSE)
+            subject.measure()
+    for key, subject in zip(("save", "save-with-dependency"), ours, strict=True):
+        times = {side.label: side.times for side in (subject, peer)}
+        target = Target("at most", TARGET * 1000)
+        report.figures.append(Figure(key, "From a save to the new answer", "ms", times, [target]))
+    failed = Figure("failed", "Failed calls", "", targets=[Target("at most", 0)])
+    failed.add("PAR", sum(subject.failed_calls for subject in ours))
+    failed.add(peer.label, peer.failed_calls)
+    report.figures.append(failed)
+    return report.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run(main)

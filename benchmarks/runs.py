@@ -5,27 +5,29 @@ is more than twice the small store's.
 """
 
 import argparse
-import http.client
 import json
-import socket
+import re
 import sqlite3
-import statistics
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, suppress
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import machine
+from benchmarks.harness.command import run
+from benchmarks.harness.errors import expect
+from benchmarks.harness.figures import Figure, Target
+from benchmarks.harness.report import Report
+from benchmarks.harness.supervisor import Supervisor, package
+from benchmarks.harness.timing import milliseconds, turns
 from par_supervisor.data_folder import DataFolder
 from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.model import RunState, Submission
 from par_supervisor.settings import Settings
 from par_supervisor.store.database import open_database, transaction
-from par_worker.errors import AgentError
 
 TARGET = 2.0
 PAGE = 50
@@ -34,57 +36,26 @@ HANDLER = "async def echo(request: dict):\n    return request\n"
 REQUEST = {"agent": "echo", "export": "echo", "input": {"text": "x" * 200}}
 
 
-class Server:
-    def __init__(self, folder: Path, port: int) -> None:
-        self.data = DataFolder(folder / "data")
-        self._folder, self._port = folder, port
-        self._process: subprocess.Popen[bytes] | None = None
-        self.token = self.scoped_token = ""
-        (folder / "echo").mkdir()
-        (folder / "echo/agent.yaml").write_text(MANIFEST)
-        (folder / "echo/main.py").write_text(HANDLER)
+class Server(Supervisor):
+    scoped_token = ""
 
-    def start(self) -> None:
-        self._process = subprocess.Popen(
-            [
-                *(str(Path(sys.executable).with_name("par-supervisor")), "serve"),
-                *("--bundled", "none", "--packages", str(self._folder / "echo")),
-                *("--data-dir", str(self.data.root), "--port", str(self._port)),
-                *("--worker-port-base", str(self._port + 1)),
-            ],
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-        )
-        while self._process.poll() is None:
-            with suppress(OSError, AgentError):
-                self.ask("GET", "/readyz")
-                self.token = self.data.load_admin_token()
-                return
-            time.sleep(0.01)
-        raise SystemExit("The supervisor did not start.")
+    @property
+    def database(self) -> Path:
+        return DataFolder(self.data_dir).database
 
-    def close(self) -> None:
-        if self._process is not None:
-            self._process.terminate()
-            self._process.wait()
-
-    def ask(self, method: str, path: str, body: Any = None, token: str = "") -> bytes:
-        headers = {"authorization": f"Bearer {token or self.token}"} if self.token else {}
-        headers["content-type"] = "application/json"
-        with closing(http.client.HTTPConnection("127.0.0.1", self._port)) as connection:
-            connection.request(method, path, body and json.dumps(body), headers)
-            reply = connection.getresponse()
-            if reply.status >= 300:
-                raise AgentError.from_json(reply.read(), reply.status)
-            return reply.read()
+    def ask(self, method: str, path: str, body: Any = None, scoped: bool = False) -> bytes:
+        """On a new connection."""
+        with closing(self.client(self.scoped_token if scoped else None)) as client:
+            return client.request(method, path, body)
 
     def fill(self, runs: int) -> None:
         """With the product's own writes. The rare kinds are the oldest, the worst for a scan."""
-        made = json.loads(self.ask("POST", "/v1/tokens", {"label": "scoped", "agents": ["rare"]}))
+        self.deploy(package({"agent.yaml": MANIFEST, "main.py": HANDLER}))
+        made = self.http.post("/v1/tokens", {"label": "scoped", "agents": ["rare"]})
         self.scoped_token, body = made["token"], json.dumps(REQUEST["input"]).encode()
         rare = Submission("rare", "echo", body, f"token:{made['id']}", "topic")
-        self.close()
-        with closing(open_database(self.data.database)) as db, transaction(db):
+        self.stop()
+        with closing(open_database(self.database)) as db, transaction(db):
             db.row_factory = sqlite3.Row
             changes = Changes(db, Settings.max_run_events)
             for number in range(runs):
@@ -98,8 +69,8 @@ class Server:
 
 def listing(query: str, scoped: bool = False) -> Callable[[Server], None]:
     def list_runs(server: Server) -> None:
-        page = server.ask("GET", f"/v1/runs?{query}", token=server.scoped_token * scoped)
-        assert page.count(b'"id":') == PAGE
+        page = server.ask("GET", f"/v1/runs?{query}", scoped=scoped)
+        expect(page.count(b'"id":'), PAGE, "The number of runs listed")
 
     return list_runs
 
@@ -109,7 +80,8 @@ def accept(server: Server) -> str:
 
 
 def complete(server: Server) -> None:
-    assert b'"succeeded"' in server.ask("GET", f"/v1/runs/{accept(server)}/events")
+    events = server.ask("GET", f"/v1/runs/{accept(server)}/events")
+    expect(b'"succeeded"' in events, True, "Whether the run succeeded")
 
 
 def burst(server: Server) -> None:
@@ -118,7 +90,7 @@ def burst(server: Server) -> None:
 
 
 def restart(server: Server) -> None:
-    server.close()
+    server.stop()
     server.start()
 
 
@@ -141,51 +113,26 @@ OPERATIONS: dict[str, tuple[Callable[[Server], object], int]] = {
 }
 
 
-def free_port(first: int) -> int:
-    for port in range(first, first + 1000, 10):
-        with suppress(OSError):
-            for wanted in (port, port + 10_000):
-                socket.create_server(("127.0.0.1", wanted)).close()
-            return port
-    raise SystemExit("No free port.")
-
-
-def medians(operation: Callable[[Server], object], times: int, pair: list[Server]) -> list[float]:
-    seconds: dict[Server, list[float]] = {server: [] for server in pair}
-    for turn in range(times):
-        for server in pair[:: 1 if turn % 2 else -1]:
-            began = time.perf_counter()
-            operation(server)
-            seconds[server].append(time.perf_counter() - began)
-    return [statistics.median(seconds[server]) for server in pair]
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs=2, default=[1_000, 100_000])
-    sizes = parser.parse_args().sizes
-    with ExitStack() as stack:
-        pair = []
-        for size in sizes:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            server = stack.enter_context(closing(Server(folder, free_port(9100))))
-            server.start()
-            server.fill(size)
-            pair.append(server)
-        print(
-            f"| Operation | {sizes[0]:,} stored | {sizes[1]:,} stored | Ratio |\n|---|---|---|---|"
-        )
-        worst = 0.0
-        for name, (operation, times) in OPERATIONS.items():
-            small, large = medians(operation, times, pair)
-            worst = max(worst, large / small)
-            cells = (name, f"{small * 1000:,.1f} ms", f"{large * 1000:,.1f} ms")
-            print(f"| {' | '.join(cells)} | {large / small:.2f} |", flush=True)
-        print(f"\nThe larger store is {pair[1].data.database.stat().st_size / 2**20:.0f} MiB.")
-    verdict = "met" if worst <= TARGET else "missed"
-    print(f"Worst ratio: {worst:.2f}. The target of {TARGET:g} is {verdict}.")
-    return int(worst > TARGET)
+    small, large = parser.parse_args().sizes
+    if not 200 <= small < large:
+        parser.error("--sizes takes the smaller first, and it must be at least 200")
+    report = Report("runs", machine.conditions())
+    with Server() as larger, Server() as smaller:
+        larger.fill(large)
+        smaller.fill(small)
+        labels = {larger: f"{large:,} stored", smaller: f"{small:,} stored"}
+        target = Target("at most", TARGET, labels[smaller])
+        for title, (operation, times) in OPERATIONS.items():
+            figure = Figure(re.sub(r"\W+", "-", title.lower()), title, "ms", targets=[target])
+            for server in turns(list(labels), times):
+                figure.add(labels[server], milliseconds(partial(operation, server)))
+            report.figures.append(figure)
+        report.conditions["the larger store"] = f"{larger.database.stat().st_size / 2**20:.0f} MiB"
+    return report.finish()
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    run(main)

@@ -12,7 +12,7 @@ from benchmarks.harness.errors import BenchmarkError
 class Refused(BenchmarkError):
     def __init__(self, request: str, status: int, body: bytes) -> None:
         super().__init__(f"{request} was answered with {status}: {body[:2000]!r}")
-        self.status = status
+        self.status, self.body = status, body
 
 
 # What a server that is down or starting can cause.
@@ -22,7 +22,7 @@ NO_ANSWER = (OSError, http.client.HTTPException, Refused)
 class Client:
     """For one thread. A body is sent as it is if it is bytes, and otherwise as JSON."""
 
-    def __init__(self, port: int, token: str = "", timeout: float = 120) -> None:
+    def __init__(self, port: int, token: str = "", timeout: float | None = 120) -> None:
         self.url = f"http://127.0.0.1:{port}"
         self.headers = {"Content-Type": "application/json"}
         if token:

@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import subprocess
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -46,6 +47,14 @@ def descriptors(processes: Iterable[psutil.Process]) -> int:
     return int(_total(processes, psutil.Process.num_fds))
 
 
+def cores_used(pid: int, seconds: float) -> float:
+    """By a whole tree, over the coming seconds."""
+    processes = tree(pid)
+    before = cpu_seconds(processes)
+    time.sleep(seconds)
+    return max(cpu_seconds(processes) - before, 0) / seconds
+
+
 def _total(processes: Iterable[psutil.Process], read: Callable[[psutil.Process], float]) -> float:
     total = 0.0
     for process in processes:
@@ -63,6 +72,7 @@ class Server:
         log: Path,
         variables: Mapping[str, str] | None = None,
         cwd: Path | None = None,
+        pass_fds: Sequence[int] = (),
     ) -> None:
         self.log = log
         inherited = {
@@ -78,6 +88,7 @@ class Server:
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=output,
+                pass_fds=pass_fds,
             )
         self.pid = self._process.pid
 

@@ -1,5 +1,7 @@
 """A real supervisor, with authentication, metrics, limits and confinement on."""
 
+import compileall
+import functools
 import json
 import secrets
 import shutil
@@ -11,10 +13,19 @@ from typing import Any, Self
 
 from apkg_tools.build import write_package
 from benchmarks.harness.client import Client
+from benchmarks.harness.errors import BenchmarkError
 from benchmarks.harness.processes import Server, free_port
 from benchmarks.harness.timing import wait_until
 
 BIN = Path(sys.executable).parent
+REPO = Path(__file__).parents[2]
+
+
+@functools.cache
+def compile_par() -> None:
+    """As an installer would. A clone has no bytecode, and a confined worker can't write any."""
+    for folder in ("apkg_tools", "par_worker", "supervisor"):
+        compileall.compile_dir(REPO / folder, quiet=1)
 
 
 def package(source: Path | Mapping[str, str | bytes]) -> bytes:
@@ -42,6 +53,7 @@ class Supervisor:
     def __init__(
         self, *flags: object, bundled: str = "none", variables: Mapping[str, str] | None = None
     ) -> None:
+        compile_par()
         self.folder = Path(tempfile.mkdtemp(prefix="par-bench-"))
         self.data_dir = self.folder / "data"
         self.log = self.folder / "supervisor.log"
@@ -85,9 +97,9 @@ class Supervisor:
             self._server.close()
             self._server = None
 
-    def client(self, token: str | None = None) -> Client:
+    def client(self, token: str | None = None, timeout: float | None = 600) -> Client:
         """A further connection, with the admin token unless another is given."""
-        return Client(self.port, self.token if token is None else token, timeout=600)
+        return Client(self.port, self.token if token is None else token, timeout)
 
     def create_token(self, label: str, agents: list[str] | None = None) -> str:
         return str(self.http.post("/v1/tokens", {"label": label, "agents": agents})["token"])
@@ -105,8 +117,13 @@ class Supervisor:
         return self.http.get(f"/v1/agents/{agent}")
 
     def wait_for_state(self, agent: str, *states: str, timeout: float = 300) -> None:
-        wanted = f"{agent} to be {' or '.join(states)}"
-        wait_until(lambda: self.status(agent)["state"] in states, wanted, timeout)
+        def reached() -> bool:
+            status = self.status(agent)
+            if status["state"] == "failed" and "failed" not in states:
+                raise BenchmarkError(f"{agent} failed: {status['last_error']}")
+            return status["state"] in states
+
+        wait_until(reached, f"{agent} to be {' or '.join(states)}", timeout)
 
     def call(self, agent: str, export: str, request: Any = None) -> Any:
         return self.http.post(export_path(agent, export), request or {})

@@ -24,9 +24,9 @@ def test_a_repair_that_runs_but_fails_the_hidden_tests_counts_as_wrong(tmp_path,
     problems = tmp_path / "problems.jsonl.gz"
     problems.write_bytes(gzip.compress(json.dumps(PROBLEM).encode()))
     model.script(default=fix_reply("def size(items):\n    return 1\n"))
-    command = [sys.executable, REPO / "benchmarks/builder_repair.py", "--problems", problems]
+    command = [sys.executable, "-m", "benchmarks.builder", "--problems", problems]
     done = subprocess.run(
-        command, env=clean_environment() | model.env, capture_output=True, text=True
+        command, env=clean_environment() | model.env, cwd=REPO, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stderr
     summary = json.loads(done.stdout)

@@ -16,8 +16,10 @@ BENCHMARKS = AGENTS.parent / "benchmarks"
 
 
 def evaluate(*arguments, variables):
-    command = [sys.executable, BENCHMARKS / "coder_eval.py", *arguments]
-    return subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    command = [sys.executable, "-m", "benchmarks.coder", *arguments]
+    return subprocess.run(
+        command, env=os.environ | variables, cwd=BENCHMARKS.parent, capture_output=True, text=True
+    )
 
 
 def reply(problem, body):
@@ -32,7 +34,7 @@ def reply(problem, body):
 def test_only_the_hidden_tests_decide_the_pass_rate(tmp_path):
     uv = Path(sys.executable).with_name("uv")
     install = [uv, "pip", "install", "--quiet", "--no-deps", "--python", sys.executable]
-    pins = BENCHMARKS / "coder_eval_pins.txt"
+    pins = BENCHMARKS / "coder/pins.txt"
     subprocess.run([*install, "--target", tmp_path, "--requirements", pins], check=True)
     data = tmp_path / "human_eval/data/HumanEval.jsonl.gz"
     problems = list(map(json.loads, gzip.decompress(data.read_bytes()).splitlines()))

@@ -11,15 +11,15 @@ import yaml
 from tests.support.react import AGENTS, act, finish
 
 BENCHMARKS = AGENTS.parent / "benchmarks"
-TASKS = yaml.safe_load((BENCHMARKS / "react_tasks.yaml").read_text())["tasks"]
+TASKS = yaml.safe_load((BENCHMARKS / "react/tasks.yaml").read_text())["tasks"]
 
 pytestmark = pytest.mark.heavy
 
 
 def evaluate(model, tmp_path, *flags):
     report = tmp_path / "report.json"
-    command = [sys.executable, BENCHMARKS / "react_eval.py", "--json", report, *flags]
-    subprocess.run(command, env={**os.environ, **model.env}, check=True)
+    command = [sys.executable, "-m", "benchmarks.react.evaluation", "--json", report, *flags]
+    subprocess.run(command, env={**os.environ, **model.env}, cwd=BENCHMARKS.parent, check=True)
     return json.loads(report.read_text())
 
 

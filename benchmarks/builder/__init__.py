@@ -1,0 +1,1 @@
+"""The builder, on faults put into HumanEval. Run: make bench-builder"""

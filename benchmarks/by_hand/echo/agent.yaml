@@ -1,5 +1,0 @@
-name: echo
-version: 1.0.0
-exports:
-  - name: echo
-    handler: echo_agent:echo

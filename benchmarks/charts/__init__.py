@@ -1,0 +1,1 @@
+"""Charts of saved reports. Run: make charts OUT=FOLDER"""

@@ -1,0 +1,1 @@
+"""The coder, on HumanEval. Run: make eval-coder"""

@@ -1,0 +1,1 @@
+"""python-exec beside ipykernel. Run: make bench-python-exec"""

@@ -1,0 +1,1 @@
+"""PAR beside supervisord + nginx + uvicorn/FastAPI, BentoML and Ray Serve. Run: make bench"""

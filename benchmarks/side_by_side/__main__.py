@@ -1,0 +1,59 @@
+"""PAR beside its peers. Exits with 1 if a target is missed, and with 2 if the run went wrong.
+
+The sides take turns, and only one exists at a time: at rest, some would still take CPU from the
+side being measured.
+"""
+
+import argparse
+import dataclasses
+import sys
+import time
+from pathlib import Path
+
+from benchmarks.harness import machine
+from benchmarks.harness.command import run
+from benchmarks.harness.figures import rounded
+from benchmarks.harness.report import Report
+from benchmarks.harness.timing import turns
+from benchmarks.side_by_side.par import Par
+from benchmarks.side_by_side.plan import MEASUREMENTS, PEERS, Measurement, empty_figures
+from benchmarks.side_by_side.side import Side
+from benchmarks.side_by_side.work import FULL, QUICK, Effort
+
+
+def compare(measurements: list[Measurement], peers: list[type[Side]], effort: Effort) -> Report:
+    conditions, figures, began = machine.conditions(), empty_figures(), time.monotonic()
+    work: dict[type[Side], list[Measurement]] = {Par: measurements}
+    work |= {peer: [each for each in measurements if peer in each.peers] for peer in peers}
+    for kind in turns([kind for kind in work if work[kind]], effort.rounds):
+        print(f"{time.monotonic() - began:4.0f} s  {kind.label}:", end="", file=sys.stderr)
+        with kind() as side:
+            conditions |= side.conditions()
+            for measurement in work[kind]:
+                for key, sample in measurement.take(side, effort):
+                    figures[key].add(side.label, sample)
+                    print(f" {key}={rounded(sample)}", end="", file=sys.stderr, flush=True)
+        print(file=sys.stderr)
+    conditions["run"] = f"{effort.rounds} x each side, in {time.monotonic() - began:.0f} s"
+    return Report("side-by-side", conditions, [each for each in figures.values() if each.samples])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="make bench ARGS=", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=MEASUREMENTS, default=list(MEASUREMENTS))
+    parser.add_argument(
+        "--peers", nargs="*", choices=PEERS, default=list(PEERS), help="With none, PAR runs alone."
+    )
+    parser.add_argument("--quick", action="store_true", help="One short round, for a first look.")
+    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N")
+    parser.add_argument("--json", type=Path, help="Default: dist/benchmarks/side-by-side.json")
+    options = parser.parse_args()
+    effort = QUICK if options.quick else FULL
+    effort = dataclasses.replace(effort, rounds=options.rounds or effort.rounds)
+    measurements = [each for name, each in MEASUREMENTS.items() if name in options.only]
+    peers = [peer for name, peer in PEERS.items() if name in options.peers]
+    return compare(measurements, peers, effort).finish(options.json)
+
+
+if __name__ == "__main__":
+    run(main)

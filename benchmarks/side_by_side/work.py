@@ -1,0 +1,28 @@
+"""What every side is asked, and how much of it."""
+
+import json
+from dataclasses import dataclass
+
+SMALL = {"text": "hello", "count": 3}
+LARGE = {"text": "lorem ipsum sit " * 2**16, "count": 3}
+INVALID = {"text": "hello", "count": "three"}
+TOKENS = [f"token{number}" for number in range(100)]
+STREAM = {"text": "token", "count": len(TOKENS)}
+
+
+def encoded(body: object) -> bytes:
+    return json.dumps(body).encode()
+
+
+@dataclass(frozen=True)
+class Effort:
+    rounds: int
+    # All of these are for one side in one round.
+    seconds: int
+    events: int
+    agents: int
+    calls: int
+
+
+FULL = Effort(rounds=5, seconds=2, events=2, agents=10, calls=2000)
+QUICK = Effort(rounds=1, seconds=1, events=2, agents=3, calls=500)
