@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator
+from contextvars import Context
 from dataclasses import dataclass
 from typing import cast
 
@@ -16,6 +17,7 @@ _ATOMIC_WRITE = 32 * 1024
 _READ_AHEAD = 256 * 1024
 _LONGEST_HEAD = 256 * 1024
 _IDLE_CONNECTIONS = 128
+_SHRINK_AFTER = 1.5
 
 
 class NotSent(Exception):
@@ -58,6 +60,7 @@ class Reply(asyncio.Protocol):
         self.status = 0
         self.headers: Headers = []
         self.complete = True
+        self.used_lately = True
 
     def begin(self, request: Request, local: bool, silence: float) -> None:
         """`local` says that this is a Unix socket."""
@@ -227,6 +230,7 @@ class Upstream:
         self.address = address
         self._local = self._pooled = isinstance(address, str)
         self._idle: list[Reply] = []
+        self._shrinking: asyncio.TimerHandle | None = None
 
     async def send(self, request: Request, silence: float) -> Reply:
         """Returns once the reply's head is in. Raises NotSent, Broken or TimeoutError."""
@@ -249,6 +253,9 @@ class Upstream:
     def keep(self, reply: Reply) -> None:
         if self._pooled and len(self._idle) < _IDLE_CONNECTIONS:
             self._idle.append(reply)
+            reply.used_lately = True
+            if self._shrinking is None and len(self._idle) > 1:
+                self._shrink_later()
         else:
             reply.transport.close()
 
@@ -256,6 +263,20 @@ class Upstream:
         self._pooled = False
         while self._idle:
             self._idle.pop().transport.close()
+
+    def _shrink_later(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._shrinking = loop.call_later(_SHRINK_AFTER, self._shrink, context=Context())
+
+    def _shrink(self) -> None:
+        """Or each of hundreds of workers would hold the descriptors of its busiest moment."""
+        self._shrinking = None
+        while len(self._idle) > 1 and not self._idle[0].used_lately:
+            self._idle.pop(0).transport.close()
+        for reply in self._idle:
+            reply.used_lately = False
+        if len(self._idle) > 1:
+            self._shrink_later()
 
     async def _connect(self) -> Reply:
         loop = asyncio.get_running_loop()

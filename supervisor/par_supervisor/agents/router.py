@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import errno
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 from weakref import WeakSet
 
+from par_supervisor.errors import out_of_files
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
@@ -86,8 +88,10 @@ class Router:
                 worker.in_flight += 1
                 try:
                     return await use(worker)
-                except NotSent:
+                except NotSent as failure:
                     if time.monotonic() > deadline:
+                        if getattr(failure.__cause__, "errno", None) == errno.EMFILE:
+                            raise AgentError("unavailable", out_of_files(), 503) from None
                         raise self._unavailable() from None
                 finally:
                     worker.call_ended()
