@@ -56,3 +56,12 @@ def format_size(size: float) -> str:
             return f"{round(size, 1):g}{unit}"
         size /= 1024
     return f"{size:.1f}".removesuffix(".0") + "TB"
+
+
+def format_duration(seconds: float) -> str:
+    """In the largest unit that fits whole, as `parse_duration` reads it: `30d`, `90s`, `0.25s`."""
+    for unit in "dhm":
+        count, rest = divmod(seconds, int(_SECONDS_IN[unit]))
+        if count and not rest:
+            return f"{count:.0f}{unit}"
+    return f"{seconds:f}".rstrip("0").removesuffix(".") + "s"

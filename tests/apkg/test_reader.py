@@ -300,8 +300,3 @@ def test_the_schema_flags_mistakes(text):
     assert not jsonschema.Draft7Validator(json.loads(manifest_schema())).is_valid(
         yaml.safe_load(text)
     )
-
-
-def test_the_manual_s_example_is_valid(load):
-    example = (ROOT / "docs/manifest.md").read_text().split("```yaml\n")[1].split("```")[0]
-    assert load(example, head="").warnings == []

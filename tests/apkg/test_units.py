@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from apkg_tools.units import format_size, parse_cpu, parse_duration, parse_size
+from apkg_tools.units import format_duration, format_size, parse_cpu, parse_duration, parse_size
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=100)
 
@@ -22,6 +22,11 @@ seeded = settings(derandomize=True, database=None, deadline=None, max_examples=1
 )
 def test_durations(text, seconds):
     assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize("text", ["0s", "0.25s", "90s", "5m", "36h", "30d", "1000001s"])
+def test_a_duration_is_shown_as_it_would_be_typed(text):
+    assert format_duration(parse_duration(text)) == text
 
 
 @pytest.mark.parametrize("parse", [parse_size, parse_duration, parse_cpu])

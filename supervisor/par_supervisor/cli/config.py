@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from apkg_tools.command_line import examples
-from apkg_tools.units import format_size
+from apkg_tools.units import format_duration, format_size
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.output import indented, print_json, print_table, say
 from par_supervisor.cli.parameters import (
@@ -16,6 +16,7 @@ from par_supervisor.cli.parameters import (
     with_client,
 )
 from par_supervisor.cli.status import summary
+from par_worker.errors import AgentError
 
 
 @click.group(
@@ -38,7 +39,7 @@ def show(client: Client, name: str, keys: tuple[str, ...], as_json: bool) -> Non
     found = client.json("GET", f"/v1/agents/{segment(name)}/config")
     values = {k: v for k, v in _dotted(found["effective"]) if not keys or _within(k, keys)}
     if not values:
-        raise click.ClickException(f"{name} has no {keys[0]}. Leave it out to see every key.")
+        raise click.ClickException(f"{name} has no key {keys[0]}. Leave it out to see them all.")
     if as_json:
         print_json(values if keys else found)
         return
@@ -90,7 +91,13 @@ def unset(client: Client, name: str, keys: tuple[str, ...]) -> None:
 
 
 def _change(client: Client, name: str, changes: dict[str, Any]) -> None:
-    status = client.json("PATCH", f"/v1/agents/{segment(name)}/config", changes)
+    try:
+        status = client.json("PATCH", f"/v1/agents/{segment(name)}/config", changes)
+    except AgentError as error:
+        if error.code != "start_failed":
+            raise
+        message = f"Nothing was changed, as {name} would not start with that. {error.message}"
+        raise AgentError(error.code, message, error.status) from None
     say(f"Saved. {summary(status)}")
     if status["state"] == "failed":
         say(indented(status["last_error"]))
@@ -114,5 +121,5 @@ def _shown(key: str, value: Any) -> str:
     if key in ("resources.memory", "resources.file_size"):
         return format_size(value)
     if key in ("timeout", "idle_timeout"):
-        return f"{value:g}s"
+        return format_duration(value)
     return value if isinstance(value, str) and "\n" not in value else json.dumps(value)

@@ -1,5 +1,7 @@
 """`par-supervisor deploy`."""
 
+import json
+import shlex
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -19,6 +21,8 @@ from par_supervisor.cli.status import print_permissions, summary
 from par_supervisor.cli.upload import pack, upload, with_own_paths
 from par_supervisor.packages.download import download, is_url
 from par_worker.errors import AgentError
+
+_STAND_INS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
 
 
 @click.command(
@@ -57,9 +61,22 @@ def deploy_and_report(
     print_permissions(status)
     for warning in status["warnings"]:
         warn(warning)
-    if status["exports"]:
-        say(f"Call it:  par-supervisor call {status['name']} {status['exports'][0]} '{{}}'")
+    if example := _example_call(client, status["name"]):
+        say(f"Call it:  {example}")
     say(f"Its API:  {client.url}/agents/{status['name']}/docs")
+
+
+def _example_call(client: Client, name: str) -> str | None:
+    """Of the first public export, with a stand-in for each required field."""
+    exports = client.json("GET", f"/agents/{name}")["exports"]
+    if not exports:
+        return None
+    export, schema = exports[0]["name"], exports[0]["input_schema"]
+    given = {
+        field: _STAND_INS.get(str(schema.get("properties", {}).get(field, {}).get("type")), "...")
+        for field in schema.get("required", ())
+    }
+    return shlex.join(["par-supervisor", "call", name, export, json.dumps(given)])
 
 
 def _package_from(source: str, sha256: str | None, scratch: Path) -> Path:

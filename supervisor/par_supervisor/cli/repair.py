@@ -1,6 +1,7 @@
 """`par-supervisor repair`: a fix for the agent behind a failed run."""
 
 import shutil
+import sys
 import tempfile
 from pathlib import Path
 
@@ -66,7 +67,9 @@ def repair(client: Client, run_id: str, yes: bool, with_secrets: bool, output: P
             raise click.ClickException(
                 f"There is no fix to offer. {name} is unchanged. Mend what is named above."
             )
-        say(verdict["diff"], nl=False)
+        # On a terminal, the diff of a lone fix has just been shown with its diagnosis.
+        if not (sys.stdout.isatty() and verdict["diff"] in [e["diff"] for e in verdict["errors"]]):
+            say(verdict["diff"], nl=False)
         unrun = (
             "It passes the checks and starts. Its tools may have side effects, so it was not run."
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from apkg_tools.units import format_size, parse_duration, parse_size
+from apkg_tools.units import format_duration, format_size, parse_duration, parse_size
 from par_supervisor.cluster.pod import parse_pod
 from par_supervisor.settings import Settings
 from par_worker.spec import GRPC_PORT_OFFSET
@@ -115,7 +115,8 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     for name, (kind, text) in reversed(_FLAGS.items()):
         default = getattr(defaults, name)
         if kind is _SIZE or kind is _TIME:
-            text += f"  [default: {format_size(default) if kind is _SIZE else f'{default:g}s'}]"
+            shown = format_size(default) if kind is _SIZE else format_duration(default)
+            text += f"  [default: {shown}]"
         elif isinstance(default, tuple):
             text += " Repeatable."
         command = click.option(

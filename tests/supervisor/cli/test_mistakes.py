@@ -1,6 +1,7 @@
 """A newcomer's mistake gets its cause and its fix."""
 
 import json
+import shlex
 import subprocess
 
 import pytest
@@ -89,3 +90,13 @@ def test_a_result_is_printed_as_utf8_in_any_locale(sup):
     command = [BIN / "par-supervisor", "call", "hello", "greet", json.dumps({"name": "Zoë 文"})]
     printed = subprocess.check_output(command, env=sup.env | {"PYTHONIOENCODING": "ascii"})
     assert json.loads(printed) == {"message": "Hello, Zoë 文!"}
+
+
+@pytest.mark.heavy
+def test_the_call_that_deploy_suggests_works(sup, tmp_path):
+    exports = "[{name: own, handler: 'main:go', internal: true}, {name: go, handler: 'main:go'}]"
+    main = "def go(text: str, times: int, more: list[str], loud: bool = False): return times"
+    write_agent(tmp_path / "fields", f"{{name: fields, version: '1', exports: {exports}}}", main)
+    shown = sup.cli("deploy", tmp_path / "fields").stdout
+    suggested = shown.partition("Call it:  par-supervisor ")[2].partition("\n")[0]
+    assert sup.cli(*shlex.split(suggested)).stdout == "1\n", shown
