@@ -5,6 +5,7 @@ import functools
 import json
 import secrets
 import shutil
+import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping
@@ -26,6 +27,14 @@ def compile_par() -> None:
     """As an installer would. A clone has no bytecode, and a confined worker can't write any."""
     for folder in ("apkg_tools", "par_worker", "supervisor"):
         compileall.compile_dir(REPO / folder, quiet=1)
+
+
+@functools.cache
+def confinement() -> str:
+    """What `par-supervisor doctor` says that this kernel enforces."""
+    checks = subprocess.run([BIN / "par-supervisor", "doctor"], capture_output=True, text=True)
+    rows = (line.split(maxsplit=2) for line in checks.stdout.splitlines())
+    return next((row[2] for row in rows if row[:1] == ["isolation"]), "unknown")
 
 
 def package(source: Path | Mapping[str, str | bytes]) -> bytes:
@@ -134,5 +143,6 @@ class Supervisor:
         found = {f"{name} limit": limit["enforced_by"] for name, limit in status["limits"].items()}
         kernel = Path(f"/proc/{status['workers'][0]['pid']}/status").read_text()
         found["seccomp"] = "on" if "Seccomp:\t2" in kernel else "off"
+        found["isolation"] = confinement().removesuffix(".")
         found["warnings"] = " ".join(status["warnings"]) or "none"
         return found

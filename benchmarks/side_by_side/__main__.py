@@ -13,7 +13,7 @@ from pathlib import Path
 from benchmarks.harness import machine
 from benchmarks.harness.command import run
 from benchmarks.harness.figures import rounded
-from benchmarks.harness.report import Report
+from benchmarks.harness.report import RESULTS, Report
 from benchmarks.harness.timing import turns
 from benchmarks.side_by_side.par import Par
 from benchmarks.side_by_side.plan import MEASUREMENTS, PEERS, Measurement, empty_figures
@@ -46,13 +46,18 @@ def main() -> int:
     )
     parser.add_argument("--quick", action="store_true", help="One short round, for a first look.")
     parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N")
-    parser.add_argument("--json", type=Path, help="Default: dist/benchmarks/side-by-side.json")
+    parser.add_argument(
+        "--json", type=Path, help="Default: dist/benchmarks/side-by-side.json for a full run"
+    )
     options = parser.parse_args()
     effort = QUICK if options.quick else FULL
     effort = dataclasses.replace(effort, rounds=options.rounds or effort.rounds)
     measurements = [each for name, each in MEASUREMENTS.items() if name in options.only]
     peers = [peer for name, peer in PEERS.items() if name in options.peers]
-    return compare(measurements, peers, effort).finish(options.json)
+    # So that a quick look never replaces a full run's figures, nor gets into its charts.
+    is_full = effort == FULL and (len(measurements), len(peers)) == (len(MEASUREMENTS), len(PEERS))
+    default = RESULTS / ("" if is_full else "partial") / "side-by-side.json"
+    return compare(measurements, peers, effort).finish(options.json or default)
 
 
 if __name__ == "__main__":

@@ -19,6 +19,9 @@ PEERS: dict[str, type[Side]] = {
     "ray-tuned": TunedRayServe,
 }
 
+# Ray as it comes is far slower than tuned, and is left out where it would only lengthen the run.
+FASTER_PEERS = (ByHand, Bento, TunedRayServe)
+
 
 @dataclass(frozen=True)
 class Measurement:
@@ -30,8 +33,8 @@ class Measurement:
 MEASUREMENTS = {
     "memory": Measurement(lifecycle.memory, (ByHand,)),
     "calls": Measurement(serving.small_calls),
-    "stream": Measurement(serving.stream),
-    "large": Measurement(serving.large_calls),
+    "stream": Measurement(serving.stream, FASTER_PEERS),
+    "large": Measurement(serving.large_calls, FASTER_PEERS),
     "rest": Measurement(serving.rest),
     "agent-call": Measurement(lifecycle.agent_call, (ByHand,)),
     "wake": Measurement(lifecycle.wake, (ByHand,)),

@@ -18,7 +18,9 @@ from benchmarks.side_by_side.work import INVALID, LARGE, SMALL, STREAM, TOKENS
 
 ECHO_PATH = export_path("echo", "echo")
 TOKENS_PATH = export_path("echo", "tokens")
-SETTLED_CORES, SETTLING_PATIENCE = 0.25, 15
+# Ray takes up to a quarter of a core at rest.
+SETTLED_CORES = 0.4
+SETTLING_PATIENCE = 30
 
 
 class Side(ABC):

@@ -1,6 +1,6 @@
-"""Starts a one-node cluster, then takes orders: a line `run MODULE` or `delete MODULE` each.
+"""Starts a one-node cluster, then deploys each module whose name it is sent, one a line.
 
-Arguments: the HTTP port, and the descriptor of the socket that orders come over.
+Arguments: the HTTP port, and the descriptor of the socket that the names come over.
 """
 
 import importlib
@@ -23,14 +23,10 @@ def main(port: int, orders: socket.socket) -> None:
         http_options={"host": "127.0.0.1", "port": port},
         logging_config={"enable_access_log": False},
     )
-    for order in orders.makefile():
-        verb, name = order.split()
-        if verb == "run":
-            importlib.invalidate_caches()
-            application = importlib.import_module(name).application
-            serve.run(application, name=name, route_prefix=f"/agents/{name}")
-        else:
-            serve.delete(name)
+    for name in map(str.strip, orders.makefile()):
+        importlib.invalidate_caches()
+        application = importlib.import_module(name).application
+        serve.run(application, name=name, route_prefix=f"/agents/{name}")
         orders.sendall(b".")
 
 

@@ -42,7 +42,7 @@ class RayServe(Side):
             )
         self.pid, self.client = server.pid, Client(port)
         self._write_application("echo")
-        self._order("run echo")
+        self._deploy("echo")
         server.wait_for(lambda: echoes(self.client), pause=0.1)
         self._wait_for_driver()
 
@@ -54,15 +54,15 @@ class RayServe(Side):
         """The code is on the node already, and the driver is connected: Ray's shortest way."""
         name = next(self._names)
         self._write_application(name)
-        yield export_path(name, "echo"), lambda: self._order(f"run {name}")
+        yield export_path(name, "echo"), lambda: self._deploy(name)
         self._wait_for_driver()
 
     def _write_application(self, name: str) -> None:
         code = (HERE / "app.py").read_text() + f"\nBUILD = {secrets.token_hex()!r}\n"
         (self.folder / f"{name}.py").write_text(code)
 
-    def _order(self, order: str) -> None:
-        self._orders.sendall(f"{order}\n".encode())
+    def _deploy(self, name: str) -> None:
+        self._orders.sendall(f"{name}\n".encode())
 
     def _wait_for_driver(self) -> None:
         expect(self._orders.recv(1), b".", "The reply of Ray's driver")
