@@ -5,8 +5,7 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.harness import machine
-from benchmarks.harness.errors import BenchmarkError
+from benchmarks.harness import command, machine
 from benchmarks.harness.report import Report
 from benchmarks.harness.supervisor import Supervisor
 from benchmarks.scale import bodies, fleet, idle, live, packages, streams
@@ -43,7 +42,4 @@ def main() -> int:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except BenchmarkError as error:
-        sys.exit(str(error))
+    command.run(main)

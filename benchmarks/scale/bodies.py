@@ -76,8 +76,10 @@ def _over_grpc(par: Supervisor) -> Iterator[Echo]:
         request = InvokeRequest(agent=_AGENT, export="echo", input_json=body.decode())
         encoded = request.SerializeToString()
         began = perf_counter()
-        reply: bytes = channel.unary_unary("/par.v1.Agent/Invoke")(encoded, metadata=metadata)
+        reply = invoke(encoded, metadata=metadata)
         return (perf_counter() - began) * 1000, InvokeResponse.FromString(reply).output_json
 
     with grpc.insecure_channel(f"127.0.0.1:{par.grpc_port}", options) as channel:
+        invoke: grpc.UnaryUnaryMultiCallable[bytes, bytes]
+        invoke = channel.unary_unary("/par.v1.Agent/Invoke")
         yield echo

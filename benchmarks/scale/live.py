@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import closing, nullcontext
 from functools import partial
+from typing import NamedTuple
 
 import psutil
 
@@ -14,12 +15,21 @@ from benchmarks.harness.supervisor import Supervisor, export_path
 from benchmarks.harness.timing import milliseconds, turns
 from benchmarks.harness.wrk import load
 from benchmarks.scale import fleet
-from benchmarks.scale.accounts import cores_at_rest, suspended
+from benchmarks.scale.accounts import cores_at_rest, cpu_clock, suspended
 from benchmarks.scale.plan import GROWTH, Plan, growth
 
 _CONNECTIONS = 32
 _MOST_MIB = 5 * 10**9 // 2**20
 _ALONE = "1 live agent"
+
+
+class _Cost(NamedTuple):
+    """Calls a second, and what each took."""
+
+    rate: float
+    supervisor: float
+    workers: float
+    wakings: float
 
 
 def measure(plan: Plan) -> Iterator[Figure]:
@@ -40,7 +50,8 @@ def measure(plan: Plan) -> Iterator[Figure]:
             ready.add(side, milliseconds(par.start))
             for agent in agents:
                 fleet.check_echo(par, agent)
-            _rate(par, agents, plan.load_seconds)
+            # A fork copies pages for its first few dozen calls.
+            _load(par, agents, plan.load_seconds * (2 if side == large else 1))
             if side == large:
                 yield from _call_rates(par, agents, plan)
             rest.add(side, cores_at_rest(par.pid, plan.rest_seconds))
@@ -54,25 +65,42 @@ def measure(plan: Plan) -> Iterator[Figure]:
 
 def _call_rates(crowded: Supervisor, agents: list[str], plan: Plan) -> Iterator[Figure]:
     one, spread = f"1 of {len(agents)} live agents", f"all {len(agents)} in turn"
-    rates: dict[str, list[float]] = {one: [], spread: [], _ALONE: []}
+    loads: dict[str, list[_Cost]] = {spread: [], one: [], _ALONE: []}
     with Supervisor() as alone:
         alone.deploy(fleet.probe(agents[0]))
         fleet.wait_until_settled(alone)
-        _rate(alone, agents[:1], 1)
-        for side in turns(list(rates), plan.rounds):
+        _load(alone, agents[:1], 1)
+        for side in turns(list(loads), plan.rounds):
             par = alone if side == _ALONE else crowded
             with suspended(crowded.pid) if par is alone else nullcontext():
                 called = agents if side == spread else agents[:1]
-                rates[side].append(_rate(par, called, plan.load_seconds))
+                loads[side].append(_load(par, called, plan.load_seconds))
     for key, title, side in (
         ("live-rate-one", "Live agents: calls to one of them", one),
         ("live-rate-spread", "Live agents: calls spread over all", spread),
     ):
-        samples = {side: rates[side], _ALONE: rates[_ALONE]}
-        yield Figure(key, title, "calls/s", samples, [Target("at least", 0.9, _ALONE)], "higher")
+        rates = {name: [cost.rate for cost in loads[name]] for name in (side, _ALONE)}
+        yield Figure(key, title, "calls/s", rates, [Target("at least", 0.9, _ALONE)], "higher")
+    for key, title, unit in (
+        ("supervisor", "the supervisor's CPU", "µs"),
+        ("workers", "the workers' CPU", "µs"),
+        ("wakings", "wakings of a worker", ""),
+    ):
+        samples = {side: [getattr(cost, key) for cost in costs] for side, costs in loads.items()}
+        yield Figure(f"live-call-{key}", f"Live agents: {title} per call", unit, samples)
 
 
-def _rate(par: Supervisor, agents: list[str], seconds: int) -> float:
+def _load(par: Supervisor, agents: list[str], seconds: int) -> _Cost:
     paths, body = [export_path(name, "echo") for name in agents], json.dumps(fleet.MESSAGE)
+    workers = tree(par.pid)[1:]
+
+    def spent() -> tuple[float, float, float]:
+        cpu = sum(cpu_clock(worker.pid) for worker in workers)
+        wakings = sum(worker.num_ctx_switches().voluntary for worker in workers)
+        return cpu_clock(par.pid) * 1e6, cpu * 1e6, wakings
+
+    before = spent()
     with closing(par.client()) as client:
-        return load(client, paths, body.encode(), _CONNECTIONS, seconds).calls_per_second
+        done = load(client, paths, body.encode(), _CONNECTIONS, seconds)
+    per_call = ((now - then) / done.calls for then, now in zip(before, spent(), strict=True))
+    return _Cost(done.calls_per_second, *per_call)

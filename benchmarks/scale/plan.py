@@ -22,7 +22,7 @@ class Plan:
     rest_seconds: float = 10.0  # A multiple of the 5 s between a worker's pings.
 
 
-QUICK = Plan(20, 10, 200, 100, 10**6, 10**6, rounds=2, load_seconds=1, rest_seconds=1.0)
+QUICK = Plan(20, 20, 200, 100, 10**6, 10**6, rounds=2, load_seconds=1, rest_seconds=5.0)
 
 
 def growth(key: str, title: str, unit: str, large: str, small: str) -> Figure:

@@ -29,7 +29,9 @@ def measure(plan: Plan) -> Iterator[Figure]:
     files_left = Figure("streams-descriptors-left", "Streams: descriptors still held after", "")
     files_left.targets = [Target("at most", 0)]
     memory_left = Figure("streams-memory-left", "Streams: share of their PSS still held after", "")
-    memory_left.targets = [Target("at most", 0.25)]
+    # Python keeps most of what it has freed, so the test of its return is that it is used again.
+    reuse = Figure("streams-memory-reuse", "Streams: PSS that they add, wave after wave", "MiB")
+    reuse.targets = [Target("at most", 1.25, "first wave")]
     # One call more, to release them.
     with Supervisor(f"--max-in-flight={count + 1}") as par, file_limit(count + _SPARE_FILES):
         par.deploy(fleet.probe(_AGENT, ["held", "release"]))
@@ -46,7 +48,9 @@ def measure(plan: Plan) -> Iterator[Figure]:
     whole.add(side, min(complete for complete, _ in waves))
     files_left.add(side, files_after - files_before)
     memory_left.add(side, (pss_after - pss_before) * 1024 / count / memory.median(side))
-    yield from (whole, memory, files, files_left, memory_left)
+    for name, (_, (pss, _)) in (("last wave", waves[-1]), ("first wave", waves[0])):
+        reuse.add(name, pss - pss_before)
+    yield from (whole, memory, files, files_left, memory_left, reuse)
 
 
 def _reading(par: Supervisor) -> tuple[float, int]:

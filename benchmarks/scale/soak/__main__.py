@@ -8,8 +8,8 @@ import sys
 import time
 from pathlib import Path
 
-from benchmarks.harness import machine
-from benchmarks.harness.errors import BenchmarkError, expect
+from benchmarks.harness import command, machine
+from benchmarks.harness.errors import expect
 from benchmarks.harness.figures import Figure, Series, Target
 from benchmarks.harness.report import Report
 from benchmarks.harness.supervisor import Supervisor
@@ -87,7 +87,4 @@ def _losses(outcomes: Outcomes, kills: list[Span]) -> list[Figure]:
 
 
 if __name__ == "__main__":
-    try:
-        sys.exit(main())
-    except BenchmarkError as error:
-        sys.exit(str(error))
+    command.run(main)

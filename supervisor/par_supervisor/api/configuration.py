@@ -6,15 +6,12 @@ from fastapi import APIRouter, Body, Path
 from pydantic import BaseModel, Field
 
 from apkg_tools.manifest import NAME_PATTERN
+from apkg_tools.overrides import OVERRIDABLE
 from par_supervisor.agents.status import AgentStatus
 from par_supervisor.api.dependencies import Par, Parts
 from par_worker.errors import AgentError
 
 router = APIRouter(prefix="/agents/{name}", tags=["configuration"])
-_CONFIGURABLE = {
-    *("environment", "resources", "replicas", "idle_timeout", "timeout"),
-    *("calls", "budget", "dependencies", "settings"),
-}
 
 AgentName = Annotated[str, Path(pattern=NAME_PATTERN)]
 SecretKey = Annotated[str, Path(pattern=r"^[A-Za-z_][A-Za-z0-9_]*$", max_length=200)]
@@ -40,7 +37,7 @@ class SecretKeys(BaseModel):
 @router.get("/config")
 async def show_config(name: str, par: Par) -> Configuration:
     agent = par.fleet.get(name)
-    effective = agent.revision.manifest.model_dump(mode="json", include=_CONFIGURABLE)
+    effective = agent.revision.manifest.model_dump(mode="json", include=set(OVERRIDABLE))
     effective["anonymous"] = agent.revision.anonymous
     return Configuration(overrides=dict(agent.record.overrides), effective=effective)
 

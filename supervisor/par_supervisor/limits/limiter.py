@@ -1,6 +1,7 @@
 """Choose a mechanism for each limit, and run the sweeps that the mechanisms need."""
 
 import asyncio
+import errno
 import logging
 import re
 import time
@@ -8,6 +9,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
 
 from apkg_tools.manifest import Resources
+from par_supervisor.errors import out_of_files
 from par_supervisor.limits import census
 from par_supervisor.limits.branch import Branch
 from par_supervisor.limits.cgroup import WorkerCgroup
@@ -19,6 +21,7 @@ log = logging.getLogger(__name__)
 
 _FALLBACKS = {"memory": "watchdog", "cpu": "throttle", "processes": "watchdog"}
 _CGROUP_INTERVAL = 1.0
+_CGROUP_PAUSE = 0.25  # The kernel enforces these limits, and the check only explains an exit.
 _SWEEP_INTERVAL = 0.1
 _BUSY_INTERVAL = 0.025
 _LONGEST_INTERVAL = 1.0
@@ -92,8 +95,11 @@ class Limiter:
                 await asyncio.sleep(rest)
                 try:
                     cost = await step()
-                except Exception:
-                    log.exception("Checking the workers' limits failed; trying again")
+                except Exception as error:
+                    if isinstance(error, OSError) and error.errno == errno.EMFILE:
+                        log.warning("The workers' limits can't be checked. %s", out_of_files())
+                    else:
+                        log.exception("Checking the workers' limits failed; trying again")
                     self._release_all()
                     cost = _LONGEST_INTERVAL
                 rest = min(max(interval, cost * _REST_PER_WORK), _LONGEST_INTERVAL)
@@ -104,7 +110,7 @@ class Limiter:
         for count, group in enumerate(list(self._groups.values()), 1):
             group.check_cgroup()
             if count % _GROUPS_PER_TURN == 0:
-                await asyncio.sleep(0)
+                await asyncio.sleep(_CGROUP_PAUSE)
         return 0.0
 
     async def _sweep(self) -> float:

@@ -12,6 +12,7 @@ from prometheus_client.openmetrics import parser as open_metrics
 from par_supervisor.api.listing import in_slices
 from tests.supervisor.lifecycle.scene import Probe, wait_until_gone
 from tests.support.supervisor import Supervisor, wait_until
+from tests.support.wheels import write_wheel
 
 
 async def test_other_work_gets_turns_during_a_long_listing():
@@ -68,3 +69,25 @@ def test_a_supervisor_out_of_descriptors_says_so_and_then_replaces_a_dead_worker
         wait_until_gone(pid)
         wait_until(lambda: not temp.exists())
         assert "A background task failed" not in sup.output()
+
+
+@pytest.mark.heavy
+def test_what_a_rollback_needs_through_an_override_is_not_collected(tmp_path):
+    for name in ("own", "added"):
+        write_wheel(tmp_path / "wheels", name, "1", {f"{name}.py": ""})
+    (tmp_path / "uv.toml").write_text(f"no-index = true\nfind-links = ['{tmp_path}/wheels']\n")
+
+    def environments():
+        folders = (sup.data_dir / "environments").glob("*/lib/*/site-packages")
+        return sorted(sorted(module.stem for module in f.glob("[ao]*.py")) for f in folders)
+
+    with Supervisor(tmp_path, env={"UV_CONFIG_FILE": str(tmp_path / "uv.toml")}) as sup:
+        agent = Probe(sup).deploy("1", dependencies=["own"])
+        agent.configure({"dependencies": "[added]"})
+        agent.deploy("2")
+        marker = sup.data_dir / "packages" / "unused"
+        wait_until(lambda: not agent.status["draining"])
+        marker.mkdir()
+        agent.act("start")
+        wait_until(lambda: not marker.exists())
+        wait_until(lambda: environments() == [["added"], ["added", "own"]], message=environments)
