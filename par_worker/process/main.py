@@ -18,6 +18,7 @@ import uvloop
 import yaml
 
 from apkg_tools.manifest import Manifest
+from par_worker.errors import AgentError
 from par_worker.http.host import StartupFailed
 from par_worker.link import Link
 from par_worker.loading import LoadError
@@ -127,7 +128,7 @@ def _publish_variables(spec: WorkerSpec, manifest: Manifest, mode: str) -> None:
 
 def _explain(error: BaseException) -> None:
     """Print why the agent did not load, from its own first frame on."""
-    if isinstance(error, LoadError):
+    if isinstance(error, LoadError | AgentError):
         print(error, file=sys.stderr)
         return
     report = traceback.TracebackException.from_exception(error)

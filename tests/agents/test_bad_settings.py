@@ -28,6 +28,6 @@ def test_config_set_refuses_a_bad_value_and_the_old_worker_stays(tmp_path):
         [worker] = sup.act("chat", "start")["workers"]
         done = sup.cli("config", "set", "chat", "settings.temperature=hot")
         assert done.returncode == 1 and "settings.temperature" in done.stderr, done.stderr
-        assert "Nothing was changed" in done.stderr
+        assert "Nothing was changed" in done.stderr and "Traceback" not in done.stderr
         assert [each["pid"] for each in sup.status("chat")["workers"]] == [worker["pid"]]
         assert sup.http.get("/v1/agents/chat/config").json()["overrides"] == {}
