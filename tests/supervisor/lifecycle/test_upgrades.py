@@ -103,6 +103,11 @@ def test_a_config_that_is_invalid_or_breaks_the_agent_is_refused(sup, agent, cha
     assert agent.pids == pids
 
 
+def test_config_shows_the_pause_between_cycles(sup, agent):
+    agent.deploy().configure({"cycle_pause": "7s"})
+    assert sup.http.get(f"/v1/agents/{agent.name}/config").json()["effective"]["cycle_pause"] == 7
+
+
 def test_config_mends_an_agent_that_never_started_and_leaves_a_stopped_one_stopped(agent):
     agent.try_deploy("1", "import os; os.environ['NEEDED']")
     assert agent.configure({"environment.NEEDED": "1"})["state"] == "running"
