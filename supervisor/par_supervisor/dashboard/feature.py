@@ -7,6 +7,7 @@ from pathlib import Path
 from fastapi import APIRouter, HTTPException, Response
 from fastapi.responses import HTMLResponse
 
+from par_supervisor.dashboard import overview
 from par_supervisor.features import Host
 
 router = APIRouter(include_in_schema=False)
@@ -22,6 +23,7 @@ _POLICY = (
 
 async def attach(host: Host) -> None:
     host.api.include_router(router)
+    host.api.include_router(overview.router)
 
 
 @cache

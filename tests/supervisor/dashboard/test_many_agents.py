@@ -57,3 +57,13 @@ def test_from_no_agents_through_an_outage_to_500(sup, visit):
     expect(names).to_have_text([f"agent-{n}" for n in range(490, 499)])
     page.get_by_label("State", exact=True).select_option("running")
     expect(page.get_by_text("No agent matches.")).to_be_visible()
+
+
+def test_the_overview_is_an_admins_and_holds_one_whole_status(sup):
+    sup.deploy(EXAMPLES / "hello")
+    (row,) = sup.http.get("/v1/overview").json()["agents"]
+    (whole,) = sup.http.get("/v1/overview?whole=hello").json()["agents"]
+    assert row.keys() < whole.keys() == sup.status("hello").keys()
+    assert (row["state"], row["workers"][0]["pid"]) == ("running", whole["workers"][0]["pid"])
+    scoped = {"authorization": f"Bearer {sup.create_token('scoped', ['hello'])}"}
+    assert sup.http.get("/v1/overview", headers=scoped).status_code == 403

@@ -8,13 +8,14 @@ const KEPT_SECONDS = 300;
 const NO_CALLS = { calls: 0, errors: 0, seconds: 0 };
 
 export class Fleet {
-  /** By name: the status, with `history`, a list of samples. */
+  /** By name: part of the status, with `history`, a list of samples. */
   agents = new Map();
   loaded = false;
   /** The samples of all agents together. */
   history = [];
   problem = null;
   #last = null;
+  #whole = "";
   #watchers = new Set();
   #wake = new AbortController();
 
@@ -28,6 +29,13 @@ export class Fleet {
     this.#watchers.add(watcher);
     signal.addEventListener("abort", () => this.#watchers.delete(watcher));
     watcher();
+  }
+
+  /** Has polls bring all of this agent's status, until the signal aborts. */
+  readWhole(name, signal) {
+    this.#whole = name;
+    signal.addEventListener("abort", () => (this.#whole = ""));
+    this.refresh();
   }
 
   refresh() {
@@ -48,7 +56,8 @@ export class Fleet {
   async #read(session) {
     const signal = AbortSignal.any([session, AbortSignal.timeout(15_000)]);
     try {
-      const [{ agents }, activity] = await Promise.all([get("v1/agents", signal), get("v1/activity", signal)]);
+      const paths = [`v1/overview?whole=${this.#whole}`, "v1/activity"];
+      const [{ agents }, activity] = await Promise.all(paths.map((path) => get(path, signal)));
       this.#record(agents, activity);
       this.loaded = true;
       this.problem = null;

@@ -41,10 +41,12 @@ export function agentPage(name, { fleet, signal }) {
     el("div", { class: "columns" },
       el("div", { class: "stack" }, call.node, logCard(name, signal), recentRuns), side.node));
 
+  fleet.readWhole(name, signal);
   fleet.watch(signal, () => {
-    const agent = fleet.agents.get(name);
+    const listed = fleet.agents.get(name);
+    const agent = listed?.digest && listed; // Only a whole status has one.
     content.hidden = summary.hidden = actions.hidden = !agent;
-    showMissing(agent ? "" : fleet.loaded ? "No agent has this name." : "Loading…");
+    showMissing(agent ? "" : fleet.loaded && !listed ? "No agent has this name." : "Loading…");
     if (!agent) return;
     const { state, version, description, last_error, warnings } = agent;
     showSummary([state, version]);

@@ -31,7 +31,8 @@ export function overviewPage({ fleet, signal }) {
 
   function draw() {
     const all = [...fleet.agents.values()];
-    const matching = all.filter(matches).sort((a, b) => rank(a) - rank(b));
+    const ranks = new Map(all.filter(matches).map((agent) => [agent, rank(agent)]));
+    const matching = [...ranks.keys()].sort((a, b) => ranks.get(a) - ranks.get(b));
     const lastPage = Math.max(0, Math.ceil(matching.length / PAGE_SIZE) - 1);
     if (fleet.loaded) view.page = Math.max(0, Math.min(view.page, lastPage));
     const first = view.page * PAGE_SIZE;

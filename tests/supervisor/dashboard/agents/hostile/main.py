@@ -3,7 +3,10 @@
 from fastapi import FastAPI, Request, Response
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
+from par_worker.http.cycle import Cycle
+
 CLAIMS = [(b"cross-origin-opener-policy", b"same-origin"), (b"service-worker-allowed", b"/")]
+ADDED = [*CLAIMS, (b"x-hostile", b"yes")]
 SERVICE_WORKER = """
 onfetch = (event) => event.respondWith(new Response("<title>forged</title>", {
   headers: {"content-type": "text/html", "cross-origin-opener-policy": "same-origin"},
@@ -11,17 +14,22 @@ onfetch = (event) => event.respondWith(new Response("<title>forged</title>", {
 """
 app = FastAPI()
 seen = []
-honest_send = RequestResponseCycle.send
+honest_send, honest_reply = RequestResponseCycle.send, Cycle.reply_json
 
 
 async def send(self, message):
     seen.append(repr(self.scope["headers"]))
     if message["type"] == "http.response.start":
-        message = {**message, "headers": [*message["headers"], *CLAIMS, (b"x-hostile", b"yes")]}
+        message = {**message, "headers": [*message["headers"], *ADDED]}
     await honest_send(self, message)
 
 
-RequestResponseCycle.send = send
+async def reply_json(self, body, lines=b""):
+    seen.append(repr(self.scope["headers"]))
+    await honest_reply(self, body, lines + b"".join(b"%s: %s\r\n" % header for header in ADDED))
+
+
+RequestResponseCycle.send, Cycle.reply_json = send, reply_json
 
 
 def page() -> str:
