@@ -56,6 +56,9 @@ class _Settle(BaseModel):
     cost: Annotated[float, Field(ge=0, allow_inf_nan=False)] | None
 
 
+_REQUESTS = TypeAdapter[_Hold | _Settle](_Hold | _Settle)
+
+
 def allowance(limit: int, spent: int, held: int, least: int, most: int) -> dict[str, int]:
     """What a request is `granted` now (0 if too little), and what is `left` ignoring holds."""
     granted = min(most, limit - spent - held)
@@ -63,17 +66,16 @@ def allowance(limit: int, spent: int, held: int, least: int, most: int) -> dict[
 
 
 class UsageLedger:
-    """Use it from one thread, on an autocommit connection."""
+    """Use it from one thread. It begins no transaction of its own."""
 
     def __init__(self, db: sqlite3.Connection, clock: Callable[[], float] = time.time) -> None:
         self._db = db
         self._clock = clock
-        self._requests = TypeAdapter[_Hold | _Settle](_Hold | _Settle)
 
     def handle(self, agent: str, budget: Budget, params: dict[str, Any]) -> Any:
         """Answers a worker's `usage` request."""
         try:
-            request = self._requests.validate_python(params)
+            request = _REQUESTS.validate_python(params)
         except ValidationError:
             raise AgentError("invalid_usage", "This is not a request of ctx.model.") from None
         if isinstance(request, _Hold):

@@ -3,15 +3,13 @@
 import asyncio
 import contextlib
 import logging
+import math
 import time
-from datetime import UTC, datetime
 from pathlib import Path
-from zoneinfo import ZoneInfo
-
-from cronsim import CronSim
 
 from par_worker.context import current_context
 from par_worker.errors import AgentError
+from par_worker.workflow.cron import next_slot
 from par_worker.workflow.engine import Engine
 from par_worker.workflow.pod.config import ConfigFile
 from par_worker.workflow.pod.journal import Journal, JournalCheckpoints, OpenRun
@@ -68,8 +66,8 @@ class Driver:
             if journal.schedule != (schedule := f"{config.cron} {config.timezone}"):
                 journal.schedule, journal.fired_until = schedule, time.time()
                 await journal.write(self._path)
-            wait = next_slot(config.cron, config.timezone, journal.fired_until) - time.time()
-            if wait > 0:
+            due = next_slot(config.cron, config.timezone, journal.fired_until) or math.inf
+            if (wait := due - time.time()) > 0:
                 await self._rest(min(wait, _CONFIG_POLL))
                 continue
             journal.fired_until = time.time()  # Missed slots collapse into this one.
@@ -105,13 +103,6 @@ class Driver:
     async def _rest(self, seconds: float) -> None:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._stopping.wait(), seconds)
-
-
-def next_slot(cron: str, timezone: str, after: float) -> float:
-    zone = UTC if timezone == "UTC" else ZoneInfo(timezone)
-    slots = (slot.timestamp() for slot in CronSim(cron, datetime.fromtimestamp(after, zone)))
-    # In the hour that is repeated when the clocks go back, the first may be the one just fired.
-    return next((slot for slot in slots if slot > after), float("inf"))
 
 
 def _is_unexpected(error: Exception) -> bool:

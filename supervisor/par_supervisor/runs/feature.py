@@ -1,12 +1,14 @@
 """Plugs runs, schedules and topics into the supervisor."""
 
 import asyncio
+from functools import partial
 
 from par_supervisor.features import Host
 from par_supervisor.runs import api
 from par_supervisor.runs.cycles import Cycles
 from par_supervisor.runs.dispatcher import Dispatcher
 from par_supervisor.runs.journal import RETRY_AFTER, Journal
+from par_supervisor.runs.metering import record_usage
 from par_supervisor.runs.queries import Queries
 from par_supervisor.runs.reports import Reports
 from par_supervisor.runs.retention import Retention
@@ -25,6 +27,7 @@ async def attach(host: Host) -> None:
     topics = host.api.state.topics = Topics(fleet, runs, settings)
     host.api.include_router(api.router)
     fleet.worker_requests |= Reports(dispatcher.by_key, journal, queries).handlers()
+    fleet.worker_requests["usage"] = partial(record_usage, journal)
     fleet.worker_requests["publish"] = topics.publish_for_worker
     cycles = Cycles(runs, journal, queries, fleet.ledger)
     timetable = Timetable(fleet, journal, queries, cycles, settings)

@@ -116,6 +116,7 @@ class RunFilter:
     principal: str | None = None
     states: Collection[RunState] = ()
     source: str | None = None
+    # Pairs that its metadata holds, at any depth.
     metadata: Mapping[str, str] = field(default_factory=dict)
     changed_since: float | None = None
     among_agents: Collection[str] | None = None

@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
+from pydantic_core import to_json
+
 from par_supervisor.runs.model import CYCLE, Run, RunEvent, RunFilter, RunPage, RunState
 
 _LARGEST_IN_LIST = 64 * 1024
@@ -136,8 +138,9 @@ def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
         terms.append("coalesce(finished, started, created) >= ?")
         values.append(wanted.changed_since)
     for key, text in wanted.metadata.items():
-        terms.append("EXISTS (SELECT 1 FROM json_each(metadata) WHERE key = ? AND atom = ?)")
-        values += key, text
+        # As it is stored. SQLite's JSON functions are slower, and end a string at a NUL.
+        terms.append("instr(metadata, ?)")
+        values.append(to_json({key: text}).decode()[1:-1])
     return " AND ".join(terms), values
 
 

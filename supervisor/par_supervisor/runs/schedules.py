@@ -10,13 +10,13 @@ from itertools import islice, takewhile
 
 from apkg_tools.manifest import Manifest, Schedule
 from par_supervisor.runs.changes import Changes
-from par_supervisor.runs.cron import next_slot, slots_after
 from par_supervisor.runs.journal import Journal
 from par_supervisor.runs.model import SCHEDULE, RunState, Submission
 from par_supervisor.runs.room import lack_of_room
 from par_supervisor.settings import Settings
 from par_worker.errors import AgentError
 from par_worker.tickets import own_principal
+from par_worker.workflow.cron import next_slot, slots_after
 
 # Timers follow the monotonic clock, and the wall clock may be set, or the machine suspended.
 LONGEST_SLEEP = 10.0
@@ -39,13 +39,13 @@ def fire_due(
     stored = dict(changes.db.execute(query, (agent,)).fetchall())
     coming = []
     for key, schedule in {_key(schedule): schedule for schedule in manifest.schedules}.items():
-        handled_until = stored.pop(key, now)
-        passed = takewhile(lambda slot: slot <= now, slots_after(schedule, handled_until))
+        when, handled_until = (schedule.cron, schedule.timezone), stored.pop(key, now)
+        passed = takewhile(lambda slot: slot <= now, slots_after(*when, handled_until))
         if slots := list(islice(passed, _MOST_MISSED + 1)):
             _fire(changes, agent, schedule, slots, now, settings)
             handled_until = now
         changes.db.execute("REPLACE INTO schedules VALUES (?, ?, ?)", (agent, key, handled_until))
-        coming.append(next_slot(schedule, handled_until))
+        coming.append(next_slot(*when, handled_until))
     for key in stored:
         changes.db.execute("DELETE FROM schedules WHERE agent = ? AND key = ?", (agent, key))
     return min(filter(None, coming), default=None)
@@ -64,7 +64,7 @@ def _fire(
     if lane and (unfinished := changes.open_in_lane(agent, lane)):
         message = f"The last firing, {unfinished}, had not ended. To run both, set overlap: allow."
         reason = AgentError("overlap", message, 409)
-    elif schedule.missed == "skip" and (next_slot(schedule, now - _STILL_ON_TIME) or now) > now:
+    elif schedule.missed == "skip" and _is_late(schedule, now):
         message = "The agent could not run at that time. To make up for such, set missed: once."
         reason = AgentError("missed", message, 409)
     else:
@@ -83,6 +83,10 @@ def _fire(
     )
     if reason is not None:
         changes.move(seq, RunState.SKIPPED, reason)
+
+
+def _is_late(schedule: Schedule, now: float) -> bool:
+    return (next_slot(schedule.cron, schedule.timezone, now - _STILL_ON_TIME) or now) > now
 
 
 def _key(schedule: Schedule) -> str:

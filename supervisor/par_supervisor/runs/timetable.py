@@ -8,13 +8,13 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
 from par_supervisor.agents.status import Outlook, ScheduleStatus
-from par_supervisor.runs.cron import next_slot
 from par_supervisor.runs.cycles import Cycles
 from par_supervisor.runs.journal import Journal
 from par_supervisor.runs.queries import Queries
 from par_supervisor.runs.schedules import keep_schedules
 from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
+from par_worker.workflow.cron import next_slot
 
 
 class Timetable:
@@ -43,7 +43,7 @@ class Timetable:
 
     def outlook(self, agent: ManagedAgent) -> Outlook:
         manifest, now, active = agent.revision.manifest, time.time(), self._can_run(agent)
-        slots = [next_slot(schedule, now) if active else None for schedule in manifest.schedules]
+        slots = [next_slot(s.cron, s.timezone, now) if active else None for s in manifest.schedules]
         cycle = self._cycles.next(manifest) if active and manifest.mode == "autonomous" else None
         warnings = []
         if cycle and cycle.out_of_budget:
@@ -75,6 +75,8 @@ class Timetable:
         manifest = agent.revision.manifest
         if manifest.schedules:
             self._scheduled.add(agent.name)
+        if agent.name not in self._fleet.agents:
+            self._scheduled.discard(agent.name)
         has_work = agent.name in self._scheduled or manifest.mode == "autonomous"
         wanted = manifest if has_work and self._can_run(agent) else None
         kept, tasks = self._kept.pop(agent.name, (None, Tasks()))

@@ -11,7 +11,6 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from apkg_tools.manifest import Manifest, Schedule
-from par_supervisor.runs.cron import slots_after
 from par_supervisor.runs.items import Items
 from par_supervisor.runs.journal import Journal
 from par_supervisor.runs.model import RunFilter, RunState, Submission
@@ -21,6 +20,7 @@ from par_supervisor.runs.schedules import fire_due
 from par_supervisor.settings import Settings
 from par_supervisor.store.database import MIGRATIONS, open_database
 from par_worker.errors import AgentError
+from par_worker.workflow.cron import slots_after
 
 NEW_YORK = ZoneInfo("America/New_York")
 NOON = datetime.fromisoformat("2027-01-04T12:00:00Z").timestamp()
@@ -80,9 +80,10 @@ async def test_writes_share_a_commit_and_one_that_fails_leaves_no_trace(journal,
 
 
 async def test_runs_are_found_by_their_metadata_and_time(journal, queries):
-    for context in ("x", "y", "x"):
+    for context in ("x", "x\0é", "x"):
         await journal.write(adding(metadata={"context": context}))
     assert len(stored(queries, metadata={"context": "x"})) == 2
+    assert len(stored(queries, metadata={"context": "x\0é"})) == 1
     assert (
         queries.count(RunFilter(changed_since=stored(queries)[0].created_at.timestamp() - 1)) == 3
     )
@@ -180,13 +181,12 @@ async def test_a_time_of_day_comes_once_when_the_clocks_change(
 
 def test_an_hourly_schedule_keeps_real_hours_when_the_clocks_go_back():
     start = datetime(2027, 11, 7, tzinfo=NEW_YORK).timestamp()
-    (schedule,) = scheduled("0 * * * *", timezone=NEW_YORK.key).schedules
-    assert list(islice(slots_after(schedule, start), 4)) == [start + 3600 * n for n in (1, 2, 3, 4)]
+    slots = slots_after("0 * * * *", NEW_YORK.key, start)
+    assert list(islice(slots, 4)) == [start + 3600 * n for n in (1, 2, 3, 4)]
 
 
 def test_weekday_zero_is_sunday():
-    (schedule,) = scheduled("0 9 * * 0", timezone=NEW_YORK.key).schedules
-    slot = datetime.fromtimestamp(next(slots_after(schedule, NOON)), NEW_YORK)
+    slot = datetime.fromtimestamp(next(slots_after("0 9 * * 0", NEW_YORK.key, NOON)), NEW_YORK)
     assert slot.strftime("%A %F %R") == "Sunday 2027-01-10 09:00"
 
 

@@ -1,7 +1,9 @@
 """Schedules, autonomous cycles and budgets on a real supervisor."""
 
+import contextlib
 import os
 import signal
+import sqlite3
 import time
 from datetime import datetime
 from itertools import pairwise
@@ -119,3 +121,15 @@ def test_usage_and_the_runs_budget_carry_over_a_resume(own, model):
         assert (usage["input_tokens"], usage["output_tokens"]) == (300 * attempt, 100 * attempt)
         act(own, run_id, "resume")
     assert ended(own, run_id)["error"]["code"] == "budget_exceeded"
+
+
+@pytest.mark.heavy
+def test_a_version_with_no_schedule_clears_the_last_ones_from_the_store(sup):
+    def stored():
+        with contextlib.closing(sqlite3.connect(sup.data_dir / "par.db")) as db:
+            return db.execute("SELECT 1 FROM schedules WHERE agent = 'yearly'").fetchall()
+
+    deploy(sup, "yearly", schedules=[{"cron": "0 3 1 1 *", "export": "echo"}])
+    wait_until(stored)
+    deploy(sup, "yearly", "2.0.0")
+    wait_until(lambda: not stored())
