@@ -67,6 +67,8 @@ class Front:
         try:
             await self._route(scope, receive, send, ctx, headers)
         except AgentError as error:
+            if scope["type"] == "http" and cycle_of(receive).response_started:
+                raise  # Too late to tell the caller, so it is logged.
             await send_error(scope, send, error, ctx.request_id)
         except ClientGone:
             pass

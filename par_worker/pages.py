@@ -1,7 +1,6 @@
 """Everything but exports: the agent's own app, its static files, and PAR's default pages."""
 
 import json
-import logging
 from typing import Any
 
 from fastapi import FastAPI
@@ -19,7 +18,6 @@ from par_worker.http.messages import error_headers, send_json
 from par_worker.openapi import with_exports
 
 _DEFAULT_PAGES = ("/health", "/docs", "/openapi.json")
-log = logging.getLogger("par")
 
 
 class Pages:
@@ -40,7 +38,7 @@ class Pages:
             if app is None or not await _serves(app, scope, receive, send):
                 await self._default_page(path, scope, receive, send)
         elif app is not None:
-            await _run_app(app, scope, receive, send)
+            await app(scope, receive, send)
         else:
             raise _not_found(path)
 
@@ -59,25 +57,6 @@ class Pages:
             base = {"openapi": "3.1.0", "info": info, "servers": servers}
             document = with_exports(base, self._agent.describe())
         await send_json(send, json.dumps(document).encode())
-
-
-async def _run_app(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> None:
-    """On a late failure uvicorn closes the connection, which by then carries someone's call."""
-    status, answered = 0, False
-
-    async def send_and_note(message: Message) -> None:
-        nonlocal status, answered
-        await send(message)
-        status = message.get("status", status)
-        answered = message["type"] == "http.response.body" and not message.get("more_body")
-
-    try:
-        await app(scope, receive, send_and_note)
-    except Exception as error:
-        # Frameworks raise straight after their own 500, before another call can have been read.
-        if not answered or (status == 500 and not isinstance(error, AgentError)):
-            raise
-        log.exception("The app failed after its reply (request %s)", current_context().request_id)
 
 
 async def _error_reply(_request: object, failure: Exception) -> Response:

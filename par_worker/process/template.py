@@ -32,10 +32,12 @@ class _MissedImports:
 def main(requests: socket.socket) -> None:
     missed = _MissedImports()
     sys.meta_path.append(missed)
-    import_module("par_worker.process.warm_up").warm_up()
+    preparation = import_module("par_worker.process.warm_up")
+    preparation.warm_up()
     sys.meta_path.remove(missed)
     sandbox.prepare()
     gc.collect()
+    preparation.fill_holes()
     gc.freeze()  # Or a collection in a worker would write to, and so copy, every shared page.
     requests.send(json.dumps(sorted(missed.names)).encode())
     while True:
