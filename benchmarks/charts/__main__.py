@@ -37,6 +37,7 @@ def main() -> None:
     parser.add_argument("reports", nargs="*", type=Path, help="JSON that a benchmark saved")
     parser.add_argument("--out", type=Path, required=True)
     parser.add_argument("--format", choices=["svg", "png"], default="svg")
+    parser.add_argument("--keys", metavar="KEY,KEY", help="draw only these figures and series")
     options = parser.parse_args()
     if not options.reports:
         parser.error("there is no report to draw. Run a benchmark first, such as `make bench`")
@@ -49,6 +50,10 @@ def main() -> None:
             parser.error(f"{path} is not a benchmark's report: {error!r}")
         charts: list[Figure | Series] = [figure for figure in report.figures if figure.samples]
         charts += [series for series in report.series if series.lines]
+        if options.keys:
+            charts = [chart for chart in charts if chart.key in options.keys.split(",")]
+            if not charts:
+                parser.error(f"{path} has none of the keys {options.keys}. Its JSON lists them")
         for chart in charts:
             save([chart], options.out / f"{report.name}-{chart.key}.{options.format}")
         if charts:

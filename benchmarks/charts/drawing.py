@@ -61,14 +61,14 @@ def _draw_bars(axes: Any, figure: Figure) -> None:
 
 
 def _remark(figure: Figure, side: str) -> tuple[str, str]:
-    """The subject's ratio to this side and the verdict. A miss or a loss is red."""
+    """The subject's ratio to this side, and the verdict. With no target, being worse is a loss."""
     ratio = None if side == figure.subject else figure.ratio(side)
-    lost = ratio is not None and (ratio > 1 if figure.better == "lower" else ratio < 1)
-    lines = [] if ratio is None else [f"ratio {rounded(ratio)}{', a loss' if lost else ''}"]
-    verdict = figure.verdict(side)
-    if not verdict:
-        return "".join(lines), MISSED if lost else FAINT
-    return "\n".join([*lines, verdict]), MISSED if "MISSED" in verdict else MET
+    shown = "" if ratio is None else f"ratio {rounded(ratio)}"
+    if verdict := figure.verdict(side):
+        return f"{shown}\n{verdict}".strip(), MISSED if "MISSED" in verdict else MET
+    if ratio is not None and (ratio > 1 if figure.better == "lower" else ratio < 1):
+        return f"{shown}, a loss", MISSED
+    return shown, FAINT
 
 
 def _draw_lines(axes: Any, series: Series) -> None:
@@ -81,7 +81,8 @@ def _draw_lines(axes: Any, series: Series) -> None:
     axes.yaxis.set_major_formatter(lambda value, _: f"{value:,g}")
     axes.grid(axis="y", color=RULE, linewidth=0.5)
     axes.set_xlabel(series.x_label)
-    axes.legend(loc="center left", bbox_to_anchor=(1.02, 0.5), frameon=False)
+    if len(series.lines) > 1:
+        axes.legend(loc="center left", bbox_to_anchor=(1.02, 0.5), frameon=False)
     _title(axes, series.title, series.unit)
 
 

@@ -13,6 +13,10 @@ from benchmarks.harness.processes import program
 SCRIPT = Path(__file__).with_name("wrk.lua")
 
 
+class NoCallEnded(BenchmarkError):
+    pass
+
+
 @dataclass(frozen=True)
 class Load:
     calls: int
@@ -38,7 +42,9 @@ def load(
     if ran.returncode:
         raise BenchmarkError(f"wrk failed: {ran.stdout}{ran.stderr}")
     totals = json.loads(ran.stdout.splitlines()[-1])
-    if totals["failures"] or not totals["calls"]:
-        raise BenchmarkError(f"Calls to {client.url} failed, or none ended:\n{ran.stdout}")
+    if totals["failures"]:
+        raise BenchmarkError(f"Calls to {client.url} failed:\n{ran.stdout}")
+    if not totals["calls"]:
+        raise NoCallEnded(f"No call to {client.url} ended in {seconds} s.")
     rate = totals["calls"] / totals["microseconds"] * 1e6
     return Load(totals["calls"], rate, totals["median"] / 1000, totals["p99"] / 1000)

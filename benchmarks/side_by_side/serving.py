@@ -3,10 +3,11 @@
 import statistics
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 
 from benchmarks.harness.errors import expect
 from benchmarks.harness.processes import cores_used
-from benchmarks.harness.wrk import Load, load
+from benchmarks.harness.wrk import Load, NoCallEnded, load
 from benchmarks.side_by_side.side import ECHO_PATH, TOKENS_PATH, Side
 from benchmarks.side_by_side.work import LARGE, SMALL, STREAM, TOKENS, Effort, encoded
 
@@ -15,6 +16,7 @@ CONNECTIONS = 32
 # Few, because a stream that is unfinished when wrk stops counts for nothing.
 STREAMS = 8
 FIRST_TOKENS = 20
+LEAST_CALLS_PER_CONNECTION = 5
 
 
 def small_calls(side: Side, effort: Effort) -> Samples:
@@ -26,7 +28,7 @@ def small_calls(side: Side, effort: Effort) -> Samples:
 def large_calls(side: Side, effort: Effort) -> Samples:
     yield "large-latency", _load(side, ECHO_PATH, LARGE, 1, 1).median_ms
     # Longer, so that the calls unfinished at the end are a small share.
-    seconds = effort.seconds + 2
+    seconds = effort.seconds + 1
     yield "large-calls", _load(side, ECHO_PATH, LARGE, CONNECTIONS, seconds).calls_per_second
 
 
@@ -43,8 +45,15 @@ def rest(side: Side, effort: Effort) -> Samples:
 
 
 def _load(side: Side, path: str, body: object, connections: int, seconds: int) -> Load:
+    """For longer if few calls end: those left unfinished would count against a slow side."""
+    for longer in (1, 2, 4):
+        side.settle()
+        with suppress(NoCallEnded):
+            taken = load(side.client, path, encoded(body), connections, seconds * longer)
+            if taken.calls >= LEAST_CALLS_PER_CONNECTION * connections:
+                return taken
     side.settle()
-    return load(side.client, path, encoded(body), connections, seconds)
+    return load(side.client, path, encoded(body), connections, seconds * 8)
 
 
 def _first_token_ms(side: Side) -> float:
