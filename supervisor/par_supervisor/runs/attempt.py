@@ -99,8 +99,7 @@ class Attempt:
         finally:
             watch.cancel()
             self._call.cancel()
-        self.items.flush()
-        await self._journal.insist(self._ending())
+        await self._journal.insist(self._ending(await self.items.settle()))
 
     async def _watch_worker(self) -> None:
         """A retired worker lives until its runs end, and by then nothing else watches it."""
@@ -117,12 +116,14 @@ class Attempt:
         )
         self.stop(_WorkerLost("worker_hung", message, 502))
 
-    def _ending(self) -> Callable[[Changes], None]:
+    def _ending(self, items_lost: BaseException | None) -> Callable[[Changes], None]:
         resume = self.agent.revision.manifest.resume == "auto"
         error = self._stop_cause if self._call.cancelled() else self._call.exception()
         if error is None:
             self.over.set()
-            return partial(self._succeed, self._call.result())
+            # A stream that lacks its last items has not succeeded.
+            if (error := items_lost) is None:
+                return partial(self._succeed, self._call.result())
         if not isinstance(error, AgentError):
             log.error("The run %s failed in PAR", self._row["id"], exc_info=error)
             message = (

@@ -30,12 +30,18 @@ class Items:
         self._waiting.append(item)
         self._backlog += _weight(item)
         if self._backlog > _LARGEST_BACKLOG:
-            self.flush()
-            assert self._last_write is not None
-            await asyncio.shield(self._last_write)
+            if failure := await self.settle():
+                raise failure
         elif self._timer is None:
             delay = max(0.0, self._next_write - time.monotonic())
             self._timer = asyncio.get_running_loop().call_later(delay, self.flush)
+
+    async def settle(self) -> BaseException | None:
+        """Waits until all so far are on disk. Returns the cause if any is not."""
+        self.flush()
+        if self._last_write is not None:
+            await asyncio.wait([self._last_write])
+        return self._failure
 
     def flush(self) -> None:
         """Call it before any other write to the run, which then follows these items."""

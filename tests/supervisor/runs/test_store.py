@@ -148,6 +148,13 @@ async def test_a_quick_streams_items_share_writes_and_keep_their_order(journal, 
         await items.add(b"1" * 2**20)
 
 
+async def test_items_that_the_disk_refused_are_reported_at_the_streams_end(journal):
+    items = Items(journal, await journal.write(adding(RunState.RUNNING)))
+    await journal.write(lambda changes: changes.db.execute("PRAGMA max_page_count = 1").fetchall())
+    await items.add(b"1" * 100_000)
+    assert (await items.settle()).status == 507
+
+
 def scheduled(cron, **more):
     return Manifest(name="a", version="1", schedules=[Schedule(cron=cron, export="run", **more)])
 
