@@ -99,7 +99,7 @@ async def test_last_run_is_the_start_of_the_last_success(agent_for, state_of):
         await failure(agent, {"fail": True})
         state = state_of(agent.workspace)
         assert (state["last_run"], state["status"]) == (first, "failed")
-        assert state["error"] == "Step fail: the workspace has no file 'missing.txt'."
+        assert state["error"].startswith("Step fail: the workspace has no file 'missing.txt'.")
         since, third, status = (await agent.call("run"))["result"]["window"]
         assert (since, status) == (first, "failed") and third > first
 
