@@ -175,7 +175,7 @@ class Fleet:
 
     def _services(self, worker: WorkerProcess) -> Mapping[str, Handler]:
         added = {name: partial(serve, worker) for name, serve in self.worker_requests.items()}
-        return {**WorkerServices(self.get, self.ledger, self._settings, worker).handlers(), **added}
+        return {**WorkerServices(self.get, self._settings, worker).handlers(), **added}
 
     def _changed(self, agent: ManagedAgent) -> None:
         for listener in self.listeners:

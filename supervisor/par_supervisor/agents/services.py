@@ -11,7 +11,6 @@ from par_supervisor.errors import unknown_agent
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
 from par_supervisor.trial_names import is_trial
-from par_supervisor.usage import UsageLedger
 from par_worker.context import Caller
 from par_worker.errors import AgentError
 from par_worker.link import Handler
@@ -21,18 +20,16 @@ class WorkerServices:
     def __init__(
         self,
         find: Callable[[str], ManagedAgent],
-        ledger: UsageLedger,
         settings: Settings,
         worker: WorkerProcess,
     ) -> None:
         self._find = find
-        self._ledger = ledger
         self._settings = settings
         self._manifest = worker.revision.manifest
         self._worker = worker
 
     def handlers(self) -> Mapping[str, Handler]:
-        return {"route": self._route, "usage": self._usage}
+        return {"route": self._route}
 
     async def _route(self, agent: str, principal: str, slot: int | None) -> dict[str, Any]:
         """Sockets, and the ticket without which the callee refuses the call."""
@@ -48,9 +45,6 @@ class WorkerServices:
             "sockets": callee.router.sockets_for(self._worker),
             "affinity": affinity and asdict(affinity),
         }
-
-    async def _usage(self, **params: Any) -> Any:
-        return self._ledger.handle(self._manifest.name, self._manifest.budget, params)
 
 
 def check_may_call(manifest: Manifest, own: ManagedAgent, agent: str, principal: str) -> None:
