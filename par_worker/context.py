@@ -151,6 +151,7 @@ class Context:
             message=message,
             principal=self.caller.principal,
             depth=self.depth,
+            traceparent=self.traceparent,
         )
         return ids
 

@@ -27,6 +27,7 @@ exports:
   - {name: chatter, handler: "main:chatter"}
   - {name: wait, handler: "main:wait"}
   - {name: inside, handler: "main:inside"}
+  - {name: announce, handler: "main:announce"}
 """
 FRONT_CODE = """
 import asyncio, logging, os, sys, time
@@ -81,6 +82,9 @@ def chatter(text: str):
 async def wait(seconds: float):
     await asyncio.sleep(seconds)
 
+async def announce(ctx: Context):
+    return await ctx.publish("news")
+
 def inside():
     modules = [name for name in sys.modules if name.startswith("opentelemetry.sdk")]
     return {"modules": modules, "variables": [v for v in os.environ if v.startswith("OTEL_")]}
@@ -89,6 +93,7 @@ BACK = """
 name: back
 version: 1.0.0
 network: false
+subscriptions: [{topic: news, export: work}]
 exports:
   - {name: work, handler: "main:work", internal: true}
   - {name: items, handler: "main:items", internal: true}

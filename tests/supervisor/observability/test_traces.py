@@ -89,6 +89,12 @@ def test_a_run_and_an_a2a_task_continue_the_callers_trace(sup, collector):
         assert (front.parent, back.parent, back.trace) == (PARENT, front.id, TRACE)
 
 
+def test_a_published_message_continues_its_senders_trace(sup, collector):
+    [run_id] = call(sup, "announce", "announced", traceparent=SAMPLED).json()
+    [sender], [delivery] = collector.wait_for("announced", 1), collector.wait_for(run_id, 1)
+    assert (delivery.trace, delivery.parent) == (TRACE, sender.id)
+
+
 def test_a_run_with_no_traced_caller_is_a_trace_of_its_own(sup, collector):
     run = sup.http.post("/v1/runs", json={"agent": "front", "export": "relay", "input": {}}).json()
     front, back = collector.wait_for(run["id"], 2)
