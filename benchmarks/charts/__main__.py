@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-import matplotlib.figure  # type: ignore[import-not-found]
+import matplotlib.figure
 
 from benchmarks.charts.drawing import STYLE, draw, height_in_rows
 from benchmarks.harness.figures import Figure, Series

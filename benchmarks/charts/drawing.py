@@ -8,7 +8,7 @@ INK, FAINT, RULE = "#1f2328", "#59636e", "#d1d9e0"
 SUBJECT, PEER, MET, MISSED = "#0969da", "#afb8c1", "#1a7f37", "#cf222e"
 LINES = (SUBJECT, "#bc4c00", "#8250df", MET, FAINT)
 # An opaque background keeps a chart readable on a dark page.
-STYLE = {
+STYLE: dict[Any, Any] = {
     "figure.facecolor": "white",
     "font.size": 9,
     "font.sans-serif": ["DejaVu Sans", "Helvetica", "Arial"],

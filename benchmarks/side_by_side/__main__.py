@@ -6,6 +6,7 @@ side being measured.
 
 import argparse
 import dataclasses
+import math
 import sys
 import time
 from pathlib import Path
@@ -25,7 +26,8 @@ def compare(measurements: list[Measurement], peers: list[type[Side]], effort: Ef
     conditions, figures, began = machine.conditions(), empty_figures(), time.monotonic()
     work: dict[type[Side], list[Measurement]] = {Par: measurements}
     work |= {peer: [each for each in measurements if peer in each.peers] for peer in peers}
-    for kind in turns([kind for kind in work if work[kind]], effort.rounds):
+    kinds = [kind for kind in work if work[kind]]
+    for turn, kind in enumerate(turns(kinds, effort.rounds), 1):
         print(f"{time.monotonic() - began:4.0f} s  {kind.label}:", end="", file=sys.stderr)
         with kind() as side:
             conditions |= side.conditions()
@@ -34,7 +36,11 @@ def compare(measurements: list[Measurement], peers: list[type[Side]], effort: Ef
                     figures[key].add(side.label, sample)
                     print(f" {key}={rounded(sample)}", end="", file=sys.stderr, flush=True)
         print(file=sys.stderr)
-    conditions["run"] = f"{effort.rounds} x each side, in {time.monotonic() - began:.0f} s"
+        rounds, into_next = divmod(turn, len(kinds))
+        elapsed = time.monotonic() - began
+        if not into_next and not effort.allows_another_round(rounds, elapsed):
+            break
+    conditions["rounds"] = f"{rounds}, in {elapsed:.0f} s"
     return Report("side-by-side", conditions, [each for each in figures.values() if each.samples])
 
 
@@ -45,13 +51,20 @@ def main() -> int:
         "--peers", nargs="*", choices=PEERS, default=list(PEERS), help="With none, PAR runs alone."
     )
     parser.add_argument("--quick", action="store_true", help="One short round, for a first look.")
-    parser.add_argument("--rounds", type=int, choices=range(1, 100), metavar="N")
+    parser.add_argument(
+        "--rounds",
+        type=int,
+        choices=range(1, 100),
+        metavar="N",
+        help="Default: 5, or as few as 3 to end within 12 minutes.",
+    )
     parser.add_argument(
         "--json", type=Path, help="Default: dist/benchmarks/side-by-side.json for a full run"
     )
     options = parser.parse_args()
     effort = QUICK if options.quick else FULL
-    effort = dataclasses.replace(effort, rounds=options.rounds or effort.rounds)
+    if options.rounds:
+        effort = dataclasses.replace(effort, rounds=options.rounds, time_limit=math.inf)
     measurements = [each for name, each in MEASUREMENTS.items() if name in options.only]
     peers = [peer for name, peer in PEERS.items() if name in options.peers]
     # So that a quick look never replaces a full run's figures, nor gets into its charts.

@@ -8,6 +8,7 @@ LARGE = {"text": "lorem ipsum sit " * 2**16, "count": 3}
 INVALID = {"text": "hello", "count": "three"}
 TOKENS = [f"token{number}" for number in range(100)]
 STREAM = {"text": "token", "count": len(TOKENS)}
+LEAST_ROUNDS = 3
 
 
 def encoded(body: object) -> bytes:
@@ -17,11 +18,15 @@ def encoded(body: object) -> bytes:
 @dataclass(frozen=True)
 class Effort:
     rounds: int
-    # All of these are for one side in one round.
+    # The next four are for one side in one round.
     seconds: int
     events: int
     agents: int
     calls: int
+    time_limit: float = 11.5 * 60
+
+    def allows_another_round(self, rounds_done: int, elapsed: float) -> bool:
+        return rounds_done < LEAST_ROUNDS or elapsed + elapsed / rounds_done <= self.time_limit
 
 
 FULL = Effort(rounds=5, seconds=2, events=2, agents=10, calls=2000)

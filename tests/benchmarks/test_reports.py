@@ -5,6 +5,7 @@ import pytest
 from benchmarks.harness.figures import Figure, Series, Target, rounded
 from benchmarks.harness.report import Report
 from benchmarks.harness.timing import turns
+from benchmarks.side_by_side.work import FULL
 
 
 def figure(*targets):
@@ -50,3 +51,9 @@ def test_numbers_keep_three_digits():
 
 def test_each_side_goes_first_in_turn():
     assert "".join(turns("abc", 3)) == "abcbcacab"
+
+
+def test_a_slow_run_gives_up_rounds_but_keeps_three():
+    assert FULL.allows_another_round(4, elapsed=500)
+    assert not FULL.allows_another_round(4, elapsed=600)
+    assert FULL.allows_another_round(2, elapsed=600)
