@@ -25,7 +25,8 @@ from par_worker.http.relay import (
     reply_headers,
     request_target,
 )
-from par_worker.http.upstream import Broken, NotSent, Request, Upstream
+from par_worker.http.reply import Broken, NotSent, Request
+from par_worker.http.upstream import Upstream
 from par_worker.rpc.forward import forward, passed_metadata
 from par_worker.rpc.wire import Call, open_channel
 from par_worker.spec import GRPC_PORT_OFFSET

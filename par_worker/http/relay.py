@@ -6,7 +6,7 @@ from starlette.types import Receive, Scope, Send
 
 from par_worker.errors import body_too_large
 from par_worker.http.messages import ClientGone, Headers
-from par_worker.http.upstream import Reply, Request
+from par_worker.http.reply import Reply, Request
 
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "

@@ -12,7 +12,7 @@ from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode
 from par_worker.http.host import MAX_MESSAGE
 from par_worker.http.messages import Headers, refuse_websocket
 from par_worker.http.relay import end_to_end
-from par_worker.http.upstream import Broken, NotSent
+from par_worker.http.reply import Broken, NotSent
 
 _OWN_HEADERS = (b"sec-websocket-", b"host", b"date", b"content-length")
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import grpc
 
-from par_worker.http.upstream import NotSent
+from par_worker.http.reply import NotSent
 from par_worker.rpc.wire import Call
 
 _READ_AHEAD_TIME = 0.05

@@ -42,19 +42,16 @@ def marked_processes() -> Iterator[tuple[int, int]]:
             yield int(name), mark
 
 
-def processes_by_mark() -> dict[int, list[int]]:
-    found: dict[int, list[int]] = {}
-    for pid, mark in marked_processes():
-        if _is_alive(pid):
-            found.setdefault(mark, []).append(pid)
-    return found
+def living(predicate: Callable[[int], bool]) -> Iterator[int]:
+    """The processes whose mark passes."""
+    return (pid for pid, mark in marked_processes() if predicate(mark) and _is_alive(pid))
 
 
 def kill_marked_once(predicate: Callable[[int], bool]) -> bool:
     """Send one round of SIGKILL, sparing the caller. True if any process was still alive."""
     any_alive = False
-    for pid, mark in marked_processes():
-        if predicate(mark) and pid != os.getpid() and _is_alive(pid):
+    for pid in living(predicate):
+        if pid != os.getpid():
             with contextlib.suppress(OSError):
                 os.kill(pid, signal.SIGKILL)
                 any_alive = True

@@ -7,7 +7,8 @@ import socket
 from par_worker.http.cycle import cycle_of
 from par_worker.http.host import HttpHost
 from par_worker.http.messages import read_body
-from par_worker.http.upstream import Request, Upstream
+from par_worker.http.reply import Request
+from par_worker.http.upstream import Upstream
 
 
 @contextlib.asynccontextmanager

@@ -5,7 +5,8 @@ import contextlib
 
 import pytest
 
-from par_worker.http.upstream import Broken, Request, Upstream
+from par_worker.http.reply import Broken, Request
+from par_worker.http.upstream import Upstream
 
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 

@@ -15,7 +15,7 @@ from par_supervisor.tasks import Tasks
 from par_worker import tickets
 from par_worker.context import Caller
 from par_worker.errors import AgentError, overloaded, timed_out, unavailable, worker_died
-from par_worker.http.upstream import Broken, NotSent
+from par_worker.http.reply import Broken, NotSent
 
 T = TypeVar("T")
 

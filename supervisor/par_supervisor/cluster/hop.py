@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from par_worker.admission import TICKET
 from par_worker.errors import AgentError
-from par_worker.http.upstream import NotSent
+from par_worker.http.reply import NotSent
 from par_worker.protos.agent_pb2 import InvokeRequest
 from par_worker.rpc.wire import (
     AGENT_SERVICE,

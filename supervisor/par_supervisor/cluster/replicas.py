@@ -10,7 +10,7 @@ import grpc
 from par_supervisor.cluster.hop import PING_MS, Hop
 from par_supervisor.settings import authority
 from par_worker.errors import AgentError
-from par_worker.http.upstream import NotSent
+from par_worker.http.reply import NotSent
 
 _LOOKUP_INTERVAL = 1.0
 _PAUSE = 0.02

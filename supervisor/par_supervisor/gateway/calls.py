@@ -9,7 +9,7 @@ from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
 from par_worker.errors import AgentError, result_too_large, streaming_export
 from par_worker.http.events import EVENT_STREAM, EventReader
-from par_worker.http.upstream import Broken, Reply, Request
+from par_worker.http.reply import Broken, Reply, Request
 
 # The worker's own 504 should come first, as it also cancels the handler.
 TIMEOUT_MARGIN = 1.0

@@ -10,7 +10,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.states import State
 from par_supervisor.gateway.access import ANONYMOUS, Access
-from par_supervisor.gateway.proxy import ExportExchange, RouteExchange
+from par_supervisor.gateway.exports import ExportExchange
+from par_supervisor.gateway.routes import RouteExchange
 from par_supervisor.observability.logs import logged_as
 from par_supervisor.settings import Settings
 from par_worker.errors import AgentError, unavailable

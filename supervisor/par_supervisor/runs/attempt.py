@@ -25,7 +25,7 @@ from par_supervisor.runs.queries import Queries
 from par_supervisor.settings import Settings
 from par_worker.context import Caller
 from par_worker.errors import AgentError, result_too_large, worker_died
-from par_worker.http.upstream import Broken, NotSent, Request
+from par_worker.http.reply import Broken, NotSent, Request
 from par_worker.run_host import RUN_HEADER
 
 # The worker keeps a run's time, and is itself watched for hangs.

@@ -180,7 +180,7 @@ async def spinners_share_their_cpu_limit_and_keep_running(limiter):
     worker = Worker(limiter, lambda say: (child(lambda: (os.setsid(), spin())), spin()), cpu=0.1)
     await until(lambda: worker.group.cpu_seconds() > 0.05)
     await until(lambda: limiter.mechanisms["cpu"] == "cgroup" or state(worker.pid) == "stopped")
-    pids = marks.processes_by_mark()[worker.group.mark]
+    pids = list(marks.living(worker.group.mark.__eq__))
 
     def used():
         return sum(sum(psutil.Process(pid).cpu_times()[:2]) for pid in pids)
@@ -230,7 +230,7 @@ async def a_fork_storm_ends_at_the_process_limit(limiter):
     worker = Worker(limiter, storm, processes=12)
     assert await worker.exit_code() in (1, -signal.SIGKILL)
     assert "its limit of 12 processes" in worker.group.stopped_for()
-    assert len(marks.processes_by_mark()[control.group.mark]) == 25
+    assert len(list(marks.living(control.group.mark.__eq__))) == 25
     assert control.group.stopped_for() is None
 
 
@@ -269,7 +269,7 @@ async def _run(function):
         await function(limiter)
     finally:
         await limiter.close()
-        assert not any(mark // 1000 == os.getpid() for mark in marks.processes_by_mark())
+        assert not any(marks.living(lambda mark: mark // 1000 == os.getpid()))
     return limiter.mechanisms
 
 

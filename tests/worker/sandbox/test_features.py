@@ -74,7 +74,7 @@ rlimits.apply_rlimits(1 << 29, 256, None)
 sandbox.confine(sandbox.Policy([], [], network=False, broker="/absent/socket"))
 sandbox.deny_sockets()
 marks.kill_marked(lambda mark: mark == 7)
-assert marks.read_mark(os.getpid()) is None and marks.processes_by_mark() == {{}}
+assert marks.read_mark(os.getpid()) is None and not any(marks.marked_processes())
 assert len(sandbox.support().missing) == 2
 open("{tmp_path}/file", "w"), socket.socket()
 """)

@@ -44,12 +44,11 @@ def start_tree():
 
 def test_a_mark_finds_and_kills_one_whole_tree(start_tree):
     (mark, pids), (other_mark, other_pids) = start_tree(), start_tree()
-    assert set(marks.processes_by_mark()[mark]) == pids
+    assert set(marks.living(mark.__eq__)) == pids
     assert marks.read_mark(os.getpid()) is None
     marks.kill_marked(lambda found: found == mark)
-    left = marks.processes_by_mark()
-    assert mark not in left
-    assert set(left[other_mark]) == other_pids
+    assert not any(marks.living(mark.__eq__))
+    assert set(marks.living(other_mark.__eq__)) == other_pids
 
 
 def test_the_caller_is_spared():

@@ -1,0 +1,76 @@
+"""Carries an HTTP call to an export, and its result or its stream back."""
+
+from par_supervisor.gateway.calls import TIMEOUT_MARGIN, export_lines
+from par_supervisor.gateway.proxy import Exchange, pass_or_cut, public_headers
+from par_supervisor.observability.calls import ObservedCall
+from par_supervisor.processes.worker import WorkerProcess
+from par_worker.errors import timed_out, worker_died
+from par_worker.http.cycle import cycle_of
+from par_worker.http.events import DONE_EVENT, EVENT_STREAM, error_event
+from par_worker.http.messages import JSON, Headers
+from par_worker.http.relay import (
+    IncomingBody,
+)
+from par_worker.http.reply import Broken, Reply
+
+
+class ExportExchange(Exchange):
+    """A call to a function. Its handler sees no headers, so none are copied."""
+
+    __slots__ = ("_seen",)
+
+    async def run(
+        self, export: str, length: int | None, limit: int, traceparent: bytes | None
+    ) -> None:
+        with ObservedCall(self.agent, export, "http", self.request_id, traceparent) as self._seen:
+            self.body = IncomingBody(self.receive, length, limit)
+            await self.body.read_start()
+            slot = None
+            if affinity := self.agent.catalogue.affinity:
+                await self.agent.router.receive(self.body.read_rest)
+                slot = affinity.slot_for_call(export, self.body.start)
+            await self.agent.router.call(slot, self.agent.revision.manifest.timeout, self._use)
+
+    async def _use(self, worker: WorkerProcess) -> None:
+        lines = export_lines(self.agent, self.principal, self.request_id) + self._seen.header_line
+        timeout = worker.revision.manifest.timeout
+        request = self.body.request(b"POST", self.path, lines)
+        reply = await worker.upstream.send(request, timeout + TIMEOUT_MARGIN)
+        try:
+            if _is_whole_result(reply):
+                named = b"x-request-id: %s\r\n" % self.request_id.encode()
+                await cycle_of(self.receive).reply_json(reply.take(), named)
+                return
+            headers = public_headers(reply)
+            headers.append((b"x-request-id", self.request_id.encode()))
+            if EVENT_STREAM in headers:
+                await self._pass_events(reply, headers, timeout)
+            else:
+                self._seen.status = await pass_or_cut(reply, headers, self.send)
+        finally:
+            reply.release()
+
+    async def _pass_events(self, reply: Reply, headers: Headers, timeout: float) -> None:
+        """If the worker fails between two events, the stream still ends with an error event."""
+        await self.send({"type": "http.response.start", "status": reply.status, "headers": headers})
+        ending = b"\n\n"
+        try:
+            while (chunk := await reply.read()) or not reply.complete:
+                ending = (ending + chunk[-len(DONE_EVENT) :])[-len(DONE_EVENT) :]
+                await self.send({"type": "http.response.body", "body": chunk, "more_body": True})
+            self._seen.status = 200 if ending == DONE_EVENT else 500
+        except (Broken, TimeoutError) as failure:
+            error = (
+                worker_died(self.agent.name) if isinstance(failure, Broken) else timed_out(timeout)
+            )
+            self._seen.status = error.status
+            if not ending.endswith(b"\n\n"):
+                return
+            chunk = error_event(error, self.request_id)
+        await self.send({"type": "http.response.body", "body": chunk})
+
+
+def _is_whole_result(reply: Reply) -> bool:
+    """The usual reply, which has nothing to pass on but its body."""
+    headers = reply.headers
+    return reply.complete and reply.status == 200 and len(headers) == 2 and headers[0] == JSON

@@ -1,0 +1,108 @@
+"""Carries an HTTP request or a WebSocket to an agent's own app, and its reply back."""
+
+from collections.abc import Sequence
+from urllib.parse import parse_qs
+
+from par_supervisor.gateway.calls import TIMEOUT_MARGIN
+from par_supervisor.gateway.proxy import Exchange, pass_or_cut, public_headers
+from par_supervisor.observability.calls import OWN_ROUTE, ObservedCall
+from par_supervisor.processes.worker import WorkerProcess
+from par_worker.errors import AgentError
+from par_worker.http.messages import Headers
+from par_worker.http.relay import (
+    IncomingBody,
+    end_to_end,
+    header_lines,
+    request_target,
+)
+from par_worker.http.websocket import relay_websocket
+
+_OURS = (b"par-", b"x-forwarded-for", b"x-forwarded-pr", b"x-request-id")
+
+
+class RouteExchange(Exchange):
+    """A request for the agent's own app, or one of the worker's pages."""
+
+    __slots__ = ("_headers", "_status")
+
+    async def run_observed(
+        self, length: int | None, scheme: bytes, traceparent: bytes | None
+    ) -> None:
+        with ObservedCall(self.agent, OWN_ROUTE, "http", self.request_id, traceparent) as seen:
+            await self.run(length, scheme, trace=seen.span.headers if seen.span else ())
+            seen.status = self._status
+
+    async def run(
+        self,
+        length: int | None,
+        scheme: bytes,
+        worker: WorkerProcess | None = None,
+        trace: Sequence[tuple[bytes, bytes]] = (),
+    ) -> None:
+        if any(name == b"service-worker" for name, _ in self.scope["headers"]):
+            # Even within its own scope, it could make up a page with the dashboard's opener policy.
+            message = "An agent's pages share the dashboard's origin, so get no service worker."
+            raise AgentError("forbidden", message, 403)
+        self._headers = self._forwarded_headers(scheme)
+        if trace:
+            self._headers = [*(h for h in self._headers if h[0] != b"traceparent"), *trace]
+        if self.scope["type"] == "http":
+            self.body = IncomingBody(self.receive, length)
+            await self.body.read_start()
+        if worker is not None:
+            await self._use(worker)
+            return
+        slot = None
+        if affinity := self.agent.catalogue.affinity:
+            values = parse_qs(self.scope["query_string"].decode("latin-1")).get(affinity.field)
+            slot = affinity.slot_for_value(values[0]) if values else None
+        await self.agent.router.call(slot, self.agent.revision.manifest.timeout, self._use)
+
+    def _forwarded_headers(self, scheme: bytes) -> Headers:
+        given = self.scope["headers"]
+        clients = [value for name, value in given if name == b"x-forwarded-for"]
+        clients.append((self.scope["client"] or ("unknown",))[0].encode())
+        return [
+            *(header for header in end_to_end(given) if not header[0].startswith(_OURS)),
+            (b"x-forwarded-for", b", ".join(clients)),
+            (b"x-forwarded-proto", scheme),
+            (b"x-forwarded-prefix", f"/agents/{self.agent.name}".encode()),
+        ]
+
+    async def _use(self, worker: WorkerProcess) -> None:
+        scope, target = self.scope, request_target(self.path, self.scope)
+        headers = [
+            *self._headers,
+            (b"par-ticket", self.agent.router.ticket(self.principal).encode()),
+            (b"x-request-id", self.request_id.encode()),
+        ]
+        if scope["type"] == "websocket":
+            await relay_websocket(
+                scope, self.receive, self.send, worker.http_socket, target, headers
+            )
+            return
+        request = self.body.request(scope["method"].encode(), target, header_lines(headers))
+        reply = await worker.upstream.send(
+            request, worker.revision.manifest.timeout + TIMEOUT_MARGIN
+        )
+        try:
+            returned = [
+                (name, self._under_prefix(value) if name == b"location" else value)
+                for name, value in public_headers(reply)
+            ]
+            self._status = await pass_or_cut(reply, returned, self.send)
+        finally:
+            reply.release()
+
+    def _under_prefix(self, location: bytes) -> bytes:
+        """A redirect to one of the app's own paths must not leave /agents/NAME."""
+        sent = dict(self._headers)
+        prefix, site, path = sent[b"x-forwarded-prefix"], b"", location
+        for scheme in (b"http://", b"https://"):
+            if location.startswith(scheme + sent.get(b"host", b"") + b"/"):
+                path = location[len(scheme + sent.get(b"host", b"")) :]
+                site = sent[b"x-forwarded-proto"] + b"://" + sent.get(b"host", b"")
+        if not path.startswith(b"/") or path.startswith(b"//"):
+            return location
+        inside = (path.partition(b"?")[0] + b"/").startswith(prefix + b"/")
+        return site + (path if inside else prefix + path)
