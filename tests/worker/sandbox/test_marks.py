@@ -17,11 +17,11 @@ if (middle := os.fork()) == 0:
     os.setsid()
     if os.fork() == 0:
         threading.Thread(target=time.sleep, args=(60,)).start()
-        print(os.getpid(), flush=True)
+        os.write(1, b"%d\\n" % os.getpid())
         ctypes.CDLL(None).pthread_exit(None)  # it now looks like a zombie, but runs on
     os._exit(0)
 os.waitpid(middle, 0)
-print(os.getpid(), flush=True)
+os.write(1, b"%d\\n" % os.getpid())
 time.sleep(60)
 """
 
