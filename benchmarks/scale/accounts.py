@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from benchmarks.harness.errors import BenchmarkError
 from benchmarks.harness.processes import tree
 
 USUAL_FILE_LIMIT = 1024
@@ -31,6 +32,18 @@ def peak_mib(pid: int) -> float:
     """The most that was ever resident. 0 for a process that has ended and is not yet collected."""
     found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) / 1024 if found else 0.0
+
+
+def anonymous_pss_mib(pid: int) -> float:
+    """A tree's PSS without files, whose share moves as other programs load the same libraries."""
+    rollups = []
+    for process in tree(pid):
+        with suppress(FileNotFoundError, ProcessLookupError):
+            rollups.append(Path(f"/proc/{process.pid}/smaps_rollup").read_text())
+    sizes = re.findall(r"Pss_(?:Anon|Shmem):\s*(\d+)", "".join(rollups))
+    if not sizes:
+        raise BenchmarkError("This kernel does not split PSS by kind. Use Linux 5.3 or later.")
+    return sum(map(int, sizes)) / 1024
 
 
 def folder_mib(folder: Path) -> float:

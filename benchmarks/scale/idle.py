@@ -41,7 +41,7 @@ def measure(plan: Plan) -> Iterator[Figure]:
             sides[side].start()
             fleet.check_echo(sides[side], "agent-0")
             fleet.wait_for_all(sides[side], "idle", count if side == large else tenth)
-            rest.add(side, cores_at_rest(sides[side].pid, plan.rest_seconds))
+        rest.add(large, cores_at_rest(sides[large].pid, plan.rest_seconds))
         yield rest
         yield _further_deploys({side: sides[side] for side in (large, small)}, small, plan.rounds)
 

@@ -6,6 +6,7 @@ import select
 import signal
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks.harness import command, machine
@@ -45,6 +46,7 @@ def main() -> int:
                 time.sleep(_PAUSE)
                 kills.append(_kill(_worker(par, CHURNED)))
                 time.sleep(_PAUSE)
+                wait_until(partial(_is_steady, par), "the old workers to end")
                 for gauge, series in zip(GAUGES, report.series, strict=True):
                     series.add("PAR", (time.monotonic() - began) / 60, gauge.read(par))
         expect(_worker(par, STEADY), steady, "The pid of the worker that was left alone")
@@ -63,6 +65,11 @@ def main() -> int:
 
 def _worker(par: Supervisor, agent: str) -> int:
     return int(wait_until(lambda: par.status(agent)["workers"], f"a worker of {agent}")[0]["pid"])
+
+
+def _is_steady(par: Supervisor) -> bool:
+    status = par.status(CHURNED)
+    return bool(status["workers"]) and not status["draining"]
 
 
 def _kill(pid: int) -> Span:

@@ -1,11 +1,14 @@
 """What is sampled through a soak, and how far each may rise and still count as flat."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
-from benchmarks.harness.processes import descriptors, pss_mib, tree
+import psutil
+
+from benchmarks.harness.processes import descriptors, tree
 from benchmarks.harness.supervisor import Supervisor
-from benchmarks.scale.accounts import cgroups_beside, folder_mib
+from benchmarks.scale.accounts import anonymous_pss_mib, cgroups_beside, folder_mib
 from benchmarks.scale.soak.traffic import STEADY
 
 
@@ -19,7 +22,11 @@ class Gauge:
 
 
 def _threads(par: Supervisor) -> int:
-    return sum(process.num_threads() for process in tree(par.pid))
+    threads = 0
+    for process in tree(par.pid):
+        with suppress(psutil.NoSuchProcess):
+            threads += process.num_threads()
+    return threads
 
 
 def _cgroups(par: Supervisor) -> int:
@@ -29,7 +36,7 @@ def _cgroups(par: Supervisor) -> int:
 # A third of 15 minutes has about 100,000 calls, 50 upgrades and 50 kills. So these allowances
 # catch 20 bytes a call, or one descriptor or thread for every tenth upgrade.
 GAUGES = (
-    Gauge("memory", "PSS of everything", "MiB", 2, lambda par: pss_mib(tree(par.pid))),
+    Gauge("memory", "PSS, less mapped files", "MiB", 2, lambda par: anonymous_pss_mib(par.pid)),
     Gauge("descriptors", "descriptors", "", 4, lambda par: descriptors(tree(par.pid))),
     Gauge("threads", "threads", "", 4, _threads),
     Gauge("processes", "processes", "", 0, lambda par: len(tree(par.pid))),

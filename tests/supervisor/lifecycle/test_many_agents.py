@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import resource
 import signal
@@ -10,6 +11,7 @@ from prometheus_client import parser as plain_text
 from prometheus_client.openmetrics import parser as open_metrics
 
 from par_supervisor.api.listing import in_slices
+from par_supervisor.api.short_lived import many_short_lived_objects
 from tests.supervisor.lifecycle.scene import Probe, wait_until_gone
 from tests.support.supervisor import Supervisor, wait_until
 from tests.support.wheels import write_wheel
@@ -22,6 +24,19 @@ async def test_other_work_gets_turns_during_a_long_listing():
         asyncio.get_running_loop().call_soon(order.append, "other")
         time.sleep(0.002)
     assert order == [0, "other", 1, "other", 2, "other"]
+
+
+def test_short_lived_objects_start_no_collection_until_the_last_holder_is_done():
+    def collections_while_allocating():
+        before = sum(generation["collections"] for generation in gc.get_stats())
+        _ = [[] for _ in range(10_000)]
+        return sum(generation["collections"] for generation in gc.get_stats()) - before
+
+    with many_short_lived_objects():
+        with many_short_lived_objects():
+            assert collections_while_allocating() == 0
+        assert collections_while_allocating() == 0
+    assert collections_while_allocating() > 0
 
 
 @pytest.mark.heavy
