@@ -50,7 +50,9 @@ class ServedExport(ABC):
         seconds = runtime.manifest.timeout
         if ctx.deadline is not None:
             seconds = min(seconds, ctx.deadline - time.monotonic())
-        limit = ctx.timer = TimeLimit(runtime.loop, runtime.spare_alarms, seconds)
+        loop = asyncio.get_running_loop()  # A test may await a TestAgent from another loop.
+        spare = runtime.spare_alarms if loop is runtime.loop else []
+        limit = ctx.timer = TimeLimit(loop, spare, seconds)
         token = CURRENT.set(ctx)
         try:
             return await work()

@@ -35,6 +35,9 @@ class Connection(HttpToolsProtocol):
             scope: Any = self.cycle.scope
             if notify := scope.get(ON_DISCONNECT):
                 notify()
+        # The cycle points back at us, so its unread body would wait for the collector.
+        self.cycle = None  # type: ignore[assignment]
+        self.pipeline.clear()
 
     def data_received(self, data: bytes) -> None:
         self._header_bytes += len(data)

@@ -70,6 +70,7 @@ class Cycle(RequestResponseCycle):
         else:
             if not (self.response_started or self.disconnected):
                 self.logger.error("The ASGI app returned without starting a response.")
+        self._chunks.clear()
         # After a whole reply, the connection may already be serving someone else.
         if self.response_complete or self.disconnected:
             return

@@ -194,3 +194,8 @@ def test_state_is_locked_across_processes_and_a_failed_edit_changes_nothing(tmp_
     with pytest.raises(TypeError):
         State(tmp_path)["bad"] = object()
     assert dict(State(tmp_path)) == {"n": 150}
+
+
+def test_an_agent_opened_with_a_plain_with_can_be_awaited_on_another_loop(tmp_path):
+    with TestAgent(write(tmp_path, names="now", main="async def now(): return 1")) as agent:
+        assert asyncio.run(agent.call("now")) == 1

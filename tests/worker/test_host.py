@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import gc
 import socket
+import weakref
 
 from par_worker.http.cycle import cycle_of
 from par_worker.http.host import HttpHost
@@ -94,3 +96,21 @@ async def test_half_a_request_does_not_hold_a_connection_open(tmp_path):
         with contextlib.closing(writer):
             writer.write(b"POST / HTT")
             assert await asyncio.wait_for(reader.read(), 30) == b""
+
+
+async def test_a_closed_connection_is_freed_without_the_collector(tmp_path):
+    connections = weakref.WeakSet()
+
+    async def app(scope, receive, send):
+        connections.add(cycle_of(receive).transport.get_protocol())
+        await cycle_of(receive).reply_json(b"0")
+
+    gc.disable()
+    try:
+        async with hosting(app, tmp_path) as upstream:
+            await exchange(upstream, b"/")
+            assert len(connections) == 1
+        await asyncio.sleep(0)
+        assert not connections
+    finally:
+        gc.enable()

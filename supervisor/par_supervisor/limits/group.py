@@ -43,7 +43,6 @@ class Group:
         self._forget = forget
         self._usage = TreeUsage()
         self._inspected = (time.monotonic(), 0.0)  # when, and the CPU seconds by then
-        self._starting_until: float | None = time.monotonic() + STARTUP_SECONDS
         self._unhurried_cores = max(resources.cpu, _STARTUP_CORES)
         self._throttle = None if cgroup.has("cpu") else Throttle(self._unhurried_cores)
         self._killed: set[int] = set()
@@ -53,15 +52,16 @@ class Group:
         self._destroyed = False
         self._final_cpu_seconds = 0.0
         cgroup.create(resources.memory, self._unhurried_cores, resources.processes)
+        self._startup = asyncio.get_running_loop().call_later(STARTUP_SECONDS, self.end_startup)
 
     def watch(self, pid: int) -> None:
         self.pid = pid
 
     def end_startup(self) -> None:
         """The worker is ready: its own CPU share now applies, in place of a whole core."""
-        if self._starting_until is None or self._destroyed:
+        if self._startup.cancelled():
             return
-        self._starting_until = None
+        self._startup.cancel()
         if self._throttle:
             self._throttle.cores = self._resources.cpu
         elif self._resources.cpu != self._unhurried_cores:
@@ -97,6 +97,7 @@ class Group:
             with contextlib.suppress(OSError):
                 self._final_cpu_seconds = self.cpu_seconds()
             self._destroyed = True
+            self._startup.cancel()
             with contextlib.suppress(OSError):
                 self._cgroup.kill()
                 self._cgroup.limit_cpu(self._unhurried_cores)  # dying takes CPU time too
@@ -114,8 +115,6 @@ class Group:
         if self._destroyed:
             return
         now = time.monotonic()
-        if self._starting_until is not None and now > self._starting_until:
-            self.end_startup()
         self._note_events()
         if self._suspect and now - self._suspect[1] > _SURVIVED_AFTER and self._worker_lives():
             self._suspect = None

@@ -33,18 +33,19 @@ class Items:
             if failure := await self.settle():
                 raise failure
         elif self._timer is None:
+            self._journal.held_back.add(self._flush)
             delay = max(0.0, self._next_write - time.monotonic())
-            self._timer = asyncio.get_running_loop().call_later(delay, self.flush)
+            self._timer = asyncio.get_running_loop().call_later(delay, self._flush)
 
     async def settle(self) -> BaseException | None:
         """Waits until all so far are on disk. Returns the cause if any is not."""
-        self.flush()
+        self._flush()
         if self._last_write is not None:
             await asyncio.wait([self._last_write])
         return self._failure
 
-    def flush(self) -> None:
-        """Call it before any other write to the run, which then follows these items."""
+    def _flush(self) -> None:
+        self._journal.held_back.discard(self._flush)
         if self._timer is not None:
             self._timer.cancel()
         items, self._waiting, self._timer = self._waiting, [], None
@@ -57,7 +58,8 @@ class Items:
 
         def written(write: asyncio.Future[None]) -> None:
             self._backlog -= sum(map(_weight, items))
-            self._failure = self._failure or write.exception()
+            failure = write.exception()
+            self._failure = self._failure or failure
 
         self._next_write = time.monotonic() + _WRITE_INTERVAL
         self._last_write = self._journal.write(store)

@@ -29,6 +29,8 @@ class Journal:
 
     def __init__(self, path: Path, event_budget: int) -> None:
         self.on_commit: list[Callable[[Changes], None]] = []
+        # Each writes what it has kept back. They go ahead of any other write, to keep the order.
+        self.held_back: set[Callable[[], None]] = set()
         self._db = open_database(path, any_thread=True)
         self._db.row_factory = sqlite3.Row
         self._db.execute("PRAGMA temp_store = MEMORY")  # Savepoints would otherwise use /tmp.
@@ -40,6 +42,9 @@ class Journal:
 
     def write(self, change: Callable[[Changes], T]) -> asyncio.Future[T]:
         """Its result, once on disk. It is written even if nobody waits; not if it raises."""
+        held, self.held_back = self.held_back, set()
+        for write_now in held:
+            write_now()
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append((change, done))
         if self._writer is None or self._writer.done():

@@ -82,5 +82,4 @@ class Reports:
             changes.require_under_way(attempt.seq)
             change(changes)
 
-        attempt.items.flush()
         return self._journal.write(while_under_way)

@@ -24,6 +24,13 @@ def test_a_requests_data_is_kept_from_the_sdk(request_body):
     assert len(StandIns().lighten(json.dumps(request_body).encode())) < 300
 
 
+def test_the_wrapper_around_a_list_in_version_0_3_stays_for_the_sdk_to_open():
+    part = WRAPPED | {"data": {"data": WRAPPED["data"]}}
+    light = StandIns().lighten(json.dumps({"message": {"content": [part]}}).encode())
+    assert len(light) < 300
+    assert list(json.loads(light)["message"]["content"][0]["data"]["data"]) == ["value"]
+
+
 @pytest.mark.parametrize("value", [DATA, DATA["rows"]])
 def test_a_replys_data_is_kept_from_the_sdk(value):
     stand_ins = StandIns()

@@ -140,8 +140,7 @@ async def test_a_quick_streams_items_share_writes_and_keep_their_order(journal, 
     sent = [b"%d" % number for number in range(900)]
     for item in sent:
         await items.add(item)
-    items.flush()
-    await journal.write(lambda changes: changes.move(seq, RunState.SUCCEEDED))
+    await journal.write(lambda changes: changes.move(seq, RunState.CANCELLED))
     *streamed, ending = queries.events(seq, 2)
     assert ([event.data for event in streamed], ending.kind, len(commits)) == (sent, "state", 1)
     with pytest.raises(AgentError, match="has ended"):

@@ -99,15 +99,15 @@ def _as_from_protobuf(value: Any) -> Any:
 def _places_of_data(request: Any) -> Iterator[tuple[dict[str, Any], str]]:
     match request:
         case {"params": {"message": {"parts": list(parts)}}} | {"message": {"parts": list(parts)}}:
-            pass
-        case {"message": {"content": list(content)}}:  # REST in 0.3.
-            parts = [part.get("data") for part in content if isinstance(part, dict)]
+            holders = [(part, part) for part in parts if isinstance(part, dict)]
+        case {"message": {"content": list(parts)}}:  # REST in 0.3.
+            holders = [(part, part.get("data")) for part in parts if isinstance(part, dict)]
         case _:
             return
-    for part in parts:
-        match part:
+    for part, holder in holders:
+        match part, holder:
             # How the SDK sends what is not an object in 0.3.
-            case {"metadata": {"data_part_compat": True}, "data": dict(wrapper)}:
+            case {"metadata": {"data_part_compat": flag}}, {"data": dict(wrapper)} if flag:
                 yield wrapper, "value"
-            case dict():
-                yield part, "data"
+            case _, dict():
+                yield holder, "data"
