@@ -1,6 +1,7 @@
 """Stateless streamable HTTP, at /mcp for every agent and at /agents/NAME/mcp for one."""
 
 from collections.abc import Mapping
+from contextlib import ExitStack
 from importlib.metadata import version
 from typing import Any
 
@@ -20,6 +21,7 @@ from starlette.types import Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.dependencies import Parts
+from par_supervisor.api.short_lived import many_short_lived_objects
 from par_supervisor.gateway.access import ANONYMOUS
 from par_supervisor.gateway.calls import ExportCall, call_export
 from par_supervisor.protocols.bodies import replaying, whole_body
@@ -54,8 +56,9 @@ class McpOverHttp:
         manager = StreamableHTTPSessionManager(
             toolbox.server(), stateless=True, max_request_body_size=limit
         )
-        async with manager.run():
-            await manager.handle_request(scope, receive, send)
+        with toolbox.until_sent:
+            async with manager.run():
+                await manager.handle_request(scope, receive, send)
 
 
 class _Toolbox:
@@ -70,6 +73,7 @@ class _Toolbox:
         self._identity = identity
         self._request_id = request_id
         self.traceparent: bytes | None = None
+        self.until_sent = ExitStack()
 
     def server(self) -> Server[Any]:
         about = self._agent.revision.manifest if self._agent else None
@@ -84,6 +88,7 @@ class _Toolbox:
 
     async def _list(self, _: Context, params: PaginatedRequestParams | None) -> ListToolsResult:
         """A page holds whole agents. Its cursor is the name of the next."""
+        self.until_sent.enter_context(many_short_lived_objects())
         first = (params.cursor if params else None) or ""
         agents = [self._agent] if self._agent else self._access.visible_agents(self._identity)
         page: list[Tool] = []
