@@ -18,8 +18,8 @@ from par_worker.context import Context
 from par_worker.errors import AgentError, unavailable
 from par_worker.link import Link
 from par_worker.protos.agent_pb2 import InvokeRequest
-from par_worker.protos.agent_pb2_grpc import AgentStub
-from par_worker.rpc.wire import error_from, open_channel, was_never_sent
+from par_worker.rpc.peer import Peer
+from par_worker.rpc.wire import error_from, was_never_sent
 from par_worker.tickets import LIFETIME
 from par_worker.tracing import TRACE
 
@@ -38,27 +38,11 @@ class _Route:
     turn: int
 
 
-class _Peer:
-    def __init__(self, path: str) -> None:
-        self.channel = open_channel(f"unix:{path}")
-        self.stub = AgentStub(self.channel)
-        self.in_flight = 0
-        self.unused = asyncio.Event()
-
-    def __enter__(self) -> None:
-        self.in_flight += 1
-
-    def __exit__(self, *_: object) -> None:
-        self.in_flight -= 1
-        if not self.in_flight:
-            self.unused.set()
-
-
 class LinkedPeers:
     def __init__(self, link: Link) -> None:
         self._link = link
         self._routes: dict[tuple[str, str], _Route] = {}
-        self._peers: dict[str, _Peer] = {}
+        self._peers: dict[str, Peer] = {}
         self._lookups: dict[tuple[str, str, int | None], list[asyncio.Future[Any]]] = {}
         self._turn = 0
 
@@ -69,8 +53,8 @@ class LinkedPeers:
         for attempt in range(_CONNECT_ATTEMPTS):
             peer, arguments = await self._prepare(ctx, agent, export, body, deadline)
             try:
-                with peer:
-                    return (await peer.stub.Invoke(**arguments)).output_json
+                with peer as stub:
+                    return (await stub.Invoke(**arguments)).output_json
             except grpc.aio.AioRpcError as failure:
                 await self._recover(failure, ctx, agent, attempt)
         raise _unreachable(agent)
@@ -81,16 +65,17 @@ class LinkedPeers:
         deadline = None if timeout is None else time.monotonic() + timeout
         for attempt in range(_CONNECT_ATTEMPTS):
             peer, arguments = await self._prepare(ctx, agent, export, body, deadline)
-            responses = peer.stub.Stream(**arguments)
             try:
-                with peer:
-                    async for response in responses:
-                        yield response.output_json
+                with peer as stub:
+                    responses = stub.Stream(**arguments)
+                    try:
+                        async for response in responses:
+                            yield response.output_json
+                    finally:
+                        responses.cancel()
                 return
             except grpc.aio.AioRpcError as failure:
                 await self._recover(failure, ctx, agent, attempt)
-            finally:
-                responses.cancel()
         raise _unreachable(agent)
 
     async def route_changed(self, agent: str, retired: str | None = None) -> None:
@@ -98,14 +83,11 @@ class LinkedPeers:
         self._routes = {key: route for key, route in self._routes.items() if key[0] != agent}
         await asyncio.sleep(0)  # Calls that were just handed the old route take their peers first.
         if retired is not None and (peer := self._peers.pop(retired, None)):
-            while peer.in_flight:
-                peer.unused.clear()
-                await peer.unused.wait()
-            await peer.channel.close()
+            await peer.close()
 
     async def _prepare(
         self, ctx: Context, agent: str, export: str, body: bytes, deadline: float | None
-    ) -> tuple[_Peer, dict[str, Any]]:
+    ) -> tuple[Peer, dict[str, Any]]:
         principal, slot = ctx.caller.principal, None
         route = self._routes.get((agent, principal))
         while True:
@@ -133,7 +115,7 @@ class LinkedPeers:
             ),
         }
 
-    def _choose(self, route: _Route, slot: int | None) -> _Peer | None:
+    def _choose(self, route: _Route, slot: int | None) -> Peer | None:
         if slot is None:  # Rotated, so that ties don't all go to the first.
             route.turn = (route.turn + 1) % len(route.sockets)
             paths = route.sockets[route.turn :] + route.sockets[: route.turn]
@@ -142,7 +124,7 @@ class LinkedPeers:
         chosen = None
         for path in paths:
             if path is not None:
-                peer = self._peers.get(path) or self._peers.setdefault(path, _Peer(path))
+                peer = self._peers.get(path) or self._peers.setdefault(path, Peer(path))
                 if chosen is None or peer.in_flight < chosen.in_flight:
                     chosen = peer
         return chosen

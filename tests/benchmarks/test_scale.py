@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.harness.errors import BenchmarkError
 from benchmarks.scale.soak.traffic import Failure
-from benchmarks.scale.soak.verdicts import explained_by_kill, rise, sent_to_the_dead
+from benchmarks.scale.soak.verdicts import explained_by_kill, rise
 from tests.support.supervisor import REPO
 
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
@@ -28,14 +28,6 @@ def test_a_kill_excuses_only_a_call_that_was_in_flight_and_needed_that_worker():
     assert not explained_by_kill(replace(in_flight, needed_churned=False), kills)
     assert not explained_by_kill(replace(in_flight, ended=9.95), kills)
     assert not explained_by_kill(replace(in_flight, began=10.11, ended=10.2), kills)
-
-
-def test_only_a_ctx_call_just_after_a_kill_is_counted_as_sent_to_the_dead():
-    kills = [(10.0, 10.1)]
-    late = Failure("ctx.call", 10.11, 10.12, True, "")
-    assert sent_to_the_dead(late, kills)
-    assert not sent_to_the_dead(replace(late, kind="plain calls"), kills)
-    assert not sent_to_the_dead(replace(late, began=10.3, ended=10.4), kills)
 
 
 @pytest.mark.heavy

@@ -18,13 +18,7 @@ from benchmarks.harness.timing import wait_until
 from benchmarks.scale import fleet
 from benchmarks.scale.soak.gauges import GAUGES
 from benchmarks.scale.soak.traffic import CHURNED, EXPORTS, STEADY, Outcomes, flowing
-from benchmarks.scale.soak.verdicts import (
-    JUST_AFTER,
-    Span,
-    explained_by_kill,
-    rise,
-    sent_to_the_dead,
-)
+from benchmarks.scale.soak.verdicts import Span, explained_by_kill, rise
 
 # Low enough that logs and stored runs reach their caps in the first minute.
 _RETENTION = ("--max-log=64KB", "--max-stored-runs=500")
@@ -90,18 +84,15 @@ def _kill(pid: int) -> Span:
 
 
 def _losses(outcomes: Outcomes, kills: list[Span]) -> list[Figure]:
-    others = [failure for failure in outcomes.failures if not explained_by_kill(failure, kills)]
-    lost = [failure for failure in others if not sent_to_the_dead(failure, kills)]
+    lost = [failure for failure in outcomes.failures if not explained_by_kill(failure, kills)]
     for failure in lost[:_SHOWN_FAILURES]:
         since = min((failure.began - dead for _, dead in kills if dead < failure.began), default=0)
         when = f"{since:.4f} s after the last kill" if since else "before any kill"
         print(f"Lost, of the {failure.kind}, begun {when}: {failure.cause}", file=sys.stderr)
     killed = Figure("killed", "Soak: calls that failed on a worker as it was killed", "")
-    killed.add("PAR", len(outcomes.failures) - len(others))
-    late = Figure("late", f"Soak: ctx.calls that failed within {JUST_AFTER} s after a kill", "")
-    late.add("PAR", len(others) - len(lost))
+    killed.add("PAR", len(outcomes.failures) - len(lost))
     title = "Soak: calls lost to an upgrade, or to anything else"
-    return [Figure("lost", title, "", {"PAR": [len(lost)]}, [Target("at most", 0)]), killed, late]
+    return [Figure("lost", title, "", {"PAR": [len(lost)]}, [Target("at most", 0)]), killed]
 
 
 if __name__ == "__main__":

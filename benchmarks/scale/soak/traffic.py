@@ -16,7 +16,6 @@ from benchmarks.harness.supervisor import Supervisor, export_path
 # One is upgraded and killed. The other never is, so whatever a worker leaks adds up in it.
 CHURNED, STEADY = "churned", "steady"
 EXPORTS = ("echo", "relay", "ticks")
-RELAYED = "ctx.call"
 _ITEMS, _PAUSE = 5, 0.02
 
 
@@ -62,7 +61,7 @@ def _in_background(client: Client, agent: str, label: str) -> None:
 # With the calls a second to each agent. Streams follow each other without a gap.
 KINDS: dict[str, tuple[Callable[[Client, str, str], None], float]] = {
     "plain calls": (_plain, 100),
-    RELAYED: (_relayed, 50),
+    "ctx.call": (_relayed, 50),
     "streams": (_streamed, 10),
     "runs": (_in_background, 10),
 }

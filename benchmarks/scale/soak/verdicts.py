@@ -4,10 +4,9 @@ import statistics
 from collections.abc import Sequence
 
 from benchmarks.harness.errors import BenchmarkError
-from benchmarks.scale.soak.traffic import RELAYED, Failure
+from benchmarks.scale.soak.traffic import Failure
 
 Span = tuple[float, float]
-JUST_AFTER = 0.1
 
 
 def rise(points: Sequence[tuple[float, float]]) -> float:
@@ -23,11 +22,4 @@ def explained_by_kill(failure: Failure, kills: Sequence[Span]) -> bool:
     """Each span runs from a SIGKILL to the worker's death."""
     return failure.needed_churned and any(
         failure.began <= dead and failure.ended >= sent for sent, dead in kills
-    )
-
-
-def sent_to_the_dead(failure: Failure, kills: Sequence[Span]) -> bool:
-    """A ctx.call can go out before gRPC has seen its peer close, and is then not sent again."""
-    return failure.kind == RELAYED and any(
-        0 < failure.began - dead <= JUST_AFTER for _, dead in kills
     )

@@ -6,6 +6,7 @@ import errno
 import itertools
 import os
 import resource
+import select
 import subprocess
 import sys
 import threading
@@ -43,6 +44,16 @@ async def relay(ctx: Context, agent: str, export: str = "who", input: dict | Non
         return {"status": 200, **await ctx.call(agent, export, input)}
     except CallError as error:
         return {"status": error.status, "code": error.code}
+
+
+async def relay_to_the_dead(ctx: Context, agent: str):
+    """Calls again in the instant that the worker which answered first has ended."""
+    process = os.pidfd_open((await ctx.call(agent, "who"))["pid"])
+    (ctx.workspace / "watching").touch()
+    while not select.select([process], [], [], 0)[0]:
+        pass
+    os.close(process)
+    return await relay(ctx, agent)
 
 
 async def fan_out(ctx: Context, agent: str, calls: int):

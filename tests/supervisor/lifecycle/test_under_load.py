@@ -84,6 +84,17 @@ def test_50_sigkills_fail_only_calls_in_flight_on_that_worker(sup, agent, neighb
         assert len(blamed) == len(set(blamed)), f"{client} lost two calls to one kill"
 
 
+def test_an_agents_call_that_begins_just_after_a_death_goes_to_the_new_worker(agent, neighbour):
+    agent.deploy()
+    watching = neighbour.workspace / "watching"
+    for _ in range(25):
+        call = in_background(neighbour.result, "relay_to_the_dead", agent=agent.name)
+        wait_until(watching.exists)
+        watching.unlink()
+        os.kill(agent.pids[0], signal.SIGKILL)
+        assert call.result(60)["status"] == 200
+
+
 def processes_of(sup):
     """By descent, and by working folder, since orphans have no descent."""
     found = set()

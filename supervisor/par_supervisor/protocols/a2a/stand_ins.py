@@ -97,6 +97,7 @@ def _as_from_protobuf(value: Any) -> Any:
 
 
 def _places_of_data(request: Any) -> Iterator[tuple[dict[str, Any], str]]:
+    holders: list[tuple[Any, Any]]
     match request:
         case {"params": {"message": {"parts": list(parts)}}} | {"message": {"parts": list(parts)}}:
             holders = [(part, part) for part in parts if isinstance(part, dict)]
