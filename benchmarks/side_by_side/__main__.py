@@ -1,7 +1,7 @@
 """PAR beside its peers. Exits with 1 if a target is missed, and with 2 if the run went wrong.
 
-The sides take turns, and only one exists at a time: at rest, some would still take CPU from the
-side being measured.
+The sides take turns. Ray and BentoML exist only during theirs, since at rest they would still take
+CPU from the side being measured.
 """
 
 import argparse
@@ -9,6 +9,8 @@ import dataclasses
 import math
 import sys
 import time
+from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 from benchmarks.harness import machine
@@ -17,31 +19,42 @@ from benchmarks.harness.figures import rounded
 from benchmarks.harness.report import RESULTS, Report
 from benchmarks.harness.timing import turns
 from benchmarks.side_by_side.par import Par
-from benchmarks.side_by_side.plan import MEASUREMENTS, PEERS, Measurement, empty_figures
+from benchmarks.side_by_side.plan import MEASUREMENTS, PEERS, TOGETHER, Measurement, empty_figures
 from benchmarks.side_by_side.side import Side
 from benchmarks.side_by_side.work import FULL, QUICK, Effort
 
 
 def compare(measurements: list[Measurement], peers: list[type[Side]], effort: Effort) -> Report:
     conditions, figures, began = machine.conditions(), empty_figures(), time.monotonic()
-    work: dict[type[Side], list[Measurement]] = {Par: measurements}
-    work |= {peer: [each for each in measurements if peer in each.peers] for peer in peers}
-    kinds = [kind for kind in work if work[kind]]
-    for turn, kind in enumerate(turns(kinds, effort.rounds), 1):
-        print(f"{time.monotonic() - began:4.0f} s  {kind.label}:", end="", file=sys.stderr)
-        with kind() as side:
-            conditions |= side.conditions()
-            for measurement in work[kind]:
-                for key, sample in measurement.take(side, effort):
-                    figures[key].add(side.label, sample)
-                    print(f" {key}={rounded(sample)}", end="", file=sys.stderr, flush=True)
-        print(file=sys.stderr)
-        rounds, into_next = divmod(turn, len(kinds))
+    kinds = [Par, *(peer for peer in peers if any(peer in each.peers for each in measurements))]
+    groups = [[kind for kind in kinds if kind in TOGETHER]]
+    groups += [[kind] for kind in kinds if kind not in TOGETHER]
+    for turn, group in enumerate(turns(groups, effort.rounds), 1):
+        with ExitStack() as running:
+            sides = [running.enter_context(kind()) for kind in group]
+            for side in sides:
+                conditions |= side.conditions()
+            for side, key, sample in _samples(sides, measurements, effort):
+                figures[key].add(side.label, sample)
+                progress = f"{time.monotonic() - began:4.0f} s  {side.label}: {key}"
+                print(progress, rounded(sample), file=sys.stderr)
+        rounds, into_next = divmod(turn, len(groups))
         elapsed = time.monotonic() - began
         if not into_next and not effort.allows_another_round(rounds, elapsed):
             break
     conditions["rounds"] = f"{rounds}, in {elapsed:.0f} s"
     return Report("side-by-side", conditions, [each for each in figures.values() if each.samples])
+
+
+def _samples(
+    sides: list[Side], measurements: list[Measurement], effort: Effort
+) -> Iterator[tuple[Side, str, float]]:
+    for measurement in measurements:
+        takers = [side for side in sides if type(side) in (Par, *measurement.peers)]
+        for side in turns(takers, measurement.repeats) if takers else ():
+            for key, sample in measurement.take(side, effort):
+                yield side, key, sample
+            side.settle()
 
 
 def main() -> int:
@@ -56,7 +69,7 @@ def main() -> int:
         type=int,
         choices=range(1, 100),
         metavar="N",
-        help="Default: 5, or as few as 3 to end within 12 minutes.",
+        help="Default: 5, or as few as 3 to end within 15 minutes.",
     )
     parser.add_argument(
         "--json", type=Path, help="Default: dist/benchmarks/side-by-side.json for a full run"

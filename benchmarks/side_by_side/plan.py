@@ -8,6 +8,7 @@ from benchmarks.harness.figures import Figure, Target
 from benchmarks.side_by_side import lifecycle, serving
 from benchmarks.side_by_side.bento.side import Bento
 from benchmarks.side_by_side.by_hand.side import ByHand
+from benchmarks.side_by_side.par import Par
 from benchmarks.side_by_side.ray_serve.side import RayServe, TunedRayServe
 from benchmarks.side_by_side.side import Side
 from benchmarks.side_by_side.work import Effort
@@ -19,6 +20,8 @@ PEERS: dict[str, type[Side]] = {
     "ray-tuned": TunedRayServe,
 }
 
+# These take no CPU at rest, so they run together and take turns at each measurement.
+TOGETHER = (Par, ByHand)
 # Ray as it comes is far slower than tuned, and is left out where it would only lengthen the run.
 FASTER_PEERS = (ByHand, Bento, TunedRayServe)
 
@@ -27,16 +30,19 @@ FASTER_PEERS = (ByHand, Bento, TunedRayServe)
 class Measurement:
     take: Callable[[Any, Effort], serving.Samples]
     peers: tuple[type[Side], ...] = tuple(PEERS.values())
+    # Turns for each side in a round. A lone call's time swings with the machine's other tenants.
+    repeats: int = 1
 
 
 # In the order taken. Memory is first, before load has left any side with some to give back.
 MEASUREMENTS = {
     "memory": Measurement(lifecycle.memory, (ByHand,)),
     "calls": Measurement(serving.small_calls),
+    "latency": Measurement(serving.small_latency, repeats=3),
     "stream": Measurement(serving.stream, FASTER_PEERS),
     "large": Measurement(serving.large_calls, FASTER_PEERS),
     "rest": Measurement(serving.rest),
-    "agent-call": Measurement(lifecycle.agent_call, (ByHand,)),
+    "agent-call": Measurement(lifecycle.agent_call, (ByHand,), repeats=4),
     "wake": Measurement(lifecycle.wake, (ByHand,)),
     "crash": Measurement(lifecycle.crash, (ByHand,)),
     "deploy": Measurement(lifecycle.deploy, (RayServe, TunedRayServe)),

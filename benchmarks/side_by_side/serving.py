@@ -22,6 +22,9 @@ LEAST_CALLS_PER_CONNECTION = 5
 def small_calls(side: Side, effort: Effort) -> Samples:
     _load(side, ECHO_PATH, SMALL, CONNECTIONS, 1)  # Fills its pools, and warms its interpreter.
     yield "calls", _load(side, ECHO_PATH, SMALL, CONNECTIONS, effort.seconds).calls_per_second
+
+
+def small_latency(side: Side, effort: Effort) -> Samples:
     yield "latency", _load(side, ECHO_PATH, SMALL, 1, 1).median_ms
 
 

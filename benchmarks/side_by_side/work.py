@@ -23,11 +23,11 @@ class Effort:
     events: int
     agents: int
     calls: int
-    time_limit: float = 11.5 * 60
+    time_limit: float = 14.5 * 60
 
     def allows_another_round(self, rounds_done: int, elapsed: float) -> bool:
         return rounds_done < LEAST_ROUNDS or elapsed + elapsed / rounds_done <= self.time_limit
 
 
-FULL = Effort(rounds=5, seconds=2, events=2, agents=10, calls=2000)
+FULL = Effort(rounds=5, seconds=2, events=2, agents=10, calls=500)
 QUICK = Effort(rounds=1, seconds=1, events=2, agents=3, calls=500)

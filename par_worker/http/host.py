@@ -17,6 +17,7 @@ from uvicorn.lifespan.on import LifespanOn
 from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.server import ServerState
 
+from par_worker.heap import keep_room_for_bodies
 from par_worker.http.connection import Connection
 
 # With no lifespan, the scope's state has the limit on a WebSocket message under this key.
@@ -85,6 +86,7 @@ class HttpHost:
             app_state = self._lifespan.state
             if listeners:
                 os.register_at_fork(after_in_child=self._let_go_of_connections)
+        keep_room_for_bodies()
         loop = asyncio.get_running_loop()
 
         def protocol() -> Connection:

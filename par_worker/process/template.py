@@ -15,6 +15,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from par_worker import sandbox
+from par_worker.heap import fill_holes
 from par_worker.process.boot import boot
 
 
@@ -32,12 +33,11 @@ class _MissedImports:
 def main(requests: socket.socket) -> None:
     missed = _MissedImports()
     sys.meta_path.append(missed)
-    preparation = import_module("par_worker.process.warm_up")
-    preparation.warm_up()
+    import_module("par_worker.process.warm_up").warm_up()
     sys.meta_path.remove(missed)
     sandbox.prepare()
     gc.collect()
-    preparation.fill_holes()
+    fill_holes()
     gc.freeze()  # Or a collection in a worker would write to, and so copy, every shared page.
     requests.send(json.dumps(sorted(missed.names)).encode())
     while True:

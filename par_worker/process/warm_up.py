@@ -1,6 +1,5 @@
 """Work that every worker would otherwise repeat, done once in the template and then shared."""
 
-import ctypes
 from collections.abc import AsyncIterator
 from importlib import import_module
 
@@ -21,7 +20,6 @@ _LOADED_LATE = (
 )
 # Python rewrites a function's bytecode during its first runs, which in a fork copies the page.
 _REHEARSALS = 10
-_BYTES_PER_SIZE = 32 * 1024
 
 
 def warm_up() -> None:
@@ -30,17 +28,6 @@ def warm_up() -> None:
     for _ in range(_REHEARSALS):
         _rehearse()
     setproctitle.setproctitle("par-template")
-
-
-def fill_holes() -> None:
-    """Use up the heap's scattered free blocks, or a fork would copy a page for each it took."""
-    for allocate, sizes in (
-        (ctypes.pythonapi.PyObject_Malloc, range(512, 0, -16)),
-        (ctypes.CDLL(None).malloc, (4096, 1024, 256, 64, 24)),
-    ):
-        for size in sizes:
-            for _ in range(_BYTES_PER_SIZE // size):
-                allocate(ctypes.c_size_t(size))
 
 
 def _rehearse() -> None:

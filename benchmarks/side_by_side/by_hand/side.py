@@ -93,6 +93,7 @@ class ByHand(Side):
     def round_trips(self, calls: int) -> list[float]:
         """Over a Unix socket and on uvloop, as between PAR's workers."""
         path = self.folder / "bare.sock"
+        path.unlink(missing_ok=True)
         with closing(self.launch("grpc", *module("bare_grpc"), "serve", f"unix:{path}")) as server:
             server.wait_for(path.exists)
             command = [*module("bare_grpc"), "call", f"unix:{path}", json.dumps(SMALL), str(calls)]

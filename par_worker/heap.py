@@ -1,0 +1,25 @@
+"""Two hints to the memory allocators, each of which saves page faults."""
+
+import ctypes
+
+_BYTES_PER_SIZE = 32 * 1024
+_LARGE_BLOCK = 4 * 2**20
+
+
+def fill_holes() -> None:
+    """Use up the heap's scattered free blocks, or a fork would copy a page for each it took."""
+    for allocate, sizes in (
+        (ctypes.pythonapi.PyObject_Malloc, range(512, 0, -16)),
+        (ctypes.CDLL(None).malloc, (4096, 1024, 256, 64, 24)),
+    ):
+        for size in sizes:
+            for _ in range(_BYTES_PER_SIZE // size):
+                allocate(ctypes.c_size_t(size))
+
+
+def keep_room_for_bodies() -> None:
+    """glibc keeps twice the largest block that it has seen freed, and gives the rest back.
+
+    A 1 MB call needs four times its size, so each would otherwise fault in a thousand new pages.
+    """
+    bytes(_LARGE_BLOCK)
