@@ -26,17 +26,17 @@ class Admission:
         self._calls: set[asyncio.Task[Any]] = set()
         self._last_call = time.monotonic()
 
-    def context(
-        self, ticket: str, request_id: str | None, timeout: float | None = None, depth: int = 0
-    ) -> Context:
+    def context(self, ticket: str, request_id: str | None, timeout: float | None) -> Context:
         caller = self._tickets.caller(ticket)
         request_id = self._ids.choose(request_id)
-        return Context(self._runtime, caller, request_id, timeout=timeout, depth=depth)
+        return Context(self._runtime, caller, request_id, timeout=timeout)
 
     def grpc_context(self, metadata: Mapping[str, Any], timeout: float | None) -> Context:
-        depth = str(metadata.get(DEPTH, ""))
-        ticket, request_id = metadata.get(TICKET, ""), metadata.get(REQUEST_ID)
-        ctx = self.context(ticket, request_id, timeout, int(depth) if depth.isdecimal() else 0)
+        ctx = self.context(metadata.get(TICKET, ""), metadata.get(REQUEST_ID), timeout)
+        if DEPTH in metadata and metadata[DEPTH].isdecimal():
+            ctx.depth = int(metadata[DEPTH])
+        elif ctx.caller.agent is not None:
+            ctx.depth = 1
         ctx.traceparent = metadata.get(TRACE)
         return ctx
 

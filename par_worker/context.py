@@ -12,7 +12,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from par_worker.alarms import TimeLimit
 from par_worker.blocking import Blocking
@@ -126,7 +126,7 @@ class Context:
             output = await self.runtime.peers.call(self, agent, export, _encode(input), limit)
         except AgentError as error:
             raise CallError.of(error, agent) from None
-        return json.loads(output)
+        return _decode(output)
 
     async def stream(
         self, agent: str, export: str, input: Any = None, *, timeout: float | None = None
@@ -137,7 +137,7 @@ class Context:
             items = self.runtime.peers.stream(self, agent, export, _encode(input), limit)
             async with aclosing(items):
                 async for item in items:
-                    yield json.loads(item)
+                    yield _decode(item)
         except AgentError as error:
             raise CallError.of(error, agent) from None
 
@@ -163,13 +163,21 @@ class Context:
                 "calls. Look for agents that call each other in a cycle.",
                 508,
             )
-        return min(
-            (limit for limit in (timeout, self.remaining) if limit is not None), default=None
-        )
+        remaining = self.remaining
+        if timeout is None or remaining is None:
+            return remaining if timeout is None else timeout
+        return min(timeout, remaining)
 
 
 def _encode(input: Any) -> bytes:
     return b"{}" if input is None else to_json(input)
+
+
+def _decode(output: str | bytes) -> Any:
+    try:
+        return from_json(output)
+    except ValueError:  # The slower reader also takes deep nesting and half a surrogate pair.
+        return json.loads(output)
 
 
 CURRENT: ContextVar[Context] = ContextVar("par_context")

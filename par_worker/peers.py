@@ -104,19 +104,21 @@ class LinkedPeers:
                     f"For the cause, run: par-supervisor status {agent}"
                 )
                 raise AgentError("timeout", message, 504) from None
+        metadata = grpc.aio.Metadata((TICKET, route.ticket), (REQUEST_ID, ctx.request_id))
+        if ctx.depth:  # Each entry costs gRPC time, and a first call between agents is the rule.
+            metadata.add(DEPTH, str(ctx.depth + 1))
+        if ctx.traceparent:
+            metadata.add(TRACE, ctx.traceparent)
         return peer, {
             "request": InvokeRequest(agent=agent, export=export, input_json=body),  # type: ignore[arg-type]
             "timeout": None if deadline is None else deadline - time.monotonic(),
-            "metadata": (
-                (TICKET, route.ticket),
-                (REQUEST_ID, ctx.request_id),
-                (DEPTH, str(ctx.depth + 1)),
-                *([(TRACE, ctx.traceparent)] if ctx.traceparent else ()),
-            ),
+            "metadata": metadata,
         }
 
     def _choose(self, route: _Route, slot: int | None) -> Peer | None:
-        if slot is None:  # Rotated, so that ties don't all go to the first.
+        if len(route.sockets) == 1:
+            paths = route.sockets
+        elif slot is None:  # Rotated, so that ties don't all go to the first.
             route.turn = (route.turn + 1) % len(route.sockets)
             paths = route.sockets[route.turn :] + route.sockets[: route.turn]
         else:

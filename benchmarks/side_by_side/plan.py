@@ -42,7 +42,7 @@ MEASUREMENTS = {
     "stream": Measurement(serving.stream, FASTER_PEERS),
     "large": Measurement(serving.large_calls, FASTER_PEERS),
     "rest": Measurement(serving.rest),
-    "agent-call": Measurement(lifecycle.agent_call, (ByHand,), repeats=4),
+    "agent-call": Measurement(lifecycle.agent_call, (ByHand,), repeats=8),
     "wake": Measurement(lifecycle.wake, (ByHand,)),
     "crash": Measurement(lifecycle.crash, (ByHand,)),
     "deploy": Measurement(lifecycle.deploy, (RayServe, TunedRayServe)),

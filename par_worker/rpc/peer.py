@@ -7,6 +7,9 @@ import socket
 from par_worker.protos.agent_pb2_grpc import AgentStub
 from par_worker.rpc.wire import open_channel
 
+# gRPC's own retries are for a server that says goodbye, which a worker does only once let go of.
+_LEAN = (("grpc.enable_retries", 0), ("grpc.enable_channelz", 0))
+
 
 class Peer:
     """`with peer as stub` counts a call as in flight.
@@ -18,7 +21,7 @@ class Peer:
     def __init__(self, path: str) -> None:
         self.in_flight = 0
         self._target = f"unix:{path}"
-        self._channels = [open_channel(self._target)]
+        self._channels = [open_channel(self._target, *_LEAN)]
         self._stub = AgentStub(self._channels[0])
         self._unused = asyncio.Event()
         self._lifeline = socket.socket(socket.AF_UNIX)
@@ -31,7 +34,7 @@ class Peer:
         if self._hung_up.poll(0):
             self._hung_up.unregister(self._lifeline)
             # A new channel fails to connect, which shows that the call can be sent elsewhere.
-            self._channels.append(open_channel(self._target))
+            self._channels.append(open_channel(self._target, *_LEAN))
             self._stub = AgentStub(self._channels[-1])
         self.in_flight += 1
         return self._stub

@@ -44,7 +44,7 @@ def server_options(body_limit: int) -> list[tuple[str, Any]]:
     ]
 
 
-def open_channel(target: str) -> grpc.aio.Channel:
+def open_channel(target: str, *more_options: tuple[str, int]) -> grpc.aio.Channel:
     options = [
         ("grpc.max_receive_message_length", -1),
         # The shared pool would make a new channel wait out an old one's back-off.
@@ -52,6 +52,7 @@ def open_channel(target: str) -> grpc.aio.Channel:
         ("grpc.initial_reconnect_backoff_ms", 100),
         ("grpc.enable_http_proxy", 0),
         ("grpc.default_authority", "localhost"),
+        *more_options,
     ]
     return grpc.aio.insecure_channel(target, options=options)
 
