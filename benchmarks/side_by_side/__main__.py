@@ -26,7 +26,8 @@ from benchmarks.side_by_side.work import FULL, QUICK, Effort
 
 def compare(measurements: list[Measurement], peers: list[type[Side]], effort: Effort) -> Report:
     conditions, figures, began = machine.conditions(), empty_figures(), time.monotonic()
-    kinds = [Par, *(peer for peer in peers if any(peer in each.peers for each in measurements))]
+    kinds: list[type[Side]] = [Par]
+    kinds += [peer for peer in peers if any(peer in each.peers for each in measurements)]
     groups = [[kind for kind in kinds if kind in TOGETHER]]
     groups += [[kind] for kind in kinds if kind not in TOGETHER]
     for turn, group in enumerate(turns(groups, effort.rounds), 1):

@@ -21,7 +21,7 @@ PEERS: dict[str, type[Side]] = {
 }
 
 # These take no CPU at rest, so they run together and take turns at each measurement.
-TOGETHER = (Par, ByHand)
+TOGETHER: tuple[type[Side], ...] = (Par, ByHand)
 # Ray as it comes is far slower than tuned, and is left out where it would only lengthen the run.
 FASTER_PEERS = (ByHand, Bento, TunedRayServe)
 

@@ -3,9 +3,13 @@
 import asyncio
 import select
 import socket
+from typing import TYPE_CHECKING
 
 from par_worker.protos.agent_pb2_grpc import AgentStub
 from par_worker.rpc.wire import open_channel
+
+if TYPE_CHECKING:
+    from par_worker.protos.agent_pb2_grpc import AgentAsyncStub
 
 # gRPC's own retries are for a server that says goodbye, which a worker does only once let go of.
 _LEAN = (("grpc.enable_retries", 0), ("grpc.enable_channelz", 0))
@@ -30,7 +34,7 @@ class Peer:
         if self._lifeline.connect_ex(path.removesuffix(".grpc") + ".http") == 0:
             self._hung_up.register(self._lifeline, select.POLLIN)
 
-    def __enter__(self) -> AgentStub:
+    def __enter__(self) -> "AgentAsyncStub":
         if self._hung_up.poll(0):
             self._hung_up.unregister(self._lifeline)
             # A new channel fails to connect, which shows that the call can be sent elsewhere.

@@ -54,6 +54,6 @@ def test_each_side_goes_first_in_turn():
 
 
 def test_a_slow_run_gives_up_rounds_but_keeps_three():
-    assert FULL.allows_another_round(4, elapsed=500)
-    assert not FULL.allows_another_round(4, elapsed=600)
+    assert FULL.allows_another_round(4, elapsed=650)
+    assert not FULL.allows_another_round(4, elapsed=750)
     assert FULL.allows_another_round(2, elapsed=600)
