@@ -74,6 +74,7 @@ def _call_rates(crowded: Supervisor, agents: list[str], plan: Plan) -> Iterator[
             par = alone if side == _ALONE else crowded
             with suspended(crowded.pid) if par is alone else nullcontext():
                 called = agents if side == spread else agents[:1]
+                _load(par, called, 1)  # Lets it catch up on its timers, after being suspended.
                 loads[side].append(_load(par, called, plan.load_seconds))
     for key, title, side in (
         ("live-rate-one", "Live agents: calls to one of them", one),

@@ -1,7 +1,7 @@
 """uvicorn's HTTP connection, made quicker, and fit to face any client with no proxy in front."""
 
 import asyncio
-from typing import Any
+from typing import Any, cast
 from urllib.parse import unquote
 
 import httptools
@@ -85,8 +85,7 @@ class Connection(HttpToolsProtocol):
         if version == "1.0":
             self.cycle.send_without_chunks()
         if earlier is None or earlier.response_complete:
-            self._header_bytes = 0
-            self._start_asgi_task(self.cycle, self.app)
+            self._serve(self.cycle)
         else:
             self.flow.pause_reading()
             self.pipeline.appendleft((self.cycle, self.app))
@@ -105,10 +104,14 @@ class Connection(HttpToolsProtocol):
             return
         self.flow.resume_reading()
         if self.pipeline:
-            self._header_bytes = 0
-            self._start_asgi_task(*self.pipeline.pop())
+            self._serve(cast(Cycle, self.pipeline.pop()[0]))
         else:
             self._await_request()
+
+    def _serve(self, cycle: Cycle) -> None:
+        self._header_bytes = 0
+        cycle.task = self.loop.create_task(cycle.serve(self.app, self.tasks))
+        self.tasks.add(cycle.task)
 
     def _await_request(self) -> None:
         """Only a whole head counts, or half of one would hold the connection for ever."""

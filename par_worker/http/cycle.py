@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections.abc import Callable
-from typing import Any, cast
+from functools import cached_property
+from typing import Any
 
 from starlette.types import Receive
 from uvicorn.protocols.http.flow_control import FlowControl
@@ -22,6 +23,7 @@ class Cycle(RequestResponseCycle):
     access_log = False
     chunked_encoding = None
     expected_content_length = 0
+    task: asyncio.Task[None]
 
     def __init__(
         self,
@@ -40,12 +42,16 @@ class Cycle(RequestResponseCycle):
         self.waiting_for_100_continue = expects_continue
         self.keep_alive = keep_alive
         self.on_response = on_response
-        self.message_event = asyncio.Event()
         self.disconnected = self.response_started = self.response_complete = False
         self.more_body = True
         self._chunks: list[bytes] = []
         self._unread = 0
         self._has_news = self._awaited = False
+
+    @cached_property
+    def message_event(self) -> asyncio.Event:  # type: ignore[override]
+        """Most requests arrive whole, and never need one."""
+        return asyncio.Event()
 
     def add_to_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
@@ -62,7 +68,8 @@ class Cycle(RequestResponseCycle):
         if self._awaited:
             self.message_event.set()
 
-    async def run_asgi(self, app: Any) -> None:
+    async def serve(self, app: Any, running: set[asyncio.Task[None]]) -> None:
+        """Leaves `running` by itself, since a done callback would cost the loop another step."""
         try:
             await app(self.scope, self.receive, self.send)
         except BaseException:
@@ -70,6 +77,7 @@ class Cycle(RequestResponseCycle):
         else:
             if not (self.response_started or self.disconnected):
                 self.logger.error("The ASGI app returned without starting a response.")
+        running.discard(self.task)
         self._chunks.clear()
         # After a whole reply, the connection may already be serving someone else.
         if self.response_complete or self.disconnected:
@@ -138,4 +146,4 @@ class Cycle(RequestResponseCycle):
 
 def cycle_of(receive: Receive) -> Cycle:
     """For an app that an `HttpHost` calls with nothing in between."""
-    return cast(Cycle, cast(Any, receive).__self__)
+    return receive.__self__  # type: ignore[attr-defined, no-any-return]

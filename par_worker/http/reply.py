@@ -33,6 +33,15 @@ class Request:
     rest: AsyncIterator[bytes] | None = None
     expects_body: bool = True
 
+    @classmethod
+    def whole(cls, head: bytes, body: bytes) -> "Request":
+        """A large body is not copied behind its head."""
+
+        async def only() -> AsyncIterator[bytes]:
+            yield body
+
+        return cls(head + body) if len(body) <= _ATOMIC_WRITE else cls(head, only())
+
 
 class Reply(asyncio.Protocol):
     """One connection, and the reply now arriving on it. Its user must `release` it."""

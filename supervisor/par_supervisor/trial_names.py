@@ -11,4 +11,4 @@ def new_trial_name() -> str:
 
 
 def is_trial(name: str) -> bool:
-    return _TRIAL.fullmatch(name) is not None
+    return "par-trial-" in name and _TRIAL.fullmatch(name) is not None

@@ -55,7 +55,7 @@ async def _exchange(
     if call.timeout is not None:
         lines += b"par-timeout: %.3f\r\n" % call.timeout
     head = b"POST /exports/%s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n"
-    request = Request(head % (call.export.encode(), lines, len(call.body)) + call.body)
+    request = Request.whole(head % (call.export.encode(), lines, len(call.body)), call.body)
     reply = await worker.upstream.send(request, worker.revision.manifest.timeout + TIMEOUT_MARGIN)
     limit = call.agent.router.max_body
     try:

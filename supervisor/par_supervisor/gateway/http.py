@@ -16,6 +16,7 @@ from par_supervisor.observability.logs import logged_as
 from par_supervisor.settings import Settings
 from par_worker.errors import AgentError, unavailable
 from par_worker.http.connection import ON_DISCONNECT
+from par_worker.http.cycle import cycle_of
 from par_worker.http.messages import ClientGone, RequestIds, send_error, send_json
 
 
@@ -39,7 +40,8 @@ class Gateway:
             self._access.check_site(headers.get(b"host"), headers.get(b"origin"))
             parts = scope["raw_path"].split(b"/", 3)
             if len(parts) == 4 and parts[1] == b"agents":
-                scope[ON_DISCONNECT] = _this_task().cancel
+                if scope["type"] == "http":
+                    scope[ON_DISCONNECT] = cycle_of(receive).task.cancel
                 name, path = parts[2].decode("latin-1"), b"/" + parts[3]
                 await self._to_agent(scope, receive, send, headers, name, path, request_id)
             else:
@@ -103,15 +105,11 @@ class Gateway:
         await send_json(route.send, json.dumps({"status": "idle", "name": agent.name}).encode())
 
 
-def _this_task() -> asyncio.Task[object]:
-    task = asyncio.current_task()
-    assert task is not None
-    return task
-
-
 def _export_named(agent: ManagedAgent, path: bytes) -> str | None:
     if path.startswith(b"/exports/"):
-        name = unquote(path[9:].decode("latin-1"))
+        name = path[9:].decode("latin-1")
+        if "%" in name:
+            name = unquote(name)
         # A self-serving agent may have routes of its own there.
         return (
             name if name in agent.catalogue.declared or not agent.revision.manifest.main else None

@@ -25,7 +25,8 @@ from par_worker.spec import STACK_SIGNAL, WorkerSpec
 
 T = TypeVar("T")
 
-_PING_INTERVAL = 5.0
+# Each ping wakes a worker, and a hang takes a whole timeout to tell from work anyway.
+_PING_SECONDS = (5.0, 30.0)
 # For the stack to begin, as a throttled worker may be paused; then for the rest of it.
 _STACK_PATIENCE = 3.0
 _STACK_TIME = 0.3
@@ -112,8 +113,9 @@ class WorkerProcess:
 
     async def _find_hang(self, timeout: float, grace: float) -> str:
         """The loop that serves calls answers the ping, and a call may hold it for `timeout`."""
+        shortest, longest = _PING_SECONDS
         while True:
-            await asyncio.sleep(min(_PING_INTERVAL, timeout))
+            await asyncio.sleep(min(timeout, longest, max(shortest, timeout / 10)))
             try:
                 async with asyncio.timeout(timeout + grace):
                     overrun = (await self.ping())["overrun"]
