@@ -66,7 +66,8 @@ def _remark(figure: Figure, side: str) -> tuple[str, str]:
     shown = "" if ratio is None else f"ratio {rounded(ratio)}"
     if verdict := figure.verdict(side):
         return f"{shown}\n{verdict}".strip(), MISSED if "MISSED" in verdict else MET
-    if ratio is not None and not figure.targets and (ratio > 1 if figure.better == "lower" else ratio < 1):
+    is_worse = ratio is not None and (ratio > 1 if figure.better == "lower" else ratio < 1)
+    if is_worse and not figure.targets:
         return f"{shown}, a loss", MISSED
     return shown, FAINT
 
