@@ -5,6 +5,7 @@ Never record a folder again, or edit one: it stands for what that release's user
 """
 
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -12,8 +13,10 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+from tests.released import shipped
 from tests.released.surface import surface
 from tests.support import runs
+from tests.support.model_server import ScriptedModel
 from tests.support.supervisor import BIN, Supervisor, write_agent
 
 NOTES = """
@@ -54,12 +57,19 @@ steps:
   - {id: add, set: {total: "{{ state.total | default(0) + input.n }}"}}
   - {id: report, write: reports/total.txt, input: "Total: {{ state.total }}"}
 """
+PLURAL = """
+name: plural
+version: 1.0.0
+dependencies: [inflection<0.6]
+exports: [{name: of, handler: "main:of"}]
+"""
+PLURAL_CODE = "import inflection\ndef of(word: str): return inflection.pluralize(word)\n"
 SECRET = "a-sample-and-no-secret"
 NOTE = "Zoë's <b>first</b> note"
 FIRST_RUN = {"agent": "notes", "export": "add", "input": {"text": NOTE}, "key": "first"}
 
 
-def record(sup, folder):
+def record(sup, model, folder):
     """Everything goes through the commands and the API, as a user's would."""
     sup.data_dir.mkdir()
     (sup.data_dir / "admin-token").write_text("par_a-sample-admin-token-and-no-secret\n")
@@ -71,6 +81,8 @@ def record(sup, folder):
         events = {run["id"]: runs.events(sup, run["id"]) for run in made if run["finished_at"]}
         facts = {"admin_token": sup.token, "token": token, "runs": made, "events": events}
         facts |= {"task": task, "digest": sup.status("notes")["digest"]}
+        facts["plural"] = sup.result("plural", "of", {"word": "mouse"})
+        facts["shipped"] = shipped.use(sup, model)
         (folder / "stored.json").write_text(json.dumps(facts, indent=1) + "\n")
         (folder / "surface.txt").write_text("\n".join(surface(sup, "notes")) + "\n")
         sup.cli("backup", folder / "backup.tar.gz").check_returncode()
@@ -91,6 +103,7 @@ def _deploy(sup, folder):
     sup.deploy(folder / "notes-2.0.0.apkg")
     sup.configure("notes", {"settings.style": "long", "resources.memory": "300MB"})
     sup.deploy(write_agent(sup.folder / "tally", TALLY, files={"workflow.yaml": TALLY_STEPS}))
+    sup.deploy(write_agent(sup.folder / "plural", PLURAL, PLURAL_CODE))
 
 
 def _use(sup, token):
@@ -113,8 +126,8 @@ def _use(sup, token):
 
 
 def _portable(member):
-    """Bytecode names the folder that it was compiled in, and is only a cache."""
-    if "__pycache__" in member.name:
+    """Bytecode, environments and downloads name the folders they were made in, and are rebuilt."""
+    if re.search(r"__pycache__|^data/cache|^data/environments/(?!resolved)", member.name):
         return None
     member.uid, member.gid, member.uname, member.gname = 0, 0, "", ""
     return member
@@ -123,5 +136,6 @@ def _portable(member):
 if __name__ == "__main__":
     destination = Path(__file__).with_name(sys.argv[1]).absolute()
     destination.mkdir()
-    with tempfile.TemporaryDirectory() as scratch:
-        record(Supervisor(scratch), destination)
+    with tempfile.TemporaryDirectory() as scratch, ScriptedModel() as scripted:
+        supervisor = Supervisor(scratch, env=scripted.env, bundled=",".join(shipped.NAMES))
+        record(supervisor, scripted, destination)

@@ -9,13 +9,17 @@ from pathlib import Path
 
 import pytest
 
+from tests.released import shipped
 from tests.released.record import FIRST_RUN, NOTE, SECRET
 from tests.released.surface import broken, surface
 from tests.support import runs
+from tests.support.model_server import ScriptedModel
 from tests.support.supervisor import BIN, Supervisor, wait_until
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/surface.txt"))
 for_each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+WITH_SHIPPED = [each for each in RELEASES if '"shipped"' in (each / "stored.json").read_text()]
+for_each_with_shipped = pytest.mark.parametrize("release", WITH_SHIPPED, ids=lambda each: each.name)
 # The samples' runs would otherwise pass their retention.
 KEEP_RUNS = ("--run-retention", "876000h")
 
@@ -44,6 +48,8 @@ def test_what_a_release_stored_opens_whole(release, unpack, tmp_path):
         check_schedule(sup)
         check_agent(sup, stored)
         check_unfinished_runs(sup, stored)
+        if "plural" in stored:  # Its environment is made again from the resolved dependencies.
+            assert sup.result("plural", "of", {"word": "mouse"}) == stored["plural"]
     assert "Traceback" not in sup.output()
 
 
@@ -87,6 +93,33 @@ def check_unfinished_runs(sup, stored):
     runs.act(sup, halfway, "resume", step=False)
     assert runs.ended(sup, halfway)["output"]["steps"]["add"] == {"total": 2}
     assert (sup.workspace("tally") / "reports/total.txt").read_text() == "Total: 42"
+
+
+@pytest.mark.heavy
+@for_each_with_shipped
+@pytest.mark.parametrize("unpack", [from_data_folder, from_backup])
+def test_todays_shipped_agents_find_what_a_releases_stored(release, unpack, tmp_path):
+    stored = json.loads((release / "stored.json").read_text())["shipped"]
+    with ScriptedModel() as model:
+        names = "python-exec,chat,coder,builder"
+        sup = Supervisor(tmp_path, *KEEP_RUNS, env=model.env, bundled=names)
+        unpack(release, sup)
+        with sup:
+            shipped.check(sup, model, stored)
+
+
+@pytest.mark.heavy
+@for_each_with_shipped
+def test_a_releases_shipped_packages_deploy_and_answer(release, tmp_path):
+    stored = json.loads((release / "stored.json").read_text())["shipped"]
+    subprocess.run(["tar", "-xof", release / "data.tar.gz", "-C", tmp_path], check=True)
+    with ScriptedModel() as model, Supervisor(tmp_path / "new", env=model.env) as sup:
+        for name, digest in stored["digests"].items():
+            folder = tmp_path / "data/packages" / digest.removeprefix("sha256:")
+            assert sup.deploy(folder / "package.apkg")["name"] == name
+        made = shipped.use(sup, model)
+        assert (made["digests"], made["files"]) == (stored["digests"], stored["files"])
+        shipped.check_router_and_react(sup, model)
 
 
 @pytest.mark.heavy
