@@ -23,11 +23,32 @@ def unknown_agent(name: str) -> AgentError:
     return AgentError("unknown_agent", message, 404)
 
 
-def storage_failure(error: OSError | sqlite3.OperationalError) -> AgentError:
+def store_damaged(cause: object) -> AgentError:
+    message = (
+        f"The store is damaged: {cause}. Stop PAR, and use `par-supervisor restore` to put a "
+        "backup into a new --data-dir."
+    )
+    return AgentError("store_damaged", message, 503)
+
+
+def is_corruption(error: BaseException) -> bool:
+    """Whether SQLite says that the database's content is wrong, rather than out of reach."""
+    return _sqlite_name(error).startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB"))
+
+
+def _sqlite_name(error: BaseException) -> str:
+    """Empty for other errors, and for those that Python's sqlite3 module raises by itself."""
+    return getattr(error, "sqlite_errorname", None) or ""
+
+
+def storage_failure(error: OSError | sqlite3.Error) -> AgentError:
+    """What to tell a caller when the data folder or its database fails."""
+    if is_corruption(error):
+        return store_damaged(error)
     full = (
         error.errno in (errno.ENOSPC, errno.EDQUOT)
         if isinstance(error, OSError)
-        else error.sqlite_errorname in ("SQLITE_FULL", "SQLITE_IOERR_WRITE")
+        else _sqlite_name(error) in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_SHMSIZE")
     )
     if full:
         message = "The data folder's disk is full. Free some space, then try again."
