@@ -7,8 +7,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import UTC, datetime
-from typing import Any
+from typing import Any, TextIO
 
+from par_supervisor.observability.streams import drain_standard_streams, queue_standard_streams
+
+_CRITICAL_PATIENCE = 0.2
 _request: ContextVar[dict[str, str]] = ContextVar("par_request")
 
 # The tag is par_worker.tagged_output's; the level is how `logging` begins a line by default.
@@ -19,14 +22,23 @@ _AGENT_LINE = re.compile(
 )
 
 
+class _Handler(logging.StreamHandler[TextIO]):
+    def emit(self, record: logging.LogRecord) -> None:
+        super().emit(record)
+        # A critical line explains an immediate exit, which would not wait for the queue.
+        if record.levelno >= logging.CRITICAL:
+            drain_standard_streams(_CRITICAL_PATIENCE)
+
+
 def configure_logging(log_format: str) -> None:
+    queue_standard_streams()
     logging.getLogger("par").setLevel(logging.INFO)
-    if log_format == "text":
-        logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", datefmt="%H:%M:%S")
-        return
-    handler = logging.StreamHandler()
-    handler.setFormatter(JsonFormatter())
+    handler = _Handler()
     logging.basicConfig(handlers=[handler])
+    if log_format == "text":
+        handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s", "%H:%M:%S"))
+        return
+    handler.setFormatter(JsonFormatter())
     logging.captureWarnings(True)
     for name in ("par.calls", "par.agents"):
         logging.getLogger(name).setLevel(logging.DEBUG)

@@ -15,6 +15,7 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
 from par_supervisor.observability.calls import OWN_ROUTE, tallies_of
+from par_supervisor.observability.streams import dropped_lines
 from par_supervisor.observability.totals import totals_of
 from par_supervisor.runs.model import RunState
 from par_supervisor.runs.queries import Queries
@@ -42,6 +43,9 @@ class FleetMetrics:
             yield from _resources(some)
             yield from self._model_use(some)
             yield from self._run_counts(some)
+        yield CounterMetricFamily(
+            "par_log_lines_dropped", "Of the supervisor's output, unread.", dropped_lines()
+        )
         yield from self._process.collect()
 
     def _model_use(self, agents: list[ManagedAgent]) -> Iterator[Metric]:
