@@ -128,4 +128,4 @@ async def logs(
     headers = {"x-content-type-options": "nosniff"}
     if follow:
         return StreamingResponse(log.follow(lines), media_type="text/plain", headers=headers)
-    return PlainTextResponse(log.last(lines), headers=headers)
+    return PlainTextResponse(await log.last(lines), headers=headers)

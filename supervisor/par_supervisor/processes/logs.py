@@ -6,8 +6,10 @@ import contextlib
 import logging
 import os
 import time
+from collections import deque
 from collections.abc import AsyncIterator
 from datetime import UTC, datetime
+from io import BufferedReader
 from pathlib import Path
 
 from par_worker.redaction import Redactor
@@ -17,6 +19,9 @@ _BURST = 4 * _BYTES_PER_SECOND
 _LONGEST_LINE = 64 * 1024
 _TAIL_CHARACTERS = 4000
 _TAIL_LINES = 25
+_HELD_LINES = 200
+_HELD_LINE_LENGTH = 1000
+_BLOCK = 64 * 1024
 _FOLLOWER_BACKLOG = _BURST
 # With JSON logs, agents' output joins the supervisor's own.
 _echo = logging.getLogger("par.agents")
@@ -24,6 +29,21 @@ _echo = logging.getLogger("par.agents")
 
 def _stamp(source: object) -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ} [{source}] "
+
+
+def _read_last_lines(files: list[tuple[BufferedReader, int]], lines: int) -> str:
+    """Reads backwards through these files, given with their sizes and newest first."""
+    blocks: list[bytes] = []
+    for file, size in files:
+        for end in range(size, 0, -_BLOCK):
+            start = file.seek(max(0, end - _BLOCK))
+            block = file.read(end - start)
+            if (found := block.count(b"\n")) > lines:
+                blocks.append(block.split(b"\n", found - lines)[-1])
+                return b"".join(reversed(blocks)).decode(errors="replace")
+            blocks.append(block)
+            lines -= found
+    return b"".join(reversed(blocks)).decode(errors="replace")
 
 
 class _Follower:
@@ -80,20 +100,21 @@ class AgentLog:
                 file.write(data[-(self._limit // 2) :])
         return len(data)
 
-    def last(self, lines: int) -> str:
-        data = b""
-        for path in reversed(self._files()):
-            with contextlib.suppress(FileNotFoundError):
-                data = path.read_bytes() + data
-            if data.count(b"\n") > lines:
-                break
-        return b"\n".join(data.rsplit(b"\n", lines + 1)[-lines - 1 :]).decode(errors="replace")
+    async def last(self, lines: int) -> str:
+        """The last lines as of this call. What is written while they are read is not among them."""
+        with contextlib.ExitStack() as stack:
+            files = []
+            for path in reversed(self._files()):
+                with contextlib.suppress(FileNotFoundError):
+                    file = stack.enter_context(open(path, "rb"))
+                    files.append((file, file.seek(0, os.SEEK_END)))
+            return await asyncio.to_thread(_read_last_lines, files, lines)
 
     async def follow(self, lines: int) -> AsyncIterator[str]:
         follower = _Follower()
         self._followers.add(follower)
         try:
-            yield self.last(lines)
+            yield await self.last(lines)
             while (entries := follower.take()) or not follower.ended:
                 if entries:
                     yield entries
@@ -114,7 +135,11 @@ class AgentLog:
 
 
 class OutputReader:
-    """Copies one worker's output to its agent's log, with secrets masked."""
+    """Copies one worker's output to its agent's log, with secrets masked.
+
+    Past its rate, only the latest lines are held, and written once the rate allows. A flood often
+    ends with the traceback that explains it.
+    """
 
     def __init__(self, pipe: int, pid: int, log: AgentLog, redactor: Redactor) -> None:
         self.bytes_read = 0
@@ -127,7 +152,9 @@ class OutputReader:
         self._tail = ""
         self._allowance = float(_BURST)
         self._refilled = time.monotonic()
-        self._dropped = 0
+        self._excess = 0  # Characters past the rate, whether held or dropped.
+        self._held: deque[str] = deque(maxlen=_HELD_LINES)
+        self._release_timer: asyncio.TimerHandle | None = None
         os.set_blocking(pipe, False)
         asyncio.get_running_loop().add_reader(pipe, self._read)
 
@@ -136,6 +163,7 @@ class OutputReader:
         for _ in range(16):
             if not self._read():
                 break
+        self._release_held()
         text = self._redactor.text(self._tail + self._unfinished)[-_TAIL_CHARACTERS:]
         return "\n".join(text.splitlines()[-_TAIL_LINES:]).strip()
 
@@ -148,9 +176,9 @@ class OutputReader:
         asyncio.get_running_loop().remove_reader(pipe)
         os.close(pipe)
         self._pipe = None
-        self._allowance = _BURST
-        if self._unfinished or self._dropped:
+        if self._unfinished:
             self._take("\n")
+        self._release_held()
 
     def _read(self) -> bool:
         if self._pipe is None:
@@ -183,11 +211,37 @@ class OutputReader:
         self._refilled = now
         kept = _TAIL_CHARACTERS + self._redactor.longest
         self._tail = (self._tail + self._redactor.text(lines[-2 * kept :]) + "\n")[-kept:]
-        if self._allowance <= 0:
-            self._dropped += len(lines) + 1
+        if self._allowance > 0 and not self._held:
+            self._write(self._redactor.text(lines))
+        else:
+            self._hold(lines)
+
+    def _hold(self, lines: str) -> None:
+        self._excess += len(lines) + 1
+        for line in lines.rsplit("\n", _HELD_LINES)[-_HELD_LINES:]:
+            # Masked first, since a cut could leave half of a secret.
+            self._held.append(_shortened(self._redactor.text(line)))
+        if self._release_timer is None:
+            self._release_timer = asyncio.get_running_loop().call_later(
+                -self._allowance / _BYTES_PER_SECOND, self._release_held
+            )
+
+    def _release_held(self) -> None:
+        if self._release_timer is None:
             return
-        if self._dropped:
-            self._log.note(f"Dropped {self._dropped:,} characters: the worker prints too fast.")
-            self._dropped = 0
+        self._release_timer.cancel()
+        text = "\n".join(self._held)
+        if (dropped := self._excess - len(text) - 1) > 0:
+            self._log.note(f"Dropped {dropped:,} characters: the worker prints too fast.")
+        self._write(text)
+        self._held.clear()
+        self._excess, self._release_timer = 0, None
+
+    def _write(self, text: str) -> None:
         # Each write also costs a system call or two, however short it is.
-        self._allowance -= self._log.write(self._pid, self._redactor.text(lines)) + 256
+        self._allowance -= self._log.write(self._pid, text) + 256
+
+
+def _shortened(line: str) -> str:
+    half = _HELD_LINE_LENGTH // 2
+    return line if len(line) <= _HELD_LINE_LENGTH else f"{line[:half]}…{line[-half:]}"
