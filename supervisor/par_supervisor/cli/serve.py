@@ -59,9 +59,14 @@ def _check(settings: Settings) -> None:
     if settings.public_url and not is_web_url(settings.public_url):
         raise click.UsageError("--public-url must look like https://agents.example.com.")
     try:
-        sandbox.support()
+        gaps = sandbox.support().missing
     except ValueError as error:  # A typo in PAR_DISABLE_KERNEL_FEATURES.
         raise click.UsageError(str(error)) from None
+    if gaps and settings.isolation == "strict":
+        raise click.ClickException(
+            f"--isolation strict could start no worker on this machine. {' '.join(gaps)} "
+            "Use --isolation auto to accept that, or see: par-supervisor doctor"
+        )
 
 
 def _warn(settings: Settings) -> None:

@@ -205,17 +205,26 @@ def test_a_worker_cannot_swap_its_socket_for_a_link(sup, tmp_path):
     assert "replaced its own socket" in sup.try_deploy(folder).json()["error"]["message"]
 
 
-@pytest.mark.parametrize("mode", ["strict", "auto", "best-effort"])
+@pytest.mark.parametrize("mode", ["auto", "best-effort"])
 def test_isolation_decides_where_the_kernel_cannot_confine(supervisor_for, probe, mode):
     without = {"PAR_DISABLE_KERNEL_FEATURES": "landlock,seccomp,cgroups"}
     with supervisor_for("--isolation", mode, env=without) as bare:
         reply = bare.try_deploy(probe("spy"))
         assert "can't be fully confined" in bare.output()
-        if mode == "strict":
-            assert reply.json()["error"]["code"] == "isolation_unavailable"
-            assert bare.status("spy")["workers"] == []
-        else:
-            assert "Landlock is not available" in reply.json()["warnings"][0]
-            # Unconfined it succeeds, which shows that the refusals above come from confinement.
-            assert bare.token in value(bare, f"Path('{bare.data_dir}/admin-token').read_text()")
-            assert value(bare, "ctx.agent.isolation") == mode
+        assert "Landlock is not available" in reply.json()["warnings"][0]
+        # Unconfined it succeeds, which shows that the refusals above come from confinement.
+        assert bare.token in value(bare, f"Path('{bare.data_dir}/admin-token').read_text()")
+        assert value(bare, "ctx.agent.isolation") == mode
+
+
+@pytest.mark.parametrize(
+    ("without", "cause"),
+    [("landlock", "Landlock is not"), ("seccomp", "seccomp is not"), ("landlock>5", "Linux 6.12")],
+)
+def test_strict_refuses_to_serve_where_no_worker_could_start(supervisor_for, without, cause):
+    sup = supervisor_for("--isolation", "strict", env={"PAR_DISABLE_KERNEL_FEATURES": without})
+    with pytest.raises(AssertionError, match="--isolation strict"), sup:
+        pass
+    assert sup.process.returncode == 1
+    assert cause in sup.output() and "--isolation auto" in sup.output()
+    assert not sup.data_dir.exists()
