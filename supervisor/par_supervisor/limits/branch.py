@@ -1,11 +1,18 @@
-"""PAR's own cgroup in one hierarchy: made beneath the supervisor's, and removed again."""
+"""PAR's own cgroup in one hierarchy: made beneath the supervisor's, and removed again.
+
+A supervisor holds a shared flock on its branch's folder, which the kernel drops however it ends,
+and sets the folder's sticky bit to say so. A sticky branch that nobody has locked is therefore
+abandoned. One without the bit is a stranger's, or an earlier release's that may still be running.
+"""
 
 import contextlib
 import errno
+import fcntl
 import os
 import signal
+import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from par_supervisor.limits.discovery import Hierarchy, is_true_root, processes_in
@@ -19,14 +26,16 @@ class Branch:
         self.hierarchy = hierarchy
         self.path = hierarchy.own / name
         self._supervisor_leaf = self.path / "supervisor"
-        self._remove_leftovers()
-        self.path.mkdir(exist_ok=True)
-        if hierarchy.version == 2:
-            try:
+        _remove_abandoned(hierarchy.own, but=self.path)
+        self._lock = contextlib.ExitStack()
+        try:
+            self._claim()
+            _remove_workers(self.path)
+            if hierarchy.version == 2:
                 self._hand_down_controllers()
-            except OSError:
-                self.remove()
-                raise
+        except OSError:
+            self.remove()
+            raise
 
     def remove(self) -> None:
         """Call once the workers' cgroups are gone."""
@@ -38,6 +47,21 @@ class Branch:
                 _move(processes_in(self._supervisor_leaf), self.hierarchy.own)
             remove_cgroup(self._supervisor_leaf)
         remove_cgroup(self.path)
+        self._lock.close()
+
+    def _claim(self) -> None:
+        """Make the folder and lock it. Another start may be removing it as abandoned just now."""
+        deadline = time.monotonic() + 2 * _LEFTOVER_PATIENCE
+        while True:
+            self.path.mkdir(exist_ok=True)
+            try:
+                status = self._lock.enter_context(_locked(self.path, fcntl.LOCK_SH))
+                self.path.chmod(stat.S_IMODE(status.st_mode) | stat.S_ISVTX)
+                return
+            except (BlockingIOError, FileNotFoundError):
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.002)
 
     def _hand_down_controllers(self) -> None:
         own = self.hierarchy.own
@@ -52,14 +76,38 @@ class Branch:
         changes = " ".join(sign + name for name in sorted(self.hierarchy.controllers))
         write_control(cgroup / "cgroup.subtree_control", changes)
 
-    def _remove_leftovers(self) -> None:
-        deadline = time.monotonic() + _LEFTOVER_PATIENCE
-        for cgroup in self.path.glob("worker-*"):
-            while not remove_cgroup(cgroup):
-                kill_cgroup(cgroup)
-                if time.monotonic() > deadline:
-                    break
-                time.sleep(0.002)
+
+@contextlib.contextmanager
+def _locked(cgroup: Path, kind: int) -> Iterator[os.stat_result]:
+    """Raises BlockingIOError if it is taken, and FileNotFoundError if it was removed meanwhile."""
+    descriptor = os.open(cgroup, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
+        if not os.path.samestat(status := os.fstat(descriptor), cgroup.stat()):
+            raise FileNotFoundError(errno.ENOENT, "The cgroup was replaced", str(cgroup))
+        yield status
+    finally:
+        os.close(descriptor)
+
+
+def _remove_abandoned(parent: Path, but: Path) -> None:
+    """Remove the branches of this user's killed supervisors, whatever their data folders."""
+    for branch in set(parent.glob("par-*")) - {but}:
+        with contextlib.suppress(OSError), _locked(branch, fcntl.LOCK_EX) as status:
+            if status.st_mode & stat.S_ISVTX and status.st_uid == os.geteuid():
+                _remove_workers(branch)
+                remove_cgroup(branch / "supervisor")
+                remove_cgroup(branch)
+
+
+def _remove_workers(branch: Path) -> None:
+    deadline = time.monotonic() + _LEFTOVER_PATIENCE
+    for cgroup in branch.glob("worker-*"):
+        while not remove_cgroup(cgroup):
+            kill_cgroup(cgroup)
+            if time.monotonic() > deadline:
+                break
+            time.sleep(0.002)
 
 
 def write_control(file: Path, value: object) -> None:

@@ -38,7 +38,7 @@ def choose_mechanisms(hierarchies: Iterable[Hierarchy]) -> dict[str, str]:
 
 
 class Limiter:
-    """Making one kills what an earlier run with its label left in cgroups: lock the data first."""
+    """Making one kills what is in its label's cgroups and abandoned ones: lock the data first."""
 
     def __init__(self, label: str, proc: Path = PROC_SELF) -> None:
         if not re.fullmatch(r"[\w.-]{1,200}", label):
