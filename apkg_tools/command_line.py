@@ -1,11 +1,14 @@
 """What PAR's three programs share: the form of their help, and how they report a failure."""
 
 import errno
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
 from apkg_tools.errors import PackageError
+from apkg_tools.interrupts import INTERRUPTED
 
 _FIXES = {
     errno.ENOENT: "Check the path.",
@@ -26,9 +29,14 @@ class Program(click.Group):
         super().__init__(*arguments, **options)
         self.context_settings.update(help_option_names=["-h", "--help"], max_content_width=100)
 
+    def make_context(self, *arguments: Any, **options: Any) -> click.Context:
+        with _quiet_interrupt():
+            return super().make_context(*arguments, **options)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with _quiet_interrupt():
+                return super().invoke(ctx)
         except BrokenPipeError:
             raise  # Click ends quietly on it.
         except PackageError as error:
@@ -38,6 +46,19 @@ class Program(click.Group):
 
     def failure(self, message: str) -> click.ClickException:
         return click.ClickException(message)
+
+
+@contextmanager
+def _quiet_interrupt() -> Iterator[None]:
+    """Click would print "Aborted!" and exit with 1, which a script can't tell from a failure."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise click.exceptions.Exit(INTERRUPTED) from None
+    except click.Abort as error:
+        if isinstance(error.__context__, KeyboardInterrupt):  # At a prompt.
+            raise click.exceptions.Exit(INTERRUPTED) from None
+        raise
 
 
 def file_problem(error: OSError, path: object = None) -> str:

@@ -1,16 +1,19 @@
 """The API that agent authors import."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
+# Not imported from `typing`, which is slow to load: `par-worker` can't handle Ctrl+C until after.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from par_worker.context import AgentInfo, Caller, Context, current_context
     from par_worker.errors import AgentError, CallError
 
 __all__ = ["AgentError", "AgentInfo", "CallError", "Caller", "Context", "current_context"]
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> "Any":
     # Lazy, so that a process can confine itself before it loads anything else.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,6 @@
 """`par-supervisor logs`."""
 
 import codecs
-import contextlib
 import json
 import threading
 from collections.abc import Callable, Iterator
@@ -67,14 +66,13 @@ def logs(client: Client, name: str | None, follow: bool, lines: int, as_json: bo
             with printing:
                 say(_shown(line, None if name else agent, as_json))
 
-    with contextlib.suppress(KeyboardInterrupt):
-        if name:
-            show(name, lines)
-        elif follow:
-            _follow_all(client, show, lines)
-        else:
-            for agent in client.agent_names():
-                show(agent, lines)
+    if name:
+        show(name, lines)
+    elif follow:
+        _follow_all(client, show, lines)
+    else:
+        for agent in client.agent_names():
+            show(agent, lines)
 
 
 def _follow_all(client: Client, show: Callable[[str, int], None], lines: int) -> None:
