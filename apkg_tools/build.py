@@ -13,6 +13,7 @@ from apkg_tools.checksum import checksum_path, write_checksum
 from apkg_tools.contents import ArchiveLimits
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import SIGNATURE_FILE, packed_name
+from apkg_tools.near_misses import refuse_near_misses
 from apkg_tools.source import Source, SourceFile, check_source
 
 Warn = Callable[[str], None]
@@ -33,6 +34,7 @@ def build_package(
     into_folder = output.is_dir() or not (output.suffix[1:].isalpha() or output.exists())
     leave_out = [] if into_folder else [output, checksum_path(output)]
     source = check_source(folder, [*leave_out, sign_key] if sign_key else leave_out)
+    refuse_near_misses(source.near_misses)
     _report(source, warn)
     package = output / f"{_top_folder(source)}.apkg" if into_folder else output
     # Renamed when whole, so that a failed build never replaces a good package.
@@ -56,7 +58,10 @@ def build_package(
 
 
 def write_package(folder: Path, file: BinaryIO, warn: Warn | None = None) -> None:
-    """Writes the bytes that `build_package` would, unsigned."""
+    """Writes the bytes that `build_package` would, unsigned.
+
+    Near misses are left to the supervisor, which knows whether the package is new to it.
+    """
     source = check_source(folder)
     _report(source, warn)
     try:

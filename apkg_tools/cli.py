@@ -19,6 +19,7 @@ from apkg_tools.code_check import check_code
 from apkg_tools.command_line import Program, examples
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import MANIFEST_FILE
+from apkg_tools.near_misses import refuse_near_misses
 from apkg_tools.reader import Draft, Loaded
 from apkg_tools.scaffold import TEMPLATES, create_agent
 from apkg_tools.schema import manifest_schema
@@ -98,6 +99,7 @@ def validate(path: Path) -> None:
             draft = Draft(folder)
             check_code(draft)
             checked = draft.finish()
+    refuse_near_misses(checked.near_misses)
     for warning in checked.warnings:
         _warn(warning)
     click.echo(f"{checked.manifest.name} {checked.manifest.version} is valid.")

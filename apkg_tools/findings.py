@@ -2,7 +2,7 @@
 
 import difflib
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 from apkg_tools.errors import PackageError
@@ -19,6 +19,8 @@ class Findings:
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     lines: dict[str, int] = field(default_factory=dict)  # of the keys read so far
+    # Each unknown key's path and name, and the keys that are known in its place.
+    ignored_keys: list[tuple[str, str, Collection[str]]] = field(default_factory=list)
     _failed: set[str] = field(default_factory=set)
 
     def about(self, file: str) -> "Findings":

@@ -134,3 +134,14 @@ MANIFEST = Record(
         **dict.fromkeys(_BUDGET.keys, "It belongs under `budget`."),
     },
 )
+
+# The keys that hold an agent back, and where each belongs. See near_misses.py.
+RESTRICTING_KEYS = {
+    **dict.fromkeys(
+        ("network", "calls", "resources", "budget", "timeout", "idle_timeout", "cycle_pause"),
+        "at the top level",
+    ),
+    **dict.fromkeys(_RESOURCES.keys, "under `resources`"),
+    **dict.fromkeys(_BUDGET.keys, "under `budget`"),
+    "internal": "under `exports`",
+}

@@ -1,7 +1,7 @@
 """Reads a package's folder into a Manifest."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from apkg_tools import pixell
@@ -11,6 +11,7 @@ from apkg_tools.findings import Findings
 from apkg_tools.keys import MANIFEST
 from apkg_tools.layout import MANIFEST_FILE, is_file_inside, is_inside
 from apkg_tools.manifest import Manifest
+from apkg_tools.near_misses import find_near_misses
 from apkg_tools.requirements import RequirementFiles, without_repeats
 from apkg_tools.rules import check_rules
 from apkg_tools.surfaces import Values, normalise_surfaces
@@ -22,6 +23,8 @@ from apkg_tools.yaml_tree import parse_yaml
 class Loaded:
     manifest: Manifest
     warnings: list[str]
+    near_misses: list[str] = field(default_factory=list)
+    """Errors for a new package only. Whoever accepts one calls `refuse_near_misses`."""
 
 
 def read_manifest(folder: Path) -> Loaded:
@@ -47,7 +50,8 @@ class Draft:
 
     def finish(self) -> Loaded:
         self.findings.raise_errors()
-        return Loaded(Manifest.model_validate(self.values), self.findings.warnings)
+        manifest = Manifest.model_validate(self.values)
+        return Loaded(manifest, self.findings.warnings, find_near_misses(self.findings))
 
     def _read_keys(self) -> Values:
         path = self.folder / MANIFEST_FILE

@@ -153,6 +153,7 @@ class Record:
                 findings.error(path, f"unknown key. {fix}")
             else:
                 findings.warn(path, f"unknown key, ignored. {fix}")
+                findings.ignored_keys.append((path, name, self.keys))
 
     def schema(self) -> Schema:
         required = [name for name, key in self.keys.items() if key.required]

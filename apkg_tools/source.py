@@ -28,10 +28,11 @@ class Source:
     manifest: Manifest
     warnings: list[str]
     files: list[SourceFile]
+    near_misses: list[str]
 
 
 def check_source(folder: Path, leave_out: Collection[Path] = ()) -> Source:
-    """PackageError lists everything that would keep the built package from deploying."""
+    """PackageError lists all that would keep the package from deploying, except near misses."""
     draft = Draft(folder, with_dotenv=False)
     needed = [*draft.needed_paths, *check_code(draft)]
     root = folder.resolve()
@@ -55,7 +56,7 @@ def check_source(folder: Path, leave_out: Collection[Path] = ()) -> Source:
     for file in files:
         split_path(f"{loaded.manifest.name}-{loaded.manifest.version}/{file.name}")
     ArchiveLimits().check_unpacked(sum(file.size for file in files), len(files))
-    return Source(folder, loaded.manifest, loaded.warnings, files)
+    return Source(folder, loaded.manifest, loaded.warnings, files, loaded.near_misses)
 
 
 def _is_packed(root: Path, path: Path, packed: set[Path]) -> bool:
