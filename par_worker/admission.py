@@ -6,9 +6,10 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from par_worker.context import Context
-from par_worker.errors import overloaded
+from par_worker.context import Caller, Context
+from par_worker.errors import AgentError, overloaded
 from par_worker.http.messages import RequestIds
+from par_worker.interrupts import Interruptible
 from par_worker.runtime import Runtime
 from par_worker.tickets import TicketChecker
 from par_worker.tracing import TRACE
@@ -18,13 +19,28 @@ DEPTH = "par-depth"
 REQUEST_ID = "x-request-id"
 
 
+class AdmittedCall(Interruptible):
+    """Counts as a call in flight for as long as its `with` block runs."""
+
+    __slots__ = ("_admission", "ctx")
+
+    def __init__(self, admission: "Admission", ctx: Context) -> None:
+        super().__init__(admission.calls)
+        self.ctx = ctx
+        self._admission = admission
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._admission.last_call = time.monotonic()
+        super().__exit__(kind, error, trace)
+
+
 class Admission:
     def __init__(self, runtime: Runtime, ticket_key: str | None) -> None:
         self._runtime = runtime
         self._tickets = TicketChecker(ticket_key, runtime.manifest.timeout)
         self._ids = RequestIds()
-        self._calls: set[asyncio.Task[Any]] = set()
-        self._last_call = time.monotonic()
+        self.calls: set[AdmittedCall] = set()
+        self.last_call = time.monotonic()
 
     def context(self, ticket: str, request_id: str | None, timeout: float | None) -> Context:
         caller = self._tickets.caller(ticket)
@@ -40,30 +56,30 @@ class Admission:
         ctx.traceparent = metadata.get(TRACE)
         return ctx
 
-    def enter(self) -> asyncio.Task[Any]:
-        """Count the current task as a call, until `leave`."""
-        if len(self._calls) >= self._runtime.limits.in_flight:
+    def admit(self, ctx: Context) -> AdmittedCall:
+        if len(self.calls) >= self._runtime.limits.in_flight:
             raise overloaded(self._runtime.info.name, self._runtime.limits.in_flight)
-        task = asyncio.current_task()
-        assert task is not None
-        self._calls.add(task)
-        return task
-
-    def leave(self, task: asyncio.Task[Any]) -> None:
-        self._calls.discard(task)
-        self._last_call = time.monotonic()
+        return AdmittedCall(self, ctx)
 
     def idle_for(self) -> float:
-        return 0.0 if self._calls else time.monotonic() - self._last_call
+        return 0.0 if self.calls else time.monotonic() - self.last_call
 
     async def calls_finished(self) -> None:
-        while self._calls:
-            await asyncio.wait(set(self._calls))
+        while self.calls:
+            await asyncio.wait({call.task for call in self.calls})
 
-    async def drain(self, seconds: float) -> None:
-        """Let calls finish for this long, then cancel the rest."""
+    async def withdraw(self, agent: str, principal: str, newest: float, error: list[Any]) -> None:
+        """That agent may no longer call for that principal: refuse its tickets, end its calls."""
+        caller, cause = Caller(agent, principal), AgentError(*error)
+        self._tickets.withdraw(caller, newest, cause)
+        for call in self.calls:
+            if call.ctx.caller == caller and call.ctx.run is None:
+                call.interrupt(cause)
+
+    async def drain(self, seconds: float, cause: AgentError) -> None:
+        """Let calls finish for this long, then end the rest with this error."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 await self.calls_finished()
-        for task in self._calls:
-            task.cancel()
+        for call in self.calls:
+            call.interrupt(cause)

@@ -128,6 +128,12 @@ def timed_out(seconds: float) -> AgentError:
     return AgentError("timeout", message, 504)
 
 
+def cut_off(code: str, what_happened: str) -> AgentError:
+    """For a call that PAR ended because its worker had to go."""
+    message = f"{what_happened} before the call had finished, so its work may be partly done."
+    return AgentError(code, message, 503)
+
+
 def worker_died(agent: str) -> AgentError:
     message = f"The worker ended during the call. For the cause, run: par-supervisor logs {agent}"
     return AgentError("worker_died", message, 502)

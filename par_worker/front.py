@@ -8,7 +8,7 @@ from typing import cast
 
 from starlette.types import Receive, Scope, Send
 
-from par_worker.admission import REQUEST_ID, TICKET, Admission
+from par_worker.admission import REQUEST_ID, TICKET, Admission, AdmittedCall
 from par_worker.agent import Agent
 from par_worker.context import CURRENT, Context
 from par_worker.errors import AgentError
@@ -70,7 +70,7 @@ class Front:
             if scope["type"] == "http" and cycle_of(receive).response_started:
                 raise  # Too late to tell the caller, so it is logged.
             await send_error(scope, send, error, ctx.request_id)
-        except ClientGone:
+        except (ClientGone, asyncio.CancelledError):
             pass
 
     async def _route(
@@ -80,8 +80,7 @@ class Front:
         if path == "/health":  # Not counted as a call, so that probes keep no agent awake.
             await self._own_route(scope, receive, send, ctx, headers)
             return
-        task = self._admission.enter()
-        try:
+        with self._admission.admit(ctx) as call:
             name = self._paths.get(path)
             if name is None and path.startswith("/exports/") and not self._agent.manifest.main:
                 name = path.removeprefix("/exports/")
@@ -89,27 +88,23 @@ class Front:
                 await self._own_route(scope, receive, send, ctx, headers)
                 return
             if RUN_HEADER in headers:
-                scope[ON_DISCONNECT] = task.cancel
+                scope[ON_DISCONNECT] = call.task.cancel
                 key = headers[RUN_HEADER].decode("latin-1")
                 try:
                     await send_json(send, await self._runs.serve(key, name, ctx, receive))
                 except asyncio.CancelledError:
-                    raise _stopped() from None
+                    # Any reply to a run is the handler's own, so one that is cut off gets none.
+                    cycle_of(receive).abort()
                 return
             export = self._agent.export(name, ctx.caller)
             if scope.get("method") != "POST":
                 raise AgentError("method_not_allowed", "Call an export with POST.", 405)
             body = await read_body(receive, ctx.runtime.limits.body)
-            scope[ON_DISCONNECT] = task.cancel
-            try:
-                if export.streaming:
-                    await _stream(export, body, ctx, cycle_of(receive))
-                else:
-                    await cycle_of(receive).reply_json(await export.call(body, ctx))
-            except asyncio.CancelledError:
-                raise _stopped() from None
-        finally:
-            self._admission.leave(task)
+            scope[ON_DISCONNECT] = call.task.cancel
+            if export.streaming:
+                await _stream(export, body, call, cycle_of(receive))
+            else:
+                await cycle_of(receive).reply_json(await export.call(body, ctx))
 
     async def _own_route(
         self, scope: Scope, receive: Receive, send: Send, ctx: Context, headers: dict[bytes, bytes]
@@ -140,16 +135,8 @@ def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes], full_path:
     scope["server"] = None
 
 
-def _stopped() -> AgentError:
-    message = (
-        "The agent was stopped before the call had finished, so its work may be partly done. "
-        "For the cause, run: par-supervisor status"
-    )
-    return AgentError("stopped", message, 503)
-
-
-async def _stream(export: ServedExport, body: Body, ctx: Context, cycle: Cycle) -> None:
-    send, rest_at = cast(Send, cycle.send), 0.0
+async def _stream(export: ServedExport, body: Body, call: AdmittedCall, cycle: Cycle) -> None:
+    ctx, send, rest_at = call.ctx, cast(Send, cycle.send), 0.0
     async with aclosing(export.stream(body, ctx)) as items:
         await anext(items)  # Invalid input is refused here, while a status can still say so.
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
@@ -165,5 +152,7 @@ async def _stream(export: ServedExport, body: Body, ctx: Context, cycle: Cycle) 
         except AgentError as error:
             last = error_event(error, ctx.request_id)
         except asyncio.CancelledError:
-            last = error_event(_stopped(), ctx.request_id)
+            if call.cause is None:
+                raise
+            last = error_event(call.cause, ctx.request_id)
     await send({"type": "http.response.body", "body": last})

@@ -14,6 +14,7 @@ from apkg_tools.manifest import Manifest
 from par_worker import sandbox
 from par_worker.admission import Admission
 from par_worker.agent import Agent, settle
+from par_worker.errors import AgentError, cut_off
 from par_worker.front import Front
 from par_worker.http.host import HttpHost, listen
 from par_worker.inner_server import InnerServer
@@ -42,6 +43,7 @@ class Worker:
         self._manifest = manifest
         self._link = link
         self._drain_for: asyncio.Future[float] = asyncio.get_running_loop().create_future()
+        self._cause = cut_off("stopped", f"A signal stopped this worker of {manifest.name}")
         peers = LinkedPeers(link) if link else NoPeers()
         self._runtime = Runtime(
             manifest,
@@ -60,6 +62,7 @@ class Worker:
                 "describe": self._describe,
                 "calls_finished": self._admission.calls_finished,
                 "exit": self._exit,
+                "withdraw": self._admission.withdraw,
                 "route_changed": peers.route_changed,
             }
 
@@ -93,7 +96,7 @@ class Worker:
         seconds = await self._drain_for
         if self._link is None:
             self._http.stop_accepting()
-        await self._admission.drain(seconds)
+        await self._admission.drain(seconds, self._cause)
         await self._http.close()
         await self._grpc.stop(0.2)
         await self._runtime.close()
@@ -147,6 +150,7 @@ class Worker:
     async def _describe(self) -> list[dict[str, Any]]:
         return self.agent.describe()
 
-    async def _exit(self) -> None:
+    async def _exit(self, error: list[Any]) -> None:
+        self._cause = AgentError(*error)
         with contextlib.suppress(asyncio.InvalidStateError):
             self._drain_for.set_result(0.0)

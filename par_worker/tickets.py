@@ -12,6 +12,13 @@ from par_worker.errors import AgentError
 
 LIFETIME = 120.0
 _REMEMBERED = 1024
+# The principals of the data folder's admin token, and of a caller with no token.
+ADMIN, ANONYMOUS = "admin", "anonymous"
+TOKEN_PRINCIPAL = "token:"
+
+
+def token_principal(token_id: str) -> str:
+    return TOKEN_PRINCIPAL + token_id
 
 
 def own_principal(agent: str) -> str:
@@ -20,8 +27,17 @@ def own_principal(agent: str) -> str:
 
 
 def issue(key: str, caller: Caller) -> str:
-    claim = f"{caller.agent or ''}|{caller.principal}|{time.time() + LIFETIME:.0f}"
+    claim = f"{caller.agent or ''}|{caller.principal}|{time.time() + LIFETIME:.6f}"
     return f"{claim}|{_sign(key, claim)}"
+
+
+def claims(ticket: str) -> tuple[Caller, float]:
+    """Whom a ticket names, and when it expires. Its signature is not checked."""
+    try:
+        agent, principal, expires, _ = ticket.split("|")
+        return Caller(agent or None, principal), float(expires)
+    except ValueError:
+        raise _refusal() from None
 
 
 def _sign(key: str, claim: str) -> str:
@@ -36,23 +52,34 @@ class TicketChecker:
         # A call may have queued behind a handler that held the loop for its whole timeout.
         self._slack = timeout
         self._known: dict[str, tuple[Caller, float]] = {}
+        self._withdrawn: dict[Caller, tuple[float, AgentError]] = {}
 
     def caller(self, ticket: str) -> Caller:
         if self._key is None:
-            return Caller(None, "anonymous")
+            return Caller(None, ANONYMOUS)
         caller, expires = self._known.get(ticket) or self._verify(self._key, ticket)
         if time.time() > expires + self._slack:
             raise _refusal()
         return caller
 
+    def withdraw(self, caller: Caller, newest: float, cause: AgentError) -> None:
+        """Refuse this caller's tickets, up to the one that expires at `newest`."""
+        now = time.time()
+        self._withdrawn = {c: w for c, w in self._withdrawn.items() if now < w[0] + self._slack}
+        self._withdrawn[caller] = newest, cause
+        self._known.clear()
+
     def _verify(self, key: str, ticket: str) -> tuple[Caller, float]:
         claim, _, signature = ticket.rpartition("|")
         if not hmac.compare_digest(signature.encode(), _sign(key, claim).encode()):
             raise _refusal()
-        agent, principal, expires = claim.split("|")
+        caller, expires = claims(ticket)
+        if caller in self._withdrawn and expires <= self._withdrawn[caller][0]:
+            cause = self._withdrawn[caller][1]
+            raise AgentError(cause.code, cause.message, cause.status)
         if len(self._known) >= _REMEMBERED:
             self._known.clear()
-        self._known[ticket] = Caller(agent or None, principal), float(expires)
+        self._known[ticket] = caller, expires
         return self._known[ticket]
 
 

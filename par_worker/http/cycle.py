@@ -127,6 +127,11 @@ class Cycle(RequestResponseCycle):
             self.transport.close()
         self.on_response()
 
+    def abort(self) -> None:
+        """Drop the connection, with the reply unsent or unfinished."""
+        self.disconnected = True
+        self.transport.abort()
+
     def send_without_chunks(self) -> None:
         """HTTP/1.0 has none: a reply of unknown length ends where its connection does."""
         send, has_length = self.send, False

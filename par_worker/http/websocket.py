@@ -14,6 +14,8 @@ from par_worker.http.messages import Headers, refuse_websocket
 from par_worker.http.relay import end_to_end
 from par_worker.http.reply import Broken, NotSent
 
+# In a scope's state, once the client has been accepted.
+WEBSOCKET_OPEN = "par.websocket_open"
 _OWN_HEADERS = (b"sec-websocket-", b"host", b"date", b"content-length")
 
 
@@ -49,6 +51,7 @@ async def relay_websocket(
         await send(
             {"type": "websocket.accept", "subprotocol": upstream.subprotocol, "headers": passed}
         )
+        scope["state"][WEBSOCKET_OPEN] = True
         inward = asyncio.create_task(_inward(receive, upstream))
         try:
             await _outward(upstream, send)

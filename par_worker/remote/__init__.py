@@ -49,10 +49,13 @@ class WithRemotes:
 
     async def _remote(self, ctx: Context, url: str) -> RemoteAgent:
         url, runtime = url.rstrip("/"), ctx.runtime
+        listed = next((each for each in runtime.manifest.calls if each.rstrip("/") == url), None)
+        if listed is None:
+            message = f'Add {url[:200]} to `calls` in agent.yaml. "*" covers no URL.'
+            raise AgentError("call_not_allowed", message, 403)
+        if runtime.link is not None:  # The right may have been withdrawn since this worker began.
+            await runtime.link.request("check_call", agent=listed, principal=ctx.caller.principal)
         if url not in self._remotes:
-            if url not in (callee.rstrip("/") for callee in runtime.manifest.calls):
-                message = f'Add {url[:200]} to `calls` in agent.yaml. "*" covers no URL.'
-                raise AgentError("call_not_allowed", message, 403)
             async with self._loading:
                 if url not in self._remotes:
                     remote = await asyncio.to_thread(_load, url, runtime.limits.body)

@@ -55,25 +55,24 @@ class Guard(grpc.aio.ServerInterceptor):
     async def _serve(self, method: Any, kind: str, request: Any, call: Call) -> Any:
         try:
             ctx = self._admission.grpc_context(metadata_of(call), call.time_remaining())
-            task = self._admission.enter()
         except AgentError as error:
             await abort(call, error)
         CURRENT.set(ctx)
         try:
-            return await _run(method, kind, request, call, ctx)
+            with self._admission.admit(ctx):
+                try:
+                    return await _run(method, kind, request, call, ctx)
+                except asyncio.CancelledError:
+                    ctx.cancel()
+                    raise
         except (AgentError, CallError) as error:
             failure = error.uncaught() if isinstance(error, CallError) else error
             await abort(call, ctx.runtime.redactor.error(failure), ctx.request_id)
-        except asyncio.CancelledError:
-            ctx.cancel()
-            raise
         except Exception as error:
             # gRPC sends the caller an exception's text.
             if (masked := ctx.runtime.redactor.text(str(error))) == str(error):
                 raise
             raise RuntimeError(f"{type(error).__name__}: {masked}") from error
-        finally:
-            self._admission.leave(task)
 
 
 async def _run(method: Any, kind: str, request: Any, call: Call, ctx: Context) -> Any:

@@ -26,12 +26,8 @@ class AgentService(agent_pb2_grpc.AgentServicer):
         ctx = await self._admit(call)
         try:
             export = self._agent.export(request.export, ctx.caller)
-            with ServedCall(ctx, request.export):
-                task = self._admission.enter()
-                try:
-                    return response(await export.call(request.input_json, ctx))
-                finally:
-                    self._admission.leave(task)
+            with ServedCall(ctx, request.export), self._admission.admit(ctx):
+                return response(await export.call(request.input_json, ctx))
         except AgentError as error:
             await abort(call, error, ctx.request_id)
 
@@ -39,16 +35,12 @@ class AgentService(agent_pb2_grpc.AgentServicer):
         ctx = await self._admit(call)
         try:
             export = self._agent.export(request.export, ctx.caller)
-            with ServedCall(ctx, request.export):
-                task = self._admission.enter()
-                try:
-                    items: AsyncIterator[bytes]
-                    async with aclosing(export.stream(request.input_json, ctx)) as items:
-                        async for item in items:
-                            if item:
-                                await call.write(response(item))
-                finally:
-                    self._admission.leave(task)
+            with ServedCall(ctx, request.export), self._admission.admit(ctx):
+                items: AsyncIterator[bytes]
+                async with aclosing(export.stream(request.input_json, ctx)) as items:
+                    async for item in items:
+                        if item:
+                            await call.write(response(item))
         except AgentError as error:
             await abort(call, error, ctx.request_id)
 

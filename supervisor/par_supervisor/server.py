@@ -21,6 +21,7 @@ from par_supervisor.agents.states import State
 from par_supervisor.agents.status import StatusReporter
 from par_supervisor.api.app import Guarded, create_api
 from par_supervisor.api.dependencies import Parts
+from par_supervisor.auth.access import Access
 from par_supervisor.backup import feature as backup
 from par_supervisor.cluster import feature as cluster
 from par_supervisor.dashboard import feature as dashboard
@@ -30,7 +31,7 @@ from par_supervisor.environments.installer import Installer
 from par_supervisor.errors import CannotServe
 from par_supervisor.features import Attach, Host
 from par_supervisor.folder_lock import exit_on_lost_lock, take_lock
-from par_supervisor.gateway.access import Access
+from par_supervisor.gateway.directory import Directory
 from par_supervisor.gateway.http import Gateway
 from par_supervisor.gateway.rpc import public_grpc_server
 from par_supervisor.limits import Limiter
@@ -47,6 +48,7 @@ from par_supervisor.settings import Settings, authority
 from par_supervisor.store.agents import AgentStore
 from par_supervisor.store.database import open_database
 from par_supervisor.store.tokens import TokenStore
+from par_supervisor.store.writer import Writer
 from par_supervisor.tasks import Tasks
 from par_supervisor.usage import UsageLedger
 from par_worker.http.host import HttpHost, listen
@@ -94,7 +96,7 @@ class Supervisor:
             parts, sources = self._assemble(data, stack)
             rpc = await public_grpc_server(settings, parts.access)
             api = create_api(parts)
-            gateway = Gateway(settings, parts.access, Guarded(api, parts))
+            gateway = Gateway(settings, parts.access, parts.fleet, Guarded(api, parts))
             keep_alive = _KEEP_ALIVE_BEHIND_PROXY if settings.public_url else _KEEP_ALIVE
             http = HttpHost(
                 gateway, max_message=settings.max_body, lifespan=False, keep_alive=keep_alive
@@ -125,6 +127,9 @@ class Supervisor:
         data.prepare()
         stack.callback(data.clean_up)
         db = stack.enter_context(contextlib.closing(open_database(data.database)))
+        db.execute("PRAGMA query_only = ON")  # A write on the loop would wait for an fsync.
+        writer = Writer(data.database)
+        stack.push_async_callback(writer.close)
         reaper = stack.enter_context(contextlib.closing(Reaper()))
         stack.callback(marks.kill_all)
         limiter = Limiter(f"{data.identity():08x}")
@@ -145,12 +150,13 @@ class Supervisor:
         launcher = Launcher(
             settings, data, shelf, environments, forker, limiter, marks, broker.path
         )
-        fleet = Fleet(settings, data, AgentStore(db), UsageLedger(db), shelf, launcher)
+        fleet = Fleet(settings, data, AgentStore(db, writer), UsageLedger(db), shelf, launcher)
         self._tasks.start(Collector(fleet, data, shelf, environments).run())
-        tokens = TokenStore(db, _admin_token(data), data.local_token)
+        tokens = TokenStore(db, writer, _admin_token(data), data.local_token)
         access = Access(settings, tokens, fleet)
+        fleet.worker_requests |= Directory(fleet, access.policy, settings).handlers()
         status = StatusReporter(fleet, limiter.mechanisms)
-        parts = Parts(settings, data, db, fleet, tokens, access, status, asyncio.Event())
+        parts = Parts(settings, data, db, writer, fleet, tokens, access, status, asyncio.Event())
         return parts, Sources(settings, data, shelf, fleet)
 
     async def _report_ready(self, parts: Parts, sources: Sources) -> None:

@@ -1,19 +1,21 @@
 """One deployed agent: keeps its workers in step with its stored record."""
 
 import asyncio
+import contextlib
 import logging
-import sqlite3
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from par_supervisor.agents.catalogue import Catalogue
 from par_supervisor.agents.generation import Generation
 from par_supervisor.agents.idling import wait_until_idle
+from par_supervisor.agents.reasons import Reason
 from par_supervisor.agents.retirement import Retirement
 from par_supervisor.agents.revision import Revision
 from par_supervisor.agents.router import Router
 from par_supervisor.agents.states import Event, State, next_state
-from par_supervisor.errors import storage_failure
+from par_supervisor.agents.tickets import CheckCall, TicketIssuer
+from par_supervisor.errors import unknown_agent
 from par_supervisor.processes.launcher import Launch, Launcher
 from par_supervisor.processes.logs import AgentLog
 from par_supervisor.processes.worker import WorkerProcess
@@ -47,26 +49,60 @@ class Facilities:
 class ManagedAgent:
     """Hold `lock` around `roll` and `stop`. Crashes, wakes and dozes never wait for it."""
 
-    def __init__(
-        self, record: AgentRecord, agent_log: AgentLog, ticket_key: str, shared: Facilities
-    ) -> None:
+    def __init__(self, record: AgentRecord, agent_log: AgentLog, shared: Facilities) -> None:
         self.name = record.name
         self.log = agent_log
         self.lock = asyncio.Lock()
         self.state = State.STOPPED if record.stopped else State.STARTING
         self.restarts = 0
         self.last_error: str | None = None
-        self.router = Router(self.name, ticket_key, shared.settings, self.demand)
+        self.removed = False
+        self.tickets = TicketIssuer(self.name)
+        self.router = Router(self.name, shared.settings, self.demand)
         self.retirement = Retirement(self.router, lambda: shared.on_change(self))
-        self._ticket_key = ticket_key
         self._shared = shared
         self._current: Generation | None = None
+        self._candidate: Generation | None = None
         self._idle_watch: asyncio.Task[None] | None = None
         self._adopt(record, Revision.of(record, shared.store.secrets(self.name)))
 
     @property
     def workers(self) -> list[WorkerProcess]:
         return self._current.workers if self._current else []
+
+    @property
+    def newest_revision(self) -> Revision:
+        """That of the workers that are being rolled out, if any are."""
+        return self._candidate.revision if self._candidate else self.revision
+
+    @property
+    def anonymous(self) -> bool:
+        return self.revision.anonymous
+
+    @property
+    def calls(self) -> set[str]:
+        """A new worker may call as it starts, and the old ones lose nothing until it serves."""
+        return {*self.revision.manifest.calls, *self.newest_revision.manifest.calls}
+
+    @property
+    def network(self) -> bool:
+        return self.revision.manifest.network
+
+    def is_internal(self, export: str) -> bool:
+        declared = self.catalogue.declared.get(export)
+        return declared is not None and declared.internal
+
+    def was_called_by(self, principal: str) -> bool:
+        return principal in self.tickets.principals
+
+    def review_tickets(self, check: CheckCall) -> list[asyncio.Task[None]]:
+        """Withdraw what the policy now refuses. Returns the notices to this agent's workers."""
+        if not self.tickets.review(check):
+            return []
+        self.router.update(self.router.slots)  # Their holders forget them too.
+        starting = self._candidate.workers if self._candidate else []
+        workers = (*self.workers, *starting, *self.retirement.workers)
+        return [self._shared.tasks.start(self._tell_withdrawals(worker)) for worker in workers]
 
     def resume(self) -> None:
         """After the supervisor's start. An agent that may idle waits for its first call."""
@@ -78,13 +114,15 @@ class ManagedAgent:
             self.state = State.FAILED
             self.last_error = "It has never started. For the cause, run `par-supervisor start`."
         else:
-            self._switch(self._generation(self.revision), 0)
+            self._switch(self._generation(self.revision), 0, Reason.UPGRADE)
 
     def demand(self) -> None:
         """A call needs a worker."""
         if self.state is State.IDLE:
-            self._switch(self._generation(self.revision), 0)
+            self._switch(self._generation(self.revision), 0, Reason.UPGRADE)
             self._move(Event.LAUNCH)
+        elif self.removed:
+            raise unknown_agent(self.name)
         elif self.state is State.FAILED:
             raise unavailable(self.name, "has failed")
         elif self.state is State.STOPPED:
@@ -94,38 +132,51 @@ class ManagedAgent:
     async def roll(self, record: AgentRecord, progress: Progress = quietly) -> None:
         """Start the new workers, see them ready, store the record, switch, and drain the old."""
         revision = Revision.of(record, self._shared.store.secrets(self.name))
-        candidate = self._generation(revision)
+        candidate = self._candidate = self._generation(revision)
         try:
             exports = await candidate.start(progress)
-        except AgentError as error:
-            self._refuse(revision, error)
-            raise
-        try:
-            self._store(replace(record, package=replace(record.package, exports=exports)), revision)
+            started = replace(record, package=replace(record.package, exports=exports))
+            await self._store(started, revision)
         except BaseException as error:
-            candidate.retire(0)
-            if isinstance(error, sqlite3.OperationalError):
-                self._refuse(revision, storage_failure(error))
-            else:
+            await candidate.destroy()
+            if isinstance(error, AgentError):
+                self._refuse(revision, error)
+            elif isinstance(error, Exception):
                 self._refuse(revision, AgentError("internal", repr(error), 500))
             raise
+        finally:
+            self._candidate = None
         self.restarts, self.last_error = 0, None
-        self._switch(candidate, self._current.upgrade_drain if self._current else 0)
+        drain = self._current.upgrade_drain if self._current else 0
+        self._switch(candidate, drain, Reason.UPGRADE)
         self._move(Event.READY)
 
-    def save(self, record: AgentRecord) -> None:
+    async def save(self, record: AgentRecord) -> None:
         """Change the record without touching the workers."""
-        self._store(record, Revision.of(record, self._shared.store.secrets(self.name)))
+        await self._store(record, Revision.of(record, self._shared.store.secrets(self.name)))
 
-    async def stop(self, seconds: float) -> None:
-        self._switch(None, seconds)
+    async def stop(self, seconds: float, reason: Reason = Reason.STOP) -> None:
+        self._switch(None, seconds, reason)
+        self.retirement.hasten(self.retirement.workers, seconds, reason)
         self._move(Event.STOP)
-        await self.retirement.finish(seconds)
+        await self.retirement.all_gone()
+
+    async def end_holders_of(self, secret: str) -> None:
+        """A process can't be made to forget a secret, so old workers that have it are stopped."""
+        holders = [w for w in self.retirement.workers if secret in w.revision.secrets]
+        self.retirement.hasten(holders, self._shared.settings.drain_timeout, Reason.SECRET_REMOVED)
+        self._shared.on_change(self)
+        await self.retirement.gone(holders)
+
+    def worker_started(self, worker: WorkerProcess) -> None:
+        self.tickets.forget_expired(worker.revision.manifest.timeout)
+        if self.tickets.withdrawals():
+            self._shared.tasks.start(self._tell_withdrawals(worker))
 
     def happened(self, generation: Generation, event: Event) -> None:
         if generation is self._current:
             if event is Event.GIVE_UP:
-                self._switch(None, self._shared.settings.drain_timeout)
+                self._switch(None, self._shared.settings.drain_timeout, Reason.FAILURE)
             self._move(event)
         elif self._current is None and self.state is not State.IDLE and not generation.retired:
             self._move(event)  # A candidate shows in the state only while nothing else serves.
@@ -144,18 +195,23 @@ class ManagedAgent:
         self.log.note(headline)
         log.warning("%s: %s", self.name, headline)
 
-    def retire(self, worker: WorkerProcess, seconds: float) -> None:
-        self.retirement.begin(worker, seconds)
+    def retire(self, worker: WorkerProcess, seconds: float, reason: Reason) -> None:
+        self.retirement.begin(worker, seconds, reason)
+
+    async def _tell_withdrawals(self, worker: WorkerProcess) -> None:
+        with contextlib.suppress(AgentError):  # It has ended, and takes no ticket.
+            for withdrawal in self.tickets.withdrawals():
+                await worker.link.request("withdraw", **withdrawal)
 
     def _generation(self, revision: Revision) -> Generation:
         shared = self._shared
-        launch = Launch(revision, self.log, self._ticket_key, shared.services)
+        launch = Launch(revision, self.log, self.tickets.key, shared.services)
         return Generation(launch, shared.launcher, shared.settings, self)
 
-    def _store(self, record: AgentRecord, revision: Revision) -> None:
+    async def _store(self, record: AgentRecord, revision: Revision) -> None:
         # A restart stores nothing, and so works on a full disk.
         if record != self.record or record.package.exports is None:
-            self._shared.store.save(record)
+            await self._shared.store.save(record)
         self._adopt(record, revision)
         self._shared.on_change(self)
 
@@ -170,13 +226,13 @@ class ManagedAgent:
         if self._current is None:
             self._move(Event.STOP if self.record.stopped else Event.GIVE_UP)
 
-    def _switch(self, generation: Generation | None, drain: float) -> None:
+    def _switch(self, generation: Generation | None, drain: float, reason: Reason) -> None:
         old, self._current = self._current, generation
         self.router.update(generation.slots if generation else [])
         if self._idle_watch is not None:
             self._idle_watch.cancel()
         if old is not None:
-            old.retire(drain)
+            old.retire(drain, reason)
             self.retirement.include(old.launches_undone())
         if generation is not None:
             generation.keep()
@@ -187,7 +243,7 @@ class ManagedAgent:
         await wait_until_idle(generation, self.router, timeout)
         self._idle_watch = None
         self.log.note(f"No call for {timeout:g} s; stopping until the next one")
-        self._switch(None, generation.upgrade_drain)
+        self._switch(None, generation.upgrade_drain, Reason.IDLE)
         self._move(Event.DOZE)
 
     def _move(self, event: Event) -> None:

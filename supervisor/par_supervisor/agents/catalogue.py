@@ -4,7 +4,7 @@ from typing import Any
 
 from apkg_tools.manifest import Export, Manifest
 from par_worker.affinity import Affinity
-from par_worker.errors import internal_export, unknown_export
+from par_worker.errors import AgentError, internal_export, unknown_export
 
 
 class Catalogue:
@@ -30,11 +30,14 @@ class Catalogue:
     def public_export(self, name: str) -> Export:
         export = self.declared.get(name)
         if export is None:
-            known = [key for key, other in self.declared.items() if not other.internal]
-            raise unknown_export(self._manifest.name, name[:100], known)
+            raise self.unknown(name)
         if export.internal:
             raise internal_export(name)
         return export
+
+    def unknown(self, name: str) -> AgentError:
+        known = [key for key, export in self.declared.items() if not export.internal]
+        return unknown_export(self._manifest.name, name[:100], known)
 
 
 def _default(schema: dict[str, Any], field: str) -> Any:

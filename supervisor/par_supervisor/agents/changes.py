@@ -2,15 +2,14 @@
 
 import contextlib
 import logging
-import sqlite3
 from collections.abc import Mapping
 from dataclasses import replace
 
 from par_supervisor.agents.agent import ManagedAgent, Progress, quietly
 from par_supervisor.agents.states import State
-from par_supervisor.errors import storage_failure
 from par_supervisor.packages.shelf import PackageShelf
 from par_supervisor.store.agents import AgentRecord, AgentStore, Package
+from par_supervisor.store.writer import StorageFailed
 from par_worker.errors import AgentError
 
 log = logging.getLogger("par")
@@ -33,7 +32,7 @@ async def offer(agent: ManagedAgent, package: Package, bundled: bool) -> None:
         stopped=old.stopped,
     )
     if record.stopped:
-        agent.save(record)
+        await agent.save(record)
     else:
         await _install(agent, record, quietly)
 
@@ -45,7 +44,7 @@ async def start(agent: ManagedAgent) -> None:
 
 async def restart(agent: ManagedAgent) -> None:
     if agent.record.stopped:
-        agent.save(replace(agent.record, stopped=False))
+        await agent.save(replace(agent.record, stopped=False))
     await agent.roll(agent.record)
 
 
@@ -53,9 +52,9 @@ async def stop(agent: ManagedAgent, seconds: float) -> None:
     """It stops even if that can't be stored, as it may be what is filling the disk."""
     unstored = None
     try:
-        agent.save(replace(agent.record, stopped=True))
-    except sqlite3.OperationalError as error:
-        unstored = storage_failure(error)
+        await agent.save(replace(agent.record, stopped=True))
+    except StorageFailed as error:
+        unstored = error
     agent.log.note("Stopping")
     await agent.stop(seconds)
     if unstored:
@@ -91,12 +90,14 @@ async def change_secret(
     agent: ManagedAgent, store: AgentStore, key: str, value: str | None
 ) -> None:
     before = store.secrets(agent.name).get(key)
-    store.set_secret(agent.name, key, value)
+    await store.set_secret(agent.name, key, value)
     try:
         await _apply(agent, agent.record)
     except BaseException:
-        store.set_secret(agent.name, key, before)
+        await store.set_secret(agent.name, key, before)
         raise
+    if value is None:
+        await agent.end_holders_of(key)
 
 
 async def _install(agent: ManagedAgent, record: AgentRecord, progress: Progress) -> None:
@@ -105,7 +106,7 @@ async def _install(agent: ManagedAgent, record: AgentRecord, progress: Progress)
     except AgentError:
         # With nothing better to keep, keep this: a secret or a setting may mend it.
         if agent.record.package.exports is None:
-            agent.save(record)
+            await agent.save(record)
         raise
     log.info("%s %s is running", agent.name, record.package.manifest.version)
 
@@ -113,7 +114,7 @@ async def _install(agent: ManagedAgent, record: AgentRecord, progress: Progress)
 async def _apply(agent: ManagedAgent, record: AgentRecord) -> None:
     """A change that breaks a working agent is refused. One that isn't serving takes any."""
     if agent.state in (State.STOPPED, State.FAILED):
-        agent.save(record)
+        await agent.save(record)
         if agent.state is State.FAILED:
             with contextlib.suppress(AgentError):  # Its status says what is still wrong.
                 await agent.roll(record)

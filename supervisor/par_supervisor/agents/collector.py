@@ -60,8 +60,6 @@ class Collector:
 
     def _unused(self) -> list[Path]:
         store, agents = self._fleet.store, self._fleet.agents.values()
-        with contextlib.suppress(sqlite3.OperationalError):  # A full disk needs the rest most.
-            store.forget_unused_packages()
         live = [agent.revision for agent in agents]
         live += [worker.revision for agent in agents for worker in agent.retirement.workers]
         digests = {revision.package.digest for revision in live}

@@ -2,10 +2,7 @@
 
 import asyncio
 import contextlib
-import hmac
 import logging
-import secrets
-import sqlite3
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -14,7 +11,7 @@ from pathlib import Path
 from par_supervisor.agents import changes
 from par_supervisor.agents.agent import Facilities, ManagedAgent, Progress, quietly
 from par_supervisor.agents.operations import Operations, outcome
-from par_supervisor.agents.services import WorkerServices
+from par_supervisor.agents.reasons import Reason
 from par_supervisor.data_folder import DataFolder, remove_tree
 from par_supervisor.errors import unknown_agent
 from par_supervisor.packages.shelf import PackageShelf
@@ -23,6 +20,7 @@ from par_supervisor.processes.logs import AgentLog
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
 from par_supervisor.store.agents import AgentRecord, AgentStore, Package
+from par_supervisor.store.writer import StorageFailed
 from par_supervisor.tasks import Tasks
 from par_supervisor.usage import UsageLedger
 from par_worker.errors import AgentError
@@ -48,13 +46,14 @@ class Fleet:
         self.operations = Operations()
         # Each is called after an agent's state, record or workers change, and after its removal.
         self.listeners: list[Callable[[ManagedAgent], None]] = []
-        # What else a worker may ask over its link. Each is given the worker, then the parameters.
+        # Each is awaited when an operation may have taken a right away, before that one ends.
+        self.rights_listeners: list[Callable[[], Awaitable[None]]] = []
+        # What a worker may ask over its link. Each is given the worker, then the parameters.
         self.worker_requests: dict[str, Handler] = {}
         self._settings = settings
         self._data = data
         self._shelf = shelf
         self._tasks = Tasks()
-        self._master_key = secrets.token_bytes(32)
         self._shared = Facilities(
             settings, store, launcher, self._tasks, self._services, self._changed
         )
@@ -125,22 +124,26 @@ class Fleet:
             change = partial(changes.change_secret, store=self.store, key=key, value=value)
             await self._operate(name, change)
         else:
-            self.store.set_secret(name, key, value)
+            await self.store.set_secret(name, key, value)
 
     async def remove(self, name: str, *, purge: bool) -> None:
         async def remove(agent: ManagedAgent) -> None:
             # On a full disk, this can be stored only once the agent's files are gone.
-            with contextlib.suppress(sqlite3.OperationalError):
-                self.store.delete(name)
-            await agent.stop(self._settings.drain_timeout)
+            with contextlib.suppress(StorageFailed):
+                await self.store.delete(name)
+            agent.removed = True
+            await agent.stop(self._settings.drain_timeout, Reason.REMOVAL)
             agent.log.delete()
             if purge:
                 workspace = self._data.workspaces / name
                 with contextlib.suppress(OSError):  # Moved aside, so that half of it never stays.
                     workspace = workspace.rename(self._data.scratch_path())
                 await asyncio.to_thread(remove_tree, workspace)
-            self.store.delete(name)
-            self.ledger.forget(name)
+            try:
+                await self.store.delete(name)
+            except StorageFailed:
+                agent.removed = False
+                raise
             del self.agents[name]
             self._changed(agent)
 
@@ -149,14 +152,15 @@ class Fleet:
     async def close(self, seconds: float) -> None:
         await self.operations.close()
         await self._tasks.close()
-        await asyncio.gather(*(agent.stop(seconds) for agent in self.agents.values()))
+        await asyncio.gather(
+            *(agent.stop(seconds, Reason.SHUTDOWN) for agent in self.agents.values())
+        )
 
     def _add(self, record: AgentRecord) -> ManagedAgent:
         if pod := self._settings.pod:  # There, the Agent resource decides.
             record = replace(record, overrides=pod.overrides)
         agent_log = AgentLog(self._data.logs, record.name, self._settings.max_log)
-        ticket_key = hmac.digest(self._master_key, record.name.encode(), "sha256").hex()
-        agent = self.agents[record.name] = ManagedAgent(record, agent_log, ticket_key, self._shared)
+        agent = self.agents[record.name] = ManagedAgent(record, agent_log, self._shared)
         return agent
 
     def _agent_for(self, package: Package, bundled: bool = False) -> ManagedAgent:
@@ -170,12 +174,21 @@ class Fleet:
         async with agent.lock:
             if self.agents.get(agent.name) is not agent:
                 raise AgentError("conflict", f"{agent.name} was just removed. Try again.", 409)
-            await change(agent)
+            before = self._rights(agent)
+            try:
+                await change(agent)
+            finally:
+                if self._rights(agent) != before:
+                    for listener in self.rights_listeners:
+                        await listener()
         return agent
 
+    def _rights(self, agent: ManagedAgent) -> tuple[object, ...]:
+        internal = set(filter(agent.is_internal, agent.catalogue.declared))
+        return agent.name in self.agents, agent.anonymous, agent.calls, agent.network, internal
+
     def _services(self, worker: WorkerProcess) -> Mapping[str, Handler]:
-        added = {name: partial(serve, worker) for name, serve in self.worker_requests.items()}
-        return {**WorkerServices(self.get, self._settings, worker).handlers(), **added}
+        return {name: partial(serve, worker) for name, serve in self.worker_requests.items()}
 
     def _changed(self, agent: ManagedAgent) -> None:
         for listener in self.listeners:

@@ -8,6 +8,7 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
+from par_supervisor.agents.reasons import Reason
 from par_supervisor.agents.states import HEALTHY_AFTER, Event, RestartBudget, restart_delay
 from par_supervisor.errors import StartFailed
 from par_supervisor.processes.launcher import Launch, Launcher
@@ -35,7 +36,9 @@ class Owner(Protocol):
 
     def worker_failed(self, cause: str, restarting: bool) -> None: ...
 
-    def retire(self, worker: WorkerProcess, seconds: float) -> None: ...
+    def retire(self, worker: WorkerProcess, seconds: float, reason: Reason) -> None: ...
+
+    def worker_started(self, worker: WorkerProcess) -> None: ...
 
 
 class Generation:
@@ -62,28 +65,26 @@ class Generation:
 
     async def start(self, progress: Callable[[str], None]) -> list[dict[str, Any]]:
         """Start every replica and return the exports, or fail at the first that doesn't start."""
-        try:
-            await self._start_slot(0, progress)
-            others = [
-                self._keepers.start(self._start_slot(slot)) for slot in range(1, len(self.slots))
-            ]
-            await asyncio.gather(*others)
-            return await self._describe(self.workers[0])
-        except BaseException:
-            await self._keepers.close()
-            await asyncio.gather(*(worker.destroy() for worker in self.workers))
-            raise
+        await self._start_slot(0, progress)
+        others = [self._keepers.start(self._start_slot(slot)) for slot in range(1, len(self.slots))]
+        await asyncio.gather(*others)
+        return await self._describe(self.workers[0])
+
+    async def destroy(self) -> None:
+        """Undo `start`, for a generation that never got a call."""
+        await self._keepers.close()
+        await asyncio.gather(*(worker.destroy() for worker in self.workers))
 
     def keep(self) -> None:
         """From now on, start whichever worker is missing."""
         for slot in range(len(self.slots)):
             self._keepers.start(self._keep(slot))
 
-    def retire(self, seconds: float) -> None:
+    def retire(self, seconds: float, reason: Reason) -> None:
         self.retired = True
         self._keepers.cancel()
         for worker in self.workers:
-            self._owner.retire(worker, seconds)
+            self._owner.retire(worker, seconds, reason)
 
     async def launches_undone(self) -> None:
         """After `retire`, wait until nothing is left of workers that were still starting."""
@@ -117,6 +118,7 @@ class Generation:
         if progress:
             progress(f"Starting {self.revision.manifest.name} {self.revision.manifest.version}")
         worker = self.slots[slot] = await self._launcher.launch(self._launch, environment)
+        self._owner.worker_started(worker)
         version = self.revision.manifest.version
         self._launch.log.note(f"Started {version}: pid {worker.pid}, port {worker.http_port}")
         return worker
@@ -161,6 +163,6 @@ class Generation:
 
     def _lose(self, slot: int, worker: WorkerProcess) -> None:
         self.slots[slot] = None
-        self._owner.retire(worker, self.upgrade_drain)
+        self._owner.retire(worker, self.upgrade_drain, Reason.HANG)
         if not self.workers:
             self._owner.happened(self, Event.LOST)

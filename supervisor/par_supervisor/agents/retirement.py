@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections.abc import Callable, Coroutine
 
+from par_supervisor.agents.reasons import Reason
 from par_supervisor.agents.router import Router
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.tasks import Tasks
@@ -16,28 +17,38 @@ class Retirement:
         self._on_gone = on_gone
         self._tasks = Tasks()
         self._deadlines: dict[WorkerProcess, float] = {}
+        self._endings: dict[WorkerProcess, asyncio.Task[None]] = {}
         self._timers: dict[WorkerProcess, asyncio.Timeout] = {}
 
     @property
     def workers(self) -> list[WorkerProcess]:
         return list(self._deadlines)
 
-    def begin(self, worker: WorkerProcess, seconds: float) -> None:
+    def begin(self, worker: WorkerProcess, seconds: float, reason: Reason) -> None:
+        worker.reason = reason
         self._deadlines[worker] = time.monotonic() + seconds
-        self._tasks.start(self._retire(worker))
+        self._endings[worker] = self._tasks.start(self._retire(worker))
 
     def include(self, cleanup: Coroutine[object, object, None]) -> None:
         """Have `finish` wait for this too."""
         self._tasks.start(cleanup)
 
-    async def finish(self, seconds: float) -> None:
-        """Wait for all of them, giving none more than this long for its calls."""
-        for worker, deadline in self._deadlines.items():
-            worker.stop_by = min(worker.stop_by, time.monotonic() + seconds)
-            if deadline > time.monotonic() + seconds:
-                self._deadlines[worker] = time.monotonic() + seconds
+    def hasten(self, workers: list[WorkerProcess], seconds: float, reason: Reason) -> None:
+        """Give these no more than this long for their calls, and for their runs too."""
+        deadline = time.monotonic() + seconds
+        for worker in workers:
+            if deadline < worker.stop_by:
+                worker.stop_by, worker.reason = deadline, reason
+            if deadline < self._deadlines[worker]:
+                self._deadlines[worker] = deadline
                 if (timer := self._timers.get(worker)) and not timer.expired():
                     timer.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    async def gone(self, workers: list[WorkerProcess]) -> None:
+        if endings := [self._endings[worker] for worker in workers if worker in self._endings]:
+            await asyncio.wait(endings)
+
+    async def all_gone(self) -> None:
         await self._tasks.wait()
 
     def _left(self, worker: WorkerProcess) -> float:
@@ -60,5 +71,5 @@ class Retirement:
         finally:
             self._router.withdraw(worker)
             await worker.destroy()
-            del self._deadlines[worker]
+            del self._deadlines[worker], self._endings[worker]
             self._on_gone()

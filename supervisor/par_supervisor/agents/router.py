@@ -12,8 +12,6 @@ from par_supervisor.errors import out_of_files
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
-from par_worker import tickets
-from par_worker.context import Caller
 from par_worker.errors import AgentError, overloaded, timed_out, unavailable, worker_died
 from par_worker.http.reply import Broken, NotSent
 
@@ -23,20 +21,14 @@ T = TypeVar("T")
 class Router:
     """`demand` is called when a call finds no worker: it wakes the agent, or raises why not."""
 
-    def __init__(
-        self, name: str, ticket_key: str, settings: Settings, demand: Callable[[], None]
-    ) -> None:
+    def __init__(self, name: str, settings: Settings, demand: Callable[[], None]) -> None:
         self.slots: list[WorkerProcess | None] = []
         self.in_flight = 0
         self.max_body = settings.max_body
-        # An agent may call others only in the name of someone who has called it.
-        self.principals = {tickets.own_principal(name)}
         self._name = name
-        self._ticket_key = ticket_key
         self._settings = settings
         self._demand = demand
         self._changed = asyncio.Event()
-        self._tickets: dict[str, tuple[str, float]] = {}
         self._callers: WeakSet[WorkerProcess] = WeakSet()
         self._notices = Tasks()
         self._turn = 0
@@ -128,22 +120,6 @@ class Router:
         if self.in_flight >= self._settings.max_in_flight:
             raise overloaded(self._name, self._settings.max_in_flight)
         self.in_flight += 1
-
-    def ticket(self, principal: str) -> str:
-        """For a call that comes through the supervisor."""
-        ticket, renew_at = self._tickets.get(principal, ("", 0.0))
-        if time.time() > renew_at:
-            ticket = self.issue(Caller(None, principal))
-            self._tickets[principal] = ticket, time.time() + tickets.LIFETIME / 2
-        return ticket
-
-    def issue(self, caller: Caller) -> str:
-        self.principals.add(caller.principal)
-        return tickets.issue(self._ticket_key, caller)
-
-    def forget(self, principal: str) -> None:
-        self.principals.discard(principal)
-        self._tickets.pop(principal, None)
 
     def sockets_for(self, caller: WorkerProcess) -> list[str | None]:
         """For a worker that calls this agent directly, and must hear when they change."""

@@ -10,11 +10,11 @@ from fastapi.security import HTTPBearer
 
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.status import StatusReporter
+from par_supervisor.auth.access import Access
 from par_supervisor.data_folder import DataFolder
-from par_supervisor.gateway.access import Access
 from par_supervisor.settings import Settings
-from par_supervisor.store.tokens import Identity, TokenStore
-from par_worker.errors import AgentError
+from par_supervisor.store.tokens import TokenStore
+from par_supervisor.store.writer import Writer
 
 # Only puts the scheme in the OpenAPI document; Access reads the header itself.
 _BEARER = Depends(HTTPBearer(auto_error=False))
@@ -24,7 +24,8 @@ _BEARER = Depends(HTTPBearer(auto_error=False))
 class Parts:
     settings: Settings
     data: DataFolder
-    db: sqlite3.Connection
+    db: sqlite3.Connection  # For reading.
+    writer: Writer
     fleet: Fleet
     tokens: TokenStore
     access: Access
@@ -46,24 +47,20 @@ def _authorization(request: Request) -> bytes | None:
     return None if header is None else header.encode("latin-1")
 
 
-async def _caller(request: Request, par: Par, _: object = _BEARER) -> Identity | None:
+async def _caller(request: Request, par: Par, _: object = _BEARER) -> str:
     return par.access.identify(_authorization(request))
 
 
-async def _token_holder(request: Request, par: Par, _: object = _BEARER) -> Identity:
+async def _token_holder(request: Request, par: Par, _: object = _BEARER) -> str:
     return par.access.require_token(_authorization(request))
 
 
-TokenHolder = Annotated[Identity, Depends(_token_holder)]
+# Each of these gives a principal.
+TokenHolder = Annotated[str, Depends(_token_holder)]
 
 
-async def require_admin(holder: TokenHolder) -> None:
-    if not holder.admin:
-        message = (
-            "This needs an admin token: the one in the data folder, or one from: "
-            "par-supervisor token create LABEL --admin"
-        )
-        raise AgentError("forbidden", message, 403)
+async def require_admin(holder: TokenHolder, par: Par) -> None:
+    par.access.policy.check_admin(holder)
 
 
-AnyCaller = Annotated[Identity | None, Depends(_caller)]
+AnyCaller = Annotated[str, Depends(_caller)]

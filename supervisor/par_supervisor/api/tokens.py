@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from fastapi import APIRouter
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from apkg_tools.manifest import NAME_PATTERN
 from par_supervisor.api.dependencies import Par
@@ -13,6 +13,9 @@ router = APIRouter(prefix="/tokens", tags=["tokens"])
 
 
 class TokenRequest(BaseModel):
+    # Or a misspelt `agents` would give a token for every agent.
+    model_config = ConfigDict(extra="forbid")
+
     label: str = Field(pattern=r"^\w[\w .@:-]*$", max_length=100)
     agents: list[Annotated[str, Field(pattern=NAME_PATTERN)]] | None = Field(
         default=None, description="The agents that it may call; null for all."
@@ -38,7 +41,7 @@ async def create_token(wanted: TokenRequest, par: Par) -> NewToken:
     if wanted.admin and wanted.agents is not None:
         message = "An admin token reaches every agent. Give either --admin or --agent."
         raise AgentError("invalid_input", message, 422)
-    return NewToken(**par.tokens.create(wanted.label, wanted.agents, wanted.admin))
+    return NewToken(**await par.tokens.create(wanted.label, wanted.agents, wanted.admin))
 
 
 @router.get("")
@@ -48,7 +51,5 @@ async def list_tokens(par: Par) -> Tokens:
 
 @router.delete("/{id_or_label}")
 async def revoke_token(id_or_label: str, par: Par) -> dict[str, str]:
-    principal = par.tokens.revoke(id_or_label)
-    for agent in par.fleet.agents.values():
-        agent.router.forget(principal)
+    await par.access.revoke(id_or_label)
     return {"revoked": id_or_label}

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import json
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Mapping
 
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
@@ -28,12 +28,12 @@ class Trials:
         parts.fleet.listeners.append(lambda agent: self._discard(agent.name))
         self._tasks.start(self._discard_leftovers())
 
-    @contextlib.contextmanager
-    def reserve(self, secrets: Mapping[str, str]) -> Iterator[str]:
+    @contextlib.asynccontextmanager
+    async def reserve(self, secrets: Mapping[str, str]) -> AsyncIterator[str]:
         self._reserved.add(name := new_trial_name())
         try:
             for key, value in secrets.items():
-                self._parts.fleet.store.set_secret(name, key, value)
+                await self._parts.fleet.store.set_secret(name, key, value)
             yield name
         finally:
             self._reserved.remove(name)
@@ -42,8 +42,7 @@ class Trials:
     async def _discard_leftovers(self) -> None:
         """Those of a supervisor that stopped during a trial."""
         await self._parts.ready.wait()
-        with_secrets = self._parts.db.execute("SELECT DISTINCT agent FROM secrets").fetchall()
-        for name in {*self._parts.fleet.agents, *(row[0] for row in with_secrets)}:
+        for name in {*self._parts.fleet.agents, *self._parts.fleet.store.names_with_secrets()}:
             self._discard(name)
 
     def _discard(self, name: str) -> None:
@@ -58,7 +57,7 @@ class Trials:
                 with contextlib.suppress(AgentError):  # Just removed, or left for the next start.
                     await fleet.remove(name, purge=True)
             else:
-                fleet.store.delete(name)
+                await fleet.store.delete(name)
         finally:
             self._leaving.remove(name)
 
@@ -74,7 +73,7 @@ async def reserve_trial(request: Request, par: Par, secrets_of: str | None = Non
     secrets = par.fleet.store.secrets(par.fleet.get(secrets_of).name) if secrets_of else {}
 
     async def events() -> AsyncIterator[bytes]:
-        with trials.reserve(secrets) as name:
+        async with trials.reserve(secrets) as name:
             yield item_event(json.dumps({"name": name}).encode())
             while True:
                 await asyncio.sleep(_KEEP_ALIVE)

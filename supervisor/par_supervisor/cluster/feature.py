@@ -32,9 +32,8 @@ class _Member:
         peers = PeersFile(pod.peers_file)
         self._outbound = Outbound(host.parts, peers)
         self._relay = hop_server(self._outbound.relay, self._settings.max_body)
-        self._door = hop_server(
-            Inbound(self._fleet, pod.agent, peers).serve, self._settings.max_body
-        )
+        inbound = Inbound(self._fleet, host.parts.access.policy, pod.agent, peers)
+        self._door = hop_server(inbound.serve, self._settings.max_body)
         self._publish_locally = self._fleet.worker_requests["publish"]
         self._tasks = Tasks()
         self._is_serving = False

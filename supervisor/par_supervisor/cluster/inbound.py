@@ -3,6 +3,7 @@
 from functools import lru_cache
 
 from par_supervisor.agents.fleet import Fleet
+from par_supervisor.auth.policy import Policy
 from par_supervisor.cluster.hop import Hop
 from par_supervisor.cluster.peers import PeersFile
 from par_supervisor.processes.worker import WorkerProcess
@@ -14,17 +15,18 @@ _CLOCK_SKEW = 60.0
 
 
 class Inbound:
-    def __init__(self, fleet: Fleet, name: str, peers: PeersFile) -> None:
+    def __init__(self, fleet: Fleet, policy: Policy, name: str, peers: PeersFile) -> None:
         self._fleet = fleet
+        self._policy = policy
         self._name = name
         self._peers = peers
 
     async def serve(self, hop: Hop) -> None:
-        caller = self._caller(hop.ticket)
+        self._caller(hop.ticket)  # Now, and again once a worker is ready.
         agent, request = self._fleet.get(self._name), hop.request
 
         async def use(worker: WorkerProcess) -> None:
-            await hop.pass_on(worker.channel, agent.router.issue(caller))
+            await hop.pass_on(worker.channel, agent.tickets.issue(self._caller(hop.ticket)))
 
         slot = None
         if affinity := agent.catalogue.affinity:
@@ -34,15 +36,10 @@ class Inbound:
     def _caller(self, ticket: str) -> Caller:
         """The name in a ticket picks the key, so no caller can sign as another."""
         claimed = ticket.partition("|")[0]
-        key = self._peers.current().callers.get(claimed)
-        if key is None:
-            message = (
-                f"{self._name} takes no calls from {claimed[:100]!r}. Add {self._name} to that "
-                "Agent's `calls`. Kubernetes can take a minute or two to tell this pod."
-            )
-            raise AgentError("call_not_allowed", message, 403)
+        keys = self._peers.current().callers
+        self._policy.check_peer(claimed, self._name, keys)
         try:
-            return _checker(key).caller(ticket)
+            return _checker(keys[claimed]).caller(ticket)
         except (AgentError, ValueError):
             message = f"The ticket is expired, or not for {self._name}. Check the nodes' clocks."
             raise AgentError("unauthenticated", message, 401) from None

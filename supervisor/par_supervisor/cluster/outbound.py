@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from par_supervisor.agents.services import check_may_call
 from par_supervisor.api.dependencies import Parts
 from par_supervisor.cluster.hop import Hop
 from par_supervisor.cluster.peers import Callee, PeersFile
@@ -26,16 +25,19 @@ class Outbound:
         """The worker gets a ticket for this one callee, and never the key that signed it."""
         manifest = worker.revision.manifest
         caller = manifest.name
-        check_may_call(manifest, self._parts.fleet.get(caller), agent, principal)
+        self._parts.access.policy.check_agent_call(caller, principal, agent, manifest.calls)
         ticket = tickets.issue(self._callee(agent).key, Caller(caller, principal))
         return {"ticket": ticket, "sockets": [self.socket], "affinity": None}
 
     async def relay(self, hop: Hop) -> None:
-        callee = self._callee(hop.request.agent)
+        """The callee's pod checks the ticket's signature. This one knows if it still holds."""
+        access, name = self._parts.access, hop.request.agent
+        caller, callee = tickets.claims(hop.ticket)[0], self._callee(name)
         place = callee.host, callee.port
         if place not in self._replicas:
             self._replicas[place] = Replicas(*place)
-        await self._replicas[place].send(hop, self._parts.settings.wait_timeout)
+        with access.grant(access.policy.check_agent_call, caller.agent, caller.principal, name):
+            await self._replicas[place].send(hop, self._parts.settings.wait_timeout)
 
     async def close(self) -> None:
         for replicas in self._replicas.values():

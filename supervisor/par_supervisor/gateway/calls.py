@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.auth.access import Access
 from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
 from par_worker.errors import AgentError, result_too_large, streaming_export
@@ -31,11 +32,13 @@ class ExportCall:
 
 def export_lines(agent: ManagedAgent, principal: str, request_id: str) -> bytes:
     """The headers that every request to a worker carries."""
-    ticket = agent.router.ticket(principal)
+    ticket = agent.tickets.for_client(principal)
     return f"par-ticket: {ticket}\r\nx-request-id: {request_id}\r\n".encode()
 
 
-async def call_export(call: ExportCall, on_item: OnItem | None = None) -> bytes | None:
+async def call_export(
+    access: Access, call: ExportCall, on_item: OnItem | None = None
+) -> bytes | None:
     """The result as JSON; or None, after a streaming export has given its items to `on_item`.
 
     Failures are AgentErrors. Cancelling this cancels the handler.
@@ -44,7 +47,8 @@ async def call_export(call: ExportCall, on_item: OnItem | None = None) -> bytes 
     affinity = agent.catalogue.affinity
     slot = affinity.slot_for_call(call.export, call.body) if affinity else None
     timeout = agent.revision.manifest.timeout
-    with ObservedCall(agent, call.export, call.route, call.request_id, call.traceparent) as seen:
+    seen = ObservedCall(agent, call.export, call.route, call.request_id, call.traceparent)
+    with seen, access.calling(agent.name, call.principal):
         return await agent.router.call(slot, timeout, partial(_exchange, call, seen, on_item))
 
 

@@ -1,17 +1,16 @@
 """Carries an HTTP call to an export, and its result or its stream back."""
 
 from par_supervisor.gateway.calls import TIMEOUT_MARGIN, export_lines
-from par_supervisor.gateway.proxy import Exchange, pass_or_cut, public_headers
+from par_supervisor.gateway.proxy import BETWEEN_EVENTS, Exchange, pass_or_cut, public_headers
 from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
-from par_worker.errors import timed_out, worker_died
 from par_worker.http.cycle import cycle_of
-from par_worker.http.events import DONE_EVENT, EVENT_STREAM, error_event
+from par_worker.http.events import DONE_EVENT, EVENT_STREAM
 from par_worker.http.messages import JSON, Headers
 from par_worker.http.relay import (
     IncomingBody,
 )
-from par_worker.http.reply import Broken, Reply
+from par_worker.http.reply import Reply
 
 
 class ExportExchange(Exchange):
@@ -44,30 +43,23 @@ class ExportExchange(Exchange):
             headers = public_headers(reply)
             headers.append((b"x-request-id", self.request_id.encode()))
             if EVENT_STREAM in headers:
-                await self._pass_events(reply, headers, timeout)
+                await self._pass_events(reply, headers)
             else:
                 self._seen.status = await pass_or_cut(reply, headers, self.send)
         finally:
             reply.release()
 
-    async def _pass_events(self, reply: Reply, headers: Headers, timeout: float) -> None:
-        """If the worker fails between two events, the stream still ends with an error event."""
+    async def _pass_events(self, reply: Reply, headers: Headers) -> None:
+        """If the call fails between two events, the gateway ends the stream with an error event."""
         await self.send({"type": "http.response.start", "status": reply.status, "headers": headers})
-        ending = b"\n\n"
-        try:
-            while (chunk := await reply.read()) or not reply.complete:
-                ending = (ending + chunk[-len(DONE_EVENT) :])[-len(DONE_EVENT) :]
-                await self.send({"type": "http.response.body", "body": chunk, "more_body": True})
-            self._seen.status = 200 if ending == DONE_EVENT else 500
-        except (Broken, TimeoutError) as failure:
-            error = (
-                worker_died(self.agent.name) if isinstance(failure, Broken) else timed_out(timeout)
-            )
-            self._seen.status = error.status
-            if not ending.endswith(b"\n\n"):
-                return
-            chunk = error_event(error, self.request_id)
-        await self.send({"type": "http.response.body", "body": chunk})
+        ending, state = b"\n\n", self.scope["state"]
+        state[BETWEEN_EVENTS] = True
+        while (chunk := await reply.read()) or not reply.complete:
+            await self.send({"type": "http.response.body", "body": chunk, "more_body": True})
+            ending = (ending + chunk[-len(DONE_EVENT) :])[-len(DONE_EVENT) :]
+            state[BETWEEN_EVENTS] = ending.endswith(b"\n\n")
+        self._seen.status = 200 if ending == DONE_EVENT else 500
+        await self.send({"type": "http.response.body", "body": b""})
 
 
 def _is_whole_result(reply: Reply) -> bool:

@@ -2,26 +2,31 @@
 
 import asyncio
 import json
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
-from par_supervisor.gateway.access import ANONYMOUS, Access
+from par_supervisor.auth.access import Access
 from par_supervisor.gateway.exports import ExportExchange
+from par_supervisor.gateway.proxy import end_with
 from par_supervisor.gateway.routes import RouteExchange
 from par_supervisor.observability.logs import logged_as
 from par_supervisor.settings import Settings
 from par_worker.errors import AgentError, unavailable
 from par_worker.http.connection import ON_DISCONNECT
 from par_worker.http.cycle import cycle_of
-from par_worker.http.messages import ClientGone, RequestIds, send_error, send_json
+from par_worker.http.messages import ClientGone, RequestIds, send_json
+from par_worker.tickets import ANONYMOUS
 
 
 class Gateway:
-    def __init__(self, settings: Settings, access: Access, api: ASGIApp) -> None:
+    def __init__(self, settings: Settings, access: Access, fleet: Fleet, api: ASGIApp) -> None:
+        self._agents = fleet.agents
         self._access = access
         self._api = api
         self._max_body = settings.max_body
@@ -29,7 +34,7 @@ class Gateway:
         self._scheme = b"https" if secure else b"http"
         self._ids = RequestIds()
         # Paths under /agents/NAME that end in the supervisor, in full or as b"/first/".
-        # The app finds the agent and the caller in its scope's state, as `agent` and `identity`.
+        # The app finds the agent and the caller in its scope's state, as `agent` and `principal`.
         self.agent_routes: dict[bytes, ASGIApp] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -43,17 +48,31 @@ class Gateway:
                 if scope["type"] == "http":
                     scope[ON_DISCONNECT] = cycle_of(receive).task.cancel
                 name, path = parts[2].decode("latin-1"), b"/" + parts[3]
-                await self._to_agent(scope, receive, send, headers, name, path, request_id)
+                principal = self._access.identify(headers.get(b"authorization"))
+                with self._access.calling(name, principal):
+                    agent = self._agents[name]
+                    await self._to_agent(
+                        scope, receive, send, headers, agent, path, principal, request_id
+                    )
             else:
                 scope["state"]["request_id"] = request_id
-                with logged_as(request_id):
+                with logged_as(request_id), self._while_token_lasts(scope, headers):
                     await self._api(scope, receive, send)
         except AgentError as error:
-            await send_error(
-                scope, send, error, request_id, [(b"x-request-id", request_id.encode())]
-            )
+            await end_with(error, scope, receive, send, request_id)
         except (ClientGone, asyncio.CancelledError):
             pass
+
+    def _while_token_lasts(
+        self, scope: Scope, headers: dict[bytes, bytes]
+    ) -> AbstractContextManager[object]:
+        """Ends an upload or a stream of the API when its token is revoked."""
+        if not scope["path"].startswith(("/v1/", "/mcp")):
+            return nullcontext()
+        principal = self._access.identify(headers.get(b"authorization"))
+        if principal == ANONYMOUS:
+            return nullcontext()
+        return self._access.grant(self._access.policy.check_token, principal)
 
     async def _to_agent(
         self,
@@ -61,13 +80,11 @@ class Gateway:
         receive: Receive,
         send: Send,
         headers: dict[bytes, bytes],
-        name: str,
+        agent: ManagedAgent,
         path: bytes,
+        principal: str,
         request_id: str,
     ) -> None:
-        identity = self._access.identify(headers.get(b"authorization"))
-        agent = self._access.agent_for(name, identity)
-        principal = (identity or ANONYMOUS).principal
         length = int(headers[b"content-length"]) if b"content-length" in headers else None
         if (export := _export_named(agent, path)) is not None:
             agent.catalogue.public_export(export)
@@ -79,13 +96,13 @@ class Gateway:
         if app := self.agent_routes.get(path) or self.agent_routes.get(
             path[: path.find(b"/", 1) + 1]
         ):
-            scope["state"].update(agent=agent, identity=identity, request_id=request_id)
+            scope["state"].update(agent=agent, principal=principal, request_id=request_id)
             await app(scope, receive, send)
             return
         scope["headers"] = [
             (key, value)
             for key, value in scope["headers"]
-            if key != b"authorization" or self._access.identify(value) is None
+            if key != b"authorization" or self._access.identify(value) == ANONYMOUS
         ]
         route = RouteExchange(scope, receive, send, agent, path, principal, request_id)
         if scope["type"] != "http":

@@ -1,19 +1,27 @@
 """What a call to an export and a request for an agent's own route have in common."""
 
+import contextlib
+
 from starlette.types import Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_worker.errors import AgentError
-from par_worker.http.messages import Headers
+from par_worker.http.cycle import cycle_of
+from par_worker.http.events import error_event
+from par_worker.http.messages import Headers, send_error
 from par_worker.http.relay import (
     IncomingBody,
     pass_reply,
     reply_headers,
 )
 from par_worker.http.reply import Broken, Reply
+from par_worker.http.websocket import WEBSOCKET_OPEN
 
 # Agents' pages share the dashboard's origin. With its opener policy, one could script its window.
 _NOT_FOR_AGENTS = frozenset({b"cross-origin-opener-policy", b"service-worker-allowed"})
+# In a scope's state. True while a reply in PAR's event format could take one more event.
+BETWEEN_EVENTS = "par.between_events"
+_POLICY_VIOLATION = 1008
 
 
 class Exchange:
@@ -55,3 +63,16 @@ async def pass_or_cut(reply: Reply, headers: Headers, send: Send) -> int:
     except AgentError as error:
         return error.status
     return reply.status
+
+
+async def end_with(
+    error: AgentError, scope: Scope, receive: Receive, send: Send, request_id: str
+) -> None:
+    """Tell the client of a failure, in whatever way is still open."""
+    if scope["state"].get(WEBSOCKET_OPEN):
+        with contextlib.suppress(OSError, RuntimeError):  # uvicorn's, if the client has gone.
+            await send({"type": "websocket.close", "code": _POLICY_VIOLATION, "reason": error.code})
+    elif scope["type"] != "http" or not cycle_of(receive).response_started:
+        await send_error(scope, send, error, request_id, [(b"x-request-id", request_id.encode())])
+    elif scope["state"].get(BETWEEN_EVENTS):
+        await send({"type": "http.response.body", "body": error_event(error, request_id)})

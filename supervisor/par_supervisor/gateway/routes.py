@@ -73,7 +73,7 @@ class RouteExchange(Exchange):
         scope, target = self.scope, request_target(self.path, self.scope)
         headers = [
             *self._headers,
-            (b"par-ticket", self.agent.router.ticket(self.principal).encode()),
+            (b"par-ticket", self.agent.tickets.for_client(self.principal).encode()),
             (b"x-request-id", self.request_id.encode()),
         ]
         if scope["type"] == "websocket":

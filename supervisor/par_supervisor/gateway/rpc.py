@@ -11,8 +11,8 @@ from grpc_health.v1 import health_pb2
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.states import State
+from par_supervisor.auth.access import Access
 from par_supervisor.errors import CannotServe
-from par_supervisor.gateway.access import ANONYMOUS, Access
 from par_supervisor.gateway.calls import ExportCall, call_export
 from par_supervisor.observability.calls import OWN_ROUTE, ObservedCall
 from par_supervisor.observability.grpc_status import http_status_of
@@ -25,6 +25,7 @@ from par_worker.protos import agent_pb2, agent_pb2_grpc
 from par_worker.rpc.forward import forward, passed_metadata
 from par_worker.rpc.service import add_standard_services, response
 from par_worker.rpc.wire import AGENT_SERVICE, Call, abort, description, metadata_of, server_options
+from par_worker.tickets import ANONYMOUS
 from par_worker.tracing import TRACE
 
 A2A_SERVICE = "lf.a2a.v1.A2AService"
@@ -36,7 +37,7 @@ class Door:
     """Who calls over gRPC, and whether they may."""
 
     def __init__(self, access: Access) -> None:
-        self._access = access
+        self.access = access
         self._ids = RequestIds()
 
     def request_id(self, call: Call) -> str:
@@ -46,12 +47,12 @@ class Door:
         """The agent, and the caller's principal."""
         metadata = metadata_of(call)
         authorization = metadata.get("authorization")
-        identity = self._access.identify(authorization.encode() if authorization else None)
-        agent = self._access.agent_for(name or metadata.get(_ROUTING_KEY, ""), identity)
-        return agent, (identity or ANONYMOUS).principal
+        principal = self.access.identify(authorization.encode() if authorization else None)
+        agent = self.access.agent_for(name or metadata.get(_ROUTING_KEY, ""), principal)
+        return agent, principal
 
     def is_par_token(self, key: str, value: Any) -> bool:
-        return key == "authorization" and self._access.identify(value.encode()) is not None
+        return key == "authorization" and self.access.identify(value.encode()) != ANONYMOUS
 
 
 class _PublicAgentService(agent_pb2_grpc.AgentServicer):
@@ -91,7 +92,7 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
                 raise body_too_large(self._max_body)
             timeout, parent = call.time_remaining(), _traceparent(call)
             onward = ExportCall(agent, export, body, principal, request_id, timeout, "grpc", parent)
-            return await call_export(onward, on_item)
+            return await call_export(self._door.access, onward, on_item)
         except AgentError as error:
             await abort(call, error, request_id)
 
@@ -117,7 +118,7 @@ class _OwnServices(grpc.aio.ServerInterceptor):
         request_id = self._door.request_id(call)
 
         async def use(worker: WorkerProcess) -> None:
-            ours = [(TICKET, agent.router.ticket(principal)), (REQUEST_ID, request_id)]
+            ours = [(TICKET, agent.tickets.for_client(principal)), (REQUEST_ID, request_id)]
             await forward(worker.channel, method, requests, call, [*theirs, *ours])
 
         try:
@@ -128,11 +129,13 @@ class _OwnServices(grpc.aio.ServerInterceptor):
                 if key != REQUEST_ID and not self._door.is_par_token(key, value)
             ]
             if method.startswith("/grpc.health."):
-                await _check_health(agent, method, use, call)
+                with self._door.access.calling(agent.name, principal):
+                    await _check_health(agent, method, use, call)
                 return
             affinity = agent.catalogue.affinity
             slot = affinity.slot_for_value(dict(theirs).get(affinity.field)) if affinity else None
-            with ObservedCall(agent, OWN_ROUTE, "grpc", request_id, _traceparent(call)) as seen:
+            seen = ObservedCall(agent, OWN_ROUTE, "grpc", request_id, _traceparent(call))
+            with seen, self._door.access.calling(agent.name, principal):
                 if seen.span:
                     theirs.append((TRACE, seen.span.traceparent))
                 await agent.router.call(slot, agent.revision.manifest.timeout, use)

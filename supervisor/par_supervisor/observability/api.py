@@ -44,7 +44,7 @@ async def activity(par: Par) -> Response:
 @router.get("/metrics", response_class=PlainTextResponse)
 async def metrics(request: Request, par: Par, holder: TokenHolder) -> Response:
     """Prometheus metrics. A token that is not an admin's sees the agents that it may call."""
-    agents = [agent for agent in par.fleet.by_name() if holder.may_call(agent.name)]
+    agents = par.access.visible_agents(holder)
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
     exposition = Exposition(encode)
     async for family in in_slices(request.app.state.metrics.read(agents)):

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 import grpc
 
+from par_supervisor.agents.reasons import Reason
 from par_supervisor.agents.revision import Revision
 from par_supervisor.limits import Group
 from par_supervisor.processes.forker import Blank
@@ -59,6 +60,8 @@ class WorkerProcess:
         self.in_flight = 0
         self.runs = 0
         self.stop_by = math.inf  # When a stop cuts off its runs, on the monotonic clock.
+        self.reason = Reason.STOP  # Why it is ended, once it retires.
+        self.told_to_exit = False
         self._on_unused: Callable[[], object] | None = None
         self._resources = resources
         self._destroying: asyncio.Task[None] | None = None
@@ -149,9 +152,11 @@ class WorkerProcess:
 
     async def finish(self) -> None:
         """Have it cut off its calls and exit; then SIGTERM; `destroy` deals with what is left."""
+        self.told_to_exit = not self.exited.done()
+        cause = self.reason.error(self.revision.manifest.name)
         with contextlib.suppress(TimeoutError, AgentError):
             async with asyncio.timeout(_EXIT_GRACE):
-                await self.link.request("exit")
+                await self.link.request("exit", error=[cause.code, cause.message, cause.status])
                 await asyncio.shield(self.exited)
         self._signal(signal.SIGTERM)
         await self.wait_exit(_TERM_GRACE)

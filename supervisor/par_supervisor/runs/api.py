@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from pydantic_core import from_json
 
 from par_supervisor.api.dependencies import Par, TokenHolder
+from par_supervisor.gateway.proxy import BETWEEN_EVENTS
 from par_supervisor.runs.model import Run, RunEvent, RunFilter, RunPage, RunState, Submission
 from par_supervisor.runs.service import Runs
 from par_supervisor.runs.topics import Topics
@@ -45,6 +46,9 @@ class RunRequest(BaseModel):
 
 
 class Resumption(BaseModel):
+    # A field that was dropped in silence could be a decision, such as `approved: false`.
+    model_config = ConfigDict(extra="forbid")
+
     step: bool | None = Field(default=None, description="Enter or leave step mode.")
 
 
@@ -64,15 +68,9 @@ async def start_run(
     traceparent: _Parent = None,
 ) -> Run:
     """Call an export in the background. The run is on disk before this answers."""
-    if not holder.may_call(wanted.agent):
-        message = (
-            f"This token is not for {wanted.agent}. Make one with: "
-            f"par-supervisor token create LABEL --agent {wanted.agent}"
-        )
-        raise AgentError("forbidden", message, 403)
     body = as_json({} if wanted.input is None else wanted.input, par.settings.max_body)
     new = Submission(
-        *(wanted.agent, wanted.export, body, holder.principal),
+        *(wanted.agent, wanted.export, body, holder),
         metadata=wanted.metadata,
         step=wanted.step,
         traceparent=traceparent,
@@ -85,6 +83,7 @@ async def start_run(
 @router.get("/runs")
 async def list_runs(
     holder: TokenHolder,
+    par: Par,
     runs: Service,
     agent: str | None = None,
     state: Annotated[list[RunState] | None, Query()] = None,
@@ -95,7 +94,7 @@ async def list_runs(
 ) -> RunPage:
     """Newest first. A token that is not an admin's sees only its own."""
     wanted = RunFilter(agent or None, principal or None, set(state or ()), source or None)
-    return runs.list(wanted.seen_by(holder), limit, before)
+    return runs.list(wanted.seen_by(holder, par.access.policy), limit, before)
 
 
 @router.get("/runs/{run_id}")
@@ -126,14 +125,13 @@ async def follow_run(
     run_id: str,
     request: Request,
     holder: TokenHolder,
-    par: Par,
     runs: Service,
     last_event_id: Annotated[int | None, Header(ge=0, lt=2**63)] = None,
     after: _Cursor = None,
 ) -> Response:
     """Server-sent events, from the first or after `Last-Event-ID`. `done` carries the run."""
-    runs.get(run_id, holder, whole=False)
-    token = request.headers["authorization"].encode("latin-1")
+    runs.check_visible(run_id, holder)
+    request.scope["state"][BETWEEN_EVENTS] = True
 
     async def events() -> AsyncIterator[bytes]:
         seen = last_event_id or after or 0
@@ -142,14 +140,13 @@ async def follow_run(
                 try:
                     async with aclosing(runs.follow(run_id, seen)) as coming:
                         while batch := await asyncio.wait_for(anext(coming, None), _KEEP_ALIVE):
-                            par.access.require_token(token)
+                            runs.check_visible(run_id, holder)
                             seen = batch[-1].id
                             yield b"".join(map(_framed, batch))
                     break
                 except TimeoutError:
                     yield b": waiting\n\n"
-            par.access.require_token(token)
-            if (run := runs.get(run_id, whole=False)).state.ended:
+            if (run := runs.get(run_id, holder, whole=False)).state.ended:
                 yield b"event: done\ndata: %s\n\n" % run.model_dump_json().encode()
         except AgentError as error:
             yield error_event(error, request.state.request_id)

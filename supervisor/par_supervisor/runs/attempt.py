@@ -6,21 +6,22 @@ import json
 import logging
 import secrets
 import time
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 from pydantic_core import from_json
 
 from par_supervisor.agents.agent import ManagedAgent
-from par_supervisor.agents.states import State
+from par_supervisor.agents.reasons import Reason
+from par_supervisor.auth.policy import Policy
 from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.runs import endings
 from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.items import Items
 from par_supervisor.runs.journal import Journal
-from par_supervisor.runs.model import RunState
+from par_supervisor.runs.model import RunState, check_still_allowed
+from par_supervisor.runs.outcomes import Crashed, Failed, Outcome, Stopped, Succeeded, interruption
 from par_supervisor.runs.queries import Queries
 from par_supervisor.settings import Settings
 from par_worker.context import Caller
@@ -37,7 +38,13 @@ log = logging.getLogger("par")
 
 class Attempt:
     def __init__(
-        self, row: Any, agent: ManagedAgent, journal: Journal, queries: Queries, settings: Settings
+        self,
+        row: Any,
+        agent: ManagedAgent,
+        policy: Policy,
+        journal: Journal,
+        queries: Queries,
+        settings: Settings,
     ) -> None:
         self.seq: int = row["seq"]
         self.lane: str = row["lane"]
@@ -50,18 +57,19 @@ class Attempt:
         # Set once the handler and its threads are known to be over.
         self.over = asyncio.Event()
         self.items = Items(journal, self.seq)
-        self._row = row
+        self.row = row
+        self._policy = policy
         self._journal = journal
         self._queries = queries
         self._settings = settings
         self._input_size = 0
-        self._stop_cause: AgentError | None = None
+        self._imposed: Outcome | None = None
         self._call = asyncio.create_task(self._send())
 
-    def stop(self, cause: AgentError) -> None:
-        """Closing the connection is what tells the worker."""
-        if self._stop_cause is None:
-            self._stop_cause = cause
+    def stop(self, outcome: Outcome) -> None:
+        """End it so, unless it has ended. Closing the connection is what tells the worker."""
+        if self._imposed is None:
+            self._imposed = outcome
             self._call.cancel()
 
     async def begin(self) -> dict[str, Any]:
@@ -71,6 +79,7 @@ class Attempt:
             row = changes.row(self.seq)
             if self._call.done() or not self.worker or not row or row["state"] != RunState.QUEUED:
                 raise AgentError("run_ended", "This run is no longer waiting to begin.", 409)
+            check_still_allowed(row, self._policy)
             changes.move(
                 self.seq,
                 RunState.RUNNING,
@@ -99,7 +108,11 @@ class Attempt:
         finally:
             watch.cancel()
             self._call.cancel()
-        await self._journal.insist(self._ending(await self.items.settle()))
+        outcome = self._outcome(await self.items.settle())
+        resume = self.agent.revision.manifest.resume == "auto"
+        await self._journal.insist(
+            lambda changes: endings.settle(changes, self.seq, outcome, resume, self._settings)
+        )
 
     async def _watch_worker(self) -> None:
         """A retired worker lives until its runs end, and by then nothing else watches it."""
@@ -114,62 +127,44 @@ class Attempt:
             "The worker stopped answering during the run. Look for blocking code in an async "
             f"handler: par-supervisor logs {self.agent.name}"
         )
-        self.stop(_WorkerLost("worker_hung", message, 502))
+        self.stop(Crashed(AgentError("worker_hung", message, 502)))
 
-    def _ending(self, items_lost: BaseException | None) -> Callable[[Changes], None]:
-        resume = self.agent.revision.manifest.resume == "auto"
-        error = self._stop_cause if self._call.cancelled() else self._call.exception()
+    def _outcome(self, items_lost: BaseException | None) -> Outcome:
+        if self._call.cancelled() and self._imposed is not None:
+            return self._imposed
+        error = self._call.exception()
         if error is None:
             self.over.set()
             # A stream that lacks its last items has not succeeded.
             if (error := items_lost) is None:
-                return partial(self._succeed, self._call.result())
-        if not isinstance(error, AgentError):
-            log.error("The run %s failed in PAR", self._row["id"], exc_info=error)
-            message = (
-                f"PAR failed at this run: {error!r}. See the supervisor's log, then resume it."
-            )
-            error = AgentError("internal", message, 500)
-        cut_off = error.code == "stopped" or (
-            isinstance(error, _WorkerLost) and self.agent.state is State.STOPPED
-        )
-
-        def end(changes: Changes) -> None:
-            if cut_off:
-                cause = endings.interruption(f"{self.agent.name} was stopped during this run.")
-                endings.interrupt(changes, self.seq, cause, resume)
-            elif isinstance(error, _WorkerLost):
-                endings.crash(changes, self.seq, error, resume, self._settings)
-            elif error is self._stop_cause:
-                endings.interrupt(changes, self.seq, error, resume)
-            else:
-                endings.fail(changes, self.seq, error, self._settings)
-
-        return end
-
-    def _succeed(self, output: bytes, changes: Changes) -> None:
-        if changes.move(self.seq, RunState.SUCCEEDED):
-            changes.put(self.seq, "output", output)
-            forget = "DELETE FROM run_values WHERE run = ? AND name = 'checkpoint'"
-            changes.db.execute(forget, (self.seq,))
+                return Succeeded(self._call.result())
+        if isinstance(error, _WorkerLost):
+            worker, name = self.worker, self.agent.name
+            if worker and worker.told_to_exit and worker.reason is not Reason.HANG:
+                return stopped_by(worker.reason, name)
+            return Crashed(worker_died(name))
+        if isinstance(error, AgentError):
+            return Failed(error)
+        log.error("The run %s failed in PAR", self.row["id"], exc_info=error)
+        message = f"PAR failed at this run: {error!r}. See the supervisor's log, then resume it."
+        return Failed(AgentError("internal", message, 500))
 
     async def _send(self) -> bytes:
+        check_still_allowed(self.row, self._policy)  # Before it wakes the agent.
         body = self._queries.value(self.seq, "input")
         affinity = self.agent.catalogue.affinity
-        slot = affinity.slot_for_call(self._row["export"], body) if affinity else None
+        slot = affinity.slot_for_call(self.row["export"], body) if affinity else None
         self._input_size = len(body)
         body += self._queries.value(self.seq, "checkpoint")
         timeout = self.agent.revision.manifest.timeout
-        route = "a2a" if self._row["source"] == "a2a" else "run"
+        route = "a2a" if self.row["source"] == "a2a" else "run"
         parent = self._queries.value(self.seq, "traceparent")
-        with ObservedCall(self.agent, self._row["export"], route, self._row["id"], parent) as seen:
+        with ObservedCall(self.agent, self.row["export"], route, self.row["id"], parent) as seen:
             return await self.agent.router.call(slot, timeout, partial(self._exchange, body, seen))
 
     async def _exchange(self, body: bytes, seen: ObservedCall, worker: WorkerProcess) -> bytes:
-        row, limit = self._row, self._settings.max_body
-        if self._queries.is_revoked(row["principal"]):
-            raise endings.token_revoked()
-        ticket = self.agent.router.issue(Caller(row["caller"], row["principal"]))
+        row, limit = self.row, self._settings.max_body
+        ticket = self.agent.tickets.issue(Caller(row["caller"], row["principal"]))
         head = (
             f"POST /exports/{row['export']} HTTP/1.1\r\npar-ticket: {ticket}\r\n"
             f"x-request-id: {row['id']}\r\n{RUN_HEADER.decode()}: {self.key}\r\n"
@@ -180,7 +175,9 @@ class Attempt:
             worker.runs += 1
             stack.callback(_leave, worker)
             try:
-                reply = await worker.upstream.send(Request(head.encode() + body), _NO_TIME_LIMIT)
+                reply = await worker.upstream.send(
+                    Request.whole(head.encode(), body), _NO_TIME_LIMIT
+                )
                 stack.callback(reply.release)
                 output = await reply.read_all(limit)
             except (Broken, NotSent):
@@ -201,7 +198,11 @@ class Attempt:
 
 
 class _WorkerLost(AgentError):
-    """Not to be confused with a handler's error that has the same code."""
+    """The connection to the worker broke. No reply of a handler's can look like this."""
+
+
+def stopped_by(reason: Reason, agent: str) -> Stopped:
+    return Stopped(interruption(f"{reason.describe(agent)} during this run."))
 
 
 def _leave(worker: WorkerProcess) -> None:

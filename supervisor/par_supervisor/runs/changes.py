@@ -14,6 +14,8 @@ from par_worker.errors import AgentError
 
 _LONGEST_ERROR = 16 * 1024
 _EVENT_OVERHEAD = 64
+# About what a run's row and its index entries take.
+_RUN_OVERHEAD = 1024
 _TRIMS_PER_BUDGET = 8
 _LONGEST_TRACEPARENT = 512
 
@@ -44,25 +46,18 @@ class Changes:
         ).fetchone()
         return row[0] if row else None
 
-    def store_size(self) -> int:
-        """In bytes, without the pages that deletions left free."""
-        pages, free, size = (
-            int(self.db.execute(f"PRAGMA {name}").fetchone()[0])
-            for name in ("page_count", "freelist_count", "page_size")
-        )
-        return (pages - free) * size
-
     def add(self, new: Submission) -> int:
         # Ids that rise with time keep the index's writes on a few pages, however large it is.
         run_id = f"run_{time.time_ns() // 10**6:011x}{secrets.token_hex(8)}"
         metadata = to_json(dict(new.metadata), inf_nan_mode="null").decode()
         (seq,) = self.db.execute(
             "INSERT INTO runs (id, agent, export, state, source, principal, caller, depth, lane,"
-            " step, metadata, created) VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?)"
+            " step, metadata, created, size) VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?)"
             " RETURNING seq",
             (
                 *(run_id, new.agent, new.export, new.source, new.principal, new.caller),
                 *(new.depth, new.lane, new.step, metadata, time.time()),
+                _RUN_OVERHEAD + len(metadata) + len(new.input),
             ),
         ).fetchone()
         self.put(seq, "input", new.input)
@@ -84,6 +79,8 @@ class Changes:
         if row is None or row["state"] not in REACHED_FROM[state]:
             return False
         problem = error and _problem(error)
+        if state.ended:
+            columns["size"] = _RUN_OVERHEAD + len(row["metadata"]) + self._bytes_held(seq)
         self.update(
             seq,
             state=state.value,
@@ -98,7 +95,7 @@ class Changes:
             self.put(seq, "pause", pause)
             told["pause"] = json.loads(pause)
         elif row["state"] == RunState.PAUSED:
-            self.db.execute("DELETE FROM run_values WHERE run = ? AND name = 'pause'", (seq,))
+            self.forget(seq, "pause")
         self._announce(seq, row["agent"], state, told)
         return True
 
@@ -108,6 +105,9 @@ class Changes:
 
     def put(self, seq: int, name: str, data: bytes) -> None:
         self.db.execute("REPLACE INTO run_values VALUES (?, ?, ?)", (seq, name, data))
+
+    def forget(self, seq: int, name: str) -> None:
+        self.db.execute("DELETE FROM run_values WHERE run = ? AND name = ?", (seq, name))
 
     def add_events(self, seq: int, kind: EventKind, events: Sequence[bytes]) -> None:
         last = "SELECT id, total FROM run_events WHERE run = ? ORDER BY id DESC LIMIT 1"
@@ -125,6 +125,13 @@ class Changes:
                 "DELETE FROM run_events WHERE run = ? AND total < ?",
                 (seq, min(total, total + stride - self._event_budget)),
             )
+
+    def _bytes_held(self, seq: int) -> int:
+        values = "SELECT total(length(data)) FROM run_values WHERE run = ?"
+        events = "SELECT total FROM run_events WHERE run = ? ORDER BY id DESC LIMIT 1"
+        (in_values,) = self.db.execute(values, (seq,)).fetchone()
+        (in_events,) = self.db.execute(events, (seq,)).fetchone() or (0,)
+        return int(in_values + min(in_events, self._event_budget))
 
     def _announce(self, seq: int, agent: str, state: RunState, told: dict[str, Any]) -> None:
         event = json.dumps({"type": "state", "state": state, **told}).encode()

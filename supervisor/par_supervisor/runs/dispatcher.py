@@ -1,19 +1,25 @@
 """Starts queued runs: oldest first, a bounded number per agent, one at a time in each lane."""
 
 import asyncio
+import logging
+import math
 import time
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
+from par_supervisor.agents.reasons import Reason
 from par_supervisor.agents.states import State
+from par_supervisor.auth.access import Access
 from par_supervisor.runs import endings
-from par_supervisor.runs.attempt import Attempt
+from par_supervisor.runs.attempt import Attempt, stopped_by
 from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.eviction import see_it_stop
 from par_supervisor.runs.journal import Journal
-from par_supervisor.runs.model import UNDER_WAY, RunState
+from par_supervisor.runs.model import UNDER_WAY, RunState, check_still_allowed
+from par_supervisor.runs.outcomes import Cancelled
 from par_supervisor.runs.queries import Queries
 from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
@@ -22,15 +28,19 @@ from par_worker.errors import AgentError
 # After a worker turned a run away, or the disk did.
 _REST = 0.25
 _LAST_WRITES = 3.0
+log = logging.getLogger("par")
 
 
 class Dispatcher:
     """The store is the only queue. This holds just the attempts under way."""
 
-    def __init__(self, fleet: Fleet, journal: Journal, queries: Queries, settings: Settings):
+    def __init__(
+        self, fleet: Fleet, access: Access, journal: Journal, queries: Queries, settings: Settings
+    ):
         self.by_key: dict[str, Attempt] = {}
         self.open = False
         self._fleet = fleet
+        self._policy = access.policy
         self._journal = journal
         self._queries = queries
         self._settings = settings
@@ -40,6 +50,7 @@ class Dispatcher:
         self._evictions = Tasks()
         self._closing = False
         fleet.listeners.append(self._agent_changed)
+        access.listeners.append(lambda: self._end_pauses(self.by_key.values()))
         journal.on_commit.append(self._runs_changed)
 
     async def start(self) -> None:
@@ -47,7 +58,9 @@ class Dispatcher:
         if self._queries.agents_with(*UNDER_WAY):  # Only after a crash: it reads every manifest.
             stored = self._fleet.store.agents()
             resuming = {r.name for r in stored if r.package.manifest.resume == "auto"}
-        await self._journal.insist(partial(endings.recover, resuming=resuming))
+        await self._journal.insist(
+            partial(endings.recover, resuming=resuming, settings=self._settings)
+        )
         self.open = True
         for name in self._queries.agents_with(RunState.QUEUED):
             self._fill(name)
@@ -58,7 +71,7 @@ class Dispatcher:
         self._evictions.cancel()
         for attempt in self.by_key.values():
             if attempt.paused or not attempt.begun:
-                attempt.stop(endings.interruption("The supervisor stopped during this run."))
+                attempt.stop(stopped_by(Reason.SHUTDOWN, attempt.agent.name))
 
     async def settled(self) -> None:
         await self._tasks.wait()
@@ -66,18 +79,40 @@ class Dispatcher:
     async def close(self) -> None:
         """What a full disk doesn't take by now is found interrupted at the next start."""
         await asyncio.wait([asyncio.create_task(self.settled())], timeout=_LAST_WRITES)
+        if unstored := [attempt.row["id"] for attempt in self.by_key.values() if attempt.begun]:
+            log.error(
+                "The results of these runs could not be stored, and are lost: %s. The next start "
+                "finds them interrupted. Free some disk space, then resume those that are safe "
+                "to repeat.",
+                ", ".join(unstored),
+            )
         await self._tasks.close()
         await self._evictions.close()
 
     def _agent_changed(self, agent: ManagedAgent) -> None:
         if agent.name not in self._fleet.agents:
             self._tasks.start(self._journal.insist(partial(endings.forget_agent, agent=agent.name)))
-        elif agent.state is State.STOPPED:
-            for attempt in self._attempts.get(agent.name, {}).values():
-                if attempt.paused:
-                    attempt.stop(endings.interruption(f"{agent.name} was stopped during this run."))
         else:
+            self._end_pauses(self._attempts.get(agent.name, {}).values())
             self._fill(agent.name)
+
+    def _end_pauses(self, attempts: Iterable[Attempt]) -> None:
+        """A paused run holds its worker. It ends if that is being stopped, or it can't go on."""
+        for attempt in attempts:
+            if not attempt.paused or attempt.worker is None:
+                continue
+            if self._closing or attempt.worker.stop_by < math.inf:
+                reason = Reason.SHUTDOWN if self._closing else attempt.worker.reason
+                attempt.stop(stopped_by(reason, attempt.agent.name))
+            elif refusal := self._refusal(attempt.row):
+                attempt.stop(Cancelled(refusal))
+
+    def _refusal(self, row: Any) -> AgentError | None:
+        try:
+            check_still_allowed(row, self._policy)
+        except AgentError as refusal:
+            return refusal
+        return None
 
     def _runs_changed(self, changes: Changes) -> None:
         for seq, name, state in changes.moves:
@@ -86,11 +121,10 @@ class Dispatcher:
                 if state is RunState.RUNNING:
                     attempt.resumed.set()
                 elif state is RunState.CANCELLED:
-                    attempt.stop(AgentError("cancelled", "The run was cancelled.", 409))
+                    attempt.stop(Cancelled())
                 elif attempt.paused:
                     attempt.resumed.clear()
-                    if self._closing or attempt.agent.state is State.STOPPED:
-                        attempt.stop(endings.interruption(f"{name} was stopped during this run."))
+                    self._end_pauses([attempt])
         for name in {n for _, n, state in changes.moves if state is not RunState.RUNNING}:
             self._fill(name)
 
@@ -114,24 +148,26 @@ class Dispatcher:
         ]
         now = time.time()
         for row in sorted((r for r in rows if r["not_before"] <= now), key=_age)[:room]:
-            attempt = Attempt(row, agent, self._journal, self._queries, self._settings)
+            attempt = Attempt(
+                row, agent, self._policy, self._journal, self._queries, self._settings
+            )
             self._attempts.setdefault(name, attempts)[attempt.seq] = self.by_key[attempt.key] = (
                 attempt
             )
-            self._tasks.start(self._carry_out(attempt, row))
+            self._tasks.start(self._carry_out(attempt))
         if timer := self._timers.pop(name, None):
             timer.cancel()
         if later := [row["not_before"] - now for row in rows if row["not_before"] > now]:
             loop = asyncio.get_running_loop()
             self._timers[name] = loop.call_later(max(min(later), 0.005), self._fill, name)
 
-    async def _carry_out(self, attempt: Attempt, row: Any) -> None:
+    async def _carry_out(self, attempt: Attempt) -> None:
         try:
             await attempt.finish()
             if self._closing:
                 return
             if not attempt.begun:
-                await self._put_back(attempt, row)
+                await self._put_back(attempt)
             elif not attempt.over.is_set():
                 # Its lane and its place stay taken until then.
                 attempt.paused = False
@@ -145,21 +181,16 @@ class Dispatcher:
                 del self._attempts[name]
             self._fill(name)
 
-    async def _put_back(self, attempt: Attempt, row: Any) -> None:
+    async def _put_back(self, attempt: Attempt) -> None:
         """No handler saw it, so it is still queued, unless it can never begin."""
-        catalogue = attempt.agent.catalogue
-        try:
-            if self._queries.is_revoked(row["principal"]):
-                raise endings.token_revoked()
-            if row["export"] not in catalogue.declared:
-                catalogue.public_export(row["export"])
-        except AgentError as error:
-            state = RunState.CANCELLED if error.code == "token_revoked" else RunState.FAILED
-            await self._journal.insist(
-                partial(Changes.move, seq=attempt.seq, state=state, error=error)
-            )
-        else:
+        catalogue, export = attempt.agent.catalogue, attempt.row["export"]
+        state, error = RunState.CANCELLED, self._refusal(attempt.row)
+        if error is None and export not in catalogue.declared:
+            state, error = RunState.FAILED, catalogue.unknown(export)
+        if error is None:
             await asyncio.sleep(_REST)
+        else:
+            await self._journal.insist(lambda changes: changes.move(attempt.seq, state, error))
 
 
 def _age(row: Any) -> int:

@@ -1,10 +1,19 @@
-"""What becomes of a run that did not succeed: a retry, an automatic resume, or its end."""
+"""What an attempt's outcome means for its run: the end, a retry or an automatic resume."""
 
 import time
 from collections.abc import Collection
 
 from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.model import TOPIC, UNDER_WAY, RunState
+from par_supervisor.runs.outcomes import (
+    Cancelled,
+    Crashed,
+    Failed,
+    Outcome,
+    Stopped,
+    Succeeded,
+    interruption,
+)
 from par_supervisor.settings import Settings
 from par_worker.errors import AgentError
 
@@ -13,43 +22,38 @@ _LONGEST_DELAY = 300.0
 _HOPELESS = ("invalid_input", "unknown_export", "call_depth_exceeded", "too_large")
 
 
-def interruption(cause: str) -> AgentError:
-    message = f"{cause} Its work may be partly done. To go on: par-supervisor runs resume RUN_ID"
-    return AgentError("interrupted", message, 503)
-
-
-def token_revoked() -> AgentError:
-    message = "The token that started this run was revoked. Start it again with another token."
-    return AgentError("token_revoked", message, 403)
-
-
-def fail(changes: Changes, seq: int, error: AgentError, settings: Settings) -> None:
+def settle(changes: Changes, seq: int, outcome: Outcome, resume: bool, settings: Settings) -> None:
+    """`resume` says that the agent has `resume: auto`."""
     row = changes.row(seq)
     if row is None or row["state"] not in UNDER_WAY:
         return
-    retry = row["source"] == TOPIC and error.code not in _HOPELESS
-    if not (retry and _try_again(changes, seq, error, settings)):
-        changes.move(seq, RunState.FAILED, error)
+    match outcome:
+        case Succeeded(output):
+            changes.forget(seq, "checkpoint")
+            changes.put(seq, "output", output)
+            changes.move(seq, RunState.SUCCEEDED)
+        case Failed(error):
+            retry = row["source"] == TOPIC and error.code not in _HOPELESS
+            if not (retry and _try_again(changes, seq, error, settings)):
+                changes.move(seq, RunState.FAILED, error)
+        case Stopped(error):
+            changes.move(seq, RunState.INTERRUPTED, error)
+            if resume:  # It costs no retry, since only an operator can make it happen again.
+                changes.move(seq, RunState.QUEUED, error)
+        case Crashed(error):
+            changes.move(seq, RunState.INTERRUPTED, error)
+            if resume:
+                _try_again(changes, seq, error, settings)
+        case Cancelled(refusal):
+            changes.move(seq, RunState.CANCELLED, refusal)
 
 
-def interrupt(changes: Changes, seq: int, error: AgentError, resume: bool) -> None:
-    """Through no fault of its own, so an automatic resume costs it no retry."""
-    if changes.move(seq, RunState.INTERRUPTED, error) and resume:
-        changes.move(seq, RunState.QUEUED, error)
-
-
-def crash(changes: Changes, seq: int, error: AgentError, resume: bool, settings: Settings) -> None:
-    """Its worker died. The run may be the cause, so automatic resumes are rationed."""
-    if changes.move(seq, RunState.INTERRUPTED, error) and resume:
-        _try_again(changes, seq, error, settings)
-
-
-def recover(changes: Changes, resuming: Collection[str]) -> None:
+def recover(changes: Changes, resuming: Collection[str], settings: Settings) -> None:
     """After a start: what was under way is not any more, and a removal may have been cut short."""
-    error = interruption("The supervisor ended during this run.")
+    crash = Crashed(interruption("The supervisor ended during this run."))
     under_way = "SELECT seq, agent FROM runs WHERE state IN ('running', 'paused')"
     for seq, agent in changes.db.execute(under_way).fetchall():
-        interrupt(changes, seq, error, agent in resuming)
+        settle(changes, seq, crash, agent in resuming, settings)
     gone = (
         "SELECT agent FROM run_counts WHERE state = 'queued' AND runs > 0"
         " UNION SELECT agent FROM schedules EXCEPT SELECT name FROM agents"

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import sqlite3
 import time
 from typing import Any
 
@@ -49,7 +48,7 @@ async def _replace(agent: ManagedAgent, worker: WorkerProcess, fleet: Fleet, gra
         try:
             with fleet.operations.hold():
                 await agent.roll(agent.record)
-        except (AgentError, sqlite3.Error):
+        except AgentError:
             await worker.destroy()  # No successor starts; the usual restarts take over.
 
 

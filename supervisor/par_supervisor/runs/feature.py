@@ -20,14 +20,14 @@ from par_supervisor.tasks import Tasks
 
 async def attach(host: Host) -> None:
     parts, settings, fleet = host.parts, host.parts.settings, host.parts.fleet
-    journal = Journal(parts.data.database, settings.max_run_events)
-    queries = Queries(parts.db)
-    dispatcher = Dispatcher(fleet, journal, queries, settings)
-    runs = host.api.state.runs = Runs(fleet, journal, queries, settings)
-    topics = host.api.state.topics = Topics(fleet, runs, settings)
+    journal = Journal(parts.writer, settings.max_run_events)
+    queries, policy = Queries(parts.db), parts.access.policy
+    dispatcher = Dispatcher(fleet, parts.access, journal, queries, settings)
+    runs = host.api.state.runs = Runs(fleet, policy, journal, queries, settings)
+    topics = host.api.state.topics = Topics(fleet, policy, runs, settings)
     host.api.include_router(api.router)
     fleet.worker_requests |= Reports(dispatcher.by_key, journal, queries).handlers()
-    fleet.worker_requests["usage"] = partial(record_usage, journal)
+    fleet.worker_requests["usage"] = partial(record_usage, fleet, parts.writer)
     fleet.worker_requests["publish"] = topics.publish_for_worker
     cycles = Cycles(runs, journal, queries, fleet.ledger)
     timetable = Timetable(fleet, journal, queries, cycles, settings)
@@ -50,7 +50,7 @@ async def attach(host: Host) -> None:
         await timetable.close()
         tasks.start(end_following())
 
-    for close in (journal.close, tasks.close, dispatcher.close):
+    for close in (tasks.close, dispatcher.close):
         host.after_drain.push_async_callback(close)
     host.before_drain.push_async_callback(stop)
     # On a full disk this waits for room, and direct calls are served meanwhile.

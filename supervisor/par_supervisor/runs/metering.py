@@ -1,14 +1,17 @@
-"""A worker's requests to the token ledger. Through the journal, the loop waits for no fsync."""
+"""Answers a worker's requests to the token ledger."""
 
 from typing import Any
 
+from par_supervisor.agents.fleet import Fleet
 from par_supervisor.processes.worker import WorkerProcess
-from par_supervisor.runs.journal import Journal
+from par_supervisor.store.writer import Writer
 from par_supervisor.usage import UsageLedger
 
 
-async def record_usage(journal: Journal, worker: WorkerProcess, /, **params: Any) -> Any:
-    manifest = worker.revision.manifest
-    return await journal.write(
-        lambda changes: UsageLedger(changes.db).handle(manifest.name, manifest.budget, params)
-    )
+async def record_usage(
+    fleet: Fleet, writer: Writer, worker: WorkerProcess, /, **params: Any
+) -> Any:
+    """By the agent's budget as it is now, which an old worker's own manifest may exceed."""
+    name = worker.revision.manifest.name
+    budget = fleet.get(name).newest_revision.manifest.budget
+    return await writer.write(lambda db: UsageLedger(db).handle(name, budget, params))

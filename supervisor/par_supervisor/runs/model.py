@@ -8,7 +8,8 @@ from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, Field
 
-from par_supervisor.store.tokens import Identity
+from par_supervisor.auth.policy import Policy
+from par_worker.context import Caller
 
 
 class RunState(StrEnum):
@@ -121,9 +122,15 @@ class RunFilter:
     changed_since: float | None = None
     among_agents: Collection[str] | None = None
 
-    def seen_by(self, viewer: Identity) -> Self:
-        """A principal is carried along a chain, to agents whose results it may not read."""
-        if viewer.admin:
+    def seen_by(self, viewer: str, policy: Policy) -> Self:
+        """Narrowed to the runs for which `Policy.may_see_run` holds."""
+        if policy.is_admin(viewer):
             return self
-        agents = viewer.agents if self.principal in (None, viewer.principal) else ()
-        return replace(self, principal=viewer.principal, among_agents=agents)
+        agents = policy.reach(viewer) if self.principal in (None, viewer) else ()
+        return replace(self, principal=viewer, among_agents=agents)
+
+
+def check_still_allowed(row: Any, policy: Policy) -> None:
+    """Raises unless whoever started this stored run could start it now."""
+    topic = row["lane"].split(":")[1] if row["source"] == TOPIC else None
+    policy.check_run(Caller(row["caller"], row["principal"]), row["agent"], row["export"], topic)

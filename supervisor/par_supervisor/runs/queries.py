@@ -112,10 +112,6 @@ class Queries:
         query = "SELECT * FROM runs WHERE source = ? AND agent = ? ORDER BY seq DESC LIMIT ?"
         return self._rows(query, (CYCLE, agent, limit))
 
-    def is_revoked(self, principal: str) -> bool:
-        kind, _, token_id = principal.partition(":")
-        return kind == "token" and not self._rows("SELECT 1 FROM tokens WHERE id = ?", (token_id,))
-
     def _rows(self, query: str, values: Sequence[Any] = ()) -> list[Any]:
         cursor = self._db.cursor()
         cursor.row_factory = sqlite3.Row

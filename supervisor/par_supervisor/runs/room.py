@@ -1,23 +1,18 @@
-"""Whether there is room for one more queued run, whoever asks for it."""
+"""Whether an agent has room for one more queued run. No other agent's runs count against it."""
 
 from par_supervisor.runs.changes import Changes
 from par_supervisor.settings import Settings
 from par_worker.errors import AgentError
 
-_STORAGE_SLACK = 1.25
-
 
 def lack_of_room(changes: Changes, agent: str, settings: Settings) -> AgentError | None:
-    most = settings.max_queued_runs
-    full = "SELECT 1 FROM run_counts WHERE agent = ? AND state = 'queued' AND runs >= ?"
-    if changes.db.execute(full, (agent, most)).fetchone():
-        message = (
-            f"{agent} already has {most:,} runs waiting. "
-            "Try again later, or raise --max-queued-runs."
-        )
-        return AgentError("overloaded", message, 429)
-    # Retention frees only ended runs, so waiting inputs could otherwise fill the disk.
-    if changes.store_size() > _STORAGE_SLACK * settings.max_run_storage:
-        message = "The store of runs is full. Try again later, or raise --max-run-storage."
-        return AgentError("overloaded", message, 429)
-    return None
+    waiting = "SELECT runs, bytes FROM run_counts WHERE agent = ? AND state = 'queued'"
+    runs, size = changes.db.execute(waiting, (agent,)).fetchone() or (0, 0)
+    if runs >= settings.max_queued_runs:
+        problem, flag = f"{runs:,} runs", "--max-queued-runs"
+    elif size >= settings.max_run_storage:  # Retention frees only the runs that have ended.
+        problem, flag = f"{size:,} bytes of runs", "--max-run-storage"
+    else:
+        return None
+    message = f"{agent} already has {problem} waiting. Try again later, or raise {flag}."
+    return AgentError("overloaded", message, 429)

@@ -1,4 +1,4 @@
-"""The tables of runs, as format 2 of the database added them. Times are Unix seconds."""
+"""The tables of runs, as each format of the database changed them. Times are Unix seconds."""
 
 SCHEMA = """
 CREATE TABLE runs (
@@ -82,4 +82,35 @@ CREATE TABLE schedules (
     handled_until REAL NOT NULL,
     PRIMARY KEY (agent, key)
 )
+"""
+
+# Format 3 counts each agent's bytes, so that one agent's runs can't crowd out another's.
+SIZES = """
+ALTER TABLE runs ADD COLUMN size INTEGER NOT NULL DEFAULT 0;  -- As queued, or as it last ended.
+ALTER TABLE run_counts ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0;
+UPDATE runs SET size = 1024 + length(metadata)
+    + (SELECT total(length(data)) FROM run_values WHERE run = seq)
+    + (SELECT total(length(data) + 64) FROM run_events WHERE run = seq);
+UPDATE run_counts SET bytes = (
+    SELECT total(size) FROM runs WHERE agent = run_counts.agent AND state = run_counts.state
+);
+CREATE INDEX runs_ended_by_agent ON runs (agent, finished) WHERE finished IS NOT NULL;
+
+DROP TRIGGER run_added;
+DROP TRIGGER run_moved;
+DROP TRIGGER run_deleted;
+CREATE TRIGGER run_added AFTER INSERT ON runs BEGIN
+    INSERT INTO run_counts VALUES (new.agent, new.state, 1, new.size)
+        ON CONFLICT DO UPDATE SET runs = runs + 1, bytes = bytes + new.size;
+END;
+CREATE TRIGGER run_moved AFTER UPDATE OF state, size ON runs BEGIN
+    UPDATE run_counts SET runs = runs - 1, bytes = bytes - old.size
+        WHERE agent = old.agent AND state = old.state;
+    INSERT INTO run_counts VALUES (new.agent, new.state, 1, new.size)
+        ON CONFLICT DO UPDATE SET runs = runs + 1, bytes = bytes + new.size;
+END;
+CREATE TRIGGER run_deleted AFTER DELETE ON runs BEGIN
+    UPDATE run_counts SET runs = runs - 1, bytes = bytes - old.size
+        WHERE agent = old.agent AND state = old.state;
+END
 """

@@ -7,8 +7,8 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from par_supervisor.agents.fleet import Fleet
+from par_supervisor.auth.policy import Policy
 from par_supervisor.cluster.pod import runs_refused
-from par_supervisor.runs import endings
 from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.idempotency import Claim
 from par_supervisor.runs.journal import Journal
@@ -20,22 +20,25 @@ from par_supervisor.runs.model import (
     RunPage,
     RunState,
     Submission,
+    check_still_allowed,
 )
 from par_supervisor.runs.queries import Queries
 from par_supervisor.runs.room import lack_of_room
 from par_supervisor.runs.values import as_json
 from par_supervisor.settings import Settings
-from par_supervisor.store.tokens import Identity
 from par_worker.errors import AgentError
 
 _LARGEST_METADATA = 16 * 1024
 
 
 class Runs:
-    def __init__(self, fleet: Fleet, journal: Journal, queries: Queries, settings: Settings):
+    def __init__(
+        self, fleet: Fleet, policy: Policy, journal: Journal, queries: Queries, settings: Settings
+    ):
         # Each is given the agent's name and the new state, once a change of state is on disk.
         self.listeners: list[Callable[[str, RunState], None]] = []
         self._fleet = fleet
+        self._policy = policy
         self._journal = journal
         self._queries = queries
         self._settings = settings
@@ -44,7 +47,7 @@ class Runs:
         journal.on_commit.append(self._announce)
 
     async def submit(self, new: Submission, idempotency_key: str | None = None) -> Run:
-        """The caller has checked that the principal may call the agent."""
+        self._policy.check_call(new.principal, new.agent)
         self._fleet.get(new.agent).catalogue.public_export(new.export)
         as_json(new.metadata, _LARGEST_METADATA)
         request = [new.agent, new.export, new.step, new.metadata]
@@ -52,24 +55,30 @@ class Runs:
         return (await self.submit_together([new], claim))[0]
 
     async def submit_together(self, new: Sequence[Submission], claim: Claim | None) -> list[Run]:
-        """All are stored, or none."""
+        """All are stored, or none. One whose agent has no room is stored as failed, unless all are.
+
+        So a stuck subscriber holds up no other, and its messages can be resumed later.
+        """
         if (pod := self._settings.pod) and pod.replica:
             raise runs_refused(pod)
 
         def add(changes: Changes) -> list[Any]:
-            seqs = claim.earlier_runs(changes) if claim else []
+            seqs: Sequence[int] = claim.earlier_runs(changes) if claim else []
             if not seqs:
-                seqs = [self._add(changes, submission) for submission in new]
+                seqs = self._add(changes, new)
                 if claim:
                     claim.record(changes, seqs)
             return [changes.row(seq) for seq in seqs]
 
         return [self._queries.view(row) for row in await self._journal.write(add)]
 
-    def get(self, run_id: str, viewer: Identity | None = None, *, whole: bool = True) -> Run:
+    def get(self, run_id: str, viewer: str | None = None, *, whole: bool = True) -> Run:
         return self._queries.view(self._row(run_id, viewer), whole=whole)
 
-    def input(self, run_id: str, viewer: Identity | None = None) -> bytes:
+    def check_visible(self, run_id: str, viewer: str) -> None:
+        self._row(run_id, viewer)
+
+    def input(self, run_id: str, viewer: str | None = None) -> bytes:
         return self._queries.value(self._row(run_id, viewer)["seq"], "input")
 
     def count(self, wanted: RunFilter) -> int:
@@ -107,7 +116,7 @@ class Runs:
         await self.until_ended(run_id)
         return self.get(run_id)
 
-    async def cancel(self, run_id: str, viewer: Identity | None = None) -> Run:
+    async def cancel(self, run_id: str, viewer: str | None = None) -> Run:
         seq = self._row(run_id, viewer)["seq"]
         await self._journal.write(lambda changes: changes.move(seq, RunState.CANCELLED))
         run = self.get(run_id)
@@ -117,20 +126,19 @@ class Runs:
         return run
 
     async def resume(
-        self, run_id: str, viewer: Identity | None = None, *, step: bool | None = None
+        self, run_id: str, viewer: str | None = None, *, step: bool | None = None
     ) -> Run:
-        found = self._row(run_id, viewer)
-        seq = found["seq"]
-        if self._queries.is_revoked(found["principal"]):
-            raise endings.token_revoked()
+        seq = self._row(run_id, viewer)["seq"]
 
         def resume(changes: Changes) -> Any:
             row = changes.row(seq) or _unknown(run_id)
-            self._fleet.get(row["agent"])
+            check_still_allowed(row, self._policy)
             stepping = row["step"] if step is None else step
             if row["state"] == RunState.PAUSED:
                 changes.move(seq, RunState.RUNNING, step=stepping)
             elif row["state"] in RESUMABLE:
+                if refusal := lack_of_room(changes, row["agent"], self._settings):
+                    raise refusal
                 changes.move(seq, RunState.QUEUED, step=stepping, retries=0, not_before=0)
             else:
                 message = (
@@ -147,18 +155,24 @@ class Runs:
         for news in list(self._news.values()):
             news.set()
 
-    def _add(self, changes: Changes, new: Submission) -> int:
-        self._fleet.get(new.agent)  # It may have been removed while this waited for its turn.
-        if refusal := lack_of_room(changes, new.agent, self._settings):
-            raise refusal
-        return changes.add(new)
+    def _add(self, changes: Changes, new: Sequence[Submission]) -> Sequence[int]:
+        for submission in new:
+            self._fleet.get(submission.agent)  # It may have been removed while this waited.
+        refusals = [lack_of_room(changes, each.agent, self._settings) for each in new]
+        if refusals and refusals[0] and all(refusals):
+            raise refusals[0]
+        seqs = [changes.add(submission) for submission in new]
+        for seq, refusal in zip(seqs, refusals, strict=True):
+            if refusal:
+                changes.move(seq, RunState.FAILED, refusal)
+        return seqs
 
-    def _row(self, run_id: str, viewer: Identity | None = None) -> Any:
+    def _row(self, run_id: str, viewer: str | None = None) -> Any:
         row = self._queries.by_id(run_id) or _unknown(run_id)
-        if viewer is None or viewer.admin:
+        if viewer is None or self._policy.may_see_run(viewer, row["principal"], row["agent"]):
             return row
-        is_own = row["principal"] == viewer.principal and viewer.may_call(row["agent"])
-        return row if is_own else _unknown(run_id)
+        self._policy.check_token(viewer)
+        return _unknown(run_id)
 
     def _announce(self, changes: Changes) -> None:
         for seq in changes.touched:

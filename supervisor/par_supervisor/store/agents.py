@@ -4,11 +4,12 @@ import json
 import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from apkg_tools.manifest import Manifest
-from par_supervisor.store.database import transaction
+from par_supervisor.store.writer import Writer
+from par_worker.model.ledger import UsageLedger
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,9 @@ class KeptPackage(NamedTuple):
 
 
 class AgentStore:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: sqlite3.Connection, writer: Writer) -> None:
         self._db = db
+        self._writer = writer
 
     def agents(self) -> list[AgentRecord]:
         rows = self._db.execute(
@@ -75,53 +77,69 @@ class AgentStore:
         parse = cache(json.loads)  # Most are alike.
         return [KeptPackage(row[0], parse(row[1]), parse(row[2])) for row in rows]
 
-    def save(self, record: AgentRecord) -> None:
-        package = record.package
-        exports = None if package.exports is None else json.dumps(package.exports)
-        with transaction(self._db):
-            self._db.execute(
-                "INSERT INTO packages VALUES (?, ?, ?, ?)"
-                " ON CONFLICT DO UPDATE SET exports = coalesce(excluded.exports, exports)",
-                (
-                    package.digest,
-                    package.manifest.model_dump_json(),
-                    json.dumps(package.warnings),
-                    exports,
-                ),
-            )
-            self._db.execute(
-                "REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?, ?)",
-                (
-                    record.name,
-                    package.digest,
-                    record.previous_digest,
-                    record.offered_digest,
-                    record.bundled,
-                    json.dumps(dict(record.overrides)),
-                    record.stopped,
-                ),
-            )
+    async def save(self, record: AgentRecord) -> None:
+        await self._writer.write(partial(save_agent, record=record))
 
-    def delete(self, name: str) -> None:
-        with transaction(self._db):
-            self._db.execute("DELETE FROM agents WHERE name = ?", (name,))
-            self._db.execute("DELETE FROM secrets WHERE agent = ?", (name,))
+    async def delete(self, name: str) -> None:
+        """Its record, secrets and token counts."""
 
-    def forget_unused_packages(self) -> None:
-        self._db.execute(
-            "DELETE FROM packages WHERE digest NOT IN"
-            " (SELECT digest FROM agents UNION SELECT coalesce(previous_digest, '') FROM agents)"
-        )
+        def delete(db: sqlite3.Connection) -> None:
+            digests = _digests_of(db, name)
+            db.execute("DELETE FROM agents WHERE name = ?", (name,))
+            db.execute("DELETE FROM secrets WHERE agent = ?", (name,))
+            _forget_packages(db, digests)
+            UsageLedger(db).forget(name)
+
+        await self._writer.write(delete)
 
     def secrets(self, agent: str) -> dict[str, str]:
         query = "SELECT key, value FROM secrets WHERE agent = ? ORDER BY key"
         return dict(self._db.execute(query, (agent,)))
 
-    def set_secret(self, agent: str, key: str, value: str | None) -> None:
-        if value is None:
-            self._db.execute("DELETE FROM secrets WHERE agent = ? AND key = ?", (agent, key))
-        else:
-            self._db.execute("REPLACE INTO secrets VALUES (?, ?, ?)", (agent, key, value))
+    def names_with_secrets(self) -> set[str]:
+        return {row[0] for row in self._db.execute("SELECT DISTINCT agent FROM secrets")}
+
+    async def set_secret(self, agent: str, key: str, value: str | None) -> None:
+        def write(db: sqlite3.Connection) -> None:
+            if value is None:
+                db.execute("DELETE FROM secrets WHERE agent = ? AND key = ?", (agent, key))
+            else:
+                db.execute("REPLACE INTO secrets VALUES (?, ?, ?)", (agent, key, value))
+
+        await self._writer.write(write)
+
+
+def save_agent(db: sqlite3.Connection, record: AgentRecord) -> None:
+    package, before = record.package, _digests_of(db, record.name)
+    exports = None if package.exports is None else json.dumps(package.exports)
+    db.execute(
+        "INSERT INTO packages VALUES (?, ?, ?, ?)"
+        " ON CONFLICT DO UPDATE SET exports = coalesce(excluded.exports, exports)",
+        (package.digest, package.manifest.model_dump_json(), json.dumps(package.warnings), exports),
+    )
+    db.execute(
+        "REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?, ?)",
+        (
+            record.name,
+            package.digest,
+            record.previous_digest,
+            record.offered_digest,
+            record.bundled,
+            json.dumps(dict(record.overrides)),
+            record.stopped,
+        ),
+    )
+    _forget_packages(db, before - _digests_of(db, record.name))
+
+
+def _digests_of(db: sqlite3.Connection, name: str) -> set[str]:
+    query = "SELECT digest, previous_digest FROM agents WHERE name = ?"
+    return set(filter(None, db.execute(query, (name,)).fetchone() or ()))
+
+
+def _forget_packages(db: sqlite3.Connection, digests: set[str]) -> None:
+    """A package holds its agent's name, so no other agent can be using it."""
+    db.executemany("DELETE FROM packages WHERE digest = ?", [(digest,) for digest in digests])
 
 
 def _package(digest: str, manifest: str, warnings: str, exports: str | None) -> Package:

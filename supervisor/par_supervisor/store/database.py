@@ -1,8 +1,6 @@
 """Opens the database and brings its format up to date."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 from par_supervisor import usage
@@ -45,6 +43,7 @@ MIGRATIONS = [
     """
     + usage.SCHEMA,
     runs.SCHEMA,
+    runs.SIZES,
 ]
 
 
@@ -73,10 +72,3 @@ def open_database(path: Path, *, any_thread: bool = False) -> sqlite3.Connection
             "use `par-supervisor restore` with a new --data-dir."
         ) from None
     return db
-
-
-@contextmanager
-def transaction(db: sqlite3.Connection) -> Iterator[None]:
-    db.execute("BEGIN IMMEDIATE")
-    with db:
-        yield

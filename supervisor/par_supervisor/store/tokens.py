@@ -9,76 +9,74 @@ from datetime import UTC, datetime
 from typing import Any
 
 from par_supervisor.data_folder import new_token
-from par_supervisor.trial_names import is_trial
+from par_supervisor.store.writer import Writer
 from par_worker.errors import AgentError
+from par_worker.tickets import ADMIN, token_principal
 
 
 @dataclass(frozen=True)
-class Identity:
-    principal: str
+class Scope:
     admin: bool = False
     agents: frozenset[str] | None = None  # None for all.
 
-    def may_call(self, agent: str) -> bool:
-        in_scope = self.agents is None or agent in self.agents
-        return self.admin or (in_scope and not is_trial(agent))
-
-
-def token_principal(token_id: str) -> str:
-    return f"token:{token_id}"
-
 
 class TokenStore:
-    def __init__(self, db: sqlite3.Connection, *admin_tokens: str) -> None:
+    def __init__(self, db: sqlite3.Connection, writer: Writer, *admin_tokens: str) -> None:
+        # By principal, for each token that is valid now.
+        self.scopes = {ADMIN: Scope(admin=True)}
+        # The principals of the tokens that were revoked since the supervisor started.
+        self.revoked: set[str] = set()
         self._db = db
-        self._admins = {_hash(token.encode()): Identity("admin", True) for token in admin_tokens}
-        self._load()
+        self._writer = writer
+        self._principals = {_hash(token.encode()): ADMIN for token in admin_tokens}
+        for row in db.execute("SELECT hash, id, admin, agents FROM tokens"):
+            self._remember(*row)
 
-    def identify(self, token: bytes) -> Identity | None:
-        return self._identities.get(_hash(token))
+    def principal_of(self, token: bytes) -> str | None:
+        return self._principals.get(_hash(token))
 
-    def create(self, label: str, agents: list[str] | None, admin: bool) -> dict[str, Any]:
+    async def create(self, label: str, agents: list[str] | None, admin: bool) -> dict[str, Any]:
         token, token_id = new_token(), secrets.token_hex(6)
-        created = datetime.now(UTC).isoformat(timespec="seconds")
+        digest, created = _hash(token.encode()), datetime.now(UTC).isoformat(timespec="seconds")
         scope = None if agents is None else json.dumps(agents)
+        row = (token_id, label, digest, admin, scope, created)
         try:
-            self._db.execute(
-                "INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)",
-                (token_id, label, _hash(token.encode()), admin, scope, created),
-            )
+            await self._execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", row)
         except sqlite3.IntegrityError:
             message = f"A token is already labelled {label!r}. Revoke it, or use another label."
             raise AgentError("label_taken", message, 409) from None
-        self._load()
+        self._remember(digest, token_id, admin, scope)
         return _shown(token_id, label, admin, scope, created) | {"token": token}
 
     def all(self) -> list[dict[str, Any]]:
         query = "SELECT id, label, admin, agents, created FROM tokens ORDER BY rowid"
         return [_shown(*row) for row in self._db.execute(query)]
 
-    def revoke(self, id_or_label: str) -> str:
-        """Returns the principal that the token had."""
-        query = "SELECT id FROM tokens WHERE id = :key OR label = :key ORDER BY id = :key DESC"
+    def disable(self, id_or_label: str) -> str:
+        """Refuse the token from now on, and return its id. `delete` makes that last."""
+        query = "SELECT id, hash FROM tokens WHERE :key IN (id, label) ORDER BY id = :key DESC"
         row = self._db.execute(query, {"key": id_or_label}).fetchone()
         if row is None:
             message = (
                 f"No token has the id or label {id_or_label!r}. See: par-supervisor token list"
             )
             raise AgentError("unknown_token", message, 404)
-        self._db.execute("DELETE FROM tokens WHERE id = ?", row)
-        self._load()
-        return token_principal(row[0])
+        token_id, digest = row
+        self._principals.pop(digest, None)
+        self.scopes.pop(token_principal(token_id), None)
+        self.revoked.add(token_principal(token_id))
+        return str(token_id)
 
-    def _load(self) -> None:
-        rows = self._db.execute("SELECT hash, id, admin, agents FROM tokens")
-        self._identities = self._admins | {
-            digest: Identity(
-                token_principal(token_id),
-                bool(admin),
-                None if agents is None else frozenset(json.loads(agents)),
-            )
-            for digest, token_id, admin, agents in rows
-        }
+    async def delete(self, token_id: str) -> None:
+        await self._execute("DELETE FROM tokens WHERE id = ?", (token_id,))
+
+    async def _execute(self, statement: str, values: tuple[Any, ...]) -> None:
+        await self._writer.write(lambda db: db.execute(statement, values).rowcount)
+
+    def _remember(self, digest: bytes, token_id: str, admin: int, agents: str | None) -> None:
+        principal = self._principals[digest] = token_principal(token_id)
+        names = None if agents is None else frozenset(json.loads(agents))
+        self.scopes[principal] = Scope(bool(admin), names)
 
 
 def _hash(token: bytes) -> bytes:

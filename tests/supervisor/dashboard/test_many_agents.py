@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from apkg_tools.manifest import Manifest
 from par_supervisor.data_folder import DataFolder
-from par_supervisor.store.agents import AgentRecord, AgentStore, Package
+from par_supervisor.store.agents import AgentRecord, Package, save_agent
 from par_supervisor.store.database import open_database
 from tests.support.supervisor import EXAMPLES, Supervisor
 
@@ -26,7 +26,7 @@ def store_stopped_agents(sup, count):
         for number in range(count):
             manifest = Manifest(name=f"agent-{number:03}", version="1.0.0")
             package = Package(f"sha256:{number:064x}", manifest, [], [])
-            AgentStore(db).save(AgentRecord(package, stopped=True))
+            save_agent(db, AgentRecord(package, stopped=True))
 
 
 def test_from_no_agents_through_an_outage_to_500(sup, visit):

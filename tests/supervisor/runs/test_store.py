@@ -19,6 +19,7 @@ from par_supervisor.runs.retention import Retention
 from par_supervisor.runs.schedules import fire_due
 from par_supervisor.settings import Settings
 from par_supervisor.store.database import MIGRATIONS, open_database
+from par_supervisor.store.writer import Writer
 from par_worker.errors import AgentError
 from par_worker.workflow.cron import slots_after
 
@@ -35,9 +36,9 @@ def queries(tmp_path):
 
 @pytest.fixture
 async def journal(tmp_path, queries):
-    journal = Journal(tmp_path / "par.db", 2**20)
-    yield journal
-    await journal.close()
+    writer = Writer(tmp_path / "par.db")
+    yield Journal(writer, 2**20)
+    await writer.close()
 
 
 def stored(queries, **wanted):

@@ -29,12 +29,11 @@ from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import validate_history_length, validate_page_size
 from pydantic_core import to_json
 
-from par_supervisor.gateway.access import ANONYMOUS
+from par_supervisor.auth.policy import Policy
 from par_supervisor.protocols.a2a import messages, tasks
 from par_supervisor.protocols.a2a.visits import Visit, visiting
 from par_supervisor.runs.model import Run, RunFilter, Submission
 from par_supervisor.runs.service import Runs
-from par_supervisor.settings import Settings
 
 _LONGEST_CONTEXT_ID = 256
 _LONGEST_PAGE_TOKEN = 18
@@ -44,9 +43,9 @@ _TIMESTAMP_ROUNDING = 1e-6
 
 
 class RunsHandler(RequestHandler):
-    def __init__(self, runs: Runs, settings: Settings) -> None:
+    def __init__(self, runs: Runs, policy: Policy) -> None:
         self._runs = runs
-        self._settings = settings
+        self._policy = policy
 
     async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
         with visiting(context, params.tenant) as visit:
@@ -163,8 +162,7 @@ class RunsHandler(RequestHandler):
         return run
 
     def _filter(self, params: ListTasksRequest, visit: Visit) -> RunFilter:
-        among_strangers = visit.principal == ANONYMOUS.principal and not self._settings.open_mode
-        if among_strangers and not params.context_id:
+        if self._policy.needs_proof_to_list(visit.principal) and not params.context_id:
             raise InvalidParamsError("With no token, tasks are listed only by their contextId.")
         since = None
         if params.HasField("status_timestamp_after"):

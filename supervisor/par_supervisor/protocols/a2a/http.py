@@ -14,7 +14,6 @@ from starlette.routing import Router
 from starlette.types import Message, Receive, Scope, Send
 
 from par_supervisor.api.dependencies import Parts
-from par_supervisor.gateway.access import ANONYMOUS
 from par_supervisor.protocols.a2a.card import agent_card, public_address
 from par_supervisor.protocols.a2a.handler import RunsHandler
 from par_supervisor.protocols.a2a.stand_ins import StandIns
@@ -23,6 +22,7 @@ from par_supervisor.protocols.bodies import replaying, whole_body
 from par_supervisor.runs.service import Runs
 from par_worker.errors import AgentError
 from par_worker.http.messages import send_json
+from par_worker.tickets import ANONYMOUS
 
 
 class _ContextBuilder(DefaultServerCallContextBuilder):
@@ -36,7 +36,7 @@ class _ContextBuilder(DefaultServerCallContextBuilder):
 class A2AOverHttp:
     def __init__(self, parts: Parts, runs: Runs) -> None:
         self._parts = parts
-        handler, builder = RunsHandler(runs, parts.settings), _ContextBuilder()
+        handler, builder = RunsHandler(runs, parts.access.policy), _ContextBuilder()
         routes = [
             *create_jsonrpc_routes(handler, "/", builder, enable_v0_3_compat=True),
             *create_rest_routes(handler, builder, enable_v0_3_compat=True),
@@ -46,9 +46,8 @@ class A2AOverHttp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         body = await whole_body(scope, receive, self._parts.settings.max_body)
         state, stand_ins = scope["state"], StandIns()
-        principal = (state["identity"] or ANONYMOUS).principal
         traceparent = Request(scope).headers.get("traceparent")
-        visit = Visit(state["agent"], principal, traceparent, stand_ins)
+        visit = Visit(state["agent"], state["principal"], traceparent, stand_ins)
         root = f"/agents/{visit.agent.name}/a2a"
         if not scope["path"].startswith(root):
             await self._send_card(scope, send, visit)
@@ -72,7 +71,7 @@ class A2AOverHttp:
             raise AgentError("method_not_allowed", "Fetch the card with GET.", 405)
         settings = self._parts.settings
         address = public_address(settings, Request(scope).headers.get("host", ""))
-        needs_token = not self._parts.access.may_call(None, visit.agent)
+        needs_token = not self._parts.access.policy.may_call(ANONYMOUS, visit.agent.name)
         card = agent_card(visit.agent, settings, address, needs_token=needs_token)
         # It depends on the Host and the token, so no shared cache may keep it.
         caching = [(b"cache-control", b"private, max-age=60")]

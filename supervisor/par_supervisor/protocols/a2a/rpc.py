@@ -31,7 +31,7 @@ class _ContextBuilder(GrpcServerCallContextBuilder):
 class A2AOverGrpc:
     def __init__(self, parts: Parts, runs: Runs) -> None:
         self._door = Door(parts.access)
-        self._handler = RunsHandler(runs, parts.settings)
+        self._handler = RunsHandler(runs, parts.access.policy)
         self._max_body = parts.settings.max_body
 
     async def serve(self, name: str, data: bytes, call: Call) -> None:
@@ -44,11 +44,12 @@ class A2AOverGrpc:
             traceparent = metadata_of(call).get("traceparent")
             visit = Visit(*self._door.enter(call, request.tenant), traceparent)
             method = getattr(GrpcHandler(self._handler, _ContextBuilder(visit)), name)
-            if _METHODS[name].server_streaming:
-                async for event in method(request, call):
-                    await call.write(event.SerializeToString())
-            else:
-                await call.write((await method(request, call)).SerializeToString())
+            with self._door.access.calling(visit.agent.name, visit.principal):
+                if _METHODS[name].server_streaming:
+                    async for event in method(request, call):
+                        await call.write(event.SerializeToString())
+                else:
+                    await call.write((await method(request, call)).SerializeToString())
         except AgentError as error:
             await abort(call, error, self._door.request_id(call))
 

@@ -22,13 +22,12 @@ from starlette.types import Receive, Scope, Send
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.dependencies import Parts
 from par_supervisor.api.short_lived import many_short_lived_objects
-from par_supervisor.gateway.access import ANONYMOUS
 from par_supervisor.gateway.calls import ExportCall, call_export
 from par_supervisor.protocols.bodies import replaying, whole_body
 from par_supervisor.protocols.mcp import results
 from par_supervisor.protocols.mcp.tools import SEPARATOR, ExportTool, tools_of
-from par_supervisor.store.tokens import Identity
 from par_worker.errors import AgentError
+from par_worker.tickets import ANONYMOUS
 
 PAGE = 200
 _VERSION = version("par-supervisor")
@@ -45,11 +44,11 @@ class McpOverHttp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         access, limit = self._parts.access, self._parts.settings.max_body
         agent: ManagedAgent | None = scope["state"].get("agent")
-        identity = access.identify(dict(scope["headers"]).get(b"authorization"))
-        if agent is None and identity is None and not access.open_mode:
-            access.visible_agents(None)  # A 401, unless some agent takes anonymous callers.
+        principal = access.identify(dict(scope["headers"]).get(b"authorization"))
+        if agent is None and principal == ANONYMOUS and not access.open_mode:
+            access.visible_agents(principal)  # A 401, unless some agent takes anonymous callers.
         receive = replaying(await whole_body(scope, receive, limit), receive)
-        toolbox = _Toolbox(self._parts, agent, identity, scope["state"]["request_id"])
+        toolbox = _Toolbox(self._parts, agent, principal, scope["state"]["request_id"])
         toolbox.traceparent = dict(scope["headers"]).get(b"traceparent")
         # Both last for one request, so its end cancels the call. The gateway has checked Host and
         # Origin, by the rules of every other route.
@@ -65,12 +64,12 @@ class _Toolbox:
     """The tools that one caller may use: of one agent, or of all."""
 
     def __init__(
-        self, parts: Parts, agent: ManagedAgent | None, identity: Identity | None, request_id: str
+        self, parts: Parts, agent: ManagedAgent | None, principal: str, request_id: str
     ) -> None:
         self._access = parts.access
         self._max_body = parts.settings.max_body
         self._agent = agent
-        self._identity = identity
+        self._principal = principal
         self._request_id = request_id
         self.traceparent: bytes | None = None
         self.until_sent = ExitStack()
@@ -90,7 +89,7 @@ class _Toolbox:
         """A page holds whole agents. Its cursor is the name of the next."""
         self.until_sent.enter_context(many_short_lived_objects())
         first = (params.cursor if params else None) or ""
-        agents = [self._agent] if self._agent else self._access.visible_agents(self._identity)
+        agents = [self._agent] if self._agent else self._access.visible_agents(self._principal)
         page: list[Tool] = []
         for agent in agents:
             if len(page) >= PAGE:
@@ -105,9 +104,10 @@ class _Toolbox:
             message = f"There is no tool {params.name[:200]!r} for this caller. List the tools."
             raise MCPError(INVALID_PARAMS, message)
         body = to_json(tool.input_for(params.arguments or {}))
-        principal = (self._identity or ANONYMOUS).principal
         name, parent = tool.export["name"], self.traceparent
-        call = ExportCall(tool.agent, name, body, principal, self._request_id, None, "mcp", parent)
+        call = ExportCall(
+            tool.agent, name, body, self._principal, self._request_id, None, "mcp", parent
+        )
         try:
             return results.success(tool, await self._output(call, ctx))
         except AgentError as error:
@@ -123,7 +123,7 @@ class _Toolbox:
             items.append(item)
             await ctx.session.report_progress(len(items), message=results.progress_message(item))
 
-        if (output := await call_export(call, keep)) is None:
+        if (output := await call_export(self._access, call, keep)) is None:
             return b"[%s]" % b",".join(items)
         self._check_size(len(output))
         return output
@@ -142,7 +142,7 @@ class _Toolbox:
         """What a caller may not use looks like what does not exist."""
         try:
             owner = name.partition(SEPARATOR)[0]
-            agent = self._agent or self._access.agent_for(owner, self._identity)
+            agent = self._agent or self._access.agent_for(owner, self._principal)
         except AgentError:
             return None
         tools = tools_of(agent, qualified=self._agent is None)

@@ -1,0 +1,67 @@
+"""Issues the tickets for one agent, and withdraws those that other agents hold."""
+
+import secrets
+import time
+from collections.abc import Callable
+from typing import Any
+
+from par_worker import tickets
+from par_worker.context import Caller
+from par_worker.errors import AgentError
+
+# Takes the calling agent, the principal and the callee, and raises if the call is not allowed.
+CheckCall = Callable[[str, str, str], None]
+
+
+class TicketIssuer:
+    def __init__(self, name: str) -> None:
+        self.key = secrets.token_hex(32)
+        # Who has called the agent. That is no right, but it can act for nobody else.
+        self.principals: set[str] = set()
+        self._name = name
+        self._reused: dict[str, tuple[str, float]] = {}
+        # When each holder's newest ticket expires.
+        self._held: dict[Caller, float] = {}
+        self._withdrawn: dict[Caller, dict[str, Any]] = {}
+
+    def for_client(self, principal: str) -> str:
+        """For a call that comes through the supervisor. No caller ever holds this ticket."""
+        ticket, renew_at = self._reused.get(principal, ("", 0.0))
+        if time.time() > renew_at:
+            ticket = self.issue(Caller(None, principal))
+            self._reused[principal] = ticket, time.time() + tickets.LIFETIME / 2
+        return ticket
+
+    def issue(self, caller: Caller) -> str:
+        self.principals.add(caller.principal)
+        return tickets.issue(self.key, caller)
+
+    def hand_out(self, caller: Caller) -> str:
+        """For another agent to keep, and to call this one with directly."""
+        ticket = self.issue(caller)
+        self._held[caller] = tickets.claims(ticket)[1]
+        return ticket
+
+    def review(self, check: CheckCall) -> bool:
+        """Withdraw the tickets whose holders may no longer call. True if there were any."""
+        before = len(self._held)
+        for caller, newest in list(self._held.items()):
+            try:
+                check(caller.agent or "", caller.principal, self._name)
+            except AgentError as refusal:
+                del self._held[caller]
+                self._withdrawn[caller] = {
+                    "agent": caller.agent,
+                    "principal": caller.principal,
+                    "newest": newest,
+                    "error": [refusal.code, refusal.message, refusal.status],
+                }
+        return len(self._held) < before
+
+    def withdrawals(self) -> list[dict[str, Any]]:
+        """What each worker must be told, since it can't see a withdrawal in a ticket."""
+        return list(self._withdrawn.values())
+
+    def forget_expired(self, slack: float) -> None:
+        now = time.time()
+        self._withdrawn = {c: w for c, w in self._withdrawn.items() if now < w["newest"] + slack}

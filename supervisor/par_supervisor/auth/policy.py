@@ -1,0 +1,221 @@
+"""Who may call what. Every surface asks here, and nothing here does I/O.
+
+A question names a principal and agents, never their rights. Those are looked up as they are at that
+moment, so no request, run or worker carries a right past its withdrawal.
+"""
+
+from collections.abc import Collection, Mapping
+from typing import Protocol
+
+from apkg_tools.manifest import ALL_AGENTS
+from par_supervisor.errors import unknown_agent
+from par_supervisor.store.tokens import Scope
+from par_supervisor.trial_names import is_trial
+from par_worker.context import Caller
+from par_worker.errors import AgentError
+from par_worker.tickets import ANONYMOUS, TOKEN_PRINCIPAL, own_principal
+
+
+class Tokens(Protocol):
+    @property
+    def scopes(self) -> Mapping[str, Scope]:
+        """By principal, for each token that is valid now."""
+
+    @property
+    def revoked(self) -> Collection[str]: ...
+
+
+class Agent(Protocol):
+    """A deployed agent's rights, as its current configuration has them."""
+
+    @property
+    def anonymous(self) -> bool: ...
+
+    @property
+    def calls(self) -> Collection[str]: ...
+
+    @property
+    def network(self) -> bool: ...
+
+    def is_internal(self, export: str) -> bool: ...
+
+    def was_called_by(self, principal: str) -> bool: ...
+
+
+class Policy:
+    """A `check_` method raises the error that the caller should see."""
+
+    def __init__(
+        self, tokens: Tokens, agents: Mapping[str, Agent], *, open_mode: bool, in_pod: bool = False
+    ) -> None:
+        self._tokens = tokens
+        self._agents = agents
+        self._open_mode = open_mode
+        self._in_pod = in_pod
+
+    # Clients: whoever comes through a public port.
+
+    def is_admin(self, principal: str) -> bool:
+        scope = self._tokens.scopes.get(principal)
+        return scope is not None and scope.admin
+
+    def check_token(self, principal: str) -> None:
+        if principal not in self._tokens.scopes:
+            raise needs_token() if principal == ANONYMOUS else unknown_token()
+
+    def check_admin(self, principal: str) -> None:
+        self.check_token(principal)
+        if not self.is_admin(principal):
+            message = (
+                "This needs an admin token: the one in the data folder, or one from: "
+                "par-supervisor token create LABEL --admin"
+            )
+            raise AgentError("forbidden", message, 403)
+
+    def may_call(self, principal: str, name: str) -> bool:
+        """Whether or not an agent of that name is deployed."""
+        scope = self._tokens.scopes.get(principal)
+        if scope is None and principal != ANONYMOUS:
+            return False
+        if is_trial(name):
+            return scope is not None and scope.admin
+        if self._open_mode if scope is None else scope.agents is None or name in scope.agents:
+            return True
+        agent = self._agents.get(name)
+        return agent is not None and agent.anonymous
+
+    def check_call(self, principal: str, name: str) -> None:
+        """Those who may not call an agent don't learn whether it exists."""
+        if self.may_call(principal, name):
+            if name in self._agents:
+                return
+        elif principal != ANONYMOUS or not self._open_mode:
+            self.check_token(principal)
+            message = (
+                f"This token is not for {name[:100]}. "
+                f"Make one with: par-supervisor token create LABEL --agent {name[:100]}"
+            )
+            raise AgentError("forbidden", message, 403)
+        raise unknown_agent(name)
+
+    def callable_agents(self, principal: str) -> list[str]:
+        """In order of name. A caller who needs a token and could call none is told so."""
+        names = [name for name in sorted(self._agents) if self.may_call(principal, name)]
+        if not names and not (principal == ANONYMOUS and self._open_mode):
+            self.check_token(principal)
+        return names
+
+    def reach(self, principal: str) -> Collection[str] | None:
+        """The names that a token may call, deployed or not. None for all."""
+        self.check_token(principal)
+        names = self._tokens.scopes[principal].agents
+        return None if names is None else {*names, *self.callable_agents(principal)}
+
+    def may_see_run(self, principal: str, owner: str, name: str) -> bool:
+        """A principal is carried along a chain, to agents whose results it may not read."""
+        return self.is_admin(principal) or (owner == principal and self.may_call(principal, name))
+
+    def needs_proof_to_list(self, principal: str) -> bool:
+        """Whether strangers share this principal, so that it is not enough to list their work."""
+        return principal == ANONYMOUS and not self._open_mode
+
+    # Agents: each acts for a principal.
+
+    def check_acting(self, name: str, principal: str) -> None:
+        """An agent acts for itself, or for someone who has called it and still could."""
+        agent = self._deployed(name)
+        known = principal == own_principal(name) or agent.was_called_by(principal)
+        if not known or self._is_revoked(principal):
+            raise _refused(
+                f"{name} can't act for {principal}: its token is revoked, or never called."
+            )
+
+    def check_agent_call(
+        self, name: str, principal: str, callee: str, own_calls: Collection[str] = (ALL_AGENTS,)
+    ) -> None:
+        """`own_calls` is the list that the asking worker began with. It gains no later right."""
+        listed_now = _lists(self._deployed(name).calls, callee)
+        if not (listed_now and (ALL_AGENTS in own_calls or callee in own_calls)):
+            raise _refused(
+                f"{name} may not call {callee}. Add it to `calls` in {name}'s agent.yaml."
+            )
+        self.check_acting(name, principal)
+        if is_trial(callee):
+            raise unknown_agent(callee)
+
+    def check_peer(self, name: str, callee: str, peers: Collection[str]) -> None:
+        """For an agent in another pod. `peers` are those that the operator lets call this one."""
+        if name not in peers:
+            raise _refused(
+                f"{callee} takes no calls from {name[:100]!r}. Add {callee} to that Agent's "
+                "`calls`. Kubernetes can take a minute or two to tell this pod."
+            )
+
+    # Topics and runs.
+
+    def check_delivery(self, sender: Caller, topic: str, callee: str, export: str) -> None:
+        """A topic takes nobody where a call could not."""
+        principal, internal = sender.principal, self._agents[callee].is_internal(export)
+        if sender.agent is None:
+            self.check_token(principal)
+            if self.is_admin(principal) or (self.may_call(principal, callee) and not internal):
+                return
+            message = (
+                f"This token may not call every subscriber of {topic}, so nothing was sent. "
+                "Use one that covers them all, or an admin's."
+            )
+            raise AgentError("forbidden", message, 403)
+        name, agent = sender.agent, self._deployed(sender.agent)
+        # In open mode any local process can call, so `calls` would stop nothing here.
+        as_any_process = self._open_mode and agent.network and not internal
+        if not (name == callee or _lists(agent.calls, callee) or as_any_process):
+            raise _refused(
+                f"{name} may not publish to {topic}, as it may not call its subscriber {callee}. "
+                f"Add that to `calls` in {name}'s agent.yaml. Nothing was sent."
+            )
+
+    def check_run(self, starter: Caller, name: str, export: str, topic: str | None) -> None:
+        """Whether whoever started a run could start it now. Asked before it begins or goes on."""
+        if self._is_revoked(starter.principal):
+            message = (
+                "The token that started this run was revoked. Start it again with another token."
+            )
+            raise AgentError("token_revoked", message, 403)
+        if name not in self._agents:
+            raise unknown_agent(name)
+        if topic is not None:
+            self.check_delivery(starter, topic, name, export)
+        elif starter.principal != own_principal(name):
+            self.check_call(starter.principal, name)
+
+    def _deployed(self, name: str) -> Agent:
+        if name not in self._agents:
+            raise _refused(f"{name} was removed, and its rights with it. Deploy it again.")
+        return self._agents[name]
+
+    def _is_revoked(self, principal: str) -> bool:
+        if self._in_pod:  # A token that this pod never had is another pod's, which checks it.
+            return principal in self._tokens.revoked
+        return principal.startswith(TOKEN_PRINCIPAL) and principal not in self._tokens.scopes
+
+
+def _lists(calls: Collection[str], callee: str) -> bool:
+    """The wildcard covers every agent here, and no URL."""
+    return callee in calls or (ALL_AGENTS in calls and "://" not in callee)
+
+
+def _refused(message: str) -> AgentError:
+    return AgentError("call_not_allowed", message, 403)
+
+
+def unknown_token() -> AgentError:
+    message = "This token is unknown or revoked. Make one with: par-supervisor token create LABEL"
+    return AgentError("unauthenticated", message, 401)
+
+
+def needs_token() -> AgentError:
+    message = (
+        "This needs a token: send `Authorization: Bearer TOKEN`. "
+        "The admin token is in the data folder, in admin-token."
+    )
+    return AgentError("unauthenticated", message, 401)
