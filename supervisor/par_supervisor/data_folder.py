@@ -28,10 +28,14 @@ class DataFolder:
     def __init__(self, root: Path) -> None:
         self.root = root.expanduser().resolve()
         self.database = self.root / "par.db"
+        self.stamp = self.root / "store.json"
         self.admin_token = self.root / "admin-token"
         self.endpoint = self.root / "endpoint.json"
+        # Between runs it holds the room that endpoint.json needs, in case the disk fills.
+        self._spare_endpoint = self.root / "endpoint.spare"
         self.packages = self.root / "packages"
         self.environments = self.root / "environments"
+        self.resolved = self.environments / "resolved"
         self.workspaces = self.root / "workspaces"
         self.logs = self.root / "logs"
         self.cache = self.root / "cache"
@@ -63,6 +67,15 @@ class DataFolder:
             ) from None
         return True
 
+    def is_locked(self) -> bool:
+        """Whether a supervisor is using the folder. To ask takes the lock for a moment."""
+        try:
+            with open(self.root / "lock") as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def lock_is_lost(self) -> bool:
         """An NFS server takes a silent client's lock away, and Linux then fails its writes."""
         try:
@@ -83,12 +96,11 @@ class DataFolder:
         if not self.database.exists() and not self._is_new():
             raise CannotServe(
                 f"{self.root} holds other files and no PAR database. "
-                "Give --data-dir a new or empty folder."
+                "Give --data-dir a new or empty folder, or fill one with `par-supervisor restore`."
             )
         self.database.touch(mode=0o600)
         self.clean_up()
-        for folder in (self.packages, self.environments, self.workspaces, self.logs, self.temp):
-            folder.mkdir(exist_ok=True, mode=0o700)
+        self.make_folders()
         if on_network_disk(self.root):
             # What lasts one run stays on this machine, where it is quick.
             self.sockets = Path(tempfile.mkdtemp(prefix="par-run-", dir="/tmp"))
@@ -102,12 +114,22 @@ class DataFolder:
             self.sockets = Path(tempfile.mkdtemp(prefix="par-run-", dir=parent))
             self._sockets_link.symlink_to(self.sockets)
 
+    def make_folders(self) -> None:
+        """Make those that are missing. Someone may delete one while the supervisor serves."""
+        for folder in (
+            *(self.packages, self.environments, self.resolved),
+            *(self.workspaces, self.logs, self._scratch, self.temp),
+        ):
+            folder.mkdir(exist_ok=True, mode=0o700)
+
     def _is_new(self) -> bool:
         """PAR deletes from its own folders, so it must not adopt someone's `tmp` or `packages`."""
         ours = (self.packages, self.environments, self.temp, self._sockets_link, self.cache)
         return not any(path.exists() for path in ours)
 
     def clean_up(self) -> None:
+        with contextlib.suppress(OSError):
+            self.endpoint.replace(self._spare_endpoint)
         self.endpoint.unlink(missing_ok=True)
         if self._sockets_link.is_symlink():
             if (elsewhere := self._sockets_link.readlink()).name.startswith("par-run-"):
@@ -118,18 +140,40 @@ class DataFolder:
 
     def scratch_path(self) -> Path:
         """An unused name on the data folder's own disk, cleared at the next start."""
+        with contextlib.suppress(OSError):  # The caller meets the cause when it uses the path.
+            self._scratch.mkdir(exist_ok=True, mode=0o700)
         return self._scratch / secrets.token_hex(8)
+
+    def package_archive(self, digest: str) -> Path:
+        return self.packages / digest.removeprefix("sha256:") / "package.apkg"
+
+    def has_package(self, digest: str) -> bool:
+        """Whether its archive is there, unaltered. This reads the whole file."""
+        try:
+            with self.package_archive(digest).open("rb") as file:
+                return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}" == digest
+        except FileNotFoundError:
+            return False
 
     def load_admin_token(self) -> str:
         if not self.admin_token.exists():
             write_private(self.admin_token, new_token() + "\n")
         return self.admin_token.read_text().strip()
 
-    def announce(self, url: str, certificate: Path | None) -> None:
+    def announce(self, url: str, certificate: Path | None) -> bool:
+        """Tell commands where the supervisor is. False if the disk can't take that now."""
         trusted = certificate and str(certificate.resolve())
         record = {"format": 1, "url": url, "certificate": trusted, "token": self.local_token}
-        with contextlib.suppress(OSError):  # A full disk must not keep agents from being served.
-            write_private(self.endpoint, json.dumps(record))
+        try:
+            # Written over the last run's, which needs no new room. It lasts one run, so no fsync.
+            descriptor = os.open(self._spare_endpoint, os.O_WRONLY | os.O_CREAT, 0o600)
+            with open(descriptor, "w") as file:
+                file.write(json.dumps(record))
+                file.truncate()
+            self._spare_endpoint.replace(self.endpoint)
+        except OSError:
+            return False
+        return True
 
 
 @cache

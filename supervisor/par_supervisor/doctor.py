@@ -1,9 +1,14 @@
-"""What this machine can enforce. Examining it changes nothing."""
+"""What this machine can enforce, and whether a store is whole. Examining changes nothing."""
 
 from dataclasses import dataclass
 
+from par_supervisor.data_folder import DataFolder, on_network_disk
+from par_supervisor.errors import CannotServe, StoreDamaged
 from par_supervisor.limits import census
 from par_supervisor.limits.discovery import CONTROLLERS, usable_hierarchies
+from par_supervisor.store.checks import check_database, check_packages, has_store, read_only
+from par_supervisor.store.stamp import Stamp
+from par_worker.errors import AgentError
 from par_worker.sandbox import support
 from par_worker.sandbox.features import DISABLE_VARIABLE, disabled_features
 
@@ -24,10 +29,38 @@ class Finding:
     ok: bool
     detail: str
     fix: str = ""
+    damaged: bool = False
+
+    @property
+    def result(self) -> str:
+        return "ok" if self.ok else "damaged" if self.damaged else "limited"
 
 
 def examine() -> list[Finding]:
     return [*_switched_off(), *_isolation(), *_limits()]
+
+
+def examine_store(data: DataFolder) -> Finding:
+    """The full check, whether or not a supervisor is serving from the folder."""
+    if on_network_disk(data.root) and data.is_locked():
+        detail = f"Not checked: on a network disk, only the supervisor can read {data.database}."
+        return Finding("store", False, detail, "Run `par-supervisor backup`, which checks it.")
+    try:
+        if not has_store(data):
+            return Finding("store", True, f"There is no store in {data.root} yet.")
+        expected = Stamp.of_folder(data)
+        with read_only(data.database) as db:
+            check_database(db, expected)
+            warnings = check_packages(db, data)
+    except StoreDamaged as error:
+        detail = f"The store in {data.root} is damaged: {error.cause}."
+        return Finding("store", False, detail, error.advice, damaged=True)
+    except (AgentError, CannotServe) as error:
+        reason = error.message if isinstance(error, AgentError) else error
+        return Finding("store", False, f"{data.root} was not checked. {reason}")
+    if warnings:
+        return Finding("store", False, " ".join(warnings), "Deploy it again if you need it.")
+    return Finding("store", True, f"The database and packages in {data.root} are whole.")
 
 
 def _switched_off() -> list[Finding]:

@@ -23,12 +23,19 @@ def unknown_agent(name: str) -> AgentError:
     return AgentError("unknown_agent", message, 404)
 
 
-def store_damaged(cause: object) -> AgentError:
-    message = (
-        f"The store is damaged: {cause}. Stop PAR, and use `par-supervisor restore` to put a "
-        "backup into a new --data-dir."
-    )
-    return AgentError("store_damaged", message, 503)
+class StoreDamaged(AgentError):
+    """The database, or a file that it names, is not as PAR left it."""
+
+    RESTORE = "Use `par-supervisor restore` to put a backup into a new --data-dir, and serve that."
+
+    def __init__(self, cause: str, advice: str = RESTORE) -> None:
+        super().__init__("store_damaged", f"The store is damaged: {cause}. {advice}", 503)
+        self.cause = cause
+        self.advice = advice
+
+
+def package_lost() -> StartFailed:
+    return StartFailed("The stored package is missing or altered; deploy it again.")
 
 
 def is_corruption(error: BaseException) -> bool:
@@ -44,7 +51,7 @@ def _sqlite_name(error: BaseException) -> str:
 def storage_failure(error: OSError | sqlite3.Error) -> AgentError:
     """What to tell a caller when the data folder or its database fails."""
     if is_corruption(error):
-        return store_damaged(error)
+        return StoreDamaged(str(error))
     full = (
         error.errno in (errno.ENOSPC, errno.EDQUOT)
         if isinstance(error, OSError)

@@ -8,6 +8,7 @@ import os
 import resource
 import signal
 import socket
+import sqlite3
 import ssl
 import time
 from collections.abc import Callable
@@ -28,7 +29,7 @@ from par_supervisor.dashboard import feature as dashboard
 from par_supervisor.data_folder import DataFolder
 from par_supervisor.environments.cache import Environments
 from par_supervisor.environments.installer import Installer
-from par_supervisor.errors import CannotServe
+from par_supervisor.errors import CannotServe, storage_failure
 from par_supervisor.features import Attach, Host
 from par_supervisor.folder_lock import exit_on_lost_lock, take_lock
 from par_supervisor.gateway.directory import Directory
@@ -46,7 +47,9 @@ from par_supervisor.protocols import feature as protocols
 from par_supervisor.runs import feature as runs
 from par_supervisor.settings import Settings, authority
 from par_supervisor.store.agents import AgentStore
+from par_supervisor.store.checks import check_before_serving
 from par_supervisor.store.database import open_database
+from par_supervisor.store.monitor import StoreMonitor
 from par_supervisor.store.tokens import TokenStore
 from par_supervisor.store.writer import Writer
 from par_supervisor.tasks import Tasks
@@ -65,6 +68,7 @@ FEATURES: tuple[Attach, ...] = (
 )
 _SHORTEST_ADMIN_TOKEN = 8
 _POLL = 0.02
+_ANNOUNCE_AGAIN_AFTER = 0.5
 _KEEP_ALIVE = 75
 # A proxy answers 502 if we close a connection as it sends. AWS's keeps one for up to 4,000 s.
 _KEEP_ALIVE_BEHIND_PROXY = 4200
@@ -80,6 +84,12 @@ class Supervisor:
         self._hurry = asyncio.Event()
 
     async def run(self) -> None:
+        try:
+            await self._serve()
+        except sqlite3.Error as error:
+            raise CannotServe(storage_failure(error).message) from None
+
+    async def _serve(self) -> None:
         loop = asyncio.get_running_loop()
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
             if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # nohup
@@ -112,7 +122,7 @@ class Supervisor:
             self._tasks.start(self._report_ready(parts, sources))
             await rpc.start()
             await http.start([listener], tls)
-            data.announce(settings.local_url, settings.tls_cert)
+            self._tasks.start(self._announce(data))
             gc.freeze()  # What is loaded by now stays; don't walk it at every collection.
             await self._stopping.wait()
 
@@ -124,10 +134,13 @@ class Supervisor:
         _raise_file_limit()
         marks = Marks(data.identity())
         marks.kill_all()
+        check_before_serving(data)
         data.prepare()
         stack.callback(data.clean_up)
         db = stack.enter_context(contextlib.closing(open_database(data.database)))
         db.execute("PRAGMA query_only = ON")  # A write on the loop would wait for an fsync.
+        monitor = StoreMonitor(data, db)
+        stack.push_async_callback(monitor.close)  # After the writer's last commit.
         writer = Writer(data.database)
         stack.push_async_callback(writer.close)
         reaper = stack.enter_context(contextlib.closing(Reaper()))
@@ -151,13 +164,19 @@ class Supervisor:
             settings, data, shelf, environments, forker, limiter, marks, broker.path
         )
         fleet = Fleet(settings, data, AgentStore(db, writer), UsageLedger(db), shelf, launcher)
-        self._tasks.start(Collector(fleet, data, shelf, environments).run())
+        fleet.listeners.append(monitor.note_change)
+        self._tasks.start(Collector(fleet, data, shelf, environments, monitor).run())
         tokens = TokenStore(db, writer, _admin_token(data), data.local_token)
         access = Access(settings, tokens, fleet)
         fleet.worker_requests |= Directory(fleet, access.policy, settings).handlers()
         status = StatusReporter(fleet, limiter.mechanisms)
         parts = Parts(settings, data, db, writer, fleet, tokens, access, status, asyncio.Event())
         return parts, Sources(settings, data, shelf, fleet)
+
+    async def _announce(self, data: DataFolder) -> None:
+        """On a full disk, agents are served meanwhile, and this waits for room."""
+        while not data.announce(self._settings.local_url, self._settings.tls_cert):
+            await asyncio.sleep(_ANNOUNCE_AGAIN_AFTER)
 
     async def _report_ready(self, parts: Parts, sources: Sources) -> None:
         stored = [agent for agent in parts.fleet.agents.values() if not agent.record.bundled]

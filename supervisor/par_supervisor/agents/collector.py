@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import logging
+import os
 import sqlite3
+import time
 from pathlib import Path
 
 from par_supervisor.agents.agent import ManagedAgent
@@ -12,22 +14,32 @@ from par_supervisor.agents.revision import configured
 from par_supervisor.agents.states import State
 from par_supervisor.data_folder import DataFolder, remove_tree
 from par_supervisor.environments.cache import Environments
+from par_supervisor.errors import storage_failure
 from par_supervisor.packages.shelf import PackageShelf
+from par_supervisor.store.monitor import StoreMonitor
 from par_worker.errors import AgentError
 
 _SHORTEST_PAUSE = 1.0
 _PAUSE_PER_AGENT = 0.01  # A sweep reads every record, so a larger fleet is swept less often.
+_REST_PER_CHECK = 20  # So checking a large database takes at most a twentieth of a core.
 log = logging.getLogger("par")
 
 
 class Collector:
     def __init__(
-        self, fleet: Fleet, data: DataFolder, shelf: PackageShelf, environments: Environments
+        self,
+        fleet: Fleet,
+        data: DataFolder,
+        shelf: PackageShelf,
+        environments: Environments,
+        monitor: StoreMonitor,
     ) -> None:
         self._fleet = fleet
         self._data = data
         self._shelf = shelf
         self._environments = environments
+        self._monitor = monitor
+        self._rest = 0.0
         self._due = fleet.operations.ended
         self._unfinished = False
         fleet.listeners.append(self._agent_changed)
@@ -35,23 +47,41 @@ class Collector:
     async def run(self) -> None:
         while True:
             await self._due.wait()
-            await asyncio.sleep(_SHORTEST_PAUSE + _PAUSE_PER_AGENT * len(self._fleet.agents))
-            installing = any(a.state is State.INSTALLING for a in self._fleet.agents.values())
-            if self._fleet.operations.under_way or installing:
+            pause = _SHORTEST_PAUSE + _PAUSE_PER_AGENT * len(self._fleet.agents)
+            await asyncio.sleep(max(pause, self._rest))
+            if self._is_busy():
                 continue
             self._due.clear()
             self._unfinished = any(
                 agent.retirement.workers for agent in self._fleet.agents.values()
             )
             try:
-                # Moved aside at once, so that a deploy never finds half a package.
-                trash = [path.rename(self._data.scratch_path()) for path in self._unused()]
+                await self._collect()
             except (OSError, sqlite3.Error) as error:
-                log.warning("Could not collect old packages: %s", error)
+                log.warning("Could not collect old packages: %s", storage_failure(error).message)
                 self._unfinished = True
-                continue
-            for path in trash:
-                await asyncio.to_thread(remove_tree, path)
+
+    async def _collect(self) -> None:
+        """The database says what is unused, so it is checked in full before anything goes."""
+        self._rest = 0.0
+        if not self._unused():
+            return
+        began = time.monotonic()
+        if not await self._monitor.database_is_sound():
+            return
+        self._rest = _REST_PER_CHECK * (time.monotonic() - began)
+        if self._is_busy():
+            self._due.set()
+            return
+        # Listed again, as the check took time. Moved aside at once, so that a deploy never finds
+        # half a package.
+        trash = [path.rename(self._data.scratch_path()) for path in self._unused()]
+        for path in trash:
+            await asyncio.to_thread(remove_tree if path.is_dir() else os.unlink, path)
+
+    def _is_busy(self) -> bool:
+        installing = any(agent.state is State.INSTALLING for agent in self._fleet.agents.values())
+        return self._fleet.operations.under_way or installing
 
     def _agent_changed(self, agent: ManagedAgent) -> None:
         """Waking and dozing free nothing. An operation may, and so may an old worker's end."""
@@ -73,5 +103,6 @@ class Collector:
                     dependencies.append(configured(package.manifest, kept.overrides).dependencies)
         environments = self._environments.unused(dependencies)
         # uv's downloads are hard-linked into environments, and would keep old ones on disk.
-        downloads = [self._data.cache] if environments and self._data.cache.exists() else []
+        stale = any(path.is_dir() for path in environments) and self._data.cache.exists()
+        downloads = [self._data.cache] if stale else []
         return [*self._shelf.unused(digests), *environments, *downloads]

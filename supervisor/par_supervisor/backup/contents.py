@@ -12,24 +12,38 @@ from pathlib import Path
 from par_supervisor.backup.archive import Entry, pack
 from par_supervisor.backup.files import Copier, describe
 from par_supervisor.data_folder import DataFolder
-from par_supervisor.store.database import open_database
+from par_supervisor.errors import storage_failure
+from par_supervisor.store.checks import check_database, check_packages, require_content
+from par_supervisor.store.database import connect
+from par_supervisor.store.stamp import Stamp
 
 _MOST_WARNINGS = 1000
 
 
-def snapshot_database(data: DataFolder, destination: Path) -> None:
-    """In one step, which is one read transaction. Writers don't wait for it."""
+def snapshot_database(data: DataFolder, destination: Path) -> list[str]:
+    """Copy the database, then check the copy and the packages that it names. Returns warnings.
+
+    The copy is one step, which is one read transaction. Writers don't wait for it.
+    """
+    expected = Stamp.of_folder(data)
+    require_content(data.database)
     destination.touch(mode=0o600)
-    with (
-        closing(open_database(data.database)) as source,
-        closing(sqlite3.connect(destination)) as copy,
-    ):
-        source.backup(copy)
+    try:
+        with (
+            closing(connect(data.database)) as source,
+            closing(sqlite3.connect(destination)) as copy,
+        ):
+            source.backup(copy)
+            check_database(copy, expected)
+            return check_packages(copy, data)
+    except sqlite3.Error as error:
+        raise storage_failure(error) from None
 
 
-def backup_bytes(data: DataFolder, snapshot: Path) -> Generator[bytes, None, None]:
+def backup_bytes(
+    data: DataFolder, snapshot: Path, warnings: list[str]
+) -> Generator[bytes, None, None]:
     """No package may be collected from when the snapshot is taken until this ends."""
-    warnings: list[str] = []
     about = {
         "par": version("par-supervisor"),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -64,7 +78,7 @@ def _entries(data: DataFolder, snapshot: Path, warnings: list[str]) -> Generator
         yield bare(archive.parent)
         yield from take(archive)
     yield bare(data.environments)
-    yield from take(data.environments / "resolved")
+    yield from take(data.resolved)
     yield from take(data.workspaces)
     # Logs are only appended to, so one that changed is still good.
     yield from take(data.logs, Copier(snapshot.parent, lambda path, problem: None))

@@ -32,18 +32,19 @@ async def attach(host: Host) -> None:
 
 async def _begin(request: Request, par: Par) -> AsyncIterator[Iterator[bytes]]:
     """A dependency, because FastAPI unwinds those after the reply, however that ends."""
+    par.data.make_folders()
     folder = Path(tempfile.mkdtemp(prefix="backup-", dir=par.data.temp))
     try:
         async with _in_turn(request.app.state.backing_up):
             snapshot = folder / par.data.database.name
-            chunks = backup_bytes(par.data, snapshot)
-            try:
-                with par.fleet.operations.hold():
-                    await asyncio.to_thread(snapshot_database, par.data, snapshot)
+            with par.fleet.operations.hold():
+                warnings = await asyncio.to_thread(snapshot_database, par.data, snapshot)
+                chunks = backup_bytes(par.data, snapshot, warnings)
+                try:
                     yield chunks
-            finally:
-                with contextlib.suppress(ValueError):  # At a shutdown, a thread may still run it.
-                    chunks.close()
+                finally:
+                    with contextlib.suppress(ValueError):  # At a shutdown, a thread may run it.
+                        chunks.close()
     finally:
         await asyncio.to_thread(remove_tree, folder)
 

@@ -8,6 +8,9 @@ from typing import IO
 
 from par_supervisor.backup.archive import CHUNK, BadBackup, Reader, damaged
 from par_supervisor.data_folder import DataFolder, flush_to_disk, remove_tree
+from par_supervisor.errors import StoreDamaged
+from par_supervisor.store.checks import check_database, check_packages, read_only
+from par_supervisor.store.stamp import Stamp
 
 _MAY_BE_THERE = {"lock", "lost+found"}
 
@@ -59,11 +62,28 @@ def _unpack(reader: Reader, data: DataFolder) -> None:
             raise damaged(f"{member.name[:200]!r} is not a file or a folder")
     if not draft.is_file():
         raise damaged("it has no database")
+    stamp = _check(draft, data)
     for name, member in reversed(folders.items()):
         _set_metadata(data.root / name, member)
+    if stamp is not None:
+        stamp.write(data)
     os.sync()
     draft.rename(data.database)
     flush_to_disk(data.root)
+
+
+def _check(database: Path, data: DataFolder) -> Stamp | None:
+    """The archive's checksum shows only that it holds what was put in, which may be damaged."""
+    try:
+        with read_only(database) as db:
+            check_database(db, None)
+            check_packages(db, data)
+            return Stamp.of_database(db)
+    except StoreDamaged as error:
+        raise BadBackup(
+            f"The store in this backup is damaged: {error.cause}. Use another backup, or take "
+            "what you need out of this one with tar."
+        ) from None
 
 
 def _set_metadata(path: Path, member: tarfile.TarInfo) -> None:

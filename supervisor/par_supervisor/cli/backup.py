@@ -13,7 +13,6 @@ import click
 from apkg_tools.command_line import examples, file_problem
 from apkg_tools.units import format_size
 from par_supervisor.backup.archive import BadBackup, Reader
-from par_supervisor.backup.restore import restore as restore_into
 from par_supervisor.cli.client import Client
 from par_supervisor.cli.output import say, warn
 from par_supervisor.cli.parameters import (
@@ -38,7 +37,8 @@ from par_supervisor.errors import CannotServe
 def backup(client: Client, file: Path) -> None:
     """Copy the data folder to FILE, while serving.
 
-    The backup holds every secret, unencrypted. FILE is replaced only by a whole backup.
+    The backup holds every secret, unencrypted. FILE is replaced only by a whole backup of a
+    store that has passed its checks.
     """
     if str(file) == "-":
         if sys.stdout.isatty():
@@ -102,6 +102,9 @@ def restore(file: IO[bytes], data_dir: Path) -> None:
 
     Run it as the user who will serve from that folder.
     """
+    # Imported here, so that `backup` starts quickly.
+    from par_supervisor.backup.restore import restore as restore_into
+
     data = DataFolder(data_dir)
     try:
         _show(restore_into(file, data))

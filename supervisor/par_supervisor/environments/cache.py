@@ -36,9 +36,9 @@ class Environments:
     def __init__(self, data: DataFolder, installer: Installer) -> None:
         self._data = data
         self._installer = installer
-        self._resolved = data.environments / "resolved"
-        self._resolved.mkdir(exist_ok=True)
         self._ready: dict[str, Environment] = {}
+        # Those that this run has used, in case their files are deleted.
+        self._records: dict[str, dict[str, Any]] = {}
         self._locks: dict[str, asyncio.Lock] = {}
         self._installs = asyncio.Semaphore(_CONCURRENT_INSTALLS)
 
@@ -46,23 +46,30 @@ class Environments:
         if not dependencies:
             return Environment()
         key = _key(dependencies)
-        if key not in self._ready:
+        if (environment := self._intact(key)) is None:
             async with self._locks.setdefault(key, asyncio.Lock()):
-                if key not in self._ready:
-                    self._ready[key] = await self._prepare(key, dependencies, progress)
-        return self._ready[key]
+                environment = self._intact(key) or await self._prepare(key, dependencies, progress)
+                self._ready[key] = environment
+        return environment
 
     def unused(self, in_use: Iterable[Sequence[str]]) -> list[Path]:
         """Forget every environment but those of these lists, and return what to delete."""
+        self._data.make_folders()
         keys = {_key(dependencies) for dependencies in set(map(tuple, in_use))}
         self._ready = {key: found for key, found in self._ready.items() if key in keys}
+        self._records = {key: record for key, record in self._records.items() if key in keys}
         self._locks = {key: lock for key, lock in self._locks.items() if lock.locked()}
-        for file in self._resolved.iterdir():
-            if file.stem not in keys:
-                file.unlink()
+        records = [file for file in self._data.resolved.iterdir() if file.stem not in keys]
         kept = {record["folder"] for key in keys if (record := self._record(key))}
-        folders = self._data.environments.iterdir()
-        return [path for path in folders if path != self._resolved and path.name not in kept]
+        kept.add(self._data.resolved.name)
+        return [*records, *(p for p in self._data.environments.iterdir() if p.name not in kept)]
+
+    def _intact(self, key: str) -> Environment | None:
+        """One that was ready before, unless some of it has been deleted since."""
+        found = self._ready.get(key)
+        if found and found.path and not (_is_complete(found.path) and self._file(key).exists()):
+            return None
+        return found
 
     async def _prepare(
         self, key: str, dependencies: Sequence[str], progress: Progress
@@ -78,7 +85,9 @@ class Environments:
                 return Environment()
             progress(f"Resolving {', '.join(requirements)}")
             record = await self._resolve(requirements, record["pins"] if record else [])
-            write_private(self._resolved / f"{key}.json", json.dumps(record))
+        if record != self._stored_record(key):
+            await asyncio.to_thread(write_private, self._file(key), json.dumps(record))
+        self._records[key] = record
         folder = self._data.environments / record["folder"]
         async with self._locks.setdefault(folder.name, asyncio.Lock()):
             if not _is_complete(folder):
@@ -106,20 +115,35 @@ class Environments:
         async with self._installs:
             await asyncio.to_thread(remove_tree, folder)
             await self._installer.install(pins, folder, progress)
-            (folder / _COMPLETE).write_bytes(bytes(folder))
+            names = os.listdir(bytes(site_packages(folder)))
+            listed = [name for name in names if name != b"__pycache__"]
+            (folder / _COMPLETE).write_bytes(b"\0".join([bytes(folder), *listed]))
+
+    def _file(self, key: str) -> Path:
+        return self._data.resolved / f"{key}.json"
 
     def _record(self, key: str) -> dict[str, Any] | None:
+        return self._records.get(key) or self._stored_record(key)
+
+    def _stored_record(self, key: str) -> dict[str, Any] | None:
         try:
-            record: dict[str, Any] = json.loads((self._resolved / f"{key}.json").read_text())
+            record: dict[str, Any] = json.loads(self._file(key).read_text())
         except (FileNotFoundError, ValueError):
             return None
         return record if record.get("format") == FORMAT else None
 
 
 def _is_complete(folder: Path) -> bool:
-    """A virtual environment's scripts hold its path, so a moved one must be made again."""
-    marker = folder / _COMPLETE
-    return marker.exists() and marker.read_bytes() == bytes(folder)
+    """Its marker holds its path, then the names that were installed in its site-packages.
+
+    A virtual environment's scripts hold its path, so a moved one must be made again.
+    """
+    try:
+        path, *installed = (folder / _COMPLETE).read_bytes().split(b"\0")
+        present = set(os.listdir(bytes(site_packages(folder))))
+    except FileNotFoundError:
+        return False
+    return path == bytes(folder) and present.issuperset(installed)
 
 
 def _key(parts: Iterable[str]) -> str:

@@ -11,7 +11,8 @@ from apkg_tools.errors import PackageError, PackageTooLarge
 from apkg_tools.reader import read_manifest
 from apkg_tools.signing import load_public_key, verify_signature
 from par_supervisor.data_folder import DataFolder, flush_to_disk, remove_tree
-from par_supervisor.errors import StartFailed, storage_failure
+from par_supervisor.errors import StartFailed, package_lost, storage_failure
+from par_supervisor.packages.repair import repair_tree
 from par_supervisor.processes.reaper import Reaper
 from par_supervisor.settings import Settings
 from par_supervisor.store.agents import Package
@@ -44,12 +45,8 @@ class PackageShelf:
         draft = self._data.scratch_path()
         try:
             package = await asyncio.to_thread(self._examine, archive, draft, shipped)
-            if not (folder := self._folder(package.digest)).exists():
-                draft.rename(folder)
-                flush_to_disk(folder.parent)
-                self._now_unpacked(package.digest)
-            elif package.digest not in self._unpacked:  # The stored copy may be damaged.
-                (draft / _ARCHIVE).replace(folder / _ARCHIVE)
+            # A thread can't be cancelled, so the lock must stay held until it is done.
+            await asyncio.shield(self._tasks.start(self._store(draft, package.digest)))
             return package
         except PackageTooLarge as error:
             raise AgentError("too_large", str(error), 413) from None
@@ -66,6 +63,8 @@ class PackageShelf:
         """A stored package may be older than `--trust-key`."""
         if not self._trusted:
             return
+        if not await asyncio.to_thread(self._data.has_package, digest):
+            raise package_lost()
         draft = self._data.scratch_path()
         try:
             await asyncio.to_thread(unpack, self._folder(digest) / _ARCHIVE, draft, self._limits)
@@ -76,18 +75,45 @@ class PackageShelf:
             await asyncio.to_thread(remove_tree, draft)
 
     async def ensure_unpacked(self, digest: str) -> None:
-        if digest not in self._unpacked:
-            # A thread can't be cancelled, so the lock must stay held until it is done.
+        """Before each worker's start: put back its code, and the folders that it needs."""
+        self._data.make_folders()
+        if not self._is_unpacked(digest):
             await asyncio.shield(self._tasks.start(self._unpack(digest)))
+
+    def _is_unpacked(self, digest: str) -> bool:
+        whole = digest in self._unpacked or (self._folder(digest) / _SETTLED).exists()
+        return whole and self.code(digest).is_dir()
+
+    async def _store(self, draft: Path, digest: str) -> None:
+        async with self._unpacking:
+            try:
+                if await asyncio.to_thread(self._move_in, draft, self._folder(digest)):
+                    self._now_unpacked(digest)
+            except OSError as error:
+                raise storage_failure(error) from None
+
+    def _move_in(self, draft: Path, folder: Path) -> bool:
+        """Store the draft, or repair the stored copy from it. True if it must settle."""
+        self._data.make_folders()
+        if not folder.exists():
+            draft.rename(folder)
+            flush_to_disk(folder.parent)
+        elif repair_tree(folder, draft):
+            (folder / _SETTLED).unlink(missing_ok=True)
+            flush_to_disk(folder)
+        else:
+            return not (folder / _SETTLED).exists()
+        return True
 
     async def _unpack(self, digest: str) -> None:
         async with self._unpacking:
-            folder = self._folder(digest)
-            if digest in self._unpacked or (
-                (folder / _SETTLED).exists() and self.code(digest).exists()
-            ):
-                self._unpacked.add(digest)
+            if self._is_unpacked(digest):
                 return
+            if not await asyncio.to_thread(self._data.has_package, digest):
+                raise package_lost()
+            folder = self._folder(digest)
+            self._unpacked.discard(digest)
+            (folder / _SETTLED).unlink(missing_ok=True)
             await asyncio.to_thread(remove_tree, self.code(digest))
             try:
                 await asyncio.to_thread(unpack, folder / _ARCHIVE, self.code(digest), self._limits)
@@ -102,6 +128,7 @@ class PackageShelf:
     def unused(self, digests: set[str]) -> list[Path]:
         """Forget every package but these, and return the folders to delete."""
         self._unpacked &= digests
+        self._data.make_folders()
         names = os.listdir(self._data.packages)
         return [self._folder(name) for name in names if _DIGEST + name not in digests]
 

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from par_supervisor import usage
 from par_supervisor.data_folder import on_network_disk
-from par_supervisor.errors import CannotServe
+from par_supervisor.errors import CannotServe, storage_failure
 from par_supervisor.runs import schema as runs
+from par_supervisor.store import stamp
 
 # The format's version is the number of these applied. Once released, one is never changed.
 MIGRATIONS = [
@@ -44,22 +45,15 @@ MIGRATIONS = [
     + usage.SCHEMA,
     runs.SCHEMA,
     runs.SIZES,
+    stamp.SCHEMA,
 ]
 
 
 def open_database(path: Path, *, any_thread: bool = False) -> sqlite3.Connection:
     """In autocommit mode, for use on the event loop's thread. A commit is on disk on return."""
     try:
-        # WAL's index is otherwise a mapped file, which a network disk can't keep coherent. This VFS
-        # keeps it in memory, and locks every other process out of the database.
-        uri = path.absolute().as_uri() + ("?vfs=unix-excl" if on_network_disk(path.parent) else "")
-        db = sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=not any_thread)
-        version = db.execute("PRAGMA user_version").fetchone()[0]
-        if version > len(MIGRATIONS):
-            raise CannotServe(
-                f"{path} is in format {version}, and this PAR knows {len(MIGRATIONS)}. "
-                "Upgrade PAR; the data is unchanged."
-            )
+        db = connect(path, any_thread=any_thread)
+        version = format_of(db)
         db.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
@@ -67,8 +61,24 @@ def open_database(path: Path, *, any_thread: bool = False) -> sqlite3.Connection
         for number, script in enumerate(MIGRATIONS[version:], version + 1):
             db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
     except sqlite3.Error as error:
-        raise CannotServe(
-            f"Can't open {path}: {error}. Check its owner and permissions. If it is damaged, "
-            "use `par-supervisor restore` with a new --data-dir."
-        ) from None
+        raise CannotServe(f"Can't open {path}. {storage_failure(error).message}") from None
     return db
+
+
+def connect(path: Path, *, any_thread: bool = False) -> sqlite3.Connection:
+    """A connection that leaves the database's format as it is."""
+    # WAL's index is otherwise a mapped file, which a network disk can't keep coherent. This VFS
+    # keeps it in memory, and locks every other process out of the database.
+    uri = path.absolute().as_uri() + ("?vfs=unix-excl" if on_network_disk(path.parent) else "")
+    return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=not any_thread)
+
+
+def format_of(db: sqlite3.Connection) -> int:
+    """Raises CannotServe for a format that only a later PAR knows."""
+    version: int = db.execute("PRAGMA user_version").fetchone()[0]
+    if version > len(MIGRATIONS):
+        raise CannotServe(
+            f"The database is in format {version}, and this PAR knows {len(MIGRATIONS)}. "
+            "Upgrade PAR; the data is unchanged."
+        )
+    return version

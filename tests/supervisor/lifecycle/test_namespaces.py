@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+from pathlib import Path
 
 import psutil
 import pytest
@@ -87,6 +88,38 @@ def test_the_supervisor_starts_again_on_a_full_disk(tmp_path):
             assert agent.result("fill", files=100, megabytes=megabytes) == "ENOSPC"
             sup.restart(number)
             assert agent.call().status_code == 200
+
+
+@pytest.mark.parametrize("reserved", [True, False])
+def test_commands_find_a_supervisor_that_started_on_a_full_disk(tmp_path, reserved):
+    with on_a_small_disk(tmp_path) as sup:
+        Probe(sup).deploy().act("stop")
+        # The folder as the supervisor sees it, by way of a process that outlives it.
+        [holder] = [word.partition("=")[2] for word in sup.command if "--target" in word]
+        data = Path(f"/proc/{holder}/root{sup.data_dir}")
+        sup.stop(signal.SIGKILL)
+        if not reserved:
+            (data / "endpoint.json").unlink()
+        with pytest.raises(OSError, match="No space"):
+            (data / "filler").write_bytes(bytes(2**24))
+        # Whatever room the start frees is taken at once, as by a program that fills the disk.
+        with open(data / "filler", "ab", buffering=0) as filler:
+            sup.launch()
+
+            def fill_until_ready():
+                with contextlib.suppress(OSError):
+                    filler.write(bytes(2**20))
+                return sup.output().count("PAR is ready") == 2
+
+            wait_until(fill_until_ready, message=sup.output)
+
+        def status():
+            return subprocess.run([*sup.command, "status"], env=sup.env, capture_output=True)
+
+        if reserved:
+            assert status().returncode == 0
+        (data / "filler").unlink()
+        wait_until(lambda: status().returncode == 0, 10)
 
 
 def test_as_pid_1_it_reaps_orphans_restarts_workers_and_drains_on_sigterm(tmp_path):

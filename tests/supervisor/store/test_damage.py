@@ -1,0 +1,121 @@
+"""What `backup`, `restore`, `doctor` and a running supervisor make of a damaged store."""
+
+import json
+import shutil
+import tarfile
+
+import pytest
+
+from tests.supervisor.store.damage import contents, deploy, overwrite_page
+from tests.support import runs
+from tests.support.supervisor import Supervisor, wait_until
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture
+def sup(tmp_path):
+    with Supervisor(tmp_path) as sup:
+        sup.previous, sup.current = deploy(sup, "notes", "1"), deploy(sup, "notes", "2")
+        runs.ended(sup, runs.start(sup, agent="notes", export="version"))
+        sup.nightly = tmp_path / "nightly.tgz"
+        sup.cli("backup", sup.nightly).check_returncode()
+        yield sup
+
+
+def damage_runs(sup):
+    sup.stop()
+    overwrite_page(sup.data_dir / "par.db", "runs")
+    sup.start()
+
+
+def assert_says_damaged(done, advice="par-supervisor restore"):
+    said = done.stdout + done.stderr
+    assert done.returncode == 1, said
+    assert "damaged" in said and advice in said and "Traceback" not in said
+
+
+def assert_backup_fails(sup, *advice):
+    good = sup.nightly.read_bytes()
+    assert_says_damaged(sup.cli("backup", sup.nightly), *advice)
+    assert sup.nightly.read_bytes() == good
+
+
+def test_a_bad_page_fails_a_backup_and_doctor_and_agents_serve_on(sup):
+    assert sup.cli("doctor").returncode == 0
+    damage_runs(sup)
+    assert_backup_fails(sup)
+    assert_says_damaged(sup.cli("doctor"))
+    assert sup.result("notes", "version") == "2"
+    sup.stop()
+    before = contents(sup.data_dir)
+    report = sup.cli("doctor", "--json", "--data-dir", sup.data_dir, env={"PAR_DATA_DIR": "none"})
+    [store] = [each for each in json.loads(report.stdout)["findings"] if each["topic"] == "store"]
+    assert (report.returncode, store["ok"]) == (1, False)
+    assert contents(sup.data_dir) == before
+
+
+@pytest.mark.parametrize("damage", ["a bad page", "emptied", "deleted"])
+def test_nothing_is_collected_or_backed_up_on_the_word_of_a_damaged_database(sup, damage):
+    database = sup.data_dir / "par.db"
+    if damage == "a bad page":
+        damage_runs(sup)
+    elif damage == "emptied":
+        database.write_bytes(b"")
+    else:
+        database.unlink()
+    unnamed = sup.data_dir / "packages" / ("0" * 64)
+    shutil.copytree(sup.current, unnamed)
+    sup.http.post("/v1/agents/notes/restart")
+    wait_until(lambda: "Nothing more is collected" in sup.output() or not unnamed.exists())
+    assert unnamed.exists() and sup.previous.exists()
+    assert_backup_fails(sup)
+
+
+@pytest.mark.parametrize("content", [None, b"other bytes"])
+def test_a_lost_or_altered_package_fails_a_backup_until_it_is_deployed_again(sup, content):
+    archive = sup.current / "package.apkg"
+    archive.write_bytes(content) if content else archive.unlink()
+    assert_backup_fails(sup, "deploy")
+    assert_says_damaged(sup.cli("doctor"), "deploy")
+    download = sup.http.get("/v1/agents/notes/package")
+    assert download.is_error and "deploy it again" in download.text
+    deploy(sup, "notes", "2")
+    assert sup.cli("backup", sup.nightly).returncode == sup.cli("doctor").returncode == 0
+
+
+def test_a_lost_earlier_version_is_only_a_warning(sup, tmp_path):
+    shutil.rmtree(sup.previous)
+    taken = sup.cli("backup", sup.nightly)
+    restored = sup.cli("restore", sup.nightly, "--data-dir", tmp_path / "copy")
+    for done in (taken, restored, sup.cli("doctor")):
+        assert done.returncode == 0 and (done.stdout + done.stderr).count("notes 1 ") == 1
+    assert "deploy it again" in sup.http.post("/v1/agents/notes/rollback").text
+
+
+def test_restore_refuses_a_whole_archive_of_a_damaged_store(sup, tmp_path):
+    archive = f"packages/{sup.current.name}/package.apkg"
+    damages = {
+        "page": lambda folder: overwrite_page(folder / "par.db", "runs"),
+        "empty": lambda folder: (folder / "par.db").write_bytes(b""),
+        "altered": lambda folder: (folder / archive).write_bytes(b"other bytes"),
+        "lost": lambda folder: (folder / archive).unlink(),
+    }
+    for name, damage in damages.items():
+        folder, bad, target = (tmp_path / f"{name}{end}" for end in ("", ".tgz", "-restored"))
+        with tarfile.open(sup.nightly) as good, tarfile.open(bad, "w:gz") as copy:
+            good.extractall(folder, filter="data")
+            damage(folder)
+            for member in good.getnames():
+                if (folder / member).exists():
+                    copy.add(folder / member, member, recursive=False)
+        assert_says_damaged(sup.cli("restore", bad, "--data-dir", target), "Use another")
+        assert list(contents(target)) == ["lock"]
+
+
+def test_doctor_makes_no_data_folder(tmp_path):
+    sup = Supervisor(tmp_path)
+    done = sup.cli("doctor")
+    sup.__exit__()
+    assert done.returncode == 0 and "no store" in done.stdout
+    assert not sup.data_dir.exists()
