@@ -26,11 +26,11 @@ async def whoami(ctx: Context):
     run = ctx.run and {"id": ctx.run.id, "attempt": ctx.run.attempt}
     return {"run": run, "agent": ctx.caller.agent, "principal": ctx.caller.principal}
 
-async def refuse(nesting: int = 0):
+async def refuse(nesting: int = 0, code: str = "no_luck"):
     details = {"why": 1}
     for _ in range(nesting):
         details = [details]
-    raise AgentError("no_luck", "Not today.", 409, details)
+    raise AgentError(code, "Not today.", 409, details)
 
 async def hold(ctx: Context, gate: str, timeout: float | None = None):
     if timeout:

@@ -118,6 +118,22 @@ def test_on_a_full_disk_nothing_is_accepted_begun_or_lost(own):
 
 
 @pytest.mark.heavy
+def test_on_a_full_disk_a_token_is_still_revoked_and_a_lost_result_is_reported(tmp_path):
+    with Supervisor(tmp_path) as sup:
+        deploy(sup, "worker")
+        token, run_id = sup.create_token("leaked"), start(sup, "worker", "hold", {"gate": "full"})
+        begun(sup, "worker", "full")
+        room_for_the_log = len(sup.output()) + 4000
+        resource.prlimit(sup.process.pid, resource.RLIMIT_FSIZE, (room_for_the_log,) * 2)
+        refused = sup.http.delete("/v1/tokens/leaked")
+        assert (refused.status_code, "until PAR restarts" in refused.text) == (507, True)
+        assert sup.call("worker", "echo", token=token).status_code == 401
+        open_gate(sup, "worker", "full")
+        sup.stop()
+        assert f"could not be stored, and are lost: {run_id}" in sup.output()
+
+
+@pytest.mark.heavy
 def test_neither_the_store_nor_paused_runs_grow_without_bound(tmp_path):
     flags = ("--max-run-storage", "2MB", "--max-in-flight", "4")
     with Supervisor(tmp_path, *flags) as sup:

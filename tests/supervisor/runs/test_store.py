@@ -4,6 +4,7 @@ import asyncio
 import json
 import sqlite3
 import time
+from contextlib import closing
 from datetime import datetime
 from itertools import islice, pairwise
 from zoneinfo import ZoneInfo
@@ -64,6 +65,21 @@ def test_a_database_of_the_first_format_is_upgraded(tmp_path):
     assert db.execute("SELECT value FROM secrets").fetchall() == [("kept",)]
     assert Queries(db).counts() == {}
     db.close()
+
+
+def test_the_runs_of_the_second_format_get_their_sizes(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "old.db")) as old:
+        old.executescript(
+            f"""{MIGRATIONS[0]}; {MIGRATIONS[1]}; PRAGMA user_version = 2;
+            INSERT INTO runs (id, agent, export, state, source, principal, depth, lane, step,
+                metadata, created)
+            VALUES ('1', 'a', 'x', 'queued', 'api', 'admin', 0, '', 0, '', 0);
+            INSERT INTO run_values VALUES (1, 'input', zeroblob(5000));"""
+        )
+    with closing(open_database(tmp_path / "old.db")) as db:
+        assert db.execute("SELECT * FROM run_counts").fetchall() == [("a", "queued", 1, 6024)]
+        db.execute("DELETE FROM runs")
+        assert db.execute("SELECT * FROM run_counts").fetchall() == [("a", "queued", 0, 0)]
 
 
 async def test_writes_share_a_commit_and_one_that_fails_leaves_no_trace(journal, queries):
