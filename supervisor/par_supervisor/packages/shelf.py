@@ -8,6 +8,7 @@ from pathlib import Path
 
 from apkg_tools.archive import file_digest, unpack
 from apkg_tools.errors import PackageError, PackageTooLarge
+from apkg_tools.near_misses import refuse_near_misses
 from apkg_tools.reader import read_manifest
 from apkg_tools.signing import load_public_key, verify_signature
 from par_supervisor.data_folder import DataFolder, flush_to_disk, remove_tree
@@ -142,6 +143,8 @@ class PackageShelf:
             verify_signature(draft / "code", self._trusted)
         loaded = read_manifest(draft / "code")
         digest = file_digest(archive)
+        if not self._folder(digest).exists():  # `--packages` offers stored ones again at a start.
+            refuse_near_misses(loaded.near_misses)
         flush_to_disk(archive.rename(draft / _ARCHIVE))
         flush_to_disk(draft)
         return Package(digest, loaded.manifest, loaded.warnings)
