@@ -23,7 +23,7 @@ Parameters:
     Default: auto
     AllowedValues: [strict, auto, best-effort]
     Description: >-
-      Where Fargate's kernel can't confine agents: strict starts none, auto runs them but refuses
+      Where Fargate's kernel can't confine agents: strict exits, auto runs them but refuses
       interpreter code, and best-effort runs both.
   Bundled:
     Type: String

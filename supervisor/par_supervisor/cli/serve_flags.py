@@ -90,12 +90,15 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     "max_queued_runs": (_COUNT, "Runs waiting per agent, past which a new one gets 429."),
     "max_run_events": (_SIZE, "How much of each run's events is kept; the oldest go first."),
     "max_stored_runs": (_COUNT, "How many ended runs are kept."),
-    "max_run_storage": (_SIZE, "The size of the store past which the oldest ended runs go."),
+    "max_run_storage": (
+        _SIZE,
+        "The size of the ended runs that are kept, and of each agent's queue.",
+    ),
     "run_retention": (_TIME, "How long an ended run is kept."),
     "cancel_grace": (_TIME, "How long a cancelled run may go on before its worker is replaced."),
     "run_retries": (
         click.IntRange(0),
-        "Retries of a failed topic delivery, and automatic resumes after a worker's death.",
+        "Retries of a failed topic delivery, and automatic resumes after a crash.",
     ),
     "retry_delay": (_TIME, "The delay before the first such retry. It doubles each time."),
 }

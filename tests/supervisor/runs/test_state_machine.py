@@ -131,7 +131,6 @@ class Runs(RuleBasedStateMachine):
 
     @invariant()
     def none_is_lost_doubled_or_retried_without_bound(self):
-        print("STEP")
         begun = {run.id: runs.notes(self.sup, self.name, run.id) for run in self.expected}
         stored = runs.listed(self.sup, agent=self.name)
         assert [run["id"] for run in stored] == [run.id for run in self.expected]
@@ -175,7 +174,8 @@ class Runs(RuleBasedStateMachine):
 
 
 @pytest.mark.parametrize(
-    ("examples", "supervisor_crashes"), [(4, False), pytest.param(6, True, marks=pytest.mark.heavy)]
+    ("examples", "supervisor_crashes"),
+    [(6, False), pytest.param(15, True, marks=pytest.mark.heavy)],
 )
 def test_any_order_of_events(tmp_path, examples, supervisor_crashes):
     limits = settings(

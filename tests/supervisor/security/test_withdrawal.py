@@ -20,6 +20,7 @@ from websockets.sync.client import connect
 
 from tests.supervisor.security.withdrawal_agents import deploy_back, deploy_front, touched
 from tests.support import runs
+from tests.support.model_server import ScriptedModel
 from tests.support.runs import bearer
 from tests.support.supervisor import Supervisor, invocation, read_events, wait_until
 
@@ -212,6 +213,27 @@ def test_a_paused_run_that_lost_a_secret_resumes_without_it(sup, front):
         runs.act(sup, run_id, "resume")
         runs.reaches(sup, run_id, "paused", "succeeded")
     assert (front.ending_of(run_id), touched(sup, front.name)) == ("done", {"key": None})
+
+
+def test_an_old_worker_loses_a_remote_agent_that_left_its_calls(sup, front):
+    url = f"{sup.url}/agents/back"
+    deploy_front(sup, front.name, "2.0.0", calls=[url])
+    run_id = front.start("later", url=url)
+    front.begun()
+    front.withdraw("calls")
+    front.file("open").touch()
+    assert runs.ended(sup, run_id)["error"]["details"]["code"] == REFUSED
+
+
+def test_an_old_worker_is_held_to_a_budget_that_was_lowered(sup, front):
+    with ScriptedModel(default="Hello") as model:
+        budget = {"tokens_per_day": 10_000}
+        deploy_front(sup, front.name, "2.0.0", model=True, environment=model.env, budget=budget)
+        run_id = front.start("later")
+        front.begun()
+        sup.configure(front.name, {"budget.tokens_per_day": "1"})
+        front.file("open").touch()
+        assert (front.ending_of(run_id), model.requests) == ("failed budget_exceeded", [])
 
 
 @pytest.mark.parametrize("right", ["token", "calls"])

@@ -42,6 +42,12 @@ async def follow(ctx: Context):
     except CallError as error:
         return error.code
 
+async def later(ctx: Context, url: str = ""):
+    await gate()
+    if url:
+        return await ctx.call(url, "ping")
+    return await ctx.model.complete([{"role": "user", "content": "Hello"}], max_tokens=50)
+
 async def ticket(ctx: Context):
     return (await ctx.runtime.link.request(
         "route", agent="back", principal=ctx.caller.principal, slot=None
@@ -95,8 +101,8 @@ def deploy_back(sup):
 
 
 def deploy_front(sup, name, version="1.0.0", **keys):
-    exports = "work stream follow ticket publish"
-    _deploy(sup, name, version, FRONT, exports, app="main:app", calls=["back"], **keys)
+    exports = "work stream follow later ticket publish"
+    _deploy(sup, name, version, FRONT, exports, app="main:app", **{"calls": ["back"], **keys})
 
 
 def touched(sup, name):
