@@ -27,7 +27,7 @@ from par_supervisor.data_folder import DataFolder
 from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.model import RunState, Submission
 from par_supervisor.settings import Settings
-from par_supervisor.store.database import open_database, transaction
+from par_supervisor.store.database import open_database
 
 TARGET = 2.0
 PAGE = 50
@@ -55,7 +55,8 @@ class Server(Supervisor):
         self.scoped_token, body = made["token"], json.dumps(REQUEST["input"]).encode()
         rare = Submission("rare", "echo", body, f"token:{made['id']}", "topic")
         self.stop()
-        with closing(open_database(self.database)) as db, transaction(db):
+        with closing(open_database(self.database)) as db, db:
+            db.execute("BEGIN")
             db.row_factory = sqlite3.Row
             changes = Changes(db, Settings.max_run_events)
             for number in range(runs):

@@ -4,6 +4,7 @@ It has imported the libraries but holds no thread, channel, secret or agent code
 its instructions from the supervisor after the fork, over a socket of its own.
 """
 
+import contextlib
 import gc
 import json
 import os
@@ -86,4 +87,5 @@ def _become_worker(link: int, output: int) -> NoReturn:
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])))
+    with contextlib.suppress(ConnectionError):  # The supervisor was killed.
+        main(socket.socket(fileno=int(sys.argv[1])))

@@ -40,7 +40,7 @@ class Operations:
         async def run() -> T:
             try:
                 return await work()
-            except (OSError, sqlite3.OperationalError) as error:
+            except (OSError, sqlite3.DatabaseError) as error:
                 raise storage_failure(error) from error
             finally:
                 self.ended.set()

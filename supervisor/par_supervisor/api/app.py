@@ -44,7 +44,7 @@ def create_api(parts: Parts) -> FastAPI:
     for module in (agents, configuration, packages, tokens, trials):
         app.include_router(module.router, prefix="/v1", dependencies=[Depends(require_admin)])
     known = (AgentError, HTTPException, RequestValidationError, ClientDisconnect)
-    for kind in (*known, OSError, sqlite3.OperationalError, Exception):
+    for kind in (*known, OSError, sqlite3.DatabaseError, Exception):
         app.add_exception_handler(kind, _answer)
     return app
 
@@ -91,7 +91,7 @@ async def _answer(request: Request, failure: Exception) -> Response:
 def _as_agent_error(failure: Exception, request: Request) -> AgentError:
     if isinstance(failure, AgentError):
         return failure
-    if isinstance(failure, OSError | sqlite3.OperationalError):
+    if isinstance(failure, OSError | sqlite3.DatabaseError):
         return storage_failure(failure)
     if isinstance(failure, ClientDisconnect):
         return AgentError("malformed", "The request was cut off.")

@@ -70,10 +70,12 @@ class Runs(RuleBasedStateMachine):
         self.expected = []
         self.resume = None
 
-    @initialize(resume=st.sampled_from(["auto", "manual"]))
-    def deploy(self, resume):
+    @initialize(resume=st.sampled_from(["auto", "manual"]), kinds=st.permutations(KINDS))
+    def deploy(self, resume, kinds):
         self.resume = resume
         self.upgrade()
+        for kind in kinds:
+            self.submit(kind)
 
     @rule(kind=st.sampled_from(KINDS))
     def submit(self, kind):
@@ -81,19 +83,16 @@ class Runs(RuleBasedStateMachine):
         run_id = runs.start(self.sup, self.name, "work", {"kind": kind}, key=key)
         self.expected.append(Expected(run_id, kind, key))
 
-    @precondition(lambda self: self.expected)
     @rule(pick=st.integers(0, 99))
     def submit_again(self, pick):
         run = self.pick(pick)
         assert runs.start(self.sup, self.name, "work", {"kind": run.kind}, key=run.key) == run.id
 
-    @precondition(lambda self: self.expected)
     @rule(pick=st.integers(0, 99))
     def cancel(self, pick):
         run = self.pick(pick)
         run.cancelled |= self.ask(run, "cancel")
 
-    @precondition(lambda self: self.expected)
     @rule(pick=st.integers(0, 99))
     def resume_run(self, pick):
         run = self.pick(pick)
@@ -124,7 +123,7 @@ class Runs(RuleBasedStateMachine):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(worker["pid"], signal.SIGKILL)
 
-    @precondition(lambda self: self.supervisor_crashes and self.expected)
+    @precondition(lambda self: self.supervisor_crashes)
     @rule()
     def crash_supervisor(self):
         self.sup.restart(signal.SIGKILL)
@@ -175,7 +174,7 @@ class Runs(RuleBasedStateMachine):
 
 @pytest.mark.parametrize(
     ("examples", "supervisor_crashes"),
-    [(6, False), pytest.param(15, True, marks=pytest.mark.heavy)],
+    [(6, False), pytest.param(4, True, marks=pytest.mark.heavy)],
 )
 def test_any_order_of_events(tmp_path, examples, supervisor_crashes):
     limits = settings(

@@ -55,6 +55,15 @@ def test_a_bad_page_fails_a_backup_and_doctor_and_agents_serve_on(sup):
     assert contents(sup.data_dir) == before
 
 
+def test_a_request_that_meets_a_bad_page_is_told_so(sup):
+    damage_runs(sup)
+    submitted = sup.http.post("/v1/runs", json={"agent": "notes", "export": "version"})
+    for reply in (sup.http.get("/v1/runs"), submitted):
+        error = reply.json()["error"]
+        assert (reply.status_code, error["code"]) == (503, "store_damaged")
+        assert "par-supervisor restore" in error["message"]
+
+
 @pytest.mark.parametrize("damage", ["a bad page", "emptied", "deleted"])
 def test_nothing_is_collected_or_backed_up_on_the_word_of_a_damaged_database(sup, damage):
     database = sup.data_dir / "par.db"

@@ -73,7 +73,7 @@ def visiting(context: ServerCallContext, tenant: str) -> Iterator[Visit]:
             raise
         kind = _BY_CODE.get(error.code, InvalidParamsError)
         raise kind(None if kind is TaskNotFoundError else error.message) from None
-    except (OSError, sqlite3.OperationalError) as failure:
+    except (OSError, sqlite3.DatabaseError) as failure:
         visit.refusal = storage_failure(failure)
         raise visit.refusal from None
     except Exception:
