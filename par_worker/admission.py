@@ -11,6 +11,7 @@ from par_worker.errors import AgentError, overloaded
 from par_worker.http.messages import RequestIds
 from par_worker.interrupts import Interruptible
 from par_worker.runtime import Runtime
+from par_worker.stalls import end_unread
 from par_worker.tickets import TicketChecker
 from par_worker.tracing import TRACE
 
@@ -22,16 +23,23 @@ REQUEST_ID = "x-request-id"
 class AdmittedCall(Interruptible):
     """Counts as a call in flight for as long as its `with` block runs."""
 
-    __slots__ = ("_admission", "ctx")
+    __slots__ = ("_admission", "ctx", "streaming")
 
     def __init__(self, admission: "Admission", ctx: Context) -> None:
         super().__init__(admission.calls)
         self.ctx = ctx
+        self.streaming = False  # Whether it may go on past the agent's timeout.
         self._admission = admission
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._admission.last_call = time.monotonic()
         super().__exit__(kind, error, trace)
+        if isinstance(error, Exception):  # A framework may have made its own of the cancellation.
+            self.raise_if_interrupted()
+
+    def raise_if_interrupted(self) -> None:
+        if self.cause is not None:
+            raise self.cause from None
 
 
 class Admission:
@@ -57,8 +65,9 @@ class Admission:
         return ctx
 
     def admit(self, ctx: Context) -> AdmittedCall:
-        if len(self.calls) >= self._runtime.limits.in_flight:
-            raise overloaded(self._runtime.info.name, self._runtime.limits.in_flight)
+        limit, timeout = self._runtime.limits.in_flight, self._runtime.manifest.timeout
+        if len(self.calls) >= limit and len(self.calls) - end_unread(self.calls, timeout) >= limit:
+            raise overloaded(self._runtime.info.name, limit)
         return AdmittedCall(self, ctx)
 
     def idle_for(self) -> float:
@@ -75,6 +84,12 @@ class Admission:
         for call in self.calls:
             if call.ctx.caller == caller and call.ctx.run is None:
                 call.interrupt(cause)
+
+    async def end_streams(self, error: list[Any]) -> None:
+        """Other calls end within their timeout, and runs may take as long as they need."""
+        for call in self.calls:
+            if call.streaming:
+                call.interrupt(AgentError(*error))
 
     async def drain(self, seconds: float, cause: AgentError) -> None:
         """Let calls finish for this long, then end the rest with this error."""

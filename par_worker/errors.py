@@ -128,6 +128,22 @@ def timed_out(seconds: float) -> AgentError:
     return AgentError("timeout", message, 504)
 
 
+def silent_body(seconds: float) -> AgentError:
+    message = (
+        f"No more of the request's body came for {seconds:g} s. "
+        "Send it without a pause, or raise --client-timeout."
+    )
+    return AgentError("request_timeout", message, 408)
+
+
+def not_read(seconds: float) -> AgentError:
+    message = (
+        f"Nothing of this reply was read for {seconds:g} s, and other calls needed its place. "
+        "Read it sooner, or raise the agent's `timeout` or --max-in-flight."
+    )
+    return AgentError("not_read", message, 408)
+
+
 def cut_off(code: str, what_happened: str) -> AgentError:
     """For a call that PAR ended because its worker had to go."""
     message = f"{what_happened} before the call had finished, so its work may be partly done."

@@ -6,7 +6,7 @@ import time
 from contextlib import aclosing
 from typing import cast
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from par_worker.admission import REQUEST_ID, TICKET, Admission, AdmittedCall
 from par_worker.agent import Agent
@@ -17,17 +17,21 @@ from par_worker.http.connection import ON_DISCONNECT
 from par_worker.http.cycle import Cycle, cycle_of
 from par_worker.http.events import DONE_EVENT, EVENT_STREAM, error_event, item_event
 from par_worker.http.messages import (
+    WEBSOCKET_OPEN,
     ClientGone,
     read_body,
     send_error,
     send_json,
 )
+from par_worker.interrupts import Interrupted
 from par_worker.pages import Pages
 from par_worker.run_host import RUN_HEADER, RunHost
 from par_worker.tracing import TRACE
 
 # Seconds left of a deadline that the caller set.
 TIMEOUT_HEADER = b"par-timeout"
+# In a scope, once an export's event stream has begun.
+_STREAMS_EVENTS = "par.streams_events"
 _LONGEST_TURN = 0.0005
 _TICKET = TICKET.encode()
 _TRACE = TRACE.encode()
@@ -67,9 +71,14 @@ class Front:
         try:
             await self._route(scope, receive, send, ctx, headers)
         except AgentError as error:
-            if scope["type"] == "http" and cycle_of(receive).response_started:
+            if scope["type"] != "http" or not cycle_of(receive).response_started:
+                await send_error(scope, send, error, ctx.request_id)
+            elif scope.get(_STREAMS_EVENTS):
+                await send(
+                    {"type": "http.response.body", "body": error_event(error, ctx.request_id)}
+                )
+            elif not isinstance(error, Interrupted):
                 raise  # Too late to tell the caller, so it is logged.
-            await send_error(scope, send, error, ctx.request_id)
         except (ClientGone, asyncio.CancelledError):
             pass
 
@@ -85,14 +94,17 @@ class Front:
             if name is None and path.startswith("/exports/") and not self._agent.manifest.main:
                 name = path.removeprefix("/exports/")
             if name is None:
-                await self._own_route(scope, receive, send, ctx, headers)
+                await self._own_route(scope, receive, _watched(send, scope, call), ctx, headers)
+                call.raise_if_interrupted()  # The app may have caught the cancellation.
                 return
             if RUN_HEADER in headers:
                 scope[ON_DISCONNECT] = call.task.cancel
                 key = headers[RUN_HEADER].decode("latin-1")
                 try:
                     await send_json(send, await self._runs.serve(key, name, ctx, receive))
-                except asyncio.CancelledError:
+                except (asyncio.CancelledError, AgentError) as error:
+                    if isinstance(error, AgentError) and call.cause is None:
+                        raise
                     # Any reply to a run is the handler's own, so one that is cut off gets none.
                     cycle_of(receive).abort()
                 return
@@ -102,7 +114,8 @@ class Front:
             body = await read_body(receive, ctx.runtime.limits.body)
             scope[ON_DISCONNECT] = call.task.cancel
             if export.streaming:
-                await _stream(export, body, call, cycle_of(receive))
+                call.streaming = True
+                await _stream(export, body, ctx, scope, cycle_of(receive))
             else:
                 await cycle_of(receive).reply_json(await export.call(body, ctx))
 
@@ -116,6 +129,20 @@ class Front:
         CURRENT.set(ctx)
         scope[ON_DISCONNECT] = ctx.cancel
         await self._pages.serve(path, scope, receive, send)
+
+
+def _watched(send: Send, scope: Scope, call: AdmittedCall) -> Send:
+    """Notes an app's streams, and lets it put no ending of its own on a call that was cut off."""
+
+    async def watched(message: Message) -> None:
+        call.raise_if_interrupted()
+        if message["type"] == "websocket.accept":
+            call.streaming = scope["state"][WEBSOCKET_OPEN] = True
+        elif message.get("more_body"):
+            call.streaming = True
+        await send(message)
+
+    return watched
 
 
 def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes], full_path: bool) -> None:
@@ -135,24 +162,19 @@ def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes], full_path:
     scope["server"] = None
 
 
-async def _stream(export: ServedExport, body: Body, call: AdmittedCall, cycle: Cycle) -> None:
-    ctx, send, rest_at = call.ctx, cast(Send, cycle.send), 0.0
+async def _stream(
+    export: ServedExport, body: Body, ctx: Context, scope: Scope, cycle: Cycle
+) -> None:
+    """A failure's event is sent further up, as by then the call has given up its place."""
+    send, rest_at = cast(Send, cycle.send), 0.0
     async with aclosing(export.stream(body, ctx)) as items:
         await anext(items)  # Invalid input is refused here, while a status can still say so.
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        last = DONE_EVENT
-        try:
-            async for item in items:
-                event = item_event(item)
-                await send({"type": "http.response.body", "body": event, "more_body": True})
-                # A generator that never awaits must hold up neither its items nor other calls.
-                if time.monotonic() > rest_at or cycle.transport.get_write_buffer_size():
-                    await asyncio.sleep(0)
-                    rest_at = time.monotonic() + _LONGEST_TURN
-        except AgentError as error:
-            last = error_event(error, ctx.request_id)
-        except asyncio.CancelledError:
-            if call.cause is None:
-                raise
-            last = error_event(call.cause, ctx.request_id)
-    await send({"type": "http.response.body", "body": last})
+        scope[_STREAMS_EVENTS] = True
+        async for item in items:
+            await send({"type": "http.response.body", "body": item_event(item), "more_body": True})
+            # A generator that never awaits must hold up neither its items nor other calls.
+            if time.monotonic() > rest_at or cycle.transport.get_write_buffer_size():
+                await asyncio.sleep(0)
+                rest_at = time.monotonic() + _LONGEST_TURN
+    await send({"type": "http.response.body", "body": DONE_EVENT})

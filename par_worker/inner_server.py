@@ -110,6 +110,8 @@ class InnerServer(grpc.GenericRpcHandler):
             raise AgentError("internal_export", "Only other agents may call this service.", 403)
         try:
             await forward(self._channel, method, requests, call, passed_metadata(call))
+        except Broken:
+            raise worker_died(self._manifest.name) from None
         except NotSent:
             raise AgentError("unavailable", "The agent serves no gRPC of its own.", 501) from None
 

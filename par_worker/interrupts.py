@@ -6,6 +6,10 @@ from typing import Any, Self
 from par_worker.errors import AgentError
 
 
+class Interrupted(AgentError):
+    """PAR ended the work. A handler's own error is never one, whatever its code."""
+
+
 class Interruptible:
     """A `with` block that is in `group` while it runs. After `interrupt`, it raises that error."""
 
@@ -18,7 +22,7 @@ class Interruptible:
     def interrupt(self, cause: AgentError) -> None:
         if self.cause is None:
             # A copy, as many calls may share one cause and each adds its traceback.
-            self.cause = AgentError(cause.code, cause.message, cause.status, cause.details)
+            self.cause = Interrupted(cause.code, cause.message, cause.status, cause.details)
             self.task.cancel()
 
     def __enter__(self) -> Self:

@@ -15,7 +15,7 @@ import grpc
 from par_worker.admission import DEPTH, REQUEST_ID, TICKET
 from par_worker.affinity import Affinity
 from par_worker.context import Context
-from par_worker.errors import AgentError, unavailable
+from par_worker.errors import AgentError, unavailable, worker_died
 from par_worker.link import Link
 from par_worker.protos.agent_pb2 import InvokeRequest
 from par_worker.rpc.peer import Peer
@@ -56,7 +56,7 @@ class LinkedPeers:
                 with peer as stub:
                     return (await stub.Invoke(**arguments)).output_json
             except grpc.aio.AioRpcError as failure:
-                await self._recover(failure, ctx, agent, attempt)
+                await self._recover(failure, peer, ctx, agent, attempt)
         raise _unreachable(agent)
 
     async def stream(
@@ -75,15 +75,23 @@ class LinkedPeers:
                         responses.cancel()
                 return
             except grpc.aio.AioRpcError as failure:
-                await self._recover(failure, ctx, agent, attempt)
+                await self._recover(failure, peer, ctx, agent, attempt)
         raise _unreachable(agent)
 
-    async def route_changed(self, agent: str, retired: str | None = None) -> None:
-        """Forget the route. Returns once no call of ours is left on the retired socket."""
+    async def route_changed(
+        self, agent: str, retired: str | None = None, error: list[Any] | None = None
+    ) -> None:
+        """Forget the route. Returns once no call of ours is left on the retired socket.
+
+        `error` is for the calls that its worker, now told to exit, leaves without an answer.
+        """
         self._routes = {key: route for key, route in self._routes.items() if key[0] != agent}
         await asyncio.sleep(0)  # Calls that were just handed the old route take their peers first.
-        if retired is not None and (peer := self._peers.pop(retired, None)):
+        if retired is not None and (peer := self._peers.get(retired)):
+            if error is not None:
+                peer.ending = AgentError(*error)
             await peer.close()
+            self._peers.pop(retired, None)
 
     async def _prepare(
         self, ctx: Context, agent: str, export: str, body: bytes, deadline: float | None
@@ -165,10 +173,10 @@ class LinkedPeers:
         return route
 
     async def _recover(
-        self, failure: grpc.aio.AioRpcError, ctx: Context, agent: str, attempt: int
+        self, failure: grpc.aio.AioRpcError, peer: Peer, ctx: Context, agent: str, attempt: int
     ) -> None:
         if not was_never_sent(failure):
-            raise error_from(failure, agent) from None
+            raise error_from(failure, agent) or peer.ending or worker_died(agent) from None
         self._routes.pop((agent, ctx.caller.principal), None)
         await asyncio.sleep(_CONNECT_PAUSE if attempt else 0)
 

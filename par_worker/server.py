@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import signal
 import socket
@@ -16,6 +17,7 @@ from par_worker.admission import Admission
 from par_worker.agent import Agent, settle
 from par_worker.errors import AgentError, cut_off
 from par_worker.front import Front
+from par_worker.http.config import CLIENT_TIMEOUT
 from par_worker.http.host import HttpHost, listen
 from par_worker.inner_server import InnerServer
 from par_worker.link import Link
@@ -61,6 +63,7 @@ class Worker:
                 "ping": self._ping,
                 "describe": self._describe,
                 "calls_finished": self._admission.calls_finished,
+                "end_streams": self._admission.end_streams,
                 "exit": self._exit,
                 "withdraw": self._admission.withdraw,
                 "route_changed": peers.route_changed,
@@ -82,6 +85,7 @@ class Worker:
         self._http = HttpHost(
             Front(self.agent, self._admission),
             keep_alive=_SUPERVISED_KEEP_ALIVE if self._link else 75,
+            client_timeout=math.inf if self._link else CLIENT_TIMEOUT,
             max_message=spec.limits.body,
             date_header=self._link is None,
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable
 from functools import cached_property
 from typing import Any
@@ -10,12 +11,18 @@ from starlette.types import Receive
 from uvicorn.protocols.http.flow_control import FlowControl
 from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
+from par_worker.alarms import Alarm
+from par_worker.errors import silent_body
 from par_worker.http.messages import Headers
 
 _READ_AHEAD = 256 * 1024
 # Past this, copying the body behind its head costs more than a gathered write.
 _WORTH_JOINING = 16 * 1024
 _JSON_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%s\r\n"
+_TIMEOUT_HEAD = (
+    b"HTTP/1.1 408 Request Timeout\r\ncontent-type: application/json\r\n"
+    b"content-length: %d\r\nconnection: close\r\n\r\n"
+)
 
 
 class Cycle(RequestResponseCycle):
@@ -24,6 +31,7 @@ class Cycle(RequestResponseCycle):
     chunked_encoding = None
     expected_content_length = 0
     task: asyncio.Task[None]
+    _awaits_body = False
 
     def __init__(
         self,
@@ -34,6 +42,8 @@ class Cycle(RequestResponseCycle):
         expects_continue: bool,
         keep_alive: bool,
         on_response: Callable[[], None],
+        alarm: Alarm,
+        client_timeout: float,
     ) -> None:
         self.scope = scope
         self.transport = transport
@@ -42,6 +52,8 @@ class Cycle(RequestResponseCycle):
         self.waiting_for_100_continue = expects_continue
         self.keep_alive = keep_alive
         self.on_response = on_response
+        self._alarm = alarm
+        self._client_timeout = client_timeout
         self.disconnected = self.response_started = self.response_complete = False
         self.more_body = True
         self._chunks: list[bytes] = []
@@ -72,8 +84,10 @@ class Cycle(RequestResponseCycle):
         """Leaves `running` by itself, since a done callback would cost the loop another step."""
         try:
             await app(self.scope, self.receive, self.send)
-        except BaseException:
-            self.logger.exception("Exception in ASGI application\n")
+        except BaseException as error:
+            # An app may ask to be cancelled when its client leaves.
+            if not (self.disconnected and isinstance(error, asyncio.CancelledError)):
+                self.logger.exception("Exception in ASGI application\n")
         else:
             if not (self.response_started or self.disconnected):
                 self.logger.error("The ASGI app returned without starting a response.")
@@ -84,6 +98,7 @@ class Cycle(RequestResponseCycle):
             return
         if self.response_started:
             self.transport.close()  # How a relay passes a broken reply on.
+            self.on_response()
         else:
             await self.send_500_response()
 
@@ -95,7 +110,14 @@ class Cycle(RequestResponseCycle):
             self.flow.resume_reading()
             self._awaited = True
             self.message_event.clear()
-            await self.message_event.wait()
+            if self.more_body and self._client_timeout < math.inf:
+                self._awaits_body = True
+                due = asyncio.get_running_loop().time() + self._client_timeout
+                self._alarm.set(due, self._refuse_silent_body)
+            try:
+                await self.message_event.wait()
+            finally:
+                self._awaits_body = False
         if self.disconnected or self.response_complete:
             return {"type": "http.disconnect"}
         body = b"".join(self._chunks)
@@ -104,6 +126,15 @@ class Cycle(RequestResponseCycle):
         if self.flow.read_paused:
             self.flow.resume_reading()
         return {"type": "http.request", "body": body, "more_body": self.more_body}
+
+    def _refuse_silent_body(self) -> None:
+        """The app sees a client that left. One that has begun its reply may not want the body."""
+        if self._awaits_body and not (self.response_started or self.transport.is_closing()):
+            body = silent_body(self._client_timeout).to_json()
+            self.transport.write(_TIMEOUT_HEAD % len(body) + body)
+            self.disconnected = True
+            self.transport.close()
+            self.on_response()
 
     async def reply_json(self, body: bytes, lines: bytes = b"") -> None:
         """A whole 200 reply to a POST. `lines` are further headers, which nothing checks."""

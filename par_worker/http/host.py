@@ -11,14 +11,14 @@ from collections.abc import Sequence
 from email.utils import formatdate
 from typing import Any
 
-import uvicorn
 from starlette.types import ASGIApp
 from uvicorn.lifespan.on import LifespanOn
-from uvicorn.protocols.websockets.websockets_sansio_impl import WebSocketsSansIOProtocol
 from uvicorn.server import ServerState
 
 from par_worker.heap import keep_room_for_bodies
+from par_worker.http.config import CLIENT_TIMEOUT, HostConfig
 from par_worker.http.connection import Connection
+from par_worker.http.websocket_connection import WebSocketConnection
 
 # With no lifespan, the scope's state has the limit on a WebSocket message under this key.
 MAX_MESSAGE = "par.max_message"
@@ -53,15 +53,16 @@ class HttpHost:
         app: ASGIApp,
         *,
         keep_alive: int = 75,
+        client_timeout: float = CLIENT_TIMEOUT,
         max_message: int = 16 * 2**20,
         date_header: bool = True,
         lifespan: bool = True,
     ) -> None:
-        self._config = uvicorn.Config(
+        self._config = HostConfig(
             app,
             interface="asgi3",
             http=Connection,
-            ws=WebSocketsSansIOProtocol,
+            ws=WebSocketConnection,
             ws_max_size=max_message,
             # A handler may hold the loop for its whole timeout, and would then miss a ping.
             ws_ping_timeout=None,
@@ -70,6 +71,7 @@ class HttpHost:
             proxy_headers=False,
             timeout_keep_alive=keep_alive,
         )
+        self._config.client_timeout = client_timeout
         logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
         self._state = _State() if date_header else ServerState()
         self._lifespan = LifespanOn(self._config) if lifespan else None
@@ -105,16 +107,23 @@ class HttpHost:
                         os.dup2(nothing.fileno(), end.fileno(), inheritable=False)
 
     def stop_accepting(self) -> None:
-        """Close the listeners and the idle connections. Busy ones close after their reply."""
+        """Close the listeners and the idle connections. Busy ones close after their reply.
+
+        WebSockets are calls in flight, and stay open until `close`.
+        """
         for server in self._servers:
             server.close()
         for connection in list(self._state.connections):
-            connection.shutdown()
+            if isinstance(connection, Connection):
+                connection.shutdown()
 
     async def close(self, grace: float = 1.0) -> None:
         self.stop_accepting()
         if self._state.tasks:
             await asyncio.wait(self._state.tasks, timeout=grace)
+        for connection in list(self._state.connections):
+            if not connection.transport.is_closing():
+                connection.shutdown()
         deadline = time.monotonic() + grace
         while self._state.connections and time.monotonic() < deadline:
             await asyncio.sleep(0.005)  # Last replies are still being written out.

@@ -1,5 +1,6 @@
 """Small pieces of ASGI: whole bodies, JSON replies and errors."""
 
+import contextlib
 import itertools
 import os
 import re
@@ -12,6 +13,11 @@ from par_worker.errors import AgentError, body_too_large
 Headers = list[tuple[bytes, bytes]]
 
 JSON = (b"content-type", b"application/json")
+# In a scope's state, once the client has been accepted.
+WEBSOCKET_OPEN = "par.websocket_open"
+# By an error's status: policy violation, or service restart. Any other is an internal error.
+_CLOSE_CODES = {401: 1008, 403: 1008, 404: 1008, 408: 1008, 503: 1012}
+_INTERNAL_ERROR = 1011
 _USABLE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
 
 
@@ -72,6 +78,10 @@ async def send_error(
     headers = [*error_headers(error.status), *extra]
     if scope["type"] == "http":
         await send_json(send, body, error.status, headers)
+    elif scope["state"].get(WEBSOCKET_OPEN):
+        code = _CLOSE_CODES.get(error.status, _INTERNAL_ERROR)
+        with contextlib.suppress(OSError, RuntimeError):  # uvicorn's, if it has closed already.
+            await send({"type": "websocket.close", "code": code, "reason": error.code[:30]})
     else:
         await refuse_websocket(send, error.status, [JSON, *headers], body)
 

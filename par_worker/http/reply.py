@@ -149,7 +149,12 @@ class Reply(asyncio.Protocol):
             self._fail(error)
 
     def _time_out(self) -> None:
-        self._fail(TimeoutError())
+        uploading = self._upload is not None and not self._upload.done()
+        if uploading and self._writable.is_set() and not self.status:
+            # The silence is our own client's, which its connection times.
+            self._alarm.set(self._loop.time() + self._silence, self._time_out)
+        else:
+            self._fail(TimeoutError())
 
     def _wake(self) -> None:
         if self._waiter is not None and not self._waiter.done():

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+from collections.abc import Awaitable, Callable
 
 from starlette.types import Receive, Scope, Send
 from websockets.asyncio.client import ClientConnection, connect
@@ -10,18 +11,23 @@ from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidSta
 from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode
 
 from par_worker.http.host import MAX_MESSAGE
-from par_worker.http.messages import Headers, refuse_websocket
+from par_worker.http.messages import WEBSOCKET_OPEN, Headers, refuse_websocket
 from par_worker.http.relay import end_to_end
 from par_worker.http.reply import Broken, NotSent
 
-# In a scope's state, once the client has been accepted.
-WEBSOCKET_OPEN = "par.websocket_open"
 _OWN_HEADERS = (b"sec-websocket-", b"host", b"date", b"content-length")
 
 
 async def relay_websocket(
-    scope: Scope, receive: Receive, send: Send, address: str | int, target: bytes, headers: Headers
+    scope: Scope,
+    receive: Receive,
+    send: Send,
+    address: str | int,
+    target: bytes,
+    headers: Headers,
+    on_cut: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
+    """`on_cut` may raise the reason why the server went without a closing message."""
     host = dict(headers).get(b"host", b"localhost")
     try:
         upstream = await connect(
@@ -54,7 +60,9 @@ async def relay_websocket(
         scope["state"][WEBSOCKET_OPEN] = True
         inward = asyncio.create_task(_inward(receive, upstream))
         try:
-            await _outward(upstream, send)
+            # uvicorn raises these when the client has already gone.
+            with contextlib.suppress(OSError, RuntimeError):
+                await _outward(upstream, send, on_cut)
         finally:
             inward.cancel()
 
@@ -97,12 +105,14 @@ async def _inward(receive: Receive, upstream: ClientConnection) -> None:
         await upstream.close(code, message.get("reason") or "")
 
 
-async def _outward(upstream: ClientConnection, send: Send) -> None:
-    # uvicorn raises these when the client has already gone.
-    with contextlib.suppress(OSError, RuntimeError):
-        with contextlib.suppress(ConnectionClosed):
-            async for data in upstream:
-                kind = "text" if isinstance(data, str) else "bytes"
-                await send({"type": "websocket.send", kind: data})
-        code = _sendable(upstream.close_code, CloseCode.INTERNAL_ERROR)
-        await send({"type": "websocket.close", "code": code, "reason": upstream.close_reason})
+async def _outward(
+    upstream: ClientConnection, send: Send, on_cut: Callable[[], Awaitable[None]] | None
+) -> None:
+    with contextlib.suppress(ConnectionClosed):
+        async for data in upstream:
+            kind = "text" if isinstance(data, str) else "bytes"
+            await send({"type": "websocket.send", kind: data})
+    if on_cut is not None and upstream.close_code == CloseCode.ABNORMAL_CLOSURE:
+        await on_cut()
+    code = _sendable(upstream.close_code, CloseCode.INTERNAL_ERROR)
+    await send({"type": "websocket.close", "code": code, "reason": upstream.close_reason})

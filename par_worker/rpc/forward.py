@@ -1,15 +1,17 @@
 """Passes any gRPC call on to another server as bytes, with its metadata, status and trailers."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 import grpc
 
-from par_worker.http.reply import NotSent
-from par_worker.rpc.wire import Call
+from par_worker.http.reply import Broken, NotSent
+from par_worker.rpc.wire import Call, write_message
 
 _READ_AHEAD_TIME = 0.05
+_LOSS_SHOWS_WITHIN = 0.05
 _LOCAL_METADATA = ("par-", "grpc-", "user-agent")
 
 
@@ -39,14 +41,19 @@ async def forward(
     try:
         await call.send_initial_metadata(tuple(await onward.initial_metadata() or ()))
         async for message in onward:
-            await call.write(message)
+            await write_message(call, message)
     except grpc.aio.AioRpcError:
         pass  # The status is passed on below, like any other.
     finally:
         onward.cancel()
         ahead.close()
-    call.set_trailing_metadata(tuple(await onward.trailing_metadata() or ()))
-    call.set_code(await onward.code())
+    trailers, code = tuple(await onward.trailing_metadata() or ()), await onward.code()
+    # To a health check, a lost server's UNAVAILABLE is the right answer.
+    unexplained = code is grpc.StatusCode.UNAVAILABLE and not trailers
+    if unexplained and not method.startswith("/grpc.health.") and await _is_lost(channel):
+        raise Broken
+    call.set_trailing_metadata(trailers)
+    call.set_code(code)
     call.set_details(await onward.details())
 
 
@@ -88,3 +95,13 @@ async def _connected(channel: grpc.aio.Channel) -> None:
         if state not in (grpc.ChannelConnectivity.IDLE, grpc.ChannelConnectivity.CONNECTING):
             raise NotSent
         await channel.wait_for_state_change(state)
+
+
+async def _is_lost(channel: grpc.aio.Channel) -> bool:
+    """Tells a connection that broke from a server that answered UNAVAILABLE itself."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(_LOSS_SHOWS_WITHIN):
+            while channel.get_state() is grpc.ChannelConnectivity.READY:
+                await asyncio.sleep(_LOSS_SHOWS_WITHIN / 10)
+            return True
+    return False

@@ -13,7 +13,7 @@ from par_worker.blocking import Blocking
 from par_worker.context import CURRENT, Context
 from par_worker.errors import AgentError, CallError
 from par_worker.exports import through_threads
-from par_worker.rpc.wire import AGENT_SERVICE, Call, abort, metadata_of
+from par_worker.rpc.wire import AGENT_SERVICE, Call, abort, metadata_of, write_message
 
 _KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
 # Health and reflection are open, and the Agent service checks for itself.
@@ -59,12 +59,15 @@ class Guard(grpc.aio.ServerInterceptor):
             await abort(call, error)
         CURRENT.set(ctx)
         try:
-            with self._admission.admit(ctx):
+            with self._admission.admit(ctx) as admitted:
+                admitted.streaming = "stream" in kind
                 try:
-                    return await _run(method, kind, request, call, ctx)
+                    result = await _run(method, kind, request, call, ctx)
                 except asyncio.CancelledError:
                     ctx.cancel()
                     raise
+                admitted.raise_if_interrupted()  # The method may have caught the cancellation.
+                return result
         except (AgentError, CallError) as error:
             failure = error.uncaught() if isinstance(error, CallError) else error
             await abort(call, ctx.runtime.redactor.error(failure), ctx.request_id)
@@ -89,7 +92,7 @@ async def _run(method: Any, kind: str, request: Any, call: Call, ctx: Context) -
             return result
         responses = through_threads(iter(result), ctx)
     async for response in responses:
-        await call.write(response)
+        await write_message(call, response)
     return None
 
 

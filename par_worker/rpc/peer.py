@@ -5,6 +5,7 @@ import select
 import socket
 from typing import TYPE_CHECKING
 
+from par_worker.errors import AgentError
 from par_worker.protos.agent_pb2_grpc import AgentStub
 from par_worker.rpc.wire import open_channel
 
@@ -24,6 +25,7 @@ class Peer:
 
     def __init__(self, path: str) -> None:
         self.in_flight = 0
+        self.ending: AgentError | None = None  # Why the worker was told to exit, if it was.
         self._target = f"unix:{path}"
         self._channels = [open_channel(self._target, *_LEAN)]
         self._stub = AgentStub(self._channels[0])

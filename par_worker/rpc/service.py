@@ -13,7 +13,7 @@ from par_worker.agent import Agent
 from par_worker.context import Context
 from par_worker.errors import AgentError
 from par_worker.protos import agent_pb2, agent_pb2_grpc
-from par_worker.rpc.wire import Call, abort, description, metadata_of
+from par_worker.rpc.wire import Call, abort, description, metadata_of, write_message
 from par_worker.tracing import ServedCall
 
 
@@ -35,12 +35,13 @@ class AgentService(agent_pb2_grpc.AgentServicer):
         ctx = await self._admit(call)
         try:
             export = self._agent.export(request.export, ctx.caller)
-            with ServedCall(ctx, request.export), self._admission.admit(ctx):
+            with ServedCall(ctx, request.export), self._admission.admit(ctx) as admitted:
+                admitted.streaming = export.streaming
                 items: AsyncIterator[bytes]
                 async with aclosing(export.stream(request.input_json, ctx)) as items:
                     async for item in items:
                         if item:
-                            await call.write(response(item))
+                            await write_message(call, response(item))
         except AgentError as error:
             await abort(call, error, ctx.request_id)
 

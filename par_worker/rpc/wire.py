@@ -1,14 +1,18 @@
 """How PAR's errors, descriptions and limits look in gRPC."""
 
+import asyncio
 import json
+import resource
+import time
 from collections.abc import Iterable, Mapping
 from typing import Any, NoReturn
 
 import grpc
 from grpc import StatusCode
 
-from par_worker.errors import AgentError, worker_died
+from par_worker.errors import AgentError
 from par_worker.protos import agent_pb2
+from par_worker.stalls import WAITING_SINCE
 
 Call = grpc.aio.ServicerContext[Any, Any]
 
@@ -34,7 +38,10 @@ _CODES = {
 
 
 def server_options(body_limit: int) -> list[tuple[str, Any]]:
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**31  # No limit may read as -1.
     return [
+        # Or idle connections could take the last descriptors.
+        ("grpc.max_allowed_incoming_connections", files // 2),
         ("grpc.so_reuseport", 0),  # Or two servers would share a port without a word.
         ("grpc.max_receive_message_length", min(body_limit + 1024, 2**31 - 1)),
         # By default, calls are cancelled when a thousand wait for a busy event loop.
@@ -71,7 +78,20 @@ def status_of(error: AgentError, request_id: str) -> tuple[StatusCode, str, tupl
 
 
 async def abort(call: Call, error: AgentError, request_id: str = "") -> NoReturn:
-    await call.abort(*status_of(error, request_id))
+    try:
+        await call.abort(*status_of(error, request_id))
+    except grpc.aio.InternalError:  # The caller left while the status waited behind unread items.
+        raise asyncio.CancelledError from None
+
+
+async def write_message(call: Call, message: Any) -> None:
+    """Every stream writes through this, so that one which is not read can be found."""
+    task = asyncio.current_task()
+    WAITING_SINCE[task] = time.monotonic()
+    try:
+        await call.write(message)
+    finally:
+        WAITING_SINCE.pop(task, None)
 
 
 def was_never_sent(failure: grpc.aio.AioRpcError) -> bool:
@@ -83,7 +103,8 @@ def was_never_sent(failure: grpc.aio.AioRpcError) -> bool:
     )
 
 
-def error_from(failure: grpc.aio.AioRpcError, agent: str) -> AgentError:
+def error_from(failure: grpc.aio.AioRpcError, agent: str) -> AgentError | None:
+    """None if the server went away without an answer."""
     trailers: dict[str, Any] = dict(iter(failure.trailing_metadata() or ()))
     if ERROR_TRAILER in trailers:
         return AgentError.from_json(trailers[ERROR_TRAILER], int(trailers[STATUS_TRAILER]))
@@ -97,7 +118,7 @@ def error_from(failure: grpc.aio.AioRpcError, agent: str) -> AgentError:
         case StatusCode.RESOURCE_EXHAUSTED:
             return AgentError("too_large", failure.details() or "", 413)
         case _:
-            return worker_died(agent)
+            return None
 
 
 def description(

@@ -109,7 +109,11 @@ class Supervisor:
             gateway = Gateway(settings, parts.access, parts.fleet, Guarded(api, parts))
             keep_alive = _KEEP_ALIVE_BEHIND_PROXY if settings.public_url else _KEEP_ALIVE
             http = HttpHost(
-                gateway, max_message=settings.max_body, lifespan=False, keep_alive=keep_alive
+                gateway,
+                max_message=settings.max_body,
+                lifespan=False,
+                keep_alive=keep_alive,
+                client_timeout=settings.client_timeout,
             )
             after_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
             stack.push_async_callback(self._drain, parts, sources, http, rpc)
@@ -204,7 +208,8 @@ class Supervisor:
         parts.ready.clear()
         sources.stop()
         http.stop_accepting()
-        rpc_stopped = asyncio.create_task(rpc.stop(patience + 1))
+        # Its calls end with their workers, which say why. The second `stop` cuts this one short.
+        rpc_stopped = asyncio.create_task(rpc.stop(patience + 60))
         if calls := sum(agent.router.in_flight for agent in agents.values()):
             log.info(
                 "Stopping after %d calls in flight. Press Ctrl+C again to cut them off.", calls

@@ -49,6 +49,8 @@ class Settings:
     start_timeout: float = 60.0
     wait_timeout: float = 60.0
     drain_timeout: float = 30.0
+    upgrade_timeout: float = 3600.0
+    client_timeout: float = 60.0
     hang_grace: float = 10.0
     max_restarts: int = 10
     restart_window: float = 300.0

@@ -18,6 +18,7 @@ from par_supervisor.agents.tickets import CheckCall, TicketIssuer
 from par_supervisor.errors import unknown_agent
 from par_supervisor.processes.launcher import Launch, Launcher
 from par_supervisor.processes.logs import AgentLog
+from par_supervisor.processes.shortage import Shortage
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
 from par_supervisor.store.agents import AgentRecord, AgentStore
@@ -59,7 +60,7 @@ class ManagedAgent:
         self.removed = False
         self.tickets = TicketIssuer(self.name)
         self.router = Router(self.name, shared.settings, self.demand)
-        self.retirement = Retirement(self.router, lambda: shared.on_change(self))
+        self.retirement = Retirement(self.router, shared.settings, lambda: shared.on_change(self))
         self._shared = shared
         self._current: Generation | None = None
         self._candidate: Generation | None = None
@@ -147,7 +148,7 @@ class ManagedAgent:
         finally:
             self._candidate = None
         self.restarts, self.last_error = 0, None
-        drain = self._current.upgrade_drain if self._current else 0
+        drain = self._current.call_drain if self._current else 0
         self._switch(candidate, drain, Reason.UPGRADE)
         self._move(Event.READY)
 
@@ -195,6 +196,14 @@ class ManagedAgent:
         self.log.note(headline)
         log.warning("%s: %s", self.name, headline)
 
+    def start_delayed(self, shortage: Shortage) -> None:
+        """Logged once, however many starts the same shortage holds up."""
+        cause = f"{shortage.message} PAR keeps trying to start {self.name}."
+        if self.last_error != cause:
+            self.last_error = cause
+            self.log.note(cause)
+            log.warning("%s: %s", self.name, cause)
+
     def retire(self, worker: WorkerProcess, seconds: float, reason: Reason) -> None:
         self.retirement.begin(worker, seconds, reason)
 
@@ -223,8 +232,14 @@ class ManagedAgent:
     def _refuse(self, revision: Revision, error: AgentError) -> None:
         self.last_error = f"Version {revision.manifest.version} did not start. {error.message}"
         self.log.note(self.last_error.partition(" Its last output:")[0])
-        if self._current is None:
-            self._move(Event.STOP if self.record.stopped else Event.GIVE_UP)
+        if self._current is not None:
+            return
+        if self.record.stopped:
+            self._move(Event.STOP)
+        elif isinstance(error, Shortage) and self.record.package.exports is not None:
+            self._switch(self._generation(self.revision), 0, Reason.UPGRADE)  # It keeps trying.
+        else:
+            self._move(Event.GIVE_UP)
 
     def _switch(self, generation: Generation | None, drain: float, reason: Reason) -> None:
         old, self._current = self._current, generation
@@ -240,10 +255,10 @@ class ManagedAgent:
                 self._idle_watch = self._shared.tasks.start(self._doze(generation, timeout))
 
     async def _doze(self, generation: Generation, timeout: float) -> None:
-        await wait_until_idle(generation, self.router, timeout)
+        await wait_until_idle(generation, self.router, self.retirement, timeout)
         self._idle_watch = None
         self.log.note(f"No call for {timeout:g} s; stopping until the next one")
-        self._switch(None, generation.upgrade_drain, Reason.IDLE)
+        self._switch(None, generation.call_drain, Reason.IDLE)
         self._move(Event.DOZE)
 
     def _move(self, event: Event) -> None:

@@ -12,6 +12,7 @@ from par_supervisor.agents.reasons import Reason
 from par_supervisor.agents.states import HEALTHY_AFTER, Event, RestartBudget, restart_delay
 from par_supervisor.errors import StartFailed
 from par_supervisor.processes.launcher import Launch, Launcher
+from par_supervisor.processes.shortage import Shortage, shortage_behind
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
@@ -36,6 +37,8 @@ class Owner(Protocol):
 
     def worker_failed(self, cause: str, restarting: bool) -> None: ...
 
+    def start_delayed(self, shortage: Shortage) -> None: ...
+
     def retire(self, worker: WorkerProcess, seconds: float, reason: Reason) -> None: ...
 
     def worker_started(self, worker: WorkerProcess) -> None: ...
@@ -59,7 +62,7 @@ class Generation:
         return [worker for worker in self.slots if worker is not None]
 
     @property
-    def upgrade_drain(self) -> float:
+    def call_drain(self) -> float:
         """Long enough for any call that has begun to finish within its own timeout."""
         return max(self._settings.drain_timeout, self.revision.manifest.timeout)
 
@@ -96,9 +99,11 @@ class Generation:
         """Every failure is an AgentError, or the agent would be left `starting` for ever."""
         try:
             return await self._launch_into(slot, progress)
-        except AgentError:
-            raise
         except Exception as error:
+            if shortage := shortage_behind(error):
+                raise Shortage(shortage.message, shortage.code, shortage.status) from None
+            if isinstance(error, AgentError):
+                raise
             log.exception("Starting a worker of %s failed", self.revision.manifest.name)
             message = f"PAR could not start a worker: {error!r}. The supervisor's log says why."
             raise AgentError("internal", message, 500) from None
@@ -138,11 +143,15 @@ class Generation:
         budget = RestartBudget(self._settings.max_restarts, self._settings.restart_window)
         failures = 0
         while not self.retired:
-            blameless = False
             try:
                 worker = self.slots[slot] or await self._start_slot(slot)
+            except Shortage as shortage:
+                self._owner.start_delayed(shortage)
+                failures += 1
+                await self._back_off(failures)
+                continue
             except AgentError as error:
-                cause, blameless = error.message, error.code == "disk_full"
+                cause = error.message
             else:
                 self._owner.happened(self, Event.READY)
                 began = time.monotonic()
@@ -153,16 +162,20 @@ class Generation:
                 if time.monotonic() - began > HEALTHY_AFTER:
                     failures = 0
             failures += 1
-            restarting = blameless or budget.spend(time.monotonic())
+            restarting = budget.spend(time.monotonic())
             self._owner.worker_failed(cause, restarting)
-            if not restarting:
+            if restarting:
+                await self._back_off(failures)
+            else:
                 self._owner.happened(self, Event.GIVE_UP)
-            elif delay := restart_delay(failures, self._settings.max_backoff):
-                self._owner.happened(self, Event.WAIT)
-                await asyncio.sleep(delay)
+
+    async def _back_off(self, failures: int) -> None:
+        if delay := restart_delay(failures, self._settings.max_backoff):
+            self._owner.happened(self, Event.WAIT)
+            await asyncio.sleep(delay)
 
     def _lose(self, slot: int, worker: WorkerProcess) -> None:
         self.slots[slot] = None
-        self._owner.retire(worker, self.upgrade_drain, Reason.HANG)
+        self._owner.retire(worker, self.call_drain, Reason.HANG)
         if not self.workers:
             self._owner.happened(self, Event.LOST)

@@ -2,18 +2,24 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Callable, Coroutine
 
 from par_supervisor.agents.reasons import Reason
 from par_supervisor.agents.router import Router
 from par_supervisor.processes.worker import WorkerProcess
+from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
+
+# For each replica. Past this, the oldest lose their streams, or upgrades would pile up workers.
+_MOST_REPLACED = 8
 
 
 class Retirement:
-    def __init__(self, router: Router, on_gone: Callable[[], None]) -> None:
+    def __init__(self, router: Router, settings: Settings, on_gone: Callable[[], None]) -> None:
         self._router = router
+        self._settings = settings
         self._on_gone = on_gone
         self._tasks = Tasks()
         self._deadlines: dict[WorkerProcess, float] = {}
@@ -25,9 +31,18 @@ class Retirement:
         return list(self._deadlines)
 
     def begin(self, worker: WorkerProcess, seconds: float, reason: Reason) -> None:
+        """Its calls get this long. After an upgrade or idling, streams get --upgrade-timeout."""
         worker.reason = reason
+        if reason in (Reason.UPGRADE, Reason.IDLE):
+            seconds = max(seconds, self._settings.upgrade_timeout)
+            self._tasks.start(worker.unless_it_exits(self._limit_streams(worker)))
+            self._tasks.start(worker.unless_it_exits(self._end_if_hung(worker)))
         self._deadlines[worker] = time.monotonic() + seconds
         self._endings[worker] = self._tasks.start(self._retire(worker))
+        if reason is Reason.UPGRADE:
+            replaced = [each for each in self._deadlines if each.reason is Reason.UPGRADE]
+            for old in replaced[: -_MOST_REPLACED * worker.revision.manifest.replicas]:
+                self._tasks.start(old.end_streams())
 
     def include(self, cleanup: Coroutine[object, object, None]) -> None:
         """Have `finish` wait for this too."""
@@ -37,12 +52,9 @@ class Retirement:
         """Give these no more than this long for their calls, and for their runs too."""
         deadline = time.monotonic() + seconds
         for worker in workers:
-            if deadline < worker.stop_by:
+            if deadline < worker.stop_by and not worker.told_to_exit:
                 worker.stop_by, worker.reason = deadline, reason
-            if deadline < self._deadlines[worker]:
-                self._deadlines[worker] = deadline
-                if (timer := self._timers.get(worker)) and not timer.expired():
-                    timer.reschedule(asyncio.get_running_loop().time() + seconds)
+            self._shorten(worker, seconds)
 
     async def gone(self, workers: list[WorkerProcess]) -> None:
         if endings := [self._endings[worker] for worker in workers if worker in self._endings]:
@@ -50,6 +62,24 @@ class Retirement:
 
     async def all_gone(self) -> None:
         await self._tasks.wait()
+
+    def _shorten(self, worker: WorkerProcess, seconds: float) -> None:
+        if seconds < self._left(worker):
+            self._deadlines[worker] = time.monotonic() + seconds
+            if (timer := self._timers.get(worker)) and not timer.expired():
+                timer.reschedule(asyncio.get_running_loop().time() + seconds)
+
+    async def _limit_streams(self, worker: WorkerProcess) -> None:
+        await asyncio.sleep(self._settings.upgrade_timeout)
+        await worker.end_streams()
+
+    async def _end_if_hung(self, worker: WorkerProcess) -> None:
+        """Its generation watches it no longer. A stuck thread is left be, as streams still flow."""
+        timeout = worker.revision.manifest.timeout
+        await worker.find_hang(timeout, self._settings.hang_grace, math.inf)
+        if not (worker.told_to_exit or worker.exited.done()):
+            worker.reason = Reason.HANG
+            self._shorten(worker, 0)
 
     def _left(self, worker: WorkerProcess) -> float:
         return max(0.0, self._deadlines[worker] - time.monotonic())
@@ -67,9 +97,9 @@ class Retirement:
             # A run may outlast the agent's timeout. Only a stop cuts it off.
             while worker.runs and time.monotonic() < worker.stop_by and not worker.exited.done():
                 await worker.wait_exit(0.1)
+            self._router.withdraw(worker)
             await worker.finish()
         finally:
-            self._router.withdraw(worker)
             await worker.destroy()
             del self._deadlines[worker], self._endings[worker]
             self._on_gone()

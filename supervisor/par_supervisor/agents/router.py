@@ -2,20 +2,23 @@
 
 import asyncio
 import contextlib
-import errno
 import time
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 from weakref import WeakSet
 
-from par_supervisor.errors import out_of_files
+from par_supervisor.processes.shortage import shortage_behind
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
-from par_worker.errors import AgentError, overloaded, timed_out, unavailable, worker_died
+from par_worker.errors import AgentError, overloaded, timed_out, unavailable
 from par_worker.http.reply import Broken, NotSent
+from par_worker.interrupts import Interruptible
+from par_worker.stalls import end_unread
 
 T = TypeVar("T")
+# For interrupted calls to unwind, here and in their worker.
+_UNWINDING = 0.02
 
 
 class Router:
@@ -30,12 +33,14 @@ class Router:
         self._demand = demand
         self._changed = asyncio.Event()
         self._callers: WeakSet[WorkerProcess] = WeakSet()
+        self._workers: WeakSet[WorkerProcess] = WeakSet()  # Those that are draining too.
         self._notices = Tasks()
         self._turn = 0
 
     def update(self, slots: list[WorkerProcess | None]) -> None:
         """Route to these from now on, and have waiting calls and other agents look again."""
         self.slots = slots
+        self._workers.update(filter(None, slots))
         self._changed.set()
         self._changed = asyncio.Event()
         self._notify(None)
@@ -72,24 +77,25 @@ class Router:
         self, slot: int | None, timeout: float, use: Callable[[WorkerProcess], Awaitable[T]]
     ) -> T:
         """Run `use` on a worker; on another only if the first can't have begun the call."""
-        self._enter()
+        if self.in_flight >= self._settings.max_in_flight:
+            await self._make_room()
+        self.in_flight += 1
         deadline = time.monotonic() + self._settings.wait_timeout
         try:
             while True:
                 worker = self.pick(slot) or await self.wait_for_worker(slot, deadline)
                 worker.in_flight += 1
                 try:
-                    return await use(worker)
+                    with Interruptible(worker.calls):
+                        return await use(worker)
+                except Broken:
+                    raise worker.loss() from None
                 except NotSent as failure:
                     if time.monotonic() > deadline:
-                        if getattr(failure.__cause__, "errno", None) == errno.EMFILE:
-                            raise AgentError("unavailable", out_of_files(), 503) from None
-                        raise self._unavailable() from None
+                        raise shortage_behind(failure) or self._unavailable() from None
                 finally:
                     worker.call_ended()
                 await worker.wait_exit(0.02)
-        except Broken:
-            raise worker_died(self._name) from None
         except TimeoutError:
             raise timed_out(timeout) from None
         finally:
@@ -110,16 +116,20 @@ class Router:
 
     async def receive(self, upload: Callable[[], Awaitable[None]]) -> None:
         """A body that is read whole before a worker is chosen counts as a call in flight."""
-        self._enter()
+        if self.in_flight >= self._settings.max_in_flight:
+            await self._make_room()
+        self.in_flight += 1
         try:
             await upload()
         finally:
             self.in_flight -= 1
 
-    def _enter(self) -> None:
+    async def _make_room(self) -> None:
+        """End the calls that nobody has read for their agent's timeout, or refuse the new one."""
+        if sum(end_unread(w.calls, w.revision.manifest.timeout) for w in self._workers):
+            await asyncio.sleep(_UNWINDING)
         if self.in_flight >= self._settings.max_in_flight:
             raise overloaded(self._name, self._settings.max_in_flight)
-        self.in_flight += 1
 
     def sockets_for(self, caller: WorkerProcess) -> list[str | None]:
         """For a worker that calls this agent directly, and must hear when they change."""
@@ -137,15 +147,21 @@ class Router:
 
     def withdraw(self, worker: WorkerProcess) -> None:
         """Have other agents close their channels to a worker that is ending, drained or not."""
-        self._notify(worker.grpc_socket)
+        self._notify(worker.grpc_socket, None if worker.exited.done() else worker.parting_error)
 
-    def _notify(self, retired: str | None) -> list[asyncio.Task[None]]:
+    def _notify(
+        self, retired: str | None, error: list[Any] | None = None
+    ) -> list[asyncio.Task[None]]:
         living = [caller for caller in self._callers if not caller.exited.done()]
-        return [self._notices.start(self._tell(caller, retired)) for caller in living]
+        return [self._notices.start(self._tell(caller, retired, error)) for caller in living]
 
-    async def _tell(self, caller: WorkerProcess, retired: str | None) -> None:
+    async def _tell(
+        self, caller: WorkerProcess, retired: str | None, error: list[Any] | None
+    ) -> None:
         with contextlib.suppress(AgentError):  # It has ended, and holds no route.
-            await caller.link.request("route_changed", agent=self._name, retired=retired)
+            await caller.link.request(
+                "route_changed", agent=self._name, retired=retired, error=error
+            )
 
     def _unavailable(self) -> AgentError:
         patience = self._settings.wait_timeout

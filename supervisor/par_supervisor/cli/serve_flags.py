@@ -79,6 +79,11 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     "start_timeout": (_TIME, "How long a worker may take to become ready."),
     "wait_timeout": (_TIME, "How long a call waits for an agent that is starting."),
     "drain_timeout": (_TIME, "How long calls in flight may go on after a stop."),
+    "upgrade_timeout": (_TIME, "How long streams and WebSockets may go on after an upgrade."),
+    "client_timeout": (
+        _TIME,
+        "How long an HTTP client may send none of its body, or read none of its reply.",
+    ),
     "hang_grace": (
         _TIME,
         "How long past its `timeout` a worker may be stuck before it is replaced.",

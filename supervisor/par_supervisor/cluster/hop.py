@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from par_worker.admission import TICKET
 from par_worker.errors import AgentError
-from par_worker.http.reply import NotSent
+from par_worker.http.reply import Broken, NotSent
 from par_worker.protos.agent_pb2 import InvokeRequest
 from par_worker.rpc.wire import (
     AGENT_SERVICE,
@@ -19,6 +19,7 @@ from par_worker.rpc.wire import (
     metadata_of,
     server_options,
     was_never_sent,
+    write_message,
 )
 
 # A node that vanishes closes no connection, so only a ping ends the calls that were on it.
@@ -39,7 +40,7 @@ class Hop:
         self._call = call
 
     async def pass_on(self, channel: grpc.aio.Channel, ticket: str) -> None:
-        """Raises NotSent only if the next server can't have seen the call."""
+        """Raises NotSent if the next server can't have seen the call, and Broken if it left."""
         metadata = self._metadata | {TICKET: ticket}
         metadata.pop("user-agent", None)
         begin: Any = channel.unary_stream(self._method)
@@ -48,12 +49,12 @@ class Hop:
         )
         try:
             async for message in onward:
-                await self._call.write(message)
+                await write_message(self._call, message)
         except grpc.aio.AioRpcError as failure:
             if was_never_sent(failure):
                 raise NotSent from None
             # Always with PAR's trailers, so that no earlier hop takes it for one never sent.
-            raise error_from(failure, self.request.agent) from None
+            raise error_from(failure, self.request.agent) or Broken() from None
         finally:
             onward.cancel()
 

@@ -9,8 +9,8 @@ import grpc
 
 from par_supervisor.cluster.hop import PING_MS, Hop
 from par_supervisor.settings import authority
-from par_worker.errors import AgentError
-from par_worker.http.reply import NotSent
+from par_worker.errors import AgentError, worker_died
+from par_worker.http.reply import Broken, NotSent
 
 _LOOKUP_INTERVAL = 1.0
 _PAUSE = 0.02
@@ -57,6 +57,8 @@ class Replicas:
                 try:
                     with contextlib.suppress(NotSent):
                         return await hop.pass_on(connection.channel, hop.ticket)
+                except Broken:
+                    raise worker_died(hop.request.agent) from None
                 finally:
                     connection.in_flight -= 1
             await asyncio.sleep(_PAUSE)

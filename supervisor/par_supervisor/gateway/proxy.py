@@ -1,7 +1,5 @@
 """What a call to an export and a request for an agent's own route have in common."""
 
-import contextlib
-
 from starlette.types import Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
@@ -15,13 +13,11 @@ from par_worker.http.relay import (
     reply_headers,
 )
 from par_worker.http.reply import Broken, Reply
-from par_worker.http.websocket import WEBSOCKET_OPEN
 
 # Agents' pages share the dashboard's origin. With its opener policy, one could script its window.
 _NOT_FOR_AGENTS = frozenset({b"cross-origin-opener-policy", b"service-worker-allowed"})
 # In a scope's state. True while a reply in PAR's event format could take one more event.
 BETWEEN_EVENTS = "par.between_events"
-_POLICY_VIOLATION = 1008
 
 
 class Exchange:
@@ -69,10 +65,7 @@ async def end_with(
     error: AgentError, scope: Scope, receive: Receive, send: Send, request_id: str
 ) -> None:
     """Tell the client of a failure, in whatever way is still open."""
-    if scope["state"].get(WEBSOCKET_OPEN):
-        with contextlib.suppress(OSError, RuntimeError):  # uvicorn's, if the client has gone.
-            await send({"type": "websocket.close", "code": _POLICY_VIOLATION, "reason": error.code})
-    elif scope["type"] != "http" or not cycle_of(receive).response_started:
+    if scope["type"] != "http" or not cycle_of(receive).response_started:
         await send_error(scope, send, error, request_id, [(b"x-request-id", request_id.encode())])
-    elif scope["state"].get(BETWEEN_EVENTS):
+    elif scope["state"].get(BETWEEN_EVENTS) and not cycle_of(receive).response_complete:
         await send({"type": "http.response.body", "body": error_event(error, request_id)})

@@ -1,6 +1,7 @@
 """Carries an HTTP request or a WebSocket to an agent's own app, and its reply back."""
 
 from collections.abc import Sequence
+from functools import partial
 from urllib.parse import parse_qs
 
 from par_supervisor.gateway.calls import TIMEOUT_MARGIN
@@ -15,9 +16,12 @@ from par_worker.http.relay import (
     header_lines,
     request_target,
 )
+from par_worker.http.reply import Broken
 from par_worker.http.websocket import relay_websocket
 
 _OURS = (b"par-", b"x-forwarded-for", b"x-forwarded-pr", b"x-request-id")
+# A process's sockets close a moment before its exit can be collected.
+_EXIT_SHOWS_WITHIN = 0.25
 
 
 class RouteExchange(Exchange):
@@ -77,8 +81,9 @@ class RouteExchange(Exchange):
             (b"x-request-id", self.request_id.encode()),
         ]
         if scope["type"] == "websocket":
+            on_cut = partial(_raise_if_ended, worker)
             await relay_websocket(
-                scope, self.receive, self.send, worker.http_socket, target, headers
+                scope, self.receive, self.send, worker.http_socket, target, headers, on_cut
             )
             return
         request = self.body.request(scope["method"].encode(), target, header_lines(headers))
@@ -106,3 +111,9 @@ class RouteExchange(Exchange):
             return location
         inside = (path.partition(b"?")[0] + b"/").startswith(prefix + b"/")
         return site + (path if inside else prefix + path)
+
+
+async def _raise_if_ended(worker: WorkerProcess) -> None:
+    """A WebSocket is also cut when its handler raises, which is no death of the worker."""
+    if worker.told_to_exit or await worker.wait_exit(_EXIT_SHOWS_WITHIN):
+        raise Broken

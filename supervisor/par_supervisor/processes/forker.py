@@ -10,8 +10,9 @@ import socket
 import sys
 from dataclasses import dataclass
 
-from par_supervisor.errors import StartFailed
+from par_supervisor.agents.states import restart_delay
 from par_supervisor.processes.reaper import Reaper, describe_exit
+from par_supervisor.processes.shortage import no_worker
 from par_supervisor.processes.variables import base_variables
 
 # Elsewhere, forking a process that has loaded system libraries is unsafe.
@@ -19,6 +20,7 @@ CAN_FORK = sys.platform == "linux"
 _TEMPLATE_PATIENCE = 60.0
 _FORK_PATIENCE = 10.0
 _ATTEMPTS = 3
+_LONGEST_BACKOFF = 10.0
 log = logging.getLogger("par")
 
 
@@ -55,7 +57,7 @@ class _Template:
             reply = await self._receive(_FORK_PATIENCE)
             self._unanswered -= 1
         if not reply.isdigit():
-            raise StartFailed(reply.decode())
+            raise no_worker(reply.decode())
         return int(reply)
 
     async def _receive(self, patience: float) -> bytes:
@@ -86,19 +88,25 @@ class Forker:
 
     async def keep_warm(self) -> None:
         """Replace the template when it dies, so that the next start is as quick as ever."""
+        failures = 0
         while self._template is not None:
             template = self._template
             status = await asyncio.shield(template.exited)
             if template.missed_imports is None:
                 await asyncio.sleep(1)  # It may be dying as it starts.
+            await asyncio.sleep(restart_delay(failures + 1, _LONGEST_BACKOFF))
             async with self._turn:
-                if self._template is template:
-                    log.warning("The template process %s; starting another", describe_exit(status))
-                    try:
+                try:
+                    if self._template is template:
                         self._renew()
-                    except OSError as error:
-                        log.warning("No template could be started: %s", error)
-                        await asyncio.sleep(1)
+                        log.warning(
+                            "The template process %s; starting another", describe_exit(status)
+                        )
+                    failures = 0
+                except OSError as error:
+                    if not failures:
+                        log.warning("No template can be started yet: %s", error)
+                    failures += 1
 
     def close(self) -> None:
         if self._template is not None:
@@ -121,7 +129,7 @@ class Forker:
                     except (ConnectionError, TimeoutError) as error:
                         self._renew()
                         if attempt == _ATTEMPTS:
-                            raise StartFailed(f"No worker could be forked: {error!r}") from None
+                            raise no_worker(f"the template failed with {error!r}") from None
         return await self._start(None)
 
     def _renew(self) -> None:

@@ -19,6 +19,7 @@ from par_supervisor.processes.forker import Forker
 from par_supervisor.processes.logs import AgentLog, OutputReader
 from par_supervisor.processes.marks import Marks
 from par_supervisor.processes.ports import Ports
+from par_supervisor.processes.shortage import disk_full, no_worker, shortage_behind
 from par_supervisor.processes.variables import (
     agent_variables,
     base_variables,
@@ -93,13 +94,9 @@ class Launcher:
             try:
                 worker, sockets = await self._create(launch, environment)
             except OSError as error:
-                if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                    raise storage_failure(error) from None
-                message = (
-                    f"No worker can be made: {error}. "
-                    "Check the machine's memory, and its limits on processes and open files."
-                )
-                raise AgentError("unavailable", message, 503) from None
+                if shortage := shortage_behind(error):
+                    raise shortage from None
+                raise AgentError("unavailable", no_worker(error).message, 503) from None
             try:
                 await self._await_ready(worker, launch, sockets)
                 return worker
@@ -216,7 +213,7 @@ class Launcher:
         disk = os.statvfs(self._data.temp)
         few_bytes = disk.f_bavail * disk.f_frsize < _LITTLE_SPACE
         full = few_bytes or (disk.f_files > 0 and disk.f_favail < _FEW_INODES)
-        return storage_failure(no_space) if full and str(no_space) in cause else StartFailed(cause)
+        return disk_full() if full and str(no_space) in cause else StartFailed(cause)
 
 
 def _take_socket(bound: str, destination: str) -> None:

@@ -1,6 +1,8 @@
 """Chooses workers' ports. The worker binds them itself, and is started again if it loses a race."""
 
-from par_supervisor.errors import StartFailed
+import socket
+
+from par_supervisor.processes.shortage import Shortage
 from par_supervisor.settings import Settings
 from par_worker.spec import GRPC_PORT_OFFSET, ports_free
 
@@ -13,11 +15,12 @@ class Ports:
 
     def take(self) -> int:
         """The lowest HTTP port that is free, along with its gRPC twin."""
+        socket.socket().close()  # With no descriptor to spare, every port would look taken.
         for port in range(self._base, min(self._base + GRPC_PORT_OFFSET, 65536 - GRPC_PORT_OFFSET)):
             if port not in self._taken and ports_free(port):
                 self._taken.add(port)
                 return port
-        raise StartFailed(f"No port is free from {self._base} up. Lower --worker-port-base.")
+        raise Shortage(f"No port is free from {self._base} up. Lower --worker-port-base.")
 
     def release(self, port: int) -> None:
         self._taken.discard(port)

@@ -18,8 +18,9 @@ from par_supervisor.limits import Group
 from par_supervisor.processes.forker import Blank
 from par_supervisor.processes.logs import OutputReader
 from par_supervisor.processes.reaper import describe_exit
-from par_worker.errors import AgentError
+from par_worker.errors import AgentError, worker_died
 from par_worker.http.upstream import Upstream
+from par_worker.interrupts import Interruptible
 from par_worker.link import Link
 from par_worker.rpc.wire import open_channel
 from par_worker.spec import STACK_SIGNAL, WorkerSpec
@@ -34,6 +35,8 @@ _STACK_TIME = 0.3
 # After its calls, for an app's lifespan to end; then SIGTERM gets the second figure.
 _EXIT_GRACE = 5.0
 _TERM_GRACE = 0.5
+# For calls to pass on what a worker sent before it ended.
+_LAST_WORDS = 0.5
 
 
 class WorkerProcess:
@@ -58,6 +61,7 @@ class WorkerProcess:
         self.link = Link()
         self.upstream = Upstream(self.http_socket)
         self.in_flight = 0
+        self.calls: set[Interruptible] = set()  # Those in flight that hold a place in the router.
         self.runs = 0
         self.stop_by = math.inf  # When a stop cuts off its runs, on the monotonic clock.
         self.reason = Reason.STOP  # Why it is ended, once it retires.
@@ -72,6 +76,17 @@ class WorkerProcess:
     def channel(self) -> grpc.aio.Channel:
         """To the agent's own gRPC services."""
         return open_channel(f"unix:{self.grpc_socket}")
+
+    @property
+    def parting_error(self) -> list[Any]:
+        """What the calls that it cuts off are told, as it travels over a link."""
+        error = self.reason.error(self.revision.manifest.name)
+        return [error.code, error.message, error.status]
+
+    def loss(self) -> AgentError:
+        """For a call that it left without an answer. It crashed, unless it was told to exit."""
+        name = self.revision.manifest.name
+        return self.reason.error(name) if self.told_to_exit else worker_died(name)
 
     async def wait_exit(self, seconds: float) -> bool:
         await asyncio.wait([self.exited], timeout=seconds)
@@ -97,7 +112,7 @@ class WorkerProcess:
 
     async def watch(self, timeout: float, grace: float) -> str:
         """Wait until the worker has died or is found hung, and say what happened."""
-        return self.explain(await self.unless_it_exits(self._find_hang(timeout, grace)))
+        return self.explain(await self.unless_it_exits(self.find_hang(timeout, grace, grace)))
 
     def explain(self, cause: str | None = None) -> str:
         if cause is None:
@@ -114,7 +129,7 @@ class WorkerProcess:
                 return
         await self.wait_exit(_STACK_TIME)
 
-    async def _find_hang(self, timeout: float, grace: float) -> str:
+    async def find_hang(self, timeout: float, grace: float, longest_overrun: float) -> str:
         """The loop that serves calls answers the ping, and a call may hold it for `timeout`."""
         shortest, longest = _PING_SECONDS
         while True:
@@ -130,7 +145,7 @@ class WorkerProcess:
                 await self.wait_exit(_EXIT_GRACE)
                 self.link.close()
                 return "lost its link to the supervisor"
-            if overrun > grace:
+            if overrun > longest_overrun:
                 await self.dump_stack()
                 return f"hung: a handler ran on for {overrun:.0f} s past its timeout"
 
@@ -150,13 +165,16 @@ class WorkerProcess:
         with contextlib.suppress(AgentError):
             await self.link.request("calls_finished")
 
+    async def end_streams(self) -> None:
+        with contextlib.suppress(AgentError):
+            await self.link.request("end_streams", error=self.parting_error)
+
     async def finish(self) -> None:
         """Have it cut off its calls and exit; then SIGTERM; `destroy` deals with what is left."""
         self.told_to_exit = not self.exited.done()
-        cause = self.reason.error(self.revision.manifest.name)
         with contextlib.suppress(TimeoutError, AgentError):
             async with asyncio.timeout(_EXIT_GRACE):
-                await self.link.request("exit", error=[cause.code, cause.message, cause.status])
+                await self.link.request("exit", error=self.parting_error)
                 await asyncio.shield(self.exited)
         self._signal(signal.SIGTERM)
         await self.wait_exit(_TERM_GRACE)
@@ -176,12 +194,21 @@ class WorkerProcess:
         self.upstream.close()
         await self.group.destroy()
         await self.wait_exit(_EXIT_GRACE)
+        await self._end_calls()
         self.output.close()
         self.link.close()
         self.link.handlers = {}  # They refer back to this, which would wait for a full collection.
         if "channel" in self.__dict__:
             await self.channel.close(grace=1)
         await self._resources.aclose()
+
+    async def _end_calls(self) -> None:
+        """A call that waits for its client to read would never notice that its worker has gone."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_WORDS):
+                await self.calls_finished()
+        for call in self.calls:
+            call.interrupt(self.loss())
 
     def _signal(self, number: int) -> None:
         if not self.exited.done():  # Until it is collected, the pid can't be another's.
