@@ -199,6 +199,7 @@ class ManagedAgent:
     def start_delayed(self, shortage: Shortage) -> None:
         """Logged once, however many starts the same shortage holds up."""
         cause = f"{shortage.message} PAR keeps trying to start {self.name}."
+        self.restarts += 1
         if self.last_error != cause:
             self.last_error = cause
             self.log.note(cause)

@@ -33,11 +33,8 @@ def file_limit(pid, count):
 
 def spare_descriptor(pid):
     """The one that libuv keeps for refusing connections. Those below it are held from the start."""
-    return max(int(fd.name) for fd in Path(f"/proc/{pid}/fd").iterdir() if _is_null(fd))
-
-
-def _is_null(descriptor):
-    return os.path.realpath(descriptor) == os.devnull
+    descriptors = Path(f"/proc/{pid}/fd").iterdir()
+    return max(int(fd.name) for fd in descriptors if os.path.realpath(fd) in (os.devnull, "/"))
 
 
 @contextlib.contextmanager
@@ -87,16 +84,17 @@ def test_everything_recovers_from_a_lack_of_descriptors(sup, agent, cause):
         for port in (sup.port, sup.port + 10000):
             socket.create_connection(("127.0.0.1", port)).close()
         waiting = in_background(agent.call) if cause == "wake" else None
-        wait_until(lambda: "PAR keeps trying" in sup.output()[logged:], message=sup.output)
+        wait_until(lambda: "open files" in sup.output()[logged:], message=sup.output)
         # Long enough for many more attempts than the agent has restarts.
         assert psutil.Process(sup.process.pid).cpu_percent(2) < 50
     assert waiting is None or waiting.result(60).status_code == 200
     assert agent.call().status_code == 200
-    assert agent.status["restarts"] == (cause == "crash")
+    assert 1 < agent.status["restarts"] < 100
     with sup.grpc() as stub:
         stub.Invoke(invocation(agent.name, "who"), timeout=30)
     assert sup.cli("status").returncode == 0
     wait_until(lambda: template_of(sup.process))
+    assert sup.output()[logged:].count("PAR keeps trying") == 1
     assert len(sup.output()[logged:].splitlines()) < 15, sup.output()[logged:]
 
 
@@ -113,6 +111,6 @@ def test_an_agent_waits_for_a_free_port(tmp_path):
                     taken.enter_context(socket.create_server(("127.0.0.1", port)))
             waiting = in_background(agent.call)
             wait_until(lambda: "No port is free" in (agent.status["last_error"] or ""))
-            assert agent.wait_for("backoff", "failed")["restarts"] == 0
+            wait_until(lambda: agent.status["restarts"] > 3, message=lambda: agent.status)
         assert waiting.result(60).status_code == 200
     assert_no_fault(sup)

@@ -52,7 +52,7 @@ def test_a_stop_ends_a_worker_that_neither_answers_nor_heeds_sigterm(agent):
     os.kill(held.pid, signal.SIGSTOP)
     assert agent.act("stop")["state"] == "stopped"
     assert not any(map(is_alive, [held.pid, *tree]))
-    assert held.reply.result(60).status_code == 502
+    assert held.reply.result(60).json()["error"]["code"] == "stopped"
 
 
 def test_a_stop_shortens_the_drain_of_an_upgrade(agent):
