@@ -90,6 +90,8 @@ async def write_message(call: Call, message: Any) -> None:
     WAITING_SINCE[task] = time.monotonic()
     try:
         await call.write(message)
+    except grpc.aio.InternalError:  # The caller left while the write waited.
+        raise asyncio.CancelledError from None
     finally:
         WAITING_SINCE.pop(task, None)
 
