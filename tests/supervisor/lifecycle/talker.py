@@ -22,9 +22,10 @@ kept = []
 async def talk(label):
     """A label that starts with `flood` fills every buffer at once."""
     Path(f"began-{label}").touch()
+    size = 500 if "mcp" in label else 2**14  # MCP sends only the start of each item.
     try:
         while True:
-            yield os.urandom(2**14).hex() if label.startswith("flood") else "tick"
+            yield os.urandom(size).hex() if label.startswith("flood") else "tick"
             await asyncio.sleep(0 if label.startswith("flood") else 0.02)
     finally:
         Path(f"ended-{label}").touch()

@@ -93,7 +93,7 @@ def test_everything_recovers_from_a_lack_of_descriptors(sup, agent, cause):
     with sup.grpc() as stub:
         stub.Invoke(invocation(agent.name, "who"), timeout=30)
     assert sup.cli("status").returncode == 0
-    wait_until(lambda: template_of(sup.process))
+    wait_until(lambda: template_of(sup.process) and not agent.status["draining"])
     assert sup.output()[logged:].count("PAR keeps trying") == 1
     assert len(sup.output()[logged:].splitlines()) < 15, sup.output()[logged:]
 
