@@ -27,7 +27,6 @@ from par_supervisor.processes.variables import (
 )
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.settings import Settings
-from par_worker import sandbox
 from par_worker.errors import AgentError
 from par_worker.link import Handler
 from par_worker.redaction import Redactor
@@ -74,12 +73,6 @@ class Launcher:
 
     async def install(self, revision: Revision, progress: Callable[[str], None]) -> Environment:
         """Make sure that its code and its dependencies are on disk. Instant if they are."""
-        if self._settings.isolation == "strict" and (missing := sandbox.support().missing):
-            raise StartFailed(
-                f"--isolation strict starts no worker that can't be confined. {' '.join(missing)} "
-                "Use a newer kernel, or --isolation auto.",
-                "isolation_unavailable",
-            )
         agent_variables(revision.manifest, revision.secrets, self._settings)  # Fails sooner.
         try:
             await self._shelf.ensure_unpacked(revision.package.digest)
