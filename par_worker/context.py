@@ -143,10 +143,10 @@ class Context:
 
     async def publish(self, topic: str, input: Any = None) -> list[str]:
         """Start a run for each of the topic's subscribers. Returns their ids once on disk."""
-        message, size = portable({} if input is None else input, "message")
+        message = portable({} if input is None else input, "message")
         ids: list[str] = await self.runtime.ask_supervisor(
             "publish",
-            size,
+            len(message),
             topic=topic,
             message=message,
             principal=self.caller.principal,

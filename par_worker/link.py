@@ -1,4 +1,8 @@
-"""Requests in both directions between the supervisor and a worker: JSON lines on a socket pair."""
+"""Requests in both directions between the supervisor and a worker: JSON lines on a socket pair.
+
+A request may carry one parameter that is JSON already, as `bytes`. It follows the message after a
+tab, and reaches the handler as bytes, so that the supervisor need not parse it on its loop.
+"""
 
 import asyncio
 import itertools
@@ -31,7 +35,9 @@ class Link(asyncio.Protocol):
         self._buffer = bytearray()
         self._ids = itertools.count(1)
         self._replies: dict[int, asyncio.Future[Any]] = {}
-        self._serving: set[asyncio.Task[None]] = set()
+        # The requests being served, with the size of each one's attachment.
+        self._serving: dict[asyncio.Task[None], int] = {}
+        self._attached = 0
 
     async def open(self, end: socket.socket, first_line: bytes = b"") -> None:
         loop = asyncio.get_running_loop()
@@ -45,7 +51,14 @@ class Link(asyncio.Protocol):
         number = next(self._ids)
         reply = self._replies[number] = asyncio.get_running_loop().create_future()
         try:
-            self._send({"id": number, "method": method, "params": params})
+            message, attachment = {"id": number, "method": method, "params": params}, b""
+            if name := next((k for k, v in params.items() if isinstance(v, bytes)), None):
+                # In JSON, a line break can only be white space.
+                message["attached"], attachment = (
+                    name,
+                    b"\t" + params.pop(name).replace(b"\n", b" "),
+                )
+            self._send(message, attachment)
             return await reply
         finally:
             del self._replies[number]
@@ -71,23 +84,35 @@ class Link(asyncio.Protocol):
             *lines, self._buffer = self._buffer.split(b"\n")
             try:
                 for line in lines:
-                    self._dispatch(json.loads(line))
+                    head, _, attachment = line.partition(b"\t")
+                    self._dispatch(json.loads(head), bytes(attachment))
             except (ValueError, LookupError, TypeError, RecursionError):
                 self.close()
         if len(self._buffer) > _LONGEST_LINE or len(self._serving) > _MOST_REQUESTS:
             self.close()
 
-    def _dispatch(self, message: dict[str, Any]) -> None:
+    def _dispatch(self, message: dict[str, Any], attachment: bytes) -> None:
         if "method" in message:
             handler = self.handlers[message["method"]]
+            if "attached" in message:
+                message["params"][message["attached"]] = attachment
             task = asyncio.create_task(self._serve(message["id"], handler, message["params"]))
-            self._serving.add(task)
-            task.add_done_callback(self._serving.discard)
+            self._serving[task] = len(attachment)
+            self._count_attached(len(attachment))
+            task.add_done_callback(lambda done: self._count_attached(-self._serving.pop(done)))
         elif (reply := self._replies.get(message["id"])) and not reply.done():
             if "error" in message:
                 reply.set_exception(AgentError(*message["error"]))
             else:
                 reply.set_result(message["result"])
+
+    def _count_attached(self, change: int) -> None:
+        """Stops reading while the attachments in hand add up to more than the longest line."""
+        was_full = self._attached > _LONGEST_LINE
+        self._attached += change
+        full = self._attached > _LONGEST_LINE
+        if full != was_full and self._transport and not self._transport.is_closing():
+            (self._transport.pause_reading if full else self._transport.resume_reading)()
 
     async def _serve(self, number: int, handler: Handler, params: dict[str, Any]) -> None:
         try:
@@ -100,10 +125,10 @@ class Link(asyncio.Protocol):
             log.warning("A request over a worker's link failed: %r", error)
             self._send({"id": number, "error": ["internal", repr(error), 500]})
 
-    def _send(self, message: dict[str, Any]) -> None:
+    def _send(self, message: dict[str, Any], attachment: bytes = b"") -> None:
         if self._transport is None or self._transport.is_closing():
             return
         if self._transport.get_write_buffer_size() > _LONGEST_LINE:
             self.close()
         else:
-            self._transport.write(json.dumps(message).encode() + b"\n")
+            self._transport.write(json.dumps(message).encode() + attachment + b"\n")

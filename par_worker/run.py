@@ -38,13 +38,13 @@ class Run:
 
     async def emit(self, event: dict[str, Any]) -> None:
         """Add an event for those who follow the run. It is on disk on return."""
-        await self._ask("run_event", *_bounded(to_json(event, inf_nan_mode="null")))
+        await self._ask("run_event", _bounded(to_json(event, inf_nan_mode="null")))
 
     async def save(self, checkpoint: Any) -> None:
         """Keep this for a later attempt, as its `checkpoint`. It is on disk on return."""
-        value, size = portable(checkpoint, "checkpoint")
-        await self._ask("run_save", value, size)
-        self.checkpoint = value
+        data = portable(checkpoint, "checkpoint")
+        await self._ask("run_save", data)
+        self.checkpoint = json.loads(data)
 
     async def pause(self, event: dict[str, Any]) -> None:
         """Show the run as paused with this event, until it is resumed. Its clock stands still."""
@@ -55,7 +55,7 @@ class Run:
             began = time.monotonic()
             self._end_in(None)
             try:
-                await self._ask("run_pause", *_bounded(to_json(event, inf_nan_mode="null")))
+                await self._ask("run_pause", _bounded(to_json(event, inf_nan_mode="null")))
                 self.step_mode = await self._ask("run_wait")
             finally:
                 self._end_in(left)
@@ -69,7 +69,7 @@ class Run:
         self._end_in(seconds)
 
     async def add_item(self, item: bytes) -> None:
-        await self._ask("run_item", *_bounded(item))
+        await self._ask("run_item", _bounded(item))
 
     async def report_usage(self, usage: dict[str, Any]) -> None:
         await self._ask("run_usage", usage)
@@ -80,26 +80,27 @@ class Run:
         if ctx.timer is not None:
             ctx.timer.reschedule(None if seconds is None else ctx.runtime.loop.time() + seconds)
 
-    async def _ask(self, method: str, value: Any = None, size: int = 0) -> Any:
+    async def _ask(self, method: str, value: Any = None) -> Any:
+        size = len(value) if isinstance(value, bytes) else 0
         return await self._ctx.runtime.ask_supervisor(method, size, key=self._key, value=value)
 
 
-def portable(value: Any, what: str) -> tuple[Any, int]:
-    """The value as plain JSON data, and its size on the link."""
-    plain = json.loads(to_json(value, inf_nan_mode="null"))
-    if (size := len(json.dumps(plain))) > LARGEST_VALUE:
+def portable(value: Any, what: str) -> bytes:
+    """The value as JSON, if the link can carry it."""
+    data = to_json(value, inf_nan_mode="null")
+    if (size := len(data)) > LARGEST_VALUE:
         message = (
             f"The {what} is {size:,} bytes of JSON, and the limit is {LARGEST_VALUE:,}. "
             "Keep large data in a file."
         )
         raise AgentError("too_large", message, 413)
-    return plain, size
+    return data
 
 
-def _bounded(event: bytes) -> tuple[Any, int]:
+def _bounded(event: bytes) -> bytes:
     """An event only reports on the work, so one that is too large doesn't fail it."""
-    value = json.loads(event)
     if len(event) <= LARGEST_EVENT:
-        return value, len(event)
+        return event
+    value = json.loads(event)
     kind = value.get("type") if isinstance(value, dict) else None
-    return {"type": kind and str(kind)[:100], "truncated": True, "bytes": len(event)}, 0
+    return to_json({"type": kind and str(kind)[:100], "truncated": True, "bytes": len(event)})

@@ -8,7 +8,7 @@ from pathlib import Path
 from benchmarks.harness import command, machine
 from benchmarks.harness.report import Report
 from benchmarks.harness.supervisor import Supervisor
-from benchmarks.scale import bodies, fleet, idle, live, packages, streams
+from benchmarks.scale import bodies, fleet, idle, large_inputs, live, packages, streams
 from benchmarks.scale.accounts import USUAL_FILE_LIMIT, file_limit
 from benchmarks.scale.plan import QUICK, Plan
 
@@ -18,6 +18,7 @@ PARTS = {
     "streams": streams.measure,
     "packages": packages.measure,
     "bodies": bodies.measure,
+    "large-inputs": large_inputs.measure,
 }
 
 

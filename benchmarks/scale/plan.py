@@ -20,9 +20,21 @@ class Plan:
     rounds: int = 5
     load_seconds: int = 3
     rest_seconds: float = 10.0  # A multiple of the 5 s between a worker's pings.
+    large_inputs: tuple[int, ...] = (20 * 10**6, 90 * 10**6)  # Just these are measured.
 
 
-QUICK = Plan(20, 20, 200, 100, 10**6, 10**6, rounds=2, load_seconds=1, rest_seconds=5.0)
+QUICK = Plan(
+    20,
+    20,
+    200,
+    100,
+    10**6,
+    10**6,
+    rounds=2,
+    load_seconds=1,
+    rest_seconds=5.0,
+    large_inputs=(5 * 10**6,),
+)
 
 
 def growth(key: str, title: str, unit: str, large: str, small: str) -> Figure:

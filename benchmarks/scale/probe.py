@@ -21,6 +21,15 @@ async def echo(message: Message) -> Message:
     return message
 
 
+class Anything(BaseModel):
+    """Has no fields, so that the worker makes no objects of a large input."""
+
+
+async def ignore(input: Anything) -> str:
+    """Takes any object."""
+    return "ignored"
+
+
 async def relay(agent: str, text: str, ctx: Context) -> Any:
     """Has another agent echo."""
     return await ctx.call(agent, "echo", {"text": text})

@@ -24,6 +24,8 @@ from par_supervisor.api.app import Guarded, create_api
 from par_supervisor.api.dependencies import Parts
 from par_supervisor.auth.access import Access
 from par_supervisor.backup import feature as backup
+from par_supervisor.bodies.memory import BODY_MEMORY
+from par_supervisor.bodies.offload import helper_processes
 from par_supervisor.cluster import feature as cluster
 from par_supervisor.dashboard import feature as dashboard
 from par_supervisor.data_folder import DataFolder
@@ -149,6 +151,8 @@ class Supervisor:
         stack.push_async_callback(writer.close)
         reaper = stack.enter_context(contextlib.closing(Reaper()))
         stack.callback(marks.kill_all)
+        stack.enter_context(helper_processes(reaper))
+        BODY_MEMORY.limit = max(settings.max_body_memory, settings.max_body)
         limiter = Limiter(f"{data.identity():08x}")
         stack.push_async_callback(limiter.close)
         limiter.start()

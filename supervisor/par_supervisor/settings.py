@@ -38,6 +38,7 @@ class Settings:
     pod: Pod | None = None
 
     max_body: int = CallLimits.body
+    max_body_memory: int = 4 * CallLimits.body
     max_in_flight: int = CallLimits.in_flight
     max_call_depth: int = CallLimits.call_depth
     max_package: int = ArchiveLimits.packed

@@ -13,9 +13,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from par_supervisor.api import agents, configuration, discovery, packages, tokens, trials
 from par_supervisor.api.dependencies import Parts, require_admin
+from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.errors import storage_failure
 from par_worker.errors import AgentError
-from par_worker.http.messages import error_headers
+from par_worker.http.messages import JSON, ClientGone, error_headers
 
 
 class Problem(BaseModel):
@@ -43,7 +44,7 @@ def create_api(parts: Parts) -> FastAPI:
     app.include_router(discovery.router)
     for module in (agents, configuration, packages, tokens, trials):
         app.include_router(module.router, prefix="/v1", dependencies=[Depends(require_admin)])
-    known = (AgentError, HTTPException, RequestValidationError, ClientDisconnect)
+    known = (AgentError, HTTPException, RequestValidationError, ClientDisconnect, ClientGone)
     for kind in (*known, OSError, sqlite3.DatabaseError, Exception):
         app.add_exception_handler(kind, _answer)
     return app
@@ -57,16 +58,14 @@ class Guarded:
     def __init__(self, app: ASGIApp, parts: Parts) -> None:
         self._app = app
         self._access = parts.access
-        self._max_body = parts.settings.max_body
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["path"].startswith("/v1/"):
-            self._access.require_token(dict(scope["headers"]).get(b"authorization"))
-        if scope["path"] == "/v1/agents":  # A package has a limit of its own.
-            await self._app(scope, receive, send)
-            return
-        carries_input = scope["path"].startswith(("/v1/runs", "/v1/topics/", "/mcp"))
-        limit, size = self._max_body if carries_input else self.LARGEST_JSON, 0
+        path, holder = scope["path"], ""
+        if path.startswith("/v1/"):
+            holder = self._access.require_token(dict(scope["headers"]).get(b"authorization"))
+            # Read as JSON whatever its type, as an export's is: `curl -d` says that it is a form.
+            scope["headers"] = [*(h for h in scope["headers"] if h[0] != b"content-type"), JSON]
+        limit, size = self.LARGEST_JSON, 0
 
         async def receive_little() -> Message:
             nonlocal size
@@ -76,7 +75,9 @@ class Guarded:
                 raise HTTPException(413, f"The body is over the limit of {limit:,} bytes")
             return message
 
-        await self._app(scope, receive_little, send)
+        has_own_limit = path in ("/v1/agents", "/v1/runs", "/mcp") or path.startswith("/v1/topics/")
+        with BODY_MEMORY.lease(holder) as scope["state"]["lease"]:
+            await self._app(scope, receive if has_own_limit else receive_little, send)
 
 
 async def _answer(request: Request, failure: Exception) -> Response:
@@ -93,7 +94,7 @@ def _as_agent_error(failure: Exception, request: Request) -> AgentError:
         return failure
     if isinstance(failure, OSError | sqlite3.DatabaseError):
         return storage_failure(failure)
-    if isinstance(failure, ClientDisconnect):
+    if isinstance(failure, ClientDisconnect | ClientGone):
         return AgentError("malformed", "The request was cut off.")
     if isinstance(failure, RequestValidationError):
         # Never the input itself: it may be a secret.

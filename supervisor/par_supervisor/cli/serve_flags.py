@@ -69,6 +69,10 @@ _FLAGS: dict[str, tuple[Any, str]] = {
     "allow_source_builds": (bool, "Build dependencies that have no wheel. Builds run unconfined."),
     "pod": (_Quantity("json", parse_pod), "Set by the Kubernetes operator, for its pods."),
     "max_body": (_SIZE, "The largest body of a call."),
+    "max_body_memory": (
+        _SIZE,
+        "The total size of the large bodies held at once. Never less than --max-body.",
+    ),
     "max_in_flight": (_COUNT, "Calls in flight per agent, past which callers get 429."),
     "max_call_depth": (_COUNT, "How deep agents' calls to agents may nest."),
     "max_package": (_SIZE, "The largest package."),

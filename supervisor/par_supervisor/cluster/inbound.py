@@ -4,6 +4,7 @@ from functools import lru_cache
 
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.policy import Policy
+from par_supervisor.bodies.affinity import slot_for_call
 from par_supervisor.cluster.hop import Hop
 from par_supervisor.cluster.peers import PeersFile
 from par_supervisor.processes.worker import WorkerProcess
@@ -30,7 +31,7 @@ class Inbound:
 
         slot = None
         if affinity := agent.catalogue.affinity:
-            slot = affinity.slot_for_call(request.export, request.input_json.encode())
+            slot = await slot_for_call(affinity, request.export, request.input_json.encode())
         await agent.router.call(slot, agent.revision.manifest.timeout, use)
 
     def _caller(self, ticket: str) -> Caller:

@@ -6,9 +6,12 @@ from functools import partial
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.auth.access import Access
+from par_supervisor.bodies.affinity import slot_for_call
+from par_supervisor.bodies.memory import Lease
+from par_supervisor.bodies.transfer import read_result
 from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
-from par_worker.errors import AgentError, result_too_large, streaming_export
+from par_worker.errors import result_too_large, streaming_export
 from par_worker.http.events import EVENT_STREAM, EventReader
 from par_worker.http.reply import Broken, Reply, Request
 
@@ -25,6 +28,7 @@ class ExportCall:
     body: bytes
     principal: str
     request_id: str
+    lease: Lease  # It must already cover the body.
     timeout: float | None = None
     route: str = "grpc"
     traceparent: str | bytes | None = None
@@ -45,10 +49,10 @@ async def call_export(
     """
     agent = call.agent
     affinity = agent.catalogue.affinity
-    slot = affinity.slot_for_call(call.export, call.body) if affinity else None
     timeout = agent.revision.manifest.timeout
     seen = ObservedCall(agent, call.export, call.route, call.request_id, call.traceparent)
     with seen, access.calling(agent.name, call.principal):
+        slot = await slot_for_call(affinity, call.export, call.body) if affinity else None
         return await agent.router.call(slot, timeout, partial(_exchange, call, seen, on_item))
 
 
@@ -64,13 +68,10 @@ async def _exchange(
     limit = call.agent.router.max_body
     try:
         if EVENT_STREAM not in reply.headers:
-            output = await reply.read_all(limit)
-            if reply.status != 200:
-                raise AgentError.from_json(output, reply.status)
-            return output
+            return await read_result(reply, limit, call.lease)
         if on_item is None:
             raise streaming_export(call.export)
-        await _read_events(reply, on_item, limit)
+        await _read_events(reply, on_item, limit, call.lease)
         return None
     except OverflowError:
         raise result_too_large(limit) from None
@@ -78,7 +79,7 @@ async def _exchange(
         reply.release()
 
 
-async def _read_events(reply: Reply, on_item: OnItem, limit: int) -> None:
+async def _read_events(reply: Reply, on_item: OnItem, limit: int, lease: Lease) -> None:
     events = EventReader()
     while True:
         for item in events.feed(chunk := await reply.read()):
@@ -87,6 +88,7 @@ async def _read_events(reply: Reply, on_item: OnItem, limit: int) -> None:
             raise events.error
         if events.pending > limit:
             raise OverflowError
+        await lease.cover(events.pending)
         if reply.complete and not chunk:
             break
     if not events.done:

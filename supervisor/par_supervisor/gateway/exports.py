@@ -1,40 +1,65 @@
 """Carries an HTTP call to an export, and its result or its stream back."""
 
+from par_supervisor.bodies.affinity import slot_for_call
+from par_supervisor.bodies.memory import BODY_MEMORY
+from par_supervisor.bodies.transfer import read_request
 from par_supervisor.gateway.calls import TIMEOUT_MARGIN, export_lines
 from par_supervisor.gateway.proxy import BETWEEN_EVENTS, Exchange, pass_or_cut, public_headers
 from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
+from par_worker.affinity import Affinity
 from par_worker.http.cycle import cycle_of
 from par_worker.http.events import DONE_EVENT, EVENT_STREAM
 from par_worker.http.messages import JSON, Headers
 from par_worker.http.relay import (
     IncomingBody,
 )
-from par_worker.http.reply import Reply
+from par_worker.http.reply import Reply, Request
 
 
 class ExportExchange(Exchange):
     """A call to a function. Its handler sees no headers, so none are copied."""
 
-    __slots__ = ("_seen",)
+    __slots__ = ("_lease", "_seen", "_whole")
 
     async def run(
         self, export: str, length: int | None, limit: int, traceparent: bytes | None
     ) -> None:
         with ObservedCall(self.agent, export, "http", self.request_id, traceparent) as self._seen:
+            self._whole: bytes | None = None
+            if affinity := self.agent.catalogue.affinity:
+                await self._run_with_affinity(affinity, export, limit)
+                return
             self.body = IncomingBody(self.receive, length, limit)
             await self.body.read_start()
-            slot = None
-            if affinity := self.agent.catalogue.affinity:
-                await self.agent.router.receive(self.body.read_rest)
-                slot = affinity.slot_for_call(export, self.body.start)
+            await self.agent.router.call(None, self.agent.revision.manifest.timeout, self._use)
+
+    async def _run_with_affinity(self, affinity: Affinity, export: str, limit: int) -> None:
+        """The input chooses the worker, so it is held whole until the worker answers."""
+        slot = None
+
+        async def read() -> None:
+            nonlocal slot
+            self._whole = await read_request(self.scope, self.receive, limit, self._lease)
+            slot = await slot_for_call(affinity, export, self._whole)
+
+        with BODY_MEMORY.lease(self.principal, self.agent.name) as self._lease:
+            await self.agent.router.receive(read)
             await self.agent.router.call(slot, self.agent.revision.manifest.timeout, self._use)
+
+    def _request(self, lines: bytes) -> Request:
+        if self._whole is None:
+            return self.body.request(b"POST", self.path, lines)
+        head = b"POST %s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n"
+        return Request.whole(head % (self.path, lines, len(self._whole)), self._whole)
 
     async def _use(self, worker: WorkerProcess) -> None:
         lines = export_lines(self.agent, self.principal, self.request_id) + self._seen.header_line
         timeout = worker.revision.manifest.timeout
-        request = self.body.request(b"POST", self.path, lines)
-        reply = await worker.upstream.send(request, timeout + TIMEOUT_MARGIN)
+        reply = await worker.upstream.send(self._request(lines), timeout + TIMEOUT_MARGIN)
+        if self._whole:
+            self._whole = b""
+            self._lease.shrink(0)
         try:
             if _is_whole_result(reply):
                 named = b"x-request-id: %s\r\n" % self.request_id.encode()

@@ -12,6 +12,7 @@ from grpc_health.v1 import health_pb2
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.states import State
 from par_supervisor.auth.access import Access
+from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.errors import CannotServe
 from par_supervisor.gateway.calls import ExportCall, call_export
 from par_supervisor.observability.calls import OWN_ROUTE, ObservedCall
@@ -43,12 +44,14 @@ class Door:
     def request_id(self, call: Call) -> str:
         return self._ids.choose(metadata_of(call).get(REQUEST_ID))
 
+    def principal(self, call: Call) -> str:
+        authorization = metadata_of(call).get("authorization")
+        return self.access.identify(authorization.encode() if authorization else None)
+
     def enter(self, call: Call, name: str) -> tuple[ManagedAgent, str]:
         """The agent, and the caller's principal."""
-        metadata = metadata_of(call)
-        authorization = metadata.get("authorization")
-        principal = self.access.identify(authorization.encode() if authorization else None)
-        agent = self.access.agent_for(name or metadata.get(_ROUTING_KEY, ""), principal)
+        principal = self.principal(call)
+        agent = self.access.agent_for(name or metadata_of(call).get(_ROUTING_KEY, ""), principal)
         return agent, principal
 
     def is_par_token(self, key: str, value: Any) -> bool:
@@ -91,8 +94,12 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
             if len(body := request.input_json.encode()) > self._max_body:
                 raise body_too_large(self._max_body)
             timeout, parent = call.time_remaining(), _traceparent(call)
-            onward = ExportCall(agent, export, body, principal, request_id, timeout, "grpc", parent)
-            return await call_export(self._door.access, onward, on_item)
+            with BODY_MEMORY.lease(principal, agent.name) as lease:
+                await lease.cover(len(body))
+                onward = ExportCall(
+                    agent, export, body, principal, request_id, lease, timeout, "grpc", parent
+                )
+                return await call_export(self._door.access, onward, on_item)
         except AgentError as error:
             await abort(call, error, request_id)
 

@@ -8,10 +8,13 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
 from fastapi.responses import StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
-from pydantic_core import from_json
 
 from par_supervisor.api.dependencies import Par, TokenHolder
+from par_supervisor.bodies import LARGE
+from par_supervisor.bodies.json_text import check
+from par_supervisor.bodies.offload import offload
 from par_supervisor.gateway.proxy import BETWEEN_EVENTS
+from par_supervisor.runs.large_bodies import JsonInPieces, RouteWithInput, body_of, in_full
 from par_supervisor.runs.model import Run, RunEvent, RunFilter, RunPage, RunState, Submission
 from par_supervisor.runs.service import Runs
 from par_supervisor.runs.topics import Topics
@@ -57,18 +60,19 @@ class Published(BaseModel):
     runs: list[Run]
 
 
-@router.post("/runs", status_code=202)
 async def start_run(
     wanted: RunRequest,
+    request: Request,
     response: Response,
     holder: TokenHolder,
     par: Par,
     runs: Service,
     idempotency_key: _Key = None,
     traceparent: _Parent = None,
-) -> Run:
+) -> Run | Response:
     """Call an export in the background. The run is on disk before this answers."""
-    body = as_json({} if wanted.input is None else wanted.input, par.settings.max_body)
+    input = {} if wanted.input is None else wanted.input
+    body = request.state.input or as_json(input, par.settings.max_body)
     new = Submission(
         *(wanted.agent, wanted.export, body, holder),
         metadata=wanted.metadata,
@@ -76,12 +80,24 @@ async def start_run(
         traceparent=traceparent,
     )
     run = await runs.submit(new, idempotency_key)
-    response.headers["location"] = f"/v1/runs/{run.id}"
-    return run
+    reply = await in_full(request, run, [run], 202)
+    (reply if isinstance(reply, Response) else response).headers["location"] = f"/v1/runs/{run.id}"
+    return reply
 
 
-@router.get("/runs")
+router.add_api_route(
+    "/runs",
+    start_run,
+    methods=["POST"],
+    status_code=202,
+    response_model=Run,
+    route_class_override=RouteWithInput,
+)
+
+
+@router.get("/runs", response_model=RunPage)
 async def list_runs(
+    request: Request,
     holder: TokenHolder,
     par: Par,
     runs: Service,
@@ -91,20 +107,26 @@ async def list_runs(
     principal: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     before: _Cursor = None,
-) -> RunPage:
+) -> RunPage | Response:
     """Newest first. A token that is not an admin's sees only its own."""
     wanted = RunFilter(agent or None, principal or None, set(state or ()), source or None)
-    return runs.list(wanted.seen_by(holder, par.access.policy), limit, before)
+    page = runs.list(wanted.seen_by(holder, par.access.policy), limit, before)
+    return await in_full(request, page, page.runs)
 
 
-@router.get("/runs/{run_id}")
-async def get_run(run_id: str, holder: TokenHolder, runs: Service) -> Run:
-    return runs.get(run_id, holder)
+@router.get("/runs/{run_id}", response_model=Run)
+async def get_run(
+    run_id: str, request: Request, holder: TokenHolder, runs: Service
+) -> Run | Response:
+    run = runs.get(run_id, holder)
+    return await in_full(request, run, [run])
 
 
 @router.get("/runs/{run_id}/input")
-async def get_input(run_id: str, holder: TokenHolder, runs: Service) -> Response:
-    return Response(runs.input(run_id, holder), media_type="application/json")
+async def get_input(run_id: str, request: Request, holder: TokenHolder, runs: Service) -> Response:
+    runs.check_visible(run_id, holder)
+    await request.state.lease.cover(runs.size_of(run_id, "input"))
+    return JsonInPieces([await runs.load(run_id, "input")])
 
 
 @router.post("/runs/{run_id}/cancel")
@@ -146,7 +168,7 @@ async def follow_run(
                     break
                 except TimeoutError:
                     yield b": waiting\n\n"
-            if (run := runs.get(run_id, holder, whole=False)).state.ended:
+            if (run := runs.get(run_id, holder)).state.ended:
                 yield b"event: done\ndata: %s\n\n" % run.model_dump_json().encode()
         except AgentError as error:
             yield error_event(error, request.state.request_id)
@@ -160,21 +182,23 @@ def _framed(event: RunEvent) -> bytes:
     return b"id: %d\n%sdata: %s\n\n" % (event.id, name, event.data)
 
 
-@router.post("/topics/{topic}", status_code=202, openapi_extra=_ANY_JSON)
+@router.post("/topics/{topic}", status_code=202, response_model=Published, openapi_extra=_ANY_JSON)
 async def publish(
     topic: str,
     request: Request,
     holder: TokenHolder,
     idempotency_key: _Key = None,
     traceparent: _Parent = None,
-) -> Published:
+) -> Published | Response:
     """Start one run for each subscriber, with the body as its input."""
-    body = (await request.body()).strip() or b"{}"
+    body = await body_of(request)
+    if len(body) <= LARGE:  # Stripping a large one would copy it.
+        body = body.strip() or b"{}"
     try:
-        from_json(body, allow_inf_nan=False, cache_strings=False)
+        await offload(check, body)
     except ValueError as error:
         message = f"The body is not valid JSON: {error}. Send the message as one JSON value."
         raise AgentError("malformed_json", message) from None
     topics: Topics = request.app.state.topics
     runs = await topics.publish(topic, body, holder, idempotency_key, traceparent)
-    return Published(topic=topic, runs=runs)
+    return await in_full(request, Published(topic=topic, runs=runs), runs, 202)

@@ -4,16 +4,22 @@ import asyncio
 import contextlib
 import json
 import logging
+import math
 import secrets
 import time
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
-
-from pydantic_core import from_json
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.reasons import Reason
 from par_supervisor.auth.policy import Policy
+from par_supervisor.bodies import LARGE
+from par_supervisor.bodies.affinity import slot_for_call
+from par_supervisor.bodies.json_text import repaired
+from par_supervisor.bodies.memory import BODY_MEMORY
+from par_supervisor.bodies.offload import offload
+from par_supervisor.bodies.transfer import read_result
 from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.runs import endings
@@ -63,6 +69,8 @@ class Attempt:
         self._queries = queries
         self._settings = settings
         self._input_size = 0
+        # A run is on disk, so it waits for room however long that takes.
+        self._lease = BODY_MEMORY.lease(row["principal"], agent.name, patience=math.inf)
         self._imposed: Outcome | None = None
         self._call = asyncio.create_task(self._send())
 
@@ -102,6 +110,10 @@ class Attempt:
         }
 
     async def finish(self) -> None:
+        with self._lease:
+            await self._store_outcome()
+
+    async def _store_outcome(self) -> None:
         watch = asyncio.create_task(self._watch_worker())
         try:
             await asyncio.wait([self._call])
@@ -110,8 +122,13 @@ class Attempt:
             self._call.cancel()
         outcome = self._outcome(await self.items.settle())
         resume = self.agent.revision.manifest.resume == "auto"
+        # Success stores the output and deletes the checkpoint.
+        large = isinstance(outcome, Succeeded) and (
+            len(outcome.output) + self._queries.size(self.seq, "checkpoint") > LARGE
+        )
         await self._journal.insist(
-            lambda changes: endings.settle(changes, self.seq, outcome, resume, self._settings)
+            lambda changes: endings.settle(changes, self.seq, outcome, resume, self._settings),
+            large=large,
         )
 
     async def _watch_worker(self) -> None:
@@ -151,50 +168,65 @@ class Attempt:
 
     async def _send(self) -> bytes:
         check_still_allowed(self.row, self._policy)  # Before it wakes the agent.
-        body = self._queries.value(self.seq, "input")
-        affinity = self.agent.catalogue.affinity
-        slot = affinity.slot_for_call(self.row["export"], body) if affinity else None
-        self._input_size = len(body)
-        body += self._queries.value(self.seq, "checkpoint")
+        self._input_size, slot = self._queries.size(self.seq, "input"), None
+        if affinity := self.agent.catalogue.affinity:
+            with self._lease:
+                await self._lease.cover(self._input_size)
+                body = await self._queries.load(self.seq, "input")
+                slot = await slot_for_call(affinity, self.row["export"], body)
+                del body
         timeout = self.agent.revision.manifest.timeout
         route = "a2a" if self.row["source"] == "a2a" else "run"
         parent = self._queries.value(self.seq, "traceparent")
         with ObservedCall(self.agent, self.row["export"], route, self.row["id"], parent) as seen:
-            return await self.agent.router.call(slot, timeout, partial(self._exchange, body, seen))
+            return await self.agent.router.call(slot, timeout, partial(self._exchange, seen))
 
-    async def _exchange(self, body: bytes, seen: ObservedCall, worker: WorkerProcess) -> bytes:
-        row, limit = self.row, self._settings.max_body
+    async def _request(self, seen: ObservedCall) -> Request:
+        """Its body is the input, then any checkpoint. Their room is freed once they are sent."""
+        row, names = self.row, ("input", "checkpoint")
+        await self._lease.cover(sum(self._queries.size(self.seq, name) for name in names))
+        values = [await self._queries.load(self.seq, name) for name in names]
+        size = sum(map(len, values))
         ticket = self.agent.tickets.issue(Caller(row["caller"], row["principal"]))
         head = (
             f"POST /exports/{row['export']} HTTP/1.1\r\npar-ticket: {ticket}\r\n"
             f"x-request-id: {row['id']}\r\n{RUN_HEADER.decode()}: {self.key}\r\n"
-            f"{seen.header_line.decode()}content-length: {len(body)}\r\n\r\n"
-        )
+            f"{seen.header_line.decode()}content-length: {size}\r\n\r\n"
+        ).encode()
+        if size <= LARGE:
+            return Request.whole(head, b"".join(values))
+
+        async def body() -> AsyncIterator[bytes]:
+            while values:
+                yield values.pop(0)
+            yield b""  # So that the sender lets go of the last value.
+            self._lease.shrink(0)
+
+        return Request(head, body())
+
+    async def _exchange(self, seen: ObservedCall, worker: WorkerProcess) -> bytes:
+        limit, request = self._settings.max_body, await self._request(seen)
         self.worker = worker
         with contextlib.ExitStack() as stack:
             worker.runs += 1
             stack.callback(_leave, worker)
             try:
-                reply = await worker.upstream.send(
-                    Request.whole(head.encode(), body), _NO_TIME_LIMIT
-                )
+                reply = await worker.upstream.send(request, _NO_TIME_LIMIT)
                 stack.callback(reply.release)
-                output = await reply.read_all(limit)
+                output = await read_result(reply, limit, self._lease)
             except (Broken, NotSent):
                 died = worker_died(self.agent.name)
                 raise _WorkerLost(died.code, died.message, died.status) from None
             except OverflowError:
                 self.over.set()
                 raise result_too_large(limit) from None
-        if reply.status != 200:
-            raise AgentError.from_json(output, reply.status)
-        try:
-            from_json(output, cache_strings=False)
-        except ValueError as error:
+            # Still counted among the worker's runs, or a drain would end it while this is checked.
             self.over.set()
-            message = f"The result is not JSON: {error}. Return a dict, a list or a model."
-            raise AgentError("bad_reply", message, 502) from None
-        return output
+            try:
+                return await offload(repaired, output) or output
+            except ValueError as error:
+                message = f"The result is not JSON: {error}. Return a dict, a list or a model."
+                raise AgentError("bad_reply", message, 502) from None
 
 
 class _WorkerLost(AgentError):

@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+from par_supervisor.bodies import LARGE
 from par_supervisor.runs.model import REACHED_FROM, UNDER_WAY, EventKind, RunState, Submission
 from par_worker.errors import AgentError
 
@@ -93,10 +94,9 @@ class Changes:
             told["error"] = problem
         if pause is not None:
             self.put(seq, "pause", pause)
-            told["pause"] = json.loads(pause)
         elif row["state"] == RunState.PAUSED:
             self.forget(seq, "pause")
-        self._announce(seq, row["agent"], state, told)
+        self._announce(seq, row["agent"], state, told, pause)
         return True
 
     def update(self, seq: int, **columns: Any) -> None:
@@ -104,7 +104,15 @@ class Changes:
         self.db.execute(f"UPDATE runs SET {assignments} WHERE seq = ?", (*columns.values(), seq))
 
     def put(self, seq: int, name: str, data: bytes) -> None:
-        self.db.execute("REPLACE INTO run_values VALUES (?, ?, ?)", (seq, name, data))
+        """A large value belongs in a `large` write. It goes through a blob, without the GIL."""
+        if len(data) <= LARGE:
+            self.db.execute("REPLACE INTO run_values VALUES (?, ?, ?)", (seq, name, data))
+            return
+        reserve = "REPLACE INTO run_values VALUES (?, ?, zeroblob(?))"
+        row = self.db.execute(reserve, (seq, name, len(data))).lastrowid
+        assert row is not None
+        with self.db.blobopen("run_values", "data", row) as blob:
+            blob.write(data)
 
     def forget(self, seq: int, name: str) -> None:
         self.db.execute("DELETE FROM run_values WHERE run = ? AND name = ?", (seq, name))
@@ -133,8 +141,17 @@ class Changes:
         (in_events,) = self.db.execute(events, (seq,)).fetchone() or (0,)
         return int(in_values + min(in_events, self._event_budget))
 
-    def _announce(self, seq: int, agent: str, state: RunState, told: dict[str, Any]) -> None:
+    def _announce(
+        self,
+        seq: int,
+        agent: str,
+        state: RunState,
+        told: dict[str, Any],
+        pause: bytes | None = None,
+    ) -> None:
         event = json.dumps({"type": "state", "state": state, **told}).encode()
+        if pause is not None:
+            event = b'%s, "pause": %s}' % (event[:-1], pause)
         self.add_events(seq, "state", [event])
         self.moves.append((seq, agent, state))
 

@@ -6,6 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
+from par_supervisor.bodies.json_text import canonical
+from par_supervisor.bodies.offload import offload
+from par_supervisor.bodies.outline import load
 from par_supervisor.runs.changes import Changes
 from par_worker.errors import AgentError
 
@@ -21,14 +24,13 @@ class Claim:
     fingerprint: bytes
 
     @classmethod
-    def of(cls, principal: str, key: str | None, request: Any, input: bytes) -> Self | None:
+    async def of(cls, principal: str, key: str | None, request: Any, input: bytes) -> Self | None:
         if key is None:
             return None
         if not 0 < len(key) <= _LONGEST_KEY:
             message = f"An Idempotency-Key has 1 to {_LONGEST_KEY} characters, such as a UUID."
             raise AgentError("invalid_input", message, 422)
-        canonical = json.dumps([request, json.loads(input or b"{}")], sort_keys=True)
-        return cls(principal, key, hashlib.sha256(canonical.encode()).digest())
+        return cls(principal, key, await offload(fingerprint_of, input, request))
 
     def earlier_runs(self, changes: Changes) -> list[int]:
         query = "SELECT run, fingerprint FROM run_keys WHERE principal = ? AND key = ? ORDER BY run"
@@ -43,3 +45,12 @@ class Claim:
             "INSERT INTO run_keys VALUES (?, ?, ?, ?)",
             [(seq, self.principal, self.key, self.fingerprint) for seq in seqs],
         )
+
+
+def fingerprint_of(input: bytes, request: Any) -> bytes:
+    """The hash of `json.dumps([request, input], sort_keys=True)`. Stored keys rely on that form."""
+    digest = hashlib.sha256(b"[%s, " % json.dumps(request, sort_keys=True).encode())
+    for text in canonical(load(input or b"{}")):
+        digest.update(text)
+    digest.update(b"]")
+    return digest.digest()

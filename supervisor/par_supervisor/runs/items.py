@@ -3,6 +3,7 @@
 import asyncio
 import time
 
+from par_supervisor.bodies import LARGE
 from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.journal import Journal
 
@@ -62,7 +63,7 @@ class Items:
             self._failure = self._failure or failure
 
         self._next_write = time.monotonic() + _WRITE_INTERVAL
-        self._last_write = self._journal.write(store)
+        self._last_write = self._journal.write(store, large=max(map(len, items)) > LARGE)
         self._last_write.add_done_callback(written)
 
 

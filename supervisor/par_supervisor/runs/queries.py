@@ -1,17 +1,23 @@
 """Every read of a run. Each sees only what is on disk."""
 
+import asyncio
 import json
 import sqlite3
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_json
 
+from par_supervisor.bodies import LARGE
 from par_supervisor.runs.model import CYCLE, Run, RunEvent, RunFilter, RunPage, RunState
+from par_supervisor.store.database import connect
 
-_LARGEST_IN_LIST = 64 * 1024
+LARGEST_IN_LIST = 64 * 1024
 _EVENT_BATCH = 2**20
+_SHOWN = {"succeeded": "output", "paused": "pause"}
 
 
 class Queries:
@@ -31,12 +37,24 @@ class Queries:
         rows = self._rows(query, (seq, name))
         return rows[0][0] if rows else b""
 
-    def view(self, row: Any, *, whole: bool = True) -> Run:
+    def size(self, seq: int, name: str) -> int:
+        query = "SELECT length(data) FROM run_values WHERE run = ? AND name = ?"
+        rows = self._rows(query, (seq, name))
+        return rows[0][0] if rows else 0
+
+    async def load(self, seq: int, name: str) -> bytes:
+        """As `value`, for one that may be large."""
+        if self.size(seq, name) <= LARGE:
+            return self.value(seq, name)
+        path = Path(self._rows("PRAGMA database_list")[0]["file"])
+        return await asyncio.to_thread(_read_large_value, path, seq, name)
+
+    def view(self, row: Any, largest: int = LARGEST_IN_LIST) -> Run:
+        """An output or pause over `largest` bytes is not parsed, but named in `omitted`."""
         values = dict.fromkeys(("output", "pause"))
         omitted = []
-        if name := {"succeeded": "output", "paused": "pause"}.get(row["state"]):
-            size = "SELECT length(data) FROM run_values WHERE run = ? AND name = ?"
-            if whole or all(n <= _LARGEST_IN_LIST for (n,) in self._rows(size, (row["seq"], name))):
+        if name := _SHOWN.get(row["state"]):
+            if self.size(row["seq"], name) <= largest:
                 values[name] = json.loads(self.value(row["seq"], name) or b"null")
             else:
                 omitted.append(name)
@@ -60,10 +78,12 @@ class Queries:
             where, values = f"{where} AND seq < ?", [*values, before]
         query = f"SELECT * FROM runs WHERE {where} ORDER BY seq DESC LIMIT ?"
         rows = self._rows(query, (*values, limit + 1))
-        return RunPage(
-            runs=[self.view(row, whole=False) for row in rows[:limit]],
-            next=rows[limit - 1]["seq"] if len(rows) > limit else None,
-        )
+        runs, left = [], 2 * LARGE  # Many values of a modest size add up to a large one.
+        for row in rows[:limit]:
+            runs.append(run := self.view(row, min(left, LARGEST_IN_LIST)))
+            if run.output or run.pause:
+                left -= self.size(row["seq"], _SHOWN[row["state"]])
+        return RunPage(runs=runs, next=rows[limit - 1]["seq"] if len(rows) > limit else None)
 
     def count(self, wanted: RunFilter) -> int:
         where, values = _conditions(wanted)
@@ -116,6 +136,20 @@ class Queries:
         cursor = self._db.cursor()
         cursor.row_factory = sqlite3.Row
         return cursor.execute(query, values).fetchall()
+
+
+def _read_large_value(path: Path, seq: int, name: str) -> bytes:
+    """Through a blob, which is read without the GIL.
+
+    It has its own connection, because an open blob hides later commits from all other reads.
+    """
+    with closing(connect(path)) as db:
+        db.execute("BEGIN")
+        query = "SELECT rowid FROM run_values WHERE run = ? AND name = ?"
+        if (row := db.execute(query, (seq, name)).fetchone()) is None:
+            return b""
+        with db.blobopen("run_values", "data", row[0], readonly=True) as blob:
+            return blob.read()
 
 
 def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:

@@ -4,13 +4,14 @@ import asyncio
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from par_supervisor.bodies import LARGE
 from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.runs.attempt import Attempt
 from par_supervisor.runs.changes import Changes, run_ended
 from par_supervisor.runs.journal import Journal
 from par_supervisor.runs.model import RunState, RunUsage
 from par_supervisor.runs.queries import Queries
-from par_supervisor.runs.values import as_json
+from par_supervisor.runs.values import from_worker
 from par_worker.link import Handler
 from par_worker.run import LARGEST_EVENT, LARGEST_VALUE
 
@@ -47,19 +48,19 @@ class Reports:
         return await attempt.begin()
 
     async def _event(self, attempt: Attempt, event: Any) -> None:
-        data = as_json(event, 2 * LARGEST_EVENT)
-        await self._write(attempt, lambda c: c.add_events(attempt.seq, "event", [data]))
+        data = await from_worker(event, 2 * LARGEST_EVENT)
+        await self._write(attempt, lambda c: c.add_events(attempt.seq, "event", [data]), data)
 
     async def _item(self, attempt: Attempt, item: Any) -> None:
-        await attempt.items.add(as_json(item, 2 * LARGEST_EVENT))
+        await attempt.items.add(await from_worker(item, 2 * LARGEST_EVENT))
 
     async def _save(self, attempt: Attempt, checkpoint: Any) -> None:
-        data = as_json(checkpoint, LARGEST_VALUE)
-        await self._write(attempt, lambda changes: changes.put(attempt.seq, "checkpoint", data))
+        data = await from_worker(checkpoint, LARGEST_VALUE)
+        await self._write(attempt, lambda c: c.put(attempt.seq, "checkpoint", data), data)
 
     async def _pause(self, attempt: Attempt, event: Any) -> None:
-        data = as_json(event, 2 * LARGEST_EVENT)
-        await self._write(attempt, lambda c: c.move(attempt.seq, RunState.PAUSED, pause=data))
+        data = await from_worker(event, 2 * LARGEST_EVENT)
+        await self._write(attempt, lambda c: c.move(attempt.seq, RunState.PAUSED, pause=data), data)
 
     async def _wait(self, attempt: Attempt, _: None) -> bool:
         """Whether the run is still in step mode, once it is resumed."""
@@ -77,9 +78,11 @@ class Reports:
     async def _ended(self, attempt: Attempt, _: None) -> None:
         attempt.over.set()
 
-    def _write(self, attempt: Attempt, change: Callable[[Changes], object]) -> asyncio.Future[None]:
+    def _write(
+        self, attempt: Attempt, change: Callable[[Changes], object], data: bytes
+    ) -> asyncio.Future[None]:
         def while_under_way(changes: Changes) -> None:
             changes.require_under_way(attempt.seq)
             change(changes)
 
-        return self._journal.write(while_under_way)
+        return self._journal.write(while_under_way, large=len(data) > LARGE)

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.policy import Policy
+from par_supervisor.bodies import LARGE
 from par_supervisor.cluster.pod import runs_refused
 from par_supervisor.runs.changes import Changes
 from par_supervisor.runs.idempotency import Claim
@@ -24,11 +25,9 @@ from par_supervisor.runs.model import (
 )
 from par_supervisor.runs.queries import Queries
 from par_supervisor.runs.room import lack_of_room
-from par_supervisor.runs.values import as_json
+from par_supervisor.runs.values import LARGEST_METADATA, as_json
 from par_supervisor.settings import Settings
 from par_worker.errors import AgentError
-
-_LARGEST_METADATA = 16 * 1024
 
 
 class Runs:
@@ -49,9 +48,9 @@ class Runs:
     async def submit(self, new: Submission, idempotency_key: str | None = None) -> Run:
         self._policy.check_call(new.principal, new.agent)
         self._fleet.get(new.agent).catalogue.public_export(new.export)
-        as_json(new.metadata, _LARGEST_METADATA)
+        as_json(new.metadata, LARGEST_METADATA)
         request = [new.agent, new.export, new.step, new.metadata]
-        claim = Claim.of(new.principal, idempotency_key, request, new.input)
+        claim = await Claim.of(new.principal, idempotency_key, request, new.input)
         return (await self.submit_together([new], claim))[0]
 
     async def submit_together(self, new: Sequence[Submission], claim: Claim | None) -> list[Run]:
@@ -70,16 +69,25 @@ class Runs:
                     claim.record(changes, seqs)
             return [changes.row(seq) for seq in seqs]
 
-        return [self._queries.view(row) for row in await self._journal.write(add)]
+        large = sum(len(each.input) for each in new) > LARGE
+        return [self._queries.view(row) for row in await self._journal.write(add, large=large)]
 
-    def get(self, run_id: str, viewer: str | None = None, *, whole: bool = True) -> Run:
-        return self._queries.view(self._row(run_id, viewer), whole=whole)
+    def get(self, run_id: str, viewer: str | None = None) -> Run:
+        """A large output or pause is left out. `load` gives it."""
+        return self._queries.view(self._row(run_id, viewer))
 
     def check_visible(self, run_id: str, viewer: str) -> None:
         self._row(run_id, viewer)
 
-    def input(self, run_id: str, viewer: str | None = None) -> bytes:
-        return self._queries.value(self._row(run_id, viewer)["seq"], "input")
+    def size_of(self, run_id: str, name: str) -> int:
+        """Of its input, output or pause. 0 if it has none, or is gone."""
+        row = self._queries.by_id(run_id)
+        return self._queries.size(row["seq"], name) if row else 0
+
+    async def load(self, run_id: str, name: str) -> bytes:
+        """That value, as JSON. The caller's lease must cover its size."""
+        row = self._queries.by_id(run_id)
+        return await self._queries.load(row["seq"], name) if row else b""
 
     def count(self, wanted: RunFilter) -> int:
         return self._queries.count(wanted)

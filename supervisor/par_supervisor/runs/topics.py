@@ -10,7 +10,7 @@ from par_supervisor.processes.worker import WorkerProcess
 from par_supervisor.runs.idempotency import Claim
 from par_supervisor.runs.model import TOPIC, Run, Submission
 from par_supervisor.runs.service import Runs
-from par_supervisor.runs.values import as_json
+from par_supervisor.runs.values import from_worker
 from par_supervisor.settings import Settings
 from par_worker.context import Caller
 from par_worker.errors import AgentError
@@ -33,8 +33,8 @@ class Topics:
         idempotency_key: str | None,
         traceparent: str | None,
     ) -> list[Run]:
+        claim = await Claim.of(principal, idempotency_key, topic, message)
         subscribers = self._subscribers(topic, Caller(None, principal))
-        claim = Claim.of(principal, idempotency_key, topic, message)
         new = [_delivery(topic, *to, message, principal, traceparent) for to in subscribers]
         return await self._runs.submit_together(new, claim)
 
@@ -47,6 +47,7 @@ class Topics:
         depth: int,
         traceparent: str | None = None,
     ) -> list[str]:
+        data = await from_worker(message, self._settings.max_body)
         name = worker.revision.manifest.name
         self._policy.check_acting(name, principal)
         subscribers = self._subscribers(topic, Caller(name, principal))
@@ -56,7 +57,6 @@ class Topics:
                 "messages. Look for subscribers that publish in a cycle."
             )
             raise AgentError("call_depth_exceeded", problem, 508)
-        data = as_json(message, self._settings.max_body)
         new = [
             _delivery(topic, *to, data, principal, traceparent, name, depth + 1)
             for to in subscribers

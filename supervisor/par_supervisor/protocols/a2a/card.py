@@ -17,7 +17,8 @@ from a2a.types import (
 from a2a.utils.constants import PROTOCOL_VERSION_0_3, PROTOCOL_VERSION_1_0, TransportProtocol
 
 from par_supervisor.agents.agent import ManagedAgent
-from par_supervisor.protocols.a2a.messages import default_export, text_parameter
+from par_supervisor.protocols.a2a.inputs import text_parameter
+from par_supervisor.protocols.a2a.messages import default_export
 from par_supervisor.protocols.schemas import is_string, root_of
 from par_supervisor.settings import Settings, authority, is_loopback
 from par_worker.remote.parts import JSON, TEXT

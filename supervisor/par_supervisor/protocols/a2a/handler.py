@@ -1,6 +1,5 @@
 """A2A's operations, on runs. One handler serves every agent and every transport."""
 
-import asyncio
 import uuid
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -27,7 +26,6 @@ from a2a.utils.errors import (
 )
 from a2a.utils.proto_utils import validate_proto_required_fields
 from a2a.utils.task import validate_history_length, validate_page_size
-from pydantic_core import to_json
 
 from par_supervisor.auth.policy import Policy
 from par_supervisor.protocols.a2a import messages, tasks
@@ -38,7 +36,6 @@ from par_supervisor.runs.service import Runs
 _LONGEST_CONTEXT_ID = 256
 _LONGEST_PAGE_TOKEN = 18
 _FULL_PAGE = 2 * 2**20
-_LARGEST_ON_LOOP = 8 * 1024
 _TIMESTAMP_ROUNDING = 1e-6
 
 
@@ -102,8 +99,9 @@ class RunsHandler(RequestHandler):
             before, carried = _position(params.page_token), 0
             page = self._runs.list(wanted, size, before)
             for run in page.runs:
-                stood_for = visit.stand_ins.reply_size if visit.stand_ins else 0
-                if carried + stood_for > _FULL_PAGE:  # The rest are left for the next page.
+                if (
+                    carried + visit.stand_ins.size > _FULL_PAGE
+                ):  # The rest are left for the next page.
                     page = self._runs.list(wanted, len(reply.tasks), before)
                     break
                 wants_all = params.include_artifacts
@@ -138,24 +136,22 @@ class RunsHandler(RequestHandler):
         if len(message.context_id) > _LONGEST_CONTEXT_ID:
             raise InvalidParamsError(f"A contextId has at most {_LONGEST_CONTEXT_ID} characters.")
         export = messages.export_of(params, catalogue)
-        if visit.stand_ins is None and message.ByteSize() > _LARGEST_ON_LOOP:
-            input = await asyncio.to_thread(messages.input_of, message.parts, export, visit)
-        else:
-            input = messages.input_of(message.parts, export, visit)
         submission = Submission(
             visit.agent.name,
             export,
-            to_json(input),
+            await messages.input_of(message.parts, export, visit),
             visit.principal,
             source=tasks.SOURCE,
             metadata={tasks.CONTEXT_ID: message.context_id or str(uuid.uuid4())},
             depth=messages.depth_of(params),
             traceparent=visit.traceparent,
         )
-        return await self._runs.submit(submission)
+        run = await self._runs.submit(submission)
+        visit.drop_bodies()  # The run needs that room to begin.
+        return run
 
     def _own_run(self, task_id: str, visit: Visit) -> Run:
-        run = self._runs.get(task_id, whole=False)
+        run = self._runs.get(task_id)
         expected = (visit.agent.name, visit.principal, tasks.SOURCE)
         if (run.agent, run.principal, run.source) != expected:
             raise TaskNotFoundError

@@ -14,11 +14,13 @@ from starlette.routing import Router
 from starlette.types import Message, Receive, Scope, Send
 
 from par_supervisor.api.dependencies import Parts
+from par_supervisor.bodies.memory import BODY_MEMORY
+from par_supervisor.bodies.offload import offload
+from par_supervisor.bodies.transfer import read_request, replaying
 from par_supervisor.protocols.a2a.card import agent_card, public_address
 from par_supervisor.protocols.a2a.handler import RunsHandler
-from par_supervisor.protocols.a2a.stand_ins import StandIns
+from par_supervisor.protocols.a2a.requests import lighten_json
 from par_supervisor.protocols.a2a.visits import VISIT, Visit
-from par_supervisor.protocols.bodies import replaying, whole_body
 from par_supervisor.runs.service import Runs
 from par_worker.errors import AgentError
 from par_worker.http.messages import send_json
@@ -44,27 +46,30 @@ class A2AOverHttp:
         self._router = Router(routes, redirect_slashes=False)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        body = await whole_body(scope, receive, self._parts.settings.max_body)
-        state, stand_ins = scope["state"], StandIns()
-        traceparent = Request(scope).headers.get("traceparent")
-        visit = Visit(state["agent"], state["principal"], traceparent, stand_ins)
+        agent, principal = scope["state"]["agent"], scope["state"]["principal"]
+        traceparent = Request(scope).headers.get("traceparent") if scope["type"] == "http" else None
+        visit = Visit(agent, principal, traceparent, BODY_MEMORY.lease(principal, agent.name))
+        try:
+            await self._serve(scope, receive, send, visit)
+        finally:
+            visit.drop_bodies()
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, visit: Visit) -> None:
+        body = await read_request(scope, receive, self._parts.settings.max_body, visit.lease)
         root = f"/agents/{visit.agent.name}/a2a"
         if not scope["path"].startswith(root):
             await self._send_card(scope, send, visit)
             return
 
         async def send_for_sdk(message: Message) -> None:
-            if message["type"] == "http.response.body":
-                message["body"] = stand_ins.fill_in(message.get("body", b""))
-            elif visit.refusal:
+            if message["type"] == "http.response.start" and visit.refusal:
                 raise visit.refusal
-            elif stand_ins.reply_size:
-                message["headers"] = [h for h in message["headers"] if h[0] != b"content-length"]
-            await send(message)
+            await visit.stand_ins.send(send, message, visit.lease)
 
+        body, visit.received = await offload(lighten_json, body)
         path = f"{root}/" if scope["path"] == root else scope["path"]
         inner = {**scope, "path": path, "root_path": root, VISIT: visit}
-        await self._router(inner, replaying(stand_ins.lighten(body), receive), send_for_sdk)
+        await self._router(inner, replaying(body, receive), send_for_sdk)
 
     async def _send_card(self, scope: Scope, send: Send, visit: Visit) -> None:
         if scope["method"] not in ("GET", "HEAD"):

@@ -1,20 +1,26 @@
 """Reads a message: which export it is for, and that export's input."""
 
-from collections.abc import Collection, Sequence
+import asyncio
+from collections.abc import Sequence
 from typing import Any
 
 from a2a.types import Message, Part, SendMessageRequest
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from a2a.utils.proto_utils import validate_proto_required_fields
+from pydantic_core import to_json
 
 from par_supervisor.agents.catalogue import Catalogue
+from par_supervisor.bodies.offload import offload
+from par_supervisor.protocols.a2a.inputs import build_input
+from par_supervisor.protocols.a2a.requests import Received, unreadable
 from par_supervisor.protocols.a2a.visits import Visit
-from par_supervisor.protocols.schemas import Schema, is_string, root_of
+from par_supervisor.protocols.schemas import root_of
 from par_worker.errors import AgentError
 from par_worker.remote.parts import DEPTH, EXPORT, is_plain_text, value_of
 
 _USUAL_DEFAULTS = ("invoke", "run")
 _DEEPEST = 10**6
+_LARGEST_ON_LOOP = 8 * 1024
 
 
 def check_required_fields(request: SendMessageRequest) -> None:
@@ -51,42 +57,49 @@ def depth_of(request: SendMessageRequest) -> int:
     return int(said.number_value) if said and 0 < said.number_value < _DEEPEST else 0
 
 
-def text_parameter(schema: Schema, given: Collection[str] = ()) -> str | None:
-    """The one required parameter that is missing; with none missing, the only string."""
-    properties = schema.get("properties", {})
-    candidates = [name for name in schema.get("required", []) if name not in given] or [
-        name for name, field in properties.items() if is_string(field) and name not in given
-    ]
-    lone = len(candidates) == 1 and is_string(properties.get(candidates[0]))
-    return candidates[0] if lone else None
-
-
-def input_of(parts: Sequence[Part], export: str, visit: Visit) -> Any:
-    catalogue = visit.agent.catalogue
+async def input_of(parts: Sequence[Part], export: str, visit: Visit) -> bytes:
+    catalogue, received = visit.agent.catalogue, visit.received
     if not all(part.HasField("text") or part.HasField("data") for part in parts):
         raise ContentTypeNotSupportedError(
             "Only text and data parts are taken. Put a file's content in a data part."
         )
-    texts = [part.text for part in parts if is_plain_text(part)]
-    data = [part for part in parts if not is_plain_text(part)]
-    if len(data) > 1:
+    texts = [_text_of(part, received) for part in parts if is_plain_text(part)]
+    others = [part for part in parts if not is_plain_text(part)]
+    if len(others) > 1:
         raise InvalidParamsError("Send one data part: it is the export's whole input.")
-    try:
-        value = value_of(data[0]) if data else {}
-        value = visit.stand_ins.received(value) if visit.stand_ins else value
-    except ValueError as error:
-        raise InvalidParamsError(f"The input can't be read: {error}.") from None
-    if not texts:
-        return value
-    if export not in catalogue.reported:
+    if texts and export not in catalogue.reported:
         raise AgentError("unavailable", "This agent has yet to start. Try again shortly.", 503)
-    schema, text = root_of(catalogue.reported[export]["input_schema"]), "\n".join(texts)
-    if is_string(schema) and not data:
-        return text
-    if isinstance(value, dict) and (name := text_parameter(schema, value)):
-        return value | {name: text}
-    fields = ", ".join(schema.get("properties", {}))[:500]
-    raise InvalidParamsError(
-        f"{export} has no lone string parameter for the text. Send its input as one data part"
-        + (f", with the fields: {fields}." if fields else ".")
-    )
+    schema = root_of(catalogue.reported[export]["input_schema"]) if texts else {}
+    try:
+        data = await _json_of(others[0], received) if others else None
+        size = len(data or b"") + sum(map(len, texts))
+        return await offload(build_input, data, texts, export, schema, size=size)
+    except ValueError as error:
+        raise unreadable(error) from None
+
+
+def _text_of(part: Part, received: Received) -> bytes:
+    return received.pop(part.text, part.text.encode())
+
+
+async def _json_of(part: Part, received: Received) -> bytes:
+    """What the caller sent, given what the SDK made of it."""
+    if part.HasField("text"):
+        return _text_of(part, received)
+    if part.ByteSize() > _LARGEST_ON_LOOP:
+        value = await asyncio.to_thread(value_of, part)
+    else:
+        value = value_of(part)
+    if (data := _stood_for(value, received)) is not None:
+        return data
+    # A wrapper of version 0.3, where the SDK has left it on.
+    if isinstance(value, dict) and (data := _stood_for(value.get("value"), received)) is not None:
+        others = to_json({key: inner for key, inner in value.items() if key != "value"})[1:-1]
+        pieces = (b"{", others, b',"value":' if others else b'"value":', data, b"}")
+        return await asyncio.to_thread(b"".join, pieces)
+    return to_json(value)
+
+
+def _stood_for(value: Any, received: Received) -> bytes | None:
+    mark = next(iter(value)) if isinstance(value, dict) and len(value) == 1 else value
+    return received.pop(mark, None) if isinstance(mark, str) else None

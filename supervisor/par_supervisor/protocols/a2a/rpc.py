@@ -1,23 +1,29 @@
 """A2A on the public gRPC port, where a request's `tenant` names the agent."""
 
+from contextlib import ExitStack
 from typing import Any
 
 import grpc
 from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.grpc_handler import GrpcHandler, GrpcServerCallContextBuilder
-from a2a.types import a2a_pb2
-from google.protobuf.message import DecodeError
-from google.protobuf.message_factory import GetMessageClass
 
 from par_supervisor.api.dependencies import Parts
+from par_supervisor.bodies import LARGE
+from par_supervisor.bodies.memory import BODY_MEMORY
+from par_supervisor.bodies.offload import offload
 from par_supervisor.gateway.rpc import Door
 from par_supervisor.protocols.a2a.handler import RunsHandler
+from par_supervisor.protocols.a2a.replies import serialized
+from par_supervisor.protocols.a2a.requests import (
+    METHODS,
+    Received,
+    lighten_protobuf,
+    parse_protobuf,
+)
 from par_supervisor.protocols.a2a.visits import VISIT, Visit
 from par_supervisor.runs.service import Runs
 from par_worker.errors import AgentError, body_too_large
 from par_worker.rpc.wire import Call, abort, metadata_of
-
-_METHODS = a2a_pb2.DESCRIPTOR.services_by_name["A2AService"].methods_by_name
 
 
 class _ContextBuilder(GrpcServerCallContextBuilder):
@@ -35,31 +41,43 @@ class A2AOverGrpc:
         self._max_body = parts.settings.max_body
 
     async def serve(self, name: str, data: bytes, call: Call) -> None:
-        if name not in _METHODS:
+        if name not in METHODS:
             await call.abort(
                 grpc.StatusCode.UNIMPLEMENTED, "A2A has no such method. Use a 1.0 client."
             )
         try:
-            request = self._parse(name, data)
+            request, received = await self._parse(name, data, call)
+            agent, principal = self._door.enter(call, request.tenant)
+            lease = BODY_MEMORY.lease(principal, agent.name)
             traceparent = metadata_of(call).get("traceparent")
-            visit = Visit(*self._door.enter(call, request.tenant), traceparent)
+            visit = Visit(agent, principal, traceparent, lease, over_grpc=True, received=received)
             method = getattr(GrpcHandler(self._handler, _ContextBuilder(visit)), name)
-            with self._door.access.calling(visit.agent.name, visit.principal):
-                if _METHODS[name].server_streaming:
+            with self._door.access.calling(agent.name, principal), ExitStack() as stack:
+                stack.callback(visit.drop_bodies)
+                await lease.cover(len(data))
+                if METHODS[name].server_streaming:
                     async for event in method(request, call):
-                        await call.write(event.SerializeToString())
+                        await _write(call, event, visit)
                 else:
-                    await call.write((await method(request, call)).SerializeToString())
+                    await _write(call, await method(request, call), visit)
         except AgentError as error:
             await abort(call, error, self._door.request_id(call))
 
-    def _parse(self, name: str, data: bytes) -> Any:
+    async def _parse(self, name: str, data: bytes, call: Call) -> tuple[Any, Received]:
         if len(data) > self._max_body:
             raise body_too_large(self._max_body)
-        try:
-            request: Any = GetMessageClass(_METHODS[name].input_type).FromString(data)
-        except DecodeError as error:
-            raise AgentError("malformed", f"{error}. Use the protos of A2A 1.0.") from None
+        received: Received = {}
+        if len(data) > LARGE:
+            with BODY_MEMORY.lease(self._door.principal(call)) as lease:
+                await lease.cover(len(data))
+                data, received = await offload(lighten_protobuf, data, name)
+        request = parse_protobuf(data, name)
         if not request.tenant:
             raise AgentError("malformed", "Set `tenant` to the agent's name, as its card says.")
-        return request
+        return request, received
+
+
+async def _write(call: Call, reply: Any, visit: Visit) -> None:
+    data = await serialized(reply, visit.stand_ins)
+    async with visit.lease.waiting_for_client():
+        await call.write(data)

@@ -18,10 +18,11 @@ from a2a.types import (
     TaskStatusUpdateEvent,
 )
 
+from par_supervisor.bodies import LARGE
 from par_supervisor.protocols.a2a.visits import Visit
 from par_supervisor.runs.model import Run, RunEvent, RunState
 from par_supervisor.runs.service import Runs
-from par_worker.remote.parts import EXPORT, INCOMPLETE, json_part, to_part
+from par_worker.remote.parts import EXPORT, INCOMPLETE, to_part
 
 SOURCE = "a2a"
 CONTEXT_ID = "context_id"
@@ -74,29 +75,31 @@ async def updates(
 
     `at_once` is for one reply that holds them all, and has no use for the handler's events.
     """
-    last_id, attempt, items, last_item, lost = 0, 0, 0, None, False
+    last_id, attempt, items, last_item, lost = 0, 0, 0, b"null", False
     most_data = _DATA_IN_ONE_TASK if at_once else math.inf
     async with aclosing(_events(runs, run)) as events:
         async for event in events:
             lost, last_id = lost or event.id != last_id + 1, event.id
-            value = json.loads(event.data)
             if event.kind == "item":
                 most_data -= len(event.data)
-                as_it_is = most_data > 0 or isinstance(value, str)
-                part = await visit.part(value) if as_it_is else json_part(value)
+                part = await visit.part(event.data, as_text=most_data <= 0)
                 yield _artifact_update(run, ITEMS, part, append=items > 0, incomplete=lost)
-                items, last_item = items + 1, value
+                items, last_item = items + 1, event.data
             elif event.kind == "event":
                 if not at_once:
-                    yield _working(run, _message(run, str(event.id), [await visit.part(value)]))
-            elif value["state"] == RunState.RUNNING and value["attempt"] > attempt:
-                attempt, items, lost = value["attempt"], 0, False  # The handler begins anew.
+                    yield _working(
+                        run, _message(run, str(event.id), [await visit.part(event.data)])
+                    )
+            elif (begun := _attempt_begun(event)) > attempt:
+                attempt, items, lost = begun, 0, False  # The handler begins anew.
                 yield _working(run, None)
     run = runs.get(run.id)
-    # A stream's output is its last item. It differs only where that was too large for an event.
-    was_sent = visit.streams(run.export) and run.output == last_item
-    if run.state is RunState.SUCCEEDED and not was_sent:
-        yield _artifact_update(run, RESULT, await visit.part(run.output))
+    if run.state is RunState.SUCCEEDED:
+        await visit.lease.cover(runs.size_of(run.id, "output") + at_once * visit.stand_ins.size)
+        output = await runs.load(run.id, "output") or b"null"
+        # A stream's output is its last item. It differs only where that was too large for an event.
+        if not (visit.streams(run.export) and _same_json(output, last_item)):
+            yield _artifact_update(run, RESULT, await visit.part(output))
     yield TaskStatusUpdateEvent(task_id=run.id, context_id=_context(run), status=_status(run))
 
 
@@ -107,6 +110,17 @@ async def _events(runs: Runs, run: Run) -> AsyncGenerator[RunEvent, None]:
                 yield event
                 if event.id % _EVENTS_PER_TURN == 0:
                     await asyncio.sleep(0)  # A replay waits for nothing else.
+
+
+def _attempt_begun(event: RunEvent) -> int:
+    """0 for a move to any other state. Only an event with a pause in it can be large."""
+    told = json.loads(event.data) if len(event.data) <= LARGE else {}
+    return int(told["attempt"]) if told.get("state") == RunState.RUNNING else 0
+
+
+def _same_json(one: bytes, other: bytes) -> bool:
+    small = max(len(one), len(other)) <= LARGE
+    return one == other or (small and json.loads(one) == json.loads(other))
 
 
 def _context(run: Run) -> str:

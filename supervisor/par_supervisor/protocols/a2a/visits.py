@@ -1,12 +1,10 @@
 """Who asks which agent, carried through the SDK; and PAR's errors in A2A's terms."""
 
-import asyncio
 import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 from a2a.server.context import ServerCallContext
 from a2a.types import Part
@@ -19,13 +17,14 @@ from a2a.utils.errors import (
 )
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.bodies.memory import Lease
+from par_supervisor.bodies.stand_ins import StandIns
 from par_supervisor.errors import storage_failure
-from par_supervisor.protocols.a2a.stand_ins import StandIns
+from par_supervisor.protocols.a2a.replies import part_over_grpc, part_over_http
+from par_supervisor.protocols.a2a.requests import Received
 from par_worker.errors import AgentError
-from par_worker.remote.parts import levels, to_part
 
 VISIT = "par.visit"
-_MOST_VALUES_ON_LOOP = 1000
 _BY_CODE: dict[str, type[A2AError]] = {
     "unknown_run": TaskNotFoundError,
     "run_ended": TaskNotCancelableError,
@@ -42,20 +41,26 @@ class Visit:
     agent: ManagedAgent
     principal: str
     traceparent: str | None
-    # None over gRPC, where the parts themselves are sent.
-    stand_ins: StandIns | None = None
+    lease: Lease
+    over_grpc: bool = False
+    # What the stand-ins in the request, and those in the reply, stand for.
+    received: Received = field(default_factory=dict)
+    stand_ins: StandIns = field(default_factory=StandIns)
     # A2A has no error for overload, so the transport answers with this one in its own way.
     refusal: AgentError | None = None
 
     def streams(self, export: str) -> bool:
         return bool(self.agent.catalogue.reported.get(export, {}).get("streaming"))
 
-    async def part(self, value: Any) -> Part:
-        if self.stand_ins:
-            return self.stand_ins.part(value)
-        if sum(map(len, levels(value, _MOST_VALUES_ON_LOOP))) > _MOST_VALUES_ON_LOOP:
-            return await asyncio.to_thread(to_part, value)
-        return to_part(value)
+    async def part(self, data: bytes, as_text: bool = False) -> Part:
+        make = part_over_grpc if self.over_grpc else part_over_http
+        return await make(data, as_text, self.stand_ins)
+
+    def drop_bodies(self) -> None:
+        """The SDK's objects refer to this one in cycles, so it outlives its request."""
+        self.received.clear()
+        self.stand_ins.clear()
+        self.lease.shrink(0)
 
 
 @contextmanager

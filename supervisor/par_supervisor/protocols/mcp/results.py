@@ -4,35 +4,30 @@ import base64
 import json
 from typing import Any
 
-from mcp.types import CallToolResult, ImageContent, TextContent
+from pydantic_core import to_json
 
-from par_supervisor.protocols.mcp.tools import ExportTool
-from par_worker.errors import AgentError
+from par_supervisor.bodies.json_text import repaired
+from par_supervisor.bodies.outline import kind_of, load, whole
 
 _LONGEST_PROGRESS = 1000
 
 
-def success(tool: ExportTool, output: bytes) -> CallToolResult:
-    value = json.loads(output)
+def content_of(output: bytes) -> list[dict[str, str]]:
+    """One text block, then a block for each image."""
     images = _Images()
-    if isinstance(value, str):
-        text = value
-    elif b'"base64"' in output:
+    if kind_of(value := load(output)) is str:
+        text = whole(value)
+    elif b'"base64"' in output and b'"image' in output:
         text = json.dumps(json.loads(output, object_hook=images.take), ensure_ascii=False)
     else:
         text = output.decode()
-    return CallToolResult(
-        content=[TextContent(text=text), *images.blocks()],
-        structured_content=tool.structured(value),
-    )
+    return [{"type": "text", "text": text}, *images.blocks()]
 
 
-def failure(error: AgentError) -> CallToolResult:
-    text = f"{error.code}: {error.message}"
-    # An invalid input's message already lists its details.
-    if error.details is not None and error.code != "invalid_input":
-        text += f"\n{json.dumps(error.details, default=str)}"
-    return CallToolResult(content=[TextContent(text=text)], is_error=True)
+def rendered(output: bytes) -> tuple[bytes, bytes | None, bool]:
+    """For a large output: its blocks as JSON, its repaired form if any, and if it is an object."""
+    is_object = output.lstrip()[:1] == b"{"
+    return to_json(content_of(output))[1:-1], repaired(output), is_object
 
 
 def progress_message(item: bytes) -> str:
@@ -52,8 +47,8 @@ class _Images:
                 return value | {"base64": f"(image {number})"}
         return value
 
-    def blocks(self) -> list[ImageContent]:
-        return [ImageContent(mime_type=kind, data=data) for kind, data in self._numbers]
+    def blocks(self) -> list[dict[str, str]]:
+        return [{"type": "image", "mimeType": kind, "data": data} for kind, data in self._numbers]
 
 
 def _is_image(kind: str, data: str) -> bool:

@@ -1,7 +1,10 @@
 """Stateless streamable HTTP, at /mcp for every agent and at /agents/NAME/mcp for one."""
 
+import io
+import json
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from importlib.metadata import version
 from typing import Any
 
@@ -14,6 +17,7 @@ from mcp.types import (
     CallToolResult,
     ListToolsResult,
     PaginatedRequestParams,
+    TextContent,
     Tool,
 )
 from pydantic_core import to_json
@@ -22,9 +26,14 @@ from starlette.types import Receive, Scope, Send
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.dependencies import Parts
 from par_supervisor.api.short_lived import many_short_lived_objects
+from par_supervisor.bodies import LARGE
+from par_supervisor.bodies.memory import BODY_MEMORY, Lease
+from par_supervisor.bodies.offload import offload
+from par_supervisor.bodies.stand_ins import StandIns
+from par_supervisor.bodies.transfer import read_request, replaying
 from par_supervisor.gateway.calls import ExportCall, call_export
-from par_supervisor.protocols.bodies import replaying, whole_body
 from par_supervisor.protocols.mcp import results
+from par_supervisor.protocols.mcp.requests import field_of, split_request
 from par_supervisor.protocols.mcp.tools import SEPARATOR, ExportTool, tools_of
 from par_worker.errors import AgentError
 from par_worker.tickets import ANONYMOUS
@@ -47,24 +56,33 @@ class McpOverHttp:
         principal = access.identify(dict(scope["headers"]).get(b"authorization"))
         if agent is None and principal == ANONYMOUS and not access.open_mode:
             access.visible_agents(principal)  # A 401, unless some agent takes anonymous callers.
-        receive = replaying(await whole_body(scope, receive, limit), receive)
-        toolbox = _Toolbox(self._parts, agent, principal, scope["state"]["request_id"])
-        toolbox.traceparent = dict(scope["headers"]).get(b"traceparent")
-        # Both last for one request, so its end cancels the call. The gateway has checked Host and
-        # Origin, by the rules of every other route.
-        manager = StreamableHTTPSessionManager(
-            toolbox.server(), stateless=True, max_request_body_size=limit
-        )
-        with toolbox.until_sent:
-            async with manager.run():
-                await manager.handle_request(scope, receive, send)
+        with BODY_MEMORY.lease(principal, agent.name if agent else "") as lease:
+            toolbox = _Toolbox(self._parts, agent, principal, scope["state"]["request_id"], lease)
+            toolbox.traceparent = dict(scope["headers"]).get(b"traceparent")
+            body = await read_request(scope, receive, limit, lease)
+            if len(body) > LARGE:
+                body, toolbox.large_arguments = await offload(split_request, body)
+            # Both last for one request, so its end cancels the call. The gateway has checked Host
+            # and Origin, by the rules of every other route.
+            manager = StreamableHTTPSessionManager(
+                toolbox.server(), stateless=True, max_request_body_size=max(limit, len(body))
+            )
+            send_for_sdk = partial(toolbox.stand_ins.send, send, lease=lease)
+            with toolbox.until_sent:
+                async with manager.run():
+                    await manager.handle_request(scope, replaying(body, receive), send_for_sdk)
 
 
 class _Toolbox:
     """The tools that one caller may use: of one agent, or of all."""
 
     def __init__(
-        self, parts: Parts, agent: ManagedAgent | None, principal: str, request_id: str
+        self,
+        parts: Parts,
+        agent: ManagedAgent | None,
+        principal: str,
+        request_id: str,
+        lease: Lease,
     ) -> None:
         self._access = parts.access
         self._max_body = parts.settings.max_body
@@ -72,7 +90,12 @@ class _Toolbox:
         self._principal = principal
         self._request_id = request_id
         self.traceparent: bytes | None = None
+        self._lease = lease
+        # As JSON. The SDK has seen only their short values.
+        self.large_arguments: bytes | None = None
+        self.stand_ins = StandIns()
         self.until_sent = ExitStack()
+        self.until_sent.callback(self._drop_bodies)
 
     def server(self) -> Server[Any]:
         about = self._agent.revision.manifest if self._agent else None
@@ -103,30 +126,54 @@ class _Toolbox:
         if tool is None:
             message = f"There is no tool {params.name[:200]!r} for this caller. List the tools."
             raise MCPError(INVALID_PARAMS, message)
-        body = to_json(tool.input_for(params.arguments or {}))
-        name, parent = tool.export["name"], self.traceparent
-        call = ExportCall(
-            tool.agent, name, body, self._principal, self._request_id, None, "mcp", parent
-        )
         try:
-            return results.success(tool, await self._output(call, ctx))
+            return await self._success(tool, await self._output(tool, params.arguments or {}, ctx))
         except AgentError as error:
-            return results.failure(error)
+            return _failure(error)
 
-    async def _output(self, call: ExportCall, ctx: Context) -> bytes:
-        items: list[bytes] = []
-        size = 0
+    async def _input(self, tool: ExportTool, arguments: dict[str, Any]) -> bytes:
+        field, large, self.large_arguments = tool.input_field, self.large_arguments, None
+        if large is None:
+            return to_json(arguments.get(field) if field else arguments)
+        return await offload(field_of, large, field) if field else large
+
+    async def _output(self, tool: ExportTool, arguments: dict[str, Any], ctx: Context) -> bytes:
+        items, count = io.BytesIO(), 0
 
         async def keep(item: bytes) -> None:
-            nonlocal size
-            self._check_size(size := size + len(item) + _ITEM_OVERHEAD)
-            items.append(item)
-            await ctx.session.report_progress(len(items), message=results.progress_message(item))
+            nonlocal count
+            count += 1
+            self._check_size(size := items.tell() + len(item) + count * _ITEM_OVERHEAD)
+            await self._lease.cover(size)
+            items.writelines((b"," if count > 1 else b"[", item))
+            await ctx.session.report_progress(count, message=results.progress_message(item))
 
+        call = ExportCall(
+            *(tool.agent, tool.export["name"], await self._input(tool, arguments)),
+            *(self._principal, self._request_id, self._lease, None, "mcp", self.traceparent),
+        )
         if (output := await call_export(self._access, call, keep)) is None:
-            return b"[%s]" % b",".join(items)
+            items.write(b"]" if count else b"[]")
+            return items.getvalue()
         self._check_size(len(output))
         return output
+
+    async def _success(self, tool: ExportTool, output: bytes) -> CallToolResult:
+        if len(output) <= LARGE:
+            content, value = results.content_of(output), json.loads(output)
+            field = tool.output_field(isinstance(value, dict))
+        else:
+            blocks, repaired, is_object = await offload(results.rendered, output)
+            content = [{"type": "text", "text": self.stand_ins.mark(blocks, b"{}")}]
+            field = tool.output_field(is_object)
+            value = {self.stand_ins.mark(repaired or output, b"{}"): ""}
+        structured = {field: value} if field else value
+        return CallToolResult.model_validate({"content": content, "structuredContent": structured})
+
+    def _drop_bodies(self) -> None:
+        """The SDK's objects refer to this one in cycles, so it outlives its request."""
+        self.large_arguments = None
+        self.stand_ins.clear()
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body:
@@ -147,3 +194,11 @@ class _Toolbox:
             return None
         tools = tools_of(agent, qualified=self._agent is None)
         return next((tool for tool in tools if tool.name == name), None)
+
+
+def _failure(error: AgentError) -> CallToolResult:
+    text = f"{error.code}: {error.message}"
+    # An invalid input's message already lists its details.
+    if error.details is not None and error.code != "invalid_input":
+        text += f"\n{json.dumps(error.details, default=str)}"
+    return CallToolResult(content=[TextContent(text=text)], is_error=True)

@@ -40,15 +40,16 @@ class ExportTool:
             output_schema=self._output_schema(),
         )
 
-    def input_for(self, arguments: dict[str, Any]) -> Any:
-        return arguments.get(_INPUT) if _needs_wrapping(self._taken) else arguments
+    @property
+    def input_field(self) -> str | None:
+        """The argument that is the export's input, unless the arguments themselves are."""
+        return _INPUT if _needs_wrapping(self._taken) else None
 
-    def structured(self, output: Any) -> dict[str, Any]:
-        """A stream's output is the list of its items."""
+    def output_field(self, is_object: bool) -> str | None:
+        """The same for structured content. A stream's output is the list of its items."""
         if self.export["streaming"]:
-            return {_ITEMS: output}
-        is_bare = isinstance(output, dict) and not _needs_wrapping(self._given)
-        return output if is_bare else {_RESULT: output}
+            return _ITEMS
+        return None if is_object and not _needs_wrapping(self._given) else _RESULT
 
     @property
     def _taken(self) -> Schema:
