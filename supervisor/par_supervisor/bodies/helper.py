@@ -21,7 +21,7 @@ def serve_one(stream: BinaryIO) -> None:
 
 
 def main() -> None:
-    os.nice(10)  # Calls to agents come first.
+    os.nice(5)  # Calls to agents come first.
     gc.disable()  # JSON has no cycles, and collections would take most of the time.
     try:
         with socket.socket(fileno=int(sys.argv[1])).makefile("rwb") as stream:

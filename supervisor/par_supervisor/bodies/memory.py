@@ -42,11 +42,12 @@ class BodyMemory:
 class Lease:
     """The room that one request holds, for the larger of its body and its result."""
 
-    __slots__ = ("_client_time", "_memory", "_patience", "_transfer", "owner", "size")
+    __slots__ = ("_client_time", "_memory", "_patience", "_transfer", "owner", "size", "task")
 
     def __init__(self, memory: BodyMemory, owner: tuple[str, str], patience: float) -> None:
         self.owner = owner
         self.size = 0
+        self.task = asyncio.current_task()  # The request's.
         self._memory = memory
         self._patience = patience
         self._client_time = 0.0

@@ -83,15 +83,21 @@ async def read_result(reply: Reply, limit: int, lease: Lease) -> bytes:
 
 async def send_pieces(send: Send, pieces: Iterable[bytes], more: bool, lease: Lease) -> None:
     """Part of a reply's body, a slice at a time, as TLS and chunked encoding copy what is sent."""
-    async with lease.waiting_for_client():
-        for piece in pieces:
-            for start in range(0, len(piece), _SLICE):
-                part = piece[start : start + _SLICE]
-                await send({"type": "http.response.body", "body": part, "more_body": True})
-                if start:
-                    await asyncio.sleep(0)  # `send` waits only for a client that falls behind.
-        if not more:
-            await send({"type": "http.response.body", "body": b""})
+    try:
+        async with lease.waiting_for_client():
+            for piece in pieces:
+                for start in range(0, len(piece), _SLICE):
+                    part = piece[start : start + _SLICE]
+                    await send({"type": "http.response.body", "body": part, "more_body": True})
+                    if start:
+                        await asyncio.sleep(0)  # `send` waits only for a client that falls behind.
+            if not more:
+                await send({"type": "http.response.body", "body": b""})
+    except AgentError:
+        # It has lost its room. The reply has begun, so all that is left is to cut it off.
+        assert lease.task is not None
+        lease.task.cancel()
+        await asyncio.Future()
 
 
 def _length(headers: Headers) -> int:

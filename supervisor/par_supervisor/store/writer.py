@@ -31,7 +31,8 @@ class Writer:
     """Changes are applied in the order given. One that raises leaves no trace.
 
     Their statements run on the loop, since a thread would wait for the GIL after each. Only a
-    group with a `large` change, one that writes or deletes much, runs whole in the thread.
+    `large` change, one that writes or deletes much, runs in the thread. It must use nothing that
+    belongs to the loop, such as the connection for reading.
     """
 
     def __init__(self, path: Path) -> None:
@@ -69,10 +70,13 @@ class Writer:
     async def _write_group(self, group: list[_Write]) -> None:
         loop = asyncio.get_running_loop()
         try:
-            if any(write.large for write in group):
-                outcomes = await loop.run_in_executor(self._thread, self._apply_all, group)
-            else:
-                outcomes = self._apply_all(group)
+            self._db.execute("BEGIN IMMEDIATE")
+            outcomes = [
+                await loop.run_in_executor(self._thread, self._apply, write.change)
+                if write.large
+                else self._apply(write.change)
+                for write in group
+            ]
             await loop.run_in_executor(self._thread, self._db.commit)
             self._failing = False
         except sqlite3.Error as error:
@@ -87,10 +91,6 @@ class Writer:
                 write.done.set_exception(outcome)
             else:
                 write.done.set_result(outcome)
-
-    def _apply_all(self, group: list[_Write]) -> list[Any]:
-        self._db.execute("BEGIN IMMEDIATE")
-        return [self._apply(write.change) for write in group]
 
     def _apply(self, change: Callable[[sqlite3.Connection], Any]) -> Any:
         self._db.execute("SAVEPOINT change")
