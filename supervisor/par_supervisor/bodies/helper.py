@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 def serve_one(stream: BinaryIO) -> None:
     function, arguments = pickle.load(stream)
+    outcome: tuple[object, Exception | None]
     try:
         outcome = function(*arguments), None
     except Exception as error:

@@ -46,7 +46,7 @@ class StandIns:
 
     def fill_in(self, text: bytes) -> list[bytes]:
         """Whole JSON documents or events, in pieces, with the data in place of its marks."""
-        pieces, done = [], 0
+        pieces, done = list[bytes](), 0
         for found in _MARK.finditer(text) if self._held else ():
             if held := self._held.pop(found[1], None):
                 (data, brackets), (start, end) = held, found.span()

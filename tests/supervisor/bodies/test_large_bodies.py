@@ -10,6 +10,7 @@ import uuid
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import grpc
 import psutil
 import pytest
 from a2a.types import GetTaskRequest, Part
@@ -314,6 +315,24 @@ async def test_over_grpc_very_many_values_go_as_text_and_are_refused_as_data(sup
         sent.message.parts[0].CopyFrom(Part(text=json.dumps(many), media_type="application/json"))
         (reply,) = [event async for event in client.send_message(sent)]
     assert value_of(reply.task.artifacts[0].parts[0]) == many
+
+
+@on_linux
+def test_over_grpc_metadata_of_millions_of_values_is_refused_unparsed(sup):
+    sent = request({}, export="ignore")
+    sent.tenant = "big"
+    sent.metadata.update({"row": [{"n": 1}]})
+    rows = sent.metadata.fields["row"].list_value
+    rows.MergeFromString(rows.SerializeToString() * 1_000_000)
+    data = sent.SerializeToString()
+    through_a2a(sup, "ignore", b"{}")
+    with (
+        grpc.insecure_channel(sup.grpc_target) as channel,
+        growing_at_most(sup, 6 * len(data)),  # gRPC's own copies come on top of PAR's.
+        pytest.raises(grpc.RpcError) as refusal,
+    ):
+        channel.unary_unary("/lf.a2a.v1.A2AService/SendMessage")(data)
+    assert refusal.value.code() is grpc.StatusCode.RESOURCE_EXHAUSTED
 
 
 @pytest.mark.parametrize("kind", [None, "application/x-www-form-urlencoded"])

@@ -75,7 +75,7 @@ def _filled_in(message: bytes, stand_ins: StandIns) -> list[bytes]:
     """
     if (part := stand_ins.take(message[2:])) is not None:
         return [part]
-    pieces, done, at, prefix = [], 0, 0, stand_ins.prefix.encode()
+    pieces, done, at, prefix = list[bytes](), 0, 0, stand_ins.prefix.encode()
     while at < len(message):
         tag, after_tag = _read_varint(message, at)
         length, at = _read_varint(message, after_tag)

@@ -17,9 +17,11 @@ def split_request(body: bytes) -> tuple[bytes, bytes | None]:
         request, arguments = load(body), None
         params = member(request, "params") if kind_of(request) is dict else None
         given = member(params, "arguments") if kind_of(params) is dict else None
+        unchecked = len(body)
         if isinstance(given, Span) and given.kind is dict:
             arguments = compact(given)
-        if arguments is None or len(body) - (given.end - given.start) > LARGE:
+            unchecked -= given.end - given.start
+        if unchecked > LARGE:
             check(body, allow_nan=True)
         if any(kind_of(part) is dict and few_members(part) is None for part in (request, params)):
             raise _too_large()

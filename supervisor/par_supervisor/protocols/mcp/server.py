@@ -148,9 +148,10 @@ class _Toolbox:
             items.writelines((b"," if count > 1 else b"[", item))
             await ctx.session.report_progress(count, message=results.progress_message(item))
 
+        name, body = tool.export["name"], await self._input(tool, arguments)
+        principal, lease, parent = self._principal, self._lease, self.traceparent
         call = ExportCall(
-            *(tool.agent, tool.export["name"], await self._input(tool, arguments)),
-            *(self._principal, self._request_id, self._lease, None, "mcp", self.traceparent),
+            tool.agent, name, body, principal, self._request_id, lease, None, "mcp", parent
         )
         if (output := await call_export(self._access, call, keep)) is None:
             items.write(b"]" if count else b"[]")
