@@ -61,8 +61,9 @@ def lighten_json(body: bytes) -> tuple[bytes, Received]:
 def parse_protobuf(data: bytes, method: str) -> Any:
     try:
         return GetMessageClass(METHODS[method].input_type).FromString(data)
-    except DecodeError as error:
-        if "alloc" in str(error).lower():
+    except (DecodeError, MemoryError) as error:
+        # Some versions of protobuf report a lack of memory as a DecodeError.
+        if isinstance(error, MemoryError) or "alloc" in str(error).lower():
             raise _too_many_values() from None
         raise AgentError("malformed", f"{error}. Use the protos of A2A 1.0.") from None
 
