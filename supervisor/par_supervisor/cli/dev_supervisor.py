@@ -16,6 +16,8 @@ from par_supervisor.cli.client import Client
 from par_supervisor.cli.output import harmless, say
 from par_worker.errors import AgentError
 
+# A WebSocket or a stream should not stay on the old code for long after a save.
+_NEW_CODE_SOON = ("--upgrade-timeout", "1s")
 _SERVE = (sys.executable, "-P", "-c", "from par_supervisor.cli import main; main()", "serve")
 _POLL = 0.02
 
@@ -37,7 +39,7 @@ def some_supervisor(
 
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
-            [*_SERVE, "--data-dir", data_dir, *flags],
+            [*_SERVE, *_NEW_CODE_SOON, "--data-dir", data_dir, *flags],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             stderr=output,

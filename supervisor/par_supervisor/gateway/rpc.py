@@ -25,7 +25,15 @@ from par_worker.http.messages import RequestIds
 from par_worker.protos import agent_pb2, agent_pb2_grpc
 from par_worker.rpc.forward import forward, passed_metadata
 from par_worker.rpc.service import add_standard_services, response
-from par_worker.rpc.wire import AGENT_SERVICE, Call, abort, description, metadata_of, server_options
+from par_worker.rpc.wire import (
+    AGENT_SERVICE,
+    Call,
+    abort,
+    description,
+    metadata_of,
+    server_options,
+    write_message,
+)
 from par_worker.tickets import ANONYMOUS
 from par_worker.tracing import TRACE
 
@@ -68,7 +76,7 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
 
     async def Stream(self, request: agent_pb2.InvokeRequest, call: Call) -> None:  # type: ignore[override]
         async def write(item: bytes) -> None:
-            await call.write(response(item))
+            await write_message(call, response(item))
 
         if (output := await self._call(request, call, write)) is not None:
             await write(output)

@@ -87,7 +87,7 @@ def await_room(agent):
     wait_until(lambda: agent.call("version").status_code == 200, message=lambda: "still 429")
 
 
-@pytest.mark.parametrize("surface", [export, route, websocket, own_grpc, ctx_stream])
+@pytest.mark.parametrize("surface", [export, route, websocket, public_grpc, own_grpc, ctx_stream])
 def test_a_full_agent_takes_back_the_places_of_unread_streams(agent, surface):
     with unread_streams(agent.deploy(timeout="2s"), surface) as labels:
         await_room(agent)
