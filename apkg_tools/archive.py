@@ -1,4 +1,4 @@
-"""Unpacks a package that nobody vouches for."""
+"""Unpacks an untrusted package safely."""
 
 import gzip
 import hashlib
@@ -15,10 +15,8 @@ from apkg_tools.errors import PackageError
 from apkg_tools.findings import printable
 from apkg_tools.members import list_members
 
-__all__ = ["ArchiveLimits", "file_digest", "unpack"]
-
 _DEFAULT_LIMITS = ArchiveLimits()
-# What the standard library raises on broken archives. Other OSErrors are this machine's trouble.
+# What the standard library raises on broken archives. Other OSErrors are local faults.
 _DAMAGE = (
     tarfile.TarError,
     zipfile.BadZipFile,
@@ -65,7 +63,7 @@ def _open(package: Path) -> IO[bytes]:
 
 
 def _write(contents: Contents, destination: Path) -> None:
-    """Modes are set outright, so neither the archive's special bits nor the umask count."""
+    """Writes the files with fixed modes, ignoring the archive's special bits and the umask."""
     destination.chmod(0o755)
     for parts in contents.folders:
         destination.joinpath(*parts).mkdir()

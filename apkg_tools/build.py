@@ -35,9 +35,9 @@ def build_package(
     leave_out = [] if into_folder else [output, checksum_path(output)]
     source = check_source(folder, [*leave_out, sign_key] if sign_key else leave_out)
     refuse_near_misses(source.near_misses)
-    _report(source, warn)
-    package = output / f"{_top_folder(source)}.apkg" if into_folder else output
-    # Renamed when whole, so that a failed build never replaces a good package.
+    _report_warnings(source, warn)
+    package = output / f"{source.top_folder}.apkg" if into_folder else output
+    # Write to a temporary name first, so that a failed build never replaces a good package.
     partial = package.with_name(f".partial-{os.getpid()}-{os.urandom(4).hex()}.apkg")
     try:
         signature = _sign(source, sign_key) if sign_key else None
@@ -63,14 +63,14 @@ def write_package(folder: Path, file: BinaryIO, warn: Warn | None = None) -> Non
     Near misses are left to the supervisor, which knows whether the package is new to it.
     """
     source = check_source(folder)
-    _report(source, warn)
+    _report_warnings(source, warn)
     try:
         _write_archive(source, None, file)
     except OSError as error:
         raise _explain(error, None) from error
 
 
-def _report(source: Source, warn: Warn | None) -> None:
+def _report_warnings(source: Source, warn: Warn | None) -> None:
     if warn:
         for warning in source.warnings:
             warn(warning)
@@ -81,10 +81,6 @@ def _explain(error: OSError, path: Path | None) -> PackageError:
         f"{path or error.filename or 'The build failed'}: {error.strerror or error}. "
         "Check the path, its permissions and the free space."
     )
-
-
-def _top_folder(source: Source) -> str:
-    return f"{source.manifest.name}-{source.manifest.version}"
 
 
 def _sign(source: Source, key_path: Path) -> bytes:
@@ -99,7 +95,7 @@ def _sign(source: Source, key_path: Path) -> bytes:
 
 
 def _write_archive(source: Source, signature: bytes | None, output: BinaryIO) -> None:
-    top = PurePosixPath(_top_folder(source))
+    top = PurePosixPath(source.top_folder)
     folders: set[PurePosixPath] = set()
     with (
         gzip.GzipFile("", "wb", _COMPRESSION, output, mtime=0) as stream,

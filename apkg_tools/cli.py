@@ -23,7 +23,7 @@ from apkg_tools.near_misses import refuse_near_misses
 from apkg_tools.reader import Draft, Loaded
 from apkg_tools.scaffold import TEMPLATES, create_agent
 from apkg_tools.schema import manifest_schema
-from apkg_tools.source import Source, check_source
+from apkg_tools.source import check_source
 from apkg_tools.summary import as_table, summarise
 
 # Not checked by Click: a missing file is a failure (status 1), not wrong usage (2).
@@ -34,7 +34,7 @@ _package_argument = click.argument(
 
 
 class _Problems(click.ClickException):
-    """One to a line, as a compiler lists them."""
+    """Prints errors and warnings one to a line, as a compiler does."""
 
     def show(self, file: IO[Any] | None = None) -> None:
         for line in self.message.split("\n"):
@@ -89,11 +89,10 @@ def init(folder: Path, template: str) -> None:
 )
 def validate(path: Path) -> None:
     """Check a folder or a package, without running its code."""
-    checked: Source | Loaded
     if not path.exists():
         raise PackageError(f"{path} does not exist. Give an agent's folder or an .apkg file.")
     if path.is_dir() or path.name == MANIFEST_FILE:
-        checked = check_source(path if path.is_dir() else path.parent)
+        checked: Loaded = check_source(path if path.is_dir() else path.parent)
     else:
         with _unpacked(path) as folder:
             draft = Draft(folder)

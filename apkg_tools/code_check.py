@@ -18,7 +18,7 @@ _DYNAMIC_NAMES = {"*", "__getattr__"}
 
 
 def check_code(draft: Draft) -> list[str]:
-    """Adds to the draft's findings, and returns the files that its references need."""
+    """Checks each `module:name` in the draft, and returns the source files that they need."""
     trees: dict[Path, ast.Module | None] = {}
     for key, reference in draft.references.items():
         module, _, attribute = reference.partition(":")
@@ -28,14 +28,14 @@ def check_code(draft: Draft) -> list[str]:
             continue
         for path in files:
             if path not in trees:
-                trees[path] = _parse(path, draft.findings.about(_shown(path, draft)))
+                trees[path] = _parse(path, draft.findings.about(_relative_name(path, draft)))
         if tree := trees[files[-1]]:
             name = attribute.partition(".")[0]
-            _check_name(tree, name, _shown(files[-1], draft), key, draft.findings)
-    return [_shown(path, draft) for path in trees]
+            _check_name(tree, name, _relative_name(files[-1], draft), key, draft.findings)
+    return [_relative_name(path, draft) for path in trees]
 
 
-def _shown(path: Path, draft: Draft) -> str:
+def _relative_name(path: Path, draft: Draft) -> str:
     return path.relative_to(draft.folder).as_posix()
 
 
@@ -92,7 +92,7 @@ def _check_name(tree: ast.Module, name: str, file: str, key: str, findings: Find
     names = set(_bound_names(tree))
     if name in names:
         return
-    if names & _DYNAMIC_NAMES or any(map(_may_bind_unseen, ast.walk(tree))):
+    if names & _DYNAMIC_NAMES or any(map(_binds_dynamically, ast.walk(tree))):
         fix = suggest(name, names, "That is fine if it is made at import.")
         findings.warn(key, f"`{name}` can't be seen in {file}. {fix}")
     else:
@@ -114,7 +114,7 @@ def _bound_names(tree: ast.Module) -> Iterator[str]:
         pending.extend(ast.iter_child_nodes(node))
 
 
-def _may_bind_unseen(node: ast.AST) -> bool:
+def _binds_dynamically(node: ast.AST) -> bool:
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
         return node.func.id in _DYNAMIC_CALLS
     return isinstance(node, ast.Global)

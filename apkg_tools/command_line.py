@@ -23,7 +23,7 @@ _FIXES = {
 
 
 class Program(click.Group):
-    """A failure in any of its commands ends with a message and status 1, not a traceback."""
+    """A command group whose failures end with a message and status 1, not a traceback."""
 
     def __init__(self, *arguments: Any, **options: Any) -> None:
         super().__init__(*arguments, **options)
@@ -50,7 +50,7 @@ class Program(click.Group):
 
 @contextmanager
 def _quiet_interrupt() -> Iterator[None]:
-    """Click would print "Aborted!" and exit with 1, which a script can't tell from a failure."""
+    """Exits with 130 on Ctrl+C. Click would exit with 1, which looks like a failure."""
     try:
         yield
     except KeyboardInterrupt:
@@ -62,7 +62,7 @@ def _quiet_interrupt() -> Iterator[None]:
 
 
 def file_problem(error: OSError, path: object = None) -> str:
-    """The cause and the fix. `path` stands in for a name that would mean nothing to the user."""
+    """A message with the cause and the fix. `path` replaces the error's own file name."""
     place = f"{name}: " if (name := path or error.filename) else ""
     return f"{place}{error.strerror or error}. {_FIXES.get(error.errno or 0, '')}".rstrip()
 

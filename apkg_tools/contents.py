@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from apkg_tools.errors import PackageError, PackageTooLarge
 from apkg_tools.layout import MANIFEST_FILE
 from apkg_tools.members import Member
+from apkg_tools.text_files import TEXT_FILE_LIMIT, too_large
 from apkg_tools.units import format_size
 
 Parts = tuple[str, ...]
 
 _LONGEST_PATH, _LONGEST_NAME, _DEEPEST_PATH = 1024, 255, 64
 _MOST_LINK_STEPS = 256
-_ENTRIES_PER_FILE = 4  # leaves room for folders, and for macOS's twin of everything
+_ENTRIES_PER_FILE = 4  # leaves room for folders, and for the `._` file macOS adds to each
 _SHRINK = "Leave out what the agent doesn't need, in .apkgignore."
 _REBUILD = "Build the package with `apkg build DIR`."
 
@@ -24,7 +25,7 @@ class ArchiveLimits:
     packed: int = 512 * 2**20
     unpacked: int = 2 * 2**30
     files: int = 100_000
-    manifest: int = 2**20
+    manifest: int = TEXT_FILE_LIMIT
 
     def check_packed(self, size: int) -> None:
         if size > self.packed:
@@ -43,7 +44,7 @@ class ArchiveLimits:
 
 @dataclass(frozen=True)
 class Contents:
-    """Paths start at the folder that holds agent.yaml."""
+    """What an archive unpacks to. Paths are relative to the folder that holds agent.yaml."""
 
     folders: list[Parts]  # parents first
     members: dict[Parts, Member]  # files and links, in the archive's order
@@ -57,10 +58,7 @@ def plan_contents(listing: Iterable[Member], limits: ArchiveLimits) -> Contents:
     members = {parts[len(root) :]: member for parts, member in members.items()}
     inner = [parts[len(root) :] for parts in folders if parts[: len(root)] == root != parts]
     if members[(MANIFEST_FILE,)].size > limits.manifest:
-        raise PackageTooLarge(
-            f"{MANIFEST_FILE}: larger than the limit of {format_size(limits.manifest)}. "
-            "Move bulky data into a file of its own."
-        )
+        raise too_large(MANIFEST_FILE, limits.manifest)
     links = {parts: member.target for parts, member in members.items() if member.kind == "link"}
     for parts in links:
         _check_link(parts, links)
@@ -68,7 +66,7 @@ def plan_contents(listing: Iterable[Member], limits: ArchiveLimits) -> Contents:
 
 
 def split_path(name: str) -> Parts:
-    """The steps of a member's path; PackageError unless it is safe to create."""
+    """The components of a member's path; PackageError unless it is safe to create."""
     parts = tuple(part for part in name.split("/") if part not in ("", "."))
     if name.startswith("/") or re.match(r"[A-Za-z]:/", name):
         raise _refuse(name, "has an absolute path")
@@ -90,7 +88,7 @@ def _collect(
         parts = split_path(member.name)
         if member.kind == "device":
             raise _refuse(member.name, "is a device or a pipe, not a file")
-        if parts and not _is_litter(parts):
+        if parts and not _is_macos_metadata(parts):
             depth = len(parts) if member.kind == "folder" else len(parts) - 1
             folders.update(parts[: end + 1] for end in range(depth))
             if member.kind == "hard link":
@@ -102,7 +100,7 @@ def _collect(
     return folders, members
 
 
-def _is_litter(parts: Parts) -> bool:
+def _is_macos_metadata(parts: Parts) -> bool:
     return "__MACOSX" in parts or parts[-1].startswith("._") or parts[-1] == ".DS_Store"
 
 
@@ -136,7 +134,7 @@ def _find_root(members: dict[Parts, Member]) -> Parts:
 
 
 def _check_link(link: Parts, links: dict[Parts, str]) -> None:
-    """Follows the link as the kernel will, since `..` after another link is not where it looks."""
+    """Refuses a link that leaves the package. Other links are followed, as they affect `..`."""
     name, target = "/".join(link), links[link]
     if not target or "\0" in target or len(os.fsencode(target)) > _LONGEST_PATH:
         raise _refuse(name, "is a link with no valid target")

@@ -9,7 +9,7 @@ from dotenv.parser import parse_stream
 
 from apkg_tools.findings import Findings
 from apkg_tools.layout import ENVIRONMENT_FILE
-from apkg_tools.scalars import VARIABLE_NAME
+from apkg_tools.scalars import VARIABLE_PATTERN
 from apkg_tools.text_files import read_text
 from apkg_tools.variables import has_malformed_placeholder
 
@@ -40,12 +40,12 @@ def usable_variables(
 
 
 def read_dotenv(folder: Path, findings: Findings) -> dict[str, str]:
-    """Other tools read this file too, so a line that PAR can't use is only a warning."""
+    """The variables in `.env`. A bad line is only a warning, as other tools read the file too."""
     if not (folder / ENVIRONMENT_FILE).is_file():  # some people name their virtualenv .env
         return {}
     findings = findings.about(ENVIRONMENT_FILE)
     text = read_text(folder / ENVIRONMENT_FILE, findings, _DOTENV_LIMIT)
-    # python-dotenv's time grows with the square of a run of spaces.
+    # Refuse a long run of spaces, which python-dotenv takes quadratic time to parse.
     if spaces := re.search(rf"(?<![^\S\n])[^\S\n]{{{_MOST_SPACES + 1}}}", text):
         line = text.count("\n", 0, spaces.start()) + 1
         findings.error("", f"more than {_MOST_SPACES} spaces in a row. Remove them.", line)
@@ -53,16 +53,9 @@ def read_dotenv(folder: Path, findings: Findings) -> dict[str, str]:
     variables = {}
     for key, value, (source, first_line), unreadable in parse_stream(io.StringIO(text)):
         line = first_line + source.removesuffix(source.lstrip()).count("\n")
-        if key is not None and value is not None and _is_variable_name(key):
+        if key is not None and value is not None and re.fullmatch(VARIABLE_PATTERN, key.strip()):
             variables[key] = value
             findings.lines[key] = line
         elif unreadable or key is not None:  # the line is not shown: it may hold a secret
             findings.warn("", "this line is ignored. Write NAME=value, and close any quote.", line)
     return usable_variables(variables, "", findings)
-
-
-def _is_variable_name(name: str) -> bool:
-    try:
-        return bool(VARIABLE_NAME.parse(name))
-    except ValueError:
-        return False

@@ -18,7 +18,7 @@ class Findings:
     file: str
     errors: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    lines: dict[str, int] = field(default_factory=dict)  # of the keys read so far
+    lines: dict[str, int] = field(default_factory=dict)  # the line of each key read so far
     # Each unknown key's path and name, and the keys that are known in its place.
     ignored_keys: list[tuple[str, str, Collection[str]]] = field(default_factory=list)
     _failed: set[str] = field(default_factory=set)
@@ -35,16 +35,16 @@ class Findings:
         self._add(self.warnings, key, message, line)
 
     def failed(self, *keys: str) -> bool:
-        """Whether one of these keys has an error, which makes further complaints noise."""
+        """Whether one of these keys has an error. Checks that depend on it are then skipped."""
         return not self._failed.isdisjoint(keys)
 
     @property
     def full(self) -> bool:
-        """Whether more has been found than is shown, so that a search for a hint is wasted."""
+        """Whether no more messages will be shown, so a slow search for a hint can be skipped."""
         return max(len(self.errors), len(self.warnings)) > _MOST_SHOWN
 
     def raise_errors(self) -> None:
-        """Warnings come along: a misspelt key is often the cause of an error."""
+        """Raises any errors, with the warnings too, as a misspelt key often causes an error."""
         if self.errors:
             warnings = [f"warning: {warning}" for warning in _in_order(self.warnings)]
             raise PackageError("\n".join(_in_order(self.errors) + warnings))
@@ -77,7 +77,7 @@ def _with_parents(key: str) -> list[str]:
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, so that a package can't steer a terminal."""
+    """Escapes control characters, so that a package's text can't send commands to a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 

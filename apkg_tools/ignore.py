@@ -15,7 +15,7 @@ from apkg_tools.findings import Findings
 from apkg_tools.layout import SIGNATURE_FILE, packed_name
 from apkg_tools.text_files import read_text
 
-# No ignore file can bring these back: an allow-list such as `!src/**` must not pack secrets.
+# No ignore rule can include these, so that a rule such as `!src/**` never packs secrets.
 _NEVER_PACKED = GitIgnoreSpec.from_lines(
     [
         *(".git", ".hg/", ".svn/"),
@@ -28,7 +28,7 @@ _NEVER_PACKED = GitIgnoreSpec.from_lines(
 )
 # How every Ed25519 key from `apkg keygen` begins.
 _SIGNING_KEY_START = [b"-----BEGIN", b"PRIVATE", b"KEY-----", b"MC4CAQAwBQYDK2Vw"]
-_IGNORE_FILES = (".apkgignore", ".gitignore")  # the first has the last word
+_IGNORE_FILES = (".apkgignore", ".gitignore")  # where they disagree, the first wins
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,13 @@ class _Rule:
     folders_only: bool
 
     def matches(self, name: str) -> bool:
-        """Whether it names this entry itself. pathspec's regex also takes all below a folder."""
+        """Whether the rule matches this entry itself, and not just a folder above it."""
         found = self.regex.search(name.removeprefix(self.folder).removesuffix("/"))
         named = found is not None and found.lastindex is None
         return named and (name.endswith("/") or not self.folders_only)
 
 
-# For each kind of ignore file, the rules that apply, the deciding one first.
+# For each kind of ignore file, the rules that apply, in order of precedence.
 _Rules = dict[str, list[_Rule]]
 
 
@@ -80,7 +80,7 @@ def _read_rules(path: Path, prefix: str) -> list[_Rule]:
     rules = []
     for number, line in enumerate(read_text(path, Findings(prefix + path.name)).split("\n"), 1):
         if path.name == ".apkgignore":
-            # In git, `./data` and `data\raw` match nothing, and what was meant would be packed.
+            # Accept `./data` and `data\raw`. In git they match nothing, so data would be packed.
             line = re.sub(r"^(!?)\./", r"\1/", re.sub(r"\\(?=\w)", "/", line))
         folders_only = line.rstrip().endswith("/")
         try:
@@ -109,7 +109,7 @@ def _is_ignored(name: str, rules: _Rules) -> bool:
 
 
 def _comparable(text: str) -> str:
-    """macOS stores an accent apart from its letter."""
+    """Normalises Unicode, because macOS stores an accent apart from its letter."""
     return unicodedata.normalize("NFC", text)
 
 

@@ -20,7 +20,7 @@ def run_program(module: str) -> None:
         raise KeyboardInterrupt
 
     def on_unraisable(unraisable: "sys.UnraisableHookArgs") -> None:
-        # Raised in a finalizer or a callback, it would be printed and the program would go on.
+        # Exit here, as Python only prints an interrupt raised in a finalizer, and carries on.
         if unraisable.exc_type is KeyboardInterrupt:
             os._exit(INTERRUPTED)
         sys.__unraisablehook__(unraisable)

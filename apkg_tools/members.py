@@ -16,7 +16,7 @@ from apkg_tools.layout import local_name
 
 Kind = Literal["file", "folder", "link", "hard link", "device"]
 
-# The libraries read whatever size of header an archive declares, so reads are rationed.
+# The libraries read whatever size of header an archive declares, so the bytes read are limited.
 _HEADER_BYTES = 8 * 2**20
 _TAR_HEADER_BYTES_EACH = 3 * 2**10
 _ZIP_HEADER_BYTES_EACH = 256
@@ -49,7 +49,7 @@ def list_members(file: IO[bytes], most_files: int) -> Iterator[Member]:
     raise PackageError(f"The package is {found}. Make one with `apkg build DIR`.")
 
 
-class _RationedFile(io.RawIOBase):
+class _ReadLimitedFile(io.RawIOBase):
     def __init__(self, file: IO[bytes], allowance: float) -> None:
         self.allowance = allowance
         self.last_read = b""
@@ -78,7 +78,7 @@ class _RationedFile(io.RawIOBase):
 
 
 def _tar_members(stream: IO[bytes]) -> Iterator[Member]:
-    file = _RationedFile(stream, _HEADER_BYTES)
+    file = _ReadLimitedFile(stream, _HEADER_BYTES)
     archive = tarfile.TarFile(fileobj=cast(IO[bytes], file), encoding="utf-8")
     for info in archive:
         if info.size < 0 or len(archive.pax_headers) > _MOST_GLOBAL_HEADERS:
@@ -88,7 +88,7 @@ def _tar_members(stream: IO[bytes]) -> Iterator[Member]:
         executable = bool(info.mode & stat.S_IXUSR)
         name, target = local_name(info.name), local_name(info.linkname)
         yield Member(name, _tar_kind(info), info.size, executable, target, opener)
-    # tarfile takes a cut or a broken header for the end, and gzip checks its CRC only at the end.
+    # Read on to the end: tarfile stops silently at a broken header, and gzip checks its CRC last.
     if file.last_read != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError("the end marker is missing")
     while padding := file.read(2**16):
@@ -108,7 +108,7 @@ def _tar_kind(info: tarfile.TarInfo) -> Kind:
 
 
 def _zip_members(stream: IO[bytes], most_files: int) -> Iterator[Member]:
-    file = _RationedFile(stream, _HEADER_BYTES + most_files * _ZIP_HEADER_BYTES_EACH)
+    file = _ReadLimitedFile(stream, _HEADER_BYTES + most_files * _ZIP_HEADER_BYTES_EACH)
     archive = zipfile.ZipFile(cast(IO[bytes], file))
     file.allowance = float("inf")
     for info in archive.infolist():

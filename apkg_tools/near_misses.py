@@ -39,7 +39,7 @@ def _meant(name: str, siblings: Collection[str]) -> str | None:
     """The key that `name` resembles: a sibling, or else a restricting key from another level."""
     if match := nearest(name, [*siblings, *RESTRICTING_KEYS]):
         return match
-    # Too far for `nearest` are a short key's swapped letters (`cup`), an abbreviation (`mem`) and
+    # `nearest` does not catch a short key's swapped letters (`cup`), an abbreviation (`mem`) or
     # an added word (`timeout_seconds`).
     lowered = name.lower()
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())

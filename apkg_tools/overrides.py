@@ -1,4 +1,4 @@
-"""An operator's changes to a manifest, by dotted key, with values as they were typed."""
+"""Applies an operator's overrides, such as `resources.memory=1GB`, to a manifest."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,10 +8,11 @@ from apkg_tools.errors import PackageError
 from apkg_tools.findings import Findings, suggest
 from apkg_tools.keys import MANIFEST
 from apkg_tools.manifest import Manifest
+from apkg_tools.nodes import Node
 from apkg_tools.requirements import requirement_name, without_repeats
 from apkg_tools.shapes import FreeForm, ListOf, MapOf, Record, Scalar, Shape
 from apkg_tools.surfaces import Values
-from apkg_tools.yaml_tree import DEEPEST, Node, parse_yaml
+from apkg_tools.yaml_tree import DEEPEST, parse_yaml
 
 OVERRIDABLE = (
     "environment",
@@ -35,7 +36,7 @@ def apply_overrides(manifest: Manifest, overrides: Mapping[str, str]) -> Manifes
     for key in sorted(overrides, key=lambda key: (key.count("."), key)):
         for path, value in _read(key, overrides[key], findings):
             _apply(values, path, value, findings)
-    # What a manifest gets away with as a warning is refused here: it can be retyped at once.
+    # Warnings count as errors here, because the operator can correct an override at once.
     if problems := findings.errors + findings.warnings:
         raise PackageError("\n".join(problems))
     return Manifest.model_validate(values)
@@ -54,7 +55,7 @@ def _read(key: str, text: str, findings: Findings) -> list[tuple[list[str], Any]
     if shape is None or node is None:
         return []
     if isinstance(shape, Record) and isinstance(node.value, dict):
-        # One at a time, since a record drops "no limit", which here must replace a limit.
+        # Read each key by itself. Record.read drops `unlimited` (None), which must lift a limit.
         return [
             ([*path, name], inner.read(child, f"{key}.{name}", findings))
             for name, child in node.value.items()
@@ -97,7 +98,7 @@ def _shape_at(path: list[str], findings: Findings) -> Shape | None:
 
 
 def _node(text: str, shape: Shape, key: str, findings: Findings) -> Node | None:
-    """Only brackets and quotes make a value YAML, so that `a: b # c` stays the text it is."""
+    """Parses a value as YAML only if it is in brackets or quotes, so `a: b # c` stays text."""
     typed = text.strip()
     if isinstance(shape, Scalar):
         return Node(text)

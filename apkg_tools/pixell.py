@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from apkg_tools.findings import Findings
+from apkg_tools.nodes import Node
 from apkg_tools.requirements import check_requirement
 from apkg_tools.scalars import RESERVED_AGENT_NAMES, as_dns_label
 from apkg_tools.shapes import FreeForm, Key
 from apkg_tools.text_files import read_text
-from apkg_tools.yaml_tree import Node
 
 _DESCRIPTIVE = ("display_name", "author", "license", "capabilities", "runtime")
 _NOT_SERVED = {
@@ -35,7 +35,7 @@ def made_by_pixell(folder: Path) -> bool:
 
 
 def normalise_name(document: Node, findings: Findings) -> None:
-    """Pixell allows names that are too long for a DNS label, or end in a hyphen."""
+    """Makes the name a DNS label. Pixell allows names that are longer, or end in a hyphen."""
     if not isinstance(document.value, dict) or "name" not in document.value:
         return
     node = document.value["name"]
@@ -51,18 +51,15 @@ def normalise_name(document: Node, findings: Findings) -> None:
 def warn_about_unserved_parts(values: Mapping[str, Any], findings: Findings) -> None:
     for name, why in _NOT_SERVED.items():
         part = values.get(name)
-        turned_off = isinstance(part, dict) and False in (
-            part.get("enabled"),
-            part.get("supported"),
-        )
-        if part and not turned_off:
+        switches = (part.get("enabled"), part.get("supported")) if isinstance(part, dict) else ()
+        if part and False not in switches:
             findings.warn(name, why)
     if not str(runtime := values.get("runtime", "python")).lower().startswith("python"):
         findings.warn("runtime", f"PAR runs only Python, not {runtime}. Give Python handlers.")
 
 
 def pyproject_dependencies(folder: Path, findings: Findings) -> list[str]:
-    """Where a project has a pyproject.toml, pixell packs it in place of requirements.txt."""
+    """The dependencies in pyproject.toml, which pixell packs in place of requirements.txt."""
     if not (folder / "pyproject.toml").is_file():
         return []
     findings = findings.about("pyproject.toml")

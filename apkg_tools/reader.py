@@ -1,7 +1,7 @@
 """Reads a package's folder into a Manifest."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from apkg_tools import pixell
@@ -23,8 +23,8 @@ from apkg_tools.yaml_tree import parse_yaml
 class Loaded:
     manifest: Manifest
     warnings: list[str]
-    near_misses: list[str] = field(default_factory=list)
-    """Errors for a new package only. Whoever accepts one calls `refuse_near_misses`."""
+    near_misses: list[str]
+    """Misspelt restrictions. Pass them to `refuse_near_misses` before accepting a new package."""
 
 
 def read_manifest(folder: Path) -> Loaded:
@@ -33,7 +33,7 @@ def read_manifest(folder: Path) -> Loaded:
 
 
 class Draft:
-    """A manifest as far as it could be read, so that further checks can add their findings."""
+    """A manifest that is being checked. More checks may add to `findings` before `finish`."""
 
     def __init__(self, folder: Path, with_dotenv: bool = True) -> None:
         self.folder = folder
@@ -88,12 +88,12 @@ class Draft:
 
     def _check_workflow(self, file: str) -> None:
         # Imported here, so that Jinja2 loads only for a package that has a workflow.
-        from apkg_tools.workflow_format.needs import fit_manifest
+        from apkg_tools.workflow_format.needs import check_needs
         from apkg_tools.workflow_format.reader import check_workflow
 
         own = self.findings.about(file)
         if workflow := check_workflow(read_text(self.folder / file, own), own):
-            fit_manifest(workflow, self.values, self.findings, own)
+            check_needs(workflow, self.values, self.findings, own)
 
     def _merge_requirements(self) -> list[str]:
         included = RequirementFiles(self.folder, self.findings)

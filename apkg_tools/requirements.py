@@ -1,18 +1,18 @@
-"""An agent's dependencies. Only checked PEP 508 lines get as far as the installer."""
+"""An agent's dependencies. Only checked PEP 508 lines get as far as the installer.
+
+`packaging` is imported where it is used: it loads slowly, and every worker imports this module.
+"""
 
 import posixpath
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from packaging.requirements import InvalidRequirement, Requirement
-from packaging.utils import canonicalize_name
-
 from apkg_tools.findings import Findings
 from apkg_tools.layout import REQUIREMENTS_FILE, is_file_inside
+from apkg_tools.nodes import Node
 from apkg_tools.shapes import ListOf, Scalar
 from apkg_tools.text_files import read_text
-from apkg_tools.yaml_tree import Node
 
 _MOST_FILES = 32
 _MOST_REQUIREMENTS = 2000
@@ -23,14 +23,16 @@ _ARCHIVE_NAME = re.compile(r".*\.(whl|zip|tar|tgz|tbz|txz|tlz|tar\.\w+)", re.IGN
 _OPTION = re.compile(r"(--[\w-]*|-\w?)[\s=]*(.*)")
 _HASH = re.compile(r"(?<=\s)--hash[= ]\s*\S+")
 _TOO_MANY = f"more than {_MOST_REQUIREMENTS} requirements. List only what the agent imports."
-_NOT_LOCAL = "is a local path. Put the code in the package, or name a published version."
+_USE_PUBLISHED = "Put the code in the package, or name a published version."
 
 
 def check_requirement(text: str) -> str:
     """The requirement, tidied; ValueError unless it names something to download."""
+    from packaging.requirements import InvalidRequirement, Requirement
+
     text = " ".join(text.split())
     if _LOCAL_PATH.match(text):
-        raise ValueError(f"{text!r} {_NOT_LOCAL}")
+        raise ValueError(f"{text!r} is a local path. {_USE_PUBLISHED}")
     if text.startswith("-"):
         raise ValueError(f"{text.split()[0]!r} is an installer option. List only packages.")
     if _REMOTE_URL.match(text):
@@ -42,21 +44,26 @@ def check_requirement(text: str) -> str:
         requirement = Requirement(text)
     except (InvalidRequirement, RecursionError, SyntaxError) as error:
         raise invalid from error
-    # Installers take a name that looks like a file's for a path.
+    # An installer treats a name such as x.whl as a local path.
     if _ARCHIVE_NAME.fullmatch(requirement.name) or (
         requirement.url and not _REMOTE_URL.match(requirement.url)
     ):
-        raise ValueError(f"{text!r} {_NOT_LOCAL}")
+        raise ValueError(f"{text!r} is a local path. {_USE_PUBLISHED}")
     if "${" in text:  # the installer would fill it from the supervisor's own environment
         raise ValueError("variables are not filled in dependencies. Write the value itself.")
     return text
 
 
 def requirement_name(requirement: str) -> str:
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
+
     return canonicalize_name(Requirement(requirement).name)
 
 
 def without_repeats(requirements: Iterable[str]) -> list[str]:
+    from packaging.requirements import Requirement
+
     first: dict[Requirement, str] = {}
     for text in requirements:
         first.setdefault(Requirement(text), text)
@@ -65,10 +72,8 @@ def without_repeats(requirements: Iterable[str]) -> list[str]:
 
 class _RequirementList(ListOf):
     def read(self, node: Node, key: str, findings: Findings) -> list[str] | None:
-        if (
-            len(_split(node.value) if isinstance(node.value, str) else node.value)
-            > _MOST_REQUIREMENTS
-        ):
+        listed = _split(node.value) if isinstance(node.value, str) else node.value
+        if len(listed) > _MOST_REQUIREMENTS:
             findings.error(key, _TOO_MANY)
             return None
         if not isinstance(node.value, list):
@@ -132,8 +137,7 @@ class RequirementFiles:
         if option in ("-r", "--requirement"):
             self._include(value, findings, line)
         elif option in ("-e", "--editable"):
-            fix = "Put the code in the package, or name a published version."
-            findings.warn(option, f"editable installs are ignored. {fix}", line)
+            findings.warn(option, f"editable installs are ignored. {_USE_PUBLISHED}", line)
         elif option in ("-c", "--constraint"):
             findings.warn(option, "constraints are ignored. Pin the versions in this file.", line)
         elif option == "-":

@@ -33,9 +33,8 @@ def _check_triggers(values: Values, findings: Findings) -> None:
         for index, trigger in enumerate(values.get(key, [])):
             name = (trigger or {}).get("export")
             if name and name not in names:
-                fix = suggest(
-                    name, () if findings.full else names, "Name one of the agent's `exports`."
-                )
+                known = () if findings.full else names
+                fix = suggest(name, known, "Name one of the agent's `exports`.")
                 findings.error(f"{key}[{index}].export", f"there is no export {name!r}. {fix}")
     mode = values.get("mode")
     if mode == "scheduled" and not values.get("schedules") and not findings.failed("schedules"):

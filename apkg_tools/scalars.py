@@ -1,19 +1,20 @@
 """The kinds of single value in a manifest, each converted from the text as typed."""
 
+import json
 import posixpath
 import re
 import zoneinfo
 from collections.abc import Callable
 from datetime import datetime
 
-from cronsim import CronSim, CronSimError
-
 from apkg_tools.findings import suggest
-from apkg_tools.manifest import ALL_AGENTS, NAME_PATTERN
 from apkg_tools.shapes import Scalar
-from apkg_tools.units import format_size, parse_cpu, parse_duration, parse_size
+from apkg_tools.units import format_duration, format_size, parse_cpu, parse_duration, parse_size
 
-# Words that options use in place of a list of agents.
+NAME_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"
+VARIABLE_PATTERN = r"[A-Za-z_][A-Za-z0-9_]*"
+ALL_AGENTS = "*"
+# No agent may have these names, because options accept them in place of a list of agents.
 RESERVED_AGENT_NAMES = ("all", "none")
 
 _ANY_SCALAR = ["string", "number", "boolean"]  # what an editor's YAML parser makes of plain text
@@ -64,15 +65,16 @@ def size(least: int) -> Scalar:
         return value
 
     unit = "([kKmMgGtT][iI]?[bB]?|[bB]|bytes?)"
-    return Scalar(parse, {"type": "string", "pattern": f"^[0-9.]+ *{unit}$"})
+    return Scalar(parse, {"type": "string", "pattern": f"^[0-9.]+ *{unit}$"}, format_size)
 
 
-def or_no_limit(scalar: Scalar) -> Scalar:
+def or_no_limit(scalar: Scalar, word: str = "unlimited") -> Scalar:
     def parse(text: str) -> object:
         return None if text.strip().lower() in _NO_LIMIT else scalar.parse(text)
 
     pattern = f"{scalar.json_schema['pattern']}|^({'|'.join(_NO_LIMIT)})$"
-    return Scalar(parse, {**scalar.json_schema, "pattern": pattern})
+    schema = {**scalar.json_schema, "pattern": pattern}
+    return Scalar(parse, schema, lambda value: word if value is None else scalar.format(value))
 
 
 def as_dns_label(text: str) -> str:
@@ -153,6 +155,8 @@ def _duration(text: str) -> float:
 
 
 def _cron(text: str) -> str:
+    from cronsim import CronSim, CronSimError  # not at the top: every worker imports this module
+
     fix = 'Write minute, hour, day, month and weekday, like "0 * * * *".'
     try:
         CronSim(text, datetime(2000, 1, 1))
@@ -171,7 +175,9 @@ def _timezone(text: str) -> str:
 
 
 TEXT = Scalar(_text, {"type": [*_ANY_SCALAR, "null"]})
-BOOLEAN = Scalar(_boolean, {"enum": [True, False, "true", "false", "yes", "no", "on", "off"]})
+BOOLEAN = Scalar(
+    _boolean, {"enum": [True, False, "true", "false", "yes", "no", "on", "off"]}, json.dumps
+)
 AGENT_NAME = Scalar(_agent_name, {"type": _ANY_SCALAR, "pattern": NAME_PATTERN})
 CALLEE = Scalar(
     _callee, {"type": _ANY_SCALAR, "pattern": rf"^\*$|{NAME_PATTERN}|{_REMOTE_PATTERN}"}
@@ -180,9 +186,15 @@ REFERENCE = Scalar(_reference, {"type": "string", "pattern": "^.+[:.].+$"})
 HANDLER = _reference_or(lambda text: text in ("http", "grpc"))
 REFERENCE_OR_FUNCTION = _reference_or(str.isidentifier)
 INNER_PATH = Scalar(_inner_path, {"type": "string"})
-CPU = Scalar(_cpu, {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": "^[0-9. ]+m?$"})
+CPU = Scalar(
+    _cpu,
+    {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": "^[0-9. ]+m?$"},
+    "{:g}".format,
+)
 DURATION = Scalar(
-    _duration, {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": "^[0-9.].*$"}
+    _duration,
+    {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": "^[0-9.].*$"},
+    format_duration,
 )
 CRON = Scalar(_cron, {"type": "string"})
 TIMEZONE = Scalar(_timezone, {"type": "string"})
@@ -197,7 +209,7 @@ EXPORT_NAME = matching(
     "It goes into URLs: start with a letter, and use up to 64 letters, digits, _ and -.",
 )
 VARIABLE_NAME = matching(
-    r"[A-Za-z_][A-Za-z0-9_]*", "a variable name", "Use letters, digits and _, like API_KEY."
+    VARIABLE_PATTERN, "a variable name", "Use letters, digits and _, like API_KEY."
 )
 TOPIC = matching(
     r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}", "a topic", "Use up to 128 letters, digits and . _ -."

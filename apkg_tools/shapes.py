@@ -8,7 +8,7 @@ from decimal import Decimal
 from typing import Any, Protocol
 
 from apkg_tools.findings import Findings, suggest
-from apkg_tools.yaml_tree import MOST_VALUES, Node, child_key
+from apkg_tools.nodes import MOST_VALUES, Node, child_key
 
 Schema = dict[str, Any]
 
@@ -23,17 +23,18 @@ _EXPONENT = re.compile(r"-?[1-9](\.[0-9]+)?e[+-][0-9]+")
 
 class Shape(Protocol):
     def read(self, node: Node, key: str, findings: Findings) -> Any:
-        """The plain value. What is wrong is reported, and comes back as None."""
+        """The plain value. A wrong one is reported to `findings`, and gives None."""
 
     def schema(self) -> Schema: ...
 
 
 @dataclass(frozen=True)
 class Scalar:
-    """Text, converted by `parse`, whose ValueError says how to fix it."""
+    """One value. `parse` converts its text or raises ValueError, and `format` is the reverse."""
 
     parse: Callable[[str], Any]
     json_schema: Schema
+    format: Callable[[Any], str] = lambda value: "" if value is None else str(value)
 
     def read(self, node: Node, key: str, findings: Findings) -> Any:
         if not isinstance(node.value, str):
@@ -52,7 +53,7 @@ class Scalar:
 
 @dataclass(frozen=True)
 class ListOf:
-    """A list. With `split`, one line of text may stand for it."""
+    """A list. With `split`, plain text is accepted too, and split into the items."""
 
     item: Shape
     example: str
@@ -105,6 +106,7 @@ class Key:
     shape: Shape
     description: str
     required: str = ""  # an example value, if the key must be there
+    restricts: bool = False  # whether to misspell it would leave an agent less restricted
 
 
 @dataclass(frozen=True)
@@ -112,10 +114,10 @@ class Record:
     """A mapping with known keys. A key with no value counts as absent."""
 
     keys: Mapping[str, Key]
-    shorthand: str | None = None  # the key that bare text stands for
-    open: bool = False  # whether other keys pass without a warning
-    strict: bool = False  # whether they are errors: to ignore a misspelt `when` would be to act
-    hints: Mapping[str, str] = field(default_factory=dict)  # for keys people look for here
+    shorthand: str | None = None  # plain text in place of the mapping is this key's value
+    open: bool = False  # whether unknown keys pass without a warning
+    strict: bool = False  # whether unknown keys are errors, and not warnings
+    hints: Mapping[str, str] = field(default_factory=dict)  # advice for common wrong keys
 
     def read(self, node: Node, key: str, findings: Findings) -> dict[str, Any] | None:
         children = node.value
@@ -141,7 +143,7 @@ class Record:
         return {name: value for name, value in values.items() if value is not None}
 
     def _report_unknown(self, name: str, child: Node, path: str, findings: Findings) -> None:
-        # Inside {braces} YAML reads these two slips as keys with no value.
+        # Inside braces, YAML reads `{a: 200,000}` and `{a:1}` as having a key with no value.
         if child.is_null and name[:1].isdigit():
             findings.error(path, "a comma split a number. Write it like 200000 or 0.25.")
         elif child.is_null and name.partition(":")[0] in self.keys:

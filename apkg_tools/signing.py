@@ -8,7 +8,8 @@ import hashlib
 import json
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path, PurePosixPath
 
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
@@ -23,7 +24,7 @@ Entry = tuple[str, str]  # a kind, and a file's digest or a link's target
 
 FOLDER: Entry = ("folder", "")
 _FORMAT = 1
-_CONTEXT = b"apkg signature 1\n"  # so that a signature made for another purpose never fits
+_CONTEXT = b"apkg signature 1\n"  # a prefix, so that no signature made for another use verifies
 _LARGEST_FILE = 2**14
 
 
@@ -47,28 +48,16 @@ def generate_keys(name: Path) -> tuple[Path, Path]:
 
 
 def load_private_key(path: Path) -> Ed25519PrivateKey:
-    try:
-        key = serialization.load_pem_private_key(_read_key(path), password=None)
-    except (ValueError, TypeError, UnsupportedAlgorithm):
-        key = None
+    key = _load_key(path, partial(serialization.load_pem_private_key, password=None))
     if not isinstance(key, Ed25519PrivateKey):
-        raise PackageError(
-            f"{path} is not an unencrypted Ed25519 private key. "
-            "Give the .key file that `apkg keygen NAME` makes."
-        )
+        raise _wrong_key(path, "unencrypted Ed25519 private", ".key")
     return key
 
 
 def load_public_key(path: Path) -> Ed25519PublicKey:
-    try:
-        key = serialization.load_pem_public_key(_read_key(path))
-    except (ValueError, UnsupportedAlgorithm):
-        key = None
+    key = _load_key(path, serialization.load_pem_public_key)
     if not isinstance(key, Ed25519PublicKey):
-        raise PackageError(
-            f"{path} is not an Ed25519 public key. "
-            "Give the .pub file that `apkg keygen NAME` makes."
-        )
+        raise _wrong_key(path, "Ed25519 public", ".pub")
     return key
 
 
@@ -90,7 +79,7 @@ def sign_files(files: Mapping[str, Entry], key: Ed25519PrivateKey) -> bytes:
     signature = {
         "format": _FORMAT,
         "public_key": base64.b64encode(key.public_key().public_bytes_raw()).decode(),
-        "signature": base64.b64encode(key.sign(_statement({**folders, **files}))).decode(),
+        "signature": base64.b64encode(key.sign(_signed_message({**folders, **files}))).decode(),
     }
     return json.dumps(signature, indent=2).encode() + b"\n"
 
@@ -103,7 +92,7 @@ def find_signer(folder: Path) -> Ed25519PublicKey | None:
     entries = dict(_entries(folder, ""))
     del entries[SIGNATURE_FILE]
     try:
-        key.verify(signature, _statement(entries))
+        key.verify(signature, _signed_message(entries))
     except InvalidSignature as error:
         raise PackageError(
             "The package was altered after it was signed. Get a fresh copy from its author."
@@ -112,7 +101,7 @@ def find_signer(folder: Path) -> Ed25519PublicKey | None:
 
 
 def verify_signature(unpacked_folder: Path, keys: Iterable[Ed25519PublicKey]) -> str:
-    """The signer's fingerprint. Call it before anything, bytecode included, is written there."""
+    """The trusted signer's fingerprint. Call it before any file, even bytecode, is added."""
     signer = find_signer(unpacked_folder)
     if signer is None:
         raise PackageError("The package is not signed. Build it with `apkg build DIR --sign KEY`.")
@@ -124,10 +113,18 @@ def verify_signature(unpacked_folder: Path, keys: Iterable[Ed25519PublicKey]) ->
     return fingerprint(signer)
 
 
-def _read_key(path: Path) -> bytes:
+def _wrong_key(path: Path, kind: str, suffix: str) -> PackageError:
+    fix = f"Give the {suffix} file that `apkg keygen NAME` makes."
+    return PackageError(f"{path} is not an {kind} key. {fix}")
+
+
+def _load_key(path: Path, parse: Callable[[bytes], object]) -> object:
+    """The key in the file, or None if `parse` finds none."""
     try:
         with open(path, "rb") as file:
-            return file.read(_LARGEST_FILE)
+            return parse(file.read(_LARGEST_FILE))
+    except (ValueError, TypeError, UnsupportedAlgorithm):
+        return None
     except OSError as error:
         raise PackageError(f"{path}: {error.strerror}. `apkg keygen NAME` makes keys.") from error
 
@@ -158,6 +155,6 @@ def _entries(folder: Path, prefix: str) -> Iterator[tuple[str, Entry]]:
             yield name, file_entry(path, bool(mode & stat.S_IXUSR))
 
 
-def _statement(entries: Mapping[str, Entry]) -> bytes:
+def _signed_message(entries: Mapping[str, Entry]) -> bytes:
     listing = sorted([packed_name(name), *entry] for name, entry in entries.items())
     return _CONTEXT + json.dumps(listing, separators=(",", ":")).encode()

@@ -10,8 +10,7 @@ from apkg_tools.code_check import check_code
 from apkg_tools.contents import ArchiveLimits, split_path
 from apkg_tools.ignore import source_files
 from apkg_tools.layout import ENVIRONMENT_FILE, is_inside
-from apkg_tools.manifest import Manifest
-from apkg_tools.reader import Draft
+from apkg_tools.reader import Draft, Loaded
 
 
 @dataclass(frozen=True)
@@ -23,16 +22,14 @@ class SourceFile:
 
 
 @dataclass(frozen=True)
-class Source:
+class Source(Loaded):
     folder: Path
-    manifest: Manifest
-    warnings: list[str]
     files: list[SourceFile]
-    near_misses: list[str]
+    top_folder: str  # NAME-VERSION, the one folder in the archive
 
 
 def check_source(folder: Path, leave_out: Collection[Path] = ()) -> Source:
-    """PackageError lists all that would keep the package from deploying, except near misses."""
+    """Lists the files to pack. Raises for all that would stop a deploy, except near misses."""
     draft = Draft(folder, with_dotenv=False)
     needed = [*draft.needed_paths, *check_code(draft)]
     root = folder.resolve()
@@ -53,10 +50,11 @@ def check_source(folder: Path, leave_out: Collection[Path] = ()) -> Source:
         draft.findings.about(ENVIRONMENT_FILE).warn("", f"never packed. {fix}")
 
     loaded = draft.finish()
+    top_folder = f"{loaded.manifest.name}-{loaded.manifest.version}"
     for file in files:
-        split_path(f"{loaded.manifest.name}-{loaded.manifest.version}/{file.name}")
+        split_path(f"{top_folder}/{file.name}")
     ArchiveLimits().check_unpacked(sum(file.size for file in files), len(files))
-    return Source(folder, loaded.manifest, loaded.warnings, files, loaded.near_misses)
+    return Source(loaded.manifest, loaded.warnings, loaded.near_misses, folder, files, top_folder)
 
 
 def _is_packed(root: Path, path: Path, packed: set[Path]) -> bool:
@@ -72,7 +70,7 @@ def _real_path(root: Path, path: Path) -> Path:
 
 
 def _outermost_unpacked(name: str, packed: set[Path]) -> str:
-    """As in git, a file can't be brought back while its folder is ignored."""
+    """The path to un-ignore. As in git, `!file` has no effect while its folder is ignored."""
     path = Path(name)
     return next((p for p in reversed(path.parents[:-1]) if p not in packed), path).as_posix()
 

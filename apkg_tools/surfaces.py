@@ -1,4 +1,4 @@
-"""Turns the many ways to say what an agent serves into the manifest's one."""
+"""Normalises the keys that say what an agent serves (its surfaces): exports, app, ui and so on."""
 
 from typing import Any
 
@@ -12,7 +12,7 @@ _ADDRESS_OF = {"http": ("path", "/count"), "grpc": ("service", "shop.v1.Orders")
 
 
 def normalise_surfaces(values: Values, findings: Findings) -> dict[str, str]:
-    """Rewrites `values`, and returns each `module:name` in them by the key it was typed at."""
+    """Rewrites `values` to fit the model. Returns each `module:name` by the key that holds it."""
     references: dict[str, str] = {
         key: values[key] for key in ("entrypoint", "app", "http_server", "grpc") if key in values
     }

@@ -6,13 +6,14 @@ so the tree is built from the parser's events.
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import yaml
 
 from apkg_tools.findings import Findings
+from apkg_tools.nodes import MOST_VALUES, child_key
+from apkg_tools.nodes import Node as Node
 
-MOST_VALUES = 100_000
 MOST_CHARACTERS = 4 * 2**20
 DEEPEST = 50
 
@@ -30,31 +31,21 @@ _SYNTAX_FIXES = (
 _GENERAL_FIX = "Check the indent, and put quotes around text that holds any of : # , [ ] { }."
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
-    value: "str | list[Node] | dict[str, Node]"
-    line: int = 0
-    quoted: bool = False  # text for certain: never a number, a boolean or null
-
-    @property
-    def is_null(self) -> bool:
-        return not self.quoted and self.value in ("", "~", "null", "Null", "NULL")
-
-
-class _Refused(Exception):
+class _InvalidYaml(Exception):
     def __init__(self, message: str, line: int) -> None:
         super().__init__(message)
         self.line = line
 
 
 def parse_yaml(text: str, findings: Findings, key: str = "") -> Node | None:
-    """The document's tree, or None if there is none to be had; `findings` then says why."""
+    """The document's tree, or None if the text can't be parsed. `findings` then says why."""
+    builder = _TreeBuilder(text, findings)
     try:
-        return _TreeBuilder(text, findings).document(key)
-    except _Refused as refusal:
-        findings.error(key, str(refusal), refusal.line)
+        return builder.document(key)
+    except _InvalidYaml as error:
+        findings.error(key, str(error), error.line)
     except yaml.MarkedYAMLError as error:
-        findings.error(key, *_explain(error, text.split("\n")))
+        findings.error(key, *_explain(error, text.split("\n"), builder.in_brackets))
     except yaml.YAMLError:
         control = re.search(r"[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f\ufffe\uffff]", text)
         line = text.count("\n", 0, control.start()) + 1 if control else 1
@@ -62,20 +53,28 @@ def parse_yaml(text: str, findings: Findings, key: str = "") -> Node | None:
     return None
 
 
-def _explain(error: yaml.MarkedYAMLError, lines: list[str]) -> tuple[str, int]:
+def _explain(error: yaml.MarkedYAMLError, lines: list[str], in_brackets: bool) -> tuple[str, int]:
     marks = [mark for mark in (error.problem_mark, error.context_mark) if mark]
     numbers = [min(mark.line + 1, len(lines)) for mark in marks] or [1]
     for pattern, fix in _SYNTAX_FIXES:
         if re.search(pattern, lines[numbers[0] - 1][:1000]):
             return fix, numbers[0]
-    # After `key:` and a no-break space, the parser stumbles only on a later line.
+    # After `key:` and a no-break space, the parser fails only on a later line.
     for number, line in enumerate(lines[: numbers[0]], 1):
         if re.match(r"[ \w-]*:\xa0", line):
             return _NO_BREAK_SPACE, number
-    if error.context and re.search("quoted|flow|simple key", error.context):
-        # The parser notices an unclosed quote or bracket only further down.
+    if _is_unfinished(error, lines, in_brackets):
         return f"not valid YAML: {error.problem} {error.context}. {_GENERAL_FIX}", numbers[-1]
     return f"not valid YAML: {error.problem}. {_GENERAL_FIX}", numbers[0]
+
+
+def _is_unfinished(error: yaml.MarkedYAMLError, lines: list[str], in_brackets: bool) -> bool:
+    """Whether a bracket, quote or key was left open, which the parser notices only further down."""
+    start, end = error.context_mark, error.problem_mark
+    if not (start and end and isinstance(error, yaml.scanner.ScannerError)):
+        return in_brackets
+    opener = lines[min(start.line, len(lines) - 1)][start.column : start.column + 1]
+    return opener in ('"', "'") or (start.line < end.line and opener not in ("|", ">"))
 
 
 class _TreeBuilder:
@@ -85,6 +84,7 @@ class _TreeBuilder:
         self._anchors: dict[str, Node] = {}
         self._values = 0
         self._characters = 0
+        self.in_brackets = False
 
     def document(self, key: str) -> Node:
         documents = [
@@ -92,7 +92,7 @@ class _TreeBuilder:
         ]
         filled = [document for document in documents if not document.is_null]
         if len(filled) > 1:
-            raise _Refused("a second document starts here. Remove its `---`.", filled[1].line)
+            raise _InvalidYaml("a second document starts here. Remove its `---`.", filled[1].line)
         return filled[0] if filled else Node("", 1)
 
     def _node(self, event: yaml.Event, key: str, depth: int) -> Node:
@@ -109,7 +109,9 @@ class _TreeBuilder:
         else:
             self._count("", depth, line)
             read = self._list if isinstance(event, yaml.SequenceStartEvent) else self._mapping
+            outer, self.in_brackets = self.in_brackets, bool(event.flow_style)
             node = Node(read(key, depth + 1), line)
+            self.in_brackets = outer
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
@@ -128,9 +130,9 @@ class _TreeBuilder:
             name = self._node(event, key, depth)
             if not isinstance(name.value, str):
                 message = "a key must be text. Put quotes around a value that starts with { or [."
-                raise _Refused(message, name.line)
+                raise _InvalidYaml(message, name.line)
             if re.search(r"(^|:)\xa0", name.value) and not name.quoted:
-                raise _Refused(_NO_BREAK_SPACE, name.line)
+                raise _InvalidYaml(_NO_BREAK_SPACE, name.line)
             path = child_key(key, name.value)
             value = self._node(next(self._events), path, depth)
             if name.value == "<<" and not name.quoted:
@@ -152,7 +154,9 @@ class _TreeBuilder:
 
     def _alias(self, anchor: str, depth: int, line: int) -> Node:
         if anchor not in self._anchors:
-            raise _Refused(f"no &{anchor} is defined above. If *{anchor} is text, quote it.", line)
+            raise _InvalidYaml(
+                f"no &{anchor} is defined above. If *{anchor} is text, quote it.", line
+            )
         self._count_copy(self._anchors[anchor], depth, line)
         return replace(self._anchors[anchor], line=line)
 
@@ -170,15 +174,10 @@ class _TreeBuilder:
         self._values += 1
         self._characters += len(text)
         if depth > DEEPEST:
-            raise _Refused(f"nested more than {DEEPEST} levels deep. Flatten it.", line)
+            raise _InvalidYaml(f"nested more than {DEEPEST} levels deep. Flatten it.", line)
         if self._values > MOST_VALUES or self._characters > MOST_CHARACTERS:
-            raise _Refused(
+            raise _InvalidYaml(
                 f"more than {MOST_VALUES:,} values or {MOST_CHARACTERS:,} characters, with "
                 "aliases expanded. Move bulky data into a file of its own.",
                 line,
             )
-
-
-def child_key(parent: str, name: str) -> str:
-    """The dotted key that messages show. Long names are cut: each descendant repeats them."""
-    return f"{parent}.{name[:100]}" if parent else name[:100]

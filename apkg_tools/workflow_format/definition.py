@@ -1,4 +1,4 @@
-"""A workflow after reading: one spelling for everything."""
+"""The model of a workflow, as the reader returns it."""
 
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -18,7 +18,7 @@ class Formula:
 
     source: Any
     reads: frozenset[Reference] = frozenset()
-    is_condition: bool = False  # Only its truth is wanted, and what is missing is false.
+    is_condition: bool = False  # If so, it gives true or false, and an undefined value is false.
 
     def uses(self, variable: str) -> bool:
         return any(name == variable for name, _ in self.reads)
@@ -49,7 +49,7 @@ class Step:
 
 @dataclass(frozen=True)
 class Workflow:
-    """With no steps, a model works towards the objectives."""
+    """A checked workflow. If it has no steps, a model works towards the objectives."""
 
     description: str
     objectives: tuple[str, ...]

@@ -8,9 +8,9 @@ from typing import Any
 from jinja2 import TemplateSyntaxError, nodes
 
 from apkg_tools.findings import Findings, suggest
+from apkg_tools.nodes import child_key
 from apkg_tools.workflow_format.definition import Formula, Reference
 from apkg_tools.workflow_format.language import Language, is_template, whole_expression
-from apkg_tools.yaml_tree import child_key
 
 RUN_KEYS = ("id", "started")
 
@@ -22,10 +22,10 @@ _LANGUAGE = Language()
 
 
 class FormulaReader:
-    """For one step. `earlier` and `ids` name the steps before it, and all of them."""
+    """Reads formulas. `earlier` holds the ids of the steps read so far, and `ids` all of them."""
 
     def __init__(self, findings: Findings, earlier: Collection[str], ids: Collection[str]) -> None:
-        self._findings = findings
+        self.findings = findings
         self._earlier = earlier
         self._ids = ids
 
@@ -47,7 +47,7 @@ class FormulaReader:
             return Formula(source)
         if whole_expression(template) is None:
             fix = "Write it as one expression with no braces, like `steps.fetch | length > 3`."
-            self._findings.error(key, f"there is text around the {{{{ }}}}. {fix}")
+            self.findings.error(key, f"there is text around the {{{{ }}}}. {fix}")
         return Formula(source, frozenset(self._check(template, key, has_item)))
 
     def _templates(self, source: Any, key: str) -> Iterator[tuple[str, str]]:
@@ -60,23 +60,21 @@ class FormulaReader:
             for name, item in source.items():
                 if is_template(name):
                     fix = "Build the whole mapping in one expression."
-                    self._findings.error(key, f"the key {name!r} can't be a template. {fix}")
+                    self.findings.error(key, f"the key {name!r} can't be a template. {fix}")
                 yield from self._templates(item, child_key(key, name))
 
     def _parse(self, text: str, key: str) -> nodes.Template | None:
         if len(text) > _LONGEST_TEMPLATE:
             fix = "Put long text in a workspace file, and `read` it."
-            self._findings.error(key, f"over {_LONGEST_TEMPLATE:,} characters long. {fix}")
+            self.findings.error(key, f"over {_LONGEST_TEMPLATE:,} characters long. {fix}")
             return None
         try:
             return _LANGUAGE.parse_template(text)
         except TemplateSyntaxError as error:
             problem = str(error.message).rstrip(".")
-            self._findings.error(key, f"not a valid expression: {problem}. {_syntax_fix(problem)}")
+            self.findings.error(key, f"not a valid expression: {problem}. {_syntax_fix(text)}")
         except (RecursionError, ValueError, SyntaxError):
-            self._findings.error(
-                key, "an expression is too deep, or has a bad number. Simplify it."
-            )
+            self.findings.error(key, "an expression is too deep, or has a bad number. Simplify it.")
         return None
 
     def _check(self, template: nodes.Template, key: str, has_item: bool) -> set[Reference]:
@@ -90,10 +88,10 @@ class FormulaReader:
                 problems.append(self._problem_with_field(name, field))
             elif name not in {*own, *_LANGUAGE.globals, *_SET_BY_JINJA}:
                 problems.append(self._problem_with_name(name))
-        # In `steps.fetch-mail`, the unknown `mail` is only an effect of the first problem.
+        # Report a hyphen first: in `steps.fetch-mail`, it is why `mail` looks undefined.
         found = sorted(filter(None, problems), key=lambda text: not text.startswith("a hyphen"))
         if found:
-            self._findings.error(key, found[0])
+            self.findings.error(key, found[0])
         return {read for read in reads if read[0] in given}
 
     def _problem_with_name(self, name: str) -> str:
@@ -113,7 +111,7 @@ class FormulaReader:
             return f"a hyphen means minus here. Write steps['{meant}'], or use _ in the id."
         if field in self._ids:
             return f"the step {field} has not run yet. Move it above this one."
-        known = () if self._findings.full else self._earlier
+        known = () if self.findings.full else self._earlier
         return f"there is no step {field!r}. {suggest(field, known, 'Name an earlier step.')}"
 
 
@@ -139,9 +137,11 @@ def _unknown_features(template: nodes.Template) -> Iterator[str]:
                 yield f"there is no {what} `{use.name}`. {fix}"
 
 
-def _syntax_fix(problem: str) -> str:
-    if re.search("[\u2018\u2019\u201c\u201d]", problem):
+def _syntax_fix(template: str) -> str:
+    tags = " ".join(re.findall(r"\{[{%](.*?)(?:[}%]\}|\Z)", template, re.DOTALL))
+    code = re.sub(r""""[^"]*"|'[^']*'""", "", tags)  # without its string literals
+    if re.search("[\u2018\u2019\u201c\u201d]", code):
         return "Retype the curly quotes as straight ones."
-    if re.search("'[&|!]'", problem):
+    if re.search(r"&|\|\||!(?!=)", code) and not re.search("['\"]", code):  # no unclosed quote
         return "Write `and`, `or` and `not` as words."
     return "Check its brackets and quotes; put {% raw %}...{% endraw %} around literal braces."

@@ -1,10 +1,11 @@
-"""Every key of workflow.yaml."""
+"""Every key of workflow.yaml. An unknown key is an error: a misspelt `when` would run its step."""
 
 from apkg_tools.scalars import DURATION, EXPORT_NAME, TEXT, count, matching
 from apkg_tools.shapes import FreeForm, Key, ListOf, MapOf, Record
+from apkg_tools.surfaces import WORKFLOW_EXPORT
 
 
-def _one(text: str) -> list[str]:
+def _as_list(text: str) -> list[str]:
     return [text]
 
 
@@ -17,10 +18,10 @@ _TOOL = matching(r"[^\s{},]{1,128}", "a tool's name", "Write it like list_mail, 
 _STEP = Record(
     {
         "id": Key(_STEP_ID, "How later steps refer to this one.", required="fetch"),
-        "tool": Key(ListOf(_TOOL, "[a, b]", _one), "An MCP tool, or those a model picks from."),
+        "tool": Key(ListOf(_TOOL, "[a, b]", _as_list), "An MCP tool, or those a model picks from."),
         "input": Key(FreeForm(), "The action's input."),
         "agent": Key(TEXT, "An agent to call."),
-        "export": Key(EXPORT_NAME, "That agent's export. Default run."),
+        "export": Key(EXPORT_NAME, f"That agent's export. Default {WORKFLOW_EXPORT}."),
         "read": Key(TEXT, "A workspace file to read."),
         "write": Key(TEXT, "A workspace file to write."),
         "set": Key(MapOf(FreeForm(), "{seen: 1}"), "State to store."),
@@ -51,7 +52,9 @@ _CONSTRAINTS = Record(
 WORKFLOW = Record(
     {
         "description": Key(TEXT, "What the workflow does."),
-        "objectives": Key(ListOf(TEXT, "[Send one summary]", _one), "What a run is to achieve."),
+        "objectives": Key(
+            ListOf(TEXT, "[Send one summary]", _as_list), "What a run is to achieve."
+        ),
         "steps": Key(ListOf(_STEP, "[{id: fetch, tool: list_mail}]"), "What to do."),
         "constraints": Key(_CONSTRAINTS, "Limits on a run."),
     },

@@ -12,7 +12,7 @@ from typing import Any
 from jinja2 import StrictUndefined, Undefined, nodes
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-# Jinja's own give generators, which have no length and are true even when empty.
+# These filters are made to return lists. A generator has no length, and is true even when empty.
 _LAZY_FILTERS = (
     *("batch", "items", "map", "reject", "rejectattr", "reverse"),
     *("select", "selectattr", "slice", "unique"),
@@ -21,7 +21,7 @@ _FUNCTIONS = ("dict", "namespace", "range")
 
 
 class Missing(StrictUndefined):
-    """False in a condition, and an error in any other use but `default` and `is defined`."""
+    """An undefined value. It is false, works with `default` and `is defined`, and else raises."""
 
     __slots__ = ()
 
@@ -29,7 +29,7 @@ class Missing(StrictUndefined):
         return False
 
     def __repr__(self) -> str:
-        self._fail_with_undefined_error()
+        return str(self)  # raises UndefinedError, as for any StrictUndefined
 
 
 class Language(ImmutableSandboxedEnvironment):
@@ -53,7 +53,7 @@ class Language(ImmutableSandboxedEnvironment):
         return self.undefined(f"there is no key {argument!r}{beside}")
 
     def parse_template(self, source: str) -> nodes.Template:
-        """With `a.b` read as `a["b"]` unless it is called, so that `order.items` is data."""
+        """Parses `a.b` as `a["b"]` unless it is called, so that `order.items` reads a key."""
         return _keys_for_attributes(self.parse(source)).set_environment(self)  # type: ignore[return-value]
 
 

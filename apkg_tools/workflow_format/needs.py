@@ -1,4 +1,4 @@
-"""Fits a manifest and its workflow together."""
+"""Checks that a manifest grants what its workflow needs: a model, tools and calls."""
 
 from apkg_tools.findings import Findings
 from apkg_tools.manifest import ALL_AGENTS
@@ -6,8 +6,8 @@ from apkg_tools.surfaces import Values
 from apkg_tools.workflow_format.definition import Workflow
 
 
-def fit_manifest(workflow: Workflow, values: Values, findings: Findings, own: Findings) -> None:
-    """`values` and `findings` are the manifest's; `own` is about the workflow's file."""
+def check_needs(workflow: Workflow, values: Values, findings: Findings, own: Findings) -> None:
+    """Also sets the manifest's default `timeout`. `own` takes findings about the workflow file."""
     if not findings.failed("model", "environment", "secrets"):
         _check_model(workflow, values, own)
     if not findings.failed("calls"):
@@ -20,17 +20,17 @@ def fit_manifest(workflow: Workflow, values: Values, findings: Findings, own: Fi
 def _check_model(workflow: Workflow, values: Values, own: Findings) -> None:
     if values.get("model"):
         return
-    # An agent may bring its own servers in place of the supervisor's.
-    brought = {*values.get("environment", {}), *values.get("secrets", [])}
+    # An agent may name its own model and MCP servers in variables, in place of the supervisor's.
+    variables = {*values.get("environment", {}), *values.get("secrets", [])}
     if not values.get("network", True):
-        brought = set()
+        variables = set()
     fix = "Add `model: true` to agent.yaml."
-    if not workflow.steps and "MODEL_ENDPOINTS" not in brought:
+    if not workflow.steps and "MODEL_ENDPOINTS" not in variables:
         own.error("objectives", f"with no steps, a model does the work. {fix}")
     for index, step in enumerate(workflow.steps):
-        if step.tools and "MCP_SERVERS" not in brought:
+        if step.tools and "MCP_SERVERS" not in variables:
             own.error(f"steps[{index}].tool", f"needs the supervisor's MCP servers. {fix}")
-        elif step.asks_model and "MODEL_ENDPOINTS" not in brought:
+        elif step.asks_model and "MODEL_ENDPOINTS" not in variables:
             own.error(f"steps[{index}].instruction", f"needs a model. {fix}")
 
 

@@ -11,7 +11,7 @@ from apkg_tools.yaml_tree import parse_yaml
 
 
 def read_workflow(path: Path) -> Workflow:
-    """PackageError lists every error."""
+    """The checked workflow. Raises a PackageError that lists every error."""
     findings = Findings(path.name)
     return parse_workflow(read_text(path, findings), findings)
 
@@ -24,7 +24,7 @@ def parse_workflow(text: str, findings: Findings) -> Workflow:
 
 
 def check_workflow(text: str, findings: Findings) -> Workflow | None:
-    """The workflow, or None if `findings` has been told what is wrong with it."""
+    """The workflow, or None if it has errors, which are added to `findings`."""
     document = parse_yaml(text, findings)
     values = WORKFLOW.read(document, "", findings) if document else None
     if values is None:
@@ -33,7 +33,7 @@ def check_workflow(text: str, findings: Findings) -> Workflow | None:
         filter(None, (text and text.strip() for text in values.get("objectives", ())))
     )
     steps = read_steps(values.get("steps", []), findings)
-    # A file that was cut off after `steps:` must not hand every tool to a model instead.
+    # An empty `steps:` is an error. Read as no steps, it would hand every tool to a model.
     if not steps and not findings.failed("") and ("steps" in findings.lines or not objectives):
         fix = "Add `steps: [{id: fetch, tool: list_mail}]`, or give `objectives` and no `steps`."
         findings.error("steps", f"there is nothing to do. {fix}")

@@ -2,20 +2,19 @@
 
 import posixpath
 import re
-from collections.abc import Collection
 from typing import Any
 
 from apkg_tools.findings import Findings
+from apkg_tools.nodes import Node
 from apkg_tools.scalars import AGENT_NAME, EXPORT_NAME
 from apkg_tools.surfaces import WORKFLOW_EXPORT, Values
 from apkg_tools.workflow_format.definition import ALL_TOOLS, Action, Formula, Step
 from apkg_tools.workflow_format.files import problem_with_path
 from apkg_tools.workflow_format.formulas import FormulaReader
 from apkg_tools.workflow_format.language import is_template
-from apkg_tools.yaml_tree import Node
 
-# Each action, with the other inputs that it takes.
-_TAKES: dict[Action, tuple[str, ...]] = {
+# Each action, with the other keys that a step may combine it with.
+_EXTRA_KEYS: dict[Action, tuple[str, ...]] = {
     "tool": ("input", "instruction"),
     "agent": ("input", "export"),
     "read": (),
@@ -23,14 +22,15 @@ _TAKES: dict[Action, tuple[str, ...]] = {
     "set": (),
     "instruction": ("input",),
 }
-_EVALUATED = ("instruction", "read", "write", "set", "input")
+_TEMPLATE_KEYS = ("instruction", "read", "write", "set", "input")
 
 
 def read_steps(typed: list[Values | None], findings: Findings) -> tuple[Step, ...]:
     ids = {values["id"] for values in typed if values and "id" in values}
     if any(findings.failed(f"steps[{index}].id") for index in range(len(typed))):
-        return ()  # Each use of that step would be reported as well.
+        return ()  # Going on would also report every reference to the step with the bad id.
     earlier: set[str] = set()
+    reader = FormulaReader(findings, earlier, ids)  # sees `earlier` grow
     steps = []
     for index, values in enumerate(typed):
         key = f"steps[{index}]"
@@ -38,16 +38,16 @@ def read_steps(typed: list[Values | None], findings: Findings) -> tuple[Step, ..
             if values["id"] in earlier:
                 findings.error(f"{key}.id", f"another step is named {values['id']}. Rename one.")
             _check_inputs(action, values, key, findings)
-            steps.append(_step(action, values, key, findings, earlier, ids))
+            steps.append(_step(action, values, key, reader))
         if values and "id" in values:
             earlier.add(values["id"])
     return tuple(steps)
 
 
 def _action(values: Values, key: str, findings: Findings) -> Action | None:
-    found = [action for action in _TAKES if action in values]
+    found = [action for action in _EXTRA_KEYS if action in values]
     if not found:
-        findings.error(key, f"does nothing. Add one of: {', '.join(_TAKES)}.")
+        findings.error(key, f"does nothing. Add one of: {', '.join(_EXTRA_KEYS)}.")
     elif len(found) > 1 and found != ["tool", "instruction"]:
         findings.error(key, f"has {' and '.join(found)}. Give each a step of its own.")
     else:
@@ -57,7 +57,7 @@ def _action(values: Values, key: str, findings: Findings) -> Action | None:
 
 def _check_inputs(action: Action, values: Values, key: str, findings: Findings) -> None:
     for name in ("input", "export"):
-        if name in values and name not in _TAKES[action]:
+        if name in values and name not in _EXTRA_KEYS[action]:
             findings.error(f"{key}.{name}", f"a step with `{action}` has no use for it. Remove it.")
     if "when" not in values and f"{key}.when" in findings.lines:
         findings.error(f"{key}.when", "has no value. Give a condition, or remove the key.")
@@ -86,16 +86,9 @@ def _check_tool(values: Values, key: str, findings: Findings) -> None:
         findings.error(f"{key}.input", "a tool takes a mapping. Write it like {folder: inbox}.")
 
 
-def _step(
-    action: Action,
-    values: Values,
-    key: str,
-    findings: Findings,
-    earlier: Collection[str],
-    ids: Collection[str],
-) -> Step:
-    reader, loops = FormulaReader(findings, earlier, ids), "for_each" in values
-    inputs = {name: values[name] for name in _EVALUATED if name in values}
+def _step(action: Action, values: Values, key: str, reader: FormulaReader) -> Step:
+    findings, loops = reader.findings, "for_each" in values
+    inputs = {name: values[name] for name in _TEMPLATE_KEYS if name in values}
     agent, export = _callee(values, key, findings) if action == "agent" else ("", "")
     when = values.get("when")
     return Step(
@@ -106,21 +99,21 @@ def _step(
         agent=agent,
         export=export,
         when=None if when is None else reader.condition(when, f"{key}.when", loops),
-        for_each=_items(values["for_each"], f"{key}.for_each", reader, findings) if loops else None,
+        for_each=_items(values["for_each"], f"{key}.for_each", reader) if loops else None,
         retries=values.get("retries", 0),
     )
 
 
-def _items(source: Any, key: str, reader: FormulaReader, findings: Findings) -> Formula:
+def _items(source: Any, key: str, reader: FormulaReader) -> Formula:
     if isinstance(source, str):
         return reader.expression(source, key, has_item=False)
     if not isinstance(source, list):
-        findings.error(key, "is not a list. Give one, or an expression like steps.fetch.")
+        reader.findings.error(key, "is not a list. Give one, or an expression like steps.fetch.")
     return reader.value(source, key, has_item=False)
 
 
 def _callee(values: Values, key: str, findings: Findings) -> tuple[str, str]:
-    """From `agent: NAME` with `export: EXPORT`, or from `agent: NAME.EXPORT`."""
+    """The agent and export to call, from `agent` and `export`, or from `agent: NAME.EXPORT`."""
     place = f"{key}.agent"
     name, *joined = re.split(r"[./:]", values["agent"], maxsplit=1)
     if is_template(values["agent"]):

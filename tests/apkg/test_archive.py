@@ -11,7 +11,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from apkg_tools.archive import ArchiveLimits, unpack
+from apkg_tools.archive import unpack
+from apkg_tools.contents import ArchiveLimits
 from apkg_tools.errors import PackageError, PackageTooLarge
 
 FILES = {"agent.yaml": b"name: a\n", "src/café.py": b"x = 1\n"}

@@ -264,7 +264,7 @@ def test_any_value_under_any_key_gives_a_manifest_or_a_located_error(load, keys)
 def test_the_models_import_nothing_heavy():
     code = "import sys, apkg_tools.manifest, apkg_tools.layout; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"yaml", "cryptography", "click", "rich"} & set(modules)
+    assert not {"yaml", "cryptography", "click", "rich", "packaging", "cronsim"} & set(modules)
 
 
 def test_the_published_schema_is_current():

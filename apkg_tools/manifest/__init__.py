@@ -1,0 +1,201 @@
+"""The manifest's model. Each key of agent.yaml is declared here, once, as a field.
+
+A field's `Key` says how its text is read and how the JSON Schema describes it. A field with no
+`Key` is derived from other keys. Sizes are in bytes, and times in seconds.
+Every worker imports this module, so what it imports must load no large library but pydantic.
+"""
+
+import re
+from dataclasses import replace
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from apkg_tools import scalars
+from apkg_tools.requirements import DEPENDENCIES
+from apkg_tools.scalars import ALL_AGENTS as ALL_AGENTS
+from apkg_tools.scalars import BOOLEAN, DURATION, EXPORT_NAME, REFERENCE, TEXT, count
+from apkg_tools.scalars import NAME_PATTERN as NAME_PATTERN
+from apkg_tools.shapes import FreeForm, Key, ListOf, MapOf, Record, Scalar
+
+_CHOICE = scalars.choice()  # `record_of` takes the options from the field's Literal type
+_split_words = re.compile(r"[^,\s]+").findall
+
+
+def record_of(model: type[BaseModel]) -> Record:
+    """The shape that reads a model's keys. Each description gains the field's default."""
+    keys = {}
+    for name, field in model.model_fields.items():
+        for key in (item for item in field.metadata if isinstance(item, Key)):
+            shape, description = key.shape, key.description
+            if shape is _CHOICE:
+                shape = scalars.choice(*get_args(field.annotation))
+            has_default = not field.is_required()
+            if has_default and isinstance(shape, Scalar) and (text := shape.format(field.default)):
+                description += f" Default {text}."
+            keys[name] = replace(key, shape=shape, description=description)
+    return Record(keys)
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+_HANDLER = "module:function; or http or grpc, if the entrypoint serves it."
+
+
+class Export(_Frozen):
+    """One thing callers can call: a function, a workflow, or a self-serving agent's route."""
+
+    name: Annotated[str, Key(EXPORT_NAME, "What callers call.", required="count")]
+    kind: Literal["function", "workflow", "http", "grpc"] = "function"
+    handler: Annotated[str | None, Key(scalars.HANDLER, _HANDLER, required="main:count")] = None
+    internal: Annotated[
+        bool, Key(BOOLEAN, "Whether only other agents may call it.", restricts=True)
+    ] = False
+    description: Annotated[str, Key(TEXT, "What it does.")] = ""
+    whole_body: bool = False  # the handler takes the whole input as one argument
+    path: Annotated[
+        str | None, Key(scalars.URL_PATH, "With `handler: http`, the entrypoint's route.")
+    ] = None
+    service: Annotated[
+        str | None, Key(scalars.SERVICE, "With `handler: grpc`, the entrypoint's service.")
+    ] = None
+
+
+class Resources(_Frozen):
+    """Limits on a worker's whole process tree. Sizes are bytes; threads count as processes."""
+
+    cpu: Annotated[float, Key(scalars.CPU, "Cores, like 0.25 or 250m.")] = 1.0
+    memory: Annotated[int, Key(scalars.size(2**20), "Resident memory.")] = 512 * 2**20
+    processes: Annotated[int, Key(count(1, 2**22), "Processes and threads.")] = 256
+    open_files: Annotated[int, Key(count(1, 2**30), "Open files for each process.")] = 4096
+    file_size: Annotated[
+        int | None, Key(scalars.or_no_limit(scalars.size(1)), "The largest file it may write.")
+    ] = None
+
+
+_TOKENS = scalars.or_no_limit(count(1, 10**15))
+
+
+class Budget(_Frozen):
+    tokens_per_run: Annotated[int | None, Key(_TOKENS, "Tokens for one call or run.")] = None
+    tokens_per_day: Annotated[int | None, Key(_TOKENS, "Tokens for one day.")] = None
+
+
+class Schedule(_Frozen):
+    cron: Annotated[str, Key(scalars.CRON, "When to call.", required='"0 * * * *"')]
+    timezone: Annotated[str, Key(scalars.TIMEZONE, "The zone `cron` is read in.")] = "UTC"
+    export: Annotated[str, Key(EXPORT_NAME, "The export to call.", required="count")]
+    input: Annotated[Any, Key(FreeForm(), "The call's input.")] = {}
+    overlap: Annotated[
+        Literal["skip", "allow"], Key(_CHOICE, "A firing while the last is unfinished.")
+    ] = "skip"
+    missed: Annotated[
+        Literal["once", "skip"], Key(_CHOICE, "Firings missed while it could not run.")
+    ] = "once"
+
+
+class Subscription(_Frozen):
+    topic: Annotated[str, Key(scalars.TOPIC, "The topic to follow.", required="documents")]
+    export: Annotated[str, Key(EXPORT_NAME, "The export that gets each message.", required="count")]
+
+
+_EXPORTS = ListOf(record_of(Export), "[{name: count, handler: main:count}]")
+_REST = Record(
+    {"entry": Key(scalars.REFERENCE_OR_FUNCTION, "module:function.", required="main:mount")},
+    shorthand="entry",
+)
+_UI = Record({"path": Key(scalars.INNER_PATH, "A folder.", required="ui")}, shorthand="path")
+_VARIABLES = MapOf(TEXT, "{LEVEL: info}", scalars.VARIABLE_NAME)
+_SECRETS = ListOf(scalars.VARIABLE_NAME, "[API_KEY]", _split_words)
+_SETTINGS = MapOf(FreeForm(), "{style: brief}")
+_MODES = Record(
+    {
+        "par": Key(_SETTINGS, "Settings under a supervisor."),
+        "standalone": Key(_SETTINGS, "Settings under `par-worker serve`."),
+    }
+)
+_BUDGET = record_of(Budget)
+_SCHEDULES = ListOf(record_of(Schedule), '[{cron: "0 * * * *", export: count}]')
+_SUBSCRIPTIONS = ListOf(record_of(Subscription), "[{topic: documents, export: count}]")
+
+
+class Manifest(_Frozen):
+    name: Annotated[
+        str, Key(scalars.AGENT_NAME, "The agent's name, a DNS label.", required="my-agent")
+    ] = Field(pattern=NAME_PATTERN)
+    version: Annotated[str, Key(scalars.VERSION, "The package's version, like 1.0.0.")]
+    description: Annotated[str, Key(TEXT, "What the agent does.")] = ""
+
+    exports: Annotated[list[Export], Key(_EXPORTS, "What callers can call.")] = []
+    main: str | None = None  # `entrypoint`, if the agent runs its own server
+    app: Annotated[
+        str | None, Key(REFERENCE, "The agent's own ASGI app, or a factory for one.")
+    ] = None
+    grpc: Annotated[
+        str | None, Key(REFERENCE, "A function that adds services to the worker's grpc.aio server.")
+    ] = None
+    rest: Annotated[str | None, Key(_REST, "A function that adds routes to a FastAPI app.")] = None
+    ui: Annotated[str | None, Key(_UI, "Static files, served at /ui/.")] = None
+    workflow: Annotated[
+        str | None, Key(scalars.INNER_PATH, "A workflow file, which adds the export `run`.")
+    ] = None
+
+    dependencies: Annotated[
+        list[str], Key(DEPENDENCIES, "PEP 508 requirements, added to requirements.txt.")
+    ] = []
+    environment: Annotated[
+        dict[str, str],  # with its placeholders not yet filled
+        Key(
+            _VARIABLES,
+            "Variables. ${NAME} and ${NAME:-default} are filled from secrets and --pass-env.",
+        ),
+    ] = {}
+    secrets: Annotated[list[str], Key(_SECRETS, "Secrets it needs.")] = []
+    settings: Annotated[
+        dict[str, Any], Key(_SETTINGS, "The agent's own options, as ctx.settings.")
+    ] = {}
+    modes: Annotated[
+        dict[str, dict[str, Any]], Key(_MODES, "Settings that depend on how the agent is run.")
+    ] = {}
+
+    resources: Annotated[
+        Resources,
+        Key(record_of(Resources), "Limits on each worker's process tree.", restricts=True),
+    ] = Resources()
+    replicas: Annotated[int, Key(count(1, 1000), "How many workers to run.")] = 1
+    affinity: Annotated[
+        str | None, Key(TEXT, "Calls with the same value of this field reach the same worker.")
+    ] = None
+    idle_timeout: Annotated[
+        float | None,
+        Key(scalars.or_no_limit(DURATION, "never"), "Stop after this long idle.", restricts=True),
+    ] = None
+    timeout: Annotated[
+        float, Key(DURATION, "For one call; for a stream, the longest silence.", restricts=True)
+    ] = 300.0
+
+    network: Annotated[bool, Key(BOOLEAN, "Whether it may open IP sockets.", restricts=True)] = True
+    calls: Annotated[
+        list[str],
+        Key(
+            ListOf(scalars.CALLEE, "[python-exec]", _split_words),
+            'Agents it may call; "*" for all local ones; URLs of remote A2A agents.',
+            restricts=True,
+        ),
+    ] = []
+    model: Annotated[bool, Key(BOOLEAN, "Whether it receives the model settings and keys.")] = False
+    budget: Annotated[Budget, Key(_BUDGET, "Limits on ctx.model.", restricts=True)] = Budget()
+
+    mode: Annotated[
+        Literal["service", "scheduled", "autonomous"], Key(_CHOICE, "What drives it.")
+    ] = "service"
+    cycle_pause: Annotated[
+        float, Key(DURATION, "The pause between an autonomous agent's cycles.", restricts=True)
+    ] = 5.0
+    resume: Annotated[Literal["manual", "auto"], Key(_CHOICE, "How interrupted runs resume.")] = (
+        "manual"
+    )
+    schedules: Annotated[list[Schedule], Key(_SCHEDULES, "Calls made on a schedule.")] = []
+    subscriptions: Annotated[list[Subscription], Key(_SUBSCRIPTIONS, "Topics it follows.")] = []
