@@ -7,9 +7,9 @@ import zoneinfo
 from collections.abc import Callable
 from datetime import datetime
 
+from apkg_tools import units
 from apkg_tools.findings import suggest
 from apkg_tools.shapes import Scalar
-from apkg_tools.units import format_duration, format_size, parse_cpu, parse_duration, parse_size
 
 NAME_PATTERN = r"^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$"
 VARIABLE_PATTERN = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -59,13 +59,13 @@ def count(least: int, most: int) -> Scalar:
 
 def size(least: int) -> Scalar:
     def parse(text: str) -> int:
-        if not least <= (value := parse_size(text)) <= _LARGEST_SIZE:
-            limits = f"{format_size(least)} to {format_size(_LARGEST_SIZE)}"
+        if not least <= (value := units.parse_size(text)) <= _LARGEST_SIZE:
+            limits = f"{units.format_size(least)} to {units.format_size(_LARGEST_SIZE)}"
             raise ValueError(f"{text} is out of range. Give a size from {limits}.")
         return value
 
     unit = "([kKmMgGtT][iI]?[bB]?|[bB]|bytes?)"
-    return Scalar(parse, {"type": "string", "pattern": f"^[0-9.]+ *{unit}$"}, format_size)
+    return Scalar(parse, {"type": "string", "pattern": f"^[0-9.]+ *{unit}$"}, units.format_size)
 
 
 def or_no_limit(scalar: Scalar, word: str = "unlimited") -> Scalar:
@@ -143,13 +143,13 @@ def _inner_path(text: str) -> str:
 
 
 def _cpu(text: str) -> float:
-    if not 0.001 <= (cores := parse_cpu(text)) <= 4096:
+    if not 0.001 <= (cores := units.parse_cpu(text)) <= 4096:
         raise ValueError(f"{text} is out of range. Give 0.001 to 4096 cores, like 0.25 or 250m.")
     return cores
 
 
 def _duration(text: str) -> float:
-    if not 0 < (seconds := parse_duration(text)) <= _LONGEST_SECONDS:
+    if not 0 < (seconds := units.parse_duration(text)) <= _LONGEST_SECONDS:
         raise ValueError(f"{text} is out of range. Give a time above 0 and up to 3650d, like 5m.")
     return seconds
 
@@ -194,7 +194,7 @@ CPU = Scalar(
 DURATION = Scalar(
     _duration,
     {"type": ["number", "string"], "exclusiveMinimum": 0, "pattern": "^[0-9.].*$"},
-    format_duration,
+    units.format_duration,
 )
 CRON = Scalar(_cron, {"type": "string"})
 TIMEZONE = Scalar(_timezone, {"type": "string"})

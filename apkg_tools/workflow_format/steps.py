@@ -100,7 +100,7 @@ def _step(action: Action, values: Values, key: str, reader: FormulaReader) -> St
         export=export,
         when=None if when is None else reader.condition(when, f"{key}.when", loops),
         for_each=_items(values["for_each"], f"{key}.for_each", reader) if loops else None,
-        retries=values.get("retries", 0),
+        retries=values.get("retries", Step.retries),
     )
 
 
