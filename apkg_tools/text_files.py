@@ -1,6 +1,7 @@
 """Reads a package's text files, however an editor saved them."""
 
 import json
+import math
 import re
 from pathlib import Path
 
@@ -33,12 +34,18 @@ def too_large(file: str, limit: int) -> PackageTooLarge:
 
 
 def _decode(data: bytes, findings: Findings) -> str:
-    try:
-        # Tells UTF-8, -16 and -32 apart by the first bytes, so it is right for short files too.
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        text = data.decode("cp1252", errors="replace")
-        line = error.object.count(b"\n", 0, error.start) + 1
+    # Imported here, since every worker loads this module and few of them read a file with it.
+    from charset_normalizer import from_bytes
+    from charset_normalizer.utils import iana_name
+
+    # The first of these that fits. The library's own ranking misreads very short files, such as
+    # "# €5". Any bytes fit the last, so a comment in an unknown encoding does no harm.
+    accepted = [iana_name(json.detect_encoding(data).removesuffix("-sig")), "cp1252", "cp437"]
+    readings = from_bytes(data, cp_isolation=accepted, threshold=math.inf)
+    reading = min(readings, key=lambda each: accepted.index(each.encoding))
+    text = str(reading)
+    if reading.encoding != accepted[0]:
+        line = next((n for n, row in enumerate(text.split("\n"), 1) if not row.isascii()), 1)
         findings.warn("", "not UTF-8, so it was read as Windows-1252. Save it as UTF-8.", line)
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
