@@ -1,4 +1,4 @@
-"""Reads `ctx.settings` into an agent's own pydantic model."""
+"""Reads `ctx.settings` into an agent's own pydantic model, and words pydantic's errors."""
 
 from collections.abc import Mapping
 from typing import Any, TypeVar
@@ -15,16 +15,23 @@ def parse_settings(model: type[Settings], values: Mapping[str, Any]) -> Settings
     try:
         return model.model_validate(values)
     except ValidationError as error:
-        problems = "; ".join(
-            ".".join(map(str, ("settings", *each["loc"])))
-            + f": {each['msg'].removeprefix('Value error, ')}"
-            for each in error.errors()[:5]
-        )
+        problems = "; ".join(list_problems(error, within="settings")[:5])
         message = (
             f"{problems}. Change it with `par-supervisor config`. "
             f"The settings are {', '.join(model.model_fields)}."
         )
         raise AgentError("invalid_settings", message, status=500) from None
+
+
+def list_problems(error: ValidationError, *, within: str = "") -> list[str]:
+    """Each problem as `path.to.field: message`. `within` is put in front of each path."""
+    problems = []
+    for each in error.errors():
+        path = ".".join(map(str, (within, *each["loc"]) if within else each["loc"]))
+        # For a validator's ValueError, use its own words, without pydantic's "Value error, ".
+        raised = each.get("ctx", {}).get("error") if each["type"] == "value_error" else None
+        problems.append(f"{path or 'the input'}: {raised or each['msg']}")
+    return problems
 
 
 def split_commas(value: object) -> object:

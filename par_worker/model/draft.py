@@ -10,13 +10,14 @@ from par_worker.model.endpoints import Endpoint
 from par_worker.model.parsing import parse_json
 from par_worker.model.types import Reply, Request, ToolCall, Usage
 
-_BYTES_PER_TOKEN = 3  # prose is nearer 4; a budget should err on the high side
+BYTES_PER_TOKEN = 3  # prose is nearer 4; a budget should err on the high side
 _TOKENS_PER_MESSAGE = 4
 _TOKENS_PER_IMAGE = 1600
 
 
 def estimate_tokens(text: str) -> int:
-    return math.ceil(len(text.encode(errors="replace")) / _BYTES_PER_TOKEN)
+    """A token count that needs no tokenizer, since the model may be any model."""
+    return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
 
 
 def estimate_prompt(request: Request) -> int:

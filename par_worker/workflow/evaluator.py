@@ -3,10 +3,8 @@
 import asyncio
 import contextlib
 import json
-import os
 import signal
 import subprocess
-import sys
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -14,10 +12,8 @@ from typing import Any
 from apkg_tools.workflow_format.definition import Formula, Reference
 from apkg_tools.workflow_format.language import is_template
 from par_worker.errors import AgentError
+from par_worker.processes import PythonProcess
 from par_worker.workflow import rendering
-
-# Enough to start Python, and no key.
-_PASSED_ON = ("HOME", "LD_LIBRARY_PATH", "PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
 
 
 class Evaluator:
@@ -45,7 +41,7 @@ class Evaluator:
     def _exchange(self, request: list[Any]) -> Any:
         if self._process is None or self._process.poll() is not None:
             self._stop()
-            self._process = _start()
+            self._process = PythonProcess("-m", rendering.__name__).start()
         assert self._process.stdin and self._process.stdout
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
@@ -65,17 +61,6 @@ class Evaluator:
         if process is not None:
             with contextlib.suppress(BrokenPipeError), process:
                 process.kill()
-
-
-def _start() -> subprocess.Popen[bytes]:
-    # -P: the current folder is the workspace, where a step could have written a json.py.
-    return subprocess.Popen(
-        [sys.executable, "-P", "-m", rendering.__name__],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        cwd="/",
-        env={name: os.environ[name] for name in _PASSED_ON if name in os.environ},
-    )
 
 
 def _has_template(source: Any) -> bool:

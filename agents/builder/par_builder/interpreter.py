@@ -1,8 +1,6 @@
 """Runs code in python-exec, each time in a new session. The builder itself never runs any."""
 
-import uuid
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,10 +12,10 @@ from par_builder.examples import Example, wrong_result
 from par_builder.failure import LONGEST_TRACE, Failure, own_frames
 from par_builder.files import Project, text_of
 from par_builder.settings import settings_of
-from par_worker import CallError, Context
+from par_worker import Context
+from par_worker.python_exec import Session
 
 _PROBE = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
-_CLOSE_SECONDS = 2.0
 
 
 class Outcome(BaseModel):
@@ -74,11 +72,6 @@ async def missing_modules(ctx: Context, modules: Collection[str]) -> list[str]:
 
 
 async def _execute(ctx: Context, code: str, files: Project, given: Any) -> Mapping[str, Any]:
-    session = {"session_id": f"builder-{uuid.uuid4().hex}"}
-    wanted = {"code": code, "files": files, "context": {"given": given}}
-    timeout = {"timeout": settings_of(ctx).run_timeout}
-    try:
-        return dict(await ctx.call("python-exec", "execute", session | wanted | timeout))
-    finally:
-        with suppress(CallError):  # python-exec expires what we fail to close.
-            await ctx.call("python-exec", "close_session", session, timeout=_CLOSE_SECONDS)
+    timeout = settings_of(ctx).run_timeout
+    async with Session(ctx) as session:
+        return await session.execute(code, files=files, context={"given": given}, timeout=timeout)

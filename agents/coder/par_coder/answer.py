@@ -11,6 +11,7 @@ from par_coder.findings import Finding
 from par_coder.paths import clean_path, is_python
 from par_worker.files import folder_clash
 from par_worker.model import Reply
+from par_worker.settings import list_problems
 
 MAX_ARTIFACTS = 50
 
@@ -74,8 +75,7 @@ def read_answer(reply: Reply, supplied: Iterable[str]) -> Answer:
         body = _Body.model_validate(reply.parsed)
         body.model_dump_json()  # Fails on a lone surrogate, which no file or reply can hold.
     except ValidationError as error:
-        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:5])
-        raise MalformedReply("; ".join(problems)) from None
+        raise MalformedReply("; ".join(list_problems(error)[:5])) from None
     except ValueError:
         raise MalformedReply("the reply has a lone surrogate; write valid Unicode") from None
     if not 1 <= len(body.artifacts) <= MAX_ARTIFACTS:

@@ -13,6 +13,7 @@ from typing import IO, Literal
 from pydantic import BaseModel, ValidationError
 
 from par_coder.result import Result
+from par_worker.files import write_atomically
 
 _LOCK_POLL_SECONDS = 0.05
 
@@ -41,9 +42,7 @@ class CacheEntry:
 
     def write(self, result: Result, keep: int) -> None:
         """Store the result, and drop the least recently used past `keep`. Hold the lock."""
-        draft = self._path.with_suffix(".draft")
-        draft.write_text(_Stored(format=1, result=result).model_dump_json(), encoding="utf-8")
-        draft.replace(self._path)
+        write_atomically(self._path, _Stored(format=1, result=result).model_dump_json().encode())
         entries = []
         for path in self._path.parent.glob("*.json"):
             with suppress(FileNotFoundError):

@@ -16,6 +16,7 @@ from par_worker import AgentError, current_context
 from par_worker.files import decode_file, encode_file
 from par_worker.protos import python_agent_pb2 as pb
 from par_worker.protos import python_agent_pb2_grpc as stubs
+from par_worker.settings import list_problems
 
 
 def register(server: grpc.aio.Server) -> None:
@@ -62,8 +63,8 @@ def _request(message: pb.ExecuteRequest) -> models.ExecuteRequest:
     try:
         return models.ExecuteRequest.model_validate(fields)
     except ValidationError as error:
-        problems = (f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in error.errors()[:10])
-        raise AgentError("invalid_input", f"Invalid input. {'; '.join(problems)}.", 422) from None
+        problems = "; ".join(list_problems(error)[:10])
+        raise AgentError("invalid_input", f"Invalid input. {problems}.", 422) from None
 
 
 def _image(image: models.Image) -> pb.Image:

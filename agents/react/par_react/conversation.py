@@ -8,9 +8,8 @@ from typing import Any
 from par_react.memory import Memory, Turn, transcript
 from par_react.replies import Action, Reading, encodable, read_reply
 from par_react.run import Run
-from par_react.tokens import CHARACTERS_PER_TOKEN
 from par_worker import AgentError
-from par_worker.model import Message, Reply
+from par_worker.model import BYTES_PER_TOKEN, Message, Reply
 from par_worker.model.parsing import strip_thinking
 
 TOO_LONG = re.compile(r"context.{0,20}(length|window|size)|prompt is too long", re.IGNORECASE)
@@ -83,12 +82,12 @@ class Conversation:
         memory = self._memory
         if old := memory.take_old_turns():
             tokens = min(SUMMARY_TOKENS, max(100, memory.spare // 4))
-            characters = int(tokens * CHARACTERS_PER_TOKEN)
+            characters = tokens * BYTES_PER_TOKEN
             prompt = self._run.prompts.render(
                 "summarise",
                 goal=self._goal,
                 earlier=memory.summary,
-                transcript=transcript(old, int(memory.spare * CHARACTERS_PER_TOKEN)),
+                transcript=transcript(old, memory.spare * BYTES_PER_TOKEN),
                 words=tokens // 2,
             )
             reply = await self._complete([{"role": "user", "content": prompt}], tokens)

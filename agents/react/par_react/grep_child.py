@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from par_react.child import serve_jobs
+from par_react.child_loop import serve_jobs
 
 CPU_SECONDS = 1.0
 MOST_MATCHES = 500

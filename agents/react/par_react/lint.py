@@ -2,12 +2,12 @@
 
 import json
 import re
-import subprocess
-import sys
 from collections import Counter
 from typing import NamedTuple
 
+from par_react.child import ChildFailed
 from par_react.project import split_lines
+from par_worker.processes import PythonProcess
 
 RUFF = ["-m", "ruff", "check", "--isolated", "--no-cache", "--select=E9,F", "--output-format=json"]
 # The newest grammar, since nothing says which Python the project is for.
@@ -27,11 +27,11 @@ class Finding(NamedTuple):
         return self.code, re.sub(r"line \d+", "line", self.message)
 
 
-def new_findings(path: str, before: str, after: str) -> list[str]:
+async def new_findings(path: str, before: str, after: str) -> list[str]:
     if not path.endswith((".py", ".pyi")):
         return []
-    found = _check(path, after)
-    known = _check(path, before) if found and before else []
+    found = await _check(path, after)
+    known = await _check(path, before) if found and before else []
     if any(finding.code == SYNTAX_ERROR for finding in known):
         # Ruff saw nothing else while the file did not parse, so other findings may be old.
         found = [finding for finding in found if finding.code == SYNTAX_ERROR]
@@ -45,18 +45,16 @@ def new_findings(path: str, before: str, after: str) -> list[str]:
     return fresh
 
 
-def _check(path: str, text: str) -> list[Finding]:
+async def _check(path: str, text: str) -> list[Finding]:
     # Only these parts of a name change ruff's rules; a folder such as venv/ would hide the file.
     name = "__init__" if path.rpartition("/")[2].startswith("__init__.") else "module"
-    done = subprocess.run(
-        [sys.executable, "-P", *RUFF, TARGET, f"--stdin-filename={name}.{path.rpartition('.')[2]}"],
-        input=text.encode(),
-        capture_output=True,
-        check=False,
-    )
+    filename = f"--stdin-filename={name}.{path.rpartition('.')[2]}"
+    done = await PythonProcess(*RUFF, TARGET, "--exit-zero", filename).run(text)
+    if done.returncode != 0:
+        raise ChildFailed(f"ruff ended with status {done.returncode}: {done.stderr[-500:]}")
     lines = [*split_lines(text), ""]
     findings = []
-    for each in json.loads(done.stdout or b"[]"):
+    for each in json.loads(done.stdout or "[]"):
         row = each["location"]["row"]
         source = lines[min(row, len(lines)) - 1].strip()
         findings.append(Finding(each["code"], each["message"], row, source))

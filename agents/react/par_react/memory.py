@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from par_react.tokens import estimate_tokens
+from par_worker.model import estimate_tokens
 
 Message = dict[str, Any]
 Turn = list[Message]

@@ -11,8 +11,8 @@ import yaml
 from pydantic import BaseModel, Field, ValidationError
 
 from par_react.config import Settings, Strict
-from par_react.errors import describe_problems
 from par_worker import AgentError
+from par_worker.settings import list_problems
 
 SHIPPED_PROMPTS = Path(__file__).parent / "prompts"
 VARIABLE = re.compile(r"\$\{(\w+)(?::([^}]*))?\}")
@@ -79,7 +79,7 @@ def _validated(section: type[Section], values: object, where: str) -> Section:
     try:
         return section.model_validate(values)
     except ValidationError as error:
-        raise _misconfigured(where, describe_problems(error)) from None
+        raise _misconfigured(where, "; ".join(list_problems(error)[:5])) from None
 
 
 def _read_personas(path: Path) -> PersonaFile:

@@ -2,12 +2,10 @@
 
 import asyncio
 
-import psutil
 import pytest
 
 from par_coder.checks.black import format_files
 from par_coder.checks.mypy import check_types, warm_cache
-from par_coder.checks.process import Checker
 from par_coder.checks.ruff import check_lint, fix_lint
 from par_coder.checks.suppressions import check_suppressions
 from par_coder.findings import Finding, only_new
@@ -139,20 +137,3 @@ def test_of_two_like_findings_the_one_just_written_is_reported():
         return Finding(check="ruff", filename="a.py", line=line, code="E1", message="same")
 
     assert only_new([at(1), at(2)], {"a.py": "new\nold"}, [at(1)], {"a.py": "old"}) == [at(1)]
-
-
-async def test_a_checker_gets_no_key_and_ends_with_its_request(tmp_path, monkeypatch):
-    monkeypatch.setenv("MODEL_API_KEYS", "secret")
-    done = await Checker("-c", "import os; print(os.environ)", folder=tmp_path).run()
-    assert "PATH" in done.stdout
-    assert "secret" not in done.stdout
-
-    program = "import os, time; os.symlink(str(os.getpid()), 'pid'); time.sleep(600)"
-    running = asyncio.create_task(Checker("-c", program, folder=tmp_path).run())
-    while not (tmp_path / "pid").is_symlink():
-        await asyncio.sleep(0.01)
-    pid = int((tmp_path / "pid").readlink().name)
-    running.cancel()
-    async with asyncio.timeout(30):
-        while psutil.pid_exists(pid):
-            await asyncio.sleep(0.01)

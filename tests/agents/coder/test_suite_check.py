@@ -45,7 +45,8 @@ def check(python_exec):
 
     async def outcomes(files, goal="implement_feature", supplied=None, timeout=60):
         task = normalise(Request(**request(goal=goal, files=supplied or {})), Settings())
-        found = await SuiteCheck(SimpleNamespace(call=call), task, timeout, math.inf).check(files)
+        ctx = SimpleNamespace(call=call, agent=SimpleNamespace(name="coder"))
+        found = await SuiteCheck(ctx, task, timeout, math.inf).check(files)
         return [finding.code for finding in found]
 
     return outcomes

@@ -58,15 +58,15 @@ def test_an_edit_changes_only_the_quoted_characters_and_white_space(text, old, n
     assert edited in [text[:at] + new + text[at + len(old) :] for at in places]
 
 
-def test_only_new_lint_findings_count():
+async def test_only_new_lint_findings_count():
     before = "import os\n\n\ndef f():\n    return missing\n"
     after = "import os\n\n\ndef g():\n    return missing + 1\n\n\n" + before.partition("\n")[2]
-    assert new_findings("venv/a.py", before, "# moved down\n" + before) == []
-    assert new_findings("venv/a.py", before, after) == [
+    assert await new_findings("venv/a.py", before, "# moved down\n" + before) == []
+    assert await new_findings("venv/a.py", before, after) == [
         "venv/a.py:5: F821 Undefined name `missing`"
     ]
-    assert "invalid-syntax" in new_findings("a.py", before, before + "def (")[0]
-    assert new_findings("a.py", before + "def (", before) == []
+    assert "invalid-syntax" in (await new_findings("a.py", before, before + "def ("))[0]
+    assert await new_findings("a.py", before + "def (", before) == []
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from par_react.knowledge import outlines
 from par_react.knowledge.cache import Cache
 from par_react.knowledge.outlines import outline_files
 from par_react.knowledge.repo_map import render_map
-from par_react.tokens import CHARACTERS_PER_TOKEN
+from par_worker.model import BYTES_PER_TOKEN
 
 SOURCES = {
     "a.py": '''"""Shapes."""
@@ -129,7 +129,7 @@ def test_ranks_by_references_and_by_the_goal(cache):
 def test_fits_its_budget_and_accounts_for_every_file(cache, tokens):
     files = many_files(300)
     text = render_map(outline_files(files, cache), "fix task_217_8", tokens)
-    assert len(text) <= tokens * CHARACTERS_PER_TOKEN
+    assert len(text) <= tokens * BYTES_PER_TOKEN
     assert "def task_217_8(value)" in text
     named, _, folded = text.partition("counted by folder")
     counted = sum(map(int, re.findall(r"/ (\d+)", folded)))

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from par_builder.prompts import ask, prompt, user
 from par_worker import Context
+from par_worker.settings import list_problems
 
 Shape = TypeVar("Shape", bound=BaseModel)
 _ATTEMPTS = 3
@@ -22,7 +23,7 @@ async def ask_until_usable(
         try:
             answer = shape.model_validate(reply.parsed)
         except ValidationError as error:
-            problems = [f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()[:10]]
+            problems = list_problems(error)[:10]
             if reply.parsed is None:
                 problems = ["The reply was cut off, or was not one JSON object."]
         else:

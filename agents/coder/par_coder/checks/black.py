@@ -4,8 +4,9 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from par_coder.checks.process import Checker, broken
+from par_coder.checks.errors import checker_failed
 from par_coder.findings import Finding
+from par_worker.processes import PythonProcess
 
 _PROGRAM = Path(__file__).with_name("black_program.py")
 
@@ -14,9 +15,9 @@ async def format_files(
     files: Mapping[str, str], originals: Mapping[str, str]
 ) -> tuple[dict[str, str], list[Finding]]:
     work = {name: (code, originals.get(name)) for name, code in files.items()}
-    done = await Checker(str(_PROGRAM), folder=_PROGRAM.parent, stdin=json.dumps(work)).run()
+    done = await PythonProcess(str(_PROGRAM)).run(json.dumps(work))
     if done.returncode != 0:
-        raise broken("black", done)
+        raise checker_failed("black", done)
     formatted, errors = json.loads(done.stdout)
     findings = [Finding(check="black", filename=name, message=why) for name, why in errors.items()]
     return {**files, **formatted}, findings

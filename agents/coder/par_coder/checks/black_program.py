@@ -8,7 +8,6 @@ import json
 import sys
 
 import black
-from black.report import NothingChanged
 
 
 def format_file(name: str, code: str, original: str | None) -> str:
@@ -26,7 +25,7 @@ def format_file(name: str, code: str, original: str | None) -> str:
             return code
     try:
         return black.format_file_contents(code, fast=False, mode=mode, lines=lines)
-    except NothingChanged:
+    except black.NothingChanged:
         return code
 
 

@@ -12,12 +12,13 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 
-from par_coder.checks.process import Checker, broken
+from par_coder.checks.errors import checker_failed
 from par_coder.checks.suppressions import without_mypy_comments
 from par_coder.checks.syntax import parse, syntax_error
 from par_coder.checks.tree import import_roots, source_tree
 from par_coder.findings import Finding
 from par_coder.paths import is_python, is_test
+from par_worker.processes import PythonProcess
 
 _COMMAND = (
     *("-m", "mypy", "--config-file=", "--output=json", "--explicit-package-bases"),
@@ -47,9 +48,10 @@ def _fill_cache(folder: Path) -> Path:
             draft = folder.resolve() / "draft"
             shutil.rmtree(draft, ignore_errors=True)
             with source_tree({"usual_imports.py": _USUAL_IMPORTS}) as root:
-                done = Checker(*_COMMAND, f"--cache-dir={draft}", ".", folder=root).run_blocking()
+                mypy = PythonProcess(*_COMMAND, f"--cache-dir={draft}", ".", folder=root)
+                done = mypy.run_blocking()
             if done.returncode != 0:
-                raise broken("mypy", done)
+                raise checker_failed("mypy", done)
             draft.rename(cache)
     return cache
 
@@ -66,7 +68,7 @@ async def check_types(
         # Each check gets its own copy. A shared cache would hold callers' code, and mypy takes a
         # file with the same name, size and second of writing for unchanged.
         shutil.copytree(warm, root.parent / "cache")
-        done = await Checker(
+        done = await PythonProcess(
             *_COMMAND,
             "--cache-dir=../cache",
             *(f"./{name}" for name in sources if name in changed or _is_importable(name)),
@@ -90,7 +92,7 @@ async def check_types(
         message = f"mypy could not check the files: {said.replace(f'{root}/', '')}"
         return [Finding(check="mypy", code="stopped", message=message)]
     if done.returncode != (1 if findings else 0):
-        raise broken("mypy", done)
+        raise checker_failed("mypy", done)
     return [finding for finding in findings if not _is_deliberate(finding, sources)]
 
 

@@ -1,18 +1,17 @@
 """Runs a project's tests in a python-exec session of their own."""
 
-import uuid
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
 from par_coder.checks.tree import import_roots
-from par_worker import CallError, Context
+from par_worker import Context
+from par_worker.files import Binary
+from par_worker.python_exec import Session
 
 _PROGRAM = Path(__file__).with_name("pytest_program.py").read_text(encoding="utf-8")
-_CLOSE_SECONDS = 1.0
 
 
 class SuiteRun(BaseModel):
@@ -33,18 +32,11 @@ async def run_in_session(
     timeout: float,
 ) -> SuiteRun:
     """Raises CallError if python-exec cannot be used."""
-    files: dict[str, object] = {f"project/{n}": {"base64": data} for n, data in binaries.items()}
-    files |= {f"project/{name}": text for name, text in texts.items()}
-    session = {"session_id": f"coder-{uuid.uuid4().hex}"}
+    project: dict[str, str | Binary] = {n: Binary(base64=data) for n, data in binaries.items()}
+    files = {f"project/{name}": content for name, content in {**project, **texts}.items()}
     code = f"{_PROGRAM}\nrun_tests('project', {list(tests)!r}, {import_roots(texts)!r})"
-    try:
-        reply = await ctx.call(
-            "python-exec", "execute", {**session, "code": code, "files": files, "timeout": timeout}
-        )
-    finally:
-        with suppress(CallError):  # python-exec expires what we fail to close.
-            await ctx.call("python-exec", "close_session", session, timeout=_CLOSE_SECONDS)
-    return _read_reply(reply)
+    async with Session(ctx) as session:
+        return _read_reply(await session.execute(code, files=files, timeout=timeout))
 
 
 def _read_reply(reply: Mapping[str, Any]) -> SuiteRun:

@@ -5,9 +5,10 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from par_coder.checks.process import Checker, broken
+from par_coder.checks.errors import checker_failed
 from par_coder.checks.tree import source_tree
 from par_coder.findings import Finding
+from par_worker.processes import PythonProcess
 
 
 async def fix_lint(
@@ -44,7 +45,7 @@ async def check_lint(
 async def _ruff(root: Path, names: Sequence[str], rules: Sequence[str], options: list[str]) -> str:
     if not names:
         return ""
-    done = await Checker(
+    done = await PythonProcess(
         *("-m", "ruff", "check", "--isolated", "--no-cache", "--exit-zero"),
         f"--target-version=py3{sys.version_info.minor}",
         *([f"--select={','.join(rules)}"] if rules else []),
@@ -54,5 +55,5 @@ async def _ruff(root: Path, names: Sequence[str], rules: Sequence[str], options:
         folder=root,
     ).run()
     if done.returncode != 0:
-        raise broken("ruff", done)
+        raise checker_failed("ruff", done)
     return done.stdout

@@ -14,11 +14,13 @@ from par_python_exec.executors.base import PACKAGE, Executor, program_arguments
 from par_python_exec.executors.interpreter import CLOSED, Interpreter, crash
 from par_python_exec.folder import Folder
 from par_python_exec.models import Isolation
-from par_python_exec.program import frames
+from par_python_exec.program import filters, frames
 from par_python_exec.settings import Settings
 from par_worker import AgentError, AgentInfo
+from par_worker.sandbox.seccomp import compile_filter
 
 BASE_IMAGE = "python:3.12-slim"
+_MACHINES = ("x86_64", "aarch64")  # a container's architecture need not be the host's
 _PROBE_TIMEOUT = 5
 _COMMAND_TIMEOUT = 60
 _BUILD_TIMEOUT = 840
@@ -156,6 +158,7 @@ class DockerExecutor(Executor):
             *(_mount(folder.path), _mount(folder.scratch)),
             *(f"--env={key}={value}" for key, value in self._program_environment().items()),
             *("--entrypoint=python", image, *program_arguments("relay")),
+            json.dumps({m: compile_filter(filters.ACCOUNTING, m).hex() for m in _MACHINES}),
             json.dumps(self._launch(folder)),
         ]
 

@@ -18,7 +18,7 @@ _PIPE_SIZE = 65536
 
 
 class Relay:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, seccomp_filter: bytes) -> None:
         self._mark = launch["mark"]
         self._meter = processes.Meter()
         self._from_worker = frames.FrameReader()
@@ -32,7 +32,7 @@ class Relay:
             self._channel.fileno(): frames.CHANNEL,
         }
         streams = (session_end.detach(), stdout[1], stderr[1])
-        self._pid = fork_session(launch, streams, confine=kernel.keep_accountable)
+        self._pid = fork_session(launch, streams, lambda: kernel.load_filter(seccomp_filter))
 
     def run(self) -> None:
         next_measure = 0.0
@@ -96,5 +96,6 @@ def _send(frame: bytes) -> None:
 def main() -> None:
     kernel.adopt_orphans()
     kernel.refuse_tracing()  # the session has our user id, and could otherwise open our streams
+    filters, launch = map(json.loads, sys.argv[1:])
     with contextlib.suppress(ConnectionError):
-        Relay(json.loads(sys.argv[1])).run()
+        Relay(launch, bytes.fromhex(filters[os.uname().machine])).run()

@@ -1,17 +1,17 @@
 """Signals on a kernel whose Landlock can't keep them inside the session (before Linux 6.12).
 
-seccomp can't tell the session's children from other processes, so it refuses both. The worker can.
+seccomp can't tell the session's children from other processes, so it refuses signals to both.
+The worker can tell them apart, so `os.kill` is patched to ask the worker to send the signal.
 """
 
 import errno
 import os
 
-from par_python_exec.program import frames, kernel
+from par_python_exec.program import frames
 from par_python_exec.program.processes import read_mark
 
 
-def keep_inside_session(channel: int) -> None:
-    kernel.deny_signals_to_others()
+def send_through_worker(channel: int) -> None:
     direct_kill = os.kill
     own_mark = read_mark(0)
 

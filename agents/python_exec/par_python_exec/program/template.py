@@ -13,10 +13,11 @@ import select
 import socket
 import sys
 
-from par_python_exec.program import kernel, processes, semaphores, signals
+from par_python_exec.program import filters, kernel, processes, semaphores, signals
 from par_python_exec.program.child import CHANNEL, Launch, fork_session
 from par_python_exec.program.wakeup import child_exit_pipe
 from par_worker import sandbox
+from par_worker.sandbox.seccomp import compile_filter
 
 _LANDLOCK_GUARDS_SIGNALS = 6
 _LANDLOCK_GUARDS_UNIX_SOCKETS = 9
@@ -63,11 +64,13 @@ class Template:
         sandbox.deny_sockets()
         support = sandbox.support()
         if support.seccomp:
-            kernel.keep_accountable()
+            rules = list(filters.ACCOUNTING)
             if support.landlock_abi < _LANDLOCK_GUARDS_UNIX_SOCKETS:
-                kernel.deny_unix_connections()
+                rules += filters.NO_UNIX_CONNECTIONS
             if support.landlock_abi < _LANDLOCK_GUARDS_SIGNALS:
-                signals.keep_inside_session(CHANNEL)
+                rules += filters.signals_only_to(os.getpid())
+                signals.send_through_worker(CHANNEL)
+            kernel.load_filter(compile_filter(rules))
 
     def _reap(self) -> None:
         for pid, mark, exit_code, cpu_seconds in processes.reap_children():

@@ -7,12 +7,13 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from par_react.errors import ActionFailed, describe_problems
+from par_react.errors import ActionFailed
 from par_react.knowledge.service import Knowledge
 from par_react.observations import Observations
 from par_react.project import Project
 from par_react.run import Run
 from par_react.schema import Outcome
+from par_worker.settings import list_problems
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ class BuiltIn(BaseModel):
                 # Models fill the fields they don't need with null.
                 call = cls.model_validate({k: v for k, v in given.items() if v is not None})
             except ValidationError as error:
-                raise ActionFailed(f"{describe_problems(error)}. Use {tool.usage}.") from None
+                problems = "; ".join(list_problems(error)[:5])
+                raise ActionFailed(f"{problems}. Use {tool.usage}.") from None
             return await call.perform(desk)
 
         tool = Tool(cls.name, " ".join(schema["description"].split()), parameters, perform)

@@ -1,15 +1,14 @@
 """Tools that only look."""
 
-import asyncio
 import re
 
 from pydantic import Field
 
 from par_react.actions.base import BuiltIn, Desk, Output
-from par_react.child import run_jobs
+from par_react.child import run_job
 from par_react.errors import ActionFailed
 from par_react.project import numbered, split_lines
-from par_react.tokens import CHARACTERS_PER_TOKEN
+from par_worker.model import BYTES_PER_TOKEN
 
 HITS = 5
 HIT_LINES = 15
@@ -70,11 +69,9 @@ class Grep(BuiltIn):
         texts = {path: text for path, text in files.items() if isinstance(text, str)}
         if not texts:
             raise ActionFailed(f"There are no text files under {self.path}")
-        job = {"pattern": self.pattern, "files": texts}
-        results = await asyncio.to_thread(run_jobs, "par_react.grep_child", [job])
-        if not results:
+        found = await run_job("par_react.grep_child", {"pattern": self.pattern, "files": texts})
+        if found is None:
             raise ActionFailed("The search took too long. Avoid nested repeats, or give a path.")
-        found = results[0]
         if "error" in found:
             raise ActionFailed(
                 f"That is not a regular expression: {found['error']}. "
@@ -92,7 +89,7 @@ class RepoMap(BuiltIn):
     focus: str = ""
 
     async def perform(self, desk: Desk) -> Output:
-        tokens = int(desk.observations.page / CHARACTERS_PER_TOKEN)
+        tokens = desk.observations.page // BYTES_PER_TOKEN
         files = desk.project.files(self.path)
         text = await desk.knowledge.repo_map(files, self.focus or desk.goal, tokens)
         return Output(text, asked_for=True)

@@ -1,18 +1,14 @@
 """Runs code in a fresh python-exec session, and notes what that shows about the tests."""
 
-import base64
-import contextlib
 import re
-import uuid
 from typing import Any
 
 from par_react.actions.base import BuiltIn, Desk, Output
 from par_react.errors import ActionFailed
 from par_react.project import Project
 from par_worker import CallError
+from par_worker.python_exec import Session
 
-INTERPRETER = "python-exec"
-CLOSE_SECONDS = 5.0
 FILES_PER_CALL = 5000
 IMPORT_FROM_SRC = "import os, sys; sys.path.insert(1, os.path.abspath('src')); del os, sys"
 
@@ -51,23 +47,13 @@ class RunPython(BuiltIn):
 
 
 async def _execute(desk: Desk, code: str) -> dict[str, Any]:
-    ctx, session = desk.run.ctx, {"session_id": f"react-{uuid.uuid4().hex}"}
-    files = [
-        (path, data if isinstance(data, str) else {"base64": base64.b64encode(data).decode()})
-        for path, data in desk.project.files().items()
-    ]
-    try:
-        # In calls of their own, so that tracebacks keep the model's line numbers.
-        setup = IMPORT_FROM_SRC if desk.project.files("src") else "pass"
+    files = list(desk.project.files().items())
+    setup = IMPORT_FROM_SRC if desk.project.files("src") else "pass"
+    async with Session(desk.run.ctx) as session:
+        # The setup runs in calls of its own, so that tracebacks keep the model's line numbers.
         for start in range(0, len(files), FILES_PER_CALL):
-            batch = dict(files[start : start + FILES_PER_CALL])
-            await ctx.call(INTERPRETER, "execute", {**session, "code": setup, "files": batch})
-        request = {**session, "code": code, "timeout": desk.run.settings.python_timeout}
-        ran: dict[str, Any] = await ctx.call(INTERPRETER, "execute", request)
-        return ran
-    finally:
-        with contextlib.suppress(CallError):
-            await ctx.call(INTERPRETER, "close_session", session, timeout=CLOSE_SECONDS)
+            await session.execute(setup, files=dict(files[start : start + FILES_PER_CALL]))
+        return await session.execute(code, timeout=desk.run.settings.python_timeout)
 
 
 def _missing_dependencies(output: str, project: Project) -> list[str]:

@@ -3,6 +3,7 @@
 import asyncio
 
 from par_react.actions.base import BuiltIn, Desk, Output
+from par_react.child import ChildFailed
 from par_react.edits import apply_edit
 from par_react.errors import ActionFailed
 from par_react.lint import new_findings
@@ -50,7 +51,10 @@ class WriteFile(BuiltIn):
 
 
 async def _findings(path: str, before: str, after: str) -> str:
-    findings = await asyncio.to_thread(new_findings, path, before, after)
+    try:
+        findings = await new_findings(path, before, after)
+    except ChildFailed as error:  # The file is already written, so the action itself succeeded.
+        return f"\nThe change was not checked: {error}"
     if not findings:
         return ""
     return "\n".join(["\nThis change brought new problems:", *findings[:MOST_FINDINGS]])

@@ -69,7 +69,7 @@ class Embedder:
             self.absence = "the embedding model is still being downloaded"
             self._worth_no_wait.set()
             from huggingface_hub import snapshot_download
-            from huggingface_hub.utils.tqdm import disable_progress_bars
+            from huggingface_hub.utils import disable_progress_bars
 
             disable_progress_bars()
             wanted = [*MODEL_FILES, *NEEDED_FILES, "config.json", "special_tokens_map.json"]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from par_react.child import run_jobs
+from par_react.child import run_jobs_blocking
 from par_react.knowledge.cache import Cache, content_key
 from par_react.knowledge.outline import GRAMMAR_BY_SUFFIX, NO_OUTLINE, Outline, Symbol
 from par_react.project import Content
@@ -56,7 +56,7 @@ def _batches(jobs: Mapping[bytes, Job]) -> Iterator[dict[bytes, Job]]:
 def _parse(jobs: list[Job]) -> list[Any]:
     results: list[Any] = []
     while len(results) < len(jobs):
-        results += run_jobs("par_react.knowledge.parse_child", jobs[len(results) :])
+        results += run_jobs_blocking("par_react.knowledge.parse_child", jobs[len(results) :])
         if len(results) < len(jobs):
             results.append(NO_OUTLINE)  # The file that ended the child; go on after it.
     return results

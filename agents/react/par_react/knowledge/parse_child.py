@@ -4,7 +4,7 @@ import re
 
 from tree_sitter import Node, QueryCursor
 
-from par_react.child import serve_jobs
+from par_react.child_loop import serve_jobs
 from par_react.knowledge import grammars
 from par_react.knowledge.outline import Outline, Symbol, stems
 

@@ -35,10 +35,11 @@ def undefined_name(tree: Tree, failure: Failure) -> Iterator[Fix]:
         return
     meant = _meant(tree, here, scope, failure)
     renames = [_rename(tree, uses, name, other) for other in meant]
-    imports = [_import(tree, name, line, unknown) for line in _imports(tree, name, uses)[:1]]
+    lines = _imports(tree, name, uses)[:1]
+    imports = [_import(tree, name, line, unknown) for line in lines]
     # Uncalled, `count` is likelier a slip for `counts` than a use of itertools.count.
     is_own = bool(meant) and meant[0] not in _BUILTINS
-    by_name = bool(imports) and imports[0].suggested_fix.startswith("Add `from")
+    by_name = bool(lines) and lines[0].startswith("from")
     doubtful = is_own and by_name and name.islower() and not _is_called(tree, here)
     yield from [*renames, *imports] if doubtful else [*imports, *renames]
 
