@@ -38,8 +38,14 @@ class Binary(BaseModel):
     base64: str
 
 
+class Artifact(BaseModel):
+    filename: str
+    language: str
+    code: str
+
+
 def clean_path(path: str) -> str:
-    """The one spelling of a file's path inside the folder."""
+    """The normal form of a relative file path. Refuses one that leaves the folder."""
     shown = repr(path[:80])
     parts = [part for part in path.split("/") if part not in ("", ".")]
     if path.startswith("/") or ".." in parts:
@@ -66,14 +72,14 @@ def clean_paths(files: Mapping[str, T]) -> dict[str, T]:
 
 
 def folder_clash(paths: Iterable[str]) -> str | None:
-    """A clean path that is used both for a file and for a folder."""
+    """A path that is used both for a file and for a folder, or None if there is none."""
     files = set(paths)
     folders = {path[: slash.start()] for path in files for slash in re.finditer("/", path)}
     return min(files & folders, default=None)
 
 
 def decode_files(files: Mapping[str, str | Binary]) -> dict[str, str | bytes]:
-    """By clean path. A file is a `str` whenever it is text, however it was sent."""
+    """The contents by clean path. A text file is a `str`, even if it was sent as base64."""
     return {
         path: content if isinstance(content, str) else _text_or_bytes(decode_file(path, content))
         for path, content in clean_paths(files).items()
@@ -95,13 +101,18 @@ def encode_file(data: bytes) -> str | Binary:
 
 
 def language_of(path: str) -> str:
-    """An artifact's `language`."""
+    """The language that a file's suffix implies, for an artifact's `language` field."""
     suffix = PurePosixPath(path).suffix.removeprefix(".")
     return _LANGUAGES.get(suffix, suffix or "text")
 
 
+def as_artifacts(files: Mapping[str, str]) -> list[Artifact]:
+    """Text files in the form that `par-supervisor call --write` saves from `artifacts`."""
+    return [Artifact(filename=n, language=language_of(n), code=code) for n, code in files.items()]
+
+
 def fenced(text: str, language: str = "") -> str:
-    """As a Markdown block that nothing in the text can close."""
+    """The text as a Markdown code block, with a fence longer than any inside it."""
     fence = max(["``", *re.findall(r"`+", text)], key=len) + "`"
     body = text.removesuffix("\n")
     return f"{fence}{language}\n{body}\n{fence}"

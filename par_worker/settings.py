@@ -11,7 +11,7 @@ Settings = TypeVar("Settings", bound=BaseModel)
 
 
 def parse_settings(model: type[Settings], values: Mapping[str, Any]) -> Settings:
-    """A wrong setting is the operator's to fix, so the caller gets a 500 that names it."""
+    """Validates the settings. A wrong one raises a 500, since the operator must fix it."""
     try:
         return model.model_validate(values)
     except ValidationError as error:

@@ -43,9 +43,9 @@ def answers(chunk: Chunk, label: str) -> bool:
 
 
 def wait_for(embedder: Embedder) -> None:
-    while not embedder.prepare(patience=60):
-        if "still" not in embedder.absence:
-            raise SystemExit(embedder.absence)
+    while not embedder.prepare(wait_seconds=60):
+        if "still" not in embedder.unavailable_reason:
+            raise SystemExit(embedder.unavailable_reason)
         time.sleep(0.5)
 
 

@@ -59,7 +59,7 @@ def write_body(request: Request, endpoint: Endpoint, quirks: Quirks) -> dict[str
 
 
 def _turns(messages: Sequence[Message]) -> list[Block]:
-    """Joins neighbours of one role: the results of parallel tool calls must share a turn."""
+    """Merges adjacent messages of one role, as parallel tool results must share a turn."""
     turns: list[Block] = []
     for message in messages:
         role = "assistant" if message["role"] == "assistant" else "user"
@@ -88,7 +88,7 @@ def _tool_use(call: Mapping[str, Any]) -> Block:
 
 
 def _id(call_id: str) -> str:
-    """After a failover, an id may be another server's, with characters Anthropic refuses."""
+    """Replaces the characters that Anthropic refuses, which another server's id may have."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", call_id)
 
 

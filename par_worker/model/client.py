@@ -20,7 +20,7 @@ from par_worker.tracing import traced_model_request
 if TYPE_CHECKING:
     from par_worker import Context
 
-# Calls share connections. Tests run several agents, and several loops, in one process.
+# Calls share connections. The key has the runtime and loop, as tests run several in one process.
 _connections: dict[tuple[int, asyncio.AbstractEventLoop, Endpoint], Connection] = {}
 
 

@@ -14,7 +14,7 @@ from urllib.parse import parse_qsl, urlsplit
 from par_worker.model import anthropic_wire, openai_wire
 from par_worker.model.draft import Draft
 from par_worker.model.endpoints import Endpoint
-from par_worker.model.failures import Failure, from_response, server_words
+from par_worker.model.failures import Failure, error_message, from_response
 from par_worker.model.quirks import Quirks
 from par_worker.model.types import Request
 
@@ -28,7 +28,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
-        self.resting_until = 0.0  # on the monotonic clock; set by Retry-After
+        self.retry_at = 0.0  # on the monotonic clock; set by Retry-After
         # OpenAI's reasoning models refuse max_tokens, and some other servers ignore the new name.
         is_openai = endpoint.is_provider and not endpoint.speaks_anthropic
         self._quirks = Quirks("max_completion_tokens" if is_openai else "max_tokens")
@@ -65,7 +65,7 @@ class Connection:
             raise Failure("the stream ended before the reply did", retry=True, may_have_run=True)
 
     async def _post_adapting(self, request: Request, timeout: float) -> Any:
-        quirks = self._quirks.lasting()
+        quirks = self._quirks.for_next_request()
         last_body = None
         while True:
             body = self._wire.write_body(request, self.endpoint, quirks)
@@ -73,12 +73,12 @@ class Connection:
                 with self._as_failure(timeout):
                     response = await self._post(body, request.stream, timeout)
             except Failure as failure:
-                adaptable = failure.is_complaint and body != last_body
+                adaptable = failure.is_bad_request and body != last_body
                 if not (adaptable and quirks.learn(body, failure.message)):
                     raise
                 last_body = body
             else:
-                self._quirks = quirks.lasting()
+                self._quirks = quirks.for_next_request()
                 return response
 
     async def _post(self, body: dict[str, Any], stream: bool, timeout: float) -> Any:
@@ -136,10 +136,10 @@ class Connection:
             )
         causes = (error, error.__cause__)
         if any(isinstance(c, self._http.ConnectError | self._http.ConnectTimeout) for c in causes):
-            reason = server_words(self.endpoint, error.__cause__ or error) or "timed out"
+            reason = error_message(self.endpoint, error.__cause__ or error) or "timed out"
             return Failure(f"could not connect ({reason}); is the server running?", retry=True)
         if any(isinstance(cause, self._http.TimeoutException) for cause in causes):
             message = f"no answer for {timeout:.3g} s (see MODEL_TIMEOUT)"
             return Failure(message, timed_out=True, may_have_run=True)
-        reason = server_words(self.endpoint, getattr(error, "body", None) or "connection lost")
+        reason = error_message(self.endpoint, getattr(error, "body", None) or "connection lost")
         return Failure(f"the reply broke off ({reason})", retry=True, may_have_run=True)

@@ -95,7 +95,7 @@ def _per_endpoint(environment: Mapping[str, str], name: str, count: int) -> list
 
 
 def _split_url(written: str, number: int) -> tuple[str, str]:
-    """The URL, fit to show in an error, and its query, which may hold a secret."""
+    """Splits off the query, which may hold a secret, so that the URL can be shown in errors."""
     try:
         parts = urlsplit(written)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0

@@ -27,18 +27,18 @@ class _Candidate:
 
     @property
     def ready_at(self) -> float:
-        return max(self.backoff_until, self.connection.resting_until)
+        return max(self.backoff_until, self.connection.retry_at)
 
     def describe(self) -> str:
         endpoint = self.connection.endpoint
         reasons = [self.failure.message] if self.failure else []
-        if (rest := self.connection.resting_until - time.monotonic()) > 0:
+        if (rest := self.connection.retry_at - time.monotonic()) > 0:
             reasons.append(f"it asked for no calls in the next {rest:.0f} s")
         return f"{endpoint.model} at {endpoint.url}: {'; '.join(reasons) or 'not tried'}"
 
 
 class Failover:
-    """The attempts of one request. Any endpoint that is ready comes before waiting for one."""
+    """Picks an endpoint for each attempt of a request, and waits only if none is ready."""
 
     def __init__(self, connections: Sequence[Connection], retries: int) -> None:
         self._candidates = [_Candidate(connection) for connection in connections]
@@ -46,16 +46,16 @@ class Failover:
         self._current = self._candidates[0]
 
     async def next_connection(self, remaining: float | None) -> Connection:
-        hopeful = [
+        retryable = [
             candidate
             for candidate in self._candidates
             if candidate.failure is None
             or (candidate.failure.retry and candidate.attempts <= self._retries)
         ]
-        if not hopeful:
+        if not retryable:
             raise self.error()
         now = time.monotonic()
-        self._current = min(hopeful, key=lambda c: (max(c.ready_at, now), c.attempts))
+        self._current = min(retryable, key=lambda c: (max(c.ready_at, now), c.attempts))
         wait = self._current.ready_at - now
         if wait > 0:
             if wait > _LONGEST_WAIT or (remaining is not None and wait >= remaining):
@@ -67,7 +67,7 @@ class Failover:
         current = self._current
         current.failure = failure
         if failure.retry_after is not None:
-            current.connection.resting_until = time.monotonic() + failure.retry_after
+            current.connection.retry_at = time.monotonic() + failure.retry_after
         else:
             backoff = min(_FIRST_BACKOFF * 2**current.attempts, _LONGEST_BACKOFF)
             current.backoff_until = time.monotonic() + backoff * random.uniform(1, 1.5)

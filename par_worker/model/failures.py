@@ -1,4 +1,4 @@
-"""Why one attempt at one endpoint failed, and what that allows next."""
+"""Why one attempt at one endpoint failed, and whether and when it may be retried."""
 
 import math
 import re
@@ -9,7 +9,7 @@ from email.utils import parsedate_to_datetime
 
 from par_worker.model.endpoints import Endpoint
 
-_LONGEST_COMPLAINT = 500
+_LONGEST_MESSAGE = 500
 _NO_TOOLS = r"not support (tools|function)|tools?\b.{0,40}(not supported|requires --)"
 
 
@@ -23,7 +23,7 @@ class Failure(Exception):
     may_have_run: bool = False
 
     @property
-    def is_complaint(self) -> bool:
+    def is_bad_request(self) -> bool:
         return self.status in (400, 422)
 
     @property
@@ -35,23 +35,23 @@ def from_response(
     endpoint: Endpoint, status: int, headers: Mapping[str, str], body: object
 ) -> Failure:
     if status == 401:
-        # Providers quote part of a wrong key, so their words are not passed on.
+        # Providers quote part of a wrong key, so their message is not passed on.
         return Failure("HTTP 401: the key is wrong or missing (see MODEL_API_KEYS)", status)
-    message = f"HTTP {status}: {server_words(endpoint, body)}"
+    message = f"HTTP {status}: {error_message(endpoint, body)}"
     if status == 404:
         message += " (check MODEL_NAME, and that the URL ends in /v1 or /messages)"
     retry = status in (408, 409, 429) or status >= 500
     return Failure(message, status, retry, _retry_after(headers) if retry else None)
 
 
-def server_words(endpoint: Endpoint, body: object) -> str:
+def error_message(endpoint: Endpoint, body: object) -> str:
     """The message in an error body: short, and free of the endpoint's secrets."""
     while isinstance(body, Mapping) and (inner := body.get("error") or body.get("message")):
         body = inner
     words = str(body)
     for secret in filter(None, (endpoint.key, endpoint.query)):
         words = words.replace(secret, "[hidden]")
-    return " ".join(words[:_LONGEST_COMPLAINT].split())
+    return " ".join(words[:_LONGEST_MESSAGE].split())
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:

@@ -60,13 +60,13 @@ _REQUESTS = TypeAdapter[_Hold | _Settle](_Hold | _Settle)
 
 
 def allowance(limit: int, spent: int, held: int, least: int, most: int) -> dict[str, int]:
-    """What a request is `granted` now (0 if too little), and what is `left` ignoring holds."""
+    """The tokens `granted` now (0 if under `least`), and those `left` if no hold is spent."""
     granted = min(most, limit - spent - held)
     return {"granted": granted if granted >= least else 0, "left": max(limit - spent, 0)}
 
 
 class UsageLedger:
-    """Use it from one thread. It begins no transaction of its own."""
+    """Token usage and holds by agent. Use it from one thread; the caller owns transactions."""
 
     def __init__(self, db: sqlite3.Connection, clock: Callable[[], float] = time.time) -> None:
         self._db = db
@@ -113,7 +113,7 @@ class UsageLedger:
         return answer
 
     def _settle(self, agent: str, request: _Settle) -> None:
-        # Counted before the hold goes, so a crash in between errs on the side of the budget.
+        # Record the usage before releasing the hold, so a crash between them can't undercount.
         if request.input_tokens or request.output_tokens:
             self._db.execute(
                 """INSERT INTO usage_days VALUES (?, ?, 1, ?, ?, ?) ON CONFLICT (agent, day)

@@ -44,8 +44,8 @@ class Meter:
         """
         least, most = prompt + 1, prompt + max_tokens
         remaining = self._ctx.remaining
-        patience = _LONGEST_WAIT if remaining is None else min(_LONGEST_WAIT, remaining / 2)
-        give_up_at = time.monotonic() + patience
+        max_wait = _LONGEST_WAIT if remaining is None else min(_LONGEST_WAIT, remaining / 2)
+        give_up_at = time.monotonic() + max_wait
         while True:
             name, answer = await self._try_hold(hold_id, least, most)
             granted, left = answer["granted"], answer["left"]
@@ -70,7 +70,7 @@ class Meter:
             await asyncio.shield(task)
 
     async def _try_hold(self, hold_id: str, least: int, most: int) -> tuple[str, dict[str, int]]:
-        """The answer of both budgets together, and the name of the tighter one."""
+        """Asks the run's budget, then the day's. Returns the last one's name and their answer."""
         name, answer = "tokens_per_run", {"granted": most, "left": most}
         if (limit := self._budget.tokens_per_run) is not None:
             held = sum(self._holds.values())
@@ -88,7 +88,7 @@ class Meter:
             if self._ctx.run and usage.total_tokens:
                 await self._ctx.run.report_usage(asdict(self.usage))
         except (AgentError, OSError, sqlite3.Error) as error:
-            # The reply is paid for, and an unsettled hold still counts against the day.
+            # Keep the reply, which is paid for. The unsettled hold still counts against the day.
             logger.warning("Could not record %d tokens: %s", usage.total_tokens, error)
 
     async def _ask_ledger(self, **params: Any) -> Any:

@@ -29,7 +29,7 @@ _CLOSER = {"{": "}", "[": "]"}
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _ParseResult:
     value: dict[str, Any] | list[Any] | None
     resume_at: int
     had_key: bool = False
@@ -44,7 +44,7 @@ def parse_json(text: str) -> Any:
         reading = _read_value(text, start.start())
         position = reading.resume_at
         if reading.value is None and reading.had_key:
-            # What follows is the inside of a broken object, and must not pass for the answer.
+            # Skip to the next JSON fence, so no part of the broken object passes for the answer.
             position = text.find("\n```json", position)
             if position < 0:
                 return None
@@ -77,13 +77,13 @@ def strip_thinking(text: str) -> str:
 
 
 def _holds_fields(value: object) -> bool:
-    """Tells an answer from the `[1]` or `{}` that prose may contain."""
+    """Whether it has an object's fields, unlike the `[1]` or `{}` that prose may contain."""
     if isinstance(value, list):
         return any(isinstance(item, dict) for item in value)
     return bool(value)
 
 
-def _read_value(text: str, position: int) -> _Reading:
+def _read_value(text: str, position: int) -> _ParseResult:
     """Rewrites the value at `position` as strict JSON, token by token, and loads it."""
     tokens: list[str] = []
     closers: list[str] = []
@@ -91,11 +91,11 @@ def _read_value(text: str, position: int) -> _Reading:
     while token := _TOKEN.match(text, position):
         position = token.end()
         if token["end"] is not None:
-            # An open list may have had more items to come; open braces alone are a slip.
+            # Close unclosed braces, but not an unclosed list, which may have lost items.
             if "]" in closers:
                 break
             return _load([*tokens, *closers], token.start("end"))
-        # A stray quote makes a "string" of what follows, so a failure resumes inside the last one.
+        # After a failure, resume inside the last string: a stray quote may have opened it.
         resume_at = token.start("string") + 1 if token["string"] else position
         strict = _strict_token(token)
         if strict in _CLOSER:
@@ -108,18 +108,18 @@ def _read_value(text: str, position: int) -> _Reading:
         tokens.append(strict)
         if not closers:
             return _load(tokens, position)
-    return _Reading(None, resume_at, _has_key(tokens))
+    return _ParseResult(None, resume_at, _has_key(tokens))
 
 
-def _load(tokens: list[str], resume_at: int) -> _Reading:
+def _load(tokens: list[str], resume_at: int) -> _ParseResult:
     try:
-        return _Reading(json.loads(" ".join(tokens), strict=False), resume_at)
+        return _ParseResult(json.loads(" ".join(tokens), strict=False), resume_at)
     except (ValueError, RecursionError):
-        return _Reading(None, resume_at, _has_key(tokens))
+        return _ParseResult(None, resume_at, _has_key(tokens))
 
 
 def _has_key(tokens: list[str]) -> bool:
-    # Keys written without quotes begin with a space: `{name: str}` in prose is no broken answer.
+    # Count only keys that were quoted, so `{name: str}` in prose isn't taken for a broken answer.
     return any(mark == ":" and key.startswith('"') for key, mark in pairwise(tokens))
 
 

@@ -27,15 +27,15 @@ class Quirks:
     refused: set[str] = field(default_factory=set)
     largest_limit: int | None = None
 
-    def lasting(self) -> "Quirks":
-        """The part that holds for any request: a schema or a length may suit the next one."""
+    def for_next_request(self) -> "Quirks":
+        """A copy for later requests, without what was learnt about one schema or one length."""
         return Quirks(self.limit_name, self.refused - {"response_format", "output_config"})
 
     def limit(self, max_tokens: int) -> int:
         return min(max_tokens, self.largest_limit or max_tokens)
 
     def learn(self, body: Mapping[str, Any], complaint: str) -> bool:
-        """Adjusts to a complaint about `body`. False if it names nothing that can change."""
+        """Adapts to the server's error about `body`. False if there is nothing to change."""
         complaint = complaint.lower()
         for name, words in _OPTIONAL.items():
             if name in body and re.search(words, complaint):
@@ -48,7 +48,7 @@ class Quirks:
         if (names_limit or "in the completion" in complaint) and re.search(_TOO_LARGE, complaint):
             self.largest_limit = limit // 2
             return bool(limit // 2 >= _SMALLEST_LIMIT)
-        # The limit is renamed and never dropped, because budgets rest on it.
+        # Try the limit's other name. It is never dropped, because budgets depend on it.
         if names_limit and self.limit_name not in self.refused:
             self.refused.add(self.limit_name)
             self.limit_name = _LIMIT_NAMES[self.limit_name]

@@ -24,7 +24,7 @@ def is_closed(schema: object) -> bool:
 def with_schema_instruction(
     messages: Sequence[Message], schema: Mapping[str, Any]
 ) -> list[Message]:
-    """Adds to the first system message, since many chat templates accept only one."""
+    """Puts the schema in the first system message, as many chat templates accept only one."""
     compact = json.dumps(schema, separators=(",", ":"))
     instruction = f"Answer with JSON only, matching this JSON Schema: {compact}"
     first, *rest = messages

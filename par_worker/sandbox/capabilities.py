@@ -1,4 +1,4 @@
-"""Give up root's powers for good, while keeping the user id."""
+"""Drop all Linux capabilities permanently, while keeping the user id."""
 
 import contextlib
 import itertools

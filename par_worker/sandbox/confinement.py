@@ -1,4 +1,4 @@
-"""Apply a policy to this process, with whatever the kernel has."""
+"""Apply a policy to this process, using whichever of Landlock and seccomp the kernel has."""
 
 import itertools
 import os
@@ -38,7 +38,7 @@ def confine(policy: Policy) -> None:
 
 
 def deny_sockets() -> None:
-    """Deny every thread any new socket but a Unix one. Bound listeners keep serving."""
+    """Stop all threads from creating sockets other than Unix ones. Existing ones keep working."""
     if not support().seccomp:
         return
     forbid_new_privileges()

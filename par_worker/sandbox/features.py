@@ -44,7 +44,7 @@ class Support:
 
 
 def disabled_features() -> set[str]:
-    """The features to act without: landlock, seccomp, cgroups, or landlock>N for ABIs past N."""
+    """The features to treat as absent: landlock, seccomp, cgroups, or landlock>N (ABIs past N)."""
     return {word.strip() for word in os.environ.get(DISABLE_VARIABLE, "").split(",")} - {""}
 
 

@@ -1,4 +1,4 @@
-"""The seccomp rules: what Landlock leaves open. Constants are Linux's, on both architectures."""
+"""The seccomp rules, which deny what Landlock can't. Constants hold on x86_64 and aarch64."""
 
 import errno
 import functools
@@ -31,11 +31,11 @@ _SHARED_BY_USER = (
     *("semget", "semop", "semtimedop", "semctl", "msgget", "msgsnd", "msgrcv", "msgctl"),
 )
 _KERNEL_INTERFACES = ("bpf", "userfaultfd", "fanotify_init", "syslog", "setns")
-# These keep their arguments in memory, where a filter can't look. Callers fall back on ENOSYS.
+# A filter can't read these calls' arguments. On ENOSYS, programs fall back on older calls.
 _OPAQUE = ("io_uring_setup", "io_uring_enter", "io_uring_register", "clone3", "openat2")
 MODES_AND_TIMES = ("chmod", "fchmod", "fchmodat", "fchmodat2", "utimensat")
 _OBSOLETE_TIMES = ("utime", "utimes", "futimesat")
-# As uid 0, tar and tarfile give each file its recorded owner, and fail if they can't.
+# These pretend to succeed: as uid 0, tar restores each file's owner and fails if it can't.
 _OWNERS = ("chown", "fchown", "lchown", "fchownat")
 _SIGNALS = ("kill", "tkill", "tgkill", "rt_sigqueueinfo", "rt_tgsigqueueinfo")
 _EXTENDED_ATTRIBUTES = (
@@ -107,7 +107,7 @@ def _opening_rules(landlock_abi: int) -> Iterator[Rule]:
     if guard_truncation:
         yield Rule("truncate", _NO_ACCESS)
     yield Rule("fcntl", _NO_ACCESS, (Argument(1, _F_SETLEASE),))  # stalls others' open()
-    # Under a root supervisor, such a file would hand root to any user who could run it.
+    # Refuse to create setuid or setgid files: under a root supervisor they would hand out root.
     for bit in (stat.S_ISUID, stat.S_ISGID):
         for call, mode in (("creat", 1), ("mknod", 1), ("mknodat", 2)):
             yield Rule(call, _REFUSE, _has_flag(mode, bit))
@@ -120,7 +120,7 @@ def _metadata_rules(brokered: bool) -> Iterator[Rule]:
     yield from (Rule(call, ASK_BROKER if brokered else PRETEND) for call in MODES_AND_TIMES)
     yield from (Rule(call, PRETEND) for call in (*_OWNERS, *_OBSOLETE_TIMES))
     yield from (Rule(call, fail(errno.ENOTSUP)) for call in _EXTENDED_ATTRIBUTES)
-    # File systems have many ioctls that change a file opened only for reading.
+    # Allow only terminal and socket ioctls: many others change a file opened only for reading.
     yield from (Rule("ioctl", _REFUSE, (Argument(1, typing),)) for typing in (_TIOCSTI, _TIOCLINUX))
     for family in (_TERMINAL_IOCTLS, _SOCKET_IOCTLS):
         yield Rule("ioctl", ALLOW, (Argument(1, family, _IOCTL_FAMILY),))
@@ -129,7 +129,7 @@ def _metadata_rules(brokered: bool) -> Iterator[Rule]:
 
 def _process_rules(brokered: bool) -> Iterator[Rule]:
     yield from (Rule(call, _REFUSE) for call in _REACH_INTO_PROCESSES)
-    # With no capability, a user namespace is the only way to any other namespace.
+    # Deny user namespaces. Without capabilities, they are the only way to any other namespace.
     yield from (Rule(call, _REFUSE, _has_flag(0, _CLONE_NEWUSER)) for call in ("clone", "unshare"))
     yield Rule("seccomp", _REFUSE, _has_flag(1, NEW_LISTENER))  # it could answer for the broker
 
@@ -159,12 +159,12 @@ def _socket_rules(network: bool) -> Iterator[Rule]:
         if network:
             yield Rule("socket", ALLOW, (family,))
             continue
-        # Plain TCP, for listeners: Landlock stops it connecting, but not MPTCP or SCTP.
+        # Allow only plain TCP, for listening. Landlock stops TCP connecting, but not MPTCP or SCTP.
         stream = Argument(1, _SOCK_STREAM, _SOCKET_TYPE)
         for protocol in (0, _IPPROTO_TCP):
             yield Rule("socket", ALLOW, (family, stream, Argument(2, protocol)))
     yield from (Rule(call, _NO_ACCESS) for call in ("socket", "socketpair"))
     if not network:
-        # Fast Open connects without connect().
+        # Deny TCP Fast Open, which connects without the connect() that Landlock checks.
         for call, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
             yield Rule(call, _NO_ACCESS, _has_flag(flags, _MSG_FASTOPEN))

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterator
 
 RLIMIT_LOCKS = 10
-_KILL_PATIENCE = 5.0  # a process stuck in the kernel dies when it wakes; don't wait for ever
+_KILL_TIMEOUT = 5.0  # a process stuck in the kernel dies when it wakes; don't wait for ever
 
 
 def set_mark(mark: int) -> None:
@@ -22,7 +22,7 @@ def set_mark(mark: int) -> None:
 
 
 def read_mark(pid: int) -> int | None:
-    """None for a process that is unmarked, gone, or not ours to ask about."""
+    """The process's mark, or None if it is unmarked, gone, or another user's."""
     if sys.platform != "linux":
         return None
     try:
@@ -43,7 +43,7 @@ def marked_processes() -> Iterator[tuple[int, int]]:
 
 
 def living(predicate: Callable[[int], bool]) -> Iterator[int]:
-    """The processes whose mark passes."""
+    """The pids of the live processes whose mark satisfies `predicate`."""
     return (pid for pid, mark in marked_processes() if predicate(mark) and _is_alive(pid))
 
 
@@ -59,7 +59,7 @@ def kill_marked_once(predicate: Callable[[int], bool]) -> bool:
 
 
 def kill_marked(predicate: Callable[[int], bool]) -> None:
-    deadline = time.monotonic() + _KILL_PATIENCE
+    deadline = time.monotonic() + _KILL_TIMEOUT
     while kill_marked_once(predicate) and time.monotonic() < deadline:
         time.sleep(0.001)
 

@@ -7,7 +7,7 @@ import sys
 import sysconfig
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
-# Named one by one: a worker under a root supervisor owns /etc/shadow and /etc/ssl/private.
+# Files are listed singly, since all of /etc would give a root worker /etc/shadow and TLS keys.
 _ETC = (
     *("ld.so.cache", "alternatives", "fonts", "mime.types", "magic", "locale.alias", "terminfo"),
     *("passwd", "group", "os-release", "debian_version", "lsb-release", "localtime", "timezone"),
@@ -50,7 +50,7 @@ def _fixed_paths() -> list[str]:
     paths = [f"{top}/{name}" for top in ("", "/usr", "/usr/local") for name in _PROGRAM_FOLDERS]
     paths += [f"/etc/{name}" for name in _ETC]
     paths += [*_ELSEWHERE, *glob.glob("/etc/python3*")]
-    # Never a whole prefix: it may be a project's folder, or ~/.local.
+    # Grant only parts of a prefix: the whole may be a project's folder, or ~/.local.
     for prefix in (sys.prefix, sys.base_prefix):
         paths += [f"{prefix}/{name}" for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
         paths += [f"{prefix}/ssl/cert.pem", f"{prefix}/ssl/openssl.cnf", f"{prefix}/share/zoneinfo"]

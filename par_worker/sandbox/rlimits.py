@@ -20,7 +20,7 @@ def apply_rlimits(memory: int, open_files: int, file_size: int | None) -> None:
 
 
 def data_backstop(memory: int) -> int:
-    """RLIMIT_DATA counts what is reserved, not used: 8 MB a thread, 32 more for a BLAS one."""
+    """A generous RLIMIT_DATA, as it counts reserved memory: 8 MB a thread, 40 for a BLAS one."""
     reserved_by_threads = 128 * _MIB * max(32, os.cpu_count() or 1)
     return 2 * memory + reserved_by_threads
 

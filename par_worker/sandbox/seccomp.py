@@ -39,7 +39,7 @@ class Argument(NamedTuple):
 
 
 class Rule(NamedTuple):
-    """The first rule for a call whose conditions all hold decides. With none, it is allowed."""
+    """An action for a system call. The first rule that matches decides; the default is ALLOW."""
 
     call: str
     action: int
@@ -90,7 +90,7 @@ def load(program: bytes, flags: int = 0) -> int:
 
 
 def load_with_listener(program: bytes) -> int | None:
-    """None, with nothing loaded, where a container or WSL already holds the one listener."""
+    """Loads it and returns its listener. Loads nothing if a container or WSL has the only one."""
     for flags in (NEW_LISTENER | _WAIT_UNINTERRUPTED, NEW_LISTENER):  # the first needs Linux 5.19
         try:
             return load(program, flags)
@@ -104,5 +104,5 @@ def is_available() -> bool:
     try:
         syscalls.call("seccomp", _SET_FILTER, ALL_THREADS, 0)
     except OSError as error:
-        return error.errno == errno.EFAULT  # it got as far as reading the absent filter
+        return error.errno == errno.EFAULT  # seccomp works: it tried to read the null filter
     return False

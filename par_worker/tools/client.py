@@ -26,7 +26,7 @@ class Tools:
         self._ctx = ctx
         #: Why each server missing from the last `list()` is missing.
         self.problems: builtins.list[str] = []
-        # Another call may find a server that was down, which deals the names out anew.
+        # Keep the names as this call listed them: they can shift when a server comes back up.
         self._listed: dict[str, tuple[Server, Tool]] = {}
 
     async def list(self) -> builtins.list[Tool]:
@@ -109,7 +109,7 @@ async def _refresh(server: "Server") -> str | None:
 
 
 def _routes(servers: list["Server"]) -> dict[str, tuple["Server", Tool]]:
-    """A server that is down keeps its names, so that its calls never go to another's namesake."""
+    """Gives each tool a unique name. A server that is down keeps its names from others."""
     routes: dict[str, tuple[Server, Tool]] = {}
     for position, server in enumerate(servers, start=1):
         for tool in server.tools:

@@ -15,11 +15,11 @@ LARGEST_EVENT = 100 * 2**20
 
 
 class ConnectFailed(Exception):
-    """No request was sent. The cause says why."""
+    """Connecting failed, so no request was sent. `__cause__` says why."""
 
 
 class Connection:
-    """The SDK's client must be entered and left in one task, so a task of its own holds it."""
+    """Holds the SDK's client in a task of its own, as one task must both enter and exit it."""
 
     def __init__(self, url: str, token: str) -> None:
         self.retired = False
@@ -84,5 +84,5 @@ class Connection:
         )
 
     async def _note_refusal(self, response: httpx2.Response) -> None:
-        # The SDK reports every HTTP error status with the same words.
+        # Note the status here, since the SDK reports every HTTP error with the same message.
         self.refused_credentials = response.status_code in (401, 403)

@@ -80,7 +80,7 @@ class Server:
                     async with connection.use() as client:
                         return await send(client)
                 except SessionNotFoundError:
-                    # It restarted, and turned the request away unread: sending it is no replay.
+                    # The server restarted and rejected the request unread, so it is safe to resend.
                     connection.retire()
                     connection = self._connection()
                     async with connection.use() as client:
@@ -120,7 +120,7 @@ class Server:
 
 
 def _label(url: str) -> str:
-    """The server's origin: the other parts of a URL often hold a key."""
+    """The server's origin, for messages. The other parts of a URL often hold a key."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname:
@@ -142,7 +142,7 @@ def _value(result: CallToolResult) -> Any:
     structured = result.structured_content
     if structured is None:
         return blocks[0] if len(blocks) == 1 else blocks or None
-    # Servers wrap what is not an object as {"result": ...}, but not in the text beside it.
+    # Unwrap {"result": ...}, which servers put around non-objects, unless the text has it too.
     wrapped = isinstance(structured, dict) and list(structured) == ["result"]
     return structured["result"] if wrapped and structured not in blocks else structured
 

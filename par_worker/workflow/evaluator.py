@@ -1,4 +1,4 @@
-"""Has a workflow's expressions evaluated, in a process of their own."""
+"""Evaluates a workflow's expressions in a separate process, whose CPU and memory are limited."""
 
 import asyncio
 import contextlib
@@ -20,7 +20,7 @@ class Evaluator:
     """One for each worker. Its process starts on first use, and again after it was killed."""
 
     def __init__(self) -> None:
-        # With one thread, requests take turns, and a cancelled one still has its answer read.
+        # One thread serialises requests, and still reads a cancelled one's answer from the pipe.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="expressions")
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -70,11 +70,11 @@ def _has_template(source: Any) -> bool:
 
 
 def _what_is_read(scope: Mapping[str, Any], reads: frozenset[Reference]) -> dict[str, Any]:
-    """Leaves out the rest, so that a loop does not send all there is for each item."""
+    """The parts of the scope that a formula reads, so a loop doesn't send it all for each item."""
     sent = {}
     for name in {name for name, _ in reads}:
         value, keys = scope[name], {key for other, key in reads if other == name}
-        # Whole if a key is missing, since the error then lists those that are there.
+        # If a key is missing, send the whole value, so that the error can list the existing keys.
         has_all = isinstance(value, dict) and keys <= value.keys()
         sent[name] = {key: value[key] for key in keys} if has_all else value
     return sent

@@ -9,7 +9,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 def checked_tests(tests: str) -> str:
-    """Raises ValueError, with what to change."""
+    """Returns the tests. Raises ValueError, saying what to change, if they can't fail."""
     if not tests.strip():
         return ""
     try:
@@ -38,7 +38,7 @@ def _reached(tree: ast.Module) -> list[ast.stmt]:
             helpers[node.name] = node
         elif not _is_main_guard(node):
             reached.append(node)
-    for node in reached:  # It grows as it is read.
+    for node in reached:  # The loop also visits what it appends.
         names = {each.id for each in ast.walk(node) if isinstance(each, ast.Name)}
         reached.extend(helpers.pop(name) for name in names & helpers.keys())
     return reached

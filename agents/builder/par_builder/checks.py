@@ -9,7 +9,7 @@ from par_builder.failure import Failure, failed_check
 
 
 def parse(source: str) -> ast.Module:
-    """Raises SyntaxError for whatever Python would refuse, a misplaced `await` included."""
+    """Parses and compiles, so even a misplaced `await` raises SyntaxError."""
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source.removeprefix("\ufeff"))
@@ -38,7 +38,7 @@ def check_syntax(file: str, source: str) -> Failure | None:
 
 
 def check_policy(file: str, source: str, apis: Sequence[str], before: str = "") -> Failure | None:
-    """Only a use that `before` did not have counts."""
+    """The first use of a forbidden API, not counting uses that `before` already had."""
     old = Counter(api for api, _ in _forbidden_uses(parse_or_empty(before), apis))
     for api, line in _forbidden_uses(parse_or_empty(source), apis):
         old[api] -= 1
@@ -72,7 +72,7 @@ def _forbidden_uses(tree: ast.Module, apis: Sequence[str]) -> Iterator[tuple[str
 
 
 def _imports(node: ast.AST) -> Iterator[tuple[str, str]]:
-    """Each name that it binds, with what that stands for."""
+    """Each name that an import binds, with the dotted name that it stands for."""
     if isinstance(node, ast.Import):
         for alias in node.names:
             yield alias.asname or alias.name, alias.name

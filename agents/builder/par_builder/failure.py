@@ -29,7 +29,7 @@ class Failure(BaseModel):
     passed: int = 0  # The examples, or the tests, that got through this stage first.
     frames: list[Frame] = []  # Those in the project's own files, outermost first.
     status: int | None = None  # Set if PAR or the agent refused, and no exception was raised.
-    # What the live objects showed, which a trace alone does not.
+    # Names read from the live objects when it failed, which a trace does not show.
     attributes: list[str] = []
     keys: list[str] = []
     variables: list[str] = []
@@ -49,7 +49,7 @@ class Failure(BaseModel):
 
     @property
     def signature(self) -> str:
-        """The same for the same mistake, whatever the numbers and addresses in the message."""
+        """The error without its numbers and addresses, so that a repeat of it compares equal."""
         message = re.sub(r"\b(0x[0-9a-f]+|\d+(\.\d+)?)\b", "#", self.message.partition("\n")[0])
         return f"{self.error_type}: {message[:300]}"
 
@@ -66,7 +66,7 @@ def split_exception(text: str) -> tuple[str, str]:
 
 
 def last_exception(trace: str) -> str:
-    """The line after the last frame. Advice, or more of the message, may follow it."""
+    """The `Type: message` line of a trace, which is the first after its last frame."""
     lines = trace.rpartition(_TRACE_START)[2].strip("\n").split("\n")
     last_frame = max((i for i, line in enumerate(lines) if _FRAME.match(line)), default=0)
     return next((line for line in lines[last_frame:] if line[:1].strip()), lines[-1]).strip()

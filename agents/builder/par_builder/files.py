@@ -46,7 +46,7 @@ def column_names(project: Project) -> list[str]:
 
 
 def previews(project: Project) -> str:
-    """How each file begins. A model is shown no more of the data than this."""
+    """The first lines of each file. A model is shown no more of the data than this."""
     shown = []
     for name, content in list(project.items())[:_PREVIEWED_FILES]:
         if isinstance(content, str):

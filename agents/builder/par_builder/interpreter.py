@@ -35,7 +35,7 @@ class Target:
 
 async def run_function(ctx: Context, project: Project, target: Target) -> Outcome:
     module = target.file.removeprefix("src/").removesuffix(".py").replace("/", ".")
-    # python-exec reads the imports of the code that it is given, for its tier and its policy.
+    # Repeat the file's imports in dead code: python-exec picks its tier and policy from them.
     imports = "".join(
         f"\n    import {name}" for name in imported_modules(text_of(project, target.file))
     )
@@ -65,7 +65,7 @@ async def run_function(ctx: Context, project: Project, target: Target) -> Outcom
 
 
 async def missing_modules(ctx: Context, modules: Collection[str]) -> list[str]:
-    """Those that python-exec does not have. None is imported."""
+    """The modules that python-exec does not have, found without importing any."""
     code = "from importlib.util import find_spec\n[m for m in given if not find_spec(m)]"
     reply = await _execute(ctx, code, {}, sorted(modules)) if modules else {"result": []}
     return list(reply["result"] or [])

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator
 from typing import Any
 
-from par_builder.generation.pipeline import Building
+from par_builder.generation.pipeline import BuildPipeline
 from par_builder.generation.records import Build, BuildRequest
 from par_builder.recovery import Recovery, RecoveryRequest, recover
 from par_builder.repair.learner import Learner, StoredLesson
@@ -11,24 +11,24 @@ from par_builder.review import Review, ReviewRequest, review
 from par_builder.settings import settings_of
 from par_worker import Context, current_context
 
-# At start too, so that `config set` refuses a bad setting and the old workers stay.
+# Check the settings at start, so that `config set` refuses a bad one and keeps the old workers.
 settings_of(current_context())
 
 
 async def build(request: BuildRequest, ctx: Context) -> Build:
     """Turn a description into an agent's files, and check them."""
-    building = Building(ctx, request)
-    async for _ in building.stages():
+    pipeline = BuildPipeline(ctx, request)
+    async for _ in pipeline.stages():
         pass
-    return building.result()
+    return pipeline.result()
 
 
 async def build_stream(request: BuildRequest, ctx: Context) -> AsyncIterator[dict[str, Any]]:
     """As `build`, with an item for each stage and each error before the result."""
-    building = Building(ctx, request)
-    async for item in building.stages():
+    pipeline = BuildPipeline(ctx, request)
+    async for item in pipeline.stages():
         yield item
-    yield {"type": "result", **building.result().model_dump(mode="json")}
+    yield {"type": "result", **pipeline.result().model_dump(mode="json")}
 
 
 async def execute_with_recovery(request: RecoveryRequest, ctx: Context) -> Recovery:

@@ -50,7 +50,7 @@ class Probe:
             self.stage = "call"
             result = _finish(function(*arguments.args, **arguments.kwargs))
             if self._unawaited() or any(map(inspect.iscoroutine, _within(result))):
-                del result  # Python names the coroutine as it drops it.
+                del result  # Dropping a coroutine emits the warning that names it.
                 names = ", ".join(self._unawaited())
                 raise RuntimeWarning(f"a coroutine was never awaited: {names}")
             self.results.append(result)

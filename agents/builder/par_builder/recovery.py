@@ -92,7 +92,7 @@ async def run_and_repair(
 
 
 async def _check_imports(ctx: Context, project: Project, file: str) -> Failure | None:
-    """Also those on paths that the samples don't take."""
+    """Checks that every import exists, including those that the samples never reach."""
     outside = set(imported_modules(text_of(project, file))) - sys.stdlib_module_names
     if missing := await missing_modules(ctx, outside):
         return failed_check("ModuleNotFoundError", f"No module named {missing[0]!r}", file)

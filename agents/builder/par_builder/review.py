@@ -21,7 +21,7 @@ from par_builder.workflow_checks import read_project
 from par_worker import AgentError, CallError, Context
 from par_worker.model import Usage
 
-# The errors of PAR's that stand for an exception in the agent's code.
+# PAR's error codes that stand for an exception in the agent's code.
 _RAISED = ("handler_error", "logic_failed", "start_failed")
 
 
@@ -122,7 +122,7 @@ def _failure(error: TrialError, passed: int, files: Project) -> Failure:
 async def _with_facts(
     ctx: Context, project: Project, failure: Failure, example: Example
 ) -> Failure:
-    """If a plain function fails the same way in python-exec, its live objects tell more."""
+    """Reruns the function in python-exec, to add facts from its live objects to the failure."""
     if not failure.frames or not failure.frames[0].function.isidentifier():
         return failure
     first, given = failure.frames[0], example.input

@@ -23,7 +23,7 @@ from par_worker.tools import Tool
 
 
 def read_project(project: Project, *, with_code: bool = False) -> tuple[Manifest, Workflow | None]:
-    """Read as a deploy would read it. Raises PackageError."""
+    """Reads the manifest and workflow as a deploy would. Raises PackageError."""
     with tempfile.TemporaryDirectory() as scratch:
         for name in project:
             path = Path(scratch, name)
@@ -60,7 +60,7 @@ def _tool_problems(step: Step, tools: Mapping[str, Tool]) -> Iterator[str]:
 
 
 def _misfits(arguments: Any, schema: Mapping[str, Any]) -> Iterator[str]:
-    """The value of a template is unknown until the run, so only its presence is checked."""
+    """Checks arguments against a tool's schema. For a template, only its presence is checked."""
     known = schema.get("properties")
     if isinstance(arguments, dict) and known is not None and not schema.get("additionalProperties"):
         for name in sorted(arguments.keys() - known.keys()):

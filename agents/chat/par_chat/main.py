@@ -12,7 +12,7 @@ from par_worker.model import Usage
 from par_worker.model.parsing import strip_thinking
 from par_worker.settings import parse_settings
 
-# At start too, so that `config set` refuses a bad setting and the old workers stay.
+# Check the settings at start, so that `config set` refuses a bad one and keeps the old workers.
 parse_settings(Settings, current_context().settings)
 
 

@@ -1,4 +1,4 @@
-"""One user's exchanges. Each user has a file, so not even a ranking depends on another's words."""
+"""Stores exchanges in a file for each user, so no user's words affect another's search."""
 
 import hashlib
 import json
@@ -41,14 +41,14 @@ class Exchange(BaseModel):
 
 
 class Memory:
-    """Its methods block: call them in a thread."""
+    """One user's stored exchanges. Its methods block, so call them in a thread."""
 
     def __init__(self, workspace: Path, agent: str | None, principal: str) -> None:
         owner = hashlib.sha256(json.dumps([agent, principal]).encode()).hexdigest()
         self._path = workspace / "conversations" / f"{owner}.db"
 
     def recent(self, conversation_id: str, count: int) -> list[Exchange]:
-        """Oldest first."""
+        """The conversation's latest `count` exchanges, oldest first."""
         with self._open() as db:
             rows = db.execute(
                 "SELECT * FROM exchanges WHERE conversation_id = ? ORDER BY id DESC LIMIT ?",
@@ -57,7 +57,7 @@ class Memory:
             return [Exchange(**row) for row in rows][::-1]
 
     def search(self, text: str, count: int) -> list[Exchange]:
-        """Best first, by BM25. What the user said weighs twice what the model said."""
+        """The best matches by BM25. The user's words weigh twice as much as the model's."""
         terms = list(dict.fromkeys(search_terms(text)))[:_QUERY_TERMS]
         if not terms:
             return []

@@ -30,7 +30,7 @@ def turns_of(exchanges: Sequence[Exchange]) -> list[Turn]:
 
 
 def latest_that_fit(history: Sequence[Turn], characters: int) -> list[Turn]:
-    """It begins with the user, as many chat templates demand."""
+    """The latest turns that fit, starting with a user's turn as many chat templates demand."""
     start = len(history)
     for index in reversed(range(len(history))):
         characters -= len(history[index].content) + 1

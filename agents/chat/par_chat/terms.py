@@ -1,10 +1,10 @@
-"""The words by which an exchange is found again."""
+"""Splits text into the terms by which exchanges are indexed and searched."""
 
 import re
 from pathlib import Path
 
 _STOP_WORDS = frozenset(Path(__file__).with_name("stop_words.txt").read_text("utf-8").split())
-# Thai, kana, Chinese characters and Hangul: a run of these is not one word.
+# Thai, kana, Chinese and Hangul aren't split by spaces, so they are indexed in pairs of characters.
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 _TERM = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
 

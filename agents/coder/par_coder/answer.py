@@ -17,7 +17,7 @@ MAX_ARTIFACTS = 50
 
 
 def _closed(**properties: object) -> dict[str, Any]:
-    """Providers enforce a schema only where each object has exactly its listed fields."""
+    """An object schema with exactly these fields, which providers' strict modes require."""
     return {
         "type": "object",
         "properties": properties,
@@ -97,7 +97,7 @@ def _read_file(artifact: _Artifact) -> tuple[str, str]:
     if is_python(name):
         fenced = re.fullmatch(r"```\w*\n(.*\n)```", artifact.code.strip(), re.DOTALL)
         return name, fenced[1] if fenced else artifact.code
-    # Under another name, Python would get past every check.
+    # Refuse Python under any other suffix, since it would skip every check.
     runs_as_python = name.lower().endswith((".py", ".pyw", ".pth")) or re.match(
         r"#!.*python", artifact.code
     )

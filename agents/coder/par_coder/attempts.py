@@ -7,11 +7,11 @@ from par_coder.answer import SCHEMA, Answer, MalformedReply, read_answer
 from par_coder.checks.testing import TESTS_UNAVAILABLE
 from par_coder.findings import Finding
 from par_coder.request import Task
-from par_coder.result import Artifact, Checks, Result, StopReason, forbidden_apis
+from par_coder.result import Checks, Result, StopReason, forbidden_apis
 from par_coder.review import Review, Reviewer
 from par_coder.settings import Settings
 from par_worker import AgentError, Context
-from par_worker.files import language_of
+from par_worker.files import as_artifacts
 from par_worker.model.parsing import strip_thinking
 
 _CUT_OFF_ECHO = 1000  # Characters of a cut-off reply to send back; the rest would crowd the next.
@@ -19,7 +19,7 @@ _REFUSALS = {"forbidden": "forbidden_api", "size": "output_too_large", "format":
 
 
 class Attempts:
-    """It keeps the best answer so far, which outlives a timeout or a failure of the model."""
+    """The repair loop. It keeps the best answer, to return after a timeout or a model error."""
 
     def __init__(
         self, ctx: Context, task: Task, settings: Settings, key: str, deadline: float
@@ -75,7 +75,7 @@ class Attempts:
     async def _review(self, answer: Answer) -> Review:
         review = await self._reviewer.review(answer.files)
         if review.is_returnable and (
-            self._best is None or _badness(review.findings) <= _badness(self._best[1])
+            self._best is None or _rank(review.findings) <= _rank(self._best[1])
         ):
             self._best = replace(answer, files=dict(review.files)), review.findings
         return review
@@ -98,10 +98,7 @@ class Attempts:
         answer, findings = self._best
         return Result(
             plan=answer.plan,
-            artifacts=[
-                Artifact(filename=name, language=language_of(name), code=code)
-                for name, code in answer.files.items()
-            ],
+            artifacts=as_artifacts(answer.files),
             checks=Checks.of(findings, self._key),
             assumptions=answer.assumptions,
             findings=findings,
@@ -120,7 +117,7 @@ class Attempts:
         }
 
 
-def _badness(findings: list[Finding]) -> tuple[bool, int]:
-    """Code that works comes before code that is tidy."""
+def _rank(findings: list[Finding]) -> tuple[bool, int]:
+    """A sort key for answers, lowest best. Passing the tests outranks every other check."""
     failed = {finding.check for finding in findings if finding.code != TESTS_UNAVAILABLE}
     return "tests" in failed, len(failed) + bool(findings)

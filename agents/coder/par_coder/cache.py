@@ -24,7 +24,7 @@ class _Stored(BaseModel):
 
 
 class CacheEntry:
-    """The place of one result, named by a digest of everything that it depends on."""
+    """One cached result, in a file named by a digest of everything that it depends on."""
 
     def __init__(self, workspace: Path, *identity: object) -> None:
         folder = workspace / "results"
@@ -41,7 +41,7 @@ class CacheEntry:
         return stored.result
 
     def write(self, result: Result, keep: int) -> None:
-        """Store the result, and drop the least recently used past `keep`. Hold the lock."""
+        """Stores the result and keeps the `keep` most recently used. Call it within `locked`."""
         write_atomically(self._path, _Stored(format=1, result=result).model_dump_json().encode())
         entries = []
         for path in self._path.parent.glob("*.json"):
@@ -52,7 +52,7 @@ class CacheEntry:
 
     @asynccontextmanager
     async def locked(self) -> AsyncIterator[None]:
-        """Exclusive across tasks and processes. The kernel frees it if its holder dies."""
+        """Locks this entry against other tasks and processes. The lock dies with its holder."""
         path = self._path.with_suffix(".lock")
         # A blocking flock would need a thread for each waiter, and could not be cancelled.
         while (lock := _try_lock(path)) is None:

@@ -3,9 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from subprocess import CompletedProcess
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
+
+from par_worker import AgentError
 
 Check = Literal["format", "size", "forbidden", "ruff", "black", "mypy", "tests"]
 
@@ -29,13 +32,23 @@ class Finding(BaseModel):
         return lines[self.line - 1].strip() if self.line and 0 < self.line <= len(lines) else ""
 
 
+def checker_failed(tool: str, done: CompletedProcess[str]) -> AgentError:
+    """The error for a checker that crashed, whose lack of findings must not pass for a result."""
+    return AgentError(
+        "checker_failed",
+        f"{tool} ended with status {done.returncode} and no verdict. Check the coder's settings "
+        f"and resources.memory. It said: {(done.stderr or done.stdout).strip()[-600:]}",
+        status=500,
+    )
+
+
 def only_new(
     found: Sequence[Finding],
     files: Mapping[str, str],
     known: Iterable[Finding],
     originals: Mapping[str, str],
 ) -> list[Finding]:
-    """What is left of `found` in `files` once each finding `known` in `originals` excuses one."""
+    """The findings that are new: each one `known` from `originals` cancels a like one."""
     excuses = Counter[tuple[object, ...]]()
     old_lines = set()
     for finding in known:
@@ -55,6 +68,6 @@ def only_new(
 
 
 def _identity(finding: Finding) -> tuple[object, ...]:
-    # An edit moves lines, also those that a message mentions.
+    # Ignore line numbers, including those in the message, because an edit moves lines.
     message = re.sub(r"line \d+", "line", finding.message)
     return finding.check, finding.filename, finding.code, message

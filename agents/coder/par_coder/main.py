@@ -18,7 +18,7 @@ from par_worker.settings import parse_settings
 
 _SECONDS_TO_ANSWER = 0.25  # Kept back from the caller's own deadline, so the best answer arrives.
 
-# At start too, so that `config set` refuses a bad setting and the old workers stay.
+# Check the settings at start, so that `config set` refuses a bad one and keeps the old workers.
 parse_settings(Settings, current_context().settings)
 
 
@@ -31,7 +31,7 @@ async def generate(request: Request, ctx: Context) -> Result:
     if ctx.remaining is not None:
         seconds = max(0, min(seconds, ctx.remaining - _SECONDS_TO_ANSWER))
 
-    # A result holds only for the rules that it passed under.
+    # The rules are part of the cache key, since a result is valid only under those it passed.
     rules = [settings.model_dump(), ctx.agent.version, _checker_versions()]
     entry = CacheEntry(ctx.workspace, ctx.caller.agent, ctx.caller.principal, key, rules)
     attempts = Attempts(ctx, task, settings, key, time.monotonic() + seconds)

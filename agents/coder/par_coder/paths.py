@@ -10,7 +10,7 @@ _MAX_PATH_BYTES = 240
 
 
 def clean_path(name: str) -> str:
-    """Stricter than for any file: the name also goes into prompts and checkers' commands."""
+    """Normalises a name, more strictly than usual as it goes into prompts and command lines."""
     path = files.clean_path(name)
     if any(unicodedata.category(character).startswith("C") for character in name):
         raise ValueError(f"{name[:80]!r} has a control character; use a plain file name")

@@ -43,7 +43,7 @@ def repair(reply: str, findings: Sequence[Finding], files: Mapping[str, str]) ->
         group = [finding for finding in findings if finding.check == check]
         for finding in group[:_MAX_FINDINGS_PER_CHECK]:
             lines.append(f"- {finding}")
-            # Formatting moved lines, so a number alone would point the model at the wrong one.
+            # Quote the line too: formatting has changed the numbers since the model wrote it.
             if source := finding.source_line(files):
                 lines.append(f"    {source[:200]}")
         if len(group) > _MAX_FINDINGS_PER_CHECK:

@@ -6,15 +6,10 @@ from typing import Literal, Self
 from pydantic import BaseModel
 
 from par_coder.findings import Finding
+from par_worker.files import Artifact
 from par_worker.model import Usage
 
 StopReason = Literal["passed", "repairs_exhausted", "timeout", "model_error", "tests_unavailable"]
-
-
-class Artifact(BaseModel):
-    filename: str
-    language: str
-    code: str
 
 
 class Checks(BaseModel):

@@ -20,7 +20,7 @@ from par_coder.settings import Settings
 from par_worker import AgentError, Context
 
 _FATAL = ("format", "size", "forbidden")
-_SHRINKABLE = 3  # A file more than this many times too large is not worth formatting.
+_MAX_OVERSIZE_FACTOR = 3  # A file more than this many times too large is not worth formatting.
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,7 @@ class Review:
 
 
 class Reviewer:
-    """For one request. What it learns about the supplied files serves all the attempts."""
+    """Reviews one request's answers, and caches the supplied files' findings between attempts."""
 
     def __init__(self, ctx: Context, task: Task, settings: Settings, deadline: float) -> None:
         self._ctx = ctx
@@ -45,30 +45,30 @@ class Reviewer:
 
     async def review(self, files: Mapping[str, str]) -> Review:
         python = [name for name in files if is_python(name)]
-        unusable = check_size(files, self._settings, _SHRINKABLE) or [
+        unusable = check_size(files, self._settings, _MAX_OVERSIZE_FACTOR) or [
             error for name in python if (error := syntax_error(name, files[name]))
         ]
-        # Also before the fixes, which would quietly drop a forbidden import that is not used.
-        unusable = unusable or await asyncio.to_thread(self._new_in_trees, self._forbidden, files)
+        # Check for forbidden APIs before ruff's fixes too, as those would drop an unused import.
+        unusable = unusable or await asyncio.to_thread(self._new_findings, self._forbidden, files)
         if unusable:
             return Review(files, unusable)
-        files, findings = await self._tidy(files, python)
+        files, findings = await self._fix_and_format(files, python)
         findings += check_size(files, self._settings)
         for check in (self._forbidden, check_suppressions):
-            findings += await asyncio.to_thread(self._new_in_trees, check, files)
+            findings += await asyncio.to_thread(self._new_findings, check, files)
         if not Review(files, findings).is_returnable:
             return Review(files, findings)  # Such code is never run.
         checks = self._lint(files, python), self._types(files), self._suite.check(files)
-        return Review(files, findings + await _all(*checks))
+        return Review(files, findings + await _run_concurrently(*checks))
 
-    async def _tidy(
+    async def _fix_and_format(
         self, files: Mapping[str, str], python: list[str]
     ) -> tuple[dict[str, str], list[Finding]]:
         project, rules = {**self._task.texts, **files}, self._settings.lint_rules
         fixed = await fix_lint(project, [n for n in python if n not in self._task.texts], rules)
         for name in python:
             if name in self._task.texts:
-                # What ruff disliked before the edit is the caller's to keep or fix.
+                # Don't fix rules that the file already broke: that code is the caller's.
                 old_rules = {finding.code or "" for finding in await self._old_lint(name)}
                 fixed |= await fix_lint(project, [name], rules, sorted(old_rules))
         formatted, findings = await format_files(fixed, self._task.texts)
@@ -77,7 +77,7 @@ class Reviewer:
     def _forbidden(self, files: Mapping[str, str]) -> list[Finding]:
         return check_forbidden(files, self._settings.forbidden_apis)
 
-    def _new_in_trees(
+    def _new_findings(
         self, check: Callable[[Mapping[str, str]], list[Finding]], files: Mapping[str, str]
     ) -> list[Finding]:
         originals = {name: self._task.texts[name] for name in files if self._was_valid(name)}
@@ -96,7 +96,7 @@ class Reviewer:
         if not self._was_valid(name):
             return []
         texts, rules = self._task.texts, self._settings.lint_rules
-        return await self._once(("ruff", name), lambda: check_lint(texts, [name], rules))
+        return await self._cached(("ruff", name), lambda: check_lint(texts, [name], rules))
 
     async def _types(self, files: Mapping[str, str]) -> list[Finding]:
         texts, workspace = self._task.texts, self._ctx.workspace
@@ -104,10 +104,10 @@ class Reviewer:
         found = await check_types(project, list(files), workspace)
         if not any(finding.filename in texts for finding in found):
             return found
-        known = await self._once("mypy", lambda: check_types(texts, list(files), workspace))
+        known = await self._cached("mypy", lambda: check_types(texts, list(files), workspace))
         return only_new(found, project, known, texts)
 
-    async def _once(
+    async def _cached(
         self, key: object, find: Callable[[], Awaitable[list[Finding]]]
     ) -> list[Finding]:
         if key not in self._known:
@@ -115,8 +115,8 @@ class Reviewer:
         return self._known[key]
 
 
-async def _all(*checks: Coroutine[Any, Any, list[Finding]]) -> list[Finding]:
-    """Side by side. If one raises, the others stop, and its error comes out unwrapped."""
+async def _run_concurrently(*checks: Coroutine[Any, Any, list[Finding]]) -> list[Finding]:
+    """Runs checks concurrently. If one raises, the others stop and its error is re-raised."""
     try:
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(check) for check in checks]

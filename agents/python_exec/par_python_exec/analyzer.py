@@ -56,7 +56,7 @@ class Analysis:
         return "medium" if self.patterns & _MEDIUM_PATTERNS else "small"
 
     def refusal(self, restricted: Collection[str]) -> str | None:
-        """Why the policy refuses this code, if it does."""
+        """The error message if the code imports a restricted module, otherwise None."""
         for name, line in sorted(self.imports.items(), key=lambda item: item[1]):
             if module := restricted_part(name, restricted):
                 return (
@@ -74,11 +74,11 @@ def restricted_part(name: str, restricted: Collection[str]) -> str | None:
 def analyze(code: str) -> Analysis:
     analysis = Analysis()
     try:
-        with warnings.catch_warnings(action="ignore"):  # they belong in the session's output
+        with warnings.catch_warnings(action="ignore"):  # the session prints them when it runs
             tree = ast.parse(code)
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return analysis  # the session fails to compile it too, and reports why
-    # A loop, since code can nest deeper than Python can recurse.
+    # Walk the tree with a stack, since code can nest deeper than Python can recurse.
     pending: list[tuple[ast.AST, int, bool]] = [(tree, 0, True)]
     while pending:
         node, loops, top_level = pending.pop()

@@ -20,7 +20,7 @@ from par_worker import AgentInfo, Context, current_context
 
 log = logging.getLogger(__name__)
 
-# By workspace: a worker has one, but a program's own tests may open several agents at once.
+# Keyed by workspace. A worker has one engine, but tests may open several agents in one process.
 _engines: dict[Path, Engine] = {}
 
 
@@ -62,7 +62,7 @@ async def _choose_executor(settings: Settings, agent: AgentInfo, root: str) -> E
         if problem is None or settings.fallback_executor is None:
             return DockerExecutor(settings, agent, problem)
         log.info("No Docker engine answers, so sessions run as confined processes.")
-    # pytest looks upward for its settings, and fails on a file it may not read. It stops here.
+    # pytest searches parent folders for settings and fails on an unreadable one. It stops here.
     stop = Path(root, "pytest.ini")
     stop.write_text("[pytest]\n")
     return ForkExecutor(settings, agent, readable=[str(stop)])

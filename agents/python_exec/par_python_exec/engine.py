@@ -35,7 +35,7 @@ class Engine:
         self._ledger = Ledger(workspace)
         self._watchdog = Watchdog(executor, self.sessions.values())
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._housekeeping = asyncio.create_task(self._keep_house())
+        self._housekeeping = asyncio.create_task(self._expire_idle_sessions())
 
     async def execute(
         self, caller: Caller, request: ExecuteRequest, listener: Listener | None = None
@@ -123,13 +123,13 @@ class Engine:
     def _open(self, key: SessionKey) -> Session:
         if key not in self.sessions:
             if len(self.sessions) >= self._settings.max_sessions:
-                self._make_room()
+                self._evict_one_session()
             reset = self._ledger.knows(key)
             self._ledger.record(key)
             self.sessions[key] = Session(key, self.executor, Folder(self._root), reset)
         return self.sessions[key]
 
-    def _make_room(self) -> None:
+    def _evict_one_session(self) -> None:
         """Ends the longest-idle session of the caller who has the most."""
         held = Counter(key[:2] for key in self.sessions)
         idle = [session for session in self.sessions.values() if not session.calls_in_flight]
@@ -146,7 +146,7 @@ class Engine:
         with contextlib.suppress(OSError):
             self._ledger.record(session.key)
 
-    async def _keep_house(self) -> None:
+    async def _expire_idle_sessions(self) -> None:
         idle_limit = self._settings.idle_seconds
         next_sweep = 0.0
         while True:
@@ -161,7 +161,7 @@ class Engine:
                     await asyncio.to_thread(self._ledger.forget_old)
 
     def _spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
-        """Work on a session finishes even when its caller leaves, or the next call would trip."""
+        """Runs work in a task that outlives its caller, so a session is never left half-updated."""
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)

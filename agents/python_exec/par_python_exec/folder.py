@@ -1,4 +1,4 @@
-"""A session's files. The session can swap any of them at any time, so no path is trusted."""
+"""A session's files. Its code can replace any of them with a link, so no link is followed."""
 
 import contextlib
 import errno
@@ -16,14 +16,14 @@ _FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 _CACHES = {"__pycache__", ".pytest_cache", ".hypothesis", ".mypy_cache", ".ruff_cache"}
 
 
-class Stamp(NamedTuple):
+class FileVersion(NamedTuple):
     size: int
     changed: int
     inode: int
 
 
 class Listing(NamedTuple):
-    files: dict[str, Stamp]
+    files: dict[str, FileVersion]
     complete: bool
 
 
@@ -59,13 +59,13 @@ class Folder:
             os.close(pinned)
 
     def list(self, max_entries: int = MAX_ENTRIES) -> Listing:
-        files: dict[str, Stamp] = {}
+        files: dict[str, FileVersion] = {}
         with contextlib.closing(_walk(self.path, None, "")) as entries:
             for count, (path, status) in enumerate(entries):
                 if count >= max_entries:
                     return Listing(files, complete=False)
-                if stat.S_ISREG(status.st_mode) and _is_text(path):
-                    files[path] = Stamp(status.st_size, status.st_ctime_ns, status.st_ino)
+                if stat.S_ISREG(status.st_mode) and _is_utf8(path):
+                    files[path] = FileVersion(status.st_size, status.st_ctime_ns, status.st_ino)
         return Listing(files, complete=True)
 
     def remove(self) -> None:
@@ -117,6 +117,6 @@ def _walk(
         os.close(folder)
 
 
-def _is_text(path: str) -> bool:
-    """A name that is not UTF-8 can't be a key in JSON."""
+def _is_utf8(path: str) -> bool:
+    """Whether the name is valid UTF-8, which it must be to serve as a key in JSON."""
     return path.isascii() or path.encode(errors="replace").decode() == path

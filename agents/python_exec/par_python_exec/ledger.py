@@ -1,4 +1,4 @@
-"""Remembers which sessions have had state, so that its loss can be told, even after a restart."""
+"""Records open sessions on disk, so that even after a restart a caller learns of lost state."""
 
 import contextlib
 import hashlib
@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 _FOLDER = "sessions-v1"
-_MEMORY_SECONDS = 30 * 24 * 3600
+_RETENTION_SECONDS = 30 * 24 * 3600
 
 
 class SessionKey(NamedTuple):
@@ -29,7 +29,7 @@ class Ledger:
         return self._path(key).exists()
 
     def record(self, key: SessionKey) -> None:
-        # Opening with truncation renews the time. utime() does nothing in a confined worker.
+        # Truncating updates the file's time. utime() may do nothing in a confined worker.
         os.close(os.open(self._path(key), os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600))
 
     def forget(self, key: SessionKey) -> None:
@@ -38,7 +38,7 @@ class Ledger:
     def forget_old(self) -> None:
         for path in self._folder.iterdir():
             with contextlib.suppress(FileNotFoundError):
-                if path.stat().st_mtime < time.time() - _MEMORY_SECONDS:
+                if path.stat().st_mtime < time.time() - _RETENTION_SECONDS:
                     path.unlink()
 
     def _path(self, key: SessionKey) -> Path:

@@ -49,7 +49,7 @@ class Output:
         self._decoders: dict[str, codecs.IncrementalDecoder] = {}
 
     def listen(self, listener: Listener) -> None:
-        """Starts with what was printed since the last call, by a thread or a child process."""
+        """Streams output to `listener`, starting with what was printed since the last call."""
         self._listener = listener
         for name in ("stdout", "stderr"):
             self._decoders[name] = codecs.getincrementaldecoder("utf-8")(errors="replace")
@@ -57,7 +57,7 @@ class Output:
                 listener(OutputEvent(type=name, text=earlier))
 
     def write(self, name: StreamName, data: bytes) -> bool:
-        """Returns whether the stream is past its limit."""
+        """Adds output to a stream. Returns whether the stream is past its limit."""
         room = self._limit - self._texts[name].size
         self._texts[name].add(data)
         if self._listener and room >= 0:
@@ -69,7 +69,7 @@ class Output:
         return len(data) > room
 
     def add_image(self, png: bytes) -> bool:
-        """Returns whether the images are past their limit."""
+        """Adds an image if there is room. Returns whether it had to be dropped."""
         if len(self.images) >= MAX_IMAGES or self._image_bytes + len(png) > MAX_IMAGE_BYTES:
             if not self._images_dropped:
                 self._images_dropped = True

@@ -39,31 +39,31 @@ class Session:
         self.last_used = time.monotonic()
         self._executor = executor
         self._transfers = Transfers(folder, executor.settings.max_returned_files)
-        self._in_order = asyncio.Lock()
+        self._call_lock = asyncio.Lock()
         self._running: Call | None = None
         self._executions = 0
-        self._loss_untold = reset
+        self._reset_unreported = reset
         self._closed = False
 
     @property
     def state_lost(self) -> bool:
-        return self._loss_untold or bool(self.interpreter and self.interpreter.ended_by)
+        return self._reset_unreported or bool(self.interpreter and self.interpreter.ended_by)
 
     async def execute(self, call: Call) -> ExecuteResult:
-        async with self._in_order:
-            self._check_wanted(call)
+        async with self._call_lock:
+            self._check_not_cancelled(call)
             if refusal := call.analysis.refusal(self._executor.restricted_imports):
                 return self._result(call, error=refusal, error_type="RestrictedImportError")
             interpreter = await self._live_interpreter()
             if call.request.files:
                 await self._transfers.upload(call.request.files)
             async with self._executor.turn(interpreter, self.folder):
-                self._check_wanted(call)
+                self._check_not_cancelled(call)
                 started = time.perf_counter()
                 reply = await self._run(interpreter, call)
                 duration_ms = round((time.perf_counter() - started) * 1000, 3)
             output = interpreter.take_output()
-            await interpreter.gone()
+            await interpreter.wait_closed()
             files, omitted_files = await self._transfers.collect()
             result = self._result(
                 call,
@@ -76,7 +76,7 @@ class Session:
                 duration_ms=duration_ms,
             )
             if not call.abandoned:
-                self._loss_untold = False
+                self._reset_unreported = False
             return result
 
     def abandon(self, call: Call) -> None:
@@ -89,7 +89,7 @@ class Session:
         return SessionSummary(
             session_id=self.key.session_id,
             tier=self.tier.name,
-            busy=self._in_order.locked(),
+            busy=self._call_lock.locked(),
             executions=self._executions,
             idle_seconds=0 if self.calls_in_flight else round(time.monotonic() - self.last_used, 3),
             memory_bytes=live.meter.memory if live else 0,
@@ -98,42 +98,42 @@ class Session:
 
     async def state(self) -> SessionState:
         reply = None
-        if self.interpreter and not self._in_order.locked():
-            async with self._in_order, self._executor.turn(self.interpreter, self.folder):
+        if self.interpreter and not self._call_lock.locked():
+            async with self._call_lock, self._executor.turn(self.interpreter, self.folder):
                 reply = await self.interpreter.ask({}, _INSPECT_TIMEOUT)
         listing = await asyncio.to_thread(self.folder.list)
         return SessionState(
             **dict(self.summary()),
             variables=reply.variables if reply else {},
-            files={path: stamp.size for path, stamp in sorted(listing.files.items())},
+            files={path: version.size for path, version in sorted(listing.files.items())},
         )
 
     async def close(self) -> None:
         self._closed = True
         if self.interpreter:
             self.interpreter.end(CLOSED)
-        async with self._in_order:
+        async with self._call_lock:
             if self.interpreter:
                 self.interpreter.end(CLOSED)  # one may have been starting
-                await self.interpreter.gone()
+                await self.interpreter.wait_closed()
             await asyncio.to_thread(self.folder.remove)
 
-    def _check_wanted(self, call: Call) -> None:
+    def _check_not_cancelled(self, call: Call) -> None:
         if self._closed or call.abandoned:
             message = "The session was closed before this call's turn. Send it again to start anew."
             raise AgentError("session_closed", message, 409)
 
     async def _live_interpreter(self) -> Interpreter:
         if self.interpreter and self.interpreter.ended_by:
-            await self.interpreter.gone()
-            self._loss_untold, self.interpreter = True, None
+            await self.interpreter.wait_closed()
+            self._reset_unreported, self.interpreter = True, None
         if self.interpreter is None:
             self.interpreter = await self._executor.start(self.folder)
         return self.interpreter
 
     async def _run(self, interpreter: Interpreter, call: Call) -> Reply | None:
         request = call.request
-        # Unless the caller says so the tier never falls: earlier calls' data is still in memory.
+        # The tier only falls if the caller asks, because earlier calls' data is still in memory.
         tier = request.tier or max(self.tier.name, call.analysis.tier, key=ORDER.index)
         self.tier = self._executor.tiers[tier]
         self.cpu_before_call = interpreter.meter.cpu_seconds

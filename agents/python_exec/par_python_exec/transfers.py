@@ -3,12 +3,12 @@
 import asyncio
 from collections.abc import Mapping
 
-from par_python_exec.folder import Folder, Stamp
+from par_python_exec.folder import FileVersion, Folder
 from par_worker import AgentError
 from par_worker.files import Binary, decode_file, encode_file
 
 MAX_RETURNED_COUNT = 1000
-_QUICK_LOOK = 64
+_INLINE_SCAN_ENTRIES = 64
 
 Returned = tuple[dict[str, str | Binary], list[str]]
 
@@ -17,15 +17,15 @@ class Transfers:
     def __init__(self, folder: Folder, return_limit: int) -> None:
         self._folder = folder
         self._return_limit = return_limit
-        self._known: dict[str, Stamp] = {}
+        self._known: dict[str, FileVersion] = {}
 
     async def upload(self, files: Mapping[str, str | Binary]) -> None:
         await asyncio.to_thread(self._upload, files)
 
     async def collect(self) -> Returned:
         """The new and changed files, and the names of those that did not fit."""
-        # Most calls change nothing in a small folder. Seeing that is quicker than a thread's hop.
-        listing = self._folder.list(_QUICK_LOOK)
+        # Most calls change nothing in a small folder. Check that here, to skip the thread.
+        listing = self._folder.list(_INLINE_SCAN_ENTRIES)
         if listing.complete and listing.files == self._known:
             return {}, []
         return await asyncio.to_thread(self._collect)
@@ -46,7 +46,7 @@ class Transfers:
 
     def _collect(self) -> Returned:
         before, self._known = self._known, self._folder.list().files
-        changed = [path for path, stamp in self._known.items() if before.get(path) != stamp]
+        changed = [path for path, version in self._known.items() if before.get(path) != version]
         files: dict[str, str | Binary] = {}
         omitted = []
         room = self._return_limit

@@ -27,23 +27,23 @@ class Watchdog:
         self._tasks = max(executor.agent.processes - _WORKER_TASKS, executor.agent.processes // 2)
         self._loop = asyncio.get_running_loop()
         self._timer: asyncio.TimerHandle | None = None
-        self._alert = False
+        self._busy = False
         self._cpu_seen = 0.0
 
     def wake(self) -> None:
-        """A call is about to start."""
-        if not self._alert:
-            self._schedule(alert=True)
+        """Switches to frequent checks, because a call is about to start."""
+        if not self._busy:
+            self._schedule(busy=True)
 
     def close(self) -> None:
         if self._timer:
             self._timer.cancel()
-        self._alert = False
+        self._busy = False
 
-    def _schedule(self, alert: bool) -> None:
+    def _schedule(self, busy: bool) -> None:
         self.close()
-        self._alert = alert
-        self._timer = self._loop.call_later(_BUSY_INTERVAL if alert else _IDLE_INTERVAL, self._tick)
+        self._busy = busy
+        self._timer = self._loop.call_later(_BUSY_INTERVAL if busy else _IDLE_INTERVAL, self._tick)
 
     def _tick(self) -> None:
         active = True
@@ -57,7 +57,7 @@ class Watchdog:
             self._cpu_seen = cpu
         finally:
             if self._sessions:
-                self._schedule(alert=active)
+                self._schedule(busy=active)
             else:
                 self.close()
 
@@ -81,7 +81,7 @@ class Watchdog:
             if interpreter.running:
                 interpreter.stop(failure)
             elif not session.calls_in_flight and over_cpu > 2 * settings.interrupt_grace_seconds:
-                _end(interpreter, failure)  # something that the call left behind is still at it
+                _end(interpreter, failure)  # a leftover thread or process is still using CPU
 
     def _check_totals(self) -> None:
         live = [interpreter for _, interpreter in self._live()]

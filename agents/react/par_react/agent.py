@@ -1,14 +1,14 @@
-"""Sets up one agent, the manager or a worker, and sees it through to an outcome."""
+"""Sets up one agent, the manager or a worker, and runs it until it has an outcome."""
 
 import platform
 from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
 
-from par_react.actions.base import Desk
+from par_react.actions.base import ToolContext
 from par_react.actions.toolbox import Toolbox
 from par_react.conversation import Conversation
-from par_react.endings import last_word
+from par_react.endings import ask_for_final_report
 from par_react.knowledge.service import Knowledge
 from par_react.loop import Loop
 from par_react.observations import Observations
@@ -20,13 +20,13 @@ SMALLEST_PAGE = 2100
 LARGEST_PAGE = 8000
 
 
-async def pursue(run: Run, name: str, goal: str, project: Project, last_turn: int) -> Outcome:
+async def run_agent(run: Run, name: str, goal: str, project: Project, last_turn: int) -> Outcome:
     is_worker = name != MANAGER
     window = run.persona.model.context_window
     observations = Observations(page=max(SMALLEST_PAGE, min(LARGEST_PAGE, window // 3)))
     with closing(Knowledge(run.cache, run.embedder, run.settings.embedding_wait)) as knowledge:
-        desk = Desk(run, goal, project, knowledge, observations, partial(_delegate, run))
-        toolbox = Toolbox(desk, is_worker=is_worker)
+        context = ToolContext(run, goal, project, knowledge, observations, partial(_delegate, run))
+        toolbox = Toolbox(context, is_worker=is_worker)
         tools = list(toolbox.tools.values())
         system = run.prompts.render(
             "system",
@@ -44,14 +44,18 @@ async def pursue(run: Run, name: str, goal: str, project: Project, last_turn: in
             scope=project.scope if is_worker else [],
             problems=run.mcp_problems,
         )
-        talk = Conversation(run, name, goal, system, first, [tool.for_model() for tool in tools])
-        ending = await Loop(run, name, project, talk, toolbox, observations).work(last_turn)
+        conversation = Conversation(
+            run, name, goal, system, first, [tool.for_model() for tool in tools]
+        )
+        ending = await Loop(run, name, project, conversation, toolbox, observations).work(last_turn)
     if isinstance(ending, Outcome):
         return ending
     if is_worker:
-        run.turns += 1  # Only the manager's last prompt is free.
+        run.turns += 1  # A worker's final report costs a step; the manager's does not.
     remaining = run.ctx.remaining
-    return await last_word(talk, ending, None if remaining is None else remaining * 0.8)
+    return await ask_for_final_report(
+        conversation, ending, None if remaining is None else remaining * 0.8
+    )
 
 
 async def _delegate(run: Run, goal: str, project: Project) -> Outcome:
@@ -60,4 +64,4 @@ async def _delegate(run: Run, goal: str, project: Project) -> Outcome:
     run.note(name, f"Starting on: {goal}")
     # One step is kept back for the worker's own last prompt.
     last_turn = min(run.max_turns - 1, run.turns + run.settings.worker_turns)
-    return await pursue(run, name, goal, project, last_turn)
+    return await run_agent(run, name, goal, project, last_turn)

@@ -1,4 +1,4 @@
-"""One agent's talk with the model, kept inside the model's context window."""
+"""One agent's conversation with the model, kept inside the model's context window."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from dataclasses import asdict
 from typing import Any
 
 from par_react.memory import Memory, Turn, transcript
-from par_react.replies import Action, Reading, encodable, read_reply
+from par_react.replies import Action, ParsedReply, encodable, read_reply
 from par_react.run import Run
 from par_worker import AgentError
 from par_worker.model import BYTES_PER_TOKEN, Message, Reply
@@ -40,12 +40,12 @@ class Conversation:
         self._memory.tell(note)
         self._run.trajectory.write("told", agent=self._name, text=note)
 
-    def answer(self, reading: Reading, text: str) -> None:
+    def answer(self, parsed: ParsedReply, text: str) -> None:
         """Remember a reply that had no action."""
-        self._memory.add([reading.message, {"role": "user", "content": text}])
+        self._memory.add([parsed.message, {"role": "user", "content": text}])
 
-    def observe(self, reading: Reading, results: Sequence[tuple[Action, str]]) -> None:
-        turn: Turn = [reading.message]
+    def observe(self, parsed: ParsedReply, results: Sequence[tuple[Action, str]]) -> None:
+        turn: Turn = [parsed.message]
         for action, text in results:
             if action.call_id:
                 turn.append({"role": "tool", "tool_call_id": action.call_id, "content": text})
@@ -53,10 +53,10 @@ class Conversation:
                 turn.append({"role": "user", "content": f"Observation: {text}"})
         self._memory.add(turn)
 
-    async def ask(self) -> Reading:
+    async def ask(self) -> ParsedReply:
         while True:
             if self._memory.is_full:
-                await self._make_room()
+                await self._compact()
             try:
                 reply = await self._complete(
                     self._memory.messages, self._options.max_tokens, acting=True
@@ -69,7 +69,7 @@ class Conversation:
                 return read_reply(reply)
 
     def _adapt(self, error: AgentError) -> bool:
-        """Whether the server refused something that the next request can do without."""
+        """Drops native tools or shrinks the window to suit an error. Returns whether to retry."""
         if error.code == "model_tools_unsupported" and self._tools:
             self._tools = None
             return True
@@ -78,7 +78,7 @@ class Conversation:
             return self._memory.spare > 0
         return False
 
-    async def _make_room(self) -> None:
+    async def _compact(self) -> None:
         memory = self._memory
         if old := memory.take_old_turns():
             tokens = min(SUMMARY_TOKENS, max(100, memory.spare // 4))
@@ -92,12 +92,12 @@ class Conversation:
             )
             reply = await self._complete([{"role": "user", "content": prompt}], tokens)
             summary = encodable(strip_thinking(reply.text))[:characters]
-            # A model that says nothing must not wipe the past: keep its bare outline.
+            # If the summary is empty, fall back on a shortened transcript so history isn't lost.
             bare = f"{memory.summary}\n{transcript(old, characters // 2)}"[-characters:]
             memory.summary = summary or bare
             self._run.note(self._name, f"Summarised {len(old)} older steps.")
         if memory.is_full:
-            memory.squeeze_latest()
+            memory.truncate_latest()
 
     async def _complete(
         self, messages: Sequence[Message], max_tokens: int, *, acting: bool = False

@@ -1,4 +1,4 @@
-"""Replaces text only where the place is certain."""
+"""Replaces text in a file, but only if it matches exactly one place."""
 
 import difflib
 from collections.abc import Sequence
@@ -29,7 +29,7 @@ def _with_crlf(text: str) -> str:
 
 
 def _occurrences(text: str, old: str, most: int = 10) -> list[int]:
-    """Overlapping ones too, which `str.count` misses."""
+    """Where `old` starts in the text, including overlapping matches, which `str.count` misses."""
     starts: list[int] = []
     while len(starts) < most and (at := text.find(old, starts[-1] + 1 if starts else 0)) >= 0:
         starts.append(at)

@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 from par_react.actions.control import Finish
 from par_react.conversation import Conversation
-from par_react.replies import NO_ACTION, Reading, encodable
+from par_react.replies import NO_ACTION, ParsedReply, encodable
 from par_react.schema import Outcome, Reason, Status
 from par_worker import AgentError
 from par_worker.model.parsing import parse_json
@@ -31,13 +31,15 @@ def after_failure(error: AgentError) -> Outcome:
     )
 
 
-async def last_word(talk: Conversation, reason: Reason, seconds: float | None) -> Outcome:
-    """Ask what was verified and what is unknown. Whatever it says, the run did not complete."""
+async def ask_for_final_report(
+    conversation: Conversation, reason: Reason, seconds: float | None
+) -> Outcome:
+    """Asks the model for a final report. The status comes from `reason`, whatever it says."""
     status, cause = ENDINGS[reason]
-    talk.tell("last", cause=cause)
+    conversation.tell("last", cause=cause)
     try:
         async with asyncio.timeout(seconds):
-            report = Finish.model_validate({"answer": "", **_fields(await talk.ask())})
+            report = Finish.model_validate({"answer": "", **_fields(await conversation.ask())})
     except (AgentError, TimeoutError, ValidationError):
         report = Finish.model_validate({"answer": ""})
     return Outcome(
@@ -49,10 +51,10 @@ async def last_word(talk: Conversation, reason: Reason, seconds: float | None) -
     )
 
 
-def _fields(reading: Reading) -> dict[str, Any]:
-    given = next((action.input for action in reading.actions if action.name == Finish.name), {})
-    if reading.problem == NO_ACTION:
-        bare = parse_json(reading.thought)
+def _fields(parsed: ParsedReply) -> dict[str, Any]:
+    given = next((action.input for action in parsed.actions if action.name == Finish.name), {})
+    if parsed.problem == NO_ACTION:
+        bare = parse_json(parsed.thought)
         is_report = isinstance(bare, dict) and bare.keys() & {"answer", "verified", "unknown"}
-        given = bare if is_report else {"answer": reading.thought}
+        given = bare if is_report else {"answer": parsed.thought}
     return {key: value for key, value in given.items() if key != "status" and value is not None}

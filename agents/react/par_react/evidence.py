@@ -1,4 +1,4 @@
-"""What PAR itself saw happen to the code, to set beside what the model says happened."""
+"""The test runs that the agent observed, reported beside what the model claims."""
 
 import re
 from collections.abc import Mapping
@@ -31,9 +31,9 @@ class Evidence:
     not_run: list[str] = field(default_factory=list)
 
     def note_run(self, code: str, ran: Mapping[str, Any], output: str, project: Project) -> None:
-        """`ran` is python-exec's answer."""
+        """Records the outcome if the code ran tests. `ran` is python-exec's reply."""
         if not STARTS_TESTS.search(code):
-            return  # It may have printed an old log.
+            return  # Any test summary in its output could be from an old log.
         summary, passed = _read_summary(output)
         if ran.get("error_type") in CUT_SHORT or PYTEST_STOPPED.search(output):
             summary = summary or ran.get("error_type") or "interrupted"

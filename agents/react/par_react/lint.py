@@ -1,4 +1,4 @@
-"""Tells the model about the mistakes that its change brought in, and about no others."""
+"""Runs ruff on a changed file, and reports only the findings that the change introduced."""
 
 import json
 import re
@@ -23,7 +23,7 @@ class Finding(NamedTuple):
 
     @property
     def kind(self) -> tuple[str, str]:
-        """What stays the same when lines move. Some messages name a line."""
+        """Identifies the finding without line numbers, which an edit changes."""
         return self.code, re.sub(r"line \d+", "line", self.message)
 
 
@@ -46,7 +46,7 @@ async def new_findings(path: str, before: str, after: str) -> list[str]:
 
 
 async def _check(path: str, text: str) -> list[Finding]:
-    # Only these parts of a name change ruff's rules; a folder such as venv/ would hide the file.
+    # Use a stand-in name, as ruff skips folders like venv/. Only `__init__` and the suffix matter.
     name = "__init__" if path.rpartition("/")[2].startswith("__init__.") else "module"
     filename = f"--stdin-filename={name}.{path.rpartition('.')[2]}"
     done = await PythonProcess(*RUFF, TARGET, "--exit-zero", filename).run(text)

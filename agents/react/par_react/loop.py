@@ -10,15 +10,15 @@ from par_react.actions.toolbox import Toolbox
 from par_react.conversation import Conversation
 from par_react.observations import Observations
 from par_react.project import Project
-from par_react.repeats import Move, RepeatWatch
-from par_react.replies import Action, Reading
+from par_react.repeats import CallRecord, LoopDetector
+from par_react.replies import Action, ParsedReply
 from par_react.run import Run
 from par_react.schema import Outcome, Reason, Step
 from par_worker import AgentError
 
 MOST_UNREADABLE = 4
 MOST_ACTIONS = 8
-DURATION = re.compile(r" in \d+\.\d+s")  # It would make the same failing tests look new.
+DURATION = re.compile(r" in \d+\.\d+s")  # Removed, or repeated test runs would all differ.
 
 
 class Loop:
@@ -27,17 +27,17 @@ class Loop:
         run: Run,
         name: str,
         project: Project,
-        talk: Conversation,
+        conversation: Conversation,
         toolbox: Toolbox,
         observations: Observations,
     ) -> None:
         self._run = run
         self._name = name
         self._project = project
-        self._talk = talk
+        self._conversation = conversation
         self._toolbox = toolbox
         self._observations = observations
-        self._watch = RepeatWatch()
+        self._loop_detector = LoopDetector()
         self._reflecting = False
         self._unreadable = 0
 
@@ -46,7 +46,7 @@ class Loop:
         while self._run.turns < last_turn:
             if self._run.time_for_work == 0:
                 return "time"
-            self._talk.tell("steps_left", left=last_turn - self._run.turns)
+            self._conversation.tell("steps_left", left=last_turn - self._run.turns)
             try:
                 async with asyncio.timeout(self._run.time_for_work):
                     ending = await self._turn()
@@ -61,25 +61,25 @@ class Loop:
         return "steps"
 
     async def _turn(self) -> Outcome | Reason | None:
-        reading = await self._talk.ask()
+        parsed = await self._conversation.ask()
         self._run.turns += 1
         turn = self._run.turns
         reflecting, self._reflecting = self._reflecting, False
-        if not reading.actions:
-            return self._without_action(turn, reading, reflecting)
+        if not parsed.actions:
+            return self._without_action(turn, parsed, reflecting)
         self._unreadable = 0
 
-        results, moves = [], []
-        for position, action in enumerate(reading.actions):
-            output = await self._perform(action, position, len(reading.actions))
+        results, calls = [], []
+        for position, action in enumerate(parsed.actions):
+            output = await self._perform(action, position, len(parsed.actions))
             shown = self._observations.shorten(output.text, asked_for=output.asked_for)
-            self._record(turn, reading.thought, action, shown, output)
+            self._record(turn, parsed.thought, action, shown, output)
             if output.outcome:
                 return output.outcome
             results.append((action, shown))
-            moves.append(Move.of(action, DURATION.sub("", output.text), self._project.state))
-        self._talk.observe(reading, results)
-        return self._break_loops(moves)
+            calls.append(CallRecord.of(action, DURATION.sub("", output.text), self._project.state))
+        self._conversation.observe(parsed, results)
+        return self._break_loops(calls)
 
     async def _perform(self, action: Action, position: int, count: int) -> Output:
         if position >= MOST_ACTIONS:
@@ -88,29 +88,29 @@ class Loop:
             return Output("Not finished: read these results first, then finish.", ok=False)
         return await self._toolbox.perform(action)
 
-    def _without_action(self, turn: int, reading: Reading, reflecting: bool) -> Reason | None:
+    def _without_action(self, turn: int, parsed: ParsedReply, reflecting: bool) -> Reason | None:
         render = self._run.prompts.render
-        planned = reflecting and bool(reading.thought)
+        planned = reflecting and bool(parsed.thought)
         if planned:
             answer = render("planned")
         else:
             self._unreadable += 1
-            answer = render("cut_off" if reading.cut_off else "unreadable", problem=reading.problem)
+            answer = render("cut_off" if parsed.cut_off else "unreadable", problem=parsed.problem)
         action = Action("reflect", {}) if planned else None
-        self._record(turn, reading.thought, action, answer, Output(answer, ok=planned))
-        self._talk.answer(reading, answer)
+        self._record(turn, parsed.thought, action, answer, Output(answer, ok=planned))
+        self._conversation.answer(parsed, answer)
         return "unreadable" if self._unreadable >= MOST_UNREADABLE else None
 
-    def _break_loops(self, moves: list[Move]) -> Reason | None:
-        """First a hint, then a step of reflection, then a stop."""
-        cycle = self._watch.cycle(moves)
+    def _break_loops(self, calls: list[CallRecord]) -> Reason | None:
+        """Responds to repeated actions: first a hint, then a step of reflection, then a stop."""
+        cycle = self._loop_detector.cycle(calls)
         if not cycle:
             return None
         self._run.note(self._name, f"Loop: {', '.join(cycle)} again, with the same result.")
-        if self._watch.strikes > 2:
+        if self._loop_detector.strikes > 2:
             return "loop"
-        self._reflecting = self._watch.strikes == 2
-        self._talk.tell("reflect" if self._reflecting else "repeat", cycle=cycle)
+        self._reflecting = self._loop_detector.strikes == 2
+        self._conversation.tell("reflect" if self._reflecting else "repeat", cycle=cycle)
         return None
 
     def _record(

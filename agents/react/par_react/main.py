@@ -10,19 +10,19 @@ from par_react.schema import Request, Result
 from par_worker import Context, current_context
 from par_worker.settings import parse_settings
 
-# At start too, so that `config set` refuses a bad setting and the old workers stay.
+# Check the settings at start, so that `config set` refuses a bad one and keeps the old workers.
 parse_settings(Settings, current_context().settings)
 
 
 async def run(request: Request, ctx: Context) -> Result:
     """Investigate or change a project, and return the answer with a diff."""
-    return await _carry_out(request, ctx, lambda item: None)
+    return await _run_request(request, ctx, lambda item: None)
 
 
 async def run_stream(request: Request, ctx: Context) -> AsyncIterator[dict[str, Any]]:
     """The same as `run`, with each step as it happens and the result last."""
     items: asyncio.Queue[dict[str, Any] | None] = asyncio.Queue()
-    task = asyncio.create_task(_carry_out(request, ctx, items.put_nowait))
+    task = asyncio.create_task(_run_request(request, ctx, items.put_nowait))
     task.add_done_callback(lambda _: items.put_nowait(None))
     try:
         while item := await items.get():
@@ -33,11 +33,11 @@ async def run_stream(request: Request, ctx: Context) -> AsyncIterator[dict[str, 
         await asyncio.gather(task, return_exceptions=True)
 
 
-async def _carry_out(
+async def _run_request(
     request: Request, ctx: Context, emit: Callable[[dict[str, Any]], None]
 ) -> Result:
-    # On first use: a worker that is never called should not hold numpy and Jinja2.
+    # Import on first use, so that a worker that is never called doesn't load numpy and Jinja2.
     await asyncio.to_thread(importlib.import_module, "par_react.runner")
-    from par_react.runner import carry_out
+    from par_react.runner import run_request
 
-    return await carry_out(request, ctx, emit)
+    return await run_request(request, ctx, emit)

@@ -27,7 +27,7 @@ class Memory:
 
     @property
     def messages(self) -> list[Message]:
-        # As an exchange, because some chat templates insist that the roles alternate.
+        # The summary is a pair of messages, as some chat templates need the roles to alternate.
         recap = [
             {"role": "assistant", "content": f"Summary of my earlier steps:\n{self.summary}"},
             {"role": "user", "content": "Go on."},
@@ -53,16 +53,16 @@ class Memory:
         self._turns.append(turn)
 
     def tell(self, note: str) -> None:
-        """Add to the message that is about to be sent. What was sent before never changes."""
+        """Appends a note to the next message to be sent, so earlier messages never change."""
         latest = (self._turns[-1] if self._turns else self._opening)[-1]
         latest["content"] += f"\n\n{note}"
 
     def calibrate(self, counted: int) -> None:
-        """Learn from the server's count of the messages just sent."""
+        """Corrects the token estimate with the server's count of the messages just sent."""
         self._correction = max(1.0, self._correction * counted / self.tokens)
 
     def take_old_turns(self) -> list[Turn]:
-        """Keep the turns that fill half of the spare room, and always the latest."""
+        """Removes and returns old turns, keeping the latest and what fits half the spare room."""
         kept = min(MOST_KEPT, len(self._turns) - 1)
         while kept > 1 and sum(map(self._size, self._turns[-kept:])) > self.spare // 2:
             kept -= 1
@@ -71,8 +71,8 @@ class Memory:
         old, self._turns = self._turns[:-kept], self._turns[-kept:]
         return old
 
-    def squeeze_latest(self) -> None:
-        """The last resort, when one turn alone is too much: keep it as shortened text."""
+    def truncate_latest(self) -> None:
+        """Shortens the latest turn to plain text, for when it alone overfills the window."""
         if self._turns:
             said, *results = self._turns[-1]
             width = max(300, int(self.spare / self._correction))
@@ -86,7 +86,7 @@ class Memory:
 
 
 def transcript(turns: Sequence[Turn], characters: int) -> str:
-    """The turns as plain text of about this length, the longest messages giving up the most."""
+    """The turns as plain text of about this length. The longest messages are cut first."""
     texts = [_text(message) for turn in turns for message in turn]
     width = max(map(len, texts))
     while width > 40 and sum(min(len(text), width) for text in texts) > characters:

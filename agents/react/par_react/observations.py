@@ -13,7 +13,7 @@ class Observations:
         self._whole: list[str] = []
 
     def shorten(self, text: str, *, asked_for: bool = False) -> str:
-        """A part that the model chose itself is shown whole, up to a page."""
+        """Hides the middle of long text. Text that the model `asked_for` may fill a page."""
         hidden = len(text) - 2 * EDGE
         if hidden < LEAST_HIDDEN or (asked_for and len(text) <= self.page):
             return text

@@ -78,7 +78,7 @@ class Project:
 
     @property
     def state(self) -> int:
-        """Equal whenever the files are equal, also after an edit was undone."""
+        """A hash of the files' content, which returns to its old value when an edit is undone."""
         return hash(frozenset(self.written.items()))
 
     def _in_scope(self, path: str) -> bool:

@@ -98,7 +98,7 @@ def _merge(base: Mapping[str, Any], overlay: Mapping[str, Any]) -> dict[str, Any
 
 
 def _fill(value: Any, environment: Mapping[str, str]) -> Any:
-    """After the YAML is parsed, so that a variable's value is always just text."""
+    """Expands ${NAME:default} in already parsed YAML, so a variable can't inject structure."""
 
     def lookup(found: re.Match[str]) -> str:
         text = environment.get(found[1]) or found[2]

@@ -1,4 +1,4 @@
-"""Notices when the agent goes round in circles."""
+"""Detects an agent that keeps repeating the same calls."""
 
 import json
 from collections import deque
@@ -10,34 +10,34 @@ WINDOW = 5
 
 
 @dataclass(frozen=True)
-class Move:
-    """A call is a repeat only if its result and the files are the same too."""
+class CallRecord:
+    """One tool call. Two are equal only if their results and the files are equal too."""
 
     label: str
     fingerprint: int
 
     @classmethod
-    def of(cls, action: Action, result: str, files: int) -> "Move":
-        call = json.dumps([action.name, action.input], sort_keys=True)
-        return cls(str(action), hash((call, result, files)))
+    def of(cls, action: Action, result: str, files: int) -> "CallRecord":
+        request = json.dumps([action.name, action.input], sort_keys=True)
+        return cls(str(action), hash((request, result, files)))
 
 
-class RepeatWatch:
+class LoopDetector:
     def __init__(self) -> None:
         self.strikes = 0
-        self._turns: deque[list[Move]] = deque(maxlen=WINDOW - 1)  # the ones before this one
+        self._turns: deque[list[CallRecord]] = deque(maxlen=WINDOW - 1)  # the ones before this one
         self._fresh_turns = 0
 
-    def cycle(self, moves: list[Move]) -> list[str]:
-        """Record a turn. If it brought nothing new, return the calls of the circle it closed."""
-        earlier = [move for turn in self._turns for move in turn]
-        self._turns.append(moves)
-        if not all(move in earlier for move in moves):
+    def cycle(self, calls: list[CallRecord]) -> list[str]:
+        """Records a turn. If all its calls are repeats, returns the calls in the loop."""
+        earlier = [call for turn in self._turns for call in turn]
+        self._turns.append(calls)
+        if not all(call in earlier for call in calls):
             self._fresh_turns += 1
             if self._fresh_turns >= WINDOW:
                 self.strikes = 0
             return []
         self._fresh_turns = 0
         self.strikes += 1
-        latest = max(at for at, move in enumerate(earlier) if move == moves[0])
-        return [move.label for move in earlier[latest:]]
+        latest = max(at for at, call in enumerate(earlier) if call == calls[0])
+        return [call.label for call in earlier[latest:]]

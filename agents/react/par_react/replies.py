@@ -37,7 +37,7 @@ class Action:
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedReply:
     thought: str
     message: dict[str, Any]  # what the history keeps of the reply
     actions: list[Action] = field(default_factory=list)
@@ -46,30 +46,32 @@ class Reading:
 
 
 def one_line(text: str, width: int) -> str:
-    """Safe to print on a terminal."""
+    """The text as one short line without control characters, safe to print on a terminal."""
     line = "".join(filter(str.isprintable, " ".join(text[: width * 4].split())))
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
-def read_reply(reply: Reply) -> Reading:
+def read_reply(reply: Reply) -> ParsedReply:
     text = encodable(strip_thinking(reply.text))
     if reply.finish_reason in ("length", "content_filter"):
-        return Reading("", _said(f"{text[:200]} [cut off]"), cut_off=True)
+        return ParsedReply("", _assistant_message(f"{text[:200]} [cut off]"), cut_off=True)
     if reply.tool_calls:
         thought = _prose(text)
         calls = [_action(c.name, c.arguments, c.id, c.error) for c in reply.tool_calls]
-        return Reading(thought, {**reply.message, "content": thought}, calls)
+        return ParsedReply(thought, {**reply.message, "content": thought}, calls)
 
     thought, action, problem = _first_action(text)
     if action is None:
-        return Reading(_prose(text), _said(_prose(text)[:2000] or "[empty]"), problem=problem)
+        return ParsedReply(
+            _prose(text), _assistant_message(_prose(text)[:2000] or "[empty]"), problem=problem
+        )
     # Only the action is remembered. Whatever followed it was made up without its result.
     kept = {"thought": thought, "action": action.name, "input": action.input}
-    return Reading(thought, _said(json.dumps(kept, ensure_ascii=False)), [action])
+    return ParsedReply(thought, _assistant_message(json.dumps(kept, ensure_ascii=False)), [action])
 
 
 def encodable(text: str) -> str:
-    """JSON can carry half of a surrogate pair, which no file or reply can."""
+    """Replaces lone surrogates, which JSON can carry but UTF-8 can't encode."""
     return text.encode(errors="replace").decode()
 
 
@@ -135,5 +137,5 @@ def _prose(text: str) -> str:
     return _DECORATION.sub("", genuine.strip()).strip()
 
 
-def _said(text: str) -> dict[str, Any]:
+def _assistant_message(text: str) -> dict[str, Any]:
     return {"role": "assistant", "content": text}

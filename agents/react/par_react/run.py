@@ -46,7 +46,7 @@ class Run:
 
     @property
     def time_for_work(self) -> float | None:
-        """Seconds until the part of the deadline that is kept for the last prompt."""
+        """Seconds left for actions, after reserving part of the deadline for the final report."""
         remaining = self.ctx.remaining
         if remaining is None or self._time_at_start is None:
             return None

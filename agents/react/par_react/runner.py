@@ -3,17 +3,17 @@
 import asyncio
 from dataclasses import asdict
 
-from par_react.agent import pursue
+from par_react.agent import run_agent
 from par_react.diff import make_diff
 from par_react.project import Project
 from par_react.run import MANAGER, Emit, Run
-from par_react.schema import Artifact, Request, Result
+from par_react.schema import Request, Result
 from par_worker import Context
-from par_worker.files import language_of
+from par_worker.files import as_artifacts
 from par_worker.tools import ToolError
 
 
-async def carry_out(request: Request, ctx: Context, emit: Emit) -> Result:
+async def run_request(request: Request, ctx: Context, emit: Emit) -> Result:
     project = await asyncio.to_thread(request.project)
     run = await asyncio.to_thread(Run, request, ctx, emit)
     run.trajectory.write(
@@ -26,7 +26,7 @@ async def carry_out(request: Request, ctx: Context, emit: Emit) -> Result:
     try:
         await asyncio.to_thread(run.trajectory.remove_oldest, run.settings.keep_trajectories)
         await _list_mcp_tools(run)
-        result = await _pursue_goal(run, request.goal, project)
+        result = await _run_manager(run, request.goal, project)
     except BaseException as error:
         run.trajectory.write("error", error=type(error).__name__, message=str(error))
         raise
@@ -44,17 +44,14 @@ async def _list_mcp_tools(run: Run) -> None:
         run.note(MANAGER, problem)
 
 
-async def _pursue_goal(run: Run, goal: str, project: Project) -> Result:
-    outcome = await pursue(run, MANAGER, goal, project, run.max_turns)
+async def _run_manager(run: Run, goal: str, project: Project) -> Result:
+    outcome = await run_agent(run, MANAGER, goal, project, run.max_turns)
     outcome.verified += run.evidence.verified(project)
     outcome.unknown += run.evidence.unknown(project)
     return Result(
         **outcome.model_dump(),
         steps=run.steps,
-        artifacts=[
-            Artifact(filename=path, language=language_of(path), code=text)
-            for path, text in sorted(project.written.items())
-        ],
+        artifacts=as_artifacts(dict(sorted(project.written.items()))),
         diff=await asyncio.to_thread(make_diff, project),
         usage=run.ctx.model.usage,
         trajectory=run.trajectory.name,

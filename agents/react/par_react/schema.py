@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from par_react.project import Project
 from par_worker import AgentError
-from par_worker.files import Binary, decode_files
+from par_worker.files import Artifact, Binary, decode_files
 from par_worker.model import Usage
 
 Status = Literal["completed", "gave_up", "budget_exhausted"]
@@ -53,12 +53,6 @@ class Outcome(BaseModel):
     answer: str
     verified: list[str] = Field(default_factory=list)
     unknown: list[str] = Field(default_factory=list)
-
-
-class Artifact(BaseModel):
-    filename: str
-    language: str
-    code: str
 
 
 class Result(Outcome):

@@ -77,7 +77,7 @@ def _by_rules(message: str, settings: Settings) -> Choice:
 
 
 def _score(route: Route, words: str) -> tuple[int, list[str]]:
-    """The strongest rule for the route, less every rule against it. Weak hints don't add up."""
+    """The points of the best matching rule, less those of every matching negative rule."""
     found = [
         (rule.points, f'{label} ("{phrase}")')
         for label, rule in route.rules.items()

@@ -12,10 +12,10 @@ from par_worker import AgentError, CallError, Context, current_context
 from par_worker.model import Usage
 
 _USAGE = TypeAdapter(Usage)
-# These are about the router's own call, so passing them on would blame the wrong caller.
+# Statuses that blame the router's own call, so they are not relayed as the target's answer.
 _OWN_FAULTS = (401, 403, 404)
 
-# At start too, so that `config set` refuses a bad setting and the old workers stay.
+# Check the settings at start, so that `config set` refuses a bad one and keeps the old workers.
 read_settings(current_context().settings)
 
 
@@ -81,12 +81,12 @@ async def _send(ctx: Context, target: Route, request: Request) -> Any:
 
 
 def _is_down(error: CallError) -> bool:
-    """A refusal or a spent budget is an answer, and the caller should see it."""
+    """Whether the agent is unavailable. A refusal or a spent budget is a real answer."""
     return error.status in (502, 503, 504) or error.code in ("unknown_agent", "overloaded")
 
 
 def _artifacts_of(result: Any) -> list[Any]:
-    """Repeated at the top of the answer, where `call --write` looks for them."""
+    """The result's artifacts, to repeat at the top level, where `call --write` looks for them."""
     artifacts = result.get("artifacts") if isinstance(result, dict) else None
     return artifacts if isinstance(artifacts, list) else []
 

@@ -14,7 +14,7 @@ _EDGE_CHARACTERS = 2000
 
 
 def words_of(message: str) -> str:
-    """The form that patterns match. A request sits at one end of a long paste, not within it."""
+    """The words that patterns match. Of a long message, only the ends, where a request sits."""
     if len(message) > 2 * _EDGE_CHARACTERS:
         head = _WORD.findall(message[:_EDGE_CHARACTERS])[:-1]
         words = head + _WORD.findall(message[-_EDGE_CHARACTERS:])[1:]

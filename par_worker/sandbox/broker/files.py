@@ -16,7 +16,7 @@ _OWN_DESCRIPTOR = re.compile(r"/(?:proc/self|proc/thread-self|dev)/fd/(\d+)(?:/+
 
 
 def change_metadata(request: Request, folders: Sequence[str]) -> None:
-    """The file is pinned first and judged second, so swapping a link in between gains nothing."""
+    """Performs the chmod or utimensat. It checks an open descriptor, so no link can be swapped."""
     with _pinned(request, *_named_file(request)) as pinned:
         link = f"/proc/self/fd/{pinned}"
         status = os.fstat(pinned)
@@ -37,7 +37,7 @@ def change_metadata(request: Request, folders: Sequence[str]) -> None:
 
 
 def _named_file(request: Request) -> tuple[int, str, int]:
-    """As a descriptor, a path from there, and AT_ flags."""
+    """The file that the call names: a descriptor, a path relative to it, and AT_ flags."""
     if request.call == "chmod":
         return _AT_FDCWD, request.read_path(0), 0
     if request.call == "fchmod" or (request.call == "utimensat" and not request.arguments[1]):
@@ -50,7 +50,7 @@ def _named_file(request: Request) -> tuple[int, str, int]:
 
 @contextlib.contextmanager
 def _pinned(request: Request, descriptor: int, path: str, flags: int) -> Iterator[int]:
-    # The C library's lchmod goes by way of /proc/self, which here would mean the broker.
+    # libc's lchmod uses a /proc/self path. Translate it, or it would name the broker's own file.
     if own := _OWN_DESCRIPTOR.fullmatch(path):
         descriptor, path, flags = int(own[1]), own[2] or "", flags | _AT_EMPTY_PATH
     start = "cwd" if descriptor == _AT_FDCWD or path.startswith("/") else f"fd/{descriptor}"

@@ -26,7 +26,7 @@ def failure(code: int) -> OSError:
 
 class Request:
     def __init__(self, listener: int) -> None:
-        """Raises FileNotFoundError if the caller has given up already."""
+        """Receives the next call. Raises FileNotFoundError if its caller no longer waits."""
         notification = bytearray(_NOTIFICATION.size)
         fcntl.ioctl(listener, _RECEIVE, notification)
         self._listener = listener
@@ -58,14 +58,14 @@ class Request:
             raise HiddenProcessError from error
 
     def check_still_waiting(self) -> None:
-        """Raises unless the caller lives, so that what was read by its id was really its own."""
+        """Raises if the caller is gone, in which case its pid may now be another process's."""
         fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("=Q", self._id))
 
     def answer(self, error: int = 0) -> None:
         self._respond(-error, 0)
 
     def let_through(self) -> None:
-        """Safe only for a decision made on numbers: the caller can still change its memory."""
+        """Lets the kernel run the call. Unsafe after reading memory, which may since change."""
         self._respond(0, _LET_THROUGH)
 
     def _respond(self, error: int, flags: int) -> None:

@@ -1,4 +1,4 @@
-"""The broker's thread: take in each confined tree's listener, and answer its calls in turn."""
+"""The broker's thread: receives each confined tree's seccomp listener, and answers its calls."""
 
 import array
 import contextlib
@@ -20,13 +20,13 @@ log = logging.getLogger(__name__)
 
 _LARGEST_MESSAGE = 1 << 16
 _LISTENER_LINK = "anon_inode:seccomp notify"
-# An agent's calls are answered on the supervisor's time, so they get a quarter of a core at most.
-_REST_PER_WORK = 3
-_WORK_BETWEEN_RESTS = 0.002
+# The broker runs in the supervisor, so it sleeps enough to use a quarter of a core at most.
+_SLEEP_PER_CPU_SECOND = 3
+_CPU_SECONDS_BETWEEN_SLEEPS = 0.002
 
 
 class Broker:
-    """Serves those confined with `Policy(broker=path)` until closed. Does nothing off Linux."""
+    """Serves processes confined with `Policy(broker=path)` until closed. Does nothing off Linux."""
 
     def __init__(self, path: str) -> None:
         self.path = path
@@ -47,7 +47,7 @@ class Broker:
         self._thread.start()
 
     def close(self) -> None:
-        """From here on, the calls it answered fail with ENOSYS."""
+        """Stops the broker. The system calls that it used to answer now fail with ENOSYS."""
         if self._thread is None:
             return
         os.eventfd_write(self._stop, 1)
@@ -70,8 +70,8 @@ class Broker:
                     self._handle(descriptor, events)
                 except Exception:
                     log.exception("The sandbox's broker could not handle a call")
-            if (work := time.thread_time() - rested_at) > _WORK_BETWEEN_RESTS:
-                time.sleep(work * _REST_PER_WORK)
+            if (work := time.thread_time() - rested_at) > _CPU_SECONDS_BETWEEN_SLEEPS:
+                time.sleep(work * _SLEEP_PER_CPU_SECOND)
                 rested_at = time.thread_time()
 
     def _handle(self, descriptor: int, events: int) -> None:
@@ -93,7 +93,7 @@ class Broker:
         for _, _, data in ancillary:
             received.frombytes(data)
         for descriptor in received:
-            # A confined process can't make a listener, so it can't claim folders with one.
+            # Accept only a real listener. A confined process can't make one to claim more folders.
             if os.readlink(f"/proc/self/fd/{descriptor}") == _LISTENER_LINK:
                 self._folders[descriptor] = [os.fsdecode(f) for f in message.split(b"\0") if f]
                 self._poll.register(descriptor, select.EPOLLIN)

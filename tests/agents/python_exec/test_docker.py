@@ -76,6 +76,13 @@ def test_each_session_gets_one_locked_down_container(docker, session):
     wait_until(lambda: is_gone(pid))
 
 
+def test_the_relay_loads_the_filter_that_the_worker_compiled(session):
+    assert session.run("import os; os.memfd_create('x')")["error_type"] == "OSError"
+    unmark = "import resource; resource.setrlimit(resource.RLIMIT_RSS, (1, 1))"
+    assert "not allowed" in session.run(unmark)["error"]
+    assert session.value("import resource; resource.getrlimit(resource.RLIMIT_RSS)[1]") > 1
+
+
 def test_the_image_is_built_once_with_the_agents_packages(docker, agent, session):
     session.value("1")
     Session(agent).value("1")

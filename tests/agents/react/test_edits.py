@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from par_react.child import ChildFailed
 from par_react.diff import make_diff
 from par_react.edits import apply_edit
 from par_react.errors import ActionFailed
@@ -56,6 +57,12 @@ def test_an_edit_changes_only_the_quoted_characters_and_white_space(text, old, n
     text, old, new, edited = ("".join(each.split()) for each in (text, old, new, edited))
     places = [at for at in range(len(text)) if text.startswith(old, at)]
     assert edited in [text[:at] + new + text[at + len(old) :] for at in places]
+
+
+async def test_a_ruff_that_fails_is_not_taken_for_a_clean_file(monkeypatch):
+    monkeypatch.setattr("par_react.lint.TARGET", "--target-version=none")
+    with pytest.raises(ChildFailed, match="status 2"):
+        await new_findings("a.py", "", "missing\n")
 
 
 async def test_only_new_lint_findings_count():

@@ -114,10 +114,10 @@ async def test_the_download_starts_at_the_first_search_and_holds_nothing_up(run,
 async def test_the_real_model_finds_by_meaning_and_its_vectors_are_kept(tmp_path):
     embedder = Embedder(Settings().embedding_model, tmp_path)
     while not await asyncio.to_thread(embedder.prepare, 1):
-        assert "still" in embedder.absence
+        assert "still" in embedder.unavailable_reason
         await asyncio.sleep(0.2)
     files = {**SHOP, "pets.py": 'def feed_puppy():\n    """Give the dog its dinner."""\n'}
-    with closing(Knowledge(Cache(tmp_path), embedder, patience=60)) as knowledge:
+    with closing(Knowledge(Cache(tmp_path), embedder, wait_seconds=60)) as knowledge:
         chunks, method = await knowledge.search(files, "canine meal", 1)
     assert (chunks[0].name, method) == ("feed_puppy", "Searched by BM25 and embeddings.")
 

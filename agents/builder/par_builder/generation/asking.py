@@ -16,7 +16,7 @@ _ATTEMPTS = 3
 async def ask_until_usable(
     ctx: Context, text: str, shape: type[Shape], check: Callable[[Shape], Awaitable[list[str]]]
 ) -> tuple[Shape | None, list[str]]:
-    """The last answer that had the right shape, and what is wrong with the last reply."""
+    """Returns the last answer that fit `shape`, and the problems with the last reply."""
     messages, answer = [user(text)], None
     for _ in range(_ATTEMPTS):
         reply = await ask(ctx, messages, shape)

@@ -16,6 +16,7 @@ from par_builder.generation.workflow_agent import WORKFLOW, describe_tools, writ
 from par_builder.interpreter import Target
 from par_builder.prompts import prompt
 from par_builder.recovery import run_and_repair
+from par_builder.repair.analyzer import SUPPLY_FILE
 from par_builder.repair.attempts import Repair
 from par_builder.repair.learner import Learner
 from par_builder.repair.records import Case, ErrorReport, Fault
@@ -33,7 +34,7 @@ _NO_MODEL = (
 )
 
 
-class Building:
+class BuildPipeline:
     spec: Spec
 
     def __init__(self, ctx: Context, request: BuildRequest) -> None:
@@ -73,12 +74,12 @@ class Building:
         yield _stage("spec", f"Planning the agent with {ctx.model.name}")
         try:
             tools = await ctx.tools.list()
-        except ToolError:  # Code needs none. If the work does, `ctx.tools.problems` is reported.
+        except ToolError:  # A Python agent needs none. A missing tool is reported later.
             tools = []
         self.spec = spec = await self._plan(tools)
         yield {"type": "spec", "spec": spec.model_dump(mode="json")}
-        self._examples = self._to_try()
-        if lack := self._what_is_lacking():
+        self._examples = self._examples_to_try()
+        if lack := self._missing_prerequisite():
             yield self._refuse("inputs", *lack)
             return
         topic = " ".join([request.description, *spec.files, *column_names(request.files)])
@@ -109,7 +110,7 @@ class Building:
         spec.description = spec.description or request.description[:1000]
         return spec
 
-    def _to_try(self) -> list[Example]:
+    def _examples_to_try(self) -> list[Example]:
         """The caller's examples; else the spec's example values, with no result expected."""
         spec = self.spec
         defaults = {each.name: each.default for each in spec.inputs if each.default is not None}
@@ -122,15 +123,14 @@ class Building:
             for each in self._request.examples
         ]
 
-    def _what_is_lacking(self) -> tuple[Fault, str, str, str] | None:
+    def _missing_prerequisite(self) -> tuple[Fault, str, str, str] | None:
         spec, request = self.spec, self._request
         if spec.missing_tools:
             cause = f"No MCP server lists a tool for: {', '.join(spec.missing_tools)}."
             cause = " ".join([cause, *self._ctx.tools.problems])
             return "environment", "missing_tool", cause, "Add such a server to MCP_SERVERS."
         if missing := [name for name in spec.files if name not in request.files]:
-            fix = "Supply it, with --dir or in `files`. No data is made up in its place."
-            return "input", "missing_file", f"The file {missing[0]} is missing.", fix
+            return "input", "missing_file", f"The file {missing[0]} is missing.", SUPPLY_FILE
         unset = [each.name for each in spec.inputs if each.name not in self._scheduled_input()]
         if spec.schedule and unset:
             cause = f"Each scheduled run needs {', '.join(unset)}, which only you know."
@@ -144,7 +144,7 @@ class Building:
         return None
 
     def _scheduled_input(self) -> dict[str, Any]:
-        """Never a value that the model made up as an example."""
+        """The input for scheduled runs: the caller's example or defaults, never invented values."""
         if self._request.examples:
             return dict(self._examples[0].input)
         return {each.name: each.default for each in self.spec.inputs if each.default is not None}

@@ -39,7 +39,7 @@ async def run({parameters}) -> object:
 async def write_logic(
     ctx: Context, spec: Spec, description: str, data: Project, examples: str, lessons: str
 ) -> tuple[str, list[str]]:
-    """The code, and what the coder's own checks still find in it."""
+    """Has the coder write logic.py. Returns the code, and the coder's remaining findings."""
     outputs = json.dumps([each.model_dump() for each in spec.outputs], ensure_ascii=False)
     requirements = prompt(
         "python",
@@ -77,7 +77,7 @@ async def write_logic(
 
 
 def needs_interpreter(spec: Spec, logic: str) -> bool:
-    """A session gives each call its own folder for the data, and the data libraries."""
+    """Whether to run it in python-exec, which has data libraries and a folder for each call."""
     return bool(
         spec.runs_code or spec.files or {*imported_modules(logic)} - sys.stdlib_module_names
     )
@@ -90,7 +90,7 @@ def entry_point(spec: Spec) -> dict[str, str]:
     if spec.description.isprintable() and not set(spec.description) & set('\\"'):
         docstring = f'"""{spec.description}"""'
     if not spec.runs_code:
-        # With a lone dict parameter, PAR would pass the whole body for it.
+        # Make a lone dict parameter optional, or PAR would pass it the whole request body.
         if [each.type for each in spec.inputs] == ["object"]:
             parameters = [parameters[0].replace(": dict", ": dict | None", 1)]
         arguments = ", ".join(f"{name}={name}" for name in names)

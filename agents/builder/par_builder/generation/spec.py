@@ -21,12 +21,12 @@ PYTHON_TYPES: dict[JsonType, type] = {
     "object": dict,
 }
 AgentName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,48}[a-z0-9])?$")]
-# The generated entry point has these names of its own.
-_TAKEN = {"ctx", "files", "logic", "run_in_session"}
+# Names that the generated entry point uses itself, so no input may have them.
+_RESERVED_NAMES = {"ctx", "files", "logic", "run_in_session"}
 
 
 def _check_parameter(name: str) -> str:
-    if keyword.iskeyword(name) or name in _TAKEN:
+    if keyword.iskeyword(name) or name in _RESERVED_NAMES:
         raise ValueError(f"{name} is reserved; choose another name")
     return name
 
@@ -80,7 +80,7 @@ class Spec(BaseModel):
         for name in self.files:
             if name.endswith(".py") or name in ("agent.yaml", "requirements.txt", ".env"):
                 found.append(f"files: {name} can't be a data file.")
-        try:  # For the schedule. There is no workflow to read yet.
+        try:  # Check the schedule, as a Python agent since there is no workflow yet.
             read_project({"agent.yaml": self.model_copy(update={"kind": "python"}).manifest({})})
         except PackageError as error:
             found += str(error).splitlines()

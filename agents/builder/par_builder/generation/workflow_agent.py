@@ -28,7 +28,7 @@ def describe_tools(tools: Iterable[Tool]) -> str:
 async def write_workflow(
     ctx: Context, spec: Spec, manifest: str, description: str, tools: list[Tool], lessons: str
 ) -> tuple[str, list[str]]:
-    """Its text, and what is still wrong with it."""
+    """Has the model write the workflow. Returns its text, and its remaining problems."""
 
     def as_text(answer: Steps) -> str:
         return as_yaml({"description": spec.description, "steps": answer.steps})

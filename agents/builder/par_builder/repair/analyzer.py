@@ -32,15 +32,15 @@ _COMMON = {
     "TimeoutError": ("endless", "did not finish in time", "Check that each loop ends."),
     "ForbiddenApi": ("policy", "uses a forbidden API", "Do without it."),
 }
-_SUPPLY = "Supply it, with --dir or in `files`. No data is made up in its place."
+SUPPLY_FILE = "Supply it, with --dir or in `files`. No data is made up in its place."
 _UNREADABLE = ("EmptyDataError", "BadZipFile")
 _WRITES = re.compile(r"""["'][wax][bt+]*["']|\.(write_\w+|to_\w+|savefig|mkdir)\(""")
-# The faults of a workflow's own text. PAR's other refusals say nothing against the code.
+# Error codes that blame a workflow's own text. PAR's other codes don't blame the code.
 _WORKFLOW_FAULTS = ("expression_failed", "max_iterations", "unknown_tool")
 
 
 def analyze(case: Case, failure: Failure, fixes: list[Fix]) -> Diagnosis:
-    """`fixes` are the rules' candidates; the first is the best account of a fault in the code."""
+    """Diagnoses a failure. If the code is at fault, the first of `fixes` explains it."""
     line = line_of(text_of(case.project, failure.file), failure.line)
     fault: Fault = "code"
     if outside := _outside_the_code(case, failure, line, bool(fixes)):
@@ -76,7 +76,7 @@ def _outside_the_code(
         name = found[1] if (found := re.search(r"'(.+)'", message)) else message
         data = [each for each in case.project if not each.endswith((".py", ".yaml"))]
         given = f" The files supplied are: {', '.join(data[:20])}." if data else ""
-        return "input", "missing_file", f"The file {name} is missing.{given}", _SUPPLY
+        return "input", "missing_file", f"The file {name} is missing.{given}", SUPPLY_FILE
     if error in _UNREADABLE:
         return "input", "bad_data", f"A data file can't be read: {message}", "Supply a whole file."
     if failure.stage == "arguments":

@@ -14,7 +14,7 @@ from par_builder.failure import Failure
 from par_builder.files import LARGEST_SOURCE, Project, column_names, text_of
 from par_builder.repair.analyzer import analyze
 from par_builder.repair.diffs import edits_between, unified_diff
-from par_builder.repair.judge import fingerprint, python_objection, setback
+from par_builder.repair.judge import fingerprint, python_rejection_reason, regression_reason
 from par_builder.repair.learner import Learner, Lesson
 from par_builder.repair.model_fix import ask_for_fix
 from par_builder.repair.records import Case, Diagnosis, ErrorReport, Fix
@@ -37,11 +37,13 @@ class Progress(BaseModel):
 
 
 class Repair:
-    def __init__(self, ctx: Context, case: Case, most: int, progress: Progress | None = None):
+    def __init__(
+        self, ctx: Context, case: Case, max_attempts: int, progress: Progress | None = None
+    ):
         self.progress = progress or Progress()
         self._ctx = ctx
         self._original = case
-        self._most = most
+        self._max_attempts = max_attempts
         self._learner = Learner(ctx)
 
     @property
@@ -67,7 +69,7 @@ class Repair:
         return next((f.file for f in reversed(frames) if f.file in case.project), case.file)
 
     def observe(self, failure: Failure | None, *, was_run: bool = True) -> None:
-        """How the candidate fared. Only a fix that was run, and ended the errors, is learnt."""
+        """Records the candidate's outcome. Fixes are learnt only once a real run has passed."""
         state = self.progress
         if not state.is_pending:
             state.failure = failure
@@ -75,7 +77,7 @@ class Repair:
         attempt, before = state.errors[-1], text_of(self._case.project, self._file)
         after, old, changes = attempt.fix_code or "", state.failure, self.changes
         state.is_pending = False
-        if old and failure and (reason := setback(old, failure, before, after)):
+        if old and failure and (reason := regression_reason(old, failure, before, after)):
             attempt.outcome, attempt.reason = "dropped", reason
             return
         attempt.outcome = "progressed" if failure else "fixed"
@@ -93,7 +95,7 @@ class Repair:
             self._learner.learn(lesson)
 
     async def propose(self) -> bool:
-        """Whether there is a new candidate to run. If not, the repair is over."""
+        """Prepares the next fix to run. Returns False if the repair is over."""
         state, case, file = self.progress, self._case, self._file
         if state.failure is None:
             return False
@@ -111,7 +113,7 @@ class Repair:
                 diagnosis, f"{file} is not text of up to {LARGEST_SOURCE:,} characters."
             )
         fixes += self._learner.known_fixes(failure.signature, source)
-        while len(state.errors) < self._most:
+        while len(state.errors) < self._max_attempts:
             fix = next((each for each in fixes if fingerprint(each.code) not in state.tried), None)
             if fix is None:
                 if not self._ctx.model.configured:
@@ -136,7 +138,7 @@ class Repair:
 
     async def _accept(self, diagnosis: Diagnosis, fix: Fix, source: str) -> bool:
         state, file = self.progress, self._file
-        reason = await self._objection(source, fix.code)
+        reason = await self._rejection_reason(source, fix.code)
         state.tried += [fingerprint(source), fingerprint(fix.code)]
         state.errors.append(
             ErrorReport(
@@ -151,21 +153,21 @@ class Repair:
         state.is_pending = reason is None
         return state.is_pending
 
-    async def _objection(self, before: str, after: str) -> str | None:
+    async def _rejection_reason(self, before: str, after: str) -> str | None:
         if fingerprint(after) == fingerprint(before):
             return "It changes nothing."
         if fingerprint(after) in self.progress.tried:
             return "It repeats an earlier attempt."
         if self._file.endswith(".py"):
             forbidden = settings_of(self._ctx).forbidden_apis
-            return python_objection(self._file, before, after, forbidden)
+            return python_rejection_reason(self._file, before, after, forbidden)
         problems = await check_workflow_project(
             self._ctx, {**self._case.project, self._file: after}
         )
         return f"It fails a check: {' '.join(problems)}" if problems else None
 
     def _end(self, diagnosis: Diagnosis, reason: str | None) -> bool:
-        """The error that remains gets an entry, unless the last attempt was on it and says all."""
+        """Ends the repair, and reports the remaining error unless the last attempt already does."""
         errors = self.progress.errors
         if reason or not errors or errors[-1].outcome != "dropped":
             reason = reason or ("No attempt is left." if errors else "No repair was asked for.")

@@ -44,7 +44,7 @@ def edits_between(before: str, after: str) -> list[Edit]:
 
 
 def apply_edit(source: str, edit: Edit) -> str | None:
-    """None unless the old lines are there exactly once, give or take a uniform indent."""
+    """Applies the edit, or returns None unless its old lines match once, at any indent."""
     lines, old = source.splitlines(), edit.old.split("\n")
     first = next((index for index, line in enumerate(old) if line.strip()), 0)
     places = []
@@ -62,7 +62,7 @@ def apply_edit(source: str, edit: Edit) -> str | None:
 
 
 def line_after(before: str, after: str, line: int) -> int:
-    """Where a line went; for one that was changed, where its replacement begins."""
+    """A line's number after the edit; for a changed line, where its replacement begins."""
     opcodes = _matcher(before.split("\n"), after.split("\n")).get_opcodes()
     for tag, start, end, new_start, _ in opcodes:
         if start < line <= end:

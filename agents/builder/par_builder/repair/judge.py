@@ -17,7 +17,7 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
 def fingerprint(source: str) -> str:
-    """The same for two files that differ only in comments and layout."""
+    """A hash of the code that ignores comments and layout."""
     try:
         meaning = ast.dump(parse(source))
     except (SyntaxError, RecursionError):
@@ -25,17 +25,21 @@ def fingerprint(source: str) -> str:
     return hashlib.sha256(meaning.encode(errors="replace")).hexdigest()
 
 
-def python_objection(file: str, before: str, after: str, forbidden: Sequence[str]) -> str | None:
+def python_rejection_reason(
+    file: str, before: str, after: str, forbidden: Sequence[str]
+) -> str | None:
     if len(after) > LARGEST_SOURCE:
         return f"It is over {LARGEST_SOURCE:,} characters long."
     if failure := check_syntax(file, after) or check_policy(file, after, forbidden, before):
         return f"It fails a check at line {failure.line}: {failure.message}"
-    if check_syntax(file, before) is None and _ways_to_hide(after) - _ways_to_hide(before):
+    if check_syntax(file, before) is None and _error_suppressions(after) - _error_suppressions(
+        before
+    ):
         return "It hides errors or missing files instead of fixing the cause."
     return None
 
 
-def setback(old: Failure, new: Failure, before: str, after: str) -> str | None:
+def regression_reason(old: Failure, new: Failure, before: str, after: str) -> str | None:
     """Why going from the old failure to the new one is no progress; None if it is."""
     worse = f"It makes things worse: {new.error_type}: {new.message}"
     if new.reach < old.reach or (new.error_type in _EXHAUSTED and new.signature != old.signature):
@@ -55,12 +59,12 @@ def setback(old: Failure, new: Failure, before: str, after: str) -> str | None:
 
 
 def _in_loop(source: str, line: int) -> bool:
-    """There, an earlier line may well be reached later."""
+    """Whether the line is in a loop, where failing on an earlier line may still be progress."""
     loops = [node for node in ast.walk(parse_or_empty(source)) if isinstance(node, _LOOPS)]
     return any(loop.lineno <= line <= (loop.end_lineno or 0) for loop in loops)
 
 
-def _ways_to_hide(source: str) -> Counter[str]:
+def _error_suppressions(source: str) -> Counter[str]:
     found: Counter[str] = Counter()
     for node in ast.walk(parse_or_empty(source)):
         match node:

@@ -26,7 +26,7 @@ PRAGMA user_version = {_FORMAT};
 """
 _LESSONS_IN_A_PROMPT = 5
 _LARGEST_LESSON = 20_000
-_EVERYDAY = {
+_STOP_WORDS = {
     *("that", "this", "with", "from", "each", "every", "give", "into", "have", "then", "them"),
     *("name", "return", "import", "object", "defined", "error", "python", "agent", "what"),
 }
@@ -54,7 +54,7 @@ class Learner:
         self._keep = settings_of(ctx).history_entries
 
     def lessons(self) -> list[StoredLesson]:
-        """The most recently used first."""
+        """This caller's lessons, the most recently used first."""
         query = "SELECT lesson, uses, last_used FROM lessons WHERE caller = ? ORDER BY 3 DESC"
         with self._database() as db:
             rows = db.execute(query, [self._caller]).fetchall()
@@ -131,4 +131,4 @@ def _applied(source: str, edits: list[Edit]) -> str | None:
 
 
 def _words(text: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]{4,}", text.lower())) - _EVERYDAY
+    return set(re.findall(r"[^\W\d_]{4,}", text.lower())) - _STOP_WORDS

@@ -17,7 +17,7 @@ _PRINTER = cst.Module([])
 
 
 def merge_rewrite(source: str, rewrite: str) -> str:
-    """The rewrite may be the whole file, or only the functions and methods that changed."""
+    """Merges a rewrite, which may be the whole file or only the functions that changed."""
     old, new = read_tree(source), read_tree(textwrap.dedent(rewrite))
     if old is None or new is None:
         return rewrite
@@ -41,7 +41,7 @@ def merge_rewrite(source: str, rewrite: str) -> str:
 
 
 def _place(body: list[Statement], new: Any) -> list[Statement]:
-    """In place of the definition with its name, or of the one method with it; else it is added."""
+    """Replaces the definition, or the only method, with the same name. Otherwise adds it."""
     for index, old in enumerate(body):
         if _name(old) == _name(new):
             return [*body[:index], _merge(old, new), *body[index + 1 :]]
@@ -108,7 +108,7 @@ def _merge(old: Any, new: Any) -> Any:
 
 
 def _without_replaced_imports(module: cst.Module, imports: list[Statement]) -> list[Statement]:
-    """An import that the rewrite omits stays while the code needs it."""
+    """Drops the old imports that the rewrite omits, unless the code still needs them."""
     listed = set(map(_meaning, imports))
     rebound = {name for each in imports for name in _bound(each)}
     code = module.with_changes(body=[each for each in module.body if not is_import(each)])
@@ -143,7 +143,7 @@ def _name(statement: cst.CSTNode) -> str | None:
 
 
 def _is_preamble(statement: cst.CSTNode) -> bool:
-    """An import or a docstring, which stays where it is."""
+    """Whether it is an import or a docstring, which a merge leaves in place."""
     match statement:
         case cst.SimpleStatementLine(body=[cst.Expr(value=cst.SimpleString())]):
             return True
@@ -151,7 +151,7 @@ def _is_preamble(statement: cst.CSTNode) -> bool:
 
 
 def _meaning(statement: cst.CSTNode) -> str:
-    """Equal for statements that differ only in comments and layout."""
+    """A key that is equal for statements that differ only in comments and layout."""
     code = _PRINTER.code_for_node(statement)
     try:
         return ast.dump(ast.parse(code))

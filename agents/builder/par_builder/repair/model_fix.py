@@ -28,7 +28,7 @@ class Advice(BaseModel):
 async def ask_for_fix(
     ctx: Context, case: Case, file: str, failure: Failure, attempts: list[ErrorReport]
 ) -> Advice | None:
-    """With `code` as the whole new file. None if the reply was unreadable or cut off."""
+    """The model's advice, with the whole new file as `code`. None if it was unreadable."""
     source = text_of(case.project, file)
     mergeable = file.endswith(".py") and failure.error_type != "SyntaxError"
     data = {name: it for name, it in case.project.items() if not name.endswith((".py", ".yaml"))}

@@ -79,7 +79,7 @@ def is_import(statement: cst.CSTNode) -> bool:
 
 
 def with_imports(module: cst.Module, imports: list[str]) -> cst.Module:
-    """After the docstring and the imports that open the module."""
+    """Adds the imports after the module's docstring and its opening imports."""
     body = list(module.body)
     present = {module.code_for_node(each).strip() for each in body if is_import(each)}
     new = [cst.parse_statement(line) for line in imports if line not in present]

@@ -1,1 +1,1 @@
-"""The checks. Each looks at files and returns findings; none believes the model."""
+"""The checks. Each inspects files and returns findings, ignoring what the model claims."""

@@ -4,8 +4,7 @@ import json
 from collections.abc import Mapping
 from pathlib import Path
 
-from par_coder.checks.errors import checker_failed
-from par_coder.findings import Finding
+from par_coder.findings import Finding, checker_failed
 from par_worker.processes import PythonProcess
 
 _PROGRAM = Path(__file__).with_name("black_program.py")

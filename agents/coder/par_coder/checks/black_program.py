@@ -8,6 +8,7 @@ import json
 import sys
 
 import black
+from black.report import NothingChanged
 
 
 def format_file(name: str, code: str, original: str | None) -> str:
@@ -25,7 +26,7 @@ def format_file(name: str, code: str, original: str | None) -> str:
             return code
     try:
         return black.format_file_contents(code, fast=False, mode=mode, lines=lines)
-    except black.NothingChanged:
+    except NothingChanged:
         return code
 
 

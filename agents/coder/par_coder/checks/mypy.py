@@ -12,11 +12,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path, PurePosixPath
 
-from par_coder.checks.errors import checker_failed
 from par_coder.checks.suppressions import without_mypy_comments
 from par_coder.checks.syntax import parse, syntax_error
 from par_coder.checks.tree import import_roots, source_tree
-from par_coder.findings import Finding
+from par_coder.findings import Finding, checker_failed
 from par_coder.paths import is_python, is_test
 from par_worker.processes import PythonProcess
 
@@ -34,7 +33,7 @@ _WARMER = ThreadPoolExecutor(max_workers=1, thread_name_prefix="mypy-warmer")
 
 
 def warm_cache(workspace: Path) -> Future[Path]:
-    """Fills the cache, once for all replicas. It goes on when the request that asked is gone."""
+    """Fills mypy's cache once for all replicas, in a thread that outlives the request."""
     return _WARMER.submit(_fill_cache, workspace / "mypy")
 
 
@@ -97,7 +96,7 @@ async def check_types(
 
 
 def _checkable(project: Mapping[str, str], changed: Sequence[str]) -> dict[str, str]:
-    """Without what would stop mypy, and without stubs that it would read in place of the code."""
+    """The files to give mypy: none that fails to parse, and no stub that would hide its module."""
     sources = {
         name: without_mypy_comments(code)
         for name, code in project.items()
@@ -109,12 +108,12 @@ def _checkable(project: Mapping[str, str], changed: Sequence[str]) -> dict[str, 
 
 
 def _is_importable(name: str) -> bool:
-    """Scripts like my-tool/main.py and your-tool/main.py would clash as one module `main`."""
+    """Whether the path is a valid module name. If not, mypy may see two `main.py` as one."""
     return all(part.isidentifier() for part in PurePosixPath(name).with_suffix("").parts)
 
 
 def _is_deliberate(finding: Finding, sources: Mapping[str, str]) -> bool:
-    """A test may pass a wrong type on purpose, to see it refused."""
+    """Whether the error is inside a test's `raises` block, where a wrong type is intended."""
     name = finding.filename or ""
     return is_test(name) and any(
         node.lineno < (finding.line or 0) <= (node.end_lineno or 0)

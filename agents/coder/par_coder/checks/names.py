@@ -44,16 +44,16 @@ class Names:
 
     def meanings(self, node: ast.AST) -> set[str]:
         if node not in self._memo:
-            self._memo[node] = _fewest(self._work_out(node))
+            self._memo[node] = _shortest(self._resolve(node))
         return self._memo[node]
 
     def _add_alias(self, name: str, value: ast.expr) -> bool:
         followed = {m for m in self.meanings(value) if m.rpartition(".")[2] in self._watched}
         before = self._aliases[name]
-        self._aliases[name] = _fewest(before | followed)
+        self._aliases[name] = _shortest(before | followed)
         return self._aliases[name] != before
 
-    def _work_out(self, node: ast.AST) -> set[str]:
+    def _resolve(self, node: ast.AST) -> set[str]:
         match node:
             case ast.Name(name, ast.Load()):
                 found = set(self._aliases.get(name, ()))
@@ -118,8 +118,8 @@ def imported_names(node: ast.Import | ast.ImportFrom) -> list[str]:
     return [package + alias.name for alias in node.names]
 
 
-def _fewest(meanings: set[str]) -> set[str]:
-    """The shortest few. Without a bound, some dozen lines of aliases would take minutes."""
+def _shortest(meanings: set[str]) -> set[str]:
+    """Keeps only the shortest few names. Otherwise a dozen lines of aliases would take minutes."""
     return set(sorted(meanings, key=lambda each: (each.count("."), each))[:_MAX_MEANINGS])
 
 

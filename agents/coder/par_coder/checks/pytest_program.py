@@ -23,7 +23,7 @@ class Recorder:
         self.details: dict[str, str] = {}
 
     def pytest_addoption(self, pluginmanager: pytest.PytestPluginManager) -> None:
-        """The project's conftest files and plugins may give fixtures, but get no hook."""
+        """Disables the project's own hooks, which could fake results. Its fixtures still work."""
         parse_hook = pluginmanager.parse_hookimpl_opts
 
         def unless_from_project(plugin: object, name: str) -> Any:
@@ -77,7 +77,7 @@ def run_tests(folder: str, tests: list[str], roots: list[str]) -> dict[str, Any]
     output = io.StringIO()
 
     class ProjectOnPath:
-        """Acts once pytest has loaded, so no project file stands in for a part of pytest."""
+        """Adds the project to sys.path after pytest has loaded, so it can't shadow pytest."""
 
         @pytest.hookimpl(tryfirst=True)
         def pytest_load_initial_conftests(self) -> None:

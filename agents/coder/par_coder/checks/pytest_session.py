@@ -31,7 +31,7 @@ async def run_in_session(
     tests: Sequence[str],
     timeout: float,
 ) -> SuiteRun:
-    """Raises CallError if python-exec cannot be used."""
+    """Runs the given test files. Raises CallError if python-exec cannot be used."""
     project: dict[str, str | Binary] = {n: Binary(base64=data) for n, data in binaries.items()}
     files = {f"project/{name}": content for name, content in {**project, **texts}.items()}
     code = f"{_PROGRAM}\nrun_tests('project', {list(tests)!r}, {import_roots(texts)!r})"

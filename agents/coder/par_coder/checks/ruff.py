@@ -5,9 +5,8 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from par_coder.checks.errors import checker_failed
 from par_coder.checks.tree import source_tree
-from par_coder.findings import Finding
+from par_coder.findings import Finding, checker_failed
 from par_worker.processes import PythonProcess
 
 
@@ -17,8 +16,8 @@ async def fix_lint(
     rules: Sequence[str],
     leave: Sequence[str] = (),
 ) -> dict[str, str]:
-    """The named files after ruff's safe fixes, but for those of the rules to `leave`."""
-    # `noqa` holds here: an import that is kept for its side effect must not be deleted.
+    """The named files after ruff's safe fixes, except fixes for the rules in `leave`."""
+    # Fixes respect `noqa`, so that an import kept for its side effect is not deleted.
     options = ["--fix-only", f"--config=lint.unfixable={json.dumps(leave)}"]
     with source_tree(project) as root:
         await _ruff(root, names, rules, options)

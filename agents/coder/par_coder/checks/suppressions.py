@@ -1,4 +1,4 @@
-"""Ways for a file to switch a checker off that no option of the checker overrides."""
+"""Finds comments and code that switch a checker off, where no checker option can prevent it."""
 
 import ast
 import io
@@ -22,7 +22,7 @@ def without_mypy_comments(code: str) -> str:
 
 
 def check_suppressions(files: Mapping[str, str]) -> list[Finding]:
-    """The files must parse."""
+    """One finding for each suppression. The files must parse."""
     return [
         Finding(
             check=check,

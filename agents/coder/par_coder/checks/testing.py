@@ -37,10 +37,10 @@ class SuiteCheck:
             failed = [each for each in _failed_tests(run) if not await self._is_excused(each)]
         except CallError as error:
             return [_finding(TESTS_UNAVAILABLE, f"the tests did not run: {error}")]
-        return failed or _hollow_run(self._task, files, run)
+        return failed or _inconclusive_run(self._task, files, run)
 
     async def _is_excused(self, finding: Finding) -> bool:
-        """An old skip stands. So does an old failure, unless it may be the very bug or feature."""
+        """Whether the test was already skipped, or already failed and the goal is not to fix it."""
         skipped = (finding.code or "").startswith("skipped ")
         may_stand = skipped or self._task.goal in _KEEPS_BEHAVIOUR
         if not may_stand or finding.filename not in self._task.texts:
@@ -56,7 +56,7 @@ class SuiteCheck:
 
 
 def _missing_parts(task: Task, files: Mapping[str, str]) -> list[Finding]:
-    """A fix or a refactoring may lean on the tests that came with the request."""
+    """Reports missing code or tests. A fix or a refactoring may rely on the supplied tests."""
     if task.goal == "implement_feature" and all(map(is_test, files)):
         return [_finding("missing", "there are only tests; put the code in a file of its own")]
     candidates = [*files] if task.goal in _NEEDS_OWN_TESTS else [*files, *task.texts]
@@ -70,7 +70,7 @@ def _missing_parts(task: Task, files: Mapping[str, str]) -> list[Finding]:
 
 
 def _removed_tests(task: Task, files: Mapping[str, str]) -> list[Finding]:
-    """Deleting or emptying a supplied test would make any code pass. Moving one is fine."""
+    """Reports supplied tests that were deleted or emptied. Moving one is allowed."""
     edited = {name: task.texts[name] for name in files if name in task.texts}
     return [
         _finding("removed", f"the supplied {test} is gone or asserts nothing now; keep it")
@@ -102,8 +102,8 @@ def _failed_tests(run: SuiteRun) -> list[Finding]:
     ]
 
 
-def _hollow_run(task: Task, files: Mapping[str, str], run: SuiteRun) -> list[Finding]:
-    """The ways in which a run can have no failing test and still show nothing."""
+def _inconclusive_run(task: Task, files: Mapping[str, str], run: SuiteRun) -> list[Finding]:
+    """Reports a run that proves nothing: it broke off, passed no test, or imported no code."""
     passed = {_file_of(test) for test, outcome in run.outcomes.items() if outcome == "passed"}
     unexplained = run.status == 1 and "failed" not in run.outcomes.values()
     if run.status not in _FINISHED or unexplained:

@@ -11,7 +11,7 @@ from par_coder.paths import is_python
 
 @contextmanager
 def source_tree(files: Mapping[str, str]) -> Iterator[Path]:
-    """Only the Python files, so there is no configuration to obey. Its parent is scratch space."""
+    """A temporary folder with only the Python files, so no config. Its parent is scratch space."""
     with tempfile.TemporaryDirectory(prefix="coder-") as scratch:
         root = Path(scratch).resolve() / "project"
         root.mkdir()

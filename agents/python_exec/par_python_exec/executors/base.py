@@ -37,11 +37,11 @@ class Executor(ABC):
     def turn(
         self, interpreter: Interpreter, folder: Folder
     ) -> contextlib.AbstractAsyncContextManager[None]:
-        """Held while a session's code runs."""
+        """A context manager that is entered for as long as a session's code runs."""
         return contextlib.nullcontext()
 
     def measure(self) -> None:  # noqa: B027
-        """Brings each interpreter's meter up to date, where the interpreter does not itself."""
+        """Updates the usage meters of the interpreters that don't report their own usage."""
 
     async def close(self) -> None:  # noqa: B027
         """Called once every session has ended."""
@@ -71,5 +71,5 @@ class Executor(ABC):
 
 
 def program_arguments(module: str) -> list[str]:
-    """Python's arguments to run a module of the session program. -m would import far more."""
+    """Python's arguments to run a module of `program`. It avoids -m, which imports far more."""
     return ["-P", "-c", f"from par_python_exec.program.{module} import main; main()"]

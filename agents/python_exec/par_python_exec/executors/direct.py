@@ -24,7 +24,7 @@ from par_worker import AgentInfo
 
 
 class _Redirect:
-    """Sends other threads' writes to a session. The event loop must not write to its own pipe."""
+    """Sends threads' output to a session, except the event loop's, which reads that pipe."""
 
     def __init__(self, original: Any, session: Any) -> None:
         self._original = original
@@ -68,7 +68,7 @@ class DirectExecutor(Executor):
     def __init__(self, settings: Settings, agent: AgentInfo) -> None:
         super().__init__(settings, agent)
         self.restricted_imports += settings.direct_restricted_imports
-        self._one_at_a_time = asyncio.Lock()
+        self._run_lock = asyncio.Lock()
 
     def isolation(self) -> Isolation:
         missing = "Code runs inside the agent, with all its rights and no memory or CPU limit."
@@ -81,9 +81,9 @@ class DirectExecutor(Executor):
 
     @contextlib.asynccontextmanager
     async def turn(self, interpreter: Interpreter, folder: Folder) -> AsyncIterator[None]:
-        """The working folder, the import path and the streams belong to the whole process."""
+        """Runs one session at a time, as the folder, import path and streams are process-wide."""
         assert isinstance(interpreter, ThreadInterpreter)
-        async with self._one_at_a_time:
+        async with self._run_lock:
             stdout: Any = _Redirect(sys.stdout, interpreter.stdout)
             stderr: Any = _Redirect(sys.stderr, interpreter.stderr)
             with (

@@ -29,7 +29,7 @@ _EXIT_CODE = TypeAdapter(Annotated[int, Field(ge=-64, le=255)])
 
 
 async def docker(*arguments: str, timeout: float = _COMMAND_TIMEOUT, input: str = "") -> str | None:
-    """Runs the client. Returns what went wrong, or None."""
+    """Runs a `docker` command. Returns its error message, or None if it succeeded."""
 
     def run() -> str | None:
         try:
@@ -127,7 +127,7 @@ class DockerExecutor(Executor):
         except TimeoutError:
             interpreter.end(CLOSED)
         if interpreter.ended_by:
-            await interpreter.gone()
+            await interpreter.wait_closed()
             cause = interpreter.output.text("stderr").strip()[-2000:] or "no answer"
             raise _unavailable(f"The container did not start: {cause}")
         return interpreter

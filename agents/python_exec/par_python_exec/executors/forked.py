@@ -74,7 +74,7 @@ class ForkExecutor(Executor):
                 "(standalone: set PAR_ISOLATION=best-effort)."
             )
             raise AgentError("isolation_unavailable", message, 503)
-        async with self._starting:  # the template forks one at a time, so its socket never fills
+        async with self._starting:  # one request at a time, so the template's socket never fills
             for _ in range(2):  # the first try may find the template dead
                 interpreter = await self._fork(self._launch(folder))
                 if interpreter.ended_by is None:
@@ -165,7 +165,7 @@ class ForkExecutor(Executor):
             interpreter.end(Failure("SessionCrashed", f"The fork failed: {report['error']}."))
 
     def _drop_template(self) -> None:
-        """Running sessions carry on: each has its own connection to us."""
+        """Kills the template. Running sessions carry on, as each has its own connection to us."""
         if self._template is None:
             return
         (process, control), self._template = self._template, None

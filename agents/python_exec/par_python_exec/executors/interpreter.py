@@ -74,7 +74,7 @@ class Interpreter(ABC):
         return self._reply is not None
 
     async def ask(self, request: dict[str, Any], timeout: float) -> Reply | None:
-        """The reply, or None if the session ended first."""
+        """Sends a request and returns the reply, or None if the session ended first."""
         self.stopped_for = None
         if self.ended_by:
             return None
@@ -106,7 +106,7 @@ class Interpreter(ABC):
             reader.close()
         self._cleanup = self._loop.create_task(self._destroy())
 
-    async def gone(self) -> None:
+    async def wait_closed(self) -> None:
         """After `end`, waits until none of its processes is left."""
         if self._cleanup:
             await self._cleanup
@@ -128,7 +128,7 @@ class Interpreter(ABC):
         self._writer.write(data)
 
     def _receive(self, data: bytes) -> bool:
-        """Returns whether the session is sending more than is kept."""
+        """Handles data from the session. Returns True if reading should slow down."""
         flooding = False
         for kind, payload in self._frames.feed(data):
             if kind == frames.IMAGE and payload.startswith(frames.PNG_SIGNATURE):

@@ -1,4 +1,4 @@
-"""Descriptors on the event loop. Unlike a transport, a Reader can be emptied on demand."""
+"""Non-blocking I/O on descriptors. Unlike asyncio's transports, a Reader can be drained at once."""
 
 import asyncio
 import os
@@ -10,7 +10,7 @@ _FLOOD_PAUSE = 0.002
 
 
 class Reader:
-    """Owns a descriptor. `receive` returns True to slow a flood, which would hog the worker."""
+    """Reads a descriptor that it owns. If `receive` returns True, it pauses to spare the loop."""
 
     def __init__(
         self,

@@ -50,11 +50,11 @@ def _become_session(
     try:
         os.setsid()
         kernel.set_mark(launch["mark"])
-        _keep_only(*streams)
+        _set_up_descriptors(*streams)
         _enter_folder(launch["folder"], launch["scratch"])
-        _limit(resource.RLIMIT_CORE, 0)
-        _limit(resource.RLIMIT_DATA, launch["data_limit"])
-        _limit(resource.RLIMIT_FSIZE, launch["file_size_limit"])
+        kernel.set_limit(resource.RLIMIT_CORE, 0)
+        kernel.set_limit(resource.RLIMIT_DATA, launch["data_limit"])
+        kernel.set_limit(resource.RLIMIT_FSIZE, launch["file_size_limit"])
         confine()
         gc.enable()
         serve(socket.socket(fileno=CHANNEL), _new_notebook(), launch["folder"])
@@ -65,7 +65,7 @@ def _become_session(
         os._exit(status)
 
 
-def _keep_only(channel: int, stdout: int, stderr: int) -> None:
+def _set_up_descriptors(channel: int, stdout: int, stderr: int) -> None:
     signal.set_wakeup_fd(-1)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -81,7 +81,7 @@ def _enter_folder(folder: str, scratch: str) -> None:
     sys.argv[:] = [""]
     del os.environ["PYTHONPATH"]
     os.environ.update(HOME=scratch, TMPDIR=scratch)
-    # Or pytest would try to list the folders above this one, which it may not.
+    # Without these, pytest would list the folders above this one, which the sandbox denies.
     options = [f"--rootdir={folder}", f"--confcutdir={folder}"]
     os.environ["PYTEST_ADDOPTS"] = shlex.join(options)
     if tempfile := sys.modules.get("tempfile"):
@@ -89,13 +89,6 @@ def _enter_folder(folder: str, scratch: str) -> None:
     # If the kernel must kill for memory, it should pick a session before the worker.
     with contextlib.suppress(OSError), open("/proc/self/oom_score_adj", "wb", 0) as score:
         score.write(b"1000")
-
-
-def _limit(kind: int, value: int) -> None:
-    hard = resource.getrlimit(kind)[1]
-    if hard != resource.RLIM_INFINITY:
-        value = min(value, hard)
-    resource.setrlimit(kind, (value, value))
 
 
 def _new_notebook() -> Notebook:

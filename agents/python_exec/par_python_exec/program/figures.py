@@ -23,7 +23,7 @@ class BackendChooser:
 
 
 def send_open_figures(result: object = None) -> None:
-    """Sends and closes pyplot's figures, then `result` if it is a picture that pyplot lacks."""
+    """Sends and closes pyplot's figures, then sends `result` if it is any other picture."""
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
         pyplot.close("all")

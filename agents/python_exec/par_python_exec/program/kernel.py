@@ -23,6 +23,14 @@ def set_mark(mark: int) -> None:
     resource.setrlimit(MARK_LIMIT, (mark, mark))
 
 
+def set_limit(kind: int, value: int, *, soft_only: bool = False) -> None:
+    """Sets a resource limit, but no higher than its current hard limit."""
+    hard = resource.getrlimit(kind)[1]
+    if hard != resource.RLIM_INFINITY:
+        value = min(value, hard)
+    resource.setrlimit(kind, (value, hard if soft_only else value))
+
+
 def adopt_orphans() -> None:
     _prctl(_PR_SET_CHILD_SUBREAPER, 1)
 

@@ -29,9 +29,9 @@ class Notebook:
         self._loop: Any = None
 
     def run(self, code: str, context: dict[str, Any], assigned: list[str]) -> dict[str, Any]:
-        """Runs one cell. `assigned` names what it sets, perhaps to the same object as before."""
+        """Runs one cell. Variables in `assigned` are reported even if their object is the same."""
         self._namespace.update(context)
-        # Identities only: references would keep alive what the cell deletes to make room.
+        # Keep ids, not references, which would keep alive what the cell deletes to free memory.
         before = {name: id(value) for name, value in self._namespace.items()}
         reply: dict[str, Any] = {}
         try:
@@ -64,7 +64,7 @@ class Notebook:
             self.interruptible = False
 
     def _map(self, items: list[tuple[str, Any]], show: Callable[[Any], Any]) -> dict[str, Any]:
-        """Showing a value runs its repr, which is the user's code and may never return."""
+        """Applies `show` to each value. It is interruptible, as a user's repr may never return."""
         try:
             shown = self._interruptibly(lambda: [show(v) for _, v in items[:MAX_VARIABLES]])
         except KeyboardInterrupt:

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterator
 from par_python_exec.program.kernel import MARK_LIMIT
 
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
-_SHARING_MATTERS = 128 * 1024 * 1024
-_KILL_PATIENCE = 5.0
+_PSS_THRESHOLD = 128 * 1024 * 1024
+_KILL_TIMEOUT = 5.0
 
 
 def read_mark(pid: int) -> int | None:
@@ -35,16 +35,16 @@ def kill_marked(marks: Collection[int]) -> None:
 
 
 def kill_in_rounds(marks: Collection[int]) -> Iterator[float]:
-    """Kills until none is left running, as they may fork meanwhile. Yields how long to pause."""
+    """Kills in rounds until none is left, as they may fork meanwhile. Yields each pause."""
     started = time.monotonic()
     seen: set[int] = set()
-    while (spent := time.monotonic() - started) < _KILL_PATIENCE:
+    while (spent := time.monotonic() - started) < _KILL_TIMEOUT:
         pids = {pid for pids in find_marked(marks).values() for pid in pids}
         for pid in pids:
             with contextlib.suppress(OSError):
-                # A group dies at once, forks under way included. Sessions share none with us.
+                # Killing the group also catches forks under way. No session is in our group.
                 os.killpg(os.getpgid(pid), signal.SIGKILL)
-        # A process that is new and already dead may have left a child which the listing missed.
+        # Go round again after any new pid: even a dead one may have left an unlisted child.
         if pids <= seen and not any(map(_is_running, pids)):
             return
         seen |= pids
@@ -79,8 +79,8 @@ class Meter:
                 ticks += sum(map(int, stat[11:15]))  # its own time, and its reaped children's
                 self.tasks += int(stat[17])
                 resident[pid] = _memory(pid, stat, "status", b"RssAnon:", b"RssShmem:", b"VmSwap:")
-        if len(resident) > 1 and sum(resident.values()) > _SHARING_MATTERS:
-            # Forks share pages. Counting them once is slow, so it waits until it could matter.
+        if len(resident) > 1 and sum(resident.values()) > _PSS_THRESHOLD:
+            # Forks share pages. PSS counts those once but is slow, so only large totals use it.
             for pid in resident:
                 with contextlib.suppress(OSError):
                     fields = (b"Pss_Anon:", b"Pss_Shmem:", b"SwapPss:")

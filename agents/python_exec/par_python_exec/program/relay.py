@@ -42,7 +42,7 @@ class Relay:
                     [0, self._exits, *self._sources], [], [], _MEASURE_EVERY
                 )
                 self._forward_output()
-                if 0 in ready and not self._obey_worker():
+                if 0 in ready and not self._handle_worker_frames():
                     return
                 if self._exits in ready and self._session_ended():
                     return
@@ -62,7 +62,7 @@ class Relay:
             else:
                 del self._sources[descriptor]
 
-    def _obey_worker(self) -> bool:
+    def _handle_worker_frames(self) -> bool:
         data = os.read(0, _PIPE_SIZE)
         for kind, payload in self._from_worker.feed(data):
             with contextlib.suppress(OSError):  # the session has died, which is reported next

@@ -1,4 +1,4 @@
-"""Lets multiprocessing work without /dev/shm, which would be a way from one session to another."""
+"""Lets multiprocessing work without /dev/shm, through which sessions could reach each other."""
 
 import ctypes
 import importlib

@@ -9,7 +9,7 @@ import socket
 import sys
 from typing import Any
 
-from par_python_exec.program import figures, frames
+from par_python_exec.program import figures, frames, kernel
 from par_python_exec.program.notebook import Notebook
 from par_python_exec.program.values import preview
 
@@ -45,7 +45,8 @@ def _answer(request: dict[str, Any], notebook: Notebook, folder: str) -> dict[st
         importlib.invalidate_caches()
         forget_modules_in(folder)
     if request["data_limit"]:
-        _limit_data(request["data_limit"])
+        # A huge allocation then raises MemoryError, and the worker need not kill the session.
+        kernel.set_limit(resource.RLIMIT_DATA, request["data_limit"], soft_only=True)
     return notebook.run(request["code"], request["context"], request["assigned"])
 
 
@@ -53,20 +54,13 @@ def _pack_reply(reply: dict[str, Any]) -> bytes:
     frame = frames.pack_json(frames.REPLY, reply)
     if len(frame) <= frames.MAX_FRAME and not frames.is_too_dense(frame):
         return frame
-    # The budgets are estimates: escapes alone can make text six times longer.
+    # The size limits in `values` are estimates: JSON escapes can make text six times longer.
     result = f"Too large to return: {preview(reply.get('result'))}"
     return frames.pack_json(frames.REPLY, reply | {"result": result, "results": {}})
 
 
 def forget_modules_in(folder: str) -> None:
-    """Makes the next import read them again."""
+    """Unloads the modules that came from this folder, so the next import reads them again."""
     for name, module in list(sys.modules.items()):
         if str(getattr(module, "__dict__", {}).get("__file__")).startswith(folder + os.sep):
             del sys.modules[name]
-
-
-def _limit_data(size: int) -> None:
-    """Turns an absurd allocation into a MemoryError, before the worker has to kill the session."""
-    hard = resource.getrlimit(resource.RLIMIT_DATA)[1]
-    soft = size if hard == resource.RLIM_INFINITY else min(size, hard)
-    resource.setrlimit(resource.RLIMIT_DATA, (soft, hard))

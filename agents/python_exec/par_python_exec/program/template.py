@@ -75,7 +75,7 @@ class Template:
     def _reap(self) -> None:
         for pid, mark, exit_code, cpu_seconds in processes.reap_children():
             if pid in self._marks:
-                # The worker does this too, but its death may be why the session ended.
+                # The worker kills these too, but its own death may be what ended the session.
                 processes.kill_marked({self._marks[pid]})
                 self._report(mark=self._marks.pop(pid), exit_code=exit_code)
             elif mark is not None:
@@ -90,7 +90,7 @@ def main() -> None:
     sandbox.prepare()
     semaphores.keep_in_private_memory()
     template = Template(socket.socket(fileno=0), readable=[*sandbox.library_paths(), *sys.argv[1:]])
-    # A collection in a session would write to, and so copy, every page it shares with us.
+    # Garbage collection in a session would write to, and so copy, every page shared with us.
     gc.disable()
     gc.freeze()
     with contextlib.suppress(ConnectionError):

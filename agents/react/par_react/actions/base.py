@@ -17,8 +17,8 @@ from par_worker.settings import list_problems
 
 
 @dataclass(frozen=True)
-class Desk:
-    """The things of one agent, manager or worker."""
+class ToolContext:
+    """What a tool works on. The manager and each worker have their own."""
 
     run: Run
     goal: str
@@ -32,7 +32,7 @@ class Desk:
 class Output:
     text: str
     ok: bool = True
-    asked_for: bool = False  # the model chose its extent, so it is not shortened below a page
+    asked_for: bool = False  # the model chose this range, so up to a page is shown whole
     outcome: Outcome | None = None
 
 
@@ -41,7 +41,7 @@ class Tool:
     name: str
     description: str
     parameters: Mapping[str, Any]
-    perform: Callable[[Desk, dict[str, Any]], Awaitable[Output]]
+    perform: Callable[[ToolContext, dict[str, Any]], Awaitable[Output]]
 
     @property
     def usage(self) -> str:
@@ -60,7 +60,7 @@ class BuiltIn(BaseModel):
     name: ClassVar[str]
 
     @abstractmethod
-    async def perform(self, desk: Desk) -> Output: ...
+    async def perform(self, context: ToolContext) -> Output: ...
 
     @classmethod
     def tool(cls) -> Tool:
@@ -75,14 +75,14 @@ class BuiltIn(BaseModel):
             "required": schema.get("required", []),
         }
 
-        async def perform(desk: Desk, given: dict[str, Any]) -> Output:
+        async def perform(context: ToolContext, given: dict[str, Any]) -> Output:
             try:
                 # Models fill the fields they don't need with null.
                 call = cls.model_validate({k: v for k, v in given.items() if v is not None})
             except ValidationError as error:
                 problems = "; ".join(list_problems(error)[:5])
                 raise ActionFailed(f"{problems}. Use {tool.usage}.") from None
-            return await call.perform(desk)
+            return await call.perform(context)
 
         tool = Tool(cls.name, " ".join(schema["description"].split()), parameters, perform)
         return tool

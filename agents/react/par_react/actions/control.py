@@ -5,7 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from par_react.actions.base import BuiltIn, Desk, Output
+from par_react.actions.base import BuiltIn, Output, ToolContext
 from par_react.errors import ActionFailed
 from par_react.schema import Outcome
 from par_worker import AgentError
@@ -13,7 +13,7 @@ from par_worker import AgentError
 STATUS_WORDS = {
     **dict.fromkeys(("complete", "done", "success", "ok"), "completed"),
     **dict.fromkeys(("give_up", "failed", "failure", "incomplete"), "gave_up"),
-    "budget_exhausted": "gave_up",  # Only PAR can say that.
+    "budget_exhausted": "gave_up",  # The model may not claim this status itself.
 }
 
 
@@ -43,7 +43,7 @@ class Finish(BuiltIn):
     verified: Texts
     unknown: Texts
 
-    async def perform(self, desk: Desk) -> Output:
+    async def perform(self, context: ToolContext) -> Output:
         return Output("", outcome=Outcome(reason="finished", **self.model_dump()))
 
 
@@ -55,15 +55,15 @@ class Delegate(BuiltIn):
     goal: str = Field(min_length=1)
     paths: Annotated[list[str], BeforeValidator(_as_texts)] = Field(min_length=1)
 
-    async def perform(self, desk: Desk) -> Output:
-        if desk.run.max_turns - desk.run.turns < 2:
+    async def perform(self, context: ToolContext) -> Output:
+        if context.run.max_turns - context.run.turns < 2:
             raise ActionFailed("Too few steps are left for a worker.")
-        before = dict(desk.project.written)
+        before = dict(context.project.written)
         try:
-            outcome = await desk.start_worker(self.goal, desk.project.narrowed(self.paths))
+            outcome = await context.start_worker(self.goal, context.project.narrowed(self.paths))
         except AgentError as error:
             raise ActionFailed(f"The worker could not start: {error.message}") from None
-        after = desk.project.written
+        after = context.project.written
         changed = sorted(path for path in {*before, *after} if before.get(path) != after.get(path))
         lines = [
             f"The worker ended as {outcome.status}: {outcome.answer}",

@@ -4,7 +4,7 @@ import re
 
 from pydantic import Field
 
-from par_react.actions.base import BuiltIn, Desk, Output
+from par_react.actions.base import BuiltIn, Output, ToolContext
 from par_react.child import run_job
 from par_react.errors import ActionFailed
 from par_react.project import numbered, split_lines
@@ -20,8 +20,8 @@ class ListFiles(BuiltIn):
     name = "list_files"
     path: str = "."
 
-    async def perform(self, desk: Desk) -> Output:
-        paths = desk.project.files(self.path)
+    async def perform(self, context: ToolContext) -> Output:
+        paths = context.project.files(self.path)
         return Output("\n".join(paths) or f"There are no files under {self.path or '.'}")
 
 
@@ -34,8 +34,8 @@ class ReadFile(BuiltIn):
     start: int = Field(default=1, ge=0)
     end: int = -1
 
-    async def perform(self, desk: Desk) -> Output:
-        lines = split_lines(desk.project.read(self.path))
+    async def perform(self, context: ToolContext) -> Output:
+        lines = split_lines(context.project.read(self.path))
         if not lines:
             return Output(f"{self.path} is empty.")
         start = max(self.start, 1)
@@ -53,8 +53,8 @@ class ReadOutput(BuiltIn):
     id: int
     start: int = Field(default=0, ge=0)
 
-    async def perform(self, desk: Desk) -> Output:
-        return Output(desk.observations.part(self.id, self.start), asked_for=True)
+    async def perform(self, context: ToolContext) -> Output:
+        return Output(context.observations.part(self.id, self.start), asked_for=True)
 
 
 class Grep(BuiltIn):
@@ -64,8 +64,8 @@ class Grep(BuiltIn):
     pattern: str = Field(min_length=1, max_length=1000)
     path: str = "."
 
-    async def perform(self, desk: Desk) -> Output:
-        files = desk.project.files(self.path)
+    async def perform(self, context: ToolContext) -> Output:
+        files = context.project.files(self.path)
         texts = {path: text for path, text in files.items() if isinstance(text, str)}
         if not texts:
             raise ActionFailed(f"There are no text files under {self.path}")
@@ -88,10 +88,10 @@ class RepoMap(BuiltIn):
     path: str = "."
     focus: str = ""
 
-    async def perform(self, desk: Desk) -> Output:
-        tokens = desk.observations.page // BYTES_PER_TOKEN
-        files = desk.project.files(self.path)
-        text = await desk.knowledge.repo_map(files, self.focus or desk.goal, tokens)
+    async def perform(self, context: ToolContext) -> Output:
+        tokens = context.observations.page // BYTES_PER_TOKEN
+        files = context.project.files(self.path)
+        text = await context.knowledge.repo_map(files, self.focus or context.goal, tokens)
         return Output(text, asked_for=True)
 
 
@@ -101,9 +101,9 @@ class SearchKnowledge(BuiltIn):
     name = "search_knowledge"
     query: str = Field(min_length=1, max_length=2000)
 
-    async def perform(self, desk: Desk) -> Output:
-        chunks, method = await desk.knowledge.search(desk.project.files(), self.query, HITS)
-        width = min(800, (desk.observations.page - len(method)) // HITS - 10)
+    async def perform(self, context: ToolContext) -> Output:
+        chunks, method = await context.knowledge.search(context.project.files(), self.query, HITS)
+        width = min(800, (context.observations.page - len(method)) // HITS - 10)
         hits = [
             f"{chunk.path}:{chunk.first_line}-{chunk.last_line} {chunk.name}\n"
             + numbered(split_lines(chunk.text)[:HIT_LINES], chunk.first_line)

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from par_react.actions.base import BuiltIn, Desk, Output
+from par_react.actions.base import BuiltIn, Output, ToolContext
 from par_react.errors import ActionFailed
 from par_react.project import Project
 from par_worker import CallError
@@ -22,10 +22,10 @@ class RunPython(BuiltIn):
     name = "run_python"
     code: str
 
-    async def perform(self, desk: Desk) -> Output:
-        evidence, turn = desk.run.evidence, desk.run.turns
+    async def perform(self, context: ToolContext) -> Output:
+        evidence, turn = context.run.evidence, context.run.turns
         try:
-            ran = await _execute(desk, self.code)
+            ran = await _execute(context, self.code)
         except CallError as error:
             evidence.not_run.append(f"Code and tests were not run: {error}")
             raise ActionFailed(f"NOT RUN, so report it as not run: {error}") from None
@@ -34,8 +34,8 @@ class RunPython(BuiltIn):
         if ran.get("result") is not None:
             parts.append(f"Result: {ran['result']}")
         text = "\n".join(part.rstrip() for part in parts if part) or "It ran, with no output."
-        evidence.note_run(self.code, ran, text, desk.project)
-        if missing := ", ".join(_missing_dependencies(text, desk.project)):
+        evidence.note_run(self.code, ran, text, context.project)
+        if missing := ", ".join(_missing_dependencies(text, context.project)):
             evidence.not_run.append(
                 f"At step {turn}, code or tests were not run: the sandbox lacks {missing}."
             )
@@ -46,18 +46,18 @@ class RunPython(BuiltIn):
         return Output(text, ok=bool(ran["success"]) and not missing)
 
 
-async def _execute(desk: Desk, code: str) -> dict[str, Any]:
-    files = list(desk.project.files().items())
-    setup = IMPORT_FROM_SRC if desk.project.files("src") else "pass"
-    async with Session(desk.run.ctx) as session:
+async def _execute(context: ToolContext, code: str) -> dict[str, Any]:
+    files = list(context.project.files().items())
+    setup = IMPORT_FROM_SRC if context.project.files("src") else "pass"
+    async with Session(context.run.ctx) as session:
         # The setup runs in calls of its own, so that tracebacks keep the model's line numbers.
         for start in range(0, len(files), FILES_PER_CALL):
             await session.execute(setup, files=dict(files[start : start + FILES_PER_CALL]))
-        return await session.execute(code, timeout=desk.run.settings.python_timeout)
+        return await session.execute(code, timeout=context.run.settings.python_timeout)
 
 
 def _missing_dependencies(output: str, project: Project) -> list[str]:
-    """A module that the project has itself is a wrong import, not a missing dependency."""
+    """The modules that failed to import, except the project's own, which are just bugs."""
     paths = [*project.original, *project.written]
     own = {part.removesuffix(".py") for p in paths if p.endswith(".py") for part in p.split("/")}
     return sorted(set(MISSING_MODULE.findall(output)) - own)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Container
 from typing import Any
 
-from par_react.actions.base import BuiltIn, Desk, Output, Tool
+from par_react.actions.base import BuiltIn, Output, Tool, ToolContext
 from par_react.actions.control import Delegate, Finish
 from par_react.actions.reading import (
     Grep,
@@ -31,14 +31,14 @@ BUILT_IN = {kind.name: kind.tool() for kind in READING + WRITING + OTHERS}
 
 
 class Toolbox:
-    def __init__(self, desk: Desk, *, is_worker: bool) -> None:
-        self._desk = desk
-        can_write = desk.run.persona.can_write
+    def __init__(self, context: ToolContext, *, is_worker: bool) -> None:
+        self._desk = context
+        can_write = context.run.persona.can_write
         self._refusals = {Delegate.name: "A worker can't delegate."} if is_worker else {}
         if not can_write:
             self._refusals |= {kind.name: "You are read-only." for kind in WRITING}
         self.tools = {name: tool for name, tool in BUILT_IN.items() if name not in self._refusals}
-        for listed in desk.run.mcp_tools:
+        for listed in context.run.mcp_tools:
             if can_write or listed.read_only:
                 name = _free_name(listed.name, {*BUILT_IN, *self.tools})
                 self.tools[name] = _from_mcp(name, listed)
@@ -60,7 +60,7 @@ class Toolbox:
 
 
 def _free_name(name: str, taken: Container[str]) -> str:
-    """Model APIs take only these characters, and 64 of them. MCP allows more."""
+    """An unused tool name that model APIs accept: up to 64 letters, digits, `_` and `-`."""
     free = re.sub(r"[^A-Za-z0-9_-]", "_", name)[:64]
     number = 1
     while free in taken:
@@ -70,8 +70,8 @@ def _free_name(name: str, taken: Container[str]) -> str:
 
 
 def _from_mcp(name: str, listed: McpTool) -> Tool:
-    async def perform(desk: Desk, given: dict[str, Any]) -> Output:
-        value = await desk.run.ctx.tools.call(listed.name, given)
+    async def perform(context: ToolContext, given: dict[str, Any]) -> Output:
+        value = await context.run.ctx.tools.call(listed.name, given)
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
         return Output(encodable(text) or "Done, with no output.")
 

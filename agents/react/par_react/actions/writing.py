@@ -2,7 +2,7 @@
 
 import asyncio
 
-from par_react.actions.base import BuiltIn, Desk, Output
+from par_react.actions.base import BuiltIn, Output, ToolContext
 from par_react.child import ChildFailed
 from par_react.edits import apply_edit
 from par_react.errors import ActionFailed
@@ -21,12 +21,12 @@ class EditFile(BuiltIn):
     old: str
     new: str
 
-    async def perform(self, desk: Desk) -> Output:
-        before = desk.project.read(self.path)
+    async def perform(self, context: ToolContext) -> Output:
+        before = context.project.read(self.path)
         after, line = await asyncio.to_thread(apply_edit, before, self.old, self.new)
         if after == before:
             raise ActionFailed("`new` is the same as `old`, so nothing changed.")
-        desk.project.write(self.path, after)
+        context.project.write(self.path, after)
         first = max(1, line - 1)
         last = line + min(self.new.count("\n"), 12) + 1
         shown = numbered(split_lines(after)[first - 1 : last], first)
@@ -40,9 +40,9 @@ class WriteFile(BuiltIn):
     path: str
     content: str
 
-    async def perform(self, desk: Desk) -> Output:
-        before = desk.project.find(self.path)
-        desk.project.write(self.path, self.content)
+    async def perform(self, context: ToolContext) -> Output:
+        before = context.project.find(self.path)
+        context.project.write(self.path, self.content)
         findings = await _findings(
             self.path, before if isinstance(before, str) else "", self.content
         )

@@ -18,7 +18,7 @@ def content_key(kind: str, text: str) -> bytes:
 
 
 class Cache:
-    """Everything here can be made again, so a broken or full cache only costs time."""
+    """A SQLite cache. Its errors are only logged, since every entry can be computed again."""
 
     def __init__(self, folder: Path, largest_bytes: int = LARGEST_BYTES) -> None:
         self._file = folder / f"index-{FORMAT}.sqlite"

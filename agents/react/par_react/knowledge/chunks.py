@@ -19,7 +19,7 @@ class Chunk(NamedTuple):
 
 
 def chunk_file(path: str, text: str, outline: Outline) -> Iterator[Chunk]:
-    """Every line that is not blank lands in exactly one chunk."""
+    """Splits a file so that every line that is not blank lands in exactly one chunk."""
     lines = split_lines(text)
     owners = [(-1, "")] * len(lines)
     names: list[str] = []

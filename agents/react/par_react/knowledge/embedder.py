@@ -23,29 +23,29 @@ class Embedder:
 
     def __init__(self, source: str, workspace: Path) -> None:
         self.source = source
-        self.absence = "embeddings are turned off"
+        self.unavailable_reason = "embeddings are turned off"
         self._workspace = workspace
         self._hub = os.environ.get("HF_ENDPOINT")
         self._model: TextEmbedding | None = None
         self._next_attempt = 0.0
         self._lock = threading.Lock()
-        self._worth_no_wait = threading.Event()
+        self._stop_waiting = threading.Event()
 
-    def prepare(self, patience: float) -> bool:
-        """Whether the model is there. Waits for a load from disk, but never for a download."""
+    def prepare(self, wait_seconds: float) -> bool:
+        """Starts loading; returns whether it is ready. Waits for a load, but not a download."""
         if self.source == "off":
             return False
         with self._lock:
             if time.monotonic() >= self._next_attempt:
                 self._next_attempt = float("inf")
-                self.absence = "the embedding model is still loading"
-                self._worth_no_wait.clear()
+                self.unavailable_reason = "the embedding model is still loading"
+                self._stop_waiting.clear()
                 threading.Thread(target=self._load, name="embedding-model", daemon=True).start()
-        self._worth_no_wait.wait(patience)
+        self._stop_waiting.wait(wait_seconds)
         return self._model is not None
 
     def embed(self, texts: Sequence[str]) -> list[bytes]:
-        """Unit vectors of float32."""
+        """One unit vector of float32 for each text, as bytes."""
         assert self._model is not None
         return [vector.astype("float32").tobytes() for vector in self._model.embed(texts)]
 
@@ -55,10 +55,10 @@ class Embedder:
         except Exception as error:  # The hub, the tokenizer and ONNX each raise their own kinds.
             logger.warning("The embedding model %s is unavailable: %s", self.source, error)
             cause = str(error).strip().partition("\n")[0][:200]
-            self.absence = f"the embedding model {self.source} is unavailable ({cause})"
+            self.unavailable_reason = f"the embedding model {self.source} is unavailable ({cause})"
             self._next_attempt = time.monotonic() + RETRY_SECONDS
         finally:
-            self._worth_no_wait.set()
+            self._stop_waiting.set()
 
     def _folder(self) -> Path:
         local = self._workspace / self.source
@@ -66,10 +66,10 @@ class Embedder:
             return local
         folder = self._workspace / "models" / self.source.replace("/", "--")
         if _model_file(folder) is None:
-            self.absence = "the embedding model is still being downloaded"
-            self._worth_no_wait.set()
+            self.unavailable_reason = "the embedding model is still being downloaded"
+            self._stop_waiting.set()
             from huggingface_hub import snapshot_download
-            from huggingface_hub.utils import disable_progress_bars
+            from huggingface_hub.utils.tqdm import disable_progress_bars
 
             disable_progress_bars()
             wanted = [*MODEL_FILES, *NEEDED_FILES, "config.json", "special_tokens_map.json"]

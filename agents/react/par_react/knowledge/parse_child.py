@@ -76,7 +76,7 @@ def _symbol(node: Node, source: bytes, depth: int) -> Symbol:
 
 
 def _wraps(parent: Node, child: Node) -> bool:
-    """False for one of several definitions in a group, as in Go's `type ( ... )`."""
+    """Whether `parent` wraps only this definition, unlike a group such as Go's `type ( ... )`."""
     return parent.type == "decorated_definition" or (
         parent.named_child_count == 1 or parent.start_point[0] == child.start_point[0]
     )
@@ -116,7 +116,7 @@ def _first_line(lines: list[str]) -> str:
 
 
 def _last_row(node: Node) -> int:
-    """Rust's line comments end on the next row, having taken the newline."""
+    """The node's last row. A Rust line comment includes its newline, so it ends a row later."""
     row, column = node.end_point
     return row if column else row - 1
 

@@ -80,12 +80,12 @@ class Ranking:
         return named + 2 * in_name + in_doc + users + public - symbol.depth
 
     def _relevance(self, path: str) -> float:
-        # A big file holds most words by chance.
+        # Divide by the file's size, because a big file holds most words by chance.
         size = math.log(10 + len(self._outlines[path].stems), 10)
         score = sum(self._rarity[stem] for stem in self._in_text[path]) / size
         score += 1.5 * sum(self._rarity[stem] for stem in self._in_path[path])
         if TEST_FILE.search(path):
-            score *= 0.6  # Tests spell out every word of a feature, and their code matters more.
+            score *= 0.6  # Tests mention every word of a feature, but its code matters more.
         weight = math.log(1 + len(self._outlines))
         for name in self._named & self._defined[path]:
             score += 2 * weight * _certainty(name) / self._definers[name]

@@ -22,7 +22,7 @@ def render_map(outlines: Mapping[str, Outline], goal: str, tokens: int) -> str:
     paths = ranking.files()
     coded = [path for path in paths if outlines[path].symbols]
 
-    # The listing is paid for first, so that skeletons never crowd a file out of the map.
+    # Reserve room for the listing first, so that skeletons never crowd a file out of the map.
     reserved = len(_by_name(paths))
     if reserved > room // 2:
         reserved = room // 4
@@ -95,7 +95,7 @@ def _listing(paths: Sequence[str], room: int) -> str:
         return whole
     depth = next((n for n in (3, 2, 1) if len(_by_count(paths, n)) <= room * 3 // 4), 0)
     room -= len(_by_count(paths, depth))
-    # Name as many of the best as fit. The counts of the rest can only get shorter.
+    # Name as many top files as fit. That can only shorten the counts of the rest.
     named = bisect.bisect(range(1, len(paths)), room, key=lambda n: len(_by_name(paths[:n])))
     return _by_name(paths[:named]) + _by_count(paths[named:], depth)
 

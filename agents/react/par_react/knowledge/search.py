@@ -71,7 +71,7 @@ class SearchIndex:
         return len(changed)
 
     def plan_embedding(self, query: str) -> None:
-        """Take the vectors that the cache has. Of the rest, likely answers will be made first."""
+        """Loads cached vectors, and queues the other chunks with the likeliest matches first."""
         keys = {id_: self._key(id_) for id_ in self._unembedded if id_ not in self._looked_up}
         self._looked_up.update(keys)
         cached = self._cache.get(keys.values())

@@ -17,10 +17,10 @@ T = TypeVar("T")
 
 
 class Knowledge:
-    def __init__(self, cache: Cache, embedder: Embedder, patience: float) -> None:
+    def __init__(self, cache: Cache, embedder: Embedder, wait_seconds: float) -> None:
         self._cache = cache
         self._embedder = embedder
-        self._patience = patience
+        self._wait_seconds = wait_seconds
         self._index: SearchIndex | None = None
         self._embedding: asyncio.Task[None] | None = None
         # One thread, so that work on the index needs no lock, even when a run is cancelled.
@@ -41,17 +41,17 @@ class Knowledge:
     ) -> tuple[list[Chunk], str]:
         """The best chunks, and a sentence on how they were found."""
         index = await self._run(lambda: self._updated_index(files))
-        if await self._run(lambda: self._embedder.prepare(self._patience)):
+        if await self._run(lambda: self._embedder.prepare(self._wait_seconds)):
             await self._run(lambda: index.plan_embedding(query))
             if not self._embedding or self._embedding.done():
                 self._embedding = asyncio.create_task(self._embed_all(index))
             # A large project takes minutes; the rest is embedded while the model thinks.
-            await asyncio.wait([self._embedding], timeout=self._patience)
+            await asyncio.wait([self._embedding], timeout=self._wait_seconds)
             method = "Searched by BM25 and embeddings"
             if len(index.vectors) < len(index.chunks):
                 method += f" ({len(index.vectors)} of {len(index.chunks)} chunks embedded so far)"
         else:
-            method = f"Searched by BM25 alone: {self._embedder.absence}"
+            method = f"Searched by BM25 alone: {self._embedder.unavailable_reason}"
         return await self._run(lambda: index.search(query, count)), f"{method}."
 
     def _updated_index(self, files: Mapping[str, Content]) -> SearchIndex:

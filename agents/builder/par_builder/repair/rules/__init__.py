@@ -8,7 +8,7 @@ from par_builder.repair.rules.keys import mismatched_key
 from par_builder.repair.rules.names import undefined_name
 from par_builder.repair.trees import Tree, read_tree
 
-# Of three attempts, one is left for the model.
+# At most two, so that one of the default three attempts is left for the model.
 _MOST_CANDIDATES = 2
 
 

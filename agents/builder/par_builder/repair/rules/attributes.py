@@ -1,4 +1,4 @@
-"""An attribute that is a slip away from one that the object has."""
+"""Fixes an attribute that is a misspelling of one that the object has."""
 
 import builtins
 import re
@@ -35,7 +35,7 @@ def misspelt_attribute(tree: Tree, failure: Failure) -> Iterator[Fix]:
 
 
 def _likely_attributes(tree: Tree, owner: str) -> list[str]:
-    """For a failure known only from its trace."""
+    """Guesses the object's attributes, for a failure that is known only from its trace."""
     if isinstance(kind := getattr(builtins, owner, None), type):
         return dir(kind)
     used = [each.attr.value for each in tree.all(cst.Attribute)]

@@ -12,7 +12,7 @@ from par_builder.repair.trees import Tree
 _KNOWN = re.compile(
     r"asyncio\.(sleep|to_thread|wait_for)|ctx\.(call|publish|model\.complete|tools\.(call|list))"
 )
-# These take a coroutine as it is.
+# Functions that take a coroutine itself, so their argument needs no `await`.
 _SCHEDULERS = {
     *("gather", "create_task", "ensure_future", "wait", "wait_for", "shield", "as_completed"),
     *("run", "run_until_complete", "run_coroutine_threadsafe"),
@@ -94,7 +94,7 @@ class _AddAwait(cst.CSTTransformer):
     def leave_GeneratorExp(
         self, original_node: cst.GeneratorExp, updated_node: cst.GeneratorExp
     ) -> cst.BaseExpression:
-        """With an `await` in it, it would be an async generator, which sum() can't read."""
+        """Makes it a list: with an `await` it would be an async generator, which sum() refuses."""
         if any(original_node in self._tree.ancestors(call) for call in self._calls):
             return cst.ListComp(updated_node.elt, updated_node.for_in)
         return updated_node

@@ -1,4 +1,4 @@
-"""Which import would give a name."""
+"""Finds the import statement that would define a name."""
 
 import importlib
 import sys
@@ -16,7 +16,7 @@ _ALIASES = {
     "AgentError": "from par_worker import AgentError",
     "Context": "from par_worker import Context",
 }
-# Harmless to import here. Where several have a name, the first is what people usually mean.
+# Modules that are safe to import and inspect here. If several have a name, the first wins.
 _PROVIDERS = (
     *("collections", "typing", "pathlib", "datetime", "math", "itertools", "functools"),
     *("statistics", "dataclasses", "decimal", "fractions", "enum", "copy", "string", "heapq"),
@@ -26,7 +26,7 @@ _PROVIDERS = (
 
 
 def imports_for(name: str, attributes: Collection[str], is_called: bool) -> list[str]:
-    """`attributes` are those that the code reads from the name."""
+    """Candidate imports for `name`, given the `attributes` that the code reads from it."""
     if name in _ALIASES:
         return [_ALIASES[name]]
     found = []

@@ -49,7 +49,7 @@ def mismatched_key(tree: Tree, failure: Failure) -> Iterator[Fix]:
 
 
 def _is_written(tree: Tree, literal: cst.SimpleString) -> bool:
-    """A key that the code itself makes, such as one of its result, must stay as it is."""
+    """Whether the code creates this key, as in its result. Such a key must not change."""
     parent = tree.parents[literal]
     if isinstance(parent, cst.DictElement):
         return parent.key is literal and not isinstance(tree.parents[tree.parents[parent]], cst.Arg)
@@ -63,7 +63,7 @@ def _lookup(tree: Tree, literal: cst.SimpleString) -> cst.Subscript | cst.Call |
 
 
 def _receiver(tree: Tree, literal: cst.SimpleString) -> str | None:
-    """`row`, for both row["a"] and row.get("a")."""
+    """The object that the key is looked up in: `row`, for both row["a"] and row.get("a")."""
     match _lookup(tree, literal):
         case cst.Subscript(value=receiver) | cst.Call(func=cst.Attribute(value=receiver)):
             return tree.code(receiver)

@@ -28,16 +28,16 @@ def undefined_name(tree: Tree, failure: Failure) -> Iterator[Fix]:
         for access in scope.accesses:
             if not access.referents and isinstance(access.node, cst.Name):
                 unknown[access.node.value].append(access.node)
-    # In `totl += 1` the slip makes a local variable, so the name is not unknown.
+    # A typo such as `totl += 1` creates a local variable, so it is not among the unknown names.
     uses = unknown.get(name) or _lone_updates(tree, name, failure.line)
     here = next((use for use in uses if tree.is_on(use, failure.line)), None)
     if here is None or (scope := scopes.get(here)) is None:  # type: ignore[assignment]
         return
-    meant = _meant(tree, here, scope, failure)
+    meant = _intended_names(tree, here, scope, failure)
     renames = [_rename(tree, uses, name, other) for other in meant]
     lines = _imports(tree, name, uses)[:1]
     imports = [_import(tree, name, line, unknown) for line in lines]
-    # Uncalled, `count` is likelier a slip for `counts` than a use of itertools.count.
+    # If it is not called, `count` is more likely a typo for `counts` than itertools.count.
     is_own = bool(meant) and meant[0] not in _BUILTINS
     by_name = bool(lines) and lines[0].startswith("from")
     doubtful = is_own and by_name and name.islower() and not _is_called(tree, here)
@@ -61,7 +61,7 @@ def _imports(tree: Tree, name: str, uses: list[cst.Name]) -> list[str]:
 
 
 def _import(tree: Tree, name: str, line: str, unknown: dict[str, list[cst.Name]]) -> Fix:
-    """With the file's other certain imports, as each would otherwise cost an attempt."""
+    """Adds the import, and any other that is clearly missing, as each would cost an attempt."""
     lines = [line]
     for other, uses in sorted(unknown.items()):
         found = _imports(tree, other, uses)
@@ -76,8 +76,8 @@ def _import(tree: Tree, name: str, line: str, unknown: dict[str, list[cst.Name]]
     )
 
 
-def _meant(tree: Tree, use: cst.Name, scope: Scope, failure: Failure) -> list[str]:
-    """Ties go to a name that had a value, to one that nothing else reads, then to the nearest."""
+def _intended_names(tree: Tree, use: cst.Name, scope: Scope, failure: Failure) -> list[str]:
+    """The names that may be meant, best first. Ties favour set, then unread, then inner names."""
     visible: dict[str, tuple[bool, bool, int]] = {}
     current, depth = scope, 0
     while current is not current.parent:

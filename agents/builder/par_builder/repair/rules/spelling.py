@@ -1,4 +1,4 @@
-"""Which known words a word may be a slip for."""
+"""Finds the known words that a word may be a typo for."""
 
 import re
 from collections.abc import Iterable
@@ -7,12 +7,12 @@ _LONGEST_WORD = 100
 
 
 def folded(word: str) -> str:
-    """Without case, spacing and a byte order mark."""
+    """The word without case, spacing or a byte order mark."""
     return re.sub(r"[\s_\-\ufeff]+", "", word).casefold()
 
 
 def near_words(word: str, known: Iterable[str]) -> dict[str, float]:
-    """Each with its distance: one slip away, or two for a long word."""
+    """The known words within one edit (two for a long word), each with its distance."""
     allowed = 1 if len(word) < 7 else 2
     near = {}
     for other in known:
@@ -21,14 +21,14 @@ def near_words(word: str, known: Iterable[str]) -> dict[str, float]:
         if folded(other) == folded(word):
             near[other] = 0.5
         elif abs(len(other) - len(word)) <= allowed:
-            gap = _slips(word, other)
-            if gap <= allowed and gap < max(len(word), len(other)):  # `n` is no slip for `s`.
+            gap = _edit_distance(word, other)
+            if gap <= allowed and gap < max(len(word), len(other)):  # `n` is no typo for `s`.
                 near[other] = gap
     return near
 
 
-def _slips(a: str, b: str) -> int:
-    """Letters added, dropped, changed, or swapped with a neighbour."""
+def _edit_distance(a: str, b: str) -> int:
+    """Counts the letters added, dropped, changed, or swapped with a neighbour."""
     rows = [list(range(len(b) + 1))]
     for i, letter in enumerate(a, 1):
         row = [i]
