@@ -22,7 +22,7 @@ from par_worker.workflow.progress import Progress
 from par_worker.workflow.records import Records
 from par_worker.workflow.source import Reloading
 from par_worker.workflow.steps import run_steps
-from par_worker.workflow.turns import Turns
+from par_worker.workflow.turns import FileLock
 
 FOREVER = 3650 * 86400.0
 
@@ -40,7 +40,7 @@ class Engine:
         self.source = Reloading(file, parse_workflow, spare)
         self._default_timeout = default_timeout
         self._find_model = find_model
-        self._shared: tuple[Evaluator, Turns] | None = None
+        self._shared: tuple[Evaluator, FileLock] | None = None
 
     async def run(
         self, input: dict[str, Any], ctx: Context, checkpoints: Checkpoints | None
@@ -68,23 +68,23 @@ class Engine:
             await asyncio.to_thread(_note_success, run)
         return {"result": result, "steps": progress.results, "iterations": progress.iterations}
 
-    def _set_up(self, ctx: Context) -> tuple[Evaluator, Turns]:
+    def _set_up(self, ctx: Context) -> tuple[Evaluator, FileLock]:
         for folder in FOLDERS:
             (ctx.workspace / folder).mkdir(exist_ok=True)
         if self._shared is None:
-            self._shared = Evaluator(), Turns(own_file(ctx.workspace, "run.lock"))
+            self._shared = Evaluator(), FileLock(own_file(ctx.workspace, "run.lock"))
             ctx.runtime.on_shutdown(self._shared[0].close)
         return self._shared
 
 
 @contextlib.asynccontextmanager
 async def _time_and_turn(
-    ctx: Context, seconds: float, turns: Turns | None
+    ctx: Context, seconds: float, turns: FileLock | None
 ) -> AsyncIterator[asyncio.Timeout]:
     """A run's own clock starts with its turn. A direct call's caller has another, which runs on."""
     if ctx.run:
         await ctx.run.set_timeout(FOREVER)
-    async with turns.take() if turns else contextlib.nullcontext():
+    async with turns.hold() if turns else contextlib.nullcontext():
         if ctx.run:  # Its clock stands still while it is paused.
             await ctx.run.set_timeout(seconds)
         else:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from apkg_tools.workflow_format.definition import Step
+from par_worker.backoff import backoff
 from par_worker.errors import AgentError
 from par_worker.workflow.actions import perform
 from par_worker.workflow.execution import Execution
@@ -123,14 +124,12 @@ async def _set(run: Execution, task: _Task) -> Any:
 
 
 async def _retrying(run: Execution, task: _Task, inputs: dict[str, Any]) -> Any:
-    delay = FIRST_RETRY_DELAY
-    for _ in range(task.step.retries):
+    for retry in range(task.step.retries):
         try:
             return await perform(run.ctx, run.workflow, task.step, inputs)
         except AgentError as error:
             if error.code in _HOPELESS:
                 raise
             await run.report("step_retrying", task.label | {"error": run.summarise(error)})
-        await asyncio.sleep(delay)
-        delay = min(delay * 2, LONGEST_RETRY_DELAY)
+        await asyncio.sleep(backoff(FIRST_RETRY_DELAY, retry, LONGEST_RETRY_DELAY))
     return await perform(run.ctx, run.workflow, task.step, inputs)

@@ -1,4 +1,4 @@
-"""Lets the processes that share a workspace take turns."""
+"""A lock between the processes that share a workspace, which does not block the event loop."""
 
 import asyncio
 import fcntl
@@ -9,15 +9,15 @@ from pathlib import Path
 _POLL_INTERVAL = 0.05
 
 
-class Turns:
-    """The kernel ends a turn when its process dies."""
+class FileLock:
+    """An exclusive flock, which the kernel releases if its holder dies."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
         self._queue = asyncio.Lock()  # Keeps this process's waiters in order; only one polls.
 
     @asynccontextmanager
-    async def take(self) -> AsyncIterator[None]:
+    async def hold(self) -> AsyncIterator[None]:
         async with self._queue:
             self._path.parent.mkdir(exist_ok=True)
             with self._path.open("w") as lock:

@@ -44,7 +44,7 @@ def _manifest(text, folder):
 
 def _pod_config(text, folder):
     (folder / "config.yaml").write_text(text)
-    assert ConfigFile(folder / "config.yaml", "scheduled", folder / "spare").current().cron
+    assert ConfigFile(folder / "config.yaml", "scheduled", folder / "spare").current().schedule.cron
 
 
 def _resource(text, folder):

@@ -94,7 +94,7 @@ async def _driving(_: FastAPI) -> AsyncIterator[None]:
     task.add_done_callback(_exit_if_broken)
     yield
     driver.stop()
-    if driver.is_busy:
+    if driver.is_leader:
         await asyncio.wait([task], timeout=_STOP_GRACE)
     task.cancel()
     await asyncio.wait([task])

@@ -3,23 +3,23 @@
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from apkg_tools.errors import PackageError
 from apkg_tools.findings import Findings
 from apkg_tools.keys import MANIFEST
-from apkg_tools.manifest import Budget, Manifest
-from apkg_tools.scalars import CRON, TEXT, TIMEZONE
-from apkg_tools.shapes import FreeForm, Key, MapOf, Record
+from apkg_tools.manifest import Budget, Manifest, Schedule
+from apkg_tools.scalars import TEXT
+from apkg_tools.shapes import FreeForm, Key, ListOf, MapOf, Record
+from apkg_tools.surfaces import WORKFLOW_EXPORT
 from apkg_tools.yaml_tree import parse_yaml
 from par_worker.workflow.source import Reloading
 
 _EXAMPLE = '`schedule: {cron: "0 * * * *"}`'
+_IN_MANIFEST = cast(Record, cast(ListOf, MANIFEST.keys["schedules"].shape).item)
+# As a manifest's schedule, except that the export is always `run` and `input` is a key of its own.
 _SCHEDULE = Record(
-    {
-        "cron": Key(CRON, "When to run.", required='"0 * * * *"'),
-        "timezone": Key(TIMEZONE, "The zone `cron` is read in. Default UTC."),
-    },
+    {name: _IN_MANIFEST.keys[name] for name in ("cron", "timezone", "overlap", "missed")},
     shorthand="cron",
 )
 _MODEL = Record({"name": Key(TEXT, "As MODEL_NAME.", required="my-model")}, shorthand="name")
@@ -36,8 +36,7 @@ _CONFIG = Record(
 
 @dataclass(frozen=True)
 class Config:
-    cron: str | None = None
-    timezone: str = "UTC"
+    schedule: Schedule | None = None
     cycle_pause: float = Manifest.model_fields["cycle_pause"].default
     input: dict[str, Any] = field(default_factory=dict)
     model: str = ""
@@ -64,8 +63,9 @@ def _parse(mode: str, text: str, findings: Findings) -> Config:
     if mode == "scheduled" and "schedule" not in values and not findings.errors:
         findings.error("schedule", f"missing, though AGENT_MODE is scheduled. Add {_EXAMPLE}.")
     findings.raise_errors()
+    schedule = values.get("schedule")
     return Config(
-        **values.get("schedule", {}),
+        schedule=Schedule(export=WORKFLOW_EXPORT, **schedule) if schedule else None,
         **{key: values[key] for key in ("cycle_pause", "input") if key in values},
         model=values.get("model", {}).get("name", "").strip(),
         budget=Budget(**values.get("budget", {})),

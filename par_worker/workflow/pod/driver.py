@@ -1,4 +1,4 @@
-"""Starts a scheduled or autonomous pod's runs, as a supervisor otherwise would."""
+"""Starts a scheduled or autonomous pod's runs, by the same rules as a supervisor."""
 
 import asyncio
 import contextlib
@@ -9,16 +9,16 @@ from pathlib import Path
 
 from par_worker.context import current_context
 from par_worker.errors import AgentError
-from par_worker.workflow.cron import next_slot
+from par_worker.scheduling import LastCycle, due_firing, next_cycle, next_slot
 from par_worker.workflow.engine import Engine
 from par_worker.workflow.pod.config import ConfigFile
 from par_worker.workflow.pod.journal import Journal, JournalCheckpoints, OpenRun
-from par_worker.workflow.turns import Turns
+from par_worker.workflow.turns import FileLock
 
 MOST_RESUMES = 3
+MOST_OPEN_RUNS = 100
+_FULL = "overloaded", f"{MOST_OPEN_RUNS} runs have not ended. Make the schedule less frequent."
 _CONFIG_POLL = 1.0
-_LONGEST_BACKOFF = 300.0
-_DAY = 86400
 log = logging.getLogger("par")
 
 
@@ -26,90 +26,90 @@ class Driver:
     def __init__(self, mode: str, config: ConfigFile, folder: Path, engine: Engine) -> None:
         self._mode = mode
         self._config = config
-        self._path = folder / "driver.json"
-        self._leadership = Turns(folder / "driver.lock")
+        self._leadership = FileLock(folder / "driver.lock")
         self._engine = engine
-        self._journal = Journal.read(self._path)
+        self._journal = Journal(folder / "driver.json")
         self._stopping = asyncio.Event()
-        self.is_busy = False
+        self.is_leader = False
 
     def stop(self) -> None:
         """Start no further run."""
         self._stopping.set()
 
     async def drive(self) -> None:
-        """Of the pods that share a workspace, one drives and the others stand by."""
-        async with self._leadership.take():
-            self._journal = Journal.read(self._path)
-            await self._resume()
+        """Of the pods that share a workspace, one starts runs and the others wait for the lock."""
+        async with self._leadership.hold():
+            self.is_leader = True
+            self._journal.load()
+            await self._count_crashes()
             await (self._follow_schedule() if self._mode == "scheduled" else self._cycle())
 
-    async def _resume(self) -> None:
-        """Otherwise the next run would repeat all that this one had done."""
-        if (run := self._journal.run) is None:
-            return
-        run.crashes += 1
-        if run.crashes <= MOST_RESUMES:
-            await self._carry_out(run)
-        else:
-            log.error(
-                "Run %s was cut off %d times at one step; it is given up.", run.id, run.crashes
-            )
-            self._journal.run = None
-            await self._journal.write(self._path)
+    async def _count_crashes(self) -> None:
+        """Runs that are still open were cut off. They resume, unless that keeps happening."""
+        for run in list(self._journal.runs):
+            run.crashes += 1
+            if run.crashes > MOST_RESUMES:
+                message = "Run %s was cut off %d times at one step; it is given up."
+                log.error(message, run.id, run.crashes)
+                await self._journal.close_run(run)
 
     async def _follow_schedule(self) -> None:
         journal = self._journal
-        while not self._stopping.is_set():
-            config = self._config.current()
-            assert config.cron is not None
-            if journal.schedule != (schedule := f"{config.cron} {config.timezone}"):
-                journal.schedule, journal.fired_until = schedule, time.time()
-                await journal.write(self._path)
-            due = next_slot(config.cron, config.timezone, journal.fired_until) or math.inf
-            if (wait := due - time.time()) > 0:
-                await self._rest(min(wait, _CONFIG_POLL))
-                continue
-            journal.fired_until = time.time()  # Missed slots collapse into this one.
-            await self._carry_out(OpenRun(input=config.input), skip_overlapped=True)
+        async with asyncio.TaskGroup() as tasks:
+            for run in journal.runs:
+                tasks.create_task(self._execute(run))
+            while not self._stopping.is_set():
+                config, now = self._config.current(), time.time()
+                assert config.schedule is not None
+                when = config.schedule.cron, config.schedule.timezone
+                if journal.schedule != " ".join(when):  # A new schedule starts from now.
+                    journal.schedule, journal.fired_until = " ".join(when), now
+                    await journal.write()
+                unfinished = journal.runs[0].id if journal.runs else None
+                if firing := due_firing(config.schedule, journal.fired_until, now, unfinished):
+                    journal.fired_until = now
+                    if firing.skipped or len(journal.runs) >= MOST_OPEN_RUNS:
+                        full = (
+                            "overloaded",
+                            f"{MOST_OPEN_RUNS} runs have not ended. Fire less often.",
+                        )
+                        log.warning("A firing was skipped (%s). %s", *(firing.skipped or full))
+                        await journal.write()
+                    else:
+                        tasks.create_task(self._execute(journal.open_run(config.input)))
+                await self._sleep_until(next_slot(*when, journal.fired_until) or math.inf)
 
     async def _cycle(self) -> None:
-        pause = 0.0
+        journal, last = self._journal, None
+        daily_limit = current_context().runtime.manifest.budget.tokens_per_day
         while not self._stopping.is_set():
-            config = self._config.current()
-            error = await self._carry_out(OpenRun(input=config.input))
-            backoff = min(max(2 * pause, 1), _LONGEST_BACKOFF) if error else 0
-            pause = max(config.cycle_pause, backoff)
-            await self._rest(_DAY - time.time() % _DAY if _day_is_spent(error) else pause)
+            config, now = self._config.current(), time.time()
+            # The pod learns that the day's tokens are spent from the cycle that fails for it.
+            due = next_cycle(last, config.cycle_pause, daily_limit, spent_today=0, now=now).at
+            if due > now:
+                await self._sleep_until(due)
+                continue
+            run = journal.runs[0] if journal.runs else journal.open_run(config.input)
+            error = await self._execute(run)
+            failures = (last.failures_in_a_row if last else 0) + 1 if error else 0
+            details = error.details if isinstance(error, AgentError) else None
+            last = LastCycle(time.time(), failures, details)
 
-    async def _carry_out(self, run: OpenRun, skip_overlapped: bool = False) -> Exception | None:
-        ctx, journal, failure = current_context(), self._journal, None
-        self.is_busy = True
-        journal.run = run
-        await journal.write(self._path)
+    async def _execute(self, run: OpenRun) -> Exception | None:
+        """Take an open run to its end, and return its error if it failed."""
+        ctx, failure = current_context(), None
+        await self._journal.write()
         try:
-            await self._engine.run(run.input, ctx, JournalCheckpoints(journal, run, self._path))
+            await self._engine.run(run.input, ctx, JournalCheckpoints(self._journal, run))
         except Exception as error:
             failure = error
             message = ctx.runtime.redactor.text(str(error))
-            log.error("Run %s failed. %s", run.id, message, exc_info=_is_unexpected(error))
-        journal.run = None
-        if skip_overlapped:
-            journal.fired_until = max(journal.fired_until, time.time())
-        await journal.write(self._path)
-        self.is_busy = False
+            is_unexpected = not isinstance(error, AgentError)
+            log.error("Run %s failed. %s", run.id, message, exc_info=is_unexpected)
+        await self._journal.close_run(run)
         return failure
 
-    async def _rest(self, seconds: float) -> None:
+    async def _sleep_until(self, moment: float) -> None:
+        """Returns early on a stop, and often enough to notice an edit of the config file."""
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(self._stopping.wait(), seconds)
-
-
-def _is_unexpected(error: Exception) -> bool:
-    return not isinstance(error, AgentError)
-
-
-def _day_is_spent(error: Exception | None) -> bool:
-    if not isinstance(error, AgentError) or error.code != "budget_exceeded":
-        return False
-    return bool(error.details["budget"] == "tokens_per_day")
+            await asyncio.wait_for(self._stopping.wait(), min(moment - time.time(), _CONFIG_POLL))

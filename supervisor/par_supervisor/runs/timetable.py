@@ -1,4 +1,4 @@
-"""Keeps the schedules and cycles of whichever agents can run, and reports on them."""
+"""Runs the schedules and cycles of every agent that can run, and reports when they are due."""
 
 import time
 from datetime import UTC, datetime
@@ -14,7 +14,7 @@ from par_supervisor.runs.queries import Queries
 from par_supervisor.runs.schedules import keep_schedules
 from par_supervisor.settings import Settings
 from par_supervisor.tasks import Tasks
-from par_worker.workflow.cron import next_slot
+from par_worker.scheduling import next_slot
 
 
 class Timetable:
@@ -26,8 +26,8 @@ class Timetable:
         self._journal = journal
         self._queries = queries
         self._cycles = cycles
-        self._kept: dict[str, tuple[Manifest, Tasks]] = {}
-        # Those with a schedule in the store, which a version that has none must clear away.
+        self._running: dict[str, tuple[Manifest, Tasks]] = {}
+        # Agents with a stored schedule. A new version that has none must still delete those rows.
         self._scheduled = queries.agents_with_schedules()
 
     def start(self) -> None:
@@ -38,7 +38,7 @@ class Timetable:
     async def close(self) -> None:
         if self._agent_changed in self._fleet.listeners:
             self._fleet.listeners.remove(self._agent_changed)
-        for _, tasks in self._kept.values():
+        for _, tasks in self._running.values():
             await tasks.close()
 
     def outlook(self, agent: ManagedAgent) -> Outlook:
@@ -79,15 +79,15 @@ class Timetable:
             self._scheduled.discard(agent.name)
         has_work = agent.name in self._scheduled or manifest.mode == "autonomous"
         wanted = manifest if has_work and self._can_run(agent) else None
-        kept, tasks = self._kept.pop(agent.name, (None, Tasks()))
-        if wanted is not kept:
+        current, tasks = self._running.pop(agent.name, (None, Tasks()))
+        if wanted is not current:
             tasks.cancel()
             if wanted is not None:
                 tasks.start(keep_schedules(wanted, self._journal, self._settings))
                 if wanted.mode == "autonomous":
                     tasks.start(self._cycles.keep(wanted))
         if wanted is not None:
-            self._kept[agent.name] = wanted, tasks
+            self._running[agent.name] = wanted, tasks
 
 
 def _time(seconds: float | None) -> datetime | None:

@@ -22,7 +22,7 @@ from par_supervisor.settings import Settings
 from par_supervisor.store.database import MIGRATIONS, open_database
 from par_supervisor.store.writer import Writer
 from par_worker.errors import AgentError
-from par_worker.workflow.cron import slots_after
+from par_worker.scheduling import slots_after
 
 NEW_YORK = ZoneInfo("America/New_York")
 NOON = datetime.fromisoformat("2027-01-04T12:00:00Z").timestamp()

@@ -14,7 +14,7 @@ import pytest
 
 from apkg_tools.errors import PackageError
 from par_worker import AgentError
-from par_worker.workflow.cron import next_slot
+from par_worker.scheduling import next_slot
 from par_worker.workflow.pod.agent import Pod
 from par_worker.workflow.pod.model_name import served_models
 from tests.support import model_server
@@ -162,7 +162,7 @@ def test_of_two_autonomous_pods_one_drives_and_the_other_takes_over(cluster):
 
 @pytest.mark.heavy
 def test_failing_cycles_back_off(cluster, history_of):
-    cluster.mount("steps: [{id: a, read: missing}]", "cycle_pause: 1ms")
+    cluster.mount("steps: [{id: a, read: missing}]", "cycle_pause: 500ms")
     cluster.start(AGENT_MODE="autonomous")
     wait_until(lambda: _history(cluster).count("run_failed") >= 3, 30, cluster.log)
     starts = [e["time"] for e in history_of(cluster.workspace) if e["type"] == "run_started"]
@@ -173,7 +173,7 @@ def test_failing_cycles_back_off(cluster, history_of):
 @pytest.mark.heavy
 def test_slots_missed_while_down_fire_once(cluster):
     cluster.mount(COUNT, 'schedule: "0 0 1 1 *"\ninput: {who: cron}')
-    journal = cluster.workspace / ".workflow" / "driver.json"
+    journal = _journal(cluster)
     journal.parent.mkdir(parents=True)
     years_ago = time.time() - 5 * 365 * 86400
     journal.write_text(json.dumps({"schedule": "0 0 1 1 * UTC", "fired_until": years_ago}))
@@ -181,6 +181,58 @@ def test_slots_missed_while_down_fire_once(cluster):
     cluster.wait_for(lambda values: values.get("n"))
     assert cluster.run({"who": "me"})["result"]["n"] == 2
     assert json.loads(journal.read_text())["fired_until"] > time.time() - 3600
+
+
+@pytest.mark.heavy
+def test_missed_slots_can_be_skipped(cluster):
+    cluster.mount(COUNT, 'schedule: {cron: "0 0 1 1 *", missed: skip}\ninput: {who: cron}')
+    _journal(cluster).parent.mkdir(parents=True)
+    _journal(cluster).write_text(json.dumps({"schedule": "0 0 1 1 * UTC", "fired_until": 1e9}))
+    cluster.start(AGENT_MODE="scheduled")
+    wait_until(lambda: json.loads(_journal(cluster).read_text())["fired_until"] > 1e9, 30)
+    assert "skipped (missed)" in cluster.log()
+    assert cluster.run({"who": "me"})["result"]["n"] == 1
+
+
+@pytest.mark.heavy
+def test_firings_overlap_only_if_allowed_and_all_resume(cluster, model):
+    release = threading.Event()
+    model.script(default=lambda _: release.wait(60) and "done")
+    workflow = "steps: [{id: a, instruction: Go}]"
+    cluster.mount(workflow, EACH_SECOND)
+    variables = model.env | {"AGENT_MODE": "scheduled"}
+    pod = cluster.start(**variables)
+    wait_until(lambda: model.requests and "skipped (overlap)" in cluster.log(), 30, cluster.log)
+    assert len(model.requests) == 1
+    stored = json.loads(_journal(cluster).read_text())
+    assert list(stored) == ["format", "schedule", "fired_until", "run"]
+
+    cluster.mount(workflow, 'schedule: {cron: "* * * * * *", overlap: allow}')
+    wait_until(lambda: len(model.requests) >= 3, 30, cluster.log)
+    pod.kill()
+    pod.wait()
+    release.set()
+    stored = json.loads(_journal(cluster).read_text())
+    cut_off = [stored["run"], *stored["overlapping"]]
+    assert len(cut_off) >= 3
+
+    cluster.mount(workflow, 'schedule: "0 0 1 1 *"')
+    cluster.start(**variables)
+    ends = [f'"run": "{run["id"]}", "type": "run_succeeded"' for run in cut_off]
+    wait_until(lambda: all(end in _history(cluster) for end in ends), 30, cluster.log)
+
+
+@pytest.mark.heavy
+def test_an_edit_shortens_the_pause_that_is_under_way(cluster):
+    cluster.mount(COUNT, "cycle_pause: 1h\ninput: {who: me}")
+    cluster.start(AGENT_MODE="autonomous")
+    wait_until(lambda: "run_succeeded" in _history(cluster), 30, cluster.log)
+    cluster.mount(COUNT, "cycle_pause: 10ms\ninput: {who: me}")
+    cluster.wait_for(lambda values: values["n"] > 2)
+
+
+def _journal(cluster):
+    return cluster.workspace / ".workflow" / "driver.json"
 
 
 def _history(cluster):
