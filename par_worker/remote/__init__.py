@@ -19,7 +19,7 @@ _TOKENS = "A2A_TOKENS"
 
 
 class WithRemotes:
-    """Takes the calls to URLs, and leaves the others to the local peers."""
+    """Sends calls to a URL to that remote agent, and all other calls to the local peers."""
 
     def __init__(self, local: Peers) -> None:
         self._local = local
@@ -71,7 +71,7 @@ def _load(url: str, largest_reply: int) -> RemoteAgent:
 
 
 def _token_for(url: str) -> str:
-    """Each token is named by its URL, so that a change of `calls` can't send it to another."""
+    """This URL's token. Tokens are keyed by URL, so editing `calls` can't send one elsewhere."""
     for entry in os.environ.get(_TOKENS, "").split(","):
         named, _, token = entry.partition("=")
         if named.strip().rstrip("/") == url:

@@ -86,7 +86,7 @@ class RemoteAgent:
             yield StreamResponse(task=await client.get_task(GetTaskRequest(id=answer.task_id)))
 
     async def _cancel(self, task_id: str) -> None:
-        """Nobody waits for the task any more, nor for news of a cancel that failed."""
+        """Cancel a task that its caller has left. A failure is ignored, as nobody awaits this."""
         with contextlib.suppress(Exception):
             async with asyncio.timeout(_CANCEL_SECONDS):
                 client = await self._connection.client()
@@ -100,7 +100,7 @@ def _request(ctx: Context, export: str, body: bytes) -> SendMessageRequest:
         parts=[to_part(json.loads(body))],
         metadata={DEPTH: ctx.depth + 1} | ({EXPORT: export} if export else {}),
     )
-    # An agent that doesn't stream then names its task at once, so that it can be cancelled.
+    # `return_immediately` makes an agent that doesn't stream give its task id, needed to cancel.
     return SendMessageRequest(message=message, configuration={"return_immediately": True})
 
 

@@ -33,7 +33,7 @@ class Answer:
         return bool(self.task_id) and (self.under_way or self._status.state in _WAITING)
 
     def add(self, event: StreamResponse) -> list[Part]:
-        """Returns the parts that are new."""
+        """Take in one event, and return the parts that it added."""
         new: list[Part] = []
         match event.WhichOneof("payload"):
             case "message":
@@ -90,7 +90,7 @@ class Answer:
 
 
 def item_of(part: Part) -> Any:
-    """A file's URL is handed on, and never fetched."""
+    """A part as a JSON value. A file's URL is passed on, and never fetched."""
     about = {"mime_type": part.media_type, "filename": part.filename}
     if part.HasField("raw"):
         return about | {"base64": base64.b64encode(part.raw).decode()}

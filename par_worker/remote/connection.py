@@ -30,28 +30,28 @@ class Connection:
         self._renew_at = 0.0
         credentials = {"authorization": f"Bearer {token}"} if token else {}
         self._http = httpx2.AsyncClient(
-            # The size of a compressed reply says nothing of the memory that it takes.
+            # Ask for no compression, which would let a reply get round the size limit.
             headers={"accept-encoding": "identity", **credentials},
             timeout=httpx2.Timeout(None, connect=_CONNECT_SECONDS),
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-            event_hooks={"response": [self._check]},
+            event_hooks={"response": [self._check_response]},
         )
 
     async def client(self) -> Client:
         if self._client is None or self._renew_at < time.monotonic():
             card = await A2ACardResolver(self._http, self._url).get_agent_card()
             config = ClientConfig(httpx_client=self._http, supported_protocol_bindings=_BINDINGS)
-            self._client = ClientFactory(config).create(self._on_own_site(card))
+            self._client = ClientFactory(config).create(self._keep_same_origin(card))
             self._renew_at = time.monotonic() + _CARD_LIFETIME
         return self._client
 
     async def close(self) -> None:
         await self._http.aclose()
 
-    def _on_own_site(self, card: AgentCard) -> AgentCard:
-        """`calls` names whom the input and the token go to. A card may not send them elsewhere."""
+    def _keep_same_origin(self, card: AgentCard) -> AgentCard:
+        """Drop the card's interfaces at other origins, so the input and token can't go there."""
         offered = [i for i in card.supported_interfaces if i.protocol_binding in _BINDINGS]
-        usable = [i for i in offered if _site(i.url) == _site(self._url)]
+        usable = [i for i in offered if _origin(i.url) == _origin(self._url)]
         if not usable:
             elsewhere = f" It points to {offered[0].url[:200]}." if offered else ""
             message = (
@@ -63,16 +63,16 @@ class Connection:
         card.supported_interfaces.extend(usable)
         return card
 
-    async def _check(self, response: httpx2.Response) -> None:
+    async def _check_response(self, response: httpx2.Response) -> None:
         if advice := _ADVICE.get(status := response.status_code):
             raise AgentError("remote_refused", f"It answered HTTP {status}. {advice}", status)
         if response.headers.get("content-encoding", "identity") != "identity":
             raise AgentError("remote_failed", "It compressed its reply, though asked not to.", 502)
         assert isinstance(response.stream, httpx2.AsyncByteStream)
-        response.stream = _Bounded(response.stream, self._largest_reply)
+        response.stream = _SizeLimitedStream(response.stream, self._largest_reply)
 
 
-class _Bounded(httpx2.AsyncByteStream):
+class _SizeLimitedStream(httpx2.AsyncByteStream):
     def __init__(self, stream: httpx2.AsyncByteStream, limit: int) -> None:
         self._stream = stream
         self._limit = limit
@@ -89,6 +89,6 @@ class _Bounded(httpx2.AsyncByteStream):
         await self._stream.aclose()
 
 
-def _site(url: str) -> tuple[str, str, int | None]:
+def _origin(url: str) -> tuple[str, str, int | None]:
     parsed = httpx2.URL(url)
     return parsed.scheme, parsed.host, parsed.port

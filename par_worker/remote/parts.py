@@ -45,14 +45,14 @@ def is_plain_text(part: Part) -> bool:
 
 
 def value_of(part: Part, most: int = MOST_VALUES) -> Any:
-    """Of a text or data part. ValueError if it is not JSON, or is too large for a data part."""
+    """The value of a text or data part. ValueError if it is not JSON, or has too many values."""
     if part.HasField("data"):
-        return _plain(part.data, iter(range(most, 0, -1)))
+        return _to_python(part.data, iter(range(most, 0, -1)))
     return part.text if is_plain_text(part) else from_json(part.text, allow_inf_nan=False)
 
 
 def levels(value: Any, most: int) -> Iterator[list[Any]]:
-    """This value, then those inside it, and so on down. It stops once it has passed `most`."""
+    """Walk a JSON value breadth first, a list for each depth. Stops after `most` values."""
     level = [value]
     while level and most >= 0:
         yield level
@@ -84,7 +84,7 @@ def fits_data_part(value: Any) -> bool:
 
 
 def _fill(target: Value, value: Any) -> None:
-    """Protobuf's own ParseDict takes several times as long."""
+    """Copy a JSON value into `target`. Protobuf's own ParseDict takes several times as long."""
     if isinstance(value, str):
         target.string_value = value
     elif isinstance(value, dict):
@@ -105,15 +105,15 @@ def _fill(target: Value, value: Any) -> None:
         target.number_value = value
 
 
-def _plain(value: Value, allowance: Iterator[int]) -> Any:
+def _to_python(value: Value, allowance: Iterator[int]) -> Any:
     if not next(allowance, 0):
         raise too_many_values()
     match value.WhichOneof("kind"):
         case "struct_value":
             fields = value.struct_value.fields
-            return {key: _plain(fields[key], allowance) for key in sorted(fields)}
+            return {key: _to_python(fields[key], allowance) for key in sorted(fields)}
         case "list_value":
-            return [_plain(item, allowance) for item in value.list_value.values]
+            return [_to_python(item, allowance) for item in value.list_value.values]
         case "number_value":
             number = value.number_value
             if not math.isfinite(number):

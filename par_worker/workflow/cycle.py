@@ -8,7 +8,7 @@ from apkg_tools.workflow_format.language import to_json
 from par_worker.errors import AgentError
 from par_worker.model import ToolCall
 from par_worker.workflow.actions import call_tool
-from par_worker.workflow.asking import answer_in, as_text, briefing
+from par_worker.workflow.asking import as_text, opening_messages, reply_text
 from par_worker.workflow.execution import Execution
 from par_worker.workflow.files import read_file, write_file
 
@@ -22,34 +22,34 @@ _TASK = (
 )
 
 
-def _own_tool(name: str, description: str, **parameters: str) -> dict[str, Any]:
+def _builtin_tool(name: str, description: str, **parameters: str) -> dict[str, Any]:
     properties = {key: {"type": kind} for key, kind in parameters.items()}
     schema = {"type": "object", "properties": properties, "required": list(parameters)}
     return {"name": name, "description": description, "parameters": schema}
 
 
-_OWN_TOOLS = {
+_BUILTIN_TOOLS = {
     tool["name"]: tool
     for tool in (
-        _own_tool("workspace_read", "Read a text file in the workspace.", path="string"),
-        _own_tool(
+        _builtin_tool("workspace_read", "Read a text file in the workspace.", path="string"),
+        _builtin_tool(
             "workspace_write",
             "Write a text file in the workspace, such as reports/summary.md.",
             path="string",
             text="string",
         ),
-        _own_tool("state_set", "Keep these keys and values for later runs.", values="object"),
+        _builtin_tool("state_set", "Keep these keys and values for later runs.", values="object"),
     )
 }
 
 
-async def run_cycle(run: Execution) -> str:
+async def run_tool_loop(run: Execution) -> str:
     progress = run.progress
     if not progress.messages:
         facts = {"input": run.input, "state": await run.state(), "started": progress.started}
-        progress.messages = [briefing(run.workflow, _TASK), _user(to_json(facts))]
-    served = [tool.for_model() for tool in await run.ctx.tools.list()]
-    tools = {tool["name"]: tool for tool in served} | _OWN_TOOLS
+        progress.messages = opening_messages(run.workflow, _TASK, to_json(facts))
+    mcp_tools = [tool.for_model() for tool in await run.ctx.tools.list()]
+    tools = {tool["name"]: tool for tool in mcp_tools} | _BUILTIN_TOOLS
     while True:
         while progress.pending:
             await _use_tool(run, ToolCall(**progress.pending[0]))
@@ -58,15 +58,11 @@ async def run_cycle(run: Execution) -> str:
         await _take_turn(run, list(tools.values()))
 
 
-def _user(text: str) -> dict[str, Any]:
-    return {"role": "user", "content": text}
-
-
 async def _take_turn(run: Execution, tools: list[dict[str, Any]]) -> None:
     progress = run.progress
     run.check_iterations(1)
     label = {"step": "model", "index": progress.iterations}
-    with run.blaming(f"model[{progress.iterations}]", label):
+    with run.attributing_errors(f"model[{progress.iterations}]", label):
         await run.begin(label, "instruction", {"input": progress.messages[-1]["content"]})
         reply = await run.ctx.model.complete(progress.messages, tools=tools)
         if len(reply.tool_calls) > MOST_CALLS_PER_TURN:
@@ -75,7 +71,7 @@ async def _take_turn(run: Execution, tools: list[dict[str, Any]]) -> None:
                 "Resume the run to ask again, or narrow the objectives."
             )
             raise AgentError("model_reply_unusable", message, 502)
-        ending = {} if reply.tool_calls else {"content": answer_in(reply)}
+        ending = {} if reply.tool_calls else {"content": reply_text(reply)}
     progress.messages.append(reply.message | ending)
     progress.pending = [asdict(call) for call in reply.tool_calls]
     progress.iterations += 1
@@ -102,9 +98,9 @@ async def _result_of(run: Execution, call: ToolCall) -> Any:
     arguments, workspace = call.arguments, run.ctx.workspace
     if call.error:
         raise AgentError("invalid_input", call.error)
-    if call.name not in _OWN_TOOLS:
+    if call.name not in _BUILTIN_TOOLS:
         return await call_tool(run.ctx, call.name, arguments)
-    required = _OWN_TOOLS[call.name]["parameters"]["required"]
+    required = _BUILTIN_TOOLS[call.name]["parameters"]["required"]
     if not set(required) <= set(arguments):
         raise AgentError("invalid_input", f"{call.name} needs {' and '.join(required)}.")
     if call.name == "workspace_read":

@@ -1,4 +1,4 @@
-"""Takes a run from its turn and its time limit to its record in the workspace."""
+"""Runs a workflow: takes the lock, applies the timeout, does the steps, records the outcome."""
 
 import asyncio
 import contextlib
@@ -13,14 +13,14 @@ from apkg_tools.workflow_format.files import FOLDERS
 from apkg_tools.workflow_format.reader import parse_workflow
 from par_worker.context import Context
 from par_worker.errors import AgentError
-from par_worker.workflow.cycle import run_cycle
+from par_worker.workflow.cycle import run_tool_loop
 from par_worker.workflow.evaluator import Evaluator
 from par_worker.workflow.execution import Checkpoints, Execution
 from par_worker.workflow.files import own_file
 from par_worker.workflow.history import now
 from par_worker.workflow.progress import Progress
 from par_worker.workflow.records import Records
-from par_worker.workflow.source import Reloading
+from par_worker.workflow.source import ReloadingFile
 from par_worker.workflow.steps import run_steps
 from par_worker.workflow.turns import FileLock
 
@@ -28,16 +28,16 @@ FOREVER = 3650 * 86400.0
 
 
 class Engine:
-    """One for each worker. PackageError says what is wrong with the file at the start."""
+    """A worker has one. Creating it raises PackageError if the workflow's file is not valid."""
 
     def __init__(
         self,
         file: Path,
-        spare: Path | None = None,
+        fallback: Path | None = None,
         default_timeout: float | None = None,
         find_model: Callable[[], Awaitable[None]] | None = None,
     ) -> None:
-        self.source = Reloading(file, parse_workflow, spare)
+        self.source = ReloadingFile(file, parse_workflow, fallback)
         self._default_timeout = default_timeout
         self._find_model = find_model
         self._shared: tuple[Evaluator, FileLock] | None = None
@@ -46,26 +46,26 @@ class Engine:
         self, input: dict[str, Any], ctx: Context, checkpoints: Checkpoints | None
     ) -> dict[str, Any]:
         workflow, problem = self.source.refresh(), self.source.problem
-        evaluator, turns = self._set_up(ctx)
+        evaluator, lock = self._set_up(ctx)
         seconds = workflow.timeout or self._default_timeout or ctx.runtime.manifest.timeout
-        async with _time_and_turn(ctx, seconds, turns if workflow.uses_state else None) as limit:
+        async with _lock_and_timeout(ctx, seconds, lock if workflow.uses_state else None) as limit:
             records = Records(ctx.state, checkpoints.id if checkpoints else os.urandom(8).hex())
             checkpoint = checkpoints.checkpoint if checkpoints else None
             progress = await asyncio.to_thread(_progress, workflow, records, checkpoint)
             run = Execution(ctx, workflow, input, progress, records, evaluator, checkpoints)
             try:
                 await run.save()
-                await asyncio.to_thread(_note_start, run, resumed=checkpoint is not None)
+                await asyncio.to_thread(_record_start, run, resumed=checkpoint is not None)
                 if problem:
                     await run.report("change_refused", {"error": problem[:1000]})
                 if self._find_model and workflow.asks_model:
                     await self._find_model()
-                result = await (run_steps(run) if workflow.steps else run_cycle(run))
+                result = await (run_steps(run) if workflow.steps else run_tool_loop(run))
             except BaseException as error:
                 # Not in a thread: a run that is being cancelled can't count on another await.
-                _note_failure(run, _overdue(seconds) if _expired(limit, ctx) else error)
+                _record_failure(run, _timeout_error(seconds) if _expired(limit, ctx) else error)
                 raise
-            await asyncio.to_thread(_note_success, run)
+            await asyncio.to_thread(_record_success, run)
         return {"result": result, "steps": progress.results, "iterations": progress.iterations}
 
     def _set_up(self, ctx: Context) -> tuple[Evaluator, FileLock]:
@@ -78,14 +78,14 @@ class Engine:
 
 
 @contextlib.asynccontextmanager
-async def _time_and_turn(
-    ctx: Context, seconds: float, turns: FileLock | None
+async def _lock_and_timeout(
+    ctx: Context, seconds: float, lock: FileLock | None
 ) -> AsyncIterator[asyncio.Timeout]:
-    """A run's own clock starts with its turn. A direct call's caller has another, which runs on."""
+    """Wait for the lock, then start the timeout, so that the wait does not count against it."""
     if ctx.run:
         await ctx.run.set_timeout(FOREVER)
-    async with turns.hold() if turns else contextlib.nullcontext():
-        if ctx.run:  # Its clock stands still while it is paused.
+    async with lock.hold() if lock else contextlib.nullcontext():
+        if ctx.run:  # A background run's timeout is kept by `ctx.run`, which leaves out pauses.
             await ctx.run.set_timeout(seconds)
         else:
             ctx.deadline = min(time.monotonic() + seconds, ctx.deadline or float("inf"))
@@ -95,7 +95,7 @@ async def _time_and_turn(
                 yield limit
         except TimeoutError:
             if limit.expired():
-                raise _overdue(seconds) from None
+                raise _timeout_error(seconds) from None
             raise
 
 
@@ -103,7 +103,7 @@ def _expired(limit: asyncio.Timeout, ctx: Context) -> bool:
     return limit.expired() or (ctx.timer is not None and ctx.timer.expired())
 
 
-def _overdue(seconds: float) -> AgentError:
+def _timeout_error(seconds: float) -> AgentError:
     message = f"The run did not end within {seconds:g} s. Raise `constraints.timeout`."
     return AgentError("timeout", message, 504)
 
@@ -111,7 +111,7 @@ def _overdue(seconds: float) -> AgentError:
 def _progress(workflow: Workflow, records: Records, checkpoint: Any) -> Progress:
     last_run, status = records.last_outcome()
     if checkpoint is None:
-        # If the clock was set back, an earlier start would have mail seen again.
+        # Never before the last run: if the clock was set back, that time would be covered twice.
         return Progress(started=max(now(), last_run), last_run=last_run, last_status=status)
     progress = Progress.restore(checkpoint)
     if workflow.uses_last_run and last_run not in (progress.last_run, progress.started):
@@ -123,17 +123,17 @@ def _progress(workflow: Workflow, records: Records, checkpoint: Any) -> Progress
     return progress
 
 
-def _note_start(run: Execution, resumed: bool) -> None:
+def _record_start(run: Execution, resumed: bool) -> None:
     run.records.note_status("running")
     run.log("run_resumed" if resumed else "run_started", {})
 
 
-def _note_success(run: Execution) -> None:
-    run.records.note_success(run.progress.started)
+def _record_success(run: Execution) -> None:
+    run.records.note_status("succeeded", started=run.progress.started)
     run.log("run_succeeded", {"iterations": run.progress.iterations})
 
 
-def _note_failure(run: Execution, error: BaseException) -> None:
+def _record_failure(run: Execution, error: BaseException) -> None:
     summary = run.summarise(error) if isinstance(error, Exception) else None
     status = "stopped" if summary is None else "failed"
     run.log(f"run_{status}", {"error": summary} if summary else {})

@@ -15,7 +15,7 @@ from par_worker.workflow.history import append_history
 from par_worker.workflow.progress import Progress
 from par_worker.workflow.records import Records
 
-_LONGEST_SHOWN = 20_000
+_LONGEST_PREVIEW = 20_000
 _LONGEST_ERROR = 1000
 
 
@@ -72,7 +72,7 @@ class Execution:
             await self.checkpoints.save(self.progress.model_dump())
 
     async def begin(self, label: dict[str, Any], action: str, inputs: dict[str, Any]) -> None:
-        """In step mode, waits here until the run is resumed."""
+        """Report that a step starts. In step mode, first wait until the run is resumed."""
         if self.ctx.run and self.ctx.run.step_mode:
             known = {"inputs": inputs, "state": await self.state(), "steps": self.progress.results}
             shown = {name: _shortened(values) for name, values in known.items()}
@@ -91,8 +91,8 @@ class Execution:
         return self.ctx.runtime.redactor.text(str(error))[:_LONGEST_ERROR]
 
     @contextmanager
-    def blaming(self, position: str, label: dict[str, Any]) -> Iterator[None]:
-        """Names the step in an error, which keeps its code."""
+    def attributing_errors(self, position: str, label: dict[str, Any]) -> Iterator[None]:
+        """Add the step's name to any AgentError raised inside. The error keeps its code."""
         try:
             yield
         except _StepFailed:
@@ -112,8 +112,8 @@ class _StepFailed(AgentError):
 def _shortened(values: dict[str, Any]) -> dict[str, Any]:
     def shown(value: Any) -> Any:
         text = value if isinstance(value, str) else to_json(value)
-        if len(text) <= _LONGEST_SHOWN:
+        if len(text) <= _LONGEST_PREVIEW:
             return value
-        return f"{text[:_LONGEST_SHOWN]}... ({len(text):,} characters in all)"
+        return f"{text[:_LONGEST_PREVIEW]}... ({len(text):,} characters in all)"
 
     return {name: shown(value) for name, value in values.items()}

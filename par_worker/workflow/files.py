@@ -21,7 +21,7 @@ def own_file(workspace: Path, name: str) -> Path:
 
 
 def read_file(workspace: Path, name: Any) -> str:
-    path = _inside(workspace, name, writing=False)
+    path = _resolve_in_workspace(workspace, name, writing=False)
     try:
         if not path.is_file():
             fix = "Write it in an earlier step, or correct the path."
@@ -40,7 +40,7 @@ def read_file(workspace: Path, name: Any) -> str:
 
 def write_file(workspace: Path, name: Any, content: Any) -> str:
     """Text is written as it is, and any other value as JSON. Returns the path."""
-    path = _inside(workspace, name, writing=True)
+    path = _resolve_in_workspace(workspace, name, writing=True)
     text = content if isinstance(content, str) else to_json(content, indent=2) + "\n"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def write_file(workspace: Path, name: Any, content: Any) -> str:
     return os.path.relpath(path, workspace.resolve())
 
 
-def _inside(workspace: Path, name: Any, writing: bool) -> Path:
+def _resolve_in_workspace(workspace: Path, name: Any, writing: bool) -> Path:
     if not isinstance(name, str) or not name.isprintable() or len(name) > 1024:
         raise AgentError("bad_path", f"{name!r:.100} is not a path. Give one line of text.", 422)
     typed = name.replace("\\", "/")

@@ -16,7 +16,7 @@ log = logging.getLogger("par")
 
 
 def now() -> str:
-    """Of fixed width, so that these times compare as text."""
+    """The UTC time, in a fixed width so that two such times compare correctly as text."""
     return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
@@ -31,5 +31,5 @@ def append_history(workspace: Path, entry: dict[str, Any]) -> None:
             with path.open("ab") as file:
                 file.write(line)
     except OSError as error:
-        # Failing a step that has acted would only get it repeated.
+        # Only warn: failing the step after it has acted would make a resume repeat it.
         log.warning("Could not write %s: %s", HISTORY_FILE, error)

@@ -8,7 +8,7 @@ from par_worker.errors import AgentError
 
 
 class Loop(BaseModel):
-    """The list is kept, so that a resumed loop goes on with the same items."""
+    """A `for_each` in progress. Its items are stored, so that a resume uses the same ones."""
 
     step: str
     items: list[Any]

@@ -25,22 +25,20 @@ class Records:
         document = self.state.document()
         return document.get("last_run") or NEVER, document.get("status")
 
-    def note_status(self, status: str, error: str | None = None) -> None:
+    def note_status(self, status: str, error: str | None = None, started: str = NEVER) -> None:
+        """Record this run's status. A success also moves `last_run` on to `started`."""
         with self.state.edit_document() as document:
-            document.setdefault("last_run", None)
-            document.update(status=status, run=self.run_id, error=error)
-
-    def note_success(self, started: str) -> None:
-        with self.state.edit_document() as document:
-            last_run = max(started, document.get("last_run") or NEVER)
-            document.update(last_run=last_run, status="succeeded", run=self.run_id, error=None)
+            last_run = document.get("last_run")
+            if status == "succeeded":
+                last_run = max(started, last_run or NEVER)
+            document.update(last_run=last_run, status=status, run=self.run_id, error=error)
 
     def overwrite_values(self, changes: dict[str, Any]) -> None:
         with self.state.edit() as values:
             values.update(changes)
 
     def set_values(self, changes: dict[str, Any], seen: dict[str, Any], position: str) -> bool:
-        """False, with nothing changed, if one of these values is no longer what was `seen`.
+        """Compare and set: returns False and changes nothing if a value is no longer as `seen`.
 
         The change and its receipt are one write. A run that dies before its next checkpoint
         finds the receipt when it resumes, and does not add to a counter twice.

@@ -12,8 +12,7 @@ from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
-from jinja2 import nodes
-from jinja2.environment import TemplateExpression
+from jinja2 import UndefinedError, nodes
 
 from apkg_tools.workflow_format.language import Language, is_template, to_json, whole_expression
 
@@ -62,7 +61,7 @@ def _answer(line: bytes) -> bytes:
 
 
 def _evaluate(source: Any, scope: dict[str, Any], is_condition: bool = False) -> Any:
-    """Walks only the workflow's own text: what an expression gives is never looked at again."""
+    """Evaluate the templates in `source`. Their results are data, and are never evaluated."""
     if isinstance(source, list):
         return [_evaluate(item, scope) for item in source]
     if isinstance(source, dict):
@@ -86,17 +85,19 @@ def _compile(source: str) -> Callable[[dict[str, Any]], Any]:
     expression = whole_expression(template)
     if expression is None:
         return _LANGUAGE.from_string(template).render
-    keep = nodes.Assign(nodes.Name("result", "store"), expression, lineno=1)
-    assigning = nodes.Template([keep], lineno=1)
+    # Rendering gives text. To keep the value's type, run `{% set result = ... %}` and read that.
+    assign = nodes.Assign(nodes.Name("result", "store"), expression, lineno=1)
+    assigning = nodes.Template([assign], lineno=1)
     assigning.set_environment(_LANGUAGE)
-    return TemplateExpression(_LANGUAGE.from_string(assigning), undefined_to_none=False)
+    compiled = _LANGUAGE.from_string(assigning)
+    return lambda scope: vars(compiled.make_module(scope))["result"]
 
 
 def _explain(source: str, error: Exception) -> str:
     quote = " ".join(source.split())
     quote = quote if len(quote) <= _LONGEST_QUOTE else f"{quote[:_LONGEST_QUOTE]}..."
     problem = str(error)[:500].rstrip(".")
-    if problem.startswith("there is no key"):
+    if isinstance(error, UndefinedError):
         return f"in `{quote}`, {problem}. Correct the name, or add `| default(...)`."
     return f"in `{quote}`: {problem}."
 

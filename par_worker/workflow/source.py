@@ -14,36 +14,36 @@ T = TypeVar("T")
 log = logging.getLogger("par")
 
 
-class Reloading(Generic[T]):
-    """With `spare`, a copy there lets the last good version outlive the process too.
+class ReloadingFile(Generic[T]):
+    """The last good version is also copied to `fallback`, if given, so it survives a restart.
 
     The path is opened afresh each time: Kubernetes changes a ConfigMap by swapping a link.
     """
 
     def __init__(
-        self, path: Path, parse: Callable[[str, Findings], T], spare: Path | None = None
+        self, path: Path, parse: Callable[[str, Findings], T], fallback: Path | None = None
     ) -> None:
         self._path = path
         self._parse = parse
-        self._spare = spare
+        self._fallback = fallback
         self._text: str | None = None
-        #: Why the file as it is now is not in use.
+        #: What is wrong with the file, while an earlier version is used in its place.
         self.problem: str | None = None
         try:
             self._load()
         except PackageError as error:
-            if spare is None or not spare.is_file():
+            if fallback is None or not fallback.is_file():
                 raise
             findings = Findings(path.name)
-            self.value = parse(read_text(spare, findings), findings)
-            self._refuse(error)
+            self.value = parse(read_text(fallback, findings), findings)
+            self._report_invalid(error)
 
     def refresh(self) -> T:
         try:
             self._load()
             self.problem = None
         except PackageError as error:
-            self._refuse(error)
+            self._report_invalid(error)
         return self.value
 
     def _load(self) -> None:
@@ -54,11 +54,11 @@ class Reloading(Generic[T]):
         value = self._parse(text, findings)
         for warning in findings.warnings:
             log.warning("%s", warning)
-        if self._spare:
-            write_atomically(self._spare, text.encode())
+        if self._fallback:
+            write_atomically(self._fallback, text.encode())
         self.value, self._text = value, text
 
-    def _refuse(self, error: PackageError) -> None:
+    def _report_invalid(self, error: PackageError) -> None:
         if str(error) != self.problem:
             log.error("%s is not valid, so its last good version is used.\n%s", self._path, error)
         self.problem = str(error)

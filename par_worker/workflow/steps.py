@@ -13,8 +13,8 @@ from par_worker.workflow.progress import Loop
 
 FIRST_RETRY_DELAY = 0.5
 LONGEST_RETRY_DELAY = 30.0
-# Another attempt could only fail in the same way.
-_HOPELESS = ("budget_exceeded", "bad_path", "expression_failed", "model_not_configured")
+# Errors that another attempt would only repeat.
+_NOT_RETRYABLE = ("budget_exceeded", "bad_path", "expression_failed", "model_not_configured")
 _SKIPPED = object()
 
 
@@ -42,7 +42,7 @@ async def run_steps(run: Execution) -> Any:
         if step.id in results:
             continue
         task = _Task(step)
-        with run.blaming(task.position, task.label):
+        with run.attributing_errors(task.position, task.label):
             result = await (_loop(run, step) if step.for_each else _attempt(run, task))
             results[step.id] = None if result is _SKIPPED else result
             run.progress.loop = None
@@ -57,15 +57,15 @@ async def run_steps(run: Execution) -> Any:
 async def _loop(run: Execution, step: Step) -> Any:
     loop = run.progress.loop
     if loop is None or loop.step != step.id:
-        if step.when and not _chooses_items(step) and not await run.evaluate(step.when):
+        if step.when and not _filters_items(step) and not await run.evaluate(step.when):
             return _SKIPPED
         loop = run.progress.loop = Loop(step=step.id, items=await _items(run, step))
         await run.save()
-    if not _chooses_items(step):
+    if not _filters_items(step):
         run.check_iterations(len(loop.items) - loop.done)
     for index in range(loop.done, len(loop.items)):
         task = _Task(step, index, loop.items[index])
-        with run.blaming(task.position, task.label):
+        with run.attributing_errors(task.position, task.label):
             result = await _attempt(run, task)
             loop.done += 1
             if result is not _SKIPPED:
@@ -75,7 +75,7 @@ async def _loop(run: Execution, step: Step) -> Any:
     return loop.results
 
 
-def _chooses_items(step: Step) -> bool:
+def _filters_items(step: Step) -> bool:
     return step.when is not None and step.when.uses("item")
 
 
@@ -94,18 +94,20 @@ async def _items(run: Execution, step: Step) -> list[Any]:
 async def _attempt(run: Execution, task: _Task) -> Any:
     step = task.step
     if step.action == "set":
-        # Before the condition, which the change itself may have made false.
+        # Was it applied before a crash? Ask ahead of `when`, which the change may have made false.
         changes = await asyncio.to_thread(run.records.already_set, task.position)
         if changes is not None:
             run.progress.iterations += 1
             return changes
-    has_condition = task.index is None or _chooses_items(step)
+    has_condition = task.index is None or _filters_items(step)
     if step.when and has_condition and not await run.evaluate(step.when, task.item):
         return _SKIPPED
     run.check_iterations(1)
     inputs = await run.evaluate(step.inputs, task.item)
     await run.begin(task.label, _describe(step), inputs)
-    result = await (_set(run, task) if step.action == "set" else _retrying(run, task, inputs))
+    result = await (
+        _set(run, task) if step.action == "set" else _perform_with_retries(run, task, inputs)
+    )
     run.progress.iterations += 1
     return result
 
@@ -116,19 +118,19 @@ def _describe(step: Step) -> str:
 
 
 async def _set(run: Execution, task: _Task) -> Any:
-    while True:  # Again only if a Python export changed one of these values meanwhile.
+    while True:  # Repeats only if a Python export changed one of these values meanwhile.
         seen = await asyncio.to_thread(run.records.values)
         changes = (await run.evaluate(task.step.inputs, task.item, seen))["set"]
         if await asyncio.to_thread(run.records.set_values, changes, seen, task.position):
             return changes
 
 
-async def _retrying(run: Execution, task: _Task, inputs: dict[str, Any]) -> Any:
+async def _perform_with_retries(run: Execution, task: _Task, inputs: dict[str, Any]) -> Any:
     for retry in range(task.step.retries):
         try:
             return await perform(run.ctx, run.workflow, task.step, inputs)
         except AgentError as error:
-            if error.code in _HOPELESS:
+            if error.code in _NOT_RETRYABLE:
                 raise
             await run.report("step_retrying", task.label | {"error": run.summarise(error)})
         await asyncio.sleep(backoff(FIRST_RETRY_DELAY, retry, LONGEST_RETRY_DELAY))

@@ -3,7 +3,7 @@
 import asyncio
 import fcntl
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 _POLL_INTERVAL = 0.05
@@ -21,14 +21,9 @@ class FileLock:
         async with self._queue:
             self._path.parent.mkdir(exist_ok=True)
             with self._path.open("w") as lock:
-                while not _try_lock(lock.fileno()):
+                while True:
+                    with suppress(BlockingIOError):
+                        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                        break
                     await asyncio.sleep(_POLL_INTERVAL)
                 yield
-
-
-def _try_lock(descriptor: int) -> bool:
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True

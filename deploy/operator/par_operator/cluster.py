@@ -7,24 +7,9 @@ import kr8s
 from kr8s.asyncio import Api
 
 from par_operator.config import Json
-from par_operator.resource import API_VERSION, Problem, Resource, now
+from par_operator.resource import KINDS, Problem, Resource, now
 
 _MANAGER = "par-operator"
-_KINDS = {
-    "Agent": (API_VERSION, "agents"),
-    "LanguageAgent": (API_VERSION, "languageagents"),
-    "ConfigMap": ("v1", "configmaps"),
-    "Deployment": ("apps/v1", "deployments"),
-    "Event": ("v1", "events"),
-    "HTTPRoute": ("gateway.networking.k8s.io/v1", "httproutes"),
-    "HorizontalPodAutoscaler": ("autoscaling/v2", "horizontalpodautoscalers"),
-    "Ingress": ("networking.k8s.io/v1", "ingresses"),
-    "NetworkPolicy": ("networking.k8s.io/v1", "networkpolicies"),
-    "PersistentVolumeClaim": ("v1", "persistentvolumeclaims"),
-    "Pod": ("v1", "pods"),
-    "Secret": ("v1", "secrets"),
-    "Service": ("v1", "services"),
-}
 
 
 class Cluster:
@@ -44,7 +29,7 @@ class Cluster:
         return await self._request("POST", new["kind"], json=new)
 
     async def owned(self, owner: Resource, kind: str, name: str) -> Json | None:
-        """Someone else's object of that name is never taken over."""
+        """Get the object, if it exists. Raises a Problem if it is not this owner's."""
         existing = await self.get(kind, name)
         if existing and not owner.owns(existing):
             message = (
@@ -68,7 +53,7 @@ class Cluster:
         )
 
     async def ensure(self, owner: Resource, wanted: Json) -> None:
-        """Make it once, and leave later changes to the user."""
+        """Create the object if it is missing. Later changes to it are left to the user."""
         if not await self.owned(owner, wanted["kind"], wanted["metadata"]["name"]):
             await self.create(wanted)
 
@@ -77,7 +62,7 @@ class Cluster:
             await self._request("DELETE", kind, name)
 
     async def save(self, resource: Resource) -> None:
-        """Store its status, and post its news as events."""
+        """Store its status, and post an event for each condition that changed."""
         if resource.status != resource.body.get("status"):
             patch = [
                 {"op": "test", "path": "/metadata/uid", "value": resource.uid},
@@ -91,12 +76,12 @@ class Cluster:
                 content=json.dumps(patch),
             )
             resource.body["status"] = json.loads(json.dumps(resource.status))
-        while resource.news:
-            await self.create(_event(resource, self._namespace, resource.news.pop(0)))
+        while resource.pending_events:
+            await self.create(_event(resource, self._namespace, resource.pending_events.pop(0)))
 
     async def _request(self, method: str, kind: str, name: str = "", **options: Any) -> Json:
-        """Empty for an object that isn't there to get or delete."""
-        version, plural = _KINDS[kind]
+        """Returns the reply, or {} if the object to get or delete does not exist."""
+        version, plural = KINDS[kind]
         url = f"{plural}/{name}".rstrip("/")
         try:
             async with self._api.call_api(
@@ -118,13 +103,7 @@ def _event(resource: Resource, namespace: str, condition: Json) -> Json:
         "apiVersion": "v1",
         "kind": "Event",
         "metadata": {"generateName": f"{resource.name}."},
-        "involvedObject": {
-            "apiVersion": API_VERSION,
-            "kind": resource.kind,
-            "namespace": namespace,
-            "name": resource.name,
-            "uid": resource.uid,
-        },
+        "involvedObject": resource.reference | {"namespace": namespace},
         "type": "Normal" if is_fine else "Warning",
         "reason": condition["reason"],
         "message": condition["message"],

@@ -38,7 +38,7 @@ class Config(_Values):
     image_pull_secrets: list[Json] = []
     isolation: str = "auto"
     builder_url: str
-    # For pods that use a model. The name stands apart, since a LanguageAgent may replace it.
+    # For pods that use a model. The name is separate because a LanguageAgent may override it.
     model_variables: list[Json] = []
     model_name: str = ""
     route: Route = Route()

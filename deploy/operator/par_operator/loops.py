@@ -1,4 +1,4 @@
-"""One task for each resource, which goes over it whenever anything about it may have changed."""
+"""One task for each resource, which reconciles it whenever anything about it may have changed."""
 
 import asyncio
 import contextlib
@@ -13,7 +13,7 @@ Reconciler = Callable[[Resource], Awaitable[str]]
 # Not every kind of child is watched, so this is how soon a stray change to one is undone.
 _RESYNC = 120.0
 _FIRST_RETRY = 2.0
-_SETTLE = 0.2
+_DEBOUNCE = 0.2
 log = logging.getLogger("par")
 
 
@@ -23,14 +23,14 @@ class Loops:
         self._reconcilers = reconcilers
         self._loops: dict[tuple[str, str], tuple[asyncio.Task[None], asyncio.Event]] = {}
 
-    def keep(self, kind: str, name: str) -> None:
+    def start(self, kind: str, name: str) -> None:
         if (kind, name) not in self._loops:
             due = asyncio.Event()
             self._loops[kind, name] = asyncio.create_task(self._run(kind, name, due)), due
         self.wake(kind, name)
 
     def wake(self, kind: str, name: str | None = None) -> None:
-        """With no name, all of that kind."""
+        """Have this resource reconciled soon; with no name, all resources of that kind."""
         for (its_kind, its_name), (_, due) in self._loops.items():
             if its_kind == kind and name in (None, its_name):
                 due.set()
@@ -44,18 +44,18 @@ class Loops:
         while True:
             due.clear()
             try:
-                is_settled = await self._pass(kind, name)
+                is_settled = await self._reconcile(kind, name)
             except Exception:
                 log.exception("The %s %s could not be reconciled", kind, name)
                 is_settled = False
             pause = _RESYNC if is_settled else retry
             retry = _FIRST_RETRY if is_settled else min(2 * retry, _RESYNC)
-            await asyncio.sleep(_SETTLE)
+            await asyncio.sleep(_DEBOUNCE)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(due.wait(), pause)
 
-    async def _pass(self, kind: str, name: str) -> bool:
-        """False if it is worth trying again soon, with nothing changed."""
+    async def _reconcile(self, kind: str, name: str) -> bool:
+        """Reconcile once. Returns False if a retry is worthwhile even though nothing changes."""
         body = await self._cluster.get(kind, name)
         if body is None or "deletionTimestamp" in body["metadata"]:
             return True

@@ -14,7 +14,7 @@ _DNS = {"ports": [{"port": 53, "protocol": "UDP"}, {"port": 53, "protocol": "TCP
 def agent_policy(
     agent: Resource, config: Config, callers: Collection[str], callees: Collection[str]
 ) -> Json:
-    """A rule with an empty list of peers would admit everyone, so there is none then."""
+    """An Agent's NetworkPolicy. A rule with no peers is left out, as it would admit everyone."""
     ingress, egress = [], []
     if clients := config.network_policy.clients:
         ingress.append({"from": clients, "ports": _ports(HTTP_PORT, GRPC_PORT)})
@@ -39,7 +39,7 @@ def route(agent: Resource, config: Config) -> Json:
         rule = {"matches": [match], "backendRefs": [{"name": agent.name, "port": HTTP_PORT}]}
         spec = {"parentRefs": given.parent_refs, "rules": [rule]}
         spec |= {"hostnames": [given.host]} if given.host else {}
-        made = agent.child("gateway.networking.k8s.io/v1", "HTTPRoute", spec=spec)
+        made = agent.child("HTTPRoute", spec=spec)
     else:
         backend = {"service": {"name": agent.name, "port": {"name": "http"}}}
         paths = {"paths": [{"path": path, "pathType": "Prefix", "backend": backend}]}
@@ -47,7 +47,7 @@ def route(agent: Resource, config: Config) -> Json:
         spec |= {"ingressClassName": given.class_name} if given.class_name else {}
         if given.tls_secret_name:
             spec["tls"] = [{"secretName": given.tls_secret_name, "hosts": [given.host]}]
-        made = agent.child("networking.k8s.io/v1", "Ingress", spec=spec)
+        made = agent.child("Ingress", spec=spec)
     made["metadata"]["annotations"] = given.annotations
     return made
 
@@ -59,7 +59,7 @@ def _policy(resource: Resource, config: Config, ingress: list[Json], egress: lis
         "egress": [_DNS, *egress, *config.network_policy.egress],
         **({"ingress": ingress} if ingress else {}),
     }
-    return resource.child("networking.k8s.io/v1", "NetworkPolicy", spec=spec)
+    return resource.child("NetworkPolicy", spec=spec)
 
 
 def _agents(names: Collection[str]) -> Json:

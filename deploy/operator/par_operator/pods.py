@@ -8,7 +8,7 @@ _USER = 10001
 
 
 def variables(**values: str) -> list[Json]:
-    """Kubernetes would fill in $(NAME), and with that a secret, wherever a user wrote it."""
+    """Environment variables, with `$` escaped: Kubernetes would expand $(NAME) to a secret."""
     return [{"name": name, "value": value.replace("$", "$$")} for name, value in values.items()]
 
 
@@ -20,7 +20,7 @@ def secret_variables(resource: Resource) -> list[Json]:
 
 
 def merged(*lists: list[Json]) -> list[Json]:
-    """Of two variables with one name, the later."""
+    """Join lists of variables. Of two with the same name, the later wins."""
     return list({each["name"]: each for some in lists for each in some}.values())
 
 
@@ -38,7 +38,7 @@ def claimed(claim_name: str) -> Json:
 
 
 def claim(resource: Resource, config: Config, suffix: str) -> Json:
-    """It has no owner, so that deleting the resource leaves the data."""
+    """A PersistentVolumeClaim with no owner, so that deleting the resource leaves the data."""
     given = resource.spec.get("storage", {})
     spec: Json = {
         "accessModes": ["ReadWriteOnce"],
@@ -46,7 +46,7 @@ def claim(resource: Resource, config: Config, suffix: str) -> Json:
     }
     if class_name := given.get("className", config.storage.class_name):
         spec["storageClassName"] = class_name
-    made = resource.child("v1", "PersistentVolumeClaim", suffix, spec=spec)
+    made = resource.child("PersistentVolumeClaim", suffix, spec=spec)
     del made["metadata"]["ownerReferences"]
     return made
 
@@ -56,7 +56,7 @@ def service(resource: Resource, ports: dict[str, int], suffix: str = "", **more:
         "selector": resource.labels | {ROLE_LABEL: SERVER},
         "ports": [{"name": name, "port": port} for name, port in ports.items()],
     }
-    return resource.child("v1", "Service", suffix, spec=spec | more)
+    return resource.child("Service", suffix, spec=spec | more)
 
 
 def deployment(
@@ -114,4 +114,4 @@ def deployment(
         "selector": {"matchLabels": labels},
         "template": {"metadata": {"labels": labels}, "spec": pod},
     }
-    return resource.child("apps/v1", "Deployment", "" if role == SERVER else f"-{role}", spec=spec)
+    return resource.child("Deployment", "" if role == SERVER else f"-{role}", spec=spec)

@@ -1,4 +1,4 @@
-"""One of our two resources, with the status that a pass of the operator is making for it."""
+"""An Agent or LanguageAgent, with the new status that a reconciliation builds for it."""
 
 import copy
 from datetime import UTC, datetime
@@ -12,6 +12,21 @@ KIND_LABEL = f"{GROUP}/kind"
 NAME_LABEL = f"{GROUP}/name"
 ROLE_LABEL = f"{GROUP}/role"
 _LONGEST_MESSAGE = 1000
+KINDS = {  # Each kind's API version and plural.
+    "Agent": (API_VERSION, "agents"),
+    "LanguageAgent": (API_VERSION, "languageagents"),
+    "ConfigMap": ("v1", "configmaps"),
+    "Deployment": ("apps/v1", "deployments"),
+    "Event": ("v1", "events"),
+    "HTTPRoute": ("gateway.networking.k8s.io/v1", "httproutes"),
+    "HorizontalPodAutoscaler": ("autoscaling/v2", "horizontalpodautoscalers"),
+    "Ingress": ("networking.k8s.io/v1", "ingresses"),
+    "NetworkPolicy": ("networking.k8s.io/v1", "networkpolicies"),
+    "PersistentVolumeClaim": ("v1", "persistentvolumeclaims"),
+    "Pod": ("v1", "pods"),
+    "Secret": ("v1", "secrets"),
+    "Service": ("v1", "services"),
+}
 
 
 class Problem(Exception):
@@ -32,32 +47,35 @@ class Resource:
         self.spec: Json = body["spec"]
         self.status: Json = copy.deepcopy(body.get("status", {}))
         self.labels = {KIND_LABEL: self.kind, NAME_LABEL: self.name}
-        self.news: list[Json] = []
+        self.pending_events: list[Json] = []
 
-    def child(self, api_version: str, kind: str, suffix: str = "", **content: object) -> Json:
-        """Kubernetes deletes it with this resource, even while the operator is down."""
-        owner = {"apiVersion": API_VERSION, "kind": self.kind, "name": self.name, "uid": self.uid}
+    @property
+    def reference(self) -> Json:
+        return {"apiVersion": API_VERSION, "kind": self.kind, "name": self.name, "uid": self.uid}
+
+    def child(self, kind: str, suffix: str = "", **content: object) -> Json:
+        """An object owned by this resource, so Kubernetes deletes it when the resource goes."""
         metadata = {
             "name": self.name + suffix,
             "labels": self.labels,
-            "ownerReferences": [owner | {"controller": True}],
+            "ownerReferences": [self.reference | {"controller": True}],
         }
-        return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **content}
+        return {"apiVersion": KINDS[kind][0], "kind": kind, "metadata": metadata, **content}
 
     def owns(self, other: Json) -> bool:
-        """By name, so that one made again takes over what has yet to be deleted, and its claims."""
+        """Goes by labels, not uid, so a recreated resource adopts its old children and claims."""
         labels: Json = other["metadata"].get("labels", {})
         return self.labels.items() <= labels.items()
 
     def report(self, type: str, holds: bool, reason: str, message: str) -> None:
-        """Set a condition. One that says something new is also due as an event."""
+        """Set a status condition. If it changed, also queue an event."""
         conditions: list[Json] = self.status.setdefault("conditions", [])
         old = next((each for each in conditions if each["type"] == type), None)
         if old is None:
             conditions.append(old := {})
         new = {"type": type, "status": str(holds), "reason": reason, "message": _short(message)}
         if not new.items() <= old.items():
-            self.news.append(new)
+            self.pending_events.append(new)
         if old.get("status") != new["status"]:
             old["lastTransitionTime"] = now()
         old.update(new, observedGeneration=self.body["metadata"]["generation"])
@@ -68,7 +86,7 @@ def now() -> str:
 
 
 def _short(text: str) -> str:
-    """A traceback has its cause at the end."""
+    """Shorten from the middle, because a traceback has its cause at the end."""
     if len(text) <= _LONGEST_MESSAGE:
         return text
     return f"{text[: _LONGEST_MESSAGE // 4]} ... {text[-_LONGEST_MESSAGE * 3 // 4 + 5 :]}"

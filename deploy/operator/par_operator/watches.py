@@ -24,9 +24,9 @@ def watch(registry: kopf.OperatorRegistry, loops: Loops) -> None:
         if is_gone:
             generations.pop(uid, None)
             loops.drop(kind, name)
-        elif generations.get(uid) != body["metadata"]["generation"]:  # Not for our own status.
+        elif generations.get(uid) != body["metadata"]["generation"]:  # Its spec has changed.
             generations[uid] = body["metadata"]["generation"]
-            loops.keep(kind, name)
+            loops.start(kind, name)
         before = calls.pop(uid, None)
         if not is_gone and "calls" in body.status:
             calls[uid] = body.status["calls"]

@@ -1,4 +1,4 @@
-"""A pod is an ordinary standalone agent, whose manifest is made here and whose code is this."""
+"""Runs a pod as an ordinary standalone agent: builds its manifest, and provides its export."""
 
 import asyncio
 import logging
@@ -43,7 +43,7 @@ class Pod:
             self._config = ConfigFile(config, mode, self.own_folder / "last-good-config.yaml")
             self.engine = Engine(
                 file,
-                spare=self.own_folder / "last-good-workflow.yaml",
+                fallback=self.own_folder / "last-good-workflow.yaml",
                 default_timeout=Manifest.model_fields["timeout"].default,
                 find_model=None if variables.get("MODEL_NAME", "").strip() else self._find_model,
             )
@@ -59,7 +59,7 @@ class Pod:
             description=self.engine.source.value.description,
             exports=[Export(name=WORKFLOW_EXPORT, handler=f"{__name__}:run")],
             app=f"{__name__}:app",
-            timeout=FOREVER,  # The workflow's own applies, and that may change.
+            timeout=FOREVER,  # The engine applies the workflow's timeout, which an edit can change.
             model=True,
             calls=[ALL_AGENTS],
             budget=self._config.current().budget,
@@ -81,11 +81,11 @@ async def run(input: dict[str, Any], ctx: Context) -> dict[str, Any]:
 
 
 def app() -> FastAPI:
-    return FastAPI(title=the_pod().manifest.name, lifespan=_driving)
+    return FastAPI(title=the_pod().manifest.name, lifespan=_run_driver)
 
 
 @asynccontextmanager
-async def _driving(_: FastAPI) -> AsyncIterator[None]:
+async def _run_driver(_: FastAPI) -> AsyncIterator[None]:
     driver = the_pod().driver
     if driver is None:
         yield
@@ -101,7 +101,7 @@ async def _driving(_: FastAPI) -> AsyncIterator[None]:
 
 
 def _exit_if_broken(task: asyncio.Task[None]) -> None:
-    """A pod that answered its probes but started no runs would fail unseen."""
+    """Exit if the driver crashed. Otherwise the pod would look healthy but start no runs."""
     if not task.cancelled() and (error := task.exception()):
         log.error("No further run can be started.", exc_info=error)
         exit_now(1)

@@ -1,4 +1,4 @@
-"""The file at CONFIG_PATH: what a pod is told in place of an agent.yaml."""
+"""The file at CONFIG_PATH, which holds the settings that a pod has no agent.yaml for."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -13,7 +13,7 @@ from apkg_tools.scalars import TEXT
 from apkg_tools.shapes import FreeForm, Key, ListOf, MapOf, Record
 from apkg_tools.surfaces import WORKFLOW_EXPORT
 from apkg_tools.yaml_tree import parse_yaml
-from par_worker.workflow.source import Reloading
+from par_worker.workflow.source import ReloadingFile
 
 _EXAMPLE = '`schedule: {cron: "0 * * * *"}`'
 _IN_MANIFEST = cast(Record, cast(ListOf, MANIFEST.keys["schedules"].shape).item)
@@ -44,12 +44,12 @@ class Config:
 
 
 class ConfigFile:
-    def __init__(self, path: Path | None, mode: str, spare: Path) -> None:
+    def __init__(self, path: Path | None, mode: str, fallback: Path) -> None:
         if path is None and mode == "scheduled":
             raise PackageError(
                 f"AGENT_MODE is scheduled. Set CONFIG_PATH to a file with {_EXAMPLE}."
             )
-        self._file = Reloading(path, partial(_parse, mode), spare) if path else None
+        self._file = ReloadingFile(path, partial(_parse, mode), fallback) if path else None
 
     def current(self) -> Config:
         return self._file.refresh() if self._file else Config()

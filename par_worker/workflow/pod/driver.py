@@ -28,7 +28,8 @@ class Driver:
         self._config = config
         self._leadership = FileLock(folder / "driver.lock")
         self._engine = engine
-        self._journal = Journal(folder / "driver.json")
+        self._path = folder / "driver.json"
+        self._journal = Journal.read(self._path)
         self._stopping = asyncio.Event()
         self.is_leader = False
 
@@ -40,13 +41,13 @@ class Driver:
         """Of the pods that share a workspace, one starts runs and the others wait for the lock."""
         async with self._leadership.hold():
             self.is_leader = True
-            self._journal.load()
+            self._journal = Journal.read(self._path)
             await self._count_crashes()
             await (self._follow_schedule() if self._mode == "scheduled" else self._cycle())
 
     async def _count_crashes(self) -> None:
         """Runs that are still open were cut off. They resume, unless that keeps happening."""
-        for run in list(self._journal.runs):
+        for run in self._journal.runs:
             run.crashes += 1
             if run.crashes > MOST_RESUMES:
                 message = "Run %s was cut off %d times at one step; it is given up."
@@ -69,11 +70,7 @@ class Driver:
                 if firing := due_firing(config.schedule, journal.fired_until, now, unfinished):
                     journal.fired_until = now
                     if firing.skipped or len(journal.runs) >= MOST_OPEN_RUNS:
-                        full = (
-                            "overloaded",
-                            f"{MOST_OPEN_RUNS} runs have not ended. Fire less often.",
-                        )
-                        log.warning("A firing was skipped (%s). %s", *(firing.skipped or full))
+                        log.warning("A firing was skipped (%s). %s", *(firing.skipped or _FULL))
                         await journal.write()
                     else:
                         tasks.create_task(self._execute(journal.open_run(config.input)))

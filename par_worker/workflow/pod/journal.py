@@ -2,11 +2,10 @@
 
 import asyncio
 import os
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
 from apkg_tools.errors import PackageError
 from par_worker.state import write_atomically
@@ -19,68 +18,56 @@ class OpenRun(BaseModel):
     checkpoint: Any = None
 
 
-class _Stored(BaseModel):
+class Journal(BaseModel):
+    """All in one file, so that a slot is used up in the same write that opens its run."""
+
     format: Literal[1] = 1
     schedule: str = ""
     fired_until: float = 0
     run: OpenRun | None = None
     # The open runs after the first, which only `overlap: allow` makes.
     overlapping: list[OpenRun] = Field(default=[], exclude_if=lambda runs: not runs)
+    _path: Path
+    _writing: asyncio.Lock = PrivateAttr(default_factory=asyncio.Lock)  # Keeps writes in order.
 
-
-class Journal:
-    """All in one file, so that a slot is used up in the same write that opens its run."""
-
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._writing = asyncio.Lock()  # So that an older state never lands after a newer one.
-        self.load()
-
-    def load(self) -> None:
+    @classmethod
+    def read(cls, path: Path) -> Self:
         try:
-            stored = _Stored.model_validate_json(self._path.read_bytes())
+            journal = cls.model_validate_json(path.read_bytes())
         except FileNotFoundError:
-            stored = _Stored()
+            journal = cls()
         except ValidationError:
             fix = "Remove it, or use the PAR release that wrote it."
-            raise PackageError(f"{self._path} is not in this release's format. {fix}") from None
-        self.schedule, self.fired_until = stored.schedule, stored.fired_until
-        self.runs = [stored.run, *stored.overlapping] if stored.run else []
+            raise PackageError(f"{path} is not in this release's format. {fix}") from None
+        journal._path = path
+        return journal
+
+    @property
+    def runs(self) -> list[OpenRun]:
+        return [self.run, *self.overlapping] if self.run else []
 
     def open_run(self, input: dict[str, Any]) -> OpenRun:
         """Add a run, which the next `write` stores."""
-        self.runs.append(run := OpenRun(input=input))
-        return run
+        self.run, *self.overlapping = [*self.runs, OpenRun(input=input)]
+        return self.runs[-1]
 
     async def close_run(self, run: OpenRun) -> None:
-        self.runs.remove(run)
+        left = [other for other in self.runs if other is not run]
+        self.run, self.overlapping = left[0] if left else None, left[1:]
         await self.write()
 
     async def write(self) -> None:
         async with self._writing:
-            stored = _Stored(
-                schedule=self.schedule,
-                fired_until=self.fired_until,
-                run=self.runs[0] if self.runs else None,
-                overlapping=self.runs[1:],
-            )
-            await asyncio.to_thread(write_atomically, self._path, stored.model_dump_json().encode())
+            await asyncio.to_thread(write_atomically, self._path, self.model_dump_json().encode())
 
 
-@dataclass(frozen=True)
 class JournalCheckpoints:
-    journal: Journal
-    run: OpenRun
-
-    @property
-    def id(self) -> str:
-        return self.run.id
-
-    @property
-    def checkpoint(self) -> Any:
-        return self.run.checkpoint
+    def __init__(self, journal: Journal, run: OpenRun) -> None:
+        self._journal = journal
+        self._run = run
+        self.id, self.checkpoint = run.id, run.checkpoint
 
     async def save(self, checkpoint: Any) -> None:
-        if checkpoint != self.run.checkpoint:  # Only crashes with no progress between them count.
-            self.run.checkpoint, self.run.crashes = checkpoint, 0
-        await self.journal.write()
+        if checkpoint != self._run.checkpoint:  # Only crashes with no progress between them count.
+            self._run.checkpoint, self._run.crashes = checkpoint, 0
+        await self._journal.write()

@@ -8,7 +8,7 @@ import httpx2
 from par_worker.errors import AgentError
 from par_worker.model.endpoints import Endpoint, read_settings
 
-_PATIENCE = 10
+_TIMEOUT = 10
 _FIX = "Name it with `model:` in the CONFIG_PATH file, or with MODEL_NAME."
 
 
@@ -33,7 +33,7 @@ async def _list_models(endpoint: Endpoint) -> list[str]:
     headers = {"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
     is_local = urlsplit(endpoint.url).hostname in ("localhost", "127.0.0.1", "::1")
     try:
-        async with httpx2.AsyncClient(timeout=_PATIENCE, trust_env=not is_local) as client:
+        async with httpx2.AsyncClient(timeout=_TIMEOUT, trust_env=not is_local) as client:
             url = f"{endpoint.url}/models?{endpoint.query}".removesuffix("?")
             reply = await client.get(url, headers=headers)
     except httpx2.HTTPError as error:

@@ -13,7 +13,7 @@ from par_supervisor.features import Host
 router = APIRouter(include_in_schema=False)
 _STATIC = Path(__file__).with_name("static")
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
-# A nonce, because 'self' would take in any script that an agent serves.
+# Scripts need a nonce. 'self' would also allow any script that an agent serves on this origin.
 _POLICY = (
     "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src data:; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
@@ -28,7 +28,7 @@ async def attach(host: Host) -> None:
 
 @cache
 def _files() -> dict[str, str]:
-    """Read together, so that an upgrade on disk can't mix two versions."""
+    """All static files, read at once so that an upgrade on disk can't mix two versions."""
     paths = (path for path in _STATIC.rglob("*.*") if path.suffix in (".html", *_MEDIA_TYPES))
     return {path.relative_to(_STATIC).as_posix(): path.read_text("utf-8") for path in paths}
 

@@ -1,4 +1,4 @@
-"""What the dashboard polls. Thousands of whole statuses would cost several times as much."""
+"""The short list of agents that the dashboard polls. Full statuses cost several times as much."""
 
 from typing import Any
 

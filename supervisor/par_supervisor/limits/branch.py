@@ -15,24 +15,25 @@ import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from par_supervisor.limits.discovery import Hierarchy, is_true_root, processes_in
+from par_supervisor.limits.census import send_signal
+from par_supervisor.limits.discovery import Hierarchy, is_root_cgroup, processes_in
 
-_LEFTOVER_PATIENCE = 2.0
+_CLEANUP_TIMEOUT = 2.0
 
 
 class Branch:
     def __init__(self, hierarchy: Hierarchy, name: str) -> None:
-        """Raises OSError, with nothing left behind, where the kernel refuses."""
+        """Create the cgroup. If the kernel refuses, raises OSError and leaves nothing behind."""
         self.hierarchy = hierarchy
         self.path = hierarchy.own / name
         self._supervisor_leaf = self.path / "supervisor"
-        _remove_abandoned(hierarchy.own, but=self.path)
+        _remove_abandoned(hierarchy.own, keep=self.path)
         self._lock = contextlib.ExitStack()
         try:
             self._claim()
             _remove_workers(self.path)
             if hierarchy.version == 2:
-                self._hand_down_controllers()
+                self._enable_controllers()
         except OSError:
             self.remove()
             raise
@@ -51,7 +52,7 @@ class Branch:
 
     def _claim(self) -> None:
         """Make the folder and lock it. Another start may be removing it as abandoned just now."""
-        deadline = time.monotonic() + 2 * _LEFTOVER_PATIENCE
+        deadline = time.monotonic() + 2 * _CLEANUP_TIMEOUT
         while True:
             self.path.mkdir(exist_ok=True)
             try:
@@ -63,9 +64,9 @@ class Branch:
                     raise
                 time.sleep(0.002)
 
-    def _hand_down_controllers(self) -> None:
+    def _enable_controllers(self) -> None:
         own = self.hierarchy.own
-        if not is_true_root(own):
+        if not is_root_cgroup(own):
             # A v2 cgroup that hands controllers to its children may hold no process itself.
             self._supervisor_leaf.mkdir(exist_ok=True)
             _move(processes_in(own), self._supervisor_leaf)
@@ -79,7 +80,7 @@ class Branch:
 
 @contextlib.contextmanager
 def _locked(cgroup: Path, kind: int) -> Iterator[os.stat_result]:
-    """Raises BlockingIOError if it is taken, and FileNotFoundError if it was removed meanwhile."""
+    """Hold a flock. BlockingIOError if it is taken, FileNotFoundError if the cgroup is gone."""
     descriptor = os.open(cgroup, os.O_RDONLY | os.O_DIRECTORY)
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
@@ -90,9 +91,9 @@ def _locked(cgroup: Path, kind: int) -> Iterator[os.stat_result]:
         os.close(descriptor)
 
 
-def _remove_abandoned(parent: Path, but: Path) -> None:
+def _remove_abandoned(parent: Path, keep: Path) -> None:
     """Remove the branches of this user's killed supervisors, whatever their data folders."""
-    for branch in set(parent.glob("par-*")) - {but}:
+    for branch in set(parent.glob("par-*")) - {keep}:
         with contextlib.suppress(OSError), _locked(branch, fcntl.LOCK_EX) as status:
             if status.st_mode & stat.S_ISVTX and status.st_uid == os.geteuid():
                 _remove_workers(branch)
@@ -101,7 +102,7 @@ def _remove_abandoned(parent: Path, but: Path) -> None:
 
 
 def _remove_workers(branch: Path) -> None:
-    deadline = time.monotonic() + _LEFTOVER_PATIENCE
+    deadline = time.monotonic() + _CLEANUP_TIMEOUT
     for cgroup in branch.glob("worker-*"):
         while not remove_cgroup(cgroup):
             kill_cgroup(cgroup)
@@ -111,7 +112,7 @@ def _remove_workers(branch: Path) -> None:
 
 
 def write_control(file: Path, value: object) -> None:
-    """Never creates the file, so one that this kernel lacks raises FileNotFoundError."""
+    """Write a cgroup's control file. One that this kernel lacks raises FileNotFoundError."""
     descriptor = os.open(file, os.O_WRONLY | os.O_TRUNC)
     try:
         os.write(descriptor, str(value).encode())
@@ -124,13 +125,11 @@ def kill_cgroup(cgroup: Path) -> None:
         if (cgroup / "cgroup.kill").exists():
             write_control(cgroup / "cgroup.kill", 1)
             return
-        for pid in set(processes_in(cgroup)) - {0, os.getpid()}:
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.kill(pid, signal.SIGKILL)
+        send_signal(set(processes_in(cgroup)) - {0, os.getpid()}, signal.SIGKILL)
 
 
 def remove_cgroup(cgroup: Path) -> bool:
-    """False while it still holds a process."""
+    """Returns whether it is gone. It can't be removed while it holds a process."""
     try:
         cgroup.rmdir()
     except OSError as error:

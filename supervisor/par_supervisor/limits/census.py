@@ -23,8 +23,8 @@ class Sample(NamedTuple):
     faults: int
     threads: int
     stopped: bool
-    living_thread: int
-    """The pid, unless the first thread has exited: /proc then shows no memory under that."""
+    live_thread: int
+    """The thread to read /proc for: the pid, unless the main thread has exited."""
 
 
 def members(workers: Mapping[int, int | None]) -> Iterator[tuple[int, int]]:
@@ -41,12 +41,12 @@ def sample(pid: int) -> Sample | None:
         return None
 
 
-def own_memory(samples: Mapping[int, Sample]) -> dict[int, int]:
-    """Bytes by pid, without file cache. Costs about a millisecond for each 100 MB mapped."""
-    return {pid: _own_memory(pid, seen, alone=len(samples) == 1) for pid, seen in samples.items()}
+def measure_memory(samples: Mapping[int, Sample]) -> dict[int, int]:
+    """Each process's memory in bytes, without file cache. Takes about 1 ms per 100 MB mapped."""
+    return {pid: _memory_of(pid, seen, alone=len(samples) == 1) for pid, seen in samples.items()}
 
 
-def send(pids: Iterable[int], number: signal.Signals) -> None:
+def send_signal(pids: Iterable[int], number: signal.Signals) -> None:
     for pid in pids:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             os.kill(pid, number)
@@ -73,7 +73,7 @@ def _sample_proc(pid: int) -> Sample:
         faults=int(fields[7]),
         threads=int(fields[17]),
         stopped=fields[0] == b"T",
-        living_thread=thread,
+        live_thread=thread,
     )
 
 
@@ -86,22 +86,22 @@ def _sample_psutil(pid: int) -> Sample:
             faults=0,
             threads=process.num_threads(),
             stopped=process.status() == psutil.STATUS_STOPPED,
-            living_thread=pid,
+            live_thread=pid,
         )
 
 
-def _own_memory(pid: int, seen: Sample, alone: bool) -> int:
+def _memory_of(pid: int, seen: Sample, alone: bool) -> int:
     try:
-        with open(f"/proc/{seen.living_thread}/smaps_rollup") as file:
+        with open(f"/proc/{seen.live_thread}/smaps_rollup") as file:
             rows = [line.split() for line in file.readlines()[1:]]
     except OSError:
-        # Gone, or hiding its map, which must not be a way around the limit.
+        # It has ended, or made its map unreadable. Use its resident size, so the limit still holds.
         return now.resident if (now := sample(pid)) else 0
     size = {row[0].rstrip(":"): int(row[1]) * 1024 for row in rows}
     if "Pss_Anon" not in size:
         return seen.resident
     share = size["Pss_Anon"] + size["Pss_Shmem"]
-    # What a lone process shares, it shares with the template. A family also shares among itself.
+    # A lone process shares pages only with the template, so only its private pages count.
     return (min(share, size["Private_Dirty"]) if alone else share) + size["SwapPss"]
 
 

@@ -12,7 +12,7 @@ _MOST_PIDS = 4 * 1024 * 1024
 
 
 class WorkerCgroup:
-    """Setting a limit whose controller PAR does not have does nothing."""
+    """One worker's cgroup in each hierarchy. A limit whose controller is missing is not set."""
 
     def __init__(self, branches: Sequence[Branch], mark: int) -> None:
         self._versions = {b.path / f"worker-{mark}": b.hierarchy.version for b in branches}
@@ -55,7 +55,7 @@ class WorkerCgroup:
         except OSError as error:
             if error.errno != errno.EINVAL:
                 raise
-            write_control(file, -1)  # more than the supervisor's own quota, which then binds
+            write_control(file, -1)  # It exceeds the supervisor's quota, so let that one apply.
 
     def memory_bytes(self) -> int:
         names = ("anon", "shmem") if self._is_v2("memory") else ("rss", "shmem")
@@ -68,7 +68,7 @@ class WorkerCgroup:
         return int(self._read("cpuacct", "cpuacct.usage") or 0) / 1e9
 
     def memory_kills(self) -> int:
-        """Kills by this limit. The kernel's count includes those for the machine running out."""
+        """OOM kills caused by this limit. The kernel also counts those when the machine ran out."""
         if not self.has("memory"):
             return 0
         if self._is_v2("memory"):
@@ -88,7 +88,7 @@ class WorkerCgroup:
             kill_cgroup(folder)
 
     def remove(self) -> bool:
-        """False while a process is still inside."""
+        """Returns whether all are gone. A cgroup can't be removed while it holds a process."""
         removed = [remove_cgroup(folder) for folder in self._versions]
         return all(removed)
 

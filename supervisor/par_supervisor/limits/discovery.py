@@ -27,7 +27,7 @@ def usable_hierarchies(proc: Path = PROC_SELF) -> list[Hierarchy]:
     if "cgroups" in disabled_features():
         return []
     try:
-        found = {h.own: h for h in _own_cgroups(proc) if h.controllers and _may_divide(h)}
+        found = {h.own: h for h in _own_cgroups(proc) if h.controllers and _can_create_children(h)}
     except OSError:
         return []
     # Version 1 keeps CPU time in a controller of its own, and a limit without it can't be shown.
@@ -42,12 +42,12 @@ def usable_hierarchies(proc: Path = PROC_SELF) -> list[Hierarchy]:
 
 
 def processes_in(cgroup: Path) -> list[int]:
-    """A process outside our pid namespace is listed as 0."""
+    """The pids in a cgroup. A process outside our pid namespace is listed as 0."""
     return [int(pid) for pid in (cgroup / "cgroup.procs").read_text().split()]
 
 
-def is_true_root(cgroup: Path) -> bool:
-    """Only the machine's top v2 cgroup may hold processes and limited children at once."""
+def is_root_cgroup(cgroup: Path) -> bool:
+    """Whether it is the machine's top v2 cgroup, the only one to mix processes and children."""
     return not (cgroup / "cgroup.type").exists()
 
 
@@ -75,7 +75,7 @@ def _unescape(field: str) -> str:
     return re.sub(r"\\([0-7]{3})", lambda digits: chr(int(digits[1], 8)), field)
 
 
-def _may_divide(hierarchy: Hierarchy) -> bool:
+def _can_create_children(hierarchy: Hierarchy) -> bool:
     own = hierarchy.own
     if not os.access(own, os.W_OK):
         return False
@@ -85,7 +85,7 @@ def _may_divide(hierarchy: Hierarchy) -> bool:
         return False
     if os.geteuid() == 0 and _SYSTEMD_RUNNING.exists() and not _is_delegated(own):
         return False  # root could, but systemd would undo it at its next reload
-    return is_true_root(own) or all(_is_ours(pid) for pid in processes_in(own))
+    return is_root_cgroup(own) or all(_is_ours(pid) for pid in processes_in(own))
 
 
 def _is_delegated(cgroup: Path) -> bool:
@@ -93,7 +93,7 @@ def _is_delegated(cgroup: Path) -> bool:
 
 
 def _is_ours(pid: int) -> bool:
-    """Dividing a v2 cgroup means moving all its processes, and we move only our own."""
+    """Whether it is this process or a descendant. PAR moves no others out of a v2 cgroup."""
     if pid in (0, os.getpid()):
         return pid != 0
     try:

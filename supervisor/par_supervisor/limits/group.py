@@ -1,4 +1,4 @@
-"""One worker's tree, under its limits."""
+"""Applies the limits to one worker's process tree, and reports what the tree uses."""
 
 import asyncio
 import contextlib
@@ -20,15 +20,15 @@ from par_worker.sandbox.marks import kill_marked_once
 STARTUP_SECONDS = 10.0
 _STARTUP_CORES = 1.0
 _SURVIVED_AFTER = 0.5
-_KILL_PATIENCE = 5.0
+_KILL_TIMEOUT = 5.0
 _BUSY_CORES = 0.2
 _MEMORY_PRECISION = 1 << 20
-# This passes, and must not keep a worker that ends meanwhile from being cleared and replaced.
+# Running out of descriptors is temporary, and must not stop a dead worker from being cleaned up.
 _OUT_OF_FILES = (errno.EMFILE, errno.ENFILE)
 
 
 class Group:
-    """Made by `Limiter.add`, which also calls the methods from `check_cgroup` on."""
+    """Made by `Limiter.add`. The methods from `check_cgroup` on are for the Limiter's loops."""
 
     def __init__(
         self, mark: int, resources: Resources, cgroup: WorkerCgroup, forget: Callable[[], object]
@@ -43,15 +43,15 @@ class Group:
         self._forget = forget
         self._usage = TreeUsage()
         self._inspected = (time.monotonic(), 0.0)  # when, and the CPU seconds by then
-        self._unhurried_cores = max(resources.cpu, _STARTUP_CORES)
-        self._throttle = None if cgroup.has("cpu") else Throttle(self._unhurried_cores)
+        self._startup_cores = max(resources.cpu, _STARTUP_CORES)
+        self._throttle = None if cgroup.has("cpu") else Throttle(self._startup_cores)
         self._killed: set[int] = set()
-        self._verdict: str | None = None
+        self._kill_reason: str | None = None
         self._events = {"memory": 0, "processes": 0}
-        self._suspect: tuple[str, float] | None = None  # a limit that struck, and when we saw it
+        self._limit_hit: tuple[str, float] | None = None  # the last limit hit, and when
         self._destroyed = False
         self._final_cpu_seconds = 0.0
-        cgroup.create(resources.memory, self._unhurried_cores, resources.processes)
+        cgroup.create(resources.memory, self._startup_cores, resources.processes)
         self._startup = asyncio.get_running_loop().call_later(STARTUP_SECONDS, self.end_startup)
 
     def watch(self, pid: int) -> None:
@@ -64,7 +64,7 @@ class Group:
         self._startup.cancel()
         if self._throttle:
             self._throttle.cores = self._resources.cpu
-        elif self._resources.cpu != self._unhurried_cores:
+        elif self._resources.cpu != self._startup_cores:
             self._cgroup.limit_cpu(self._resources.cpu)
 
     def memory_bytes(self) -> int:
@@ -74,7 +74,7 @@ class Group:
             return self._cgroup.memory_bytes()
         usage = self._fresh_usage()
         if usage.memory_drift() > _MEMORY_PRECISION:
-            usage.record_memory(usage.samples, census.own_memory(usage.samples))
+            usage.record_memory(usage.samples, census.measure_memory(usage.samples))
         return usage.measured_memory
 
     def cpu_seconds(self) -> float:
@@ -88,7 +88,7 @@ class Group:
         """Why a limit ended the worker. None if none did, or if it only ended a child."""
         if not self._destroyed:
             self._note_events()
-        return self._verdict or (self._suspect[0] if self._suspect else None)
+        return self._kill_reason or (self._limit_hit[0] if self._limit_hit else None)
 
     async def destroy(self) -> None:
         """SIGKILL the whole tree and remove its cgroups. Safe to repeat."""
@@ -100,8 +100,8 @@ class Group:
             self._startup.cancel()
             with contextlib.suppress(OSError):
                 self._cgroup.kill()
-                self._cgroup.limit_cpu(self._unhurried_cores)  # dying takes CPU time too
-        deadline = time.monotonic() + _KILL_PATIENCE
+                self._cgroup.limit_cpu(self._startup_cores)  # dying takes CPU time too
+        deadline = time.monotonic() + _KILL_TIMEOUT
         pause = 0.001
         while not self._try_to_remove():
             if time.monotonic() > deadline:
@@ -111,13 +111,13 @@ class Group:
         self._forget()
 
     def check_cgroup(self) -> None:
-        """Notice when the worker outlives a limit's strike, so a later exit isn't blamed on it."""
+        """Forget a limit that the worker hit and survived, so a later exit isn't blamed on it."""
         if self._destroyed:
             return
         now = time.monotonic()
         self._note_events()
-        if self._suspect and now - self._suspect[1] > _SURVIVED_AFTER and self._worker_lives():
-            self._suspect = None
+        if self._limit_hit and now - self._limit_hit[1] > _SURVIVED_AFTER and self._worker_lives():
+            self._limit_hit = None
 
     def inspect(self, pids: Collection[int] | None) -> bool:
         """Sample these processes, or else those last seen. True if `enforce_memory` is due."""
@@ -133,8 +133,8 @@ class Group:
         working = usage.cpu_seconds - cpu_then > _BUSY_CORES * (now - then)
         self.busy = working or bool(self._throttle and self._throttle.engaged)
         if not self._cgroup.has("pids") and usage.threads > self._resources.processes:
-            self._verdict = self._verdict or f"killed for passing {self._process_limit()}"
-            census.send(usage.samples, signal.SIGKILL)
+            self._kill_reason = self._kill_reason or f"killed for passing {self._process_limit()}"
+            census.send_signal(usage.samples, signal.SIGKILL)
             self._kill_tree()
             return False
         return not self._cgroup.has("memory") and usage.may_exceed(self._resources.memory)
@@ -148,8 +148,8 @@ class Group:
         """Measure, then kill the largest processes until the rest fit."""
         self._killed &= self._usage.samples.keys()
         samples = {p: seen for p, seen in self._usage.samples.items() if p not in self._killed}
-        sizes = await asyncio.to_thread(census.own_memory, samples)
-        # The other loop may have chosen its victim meanwhile, and one is enough.
+        sizes = await asyncio.to_thread(census.measure_memory, samples)
+        # Leave out what the Limiter's other loop killed meanwhile, or a second process would die.
         sizes = {pid: size for pid, size in sizes.items() if pid not in self._killed}
         self._usage.record_memory(samples, sizes)
         while not self._destroyed and sum(sizes.values()) > self._resources.memory:
@@ -157,8 +157,8 @@ class Group:
             del sizes[largest]
             self._killed.add(largest)
             if largest == self.pid:
-                self._verdict = self._memory_sentence()
-            census.send([largest], signal.SIGKILL)
+                self._kill_reason = self._memory_reason()
+            census.send_signal([largest], signal.SIGKILL)
 
     def _try_to_remove(self) -> bool:
         try:
@@ -179,9 +179,9 @@ class Group:
             raise
         events = {"memory": kills, "processes": refusals}
         if events["memory"] > self._events["memory"]:
-            self._suspect = (self._memory_sentence(), time.monotonic())
+            self._limit_hit = (self._memory_reason(), time.monotonic())
         elif events["processes"] > self._events["processes"]:
-            self._suspect = (f"ended after reaching {self._process_limit()}", time.monotonic())
+            self._limit_hit = (f"ended after reaching {self._process_limit()}", time.monotonic())
         self._events = events
 
     def _kill_tree(self) -> bool:
@@ -189,7 +189,7 @@ class Group:
         if census.HAS_MARKS:
             return kill_marked_once(lambda mark: mark == self.mark)
         pids = [pid for pid, _ in census.members({self.mark: self.pid})]
-        census.send(pids, signal.SIGKILL)
+        census.send_signal(pids, signal.SIGKILL)
         return bool(pids)
 
     def _fresh_usage(self) -> TreeUsage:
@@ -202,7 +202,7 @@ class Group:
         except psutil.Error:
             return False
 
-    def _memory_sentence(self) -> str:
+    def _memory_reason(self) -> str:
         limit = format_size(self._resources.memory)
         return f"killed for using more than its memory limit of {limit}"
 

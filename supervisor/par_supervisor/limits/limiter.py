@@ -15,6 +15,7 @@ from par_supervisor.limits.branch import Branch
 from par_supervisor.limits.cgroup import WorkerCgroup
 from par_supervisor.limits.discovery import CONTROLLERS, PROC_SELF, Hierarchy, usable_hierarchies
 from par_supervisor.limits.group import Group
+from par_supervisor.tasks import Tasks
 from par_worker.sandbox.marks import kill_marked_once
 
 log = logging.getLogger(__name__)
@@ -38,7 +39,7 @@ def choose_mechanisms(hierarchies: Iterable[Hierarchy]) -> dict[str, str]:
 
 
 class Limiter:
-    """Making one kills what is in its label's cgroups and abandoned ones: lock the data first."""
+    """Lock the data folder first: creating this kills what is left in the label's cgroups."""
 
     def __init__(self, label: str, proc: Path = PROC_SELF) -> None:
         if not re.fullmatch(r"[\w.-]{1,200}", label):
@@ -53,14 +54,14 @@ class Limiter:
                 )
         self.mechanisms = choose_mechanisms(branch.hierarchy for branch in self._branches)
         self._groups: dict[int, Group] = {}
-        self._tasks: list[asyncio.Task[None]] = []
+        self._tasks = Tasks()
         self._some_are_busy = asyncio.Event()
 
     def start(self) -> None:
-        loops = [(self._check_cgroups, _CGROUP_INTERVAL)]
+        self._tasks.start(self._repeat(self._check_cgroups, _CGROUP_INTERVAL))
         if set(self.mechanisms.values()) != {"cgroup"}:
-            loops += [(self._sweep, _SWEEP_INTERVAL), (self._inspect_busy, _BUSY_INTERVAL)]
-        self._tasks = [asyncio.create_task(self._repeat(*loop)) for loop in loops]
+            self._tasks.start(self._repeat(self._sweep, _SWEEP_INTERVAL))
+            self._tasks.start(self._repeat(self._inspect_busy, _BUSY_INTERVAL))
 
     def add(self, mark: int, resources: Resources) -> Group:
         """Call before the worker starts. Raises OSError if its cgroup can't be made."""
@@ -77,9 +78,7 @@ class Limiter:
 
     async def close(self) -> None:
         """Kill every tree that is left, and remove all that was made."""
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.close()
         kill_marked_once(self._groups.__contains__)  # so they die together, not one by one
         for group in list(self._groups.values()):
             await group.destroy()
@@ -88,7 +87,7 @@ class Limiter:
             branch.remove()
 
     async def _repeat(self, step: Callable[[], Awaitable[float]], interval: float) -> None:
-        """Each step returns the CPU time it took, and more of that means a longer rest."""
+        """Run `step` for ever. It returns its CPU time, and a costly step is run less often."""
         rest = interval
         try:
             while True:

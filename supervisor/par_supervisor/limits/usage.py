@@ -34,7 +34,7 @@ class TreeUsage:
         return sum(seen.threads for seen in self.samples.values())
 
     def memory_drift(self) -> int:
-        """At most how far memory has moved since it was measured, which is the costly step."""
+        """An upper bound on the change in memory since it was measured. Measuring is costly."""
         before = self._samples_when_measured
         drift = sum(seen.resident for pid, seen in before.items() if pid not in self.samples)
         for pid, seen in self.samples.items():

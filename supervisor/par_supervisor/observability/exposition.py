@@ -16,11 +16,11 @@ class _Families(Collector):
 
 
 class Exposition:
-    """Both formats want a family's samples together, under a single heading."""
+    """Joins each family's pieces under one heading, as both text formats require."""
 
     def __init__(self, encode: Callable[[Collector], bytes]) -> None:
         self._encode = encode
-        self._ending = encode(_Families([]))  # OpenMetrics has one.
+        self._ending = encode(_Families([]))  # OpenMetrics ends with "# EOF".
         self._pieces: dict[str, list[bytes]] = {}
 
     def add(self, family: Metric) -> None:

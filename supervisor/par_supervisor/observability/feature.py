@@ -10,7 +10,7 @@ from par_supervisor.features import Host
 from par_supervisor.observability import api
 from par_supervisor.observability.calls import ObservedCall
 from par_supervisor.observability.metrics import FleetMetrics
-from par_supervisor.observability.reports import take_report
+from par_supervisor.observability.reports import receive_report
 from par_supervisor.observability.totals import totals_of
 from par_supervisor.runs.model import RunState
 from par_supervisor.runs.queries import Queries
@@ -20,8 +20,8 @@ log = logging.getLogger("par")
 
 
 async def attach_reports(host: Host) -> None:
-    """Comes before any feature that waits: a worker can ask only what was offered at its start."""
-    host.parts.fleet.worker_requests["observed"] = partial(take_report, host.parts.fleet)
+    """Accept workers' reports. Attach it first: a worker keeps the requests known at its start."""
+    host.parts.fleet.worker_requests["observed"] = partial(receive_report, host.parts.fleet)
 
 
 async def attach(host: Host) -> None:
@@ -43,7 +43,7 @@ async def attach(host: Host) -> None:
 
 
 def _trace_exporters() -> list[str]:
-    """Unlike OpenTelemetry's own default, nothing is sent until a variable asks for it."""
+    """The exporters that OTEL_* variables name. Unlike in OpenTelemetry, the default is none."""
     if os.environ.get("OTEL_SDK_DISABLED", "").strip().lower() == "true":
         return []
     default = "otlp" if any(map(os.environ.get, _ENDPOINTS)) else "none"

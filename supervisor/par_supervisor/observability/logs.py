@@ -11,7 +11,7 @@ from typing import Any, TextIO
 
 from par_supervisor.observability.streams import drain_standard_streams, queue_standard_streams
 
-_CRITICAL_PATIENCE = 0.2
+_CRITICAL_DRAIN_TIMEOUT = 0.2
 _request: ContextVar[dict[str, str]] = ContextVar("par_request")
 
 # The tag is par_worker.tagged_output's; the level is how `logging` begins a line by default.
@@ -27,7 +27,7 @@ class _Handler(logging.StreamHandler[TextIO]):
         super().emit(record)
         # A critical line explains an immediate exit, which would not wait for the queue.
         if record.levelno >= logging.CRITICAL:
-            drain_standard_streams(_CRITICAL_PATIENCE)
+            drain_standard_streams(_CRITICAL_DRAIN_TIMEOUT)
 
 
 def configure_logging(log_format: str) -> None:
@@ -46,9 +46,9 @@ def configure_logging(log_format: str) -> None:
 
 @contextmanager
 def logged_as(request_id: str) -> Iterator[None]:
-    """Tasks that a request starts may outlive it, and must then stop logging in its name.
+    """Add the request's id to log lines during the block. Tasks that outlive it lose the id.
 
-    After an exception the id stays, since the server has yet to log that.
+    After an exception the id stays, because the server has yet to log that exception.
     """
     _request.set(fields := {"request_id": request_id})
     yield

@@ -27,7 +27,7 @@ _AGENTS_PER_PIECE = 8
 
 
 class FleetMetrics:
-    """Use it on the event loop. Every label value names something that is deployed now."""
+    """Reads the metrics of the agents and exports deployed now. Use it on the event loop."""
 
     def __init__(self, fleet: Fleet, queries: Queries) -> None:
         self._fleet = fleet
@@ -35,7 +35,7 @@ class FleetMetrics:
         self._process = ProcessCollector(registry=None)
 
     def read(self, agents: list[ManagedAgent]) -> Iterator[Metric]:
-        """Each family comes once for every few agents, so that no piece takes long."""
+        """Yield each family in pieces of a few agents, so that none holds up the event loop."""
         for first in range(0, len(agents) or 1, _AGENTS_PER_PIECE):
             some = agents[first : first + _AGENTS_PER_PIECE]
             yield from _calls(some)

@@ -1,4 +1,4 @@
-"""Takes in what workers count and trace. A worker is not trusted, and speaks only for itself."""
+"""Receives workers' call counts and spans. Each is validated, and booked to the sender's agent."""
 
 from typing import Annotated, Any, Literal
 
@@ -43,7 +43,7 @@ class _Report(BaseModel):
     spans: list[WorkerSpan] = Field(max_length=MOST_SPANS)
 
 
-async def take_report(fleet: Fleet, worker: WorkerProcess, /, **params: Any) -> None:
+async def receive_report(fleet: Fleet, worker: WorkerProcess, /, **params: Any) -> None:
     try:
         report = _Report.model_validate(params)
     except ValidationError:
@@ -54,4 +54,4 @@ async def take_report(fleet: Fleet, worker: WorkerProcess, /, **params: Any) -> 
         if counts := report.calls.get(export.name):
             counts.add_to(tallies[export.name, "agent"])
     if ObservedCall.traces:
-        ObservedCall.traces.adopt(manifest.name, manifest.version, report.spans)
+        ObservedCall.traces.export_spans(manifest.name, manifest.version, report.spans)

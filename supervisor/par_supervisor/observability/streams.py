@@ -17,7 +17,7 @@ import time
 from typing import Any
 
 _QUEUE_BYTES = 4 * 2**20
-_EXIT_PATIENCE = 3.0
+_EXIT_DRAIN_TIMEOUT = 3.0
 log = logging.getLogger("par")
 
 
@@ -58,7 +58,7 @@ class QueuedWriter(io.RawIOBase):
                 self._changed.wait_for(lambda: self._queue)
                 batch, self._queue, self._writing = self._queue, bytearray(), True
                 unreported = self.dropped_lines - reported
-            # The queue has room now. After a failed write, the note would only be lost in turn.
+            # Report drops now that the queue has room, unless writes fail and would lose that too.
             if unreported and delivered:
                 log.warning("Dropped %s lines of output that nothing read.", f"{unreported:,}")
                 reported += unreported
@@ -99,7 +99,7 @@ def queue_standard_streams() -> None:
                 buffer, stream.encoding, "backslashreplace", line_buffering=True
             )
             setattr(sys, name, text)
-    atexit.register(drain_standard_streams, _EXIT_PATIENCE)
+    atexit.register(drain_standard_streams, _EXIT_DRAIN_TIMEOUT)
 
 
 def drain_standard_streams(seconds: float) -> None:

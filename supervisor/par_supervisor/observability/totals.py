@@ -1,4 +1,4 @@
-"""Figures that begin again with each worker or upgrade, added up so that they only ever rise."""
+"""Counters that only rise, summed from figures that reset with each worker or upgrade."""
 
 from collections import Counter
 from weakref import WeakKeyDictionary
@@ -17,13 +17,13 @@ class Totals:
         self._cpu_seen: WeakKeyDictionary[WorkerProcess, float] = WeakKeyDictionary()
 
     def restarts(self, agent: ManagedAgent) -> int:
-        """Call it at each change of the agent too, since a roll sets its own count back to 0."""
+        """Total restarts. Call it at each change of the agent too: an upgrade resets the count."""
         self._restarts += max(0, agent.restarts - self._restarts_seen)
         self._restarts_seen = agent.restarts
         return self._restarts
 
     def cpu_seconds(self, agent: ManagedAgent) -> float:
-        """What a worker spends between the last reading and its end is lost."""
+        """Total CPU time. What a worker uses between the last reading and its exit is missed."""
         for worker in (*agent.workers, *agent.retirement.workers):
             seen = self._cpu_seen.get(worker, 0.0)
             if not worker.exited.done() and (now := worker.group.cpu_seconds()) > seen:

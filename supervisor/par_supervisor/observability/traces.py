@@ -35,7 +35,7 @@ class CallSpan:
 
     @property
     def headers(self) -> list[tuple[bytes, bytes]]:
-        """For an agent's own app, whose own instrumentation may read the standard header."""
+        """Trace headers for an agent's own app, whose instrumentation may read `traceparent`."""
         return [(name.encode(), self.traceparent.encode()) for name in (TRACE, "traceparent")]
 
     def end(self, status: int) -> None:
@@ -60,7 +60,7 @@ class Traces:
         self._propagator = TraceContextTextMapPropagator()
 
     def begin(self, call: ObservedCall, traceparent: str | bytes | None) -> CallSpan | None:
-        """None if the sampler leaves this call out."""
+        """Start a span for this call, or return None if the sampler leaves it out."""
         offered = traceparent.decode("latin-1") if isinstance(traceparent, bytes) else traceparent
         parent = self._propagator.extract({"traceparent": offered or ""}, Context())
         attributes = {
@@ -73,7 +73,7 @@ class Traces:
         span = self._tracer.start_span(name, parent, SpanKind.SERVER, attributes)
         return CallSpan(span) if span.get_span_context().trace_flags.sampled else None
 
-    def adopt(self, agent: str, agent_version: str, spans: Iterable[WorkerSpan]) -> None:
+    def export_spans(self, agent: str, agent_version: str, spans: Iterable[WorkerSpan]) -> None:
         resource = _resource_of(self._resource, agent, agent_version)
         for span in spans:
             _, trace_id, parent_id, _ = span.parent.split("-")

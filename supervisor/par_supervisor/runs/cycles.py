@@ -46,10 +46,8 @@ class Cycles:
             error = json.loads(rows[0]["error"] or "null") or {}
             last = LastCycle(rows[0]["finished"], failures, error.get("details"))
         today = self._ledger.summary(manifest.name)["today"]
-        spent, limit = (
-            today["input_tokens"] + today["output_tokens"],
-            manifest.budget.tokens_per_day,
-        )
+        spent = today["input_tokens"] + today["output_tokens"]
+        limit = manifest.budget.tokens_per_day
         return next_cycle(last, manifest.cycle_pause, limit, spent, time.time())
 
 

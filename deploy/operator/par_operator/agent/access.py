@@ -17,7 +17,7 @@ _ROOT_SECRET = "par.root-key"
 
 
 async def root_key(cluster: Cluster) -> bytes:
-    """All pairs' keys derive from it. Only the operator reads it."""
+    """Get or create the key from which each caller and callee's shared key is derived."""
     secret = await cluster.get("Secret", _ROOT_SECRET) or await cluster.create(
         {
             "apiVersion": "v1",
@@ -31,13 +31,13 @@ async def root_key(cluster: Cluster) -> bytes:
 
 def token_secret(agent: Resource) -> Json:
     token = f"par_{secrets.token_urlsafe(32)}"
-    return agent.child("v1", "Secret", "-token", data=_encoded(token=token))
+    return agent.child("Secret", "-token", data=_encoded(token=token))
 
 
 def access_objects(
     agent: Resource, config: Config, root: bytes, calls: dict[str, list[str]]
 ) -> list[Json]:
-    """`calls` has every Agent's. A key goes only to the two ends of a call that it allows."""
+    """The Agent's Secret of peer keys and its NetworkPolicy, given every Agent's `calls`."""
 
     def allows(caller: str, callee: str) -> bool:
         return callee in calls[caller] or ALL_AGENTS in calls[caller]
@@ -57,7 +57,7 @@ def access_objects(
     }
     peers = json.dumps({"format": 1, "callers": callers, "callees": callees}, sort_keys=True)
     return [
-        agent.child("v1", "Secret", "-peers", data=_encoded(**{"peers.json": peers})),
+        agent.child("Secret", "-peers", data=_encoded(**{"peers.json": peers})),
         network.agent_policy(agent, config, callers, callees),
     ]
 

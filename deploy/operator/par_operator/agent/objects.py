@@ -15,32 +15,25 @@ _PEERS = "/run/par"
 _SUPERVISOR_MIB = 384
 _SUPERVISOR_CPU = 0.5
 # Long enough for DNS and the Ingress to drop a pod before it refuses connections.
-_LEAVING_SECONDS = 5
+_PRE_STOP_SECONDS = 5
 
 
-def servers(agent: Resource, config: Config, plan: Plan, replicas: int) -> Json:
-    container = _container(agent, config, plan, is_replica=plan.replicated)
-    if plan.replicated:
-        container["lifecycle"] = {"preStop": {"sleep": {"seconds": _LEAVING_SECONDS}}}
+def deployment(
+    agent: Resource, config: Config, plan: Plan, role: str = pods.SERVER, replicas: int = 1
+) -> Json:
+    """The serving pods, or the one pod of the role SCHEDULER. Only replicas keep no data."""
+    is_replica = plan.replicated and role == pods.SERVER
+    container = _container(agent, config, plan, is_replica)
+    if is_replica:
+        container["lifecycle"] = {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}}
     return pods.deployment(
         agent,
         config,
         container,
-        _volumes(agent, plan, lasting=not plan.replicated),
+        _volumes(agent, plan, persistent=not is_replica),
+        role=role,
         replicas=replicas,
-        rolling=plan.replicated,
-        read_only=_read_only(agent, plan),
-    )
-
-
-def scheduler(agent: Resource, config: Config, plan: Plan) -> Json:
-    """The lock in its data folder keeps a successor out for as long as it lives."""
-    return pods.deployment(
-        agent,
-        config,
-        _container(agent, config, plan, is_replica=False),
-        _volumes(agent, plan, lasting=True),
-        role=SCHEDULER,
+        rolling=is_replica,
         read_only=_read_only(agent, plan),
     )
 
@@ -54,7 +47,7 @@ def autoscaler(agent: Resource) -> Json:
         "maxReplicas": given["maxReplicas"],
         "metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}],
     }
-    return agent.child("autoscaling/v2", "HorizontalPodAutoscaler", spec=spec)
+    return agent.child("HorizontalPodAutoscaler", spec=spec)
 
 
 def _container(agent: Resource, config: Config, plan: Plan, is_replica: bool) -> Json:
@@ -96,7 +89,7 @@ def _container(agent: Resource, config: Config, plan: Plan, is_replica: bool) ->
 
 
 def _resources(agent: Resource, plan: Plan) -> Json:
-    """By default, room for the supervisor and for every worker at its own limit."""
+    """The pod's resources: by default, enough for the supervisor and each worker's limit."""
     each, workers = plan.manifest.resources, plan.manifest.replicas
     limits = {
         "cpu": f"{math.ceil((each.cpu * workers + _SUPERVISOR_CPU) * 1000)}m",
@@ -112,9 +105,9 @@ def _resources(agent: Resource, plan: Plan) -> Json:
     }
 
 
-def _volumes(agent: Resource, plan: Plan, lasting: bool) -> dict[str, tuple[str, Json]]:
+def _volumes(agent: Resource, plan: Plan, persistent: bool) -> dict[str, tuple[str, Json]]:
     volumes = {
-        "data": (_DATA, pods.claimed(f"{agent.name}-data") if lasting else {"emptyDir": {}}),
+        "data": (_DATA, pods.claimed(f"{agent.name}-data") if persistent else {"emptyDir": {}}),
         "peers": (_PEERS, {"secret": {"secretName": f"{agent.name}-peers"}}),
     }
     path = f"{_DATA}/workspaces/{agent.name}"
@@ -126,6 +119,6 @@ def _volumes(agent: Resource, plan: Plan, lasting: bool) -> dict[str, tuple[str,
 
 
 def _read_only(agent: Resource, plan: Plan) -> tuple[str, ...]:
-    """A write that only one replica would see fails, unless the spec accepts that."""
+    """The read-only volumes. Replicas can't write to a workspace unless the spec sets one up."""
     is_chosen = any(agent.spec.get("workspace", {}).values())
     return ("peers", "workspace") if plan.replicated and not is_chosen else ("peers",)

@@ -14,18 +14,18 @@ from apkg_tools.manifest import Manifest
 from apkg_tools.reader import read_manifest
 from par_operator.resource import Problem, Resource
 
-_PATIENCE = aiohttp.ClientTimeout(total=600, sock_connect=15, sock_read=60)
+_TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=15, sock_read=60)
 
 
 class Packages:
     def __init__(self) -> None:
-        self._room = asyncio.Semaphore(2)  # Each may fill 2.5 GB of the disk.
+        self._downloads = asyncio.Semaphore(2)  # Each may fill 2.5 GB of the disk.
 
     async def manifest(self, agent: Resource) -> Manifest:
-        """Kept in the status, so that a restart of the operator needs no package server."""
+        """The package's manifest. It is cached in the status, so a restart needs no download."""
         wanted = agent.spec["package"]
         if agent.status.get("package", {}).get("sha256") != wanted["sha256"]:
-            async with self._room:
+            async with self._downloads:
                 manifest = await _fetch(wanted["url"], wanted["sha256"])
             agent.status["package"] = {
                 "sha256": wanted["sha256"],
@@ -55,7 +55,7 @@ async def _download(url: str, destination: Path) -> str:
     digest, size, limits = hashlib.sha256(), 0, ArchiveLimits()
     try:
         async with (
-            aiohttp.ClientSession(timeout=_PATIENCE, auto_decompress=False) as session,
+            aiohttp.ClientSession(timeout=_TIMEOUT, auto_decompress=False) as session,
             session.get(url, headers={"Accept-Encoding": "identity"}) as reply,
         ):
             if reply.status != 200:

@@ -19,7 +19,7 @@ class Plan:
 
     @property
     def needs_scheduler(self) -> bool:
-        """Replicas start nothing by themselves, so one further pod does."""
+        """Whether one more pod must run the schedules and cycles, which replicas never do."""
         acts_alone = bool(self.manifest.schedules) or self.manifest.mode == "autonomous"
         return self.replicated and acts_alone
 

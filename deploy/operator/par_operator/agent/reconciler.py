@@ -18,13 +18,13 @@ class AgentReconciler:
         self._packages = Packages()
 
     async def __call__(self, agent: Resource) -> str:
-        """Returns what to say of an Agent that is ready. A refused spec changes no pod."""
+        """Returns the Ready message, or raises a Problem. A refused spec changes no pod."""
         try:
             plan = plan_for(agent, await self._packages.manifest(agent))
             await self._cluster.owned(agent, "Deployment", agent.name)
         except Problem as problem:
             agent.report("Accepted", False, problem.reason, str(problem))
-            if "calls" in agent.status:  # Its earlier pods serve on, to whoever may call them now.
+            if "calls" in agent.status:  # Its old pods still serve, so keep their access current.
                 await self._grant_access(agent)
             raise
         agent.report("Accepted", True, "Accepted", _summary(agent, plan))
@@ -73,11 +73,13 @@ class AgentReconciler:
             replicas = (existing and existing["spec"]["replicas"]) or scaling["minReplicas"]
         else:
             await cluster.prune(agent, "HorizontalPodAutoscaler", agent.name)
-        deployments = [await cluster.apply(agent, objects.servers(agent, config, plan, replicas))]
+        servers = objects.deployment(agent, config, plan, replicas=replicas)
+        deployments = [await cluster.apply(agent, servers)]
         if scaling:
             await cluster.apply(agent, objects.autoscaler(agent))
         if plan.needs_scheduler:
-            deployments.append(await cluster.apply(agent, objects.scheduler(agent, config, plan)))
+            scheduler = objects.deployment(agent, config, plan, objects.SCHEDULER)
+            deployments.append(await cluster.apply(agent, scheduler))
         return deployments
 
 

@@ -9,8 +9,8 @@ from par_operator.config import Json
 from par_operator.resource import Problem, Resource
 
 WORKFLOW = "workflow.yaml"
-_PATIENCE = aiohttp.ClientTimeout(total=31 * 60, sock_connect=15)
-# After these, asking again would only spend tokens. Any other may pass by itself.
+_TIMEOUT = aiohttp.ClientTimeout(total=31 * 60, sock_connect=15)
+# Statuses that are not retried, as that would only spend tokens. Others may be temporary.
 _FINAL_STATUSES = (400, 413, 422, 500)
 _LARGEST_WORKFLOW = 256 * 1024
 
@@ -35,7 +35,7 @@ class Builder:
         """The workflow's text, and the defaults of its inputs."""
         try:
             async with (
-                aiohttp.ClientSession(timeout=_PATIENCE) as session,
+                aiohttp.ClientSession(timeout=_TIMEOUT) as session,
                 session.post(self._url, json=request, headers=self._headers) as reply,
             ):
                 answer = await reply.json()

@@ -29,13 +29,13 @@ def check_schedule(agent: Resource) -> None:
 
 def code(agent: Resource) -> Json:
     built = agent.status["build"]
-    made = agent.child("v1", "ConfigMap", "-code", data={WORKFLOW: built["workflow"]})
+    made = agent.child("ConfigMap", "-code", data={WORKFLOW: built["workflow"]})
     made["metadata"]["annotations"] = {BUILT_FROM: built["digest"]}
     return made
 
 
 def settings(agent: Resource, config: Config) -> Json:
-    """In a file, which the pod reads again, so that changing these restarts nothing."""
+    """The ConfigMap of the pod's settings. The pod rereads it, so a change needs no restart."""
     spec = agent.spec
     values = {
         "schedule": spec.get("schedule"),
@@ -44,7 +44,7 @@ def settings(agent: Resource, config: Config) -> Json:
     }
     given = {key: value for key, value in values.items() if value}
     text = json.dumps(given, indent=2, ensure_ascii=False)
-    return agent.child("v1", "ConfigMap", "-config", data={"config.yaml": text})
+    return agent.child("ConfigMap", "-config", data={"config.yaml": text})
 
 
 def deployment(agent: Resource, config: Config) -> Json:

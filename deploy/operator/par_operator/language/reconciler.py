@@ -19,7 +19,7 @@ class LanguageAgentReconciler:
         self._builder = builder
 
     async def __call__(self, agent: Resource) -> str:
-        """Returns what to say of one that is ready. After a failed build, the last good runs on."""
+        """Returns the Ready message, or raises a Problem. A failed build leaves the old pod up."""
         cluster, config = self._cluster, self._config
         objects.check_schedule(agent)
         if not await cluster.owned(agent, "Deployment", agent.name):
@@ -36,13 +36,13 @@ class LanguageAgentReconciler:
         await cluster.apply(agent, network.workflow_policy(agent, config))
         await cluster.apply(agent, pods.service(agent, {"http": network.WORKFLOW_PORT}))
         deployment = await cluster.apply(agent, objects.deployment(agent, config))
-        if fault := _fault_in(text):
+        if fault := _workflow_error(text):
             raise Problem("InvalidWorkflow", f"In the ConfigMap {agent.name}-code: {fault}")
         check_rollout([deployment], await cluster.list("Pod", agent.labels))
         return "The workflow's pod is running."
 
     async def _build(self, agent: Resource) -> None:
-        """The outcome is stored at once, good or bad, so that the model is never asked twice."""
+        """Build the workflow if due. Any outcome is saved at once, so no build is paid twice."""
         status, request = agent.status, build_request(agent)
         digest, generation = request_digest(request), agent.body["metadata"]["generation"]
         if status.get("build", {}).get("digest") == digest:
@@ -54,7 +54,7 @@ class LanguageAgentReconciler:
         await self._cluster.save(agent)
         try:
             text, defaults = await self._builder.build(request)
-            if fault := _fault_in(text):
+            if fault := _workflow_error(text):
                 raise Problem("BuildFailed", f"{fault} Reword the description.")
             status["build"] = {"digest": digest, "workflow": text, "defaults": defaults}
             status.pop("failedBuild", None)
@@ -77,7 +77,7 @@ class LanguageAgentReconciler:
         return str(stored.get("data", {}).get(WORKFLOW, ""))
 
 
-def _fault_in(text: str) -> str | None:
+def _workflow_error(text: str) -> str | None:
     try:
         workflow = parse_workflow(text, Findings(WORKFLOW))
     except PackageError as error:
