@@ -55,7 +55,8 @@ class Engine:
             run = Execution(ctx, workflow, input, progress, records, evaluator, checkpoints)
             try:
                 await run.save()
-                await asyncio.to_thread(_record_start, run, resumed=checkpoint is not None)
+                event = "run_started" if checkpoint is None else "run_resumed"
+                await asyncio.to_thread(_record, run, "running", event)
                 if problem:
                     await run.report("change_refused", {"error": problem[:1000]})
                 if self._find_model and workflow.asks_model:
@@ -65,8 +66,9 @@ class Engine:
                 # Not in a thread: a run that is being cancelled can't count on another await.
                 _record_failure(run, _timeout_error(seconds) if _expired(limit, ctx) else error)
                 raise
-            await asyncio.to_thread(_record_success, run)
-        return {"result": result, "steps": progress.results, "iterations": progress.iterations}
+            used = progress.iterations
+            await asyncio.to_thread(_record, run, "succeeded", "run_succeeded", iterations=used)
+        return {"result": result, "steps": progress.results, "iterations": used}
 
     def _set_up(self, ctx: Context) -> tuple[Evaluator, FileLock]:
         for folder in FOLDERS:
@@ -123,14 +125,9 @@ def _progress(workflow: Workflow, records: Records, checkpoint: Any) -> Progress
     return progress
 
 
-def _record_start(run: Execution, resumed: bool) -> None:
-    run.records.note_status("running")
-    run.log("run_resumed" if resumed else "run_started", {})
-
-
-def _record_success(run: Execution) -> None:
-    run.records.note_status("succeeded", started=run.progress.started)
-    run.log("run_succeeded", {"iterations": run.progress.iterations})
+def _record(run: Execution, status: str, event: str, **facts: Any) -> None:
+    run.records.note_status(status, started=run.progress.started)
+    run.log(event, facts)
 
 
 def _record_failure(run: Execution, error: BaseException) -> None:

@@ -22,11 +22,8 @@ _LONGEST_ERROR = 1000
 class Checkpoints(Protocol):
     """Where a run that can be resumed keeps its progress: `ctx.run`, or a pod's journal."""
 
-    @property
-    def id(self) -> str: ...
-
-    @property
-    def checkpoint(self) -> Any: ...
+    id: str
+    checkpoint: Any
 
     async def save(self, checkpoint: Any) -> None: ...
 

@@ -39,7 +39,6 @@ def route(agent: Resource, config: Config) -> Json:
         rule = {"matches": [match], "backendRefs": [{"name": agent.name, "port": HTTP_PORT}]}
         spec = {"parentRefs": given.parent_refs, "rules": [rule]}
         spec |= {"hostnames": [given.host]} if given.host else {}
-        made = agent.child("HTTPRoute", spec=spec)
     else:
         backend = {"service": {"name": agent.name, "port": {"name": "http"}}}
         paths = {"paths": [{"path": path, "pathType": "Prefix", "backend": backend}]}
@@ -47,7 +46,7 @@ def route(agent: Resource, config: Config) -> Json:
         spec |= {"ingressClassName": given.class_name} if given.class_name else {}
         if given.tls_secret_name:
             spec["tls"] = [{"secretName": given.tls_secret_name, "hosts": [given.host]}]
-        made = agent.child("Ingress", spec=spec)
+    made = agent.child(ROUTE_KINDS[given.kind], spec=spec)
     made["metadata"]["annotations"] = given.annotations
     return made
 

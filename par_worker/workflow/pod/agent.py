@@ -1,10 +1,7 @@
 """Runs a pod as an ordinary standalone agent: builds its manifest, and provides its export."""
 
-import asyncio
-import logging
 import os
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -19,16 +16,11 @@ from apkg_tools.scalars import as_dns_label
 from apkg_tools.surfaces import WORKFLOW_EXPORT
 from apkg_tools.yaml_tree import Node
 from par_worker.context import Context
-from par_worker.process.main import exit_now
 from par_worker.workflow.engine import FOREVER, Engine
 from par_worker.workflow.files import OWN_FOLDER
 from par_worker.workflow.pod.config import ConfigFile
 from par_worker.workflow.pod.driver import Driver
 from par_worker.workflow.pod.model_name import served_models
-
-# Within the 30 s that Kubernetes waits by default. A run that is cut off resumes at the next start.
-_STOP_GRACE = 20.0
-log = logging.getLogger("par")
 
 
 class Pod:
@@ -81,30 +73,8 @@ async def run(input: dict[str, Any], ctx: Context) -> dict[str, Any]:
 
 
 def app() -> FastAPI:
-    return FastAPI(title=the_pod().manifest.name, lifespan=_run_driver)
-
-
-@asynccontextmanager
-async def _run_driver(_: FastAPI) -> AsyncIterator[None]:
-    driver = the_pod().driver
-    if driver is None:
-        yield
-        return
-    task = asyncio.create_task(driver.drive())
-    task.add_done_callback(_exit_if_broken)
-    yield
-    driver.stop()
-    if driver.is_leader:
-        await asyncio.wait([task], timeout=_STOP_GRACE)
-    task.cancel()
-    await asyncio.wait([task])
-
-
-def _exit_if_broken(task: asyncio.Task[None]) -> None:
-    """Exit if the driver crashed. Otherwise the pod would look healthy but start no runs."""
-    if not task.cancelled() and (error := task.exception()):
-        log.error("No further run can be started.", exc_info=error)
-        exit_now(1)
+    pod = the_pod()
+    return FastAPI(title=pod.manifest.name, lifespan=pod.driver.lifespan if pod.driver else None)
 
 
 def _mode(text: str) -> Any:

@@ -5,10 +5,12 @@ import contextlib
 import logging
 import math
 import time
+from collections.abc import AsyncIterator
 from pathlib import Path
 
 from par_worker.context import current_context
 from par_worker.errors import AgentError
+from par_worker.process.main import exit_now
 from par_worker.scheduling import LastCycle, due_firing, next_cycle, next_slot
 from par_worker.workflow.engine import Engine
 from par_worker.workflow.pod.config import ConfigFile
@@ -19,6 +21,8 @@ MOST_RESUMES = 3
 MOST_OPEN_RUNS = 100
 _FULL = "overloaded", f"{MOST_OPEN_RUNS} runs have not ended. Make the schedule less frequent."
 _CONFIG_POLL = 1.0
+# Within the 30 s that Kubernetes waits by default. A run that is cut off resumes at the next start.
+_STOP_GRACE = 20.0
 log = logging.getLogger("par")
 
 
@@ -31,19 +35,30 @@ class Driver:
         self._path = folder / "driver.json"
         self._journal = Journal.read(self._path)
         self._stopping = asyncio.Event()
-        self.is_leader = False
+        self._is_leader = False
 
-    def stop(self) -> None:
-        """Start no further run."""
+    @contextlib.asynccontextmanager
+    async def lifespan(self, _app: object) -> AsyncIterator[None]:
+        """Start runs while the server is up. At its stop, give the open ones time to end."""
+        task = asyncio.create_task(self._drive())
+        yield
         self._stopping.set()
+        if self._is_leader:
+            await asyncio.wait([task], timeout=_STOP_GRACE)
+        task.cancel()
+        await asyncio.wait([task])
 
-    async def drive(self) -> None:
+    async def _drive(self) -> None:
         """Of the pods that share a workspace, one starts runs and the others wait for the lock."""
-        async with self._leadership.hold():
-            self.is_leader = True
-            self._journal = Journal.read(self._path)
-            await self._count_crashes()
-            await (self._follow_schedule() if self._mode == "scheduled" else self._cycle())
+        try:
+            async with self._leadership.hold():
+                self._is_leader = True
+                self._journal = Journal.read(self._path)
+                await self._count_crashes()
+                await (self._follow_schedule() if self._mode == "scheduled" else self._cycle())
+        except Exception:  # Exit, or the pod would look healthy while it starts no runs.
+            log.exception("No further run can be started.")
+            exit_now(1)
 
     async def _count_crashes(self) -> None:
         """Runs that are still open were cut off. They resume, unless that keeps happening."""

@@ -47,7 +47,7 @@ class Group:
         self._throttle = None if cgroup.has("cpu") else Throttle(self._startup_cores)
         self._killed: set[int] = set()
         self._kill_reason: str | None = None
-        self._events = {"memory": 0, "processes": 0}
+        self._memory_kills = self._refused_forks = 0
         self._limit_hit: tuple[str, float] | None = None  # the last limit hit, and when
         self._destroyed = False
         self._final_cpu_seconds = 0.0
@@ -177,12 +177,11 @@ class Group:
             if error.errno in _OUT_OF_FILES:
                 return
             raise
-        events = {"memory": kills, "processes": refusals}
-        if events["memory"] > self._events["memory"]:
+        if kills > self._memory_kills:
             self._limit_hit = (self._memory_reason(), time.monotonic())
-        elif events["processes"] > self._events["processes"]:
+        elif refusals > self._refused_forks:
             self._limit_hit = (f"ended after reaching {self._process_limit()}", time.monotonic())
-        self._events = events
+        self._memory_kills, self._refused_forks = kills, refusals
 
     def _kill_tree(self) -> bool:
         """One round of SIGKILL. True if anything was still alive."""

@@ -48,12 +48,11 @@ class CallSpan:
 class Traces:
     def __init__(self, exporters: Iterable[str]) -> None:
         self._processors = [BatchSpanProcessor(_exporter(name)) for name in exporters]
-        named = Resource.create()
-        if str(named.attributes[SERVICE_NAME]).startswith("unknown_service"):
-            named = named.merge(Resource({SERVICE_NAME: "par-supervisor"}))
-        self._resource = named
+        self._resource = Resource.create()
+        if str(self._resource.attributes[SERVICE_NAME]).startswith("unknown_service"):
+            self._resource = self._resource.merge(Resource({SERVICE_NAME: "par-supervisor"}))
         # Not the global provider, or the A2A and MCP libraries would add spans of their insides.
-        self._provider = TracerProvider(resource=named, shutdown_on_exit=False)
+        self._provider = TracerProvider(resource=self._resource, shutdown_on_exit=False)
         for processor in self._processors:
             self._provider.add_span_processor(processor)
         self._tracer = self._provider.get_tracer(_SCOPE.name, _SCOPE.version)
