@@ -11,20 +11,20 @@ from typing import IO, Any
 
 import click
 
-from apkg_tools import signing
-from apkg_tools.archive import unpack
-from apkg_tools.build import build_package
-from apkg_tools.checksum import verify_checksum
 from apkg_tools.code_check import check_code
 from apkg_tools.command_line import Program, examples
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import MANIFEST_FILE
-from apkg_tools.near_misses import refuse_near_misses
+from apkg_tools.manifest.near_misses import refuse_near_misses
+from apkg_tools.manifest.schema import manifest_schema
+from apkg_tools.package import signing
+from apkg_tools.package.archive import unpack
+from apkg_tools.package.build import build_package
+from apkg_tools.package.checksum import verify_checksum
+from apkg_tools.package.scaffold import TEMPLATES, create_agent
+from apkg_tools.package.source import check_source
+from apkg_tools.package.summary import as_table, summarise
 from apkg_tools.reader import Draft, Loaded
-from apkg_tools.scaffold import TEMPLATES, create_agent
-from apkg_tools.schema import manifest_schema
-from apkg_tools.source import check_source
-from apkg_tools.summary import as_table, summarise
 
 # Not checked by Click: a missing file is a failure (status 1), not wrong usage (2).
 _PATH = click.Path(path_type=Path, readable=False)

@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-from apkg_tools.findings import Findings, suggest
 from apkg_tools.layout import import_roots
+from apkg_tools.parsing.findings import Findings, suggest
 from apkg_tools.reader import Draft
 
 _LARGEST_PARSED = 4 * 2**20

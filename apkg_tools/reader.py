@@ -4,19 +4,18 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from apkg_tools import pixell
-from apkg_tools.environment import read_dotenv, usable_variables
 from apkg_tools.errors import PackageError
-from apkg_tools.findings import Findings
-from apkg_tools.keys import MANIFEST
 from apkg_tools.layout import MANIFEST_FILE, is_file_inside, is_inside
-from apkg_tools.manifest import Manifest
-from apkg_tools.near_misses import find_near_misses
-from apkg_tools.requirements import RequirementFiles, without_repeats
-from apkg_tools.rules import check_rules
-from apkg_tools.surfaces import Values, normalise_surfaces
-from apkg_tools.text_files import read_text
-from apkg_tools.yaml_tree import parse_yaml
+from apkg_tools.manifest import Manifest, pixell
+from apkg_tools.manifest.environment import read_dotenv, usable_variables
+from apkg_tools.manifest.keys import MANIFEST
+from apkg_tools.manifest.near_misses import find_near_misses
+from apkg_tools.manifest.rules import check_rules
+from apkg_tools.manifest.surfaces import Values, normalise_surfaces
+from apkg_tools.parsing.findings import Findings
+from apkg_tools.parsing.requirements import RequirementFiles, without_repeats
+from apkg_tools.parsing.text_files import read_text
+from apkg_tools.parsing.yaml_tree import parse_yaml
 
 
 @dataclass(frozen=True)

@@ -23,10 +23,10 @@ from benchmarks.harness.figures import Figure, Target
 from benchmarks.harness.report import Report
 from benchmarks.harness.supervisor import Supervisor, package
 from benchmarks.harness.timing import milliseconds, turns
-from par_supervisor.data_folder import DataFolder
-from par_supervisor.runs.changes import Changes
-from par_supervisor.runs.model import RunState, Submission
-from par_supervisor.settings import Settings
+from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.settings import Settings
+from par_supervisor.features.runs.changes import Changes
+from par_supervisor.features.runs.model import RunState, Submission
 from par_supervisor.store.database import open_database
 
 TARGET = 2.0

@@ -7,8 +7,9 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from par_worker.context import AgentInfo, Caller, Context, current_context
-    from par_worker.errors import AgentError, CallError
+    from par_wire.errors import AgentError, CallError
+    from par_wire.tickets import Caller
+    from par_worker.context import AgentInfo, Context, current_context
 
 __all__ = ["AgentError", "AgentInfo", "CallError", "Caller", "Context", "current_context"]
 

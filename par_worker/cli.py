@@ -7,9 +7,9 @@ from pathlib import Path
 import click
 
 from apkg_tools.command_line import Program, examples
+from apkg_tools.manifest.variables import fill_variables
 from apkg_tools.reader import read_manifest
-from apkg_tools.variables import fill_variables
-from par_worker.spec import GRPC_PORT_OFFSET, WorkerSpec, ports_free
+from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec, ports_free
 
 Command = Callable[..., None]
 _MODEL_KEYS = ("MODEL_API_KEYS", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "MCP_TOKENS")
@@ -122,7 +122,7 @@ def workflow(host: str, port: int, grpc_port: int | None) -> None:
     CONFIG_PATH      A YAML file with schedule, cycle_pause, input, model and budget
     MODEL_ENDPOINTS, MCP_SERVERS  Its model and its tools
     """
-    from par_worker.workflow.pod.agent import the_pod
+    from par_worker._workflow.pod.agent import the_pod
 
     pod = the_pod()
     keys = ",".join(os.environ.get(name, "") for name in _MODEL_KEYS)
@@ -147,8 +147,8 @@ def _run(spec: WorkerSpec, title: str) -> None:
         click.echo(f"and gRPC on {spec.host}:{spec.grpc_port}. Press Ctrl+C to stop.")
 
     os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0")
-    from par_worker.process.boot import enter_environment
-    from par_worker.process.main import run_worker
+    from par_worker._process.boot import enter_environment
+    from par_worker._process.main import run_worker
 
     enter_environment(spec)
     run_worker(spec, None, announce)

@@ -14,24 +14,17 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json, to_json
 
-from par_worker.alarms import TimeLimit
-from par_worker.blocking import Blocking
-from par_worker.errors import AgentError, CallError
+from par_wire.alarms import TimeLimit
+from par_wire.errors import AgentError, CallError
+from par_wire.tickets import Caller
+from par_worker._runtime.blocking import Blocking
 from par_worker.run import Run, portable
 
 if TYPE_CHECKING:
+    from par_worker._runtime.runtime import Runtime
     from par_worker.model import Model
-    from par_worker.runtime import Runtime
     from par_worker.state import State
     from par_worker.tools import Tools
-
-
-@dataclass(frozen=True, slots=True)
-class Caller:
-    """The calling agent, if it is one, and the identity of the token that began the chain."""
-
-    agent: str | None
-    principal: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,7 +180,7 @@ def current_context() -> Context:
     """The Context of the call in progress; outside a call, one that acts as the agent itself."""
     if (context := CURRENT.get(None)) is not None:
         return context
-    from par_worker.runtime import Runtime
+    from par_worker._runtime.runtime import Runtime
 
     if Runtime.current is None:
         raise RuntimeError("No agent is running here. In a test, use par_worker.testing.TestAgent.")

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
-from par_worker.state import write_atomically as write_atomically
+from par_wire.disk import write_atomically as write_atomically
 
 _LONGEST_PATH = 1024
 _LONGEST_NAME = 255

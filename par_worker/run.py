@@ -10,14 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import to_json
 
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
+from par_wire.link import LARGEST_EVENT, LARGEST_VALUE
 
 if TYPE_CHECKING:
     from par_worker.context import Context
-
-LARGEST_EVENT = 2**20
-# Of a checkpoint or a published message: half of what the link to the supervisor carries.
-LARGEST_VALUE = 8 * 2**20
 
 
 class Run:

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 Settings = TypeVar("Settings", bound=BaseModel)
 

@@ -13,6 +13,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from par_wire.disk import write_atomically
+
 FORMAT = 1
 _LOOP_PATIENCE = 10.0
 
@@ -143,22 +145,3 @@ class State(MutableMapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self.document()["values"])
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """A reader sees the old content or the new, and after a power cut the new."""
-    draft = path.with_name(f".draft-{os.urandom(6).hex()}")
-    try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    except BaseException:
-        draft.unlink(missing_ok=True)
-        raise
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)

@@ -14,15 +14,16 @@ from unittest import mock
 
 from pydantic_core import to_json
 
+from apkg_tools.manifest.variables import fill_variables
 from apkg_tools.reader import read_manifest
-from apkg_tools.variables import fill_variables
-from par_worker.agent import Agent
-from par_worker.blocking import Blocking
-from par_worker.context import Caller, Context
-from par_worker.errors import AgentError, CallError
-from par_worker.exports import ServedExport
-from par_worker.http.host import HttpHost
-from par_worker.runtime import Runtime, merge
+from par_wire.errors import AgentError, CallError
+from par_wire.http.host import HttpHost
+from par_wire.tickets import Caller
+from par_worker._exports.agent import Agent
+from par_worker._exports.served import ServedExport
+from par_worker._runtime.blocking import Blocking
+from par_worker._runtime.runtime import Runtime, merge
+from par_worker.context import Context
 
 __all__ = ["TestAgent"]
 

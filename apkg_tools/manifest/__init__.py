@@ -11,12 +11,12 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from apkg_tools import scalars
-from apkg_tools.requirements import DEPENDENCIES
-from apkg_tools.scalars import ALL_AGENTS as ALL_AGENTS
-from apkg_tools.scalars import BOOLEAN, DURATION, EXPORT_NAME, REFERENCE, TEXT, count
-from apkg_tools.scalars import NAME_PATTERN as NAME_PATTERN
-from apkg_tools.shapes import FreeForm, Key, ListOf, MapOf, Record, Scalar
+from apkg_tools.parsing import scalars
+from apkg_tools.parsing.requirements import DEPENDENCIES
+from apkg_tools.parsing.scalars import ALL_AGENTS as ALL_AGENTS
+from apkg_tools.parsing.scalars import BOOLEAN, DURATION, EXPORT_NAME, REFERENCE, TEXT, count
+from apkg_tools.parsing.scalars import NAME_PATTERN as NAME_PATTERN
+from apkg_tools.parsing.shapes import FreeForm, Key, ListOf, MapOf, Record, Scalar
 
 _CHOICE = scalars.choice()  # `record_of` takes the options from the field's Literal type
 _split_words = re.compile(r"[^,\s]+").findall

@@ -7,8 +7,8 @@ from typing import Any
 
 from jinja2 import TemplateSyntaxError, nodes
 
-from apkg_tools.findings import Findings, suggest
-from apkg_tools.nodes import child_key
+from apkg_tools.parsing.findings import Findings, suggest
+from apkg_tools.parsing.nodes import child_key
 from apkg_tools.workflow_format.definition import Formula, Reference
 from apkg_tools.workflow_format.language import Language, is_template, whole_expression
 

@@ -1,8 +1,8 @@
 """Every key of workflow.yaml. An unknown key is an error: a misspelt `when` would run its step."""
 
-from apkg_tools.scalars import DURATION, EXPORT_NAME, TEXT, count, matching
-from apkg_tools.shapes import FreeForm, Key, ListOf, MapOf, Record
-from apkg_tools.surfaces import WORKFLOW_EXPORT
+from apkg_tools.manifest.surfaces import WORKFLOW_EXPORT
+from apkg_tools.parsing.scalars import DURATION, EXPORT_NAME, TEXT, count, matching
+from apkg_tools.parsing.shapes import FreeForm, Key, ListOf, MapOf, Record
 
 
 def _as_list(text: str) -> list[str]:

@@ -1,8 +1,8 @@
 """Checks that a manifest grants what its workflow needs: a model, tools and calls."""
 
-from apkg_tools.findings import Findings
 from apkg_tools.manifest import ALL_AGENTS
-from apkg_tools.surfaces import Values
+from apkg_tools.manifest.surfaces import Values
+from apkg_tools.parsing.findings import Findings
 from apkg_tools.workflow_format.definition import Workflow
 
 

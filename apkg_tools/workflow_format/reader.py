@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from apkg_tools.findings import Findings
-from apkg_tools.text_files import read_text
+from apkg_tools.parsing.findings import Findings
+from apkg_tools.parsing.text_files import read_text
+from apkg_tools.parsing.yaml_tree import parse_yaml
 from apkg_tools.workflow_format.definition import DEFAULT_ACTIONS, DEFAULT_TURNS, Workflow
 from apkg_tools.workflow_format.keys import WORKFLOW
 from apkg_tools.workflow_format.steps import read_steps
-from apkg_tools.yaml_tree import parse_yaml
 
 
 def read_workflow(path: Path) -> Workflow:

@@ -4,10 +4,10 @@ import posixpath
 import re
 from typing import Any
 
-from apkg_tools.findings import Findings
-from apkg_tools.nodes import Node
-from apkg_tools.scalars import AGENT_NAME, EXPORT_NAME
-from apkg_tools.surfaces import WORKFLOW_EXPORT, Values
+from apkg_tools.manifest.surfaces import WORKFLOW_EXPORT, Values
+from apkg_tools.parsing.findings import Findings
+from apkg_tools.parsing.nodes import Node
+from apkg_tools.parsing.scalars import AGENT_NAME, EXPORT_NAME
 from apkg_tools.workflow_format.definition import ALL_TOOLS, Action, Formula, Step
 from apkg_tools.workflow_format.files import problem_with_path
 from apkg_tools.workflow_format.formulas import FormulaReader

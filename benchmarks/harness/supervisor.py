@@ -12,7 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
 
-from apkg_tools.build import write_package
+from apkg_tools.package.build import write_package
 from benchmarks.harness.client import Client
 from benchmarks.harness.errors import BenchmarkError
 from benchmarks.harness.processes import Server, free_port

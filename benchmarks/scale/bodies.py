@@ -15,7 +15,7 @@ from benchmarks.harness.timing import turns
 from benchmarks.scale import fleet
 from benchmarks.scale.accounts import peak_mib
 from benchmarks.scale.plan import GROWTH, Plan, growth
-from par_worker.protos.agent_pb2 import InvokeRequest, InvokeResponse
+from par_wire.protos.agent_pb2 import InvokeRequest, InvokeResponse
 
 _AGENT = "large"
 # Milliseconds for the exchange alone, and the reply's JSON.

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 from par_worker.model.connection import Connection
 from par_worker.model.failures import Failure
 

@@ -8,8 +8,8 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
-from par_worker.errors import AgentError
-from par_worker.model.ledger import SCHEMA, UsageLedger, allowance
+from par_wire.errors import AgentError
+from par_wire.ledger import SCHEMA, UsageLedger, allowance
 from par_worker.model.types import Usage
 
 if TYPE_CHECKING:

@@ -5,12 +5,15 @@ makes unchangeable.
 """
 
 import contextlib
+import ctypes
 import os
 import resource
 import signal
 import sys
 import time
 from collections.abc import Callable, Iterator
+
+_PR_SET_PDEATHSIG = 1
 
 RLIMIT_LOCKS = 10
 _KILL_TIMEOUT = 5.0  # a process stuck in the kernel dies when it wakes; don't wait for ever
@@ -72,3 +75,10 @@ def _is_alive(pid: int) -> bool:
         return False
     # A process whose first thread has exited shows as a zombie while its others run on.
     return bool(fields) and (fields[0] not in b"ZX" or int(fields[17]) > 1)
+
+
+def die_with_parent(parent: int) -> None:
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL, 0, 0, 0)
+    if os.getppid() != parent:
+        os._exit(1)

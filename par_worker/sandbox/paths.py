@@ -5,6 +5,7 @@ import glob
 import os
 import sys
 import sysconfig
+from pathlib import Path
 
 _PROGRAM_FOLDERS = ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
 # Files are listed singly, since all of /etc would give a root worker /etc/shadow and TLS keys.
@@ -23,6 +24,7 @@ _ELSEWHERE = (
     *("/run/systemd/resolve", "/run/resolvconf"),
 )
 _SITE_FOLDERS = ("site-packages", "dist-packages")
+_OWN_PACKAGES = ("apkg_tools", "par_wire", "par_worker")
 _CHECKOUT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 KERNEL_INFORMATION = (
@@ -55,5 +57,10 @@ def _fixed_paths() -> list[str]:
         paths += [f"{prefix}/{name}" for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
         paths += [f"{prefix}/ssl/cert.pem", f"{prefix}/ssl/openssl.cnf", f"{prefix}/share/zoneinfo"]
     paths += [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "include")]
-    paths += [sys.executable, f"{_CHECKOUT}/par_worker", f"{_CHECKOUT}/apkg_tools"]
+    paths += [sys.executable, *(f"{_CHECKOUT}/{name}" for name in _OWN_PACKAGES)]
     return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
+
+
+def site_packages(virtualenv: Path) -> Path:
+    version = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    return virtualenv / "lib" / version / "site-packages"

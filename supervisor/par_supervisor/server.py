@@ -21,42 +21,42 @@ from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
 from par_supervisor.agents.status import StatusReporter
 from par_supervisor.api.app import Guarded, create_api
-from par_supervisor.api.dependencies import Parts
+from par_supervisor.api.dependencies import Services
+from par_supervisor.api.host import Attach, Host
 from par_supervisor.auth.access import Access
-from par_supervisor.backup import feature as backup
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.offload import helper_processes
-from par_supervisor.cluster import feature as cluster
-from par_supervisor.dashboard import feature as dashboard
-from par_supervisor.data_folder import DataFolder
+from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.errors import CannotServe, storage_failure
+from par_supervisor.core.folder_lock import exit_on_lost_lock, take_lock
+from par_supervisor.core.settings import Settings, authority
+from par_supervisor.core.tasks import Tasks
 from par_supervisor.environments.cache import Environments
 from par_supervisor.environments.installer import Installer
-from par_supervisor.errors import CannotServe, storage_failure
-from par_supervisor.features import Attach, Host
-from par_supervisor.folder_lock import exit_on_lost_lock, take_lock
+from par_supervisor.features.backup import feature as backup
+from par_supervisor.features.cluster import feature as cluster
+from par_supervisor.features.dashboard import feature as dashboard
+from par_supervisor.features.observability import feature as observability
+from par_supervisor.features.protocols import feature as protocols
+from par_supervisor.features.runs import feature as runs
+from par_supervisor.features.sources.feature import Sources, check_sources, shipped_agents
 from par_supervisor.gateway.directory import Directory
 from par_supervisor.gateway.http import Gateway
 from par_supervisor.gateway.rpc import public_grpc_server
-from par_supervisor.limits import Limiter
-from par_supervisor.observability import feature as observability
-from par_supervisor.packages.shelf import PackageShelf
-from par_supervisor.packages.sources import Sources, check_sources, shipped_agents
-from par_supervisor.processes.forker import Forker
-from par_supervisor.processes.launcher import Launcher
-from par_supervisor.processes.marks import Marks
-from par_supervisor.processes.reaper import Reaper
-from par_supervisor.protocols import feature as protocols
-from par_supervisor.runs import feature as runs
-from par_supervisor.settings import Settings, authority
+from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.agents import AgentStore
 from par_supervisor.store.checks import check_before_serving
 from par_supervisor.store.database import open_database
 from par_supervisor.store.monitor import StoreMonitor
 from par_supervisor.store.tokens import TokenStore
 from par_supervisor.store.writer import Writer
-from par_supervisor.tasks import Tasks
-from par_supervisor.usage import UsageLedger
-from par_worker.http.host import HttpHost, listen
+from par_supervisor.system.limits import Limiter
+from par_supervisor.system.marks import Marks
+from par_supervisor.system.reaper import Reaper
+from par_supervisor.workers.forker import Forker
+from par_supervisor.workers.launcher import Launcher
+from par_wire.http.host import HttpHost, listen
+from par_wire.ledger import UsageLedger
 from par_worker.sandbox.broker import Broker
 
 FEATURES: tuple[Attach, ...] = (
@@ -78,7 +78,7 @@ log = logging.getLogger("par")
 
 
 class Supervisor:
-    def __init__(self, settings: Settings, on_ready: Callable[[Parts], None]) -> None:
+    def __init__(self, settings: Settings, on_ready: Callable[[Services], None]) -> None:
         self._settings = settings
         self._on_ready = on_ready
         self._tasks = Tasks()
@@ -134,7 +134,7 @@ class Supervisor:
 
     def _assemble(
         self, data: DataFolder, stack: contextlib.AsyncExitStack
-    ) -> tuple[Parts, Sources]:
+    ) -> tuple[Services, Sources]:
         """Whatever is made here is undone by the stack, last first."""
         settings = self._settings
         _raise_file_limit()
@@ -162,31 +162,31 @@ class Supervisor:
         self._tasks.start(forker.keep_warm())
 
         try:
-            shelf = PackageShelf(settings, data, reaper, self._tasks)
+            packages = PackageStore(settings, data, reaper, self._tasks)
         except PackageError as error:
             raise CannotServe(f"--trust-key: {error}") from None
         environments = Environments(
             data, Installer(reaper, data.cache, settings.allow_source_builds)
         )
         launcher = Launcher(
-            settings, data, shelf, environments, forker, limiter, marks, broker.path
+            settings, data, packages, environments, forker, limiter, marks, broker.path
         )
-        fleet = Fleet(settings, data, AgentStore(db, writer), UsageLedger(db), shelf, launcher)
+        fleet = Fleet(settings, data, AgentStore(db, writer), UsageLedger(db), packages, launcher)
         fleet.listeners.append(monitor.note_change)
-        self._tasks.start(Collector(fleet, data, shelf, environments, monitor).run())
+        self._tasks.start(Collector(fleet, data, packages, environments, monitor).run())
         tokens = TokenStore(db, writer, _admin_token(data), data.local_token)
         access = Access(settings, tokens, fleet)
         fleet.worker_requests |= Directory(fleet, access.policy, settings).handlers()
         status = StatusReporter(fleet, limiter.mechanisms)
-        parts = Parts(settings, data, db, writer, fleet, tokens, access, status, asyncio.Event())
-        return parts, Sources(settings, data, shelf, fleet)
+        parts = Services(settings, data, db, writer, fleet, tokens, access, status, asyncio.Event())
+        return parts, Sources(settings, data, packages, fleet)
 
     async def _announce(self, data: DataFolder) -> None:
         """On a full disk, agents are served meanwhile, and this waits for room."""
         while not data.announce(self._settings.local_url, self._settings.tls_cert):
             await asyncio.sleep(_ANNOUNCE_AGAIN_AFTER)
 
-    async def _report_ready(self, parts: Parts, sources: Sources) -> None:
+    async def _report_ready(self, parts: Services, sources: Sources) -> None:
         stored = [agent for agent in parts.fleet.agents.values() if not agent.record.bundled]
         await sources.settled.wait()
         for agent in stored:
@@ -200,7 +200,7 @@ class Supervisor:
         (self._hurry if self._stopping.is_set() else self._stopping).set()
 
     async def _drain(
-        self, parts: Parts, sources: Sources, http: HttpHost, rpc: grpc.aio.Server
+        self, parts: Services, sources: Sources, http: HttpHost, rpc: grpc.aio.Server
     ) -> None:
         """No worker stops until the calls in flight are done, as those may call other agents."""
         patience, agents = self._settings.drain_timeout, parts.fleet.agents

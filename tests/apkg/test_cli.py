@@ -10,7 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from apkg_tools.cli import main
-from apkg_tools.scaffold import TEMPLATES
+from apkg_tools.package.scaffold import TEMPLATES
 
 
 @pytest.fixture

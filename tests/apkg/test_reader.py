@@ -10,9 +10,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from apkg_tools.errors import PackageError
-from apkg_tools.keys import MANIFEST
 from apkg_tools.manifest import Export, Manifest
-from apkg_tools.schema import manifest_schema
+from apkg_tools.manifest.keys import MANIFEST
+from apkg_tools.manifest.schema import manifest_schema
 
 ROOT = Path(__file__).parents[2]
 BARE = "name: a\nversion: 1\n"

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from par_supervisor.backup.restore import restore
-from par_supervisor.data_folder import DataFolder, on_network_disk
+from par_supervisor.core.data_folder import DataFolder, on_network_disk
+from par_supervisor.features.backup.restore import restore
 from tests.support.supervisor import Supervisor, wait_until, write_agent
 
 ON = {"PAR_NETWORK_DISK": "true"}

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from par_supervisor.settings import Settings
+from par_supervisor.core.settings import Settings
 from tests.support.supervisor import BIN, EXAMPLES, REPO, Supervisor, clean_environment
 
 pytestmark = pytest.mark.deploy

@@ -8,7 +8,7 @@ import jsonschema
 import yaml
 
 from apkg_tools.reader import read_manifest
-from par_worker.workflow.pod.config import ConfigFile
+from par_worker._workflow.pod.config import ConfigFile
 from tests.manual.pages import SHELLS
 from tests.support.supervisor import REPO
 
@@ -21,7 +21,10 @@ NEEDS = {
     "docker": ("A Docker engine", "tests/deploy/test_image.py"),
     "engine": ("A Docker engine, for sessions", "tests/agents/python_exec"),
     "humaneval": ("HumanEval from PyPI, and a real model", "tests/agents/coder/test_coder_eval.py"),
-    "index": ("Large downloads from a package index", "tests/supervisor/test_environments.py"),
+    "index": (
+        "Large downloads from a package index",
+        "tests/supervisor/environments/test_environments.py",
+    ),
     "model": ("A real model", "tests/agents/react"),
     "prometheus": ("A Prometheus server", "tests/supervisor/observability"),
     "quiet": ("Minutes on a quiet machine: tests measure no time", "benchmarks"),

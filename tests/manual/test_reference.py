@@ -6,10 +6,10 @@ import click
 import pytest
 
 from apkg_tools.cli import main as apkg
-from apkg_tools.keys import MANIFEST
-from apkg_tools.overrides import OVERRIDABLE
+from apkg_tools.manifest.keys import MANIFEST
+from apkg_tools.manifest.overrides import OVERRIDABLE
+from apkg_tools.parsing.shapes import ListOf, Record
 from apkg_tools.reader import read_manifest
-from apkg_tools.shapes import ListOf, Record
 from par_supervisor.cli import main as par_supervisor
 from par_worker.cli import main as par_worker
 from tests.manual.pages import code_spans, section, table_rows

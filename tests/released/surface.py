@@ -14,7 +14,7 @@ import click
 from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
 from pydantic import BaseModel
 
-from apkg_tools.schema import manifest_schema
+from apkg_tools.manifest.schema import manifest_schema
 from apkg_tools.workflow_format.keys import WORKFLOW
 
 REQUIRES = " requires:"
@@ -24,6 +24,7 @@ PYTHON = [
     *("par_worker.run:Run", "par_worker.state:State", "par_worker.files:*"),
     *("par_worker.model.parsing:*", "par_worker.settings:*"),
 ]
+_OURS = ("par_worker", "par_wire")
 _MADE_BY_PAR = ("Context", "Run", "State", "Model", "Tools")
 PROGRAMS = {"apkg": "apkg_tools", "par-supervisor": "par_supervisor", "par-worker": "par_worker"}
 PROTOS = ("agent_pb2", "python_agent_pb2")
@@ -81,10 +82,10 @@ def _member(name, value):
     yield name
     if inspect.isfunction(value):
         yield from _signature(name, value)
-    elif inspect.isclass(value) and value.__module__.startswith("par_worker"):
+    elif inspect.isclass(value) and value.__module__.startswith(_OURS):
         if name.rpartition(".")[2] not in _MADE_BY_PAR:
             yield from _signature(name, value)
-        ours = [base for base in value.__mro__ if base.__module__.startswith("par_worker")]
+        ours = [base for base in value.__mro__ if base.__module__.startswith(_OURS)]
         members = {key: member for base in ours[::-1] for key, member in vars(base).items()}
         source = "".join(map(inspect.getsource, ours))
         members |= dict.fromkeys(re.findall(r"self\.(\w+)(?:: [^=\n]+)? = ", source))

@@ -17,8 +17,8 @@ from pathlib import Path
 import grpc
 import httpx
 
-from apkg_tools.build import write_package
-from par_worker.protos import agent_pb2, agent_pb2_grpc
+from apkg_tools.package.build import write_package
+from par_wire.protos import agent_pb2, agent_pb2_grpc
 
 REPO = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent

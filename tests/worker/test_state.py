@@ -6,9 +6,9 @@ import threading
 import pytest
 
 from par_worker import state as state_module
+from par_worker._workflow.records import Records
 from par_worker.state import State
-from par_worker.workflow.records import Records
-from tests.supervisor.lifecycle.scene import in_background
+from tests.supervisor.agents.scene import in_background
 
 
 def finish(function, *arguments):

@@ -9,22 +9,22 @@ from dataclasses import dataclass, replace
 from par_supervisor.agents.catalogue import Catalogue
 from par_supervisor.agents.generation import Generation
 from par_supervisor.agents.idling import wait_until_idle
-from par_supervisor.agents.reasons import Reason
 from par_supervisor.agents.retirement import Retirement
-from par_supervisor.agents.revision import Revision
 from par_supervisor.agents.router import Router
 from par_supervisor.agents.states import Event, State, next_state
 from par_supervisor.agents.tickets import CheckCall, TicketIssuer
-from par_supervisor.errors import unknown_agent
-from par_supervisor.processes.launcher import Launch, Launcher
-from par_supervisor.processes.logs import AgentLog
-from par_supervisor.processes.shortage import Shortage
-from par_supervisor.processes.worker import WorkerProcess
-from par_supervisor.settings import Settings
+from par_supervisor.core.errors import unknown_agent
+from par_supervisor.core.settings import Settings
+from par_supervisor.core.shortage import Shortage
+from par_supervisor.core.tasks import Tasks
 from par_supervisor.store.agents import AgentRecord, AgentStore
-from par_supervisor.tasks import Tasks
-from par_worker.errors import AgentError, unavailable
-from par_worker.link import Handler
+from par_supervisor.store.revision import Revision
+from par_supervisor.workers.launcher import Launch, Launcher
+from par_supervisor.workers.logs import AgentLog
+from par_supervisor.workers.reasons import Reason
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import AgentError, unavailable
+from par_wire.link import Handler
 
 Progress = Callable[[str], None]
 log = logging.getLogger("par")
@@ -253,14 +253,16 @@ class ManagedAgent:
         if generation is not None:
             generation.keep()
             if timeout := generation.revision.idle_timeout:
-                self._idle_watch = self._shared.tasks.start(self._doze(generation, timeout))
+                self._idle_watch = self._shared.tasks.start(
+                    self._stop_when_idle(generation, timeout)
+                )
 
-    async def _doze(self, generation: Generation, timeout: float) -> None:
+    async def _stop_when_idle(self, generation: Generation, timeout: float) -> None:
         await wait_until_idle(generation, self.router, self.retirement, timeout)
         self._idle_watch = None
         self.log.note(f"No call for {timeout:g} s; stopping until the next one")
         self._switch(None, generation.call_drain, Reason.IDLE)
-        self._move(Event.DOZE)
+        self._move(Event.IDLE)
 
     def _move(self, event: Event) -> None:
         """The only place where the state changes once the agent is under way."""

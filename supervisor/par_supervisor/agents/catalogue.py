@@ -3,8 +3,8 @@
 from typing import Any
 
 from apkg_tools.manifest import Export, Manifest
-from par_worker.affinity import Affinity
-from par_worker.errors import AgentError, internal_export, unknown_export
+from par_wire.affinity import Affinity
+from par_wire.errors import AgentError, internal_export, unknown_export
 
 
 class Catalogue:

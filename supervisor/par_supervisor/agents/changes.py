@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from par_supervisor.agents.agent import ManagedAgent, Progress, quietly
 from par_supervisor.agents.states import State
-from par_supervisor.packages.shelf import PackageShelf
+from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.agents import AgentRecord, AgentStore, Package
 from par_supervisor.store.writer import StorageFailed
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 log = logging.getLogger("par")
 
@@ -62,13 +62,13 @@ async def stop(agent: ManagedAgent, seconds: float) -> None:
         raise AgentError(unstored.code, message, unstored.status)
 
 
-async def roll_back(agent: ManagedAgent, store: AgentStore, shelf: PackageShelf) -> None:
+async def roll_back(agent: ManagedAgent, store: AgentStore, packages: PackageStore) -> None:
     previous = store.package(agent.record.previous_digest or "")
     if previous is None:
         message = f"{agent.name} has no earlier version. Deploy the package that you want."
         raise AgentError("no_previous_version", message, 409)
     if not agent.record.bundled:
-        await shelf.check_trust(previous.digest)
+        await packages.check_trust(previous.digest)
     await agent.roll(_succeeding(agent.record, previous))
 
 

@@ -10,14 +10,14 @@ from pathlib import Path
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
-from par_supervisor.agents.revision import configured
 from par_supervisor.agents.states import State
-from par_supervisor.data_folder import DataFolder, remove_tree
+from par_supervisor.core.data_folder import DataFolder, remove_tree
+from par_supervisor.core.errors import storage_failure
 from par_supervisor.environments.cache import Environments
-from par_supervisor.errors import storage_failure
-from par_supervisor.packages.shelf import PackageShelf
+from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.monitor import StoreMonitor
-from par_worker.errors import AgentError
+from par_supervisor.store.revision import configured
+from par_wire.errors import AgentError
 
 _SHORTEST_PAUSE = 1.0
 _PAUSE_PER_AGENT = 0.01  # A sweep reads every record, so a larger fleet is swept less often.
@@ -30,13 +30,13 @@ class Collector:
         self,
         fleet: Fleet,
         data: DataFolder,
-        shelf: PackageShelf,
+        packages: PackageStore,
         environments: Environments,
         monitor: StoreMonitor,
     ) -> None:
         self._fleet = fleet
         self._data = data
-        self._shelf = shelf
+        self._packages = packages
         self._environments = environments
         self._monitor = monitor
         self._rest = 0.0
@@ -105,4 +105,4 @@ class Collector:
         # uv's downloads are hard-linked into environments, and would keep old ones on disk.
         stale = any(path.is_dir() for path in environments) and self._data.cache.exists()
         downloads = [self._data.cache] if stale else []
-        return [*self._shelf.unused(digests), *environments, *downloads]
+        return [*self._packages.unused(digests), *environments, *downloads]

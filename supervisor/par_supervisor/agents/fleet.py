@@ -11,20 +11,20 @@ from pathlib import Path
 from par_supervisor.agents import changes
 from par_supervisor.agents.agent import Facilities, ManagedAgent, Progress, quietly
 from par_supervisor.agents.operations import Operations, outcome
-from par_supervisor.agents.reasons import Reason
-from par_supervisor.data_folder import DataFolder, remove_tree
-from par_supervisor.errors import unknown_agent
-from par_supervisor.packages.shelf import PackageShelf
-from par_supervisor.processes.launcher import Launcher
-from par_supervisor.processes.logs import AgentLog
-from par_supervisor.processes.worker import WorkerProcess
-from par_supervisor.settings import Settings
+from par_supervisor.core.data_folder import DataFolder, remove_tree
+from par_supervisor.core.errors import unknown_agent
+from par_supervisor.core.settings import Settings
+from par_supervisor.core.tasks import Tasks
+from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.agents import AgentRecord, AgentStore, Package
 from par_supervisor.store.writer import StorageFailed
-from par_supervisor.tasks import Tasks
-from par_supervisor.usage import UsageLedger
-from par_worker.errors import AgentError
-from par_worker.link import Handler
+from par_supervisor.workers.launcher import Launcher
+from par_supervisor.workers.logs import AgentLog
+from par_supervisor.workers.reasons import Reason
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import AgentError
+from par_wire.ledger import UsageLedger
+from par_wire.link import Handler
 
 Change = Callable[[ManagedAgent], Awaitable[None]]
 log = logging.getLogger("par")
@@ -37,7 +37,7 @@ class Fleet:
         data: DataFolder,
         store: AgentStore,
         ledger: UsageLedger,
-        shelf: PackageShelf,
+        packages: PackageStore,
         launcher: Launcher,
     ) -> None:
         self.agents: dict[str, ManagedAgent] = {}
@@ -52,7 +52,7 @@ class Fleet:
         self.worker_requests: dict[str, Handler] = {}
         self._settings = settings
         self._data = data
-        self._shelf = shelf
+        self._packages = packages
         self._tasks = Tasks()
         self._shared = Facilities(
             settings, store, launcher, self._tasks, self._services, self._changed
@@ -78,7 +78,7 @@ class Fleet:
         """Take over an archive in the data folder's `tmp`. Await the result with `outcome`."""
 
         async def deploy() -> ManagedAgent:
-            package = await self._shelf.add(archive)
+            package = await self._packages.add(archive)
             change = partial(changes.deploy, package=package, progress=progress)
             return await self._in_turn(self._agent_for(package), change)
 
@@ -113,7 +113,7 @@ class Fleet:
         return await self._operate(name, partial(changes.stop, seconds=drain))
 
     async def rollback(self, name: str) -> ManagedAgent:
-        change = partial(changes.roll_back, store=self.store, shelf=self._shelf)
+        change = partial(changes.roll_back, store=self.store, packages=self._packages)
         return await self._operate(name, change)
 
     async def configure(self, name: str, overrides: Mapping[str, str | None]) -> ManagedAgent:

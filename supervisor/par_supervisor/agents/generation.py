@@ -8,15 +8,15 @@ from typing import Any, Protocol
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from par_supervisor.agents.reasons import Reason
 from par_supervisor.agents.states import HEALTHY_AFTER, Event, RestartBudget, restart_delay
-from par_supervisor.errors import StartFailed
-from par_supervisor.processes.launcher import Launch, Launcher
-from par_supervisor.processes.shortage import Shortage, shortage_behind
-from par_supervisor.processes.worker import WorkerProcess
-from par_supervisor.settings import Settings
-from par_supervisor.tasks import Tasks
-from par_worker.errors import AgentError
+from par_supervisor.core.errors import StartFailed
+from par_supervisor.core.settings import Settings
+from par_supervisor.core.shortage import Shortage, shortage_behind
+from par_supervisor.core.tasks import Tasks
+from par_supervisor.workers.launcher import Launch, Launcher
+from par_supervisor.workers.reasons import Reason
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import AgentError
 
 
 class _ReportedExport(BaseModel):

@@ -6,7 +6,7 @@ import contextlib
 from par_supervisor.agents.generation import Generation
 from par_supervisor.agents.retirement import Retirement
 from par_supervisor.agents.router import Router
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 
 async def wait_until_idle(

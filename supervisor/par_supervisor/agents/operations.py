@@ -6,9 +6,9 @@ import sqlite3
 from collections.abc import Awaitable, Callable, Iterator
 from typing import TypeVar
 
-from par_supervisor.errors import storage_failure
-from par_supervisor.tasks import Tasks
-from par_worker.errors import AgentError
+from par_supervisor.core.errors import storage_failure
+from par_supervisor.core.tasks import Tasks
+from par_wire.errors import AgentError
 
 T = TypeVar("T")
 

@@ -6,11 +6,11 @@ import math
 import time
 from collections.abc import Callable, Coroutine
 
-from par_supervisor.agents.reasons import Reason
 from par_supervisor.agents.router import Router
-from par_supervisor.processes.worker import WorkerProcess
-from par_supervisor.settings import Settings
-from par_supervisor.tasks import Tasks
+from par_supervisor.core.settings import Settings
+from par_supervisor.core.tasks import Tasks
+from par_supervisor.workers.reasons import Reason
+from par_supervisor.workers.worker import WorkerProcess
 
 # For each replica. Past this, the oldest lose their streams, or upgrades would pile up workers.
 _MOST_REPLACED = 8

@@ -7,14 +7,14 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 from weakref import WeakSet
 
-from par_supervisor.processes.shortage import shortage_behind
-from par_supervisor.processes.worker import WorkerProcess
-from par_supervisor.settings import Settings
-from par_supervisor.tasks import Tasks
-from par_worker.errors import AgentError, overloaded, timed_out, unavailable
-from par_worker.http.reply import Broken, NotSent
-from par_worker.interrupts import Interruptible
-from par_worker.stalls import end_unread
+from par_supervisor.core.settings import Settings
+from par_supervisor.core.shortage import shortage_behind
+from par_supervisor.core.tasks import Tasks
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import AgentError, overloaded, timed_out, unavailable
+from par_wire.http.reply import Broken, NotSent
+from par_wire.interrupts import Interruptible
+from par_wire.stalls import end_unread
 
 T = TypeVar("T")
 # For interrupted calls to unwind, here and in their worker.

@@ -22,7 +22,7 @@ class Event(Enum):
     LOST = auto()  # The last worker is gone.
     WAIT = auto()  # The next start is delayed.
     GIVE_UP = auto()  # A start failed for good, or the restart budget is spent.
-    DOZE = auto()  # No call came within the idle timeout.
+    IDLE = auto()  # No call came within the idle timeout.
     STOP = auto()  # The operator said so.
 
 
@@ -37,7 +37,7 @@ TRANSITIONS: dict[Event, tuple[set[State], State]] = {
     Event.LOST: ({State.RUNNING}, State.STARTING),
     Event.WAIT: ({State.INSTALLING, State.STARTING}, State.BACKOFF),
     Event.GIVE_UP: (_UP, State.FAILED),
-    Event.DOZE: ({State.RUNNING}, State.IDLE),
+    Event.IDLE: ({State.RUNNING}, State.IDLE),
     Event.STOP: (_UP | _DOWN, State.STOPPED),
 }
 

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
-from par_supervisor.processes.worker import WorkerProcess
+from par_supervisor.workers.worker import WorkerProcess
 from par_worker import sandbox
 
 

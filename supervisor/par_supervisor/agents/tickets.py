@@ -5,9 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from par_worker import tickets
-from par_worker.context import Caller
-from par_worker.errors import AgentError
+from par_wire import tickets
+from par_wire.errors import AgentError
+from par_wire.tickets import Caller
 
 # Takes the calling agent, the principal and the callee, and raises if the call is not allowed.
 CheckCall = Callable[[str, str, str], None]

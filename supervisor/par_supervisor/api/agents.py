@@ -12,10 +12,10 @@ from pydantic import BaseModel
 
 from apkg_tools.errors import PackageTooLarge
 from par_supervisor.agents.status import AgentStatus
-from par_supervisor.api.dependencies import Par, Parts
+from par_supervisor.api.dependencies import Par, Services
 from par_supervisor.api.listing import list_of_agents
-from par_worker.errors import AgentError
-from par_worker.http.events import DONE_EVENT, error_event, item_event
+from par_wire.errors import AgentError
+from par_wire.http.events import DONE_EVENT, error_event, item_event
 
 router = APIRouter(prefix="/agents", tags=["agents"])
 _BINARY_BODY = {
@@ -64,7 +64,7 @@ async def deploy(request: Request, response: Response, par: Par) -> AgentStatus 
     return par.status.of(agent)
 
 
-async def _receive_package(request: Request, par: Parts) -> Path:
+async def _receive_package(request: Request, par: Services) -> Path:
     limits, archive = par.settings.archive_limits, par.data.scratch_path()
     try:
         limits.check_packed(int(request.headers.get("content-length", 0)))

@@ -12,11 +12,11 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from par_supervisor.api import agents, configuration, discovery, packages, tokens, trials
-from par_supervisor.api.dependencies import Parts, require_admin
+from par_supervisor.api.dependencies import Services, require_admin
 from par_supervisor.bodies.memory import BODY_MEMORY
-from par_supervisor.errors import storage_failure
-from par_worker.errors import AgentError
-from par_worker.http.messages import JSON, ClientGone, error_headers
+from par_supervisor.core.errors import storage_failure
+from par_wire.errors import AgentError
+from par_wire.http.messages import JSON, ClientGone, error_headers
 
 
 class Problem(BaseModel):
@@ -30,7 +30,7 @@ class ErrorReply(BaseModel):
     error: Problem
 
 
-def create_api(parts: Parts) -> FastAPI:
+def create_api(parts: Services) -> FastAPI:
     app = FastAPI(
         title="PAR",
         version=version("par-supervisor"),
@@ -55,7 +55,7 @@ class Guarded:
 
     LARGEST_JSON = 2**20
 
-    def __init__(self, app: ASGIApp, parts: Parts) -> None:
+    def __init__(self, app: ASGIApp, parts: Services) -> None:
         self._app = app
         self._access = parts.access
 

@@ -6,10 +6,10 @@ from fastapi import APIRouter, Body, Path
 from pydantic import BaseModel, Field
 
 from apkg_tools.manifest import NAME_PATTERN
-from apkg_tools.overrides import OVERRIDABLE
+from apkg_tools.manifest.overrides import OVERRIDABLE
 from par_supervisor.agents.status import AgentStatus
-from par_supervisor.api.dependencies import Par, Parts
-from par_worker.errors import AgentError
+from par_supervisor.api.dependencies import Par, Services
+from par_wire.errors import AgentError
 
 router = APIRouter(prefix="/agents/{name}", tags=["configuration"])
 
@@ -72,7 +72,7 @@ async def remove_secret(name: AgentName, key: SecretKey, par: Par) -> SecretKeys
     return _keys(name, par)
 
 
-def _keys(name: str, par: Parts) -> SecretKeys:
+def _keys(name: str, par: Services) -> SecretKeys:
     stored = list(par.fleet.store.secrets(name))
     agent = par.fleet.agents.get(name)
     wanted = agent.revision.manifest.secrets if agent else []

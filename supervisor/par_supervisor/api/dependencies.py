@@ -11,8 +11,8 @@ from fastapi.security import HTTPBearer
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.status import StatusReporter
 from par_supervisor.auth.access import Access
-from par_supervisor.data_folder import DataFolder
-from par_supervisor.settings import Settings
+from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.settings import Settings
 from par_supervisor.store.tokens import TokenStore
 from par_supervisor.store.writer import Writer
 
@@ -21,7 +21,7 @@ _BEARER = Depends(HTTPBearer(auto_error=False))
 
 
 @dataclass(frozen=True)
-class Parts:
+class Services:
     settings: Settings
     data: DataFolder
     db: sqlite3.Connection  # For reading.
@@ -34,12 +34,12 @@ class Parts:
 
 
 # Async throughout: FastAPI would run plain functions in threads, and the parts belong to the loop.
-async def _parts(request: Request) -> Parts:
-    parts: Parts = request.app.state.parts
+async def _parts(request: Request) -> Services:
+    parts: Services = request.app.state.parts
     return parts
 
 
-Par = Annotated[Parts, Depends(_parts)]
+Par = Annotated[Services, Depends(_parts)]
 
 
 def _authorization(request: Request) -> bytes | None:

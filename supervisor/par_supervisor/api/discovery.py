@@ -11,7 +11,7 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.states import State
 from par_supervisor.api.dependencies import AnyCaller, Par
 from par_supervisor.api.listing import list_of_agents
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 router = APIRouter(tags=["discovery"])
 

@@ -6,7 +6,7 @@ from fastapi import APIRouter
 from fastapi.responses import FileResponse
 
 from par_supervisor.api.dependencies import Par
-from par_supervisor.errors import package_lost
+from par_supervisor.core.errors import package_lost
 
 router = APIRouter(prefix="/agents/{name}", tags=["agents"])
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from apkg_tools.manifest import NAME_PATTERN
 from par_supervisor.api.dependencies import Par
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 router = APIRouter(prefix="/tokens", tags=["tokens"])
 

@@ -8,18 +8,18 @@ from collections.abc import AsyncIterator, Mapping
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from par_supervisor.api.dependencies import Par, Parts
-from par_supervisor.tasks import Tasks
-from par_supervisor.trial_names import is_trial, new_trial_name
-from par_worker.errors import AgentError
-from par_worker.http.events import item_event
+from par_supervisor.api.dependencies import Par, Services
+from par_supervisor.core.tasks import Tasks
+from par_supervisor.core.trial_names import is_trial, new_trial_name
+from par_wire.errors import AgentError
+from par_wire.http.events import item_event
 
 router = APIRouter(prefix="/trials", tags=["agents"])
 _KEEP_ALIVE = 15.0
 
 
 class Trials:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Services) -> None:
         self._parts = parts
         self._reserved: set[str] = set()
         self._leaving: set[str] = set()

@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.policy import Policy, unknown_token
-from par_supervisor.data_folder import TOKEN_PREFIX
-from par_supervisor.settings import Settings, is_loopback
+from par_supervisor.core.data_folder import TOKEN_PREFIX
+from par_supervisor.core.settings import Settings, is_loopback
 from par_supervisor.store.tokens import TokenStore
 from par_supervisor.store.writer import StorageFailed
-from par_worker.errors import AgentError
-from par_worker.interrupts import Interruptible
-from par_worker.tickets import ANONYMOUS
+from par_wire.errors import AgentError
+from par_wire.interrupts import Interruptible
+from par_wire.tickets import ANONYMOUS
 
 _PREFIX = TOKEN_PREFIX.encode()
 # For workers to confirm a withdrawal. One that is busy reads it as soon as it reads any call.

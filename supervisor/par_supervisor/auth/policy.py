@@ -8,12 +8,11 @@ from collections.abc import Collection, Mapping
 from typing import Protocol
 
 from apkg_tools.manifest import ALL_AGENTS
-from par_supervisor.errors import unknown_agent
+from par_supervisor.core.errors import unknown_agent
+from par_supervisor.core.trial_names import is_trial
 from par_supervisor.store.tokens import Scope
-from par_supervisor.trial_names import is_trial
-from par_worker.context import Caller
-from par_worker.errors import AgentError
-from par_worker.tickets import ANONYMOUS, TOKEN_PRINCIPAL, own_principal
+from par_wire.errors import AgentError
+from par_wire.tickets import ANONYMOUS, TOKEN_PRINCIPAL, Caller, own_principal
 
 
 class Tokens(Protocol):

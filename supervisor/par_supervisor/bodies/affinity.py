@@ -6,7 +6,7 @@ from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.json_text import canonical
 from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.outline import kind_of, load, member, whole
-from par_worker.affinity import Affinity
+from par_wire.affinity import Affinity
 
 
 async def slot_for_call(affinity: Affinity, export: str, body: bytes) -> int | None:

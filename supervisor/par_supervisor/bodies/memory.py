@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from typing import Self
 
 from par_supervisor.bodies import LARGE
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 _PATIENCE = 10.0
 _RECHECK = 0.5

@@ -16,9 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 from par_supervisor.bodies import LARGE
-from par_supervisor.errors import out_of_files
-from par_supervisor.processes.reaper import Reaper
-from par_worker.errors import AgentError
+from par_supervisor.core.errors import out_of_files
+from par_supervisor.system.reaper import Reaper
+from par_wire.errors import AgentError
 
 T = TypeVar("T")
 _IDLE_SECONDS = 30.0

@@ -12,9 +12,9 @@ from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.memory import Lease
 from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.outline import Span, kind_of, load, member, whole
-from par_worker.errors import AgentError, body_too_large
-from par_worker.http.messages import ClientGone, Headers
-from par_worker.http.reply import Reply
+from par_wire.errors import AgentError, body_too_large
+from par_wire.http.messages import ClientGone, Headers
+from par_wire.http.reply import Reply
 
 _SLICE = 2**20
 

@@ -8,7 +8,7 @@ import click
 from apkg_tools.command_line import Program, examples
 from par_supervisor.cli.completion import add_completion
 from par_supervisor.cli.output import harmless
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 # Each command's module is imported only when it runs, so that none waits for another's imports.
 _MODULES = {

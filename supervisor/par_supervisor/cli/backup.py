@@ -11,16 +11,17 @@ from typing import IO
 import click
 
 from apkg_tools.command_line import examples, file_problem
-from apkg_tools.units import format_size
-from par_supervisor.backup.archive import BadBackup, Reader
+from apkg_tools.parsing.units import format_size
 from par_supervisor.cli.client import Client
 from par_supervisor.cli.output import say, warn
 from par_supervisor.cli.parameters import (
     data_dir_option,
     with_client,
 )
-from par_supervisor.data_folder import DataFolder, flush_to_disk
-from par_supervisor.errors import CannotServe
+from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.errors import CannotServe
+from par_supervisor.features.backup.archive import BadBackup, Reader
+from par_wire.disk import flush_to_disk
 
 
 @click.command(
@@ -103,7 +104,7 @@ def restore(file: IO[bytes], data_dir: Path) -> None:
     Run it as the user who will serve from that folder.
     """
     # Imported here, so that `backup` starts quickly.
-    from par_supervisor.backup.restore import restore as restore_into
+    from par_supervisor.features.backup.restore import restore as restore_into
 
     data = DataFolder(data_dir)
     try:

@@ -6,7 +6,7 @@ from typing import Any
 
 from par_supervisor.cli.client import Client
 from par_supervisor.cli.output import indented, say
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 _SOURCES = {"rule": "by a rule", "memory": "from memory", "model": "by the model"}
 

@@ -16,7 +16,7 @@ from par_supervisor.cli.parameters import (
     agent_argument,
     with_client,
 )
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 
 @click.command(

@@ -12,10 +12,10 @@ from urllib.parse import quote, urlsplit
 import click
 
 from par_supervisor.cli.output import harmless
-from par_supervisor.data_folder import DataFolder
-from par_supervisor.settings import is_loopback, is_web_url
-from par_worker.errors import AgentError
-from par_worker.http.events import EventReader
+from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.settings import is_loopback, is_web_url
+from par_wire.errors import AgentError
+from par_wire.http.events import EventReader
 
 
 class Client:

@@ -11,8 +11,8 @@ import click
 from click.shell_completion import CompletionItem
 
 from par_supervisor.cli.client import Client
-from par_supervisor.settings import default_data_dir
-from par_worker.errors import AgentError
+from par_supervisor.core.settings import default_data_dir
+from par_wire.errors import AgentError
 
 _PATIENCE = 2.0
 

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from apkg_tools.command_line import examples
-from apkg_tools.units import format_duration, format_size
+from apkg_tools.parsing.units import format_duration, format_size
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.output import indented, print_json, print_table, say
 from par_supervisor.cli.parameters import (
@@ -16,7 +16,7 @@ from par_supervisor.cli.parameters import (
     with_client,
 )
 from par_supervisor.cli.status import summary
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 
 @click.group(

@@ -18,7 +18,7 @@ from par_supervisor.cli.parameters import (
     with_client,
 )
 from par_supervisor.cli.trial import Json, Trial
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 _ATTEMPTS = 3
 

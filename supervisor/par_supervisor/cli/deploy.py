@@ -8,19 +8,19 @@ from pathlib import Path
 
 import click
 
-from apkg_tools.archive import file_digest
-from apkg_tools.checksum import verify_checksum
 from apkg_tools.command_line import examples
-from apkg_tools.contents import ArchiveLimits
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import MANIFEST_FILE
+from apkg_tools.package.archive import file_digest
+from apkg_tools.package.checksum import verify_checksum
+from apkg_tools.package.contents import ArchiveLimits
 from par_supervisor.cli.client import Client
 from par_supervisor.cli.output import print_json, say, warn
 from par_supervisor.cli.parameters import json_option, with_client
 from par_supervisor.cli.status import print_permissions, summary
 from par_supervisor.cli.upload import pack, upload, with_own_paths
-from par_supervisor.packages.download import download, is_url
-from par_worker.errors import AgentError
+from par_supervisor.features.sources.download import download, is_url
+from par_wire.errors import AgentError
 
 _STAND_INS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
 

@@ -87,7 +87,7 @@ def _watch(folder: Path, session: Session, check: Check) -> None:
 
 def _stamps(folder: Path) -> object:
     """Changes when a file that would be packed does, and for no other file."""
-    from apkg_tools.ignore import source_files
+    from apkg_tools.package.ignore import source_files
 
     try:
         files = {path: (folder / path).lstat() for path in source_files(folder)}

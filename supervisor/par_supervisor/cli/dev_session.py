@@ -17,7 +17,7 @@ from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.logs import parse_line, read_log
 from par_supervisor.cli.output import harmless, say
 from par_supervisor.cli.upload import pack, upload, with_own_paths
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 # Notes in the agent's log about what this command reports itself.
 _TOLD_ALREADY = ("Started ", "Version ")

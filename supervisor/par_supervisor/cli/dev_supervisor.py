@@ -14,7 +14,7 @@ import click
 
 from par_supervisor.cli.client import Client
 from par_supervisor.cli.output import harmless, say
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 # A WebSocket or a stream should not stay on the old code for long after a save.
 _NEW_CODE_SOON = ("--upgrade-timeout", "1s")
@@ -35,7 +35,7 @@ def some_supervisor(
         say(f"Using the supervisor at {client.url}.")
         yield client, lambda: None
         return
-    from par_worker.process.boot import die_with_parent
+    from par_worker.sandbox.marks import die_with_parent
 
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(

@@ -8,7 +8,7 @@ import click
 from apkg_tools.command_line import examples
 from par_supervisor.cli.output import print_json, print_table
 from par_supervisor.cli.parameters import data_dir_option, json_option
-from par_supervisor.data_folder import DataFolder
+from par_supervisor.core.data_folder import DataFolder
 
 
 @click.command(epilog=examples("par-supervisor doctor", "par-supervisor doctor --data-dir data"))
@@ -20,7 +20,7 @@ def doctor(data_dir: Path, as_json: bool) -> None:
     Run it as the user who will serve. It changes nothing, and needs no supervisor. It exits with
     status 1 if the store is damaged.
     """
-    from par_supervisor.doctor import examine, examine_store
+    from par_supervisor.cli.diagnosis import examine, examine_store
 
     try:
         findings = examine()

@@ -9,10 +9,10 @@ from typing import Any
 
 import click
 
-from apkg_tools.ignore import source_files
-from apkg_tools.units import format_size
+from apkg_tools.package.ignore import source_files
+from apkg_tools.parsing.units import format_size
 from par_supervisor.cli.output import harmless
-from par_worker.spec import CallLimits
+from par_wire.spec import CallLimits
 
 _LARGEST_FOLDER = 10 * CallLimits.body
 

@@ -13,7 +13,7 @@ from apkg_tools.command_line import examples
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.output import say
 from par_supervisor.cli.parameters import json_option, with_client
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 _NEW_AGENTS_INTERVAL = 2.0
 _NEW_AGENTS_LINES = 10_000

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from par_supervisor.cli.client import Client
-from par_supervisor.settings import default_data_dir
+from par_supervisor.core.settings import default_data_dir
 
 Command = Callable[..., None]
 

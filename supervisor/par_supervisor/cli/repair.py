@@ -7,9 +7,9 @@ from pathlib import Path
 
 import click
 
-from apkg_tools.archive import file_digest, unpack
 from apkg_tools.command_line import examples
 from apkg_tools.layout import MANIFEST_FILE, SIGNATURE_FILE
+from apkg_tools.package.archive import file_digest, unpack
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.folder import SentFolder, check_writable
 from par_supervisor.cli.manifest_edits import next_version, with_version
@@ -20,7 +20,7 @@ from par_supervisor.cli.parameters import (
 )
 from par_supervisor.cli.status import summary
 from par_supervisor.cli.trial import Json, Trial, deploy_changed, described, find_trace
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 _ATTEMPTS = 3
 _LARGEST_SENT = 10 * 2**20

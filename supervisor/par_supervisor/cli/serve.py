@@ -10,13 +10,13 @@ import click
 
 from apkg_tools.command_line import examples
 from par_supervisor.cli.serve_flags import with_flags
-from par_supervisor.errors import CannotServe
-from par_supervisor.observability.logs import configure_logging
-from par_supervisor.settings import Settings, authority, is_loopback, is_web_url
+from par_supervisor.core.errors import CannotServe
+from par_supervisor.core.logs import configure_logging
+from par_supervisor.core.settings import Settings, authority, is_loopback, is_web_url
 from par_worker import sandbox
 
 if TYPE_CHECKING:
-    from par_supervisor.api.dependencies import Parts
+    from par_supervisor.api.dependencies import Services
 
 
 @click.command(
@@ -79,7 +79,7 @@ def _warn(settings: Settings) -> None:
         log.warning("Whoever reaches --public-url can call every agent. Add --require-auth.")
 
 
-def _announce(parts: "Parts") -> None:
+def _announce(parts: "Services") -> None:
     settings = parts.settings
     lines = [
         f"PAR is ready at {settings.local_url} (the dashboard; API docs at /docs), "
@@ -95,7 +95,7 @@ def _announce(parts: "Parts") -> None:
     click.echo("\n".join(lines))
 
 
-def _example_call(parts: "Parts") -> str | None:
+def _example_call(parts: "Services") -> str | None:
     """A curl line for the first export of the operator's own that needs no input."""
     for name, agent in sorted(parts.fleet.agents.items()):
         for export in agent.catalogue.public if agent.workers and not agent.record.bundled else ():

@@ -6,10 +6,10 @@ from typing import Any
 
 import click
 
-from apkg_tools.units import format_duration, format_size, parse_duration, parse_size
-from par_supervisor.cluster.pod import parse_pod
-from par_supervisor.settings import Settings
-from par_worker.spec import GRPC_PORT_OFFSET
+from apkg_tools.parsing.units import format_duration, format_size, parse_duration, parse_size
+from par_supervisor.core.pod import parse_pod
+from par_supervisor.core.settings import Settings
+from par_wire.spec import GRPC_PORT_OFFSET
 
 
 class _Quantity(click.ParamType):  # type: ignore[type-arg]

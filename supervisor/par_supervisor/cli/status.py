@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from apkg_tools.command_line import examples
-from apkg_tools.units import format_size
+from apkg_tools.parsing.units import format_size
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.output import indented, local_time, print_json, print_table, say
 from par_supervisor.cli.parameters import (

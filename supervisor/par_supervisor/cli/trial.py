@@ -20,7 +20,7 @@ from par_supervisor.cli.logs import parse_line, read_log
 from par_supervisor.cli.manifest_edits import for_trial
 from par_supervisor.cli.output import say
 from par_supervisor.cli.upload import upload
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 Json = dict[str, Any]
 _LOG_LINES = 20_000

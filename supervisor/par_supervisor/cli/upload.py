@@ -13,7 +13,7 @@ _STORED_CODE = re.compile(r'(?<=File ")[^"\n]*/packages/[0-9a-f]{64}/code/')
 
 
 def pack(folder: Path, file: BinaryIO, warn: Callable[[str], None]) -> None:
-    from apkg_tools.build import write_package
+    from apkg_tools.package.build import write_package
 
     def warn_of_packing(warning: str) -> None:
         if not warning.startswith(MANIFEST_FILE):  # Those come back with the status.

@@ -15,10 +15,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from par_supervisor.data_folder import DataFolder, remove_tree, write_private
+from par_supervisor.core.data_folder import DataFolder, remove_tree, write_private
 from par_supervisor.environments import runtime_libraries
 from par_supervisor.environments.installer import Installer, Progress, pinned_name
-from par_worker.process.boot import site_packages
+from par_worker.sandbox.paths import site_packages
 
 FORMAT = 1
 _COMPLETE = "par-complete"

@@ -10,12 +10,12 @@ from pathlib import Path
 from packaging.utils import canonicalize_name
 from uv import find_uv_bin
 
+from par_supervisor.core.errors import StartFailed
 from par_supervisor.environments import runtime_libraries
-from par_supervisor.errors import StartFailed
-from par_supervisor.packages.shelf import compile_bytecode
-from par_supervisor.processes.reaper import Reaper
-from par_worker.process.boot import site_packages
-from par_worker.redaction import Redactor
+from par_supervisor.packages.store import compile_bytecode
+from par_supervisor.system.reaper import Reaper
+from par_wire.redaction import Redactor
+from par_worker.sandbox.paths import site_packages
 
 _CORRECT_THEM = "Correct `dependencies` or requirements.txt."
 Progress = Callable[[str], None]

@@ -9,11 +9,11 @@ from par_supervisor.auth.access import Access
 from par_supervisor.bodies.affinity import slot_for_call
 from par_supervisor.bodies.memory import Lease
 from par_supervisor.bodies.transfer import read_result
-from par_supervisor.observability.calls import ObservedCall
-from par_supervisor.processes.worker import WorkerProcess
-from par_worker.errors import result_too_large, streaming_export
-from par_worker.http.events import EVENT_STREAM, EventReader
-from par_worker.http.reply import Broken, Reply, Request
+from par_supervisor.gateway.observed import ObservedCall
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import result_too_large, streaming_export
+from par_wire.http.events import EVENT_STREAM, EventReader
+from par_wire.http.reply import Broken, Reply, Request
 
 # The worker's own 504 should come first, as it also cancels the handler.
 TIMEOUT_MARGIN = 1.0

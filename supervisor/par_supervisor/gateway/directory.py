@@ -6,10 +6,10 @@ from typing import Any
 
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.policy import Policy
-from par_supervisor.processes.worker import WorkerProcess
-from par_supervisor.settings import Settings
-from par_worker.context import Caller
-from par_worker.link import Handler
+from par_supervisor.core.settings import Settings
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.link import Handler
+from par_wire.tickets import Caller
 
 
 class Directory:

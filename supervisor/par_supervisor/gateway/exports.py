@@ -4,17 +4,15 @@ from par_supervisor.bodies.affinity import slot_for_call
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.transfer import read_request
 from par_supervisor.gateway.calls import TIMEOUT_MARGIN, export_lines
+from par_supervisor.gateway.observed import ObservedCall
 from par_supervisor.gateway.proxy import BETWEEN_EVENTS, Exchange, pass_or_cut, public_headers
-from par_supervisor.observability.calls import ObservedCall
-from par_supervisor.processes.worker import WorkerProcess
-from par_worker.affinity import Affinity
-from par_worker.http.cycle import cycle_of
-from par_worker.http.events import DONE_EVENT, EVENT_STREAM
-from par_worker.http.messages import JSON, Headers
-from par_worker.http.relay import (
-    IncomingBody,
-)
-from par_worker.http.reply import Reply, Request
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.affinity import Affinity
+from par_wire.http.cycle import cycle_of
+from par_wire.http.events import DONE_EVENT, EVENT_STREAM
+from par_wire.http.messages import JSON, Headers
+from par_wire.http.relay import IncomingBody
+from par_wire.http.reply import Reply, Request
 
 
 class ExportExchange(Exchange):

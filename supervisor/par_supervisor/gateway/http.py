@@ -12,16 +12,16 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
 from par_supervisor.auth.access import Access
+from par_supervisor.core.logs import logged_as
+from par_supervisor.core.settings import Settings
 from par_supervisor.gateway.exports import ExportExchange
 from par_supervisor.gateway.proxy import end_with
 from par_supervisor.gateway.routes import RouteExchange
-from par_supervisor.observability.logs import logged_as
-from par_supervisor.settings import Settings
-from par_worker.errors import AgentError, unavailable
-from par_worker.http.connection import ON_DISCONNECT
-from par_worker.http.cycle import cycle_of
-from par_worker.http.messages import ClientGone, RequestIds, send_json
-from par_worker.tickets import ANONYMOUS
+from par_wire.errors import AgentError, unavailable
+from par_wire.http.connection import ON_DISCONNECT
+from par_wire.http.cycle import cycle_of
+from par_wire.http.messages import ClientGone, RequestIds, send_json
+from par_wire.tickets import ANONYMOUS
 
 
 class Gateway:

@@ -3,16 +3,12 @@
 from starlette.types import Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
-from par_worker.errors import AgentError
-from par_worker.http.cycle import cycle_of
-from par_worker.http.events import error_event
-from par_worker.http.messages import Headers, send_error
-from par_worker.http.relay import (
-    IncomingBody,
-    pass_reply,
-    reply_headers,
-)
-from par_worker.http.reply import Broken, Reply
+from par_wire.errors import AgentError
+from par_wire.http.cycle import cycle_of
+from par_wire.http.events import error_event
+from par_wire.http.messages import Headers, send_error
+from par_wire.http.relay import IncomingBody, pass_reply, reply_headers
+from par_wire.http.reply import Broken, Reply
 
 # Agents' pages share the dashboard's origin. With its opener policy, one could script its window.
 _NOT_FOR_AGENTS = frozenset({b"cross-origin-opener-policy", b"service-worker-allowed"})

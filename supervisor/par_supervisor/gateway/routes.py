@@ -5,19 +5,14 @@ from functools import partial
 from urllib.parse import parse_qs
 
 from par_supervisor.gateway.calls import TIMEOUT_MARGIN
+from par_supervisor.gateway.observed import OWN_ROUTE, ObservedCall
 from par_supervisor.gateway.proxy import Exchange, pass_or_cut, public_headers
-from par_supervisor.observability.calls import OWN_ROUTE, ObservedCall
-from par_supervisor.processes.worker import WorkerProcess
-from par_worker.errors import AgentError
-from par_worker.http.messages import Headers
-from par_worker.http.relay import (
-    IncomingBody,
-    end_to_end,
-    header_lines,
-    request_target,
-)
-from par_worker.http.reply import Broken
-from par_worker.http.websocket import relay_websocket
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import AgentError
+from par_wire.http.messages import Headers
+from par_wire.http.relay import IncomingBody, end_to_end, header_lines, request_target
+from par_wire.http.reply import Broken
+from par_wire.http.websocket import relay_websocket
 
 _OURS = (b"par-", b"x-forwarded-for", b"x-forwarded-pr", b"x-request-id")
 # A process's sockets close a moment before its exit can be collected.

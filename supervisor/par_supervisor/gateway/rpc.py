@@ -13,36 +13,34 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.states import State
 from par_supervisor.auth.access import Access
 from par_supervisor.bodies.memory import BODY_MEMORY
-from par_supervisor.errors import CannotServe
+from par_supervisor.core.errors import CannotServe
+from par_supervisor.core.settings import Settings, authority
 from par_supervisor.gateway.calls import ExportCall, call_export
-from par_supervisor.observability.calls import OWN_ROUTE, ObservedCall
-from par_supervisor.observability.grpc_status import http_status_of
-from par_supervisor.processes.worker import WorkerProcess
-from par_supervisor.settings import Settings, authority
-from par_worker.admission import REQUEST_ID, TICKET
-from par_worker.errors import AgentError, body_too_large, unavailable
-from par_worker.http.messages import RequestIds
-from par_worker.protos import agent_pb2, agent_pb2_grpc
-from par_worker.rpc.forward import forward, passed_metadata
-from par_worker.rpc.service import add_standard_services, response
-from par_worker.rpc.wire import (
+from par_supervisor.gateway.grpc_status import http_status_of
+from par_supervisor.gateway.observed import OWN_ROUTE, ObservedCall
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import AgentError, body_too_large, unavailable
+from par_wire.headers import REQUEST_ID, TICKET, TRACE
+from par_wire.http.messages import RequestIds
+from par_wire.protos import agent_pb2, agent_pb2_grpc
+from par_wire.rpc.forward import forward, passed_metadata
+from par_wire.rpc.services import add_standard_services, description, response
+from par_wire.rpc.status import (
     AGENT_SERVICE,
     Call,
     abort,
-    description,
     metadata_of,
     server_options,
     write_message,
 )
-from par_worker.tickets import ANONYMOUS
-from par_worker.tracing import TRACE
+from par_wire.tickets import ANONYMOUS
 
 A2A_SERVICE = "lf.a2a.v1.A2AService"
 _ROUTING_KEY = "par-agent"
 _SERVING = health_pb2.HealthCheckResponse(status="SERVING").SerializeToString()
 
 
-class Door:
+class GrpcAuth:
     """Who calls over gRPC, and whether they may."""
 
     def __init__(self, access: Access) -> None:
@@ -67,8 +65,8 @@ class Door:
 
 
 class _PublicAgentService(agent_pb2_grpc.AgentServicer):
-    def __init__(self, door: Door, max_body: int) -> None:
-        self._door = door
+    def __init__(self, auth: GrpcAuth, max_body: int) -> None:
+        self._auth = auth
         self._max_body = max_body
 
     async def Invoke(self, request: agent_pb2.InvokeRequest, call: Call) -> Any:
@@ -83,9 +81,9 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
 
     async def Describe(self, request: agent_pb2.DescribeRequest, call: Call) -> Any:
         try:
-            agent, _ = self._door.enter(call, request.agent)
+            agent, _ = self._auth.enter(call, request.agent)
         except AgentError as error:
-            await abort(call, error, self._door.request_id(call))
+            await abort(call, error, self._auth.request_id(call))
         about = agent.revision.manifest
         return description(about.name, about.version, about.description, agent.catalogue.public)
 
@@ -95,9 +93,9 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
         call: Call,
         on_item: Callable[[bytes], Awaitable[None]] | None,
     ) -> bytes | None:
-        request_id = self._door.request_id(call)
+        request_id = self._auth.request_id(call)
         try:
-            agent, principal = self._door.enter(call, request.agent)
+            agent, principal = self._auth.enter(call, request.agent)
             export = agent.catalogue.public_export(request.export).name
             if len(body := request.input_json.encode()) > self._max_body:
                 raise body_too_large(self._max_body)
@@ -107,7 +105,7 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
                 onward = ExportCall(
                     agent, export, body, principal, request_id, lease, timeout, "grpc", parent
                 )
-                return await call_export(self._door.access, onward, on_item)
+                return await call_export(self._auth.access, onward, on_item)
         except AgentError as error:
             await abort(call, error, request_id)
 
@@ -115,8 +113,8 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
 class _OwnServices(grpc.aio.ServerInterceptor):
     """With `par-agent`, every other method goes to that agent, reflection and health included."""
 
-    def __init__(self, door: Door) -> None:
-        self._door = door
+    def __init__(self, auth: GrpcAuth) -> None:
+        self._auth = auth
 
     async def intercept_service(
         self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
@@ -130,27 +128,27 @@ class _OwnServices(grpc.aio.ServerInterceptor):
         return await continuation(handler_call_details)
 
     async def _forward(self, method: str, requests: AsyncIterator[bytes], call: Call) -> None:
-        request_id = self._door.request_id(call)
+        request_id = self._auth.request_id(call)
 
         async def use(worker: WorkerProcess) -> None:
             ours = [(TICKET, agent.tickets.for_client(principal)), (REQUEST_ID, request_id)]
             await forward(worker.channel, method, requests, call, [*theirs, *ours])
 
         try:
-            agent, principal = self._door.enter(call, "")
+            agent, principal = self._auth.enter(call, "")
             theirs = [
                 (key, value)
                 for key, value in passed_metadata(call)
-                if key != REQUEST_ID and not self._door.is_par_token(key, value)
+                if key != REQUEST_ID and not self._auth.is_par_token(key, value)
             ]
             if method.startswith("/grpc.health."):
-                with self._door.access.calling(agent.name, principal):
+                with self._auth.access.calling(agent.name, principal):
                     await _check_health(agent, method, use, call)
                 return
             affinity = agent.catalogue.affinity
             slot = affinity.slot_for_value(dict(theirs).get(affinity.field)) if affinity else None
             seen = ObservedCall(agent, OWN_ROUTE, "grpc", request_id, _traceparent(call))
-            with seen, self._door.access.calling(agent.name, principal):
+            with seen, self._auth.access.calling(agent.name, principal):
                 if seen.span:
                     theirs.append((TRACE, seen.span.traceparent))
                 await agent.router.call(slot, agent.revision.manifest.timeout, use)
@@ -177,11 +175,11 @@ def _traceparent(call: Call) -> str | None:
 
 async def public_grpc_server(settings: Settings, access: Access) -> grpc.aio.Server:
     """Bound, but not yet started."""
-    door = Door(access)
+    auth = GrpcAuth(access)
     server = grpc.aio.server(
-        options=server_options(settings.max_body), interceptors=[_OwnServices(door)]
+        options=server_options(settings.max_body), interceptors=[_OwnServices(auth)]
     )
-    agent_pb2_grpc.add_AgentServicer_to_server(_PublicAgentService(door, settings.max_body), server)
+    agent_pb2_grpc.add_AgentServicer_to_server(_PublicAgentService(auth, settings.max_body), server)
     await add_standard_services(server, [AGENT_SERVICE, A2A_SERVICE])
     address = authority(settings.host, settings.public_grpc_port)
     try:

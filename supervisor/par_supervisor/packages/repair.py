@@ -4,8 +4,8 @@ import os
 import stat
 from pathlib import Path
 
-from apkg_tools.archive import file_digest
-from par_supervisor.data_folder import remove_tree
+from apkg_tools.package.archive import file_digest
+from par_supervisor.core.data_folder import remove_tree
 
 
 def repair_tree(stored: Path, fresh: Path) -> bool:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from apkg_tools.manifest import Manifest
 from par_supervisor.store.writer import Writer
-from par_worker.model.ledger import UsageLedger
+from par_wire.ledger import UsageLedger
 
 
 @dataclass(frozen=True)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from par_supervisor.data_folder import DataFolder
-from par_supervisor.errors import CannotServe, StoreDamaged, storage_failure
+from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.errors import CannotServe, StoreDamaged, storage_failure
 from par_supervisor.store.database import format_of
 from par_supervisor.store.stamp import Stamp, check_stamp
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 # What a start reads anyway. Runs can take gigabytes, so they are left to the full check.
 _SMALL_TABLES = ("agents", "packages", "secrets", "tokens")

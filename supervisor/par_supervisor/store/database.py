@@ -3,11 +3,11 @@
 import sqlite3
 from pathlib import Path
 
-from par_supervisor import usage
-from par_supervisor.data_folder import on_network_disk
-from par_supervisor.errors import CannotServe, storage_failure
-from par_supervisor.runs import schema as runs
+from par_supervisor.core.data_folder import on_network_disk
+from par_supervisor.core.errors import CannotServe, storage_failure
+from par_supervisor.store import runs_schema as runs
 from par_supervisor.store import stamp
+from par_wire import ledger
 
 # The format's version is the number of these applied. Once released, one is never changed.
 MIGRATIONS = [
@@ -42,7 +42,7 @@ MIGRATIONS = [
         created TEXT NOT NULL
     );
     """
-    + usage.SCHEMA,
+    + ledger.SCHEMA,
     runs.SCHEMA,
     runs.SIZES,
     stamp.SCHEMA,

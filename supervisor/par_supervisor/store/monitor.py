@@ -6,8 +6,8 @@ import logging
 import sqlite3
 from collections.abc import Iterator
 
-from par_supervisor.data_folder import DataFolder
-from par_supervisor.errors import StoreDamaged, storage_failure
+from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.errors import StoreDamaged, storage_failure
 from par_supervisor.store.checks import check_database, require_content
 from par_supervisor.store.database import connect
 from par_supervisor.store.stamp import Stamp, check_stamp

@@ -9,8 +9,8 @@ import json
 import sqlite3
 from typing import NamedTuple, Self
 
-from par_supervisor.data_folder import DataFolder, write_private
-from par_supervisor.errors import StoreDamaged, storage_failure
+from par_supervisor.core.data_folder import DataFolder, write_private
+from par_supervisor.core.errors import StoreDamaged, storage_failure
 
 FORMAT = 1
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from par_supervisor.data_folder import new_token
+from par_supervisor.core.data_folder import new_token
 from par_supervisor.store.writer import Writer
-from par_worker.errors import AgentError
-from par_worker.tickets import ADMIN, token_principal
+from par_wire.errors import AgentError
+from par_wire.tickets import ADMIN, token_principal
 
 
 @dataclass(frozen=True)

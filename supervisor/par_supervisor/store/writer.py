@@ -8,9 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from par_supervisor.errors import storage_failure
+from par_supervisor.core.errors import storage_failure
 from par_supervisor.store.database import open_database
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 T = TypeVar("T")
 _LARGEST_GROUP = 256

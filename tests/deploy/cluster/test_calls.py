@@ -6,9 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 import pytest
 
-from par_worker import tickets
-from par_worker.context import Caller
-from par_worker.protos.agent_pb2_grpc import AgentStub
+from par_wire import tickets
+from par_wire.protos.agent_pb2_grpc import AgentStub
+from par_wire.tickets import Caller
 from tests.support.supervisor import invocation
 
 pytestmark = pytest.mark.cluster

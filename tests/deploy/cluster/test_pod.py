@@ -2,8 +2,8 @@
 
 import json
 
-from apkg_tools.archive import file_digest
-from apkg_tools.build import build_package
+from apkg_tools.package.archive import file_digest
+from apkg_tools.package.build import build_package
 from tests.support.supervisor import PortBlock, Supervisor, write_agent
 
 MANIFEST = """

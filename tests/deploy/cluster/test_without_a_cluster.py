@@ -12,8 +12,8 @@ from par_operator.agent.plan import plan_for
 from par_operator.config import Config
 from par_operator.health import check_rollout
 from par_operator.resource import Problem, Resource
-from par_supervisor.cluster.peers import PeersFile
-from par_supervisor.cluster.pod import parse_pod
+from par_supervisor.core.pod import parse_pod
+from par_supervisor.features.cluster.peers import PeersFile
 
 
 def agent(name="a", **spec):

@@ -12,8 +12,8 @@ from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.affinity import slot_in_large_input
 from par_supervisor.bodies.json_text import Unstorable, canonical, check, compact
 from par_supervisor.bodies.outline import has_more_values, load, member, whole
-from par_supervisor.runs.idempotency import fingerprint_of
-from par_worker.affinity import Affinity
+from par_supervisor.features.runs.idempotency import fingerprint_of
+from par_wire.affinity import Affinity
 
 quick = settings(max_examples=120, derandomize=True, database=None, deadline=None)
 texts = st.text('ab"\\,:[]{} \té😀', max_size=6)

@@ -15,8 +15,8 @@ import psutil
 import pytest
 from a2a.types import GetTaskRequest, Part
 
-from par_worker.remote.parts import value_of
-from tests.supervisor.protocols.kit import PNG, a2a_client, bearer, request
+from par_wire.a2a_parts import value_of
+from tests.supervisor.features.protocols.kit import PNG, a2a_client, bearer, request
 from tests.support.supervisor import Supervisor, invocation, read_events, wait_until, write_agent
 
 pytestmark = pytest.mark.heavy

@@ -4,7 +4,7 @@ import pytest
 
 from par_supervisor.bodies import LARGE, memory
 from par_supervisor.bodies.memory import BodyMemory
-from par_worker.errors import AgentError
+from par_wire.errors import AgentError
 
 MB = 2**20
 

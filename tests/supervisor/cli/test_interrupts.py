@@ -40,7 +40,7 @@ sys.exit({function}())
         (["par-supervisor", "--help"], "par_supervisor.cli.status", "plain"),
         *((["par-supervisor", "status"], "par_supervisor.cli.status", how) for how in INTERRUPTS),
         (["par-supervisor", "serve"], "uvloop", "plain"),
-        (["par-worker", "workflow"], "par_worker.workflow", "plain"),
+        (["par-worker", "workflow"], "par_worker._workflow", "plain"),
         (["apkg", "validate", EXAMPLES / "inbox-summary"], "jinja2", "plain"),
     ],
 )

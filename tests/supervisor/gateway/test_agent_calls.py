@@ -7,7 +7,7 @@ import signal
 import grpc
 import pytest
 
-from par_worker.protos.agent_pb2_grpc import AgentStub
+from par_wire.protos.agent_pb2_grpc import AgentStub
 from tests.support.supervisor import invocation, read_events, wait_until
 
 

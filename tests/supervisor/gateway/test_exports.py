@@ -14,7 +14,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
     ProtoReflectionDescriptorDatabase,
 )
 
-from par_worker.protos.agent_pb2 import DescribeRequest, InvokeRequest
+from par_wire.protos.agent_pb2 import DescribeRequest, InvokeRequest
 from tests.support.supervisor import invocation, read_events, wait_until
 
 Code = grpc.StatusCode

@@ -4,7 +4,7 @@ from contextlib import AsyncExitStack
 import pytest
 
 from apkg_tools.manifest import Budget, Manifest
-from par_worker.runtime import Runtime
+from par_worker._runtime.runtime import Runtime
 from tests.support.model_server import ScriptedModel
 
 

@@ -4,7 +4,7 @@ import sqlite3
 import pytest
 
 from apkg_tools.manifest import Budget
-from par_supervisor.usage import SCHEMA, UsageLedger
+from par_wire.ledger import SCHEMA, UsageLedger
 from par_worker import AgentError
 from tests.support.model_server import Fail, Say
 

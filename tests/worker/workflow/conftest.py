@@ -4,8 +4,8 @@ import textwrap
 
 import pytest
 
+from par_worker._workflow import steps
 from par_worker.testing import TestAgent
-from par_worker.workflow import steps
 from tests.support.mcp_server import McpServer
 from tests.support.model_server import ScriptedModel
 from tests.support.supervisor import write_agent

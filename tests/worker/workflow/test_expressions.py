@@ -1,10 +1,10 @@
 import pytest
 import pytest_asyncio
 
-from apkg_tools.findings import Findings
+from apkg_tools.parsing.findings import Findings
 from apkg_tools.workflow_format.formulas import FormulaReader
 from par_worker import AgentError
-from par_worker.workflow.evaluator import Evaluator
+from par_worker._workflow.evaluator import Evaluator
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 

@@ -6,7 +6,7 @@ import json
 import pytest
 
 from par_worker import AgentError, current_context
-from par_worker.workflow.engine import Engine
+from par_worker._workflow.engine import Engine
 from tests.support.model_server import Say
 
 

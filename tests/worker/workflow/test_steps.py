@@ -8,8 +8,8 @@ import sys
 import pytest
 
 from par_worker import CallError
+from par_worker._workflow import history
 from par_worker.testing import TestAgent
-from par_worker.workflow import history
 from tests.support.supervisor import EXAMPLES, write_agent
 
 HELPER = """
@@ -235,7 +235,7 @@ def test_history_is_bounded_and_keeps_the_newest(tmp_path, history_of):
 def test_other_agents_do_not_load_the_engine():
     code = f"""
 import sys
-import par_worker.process.main
+import par_worker._process.main
 from par_worker.testing import TestAgent
 with TestAgent({str(EXAMPLES / "hello")!r}):
     print([name for name in sys.modules if "jinja2" in name or "workflow" in name])

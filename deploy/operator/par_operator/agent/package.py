@@ -7,10 +7,10 @@ from pathlib import Path
 
 import aiohttp
 
-from apkg_tools.archive import unpack
-from apkg_tools.contents import ArchiveLimits
 from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Manifest
+from apkg_tools.package.archive import unpack
+from apkg_tools.package.contents import ArchiveLimits
 from apkg_tools.reader import read_manifest
 from par_operator.resource import Problem, Resource
 

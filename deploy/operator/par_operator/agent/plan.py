@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Manifest
-from apkg_tools.overrides import apply_overrides
+from apkg_tools.manifest.overrides import apply_overrides
 from par_operator.resource import Problem, Resource
 
 _ONE_POD = "Use one replica and no autoscaling."

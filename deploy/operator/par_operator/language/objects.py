@@ -2,9 +2,9 @@
 
 import json
 
-from apkg_tools.findings import Findings
-from apkg_tools.scalars import CRON, TIMEZONE
-from apkg_tools.yaml_tree import Node
+from apkg_tools.parsing.findings import Findings
+from apkg_tools.parsing.scalars import CRON, TIMEZONE
+from apkg_tools.parsing.yaml_tree import Node
 from par_operator import pods
 from par_operator.config import Config, Json
 from par_operator.language.builder import WORKFLOW

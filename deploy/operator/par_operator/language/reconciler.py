@@ -1,7 +1,7 @@
 """One pass over a LanguageAgent: build its workflow if that is due, and run it."""
 
 from apkg_tools.errors import PackageError
-from apkg_tools.findings import Findings
+from apkg_tools.parsing.findings import Findings
 from apkg_tools.workflow_format.reader import parse_workflow
 from par_operator import network, pods
 from par_operator.cluster import Cluster

@@ -1,0 +1,43 @@
+"""Rules that span several keys of a manifest."""
+
+from apkg_tools.manifest.surfaces import WORKFLOW_EXPORT, Values
+from apkg_tools.parsing.findings import Findings, suggest
+
+_SURFACES = ("exports", "entrypoint", "app", "http_server", "grpc", "rest", "ui", "workflow")
+
+
+def check_rules(values: Values, findings: Findings) -> None:
+    if not any(values.get(key) for key in _SURFACES) and not findings.failed(*_SURFACES):
+        fix = "Add `exports: [{name: count, handler: main:count}]`, or an `app`."
+        findings.error("exports", f"the agent serves nothing. {fix}")
+    _check_network(values, findings)
+    if not findings.failed("exports", "entrypoint", "workflow"):
+        _check_triggers(values, findings)
+
+
+def _check_network(values: Values, findings: Findings) -> None:
+    if values.get("network", True):
+        return
+    if values.get("model"):
+        findings.error("network", "`model: true` needs the network. Remove one of the two.")
+    if "main" in values:
+        fix = "Allow the network, or serve through `app` and `grpc`."
+        findings.error("network", f"an entrypoint that serves by itself needs sockets. {fix}")
+    if any("://" in (callee or "") for callee in values.get("calls", [])):
+        findings.error("network", "a URL in `calls` needs the network. Remove one of the two.")
+
+
+def _check_triggers(values: Values, findings: Findings) -> None:
+    names = {export["name"] for export in values["exports"]}
+    for key in ("schedules", "subscriptions"):
+        for index, trigger in enumerate(values.get(key, [])):
+            name = (trigger or {}).get("export")
+            if name and name not in names:
+                known = () if findings.full else names
+                fix = suggest(name, known, "Name one of the agent's `exports`.")
+                findings.error(f"{key}[{index}].export", f"there is no export {name!r}. {fix}")
+    mode = values.get("mode")
+    if mode == "scheduled" and not values.get("schedules") and not findings.failed("schedules"):
+        findings.error("mode", "nothing is scheduled. Add `schedules`, or remove this key.")
+    if mode == "autonomous" and WORKFLOW_EXPORT not in names:
+        findings.error("mode", "autonomous cycles the export `run`. Add it, or a `workflow`.")

@@ -1,0 +1,1 @@
+"""Builds, signs, checks and unpacks APKG archives."""

@@ -1,0 +1,131 @@
+"""Builds a package. The bytes depend only on the files' names, contents and exec bits."""
+
+import gzip
+import io
+import os
+import tarfile
+from collections.abc import Callable
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from apkg_tools.errors import PackageError
+from apkg_tools.layout import SIGNATURE_FILE, packed_name
+from apkg_tools.manifest.near_misses import refuse_near_misses
+from apkg_tools.package import signing
+from apkg_tools.package.checksum import checksum_path, write_checksum
+from apkg_tools.package.contents import ArchiveLimits
+from apkg_tools.package.source import Source, SourceFile, check_source
+
+Warn = Callable[[str], None]
+
+_FIXED_TIME = 946684800  # 2000-01-01; tar warns about 1970, and zip can't store it
+_COMPRESSION = 6
+
+
+def build_package(
+    folder: Path,
+    output: Path | None = None,
+    sign_key: Path | None = None,
+    warn: Warn | None = None,
+) -> Path:
+    """Writes the package and its checksum file, by default into the current folder."""
+    output = output or Path()
+    # `dist` and `out-1.2` are folders to create; `agent.apkg` is a file.
+    into_folder = output.is_dir() or not (output.suffix[1:].isalpha() or output.exists())
+    leave_out = [] if into_folder else [output, checksum_path(output)]
+    source = check_source(folder, [*leave_out, sign_key] if sign_key else leave_out)
+    refuse_near_misses(source.near_misses)
+    _report_warnings(source, warn)
+    package = output / f"{source.top_folder}.apkg" if into_folder else output
+    # Write to a temporary name first, so that a failed build never replaces a good package.
+    partial = package.with_name(f".partial-{os.getpid()}-{os.urandom(4).hex()}.apkg")
+    try:
+        signature = _sign(source, sign_key) if sign_key else None
+        package.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("xb") as file:
+            _write_archive(source, signature, file)
+        ArchiveLimits().check_packed(partial.stat().st_size)
+        partial.replace(package)
+        write_checksum(package)
+    except OSError as error:
+        raise _explain(
+            error, package if error.filename in (None, str(partial)) else None
+        ) from error
+    finally:
+        if os.path.exists(partial):
+            partial.unlink()
+    return package
+
+
+def write_package(folder: Path, file: BinaryIO, warn: Warn | None = None) -> None:
+    """Writes the bytes that `build_package` would, unsigned.
+
+    Near misses are left to the supervisor, which knows whether the package is new to it.
+    """
+    source = check_source(folder)
+    _report_warnings(source, warn)
+    try:
+        _write_archive(source, None, file)
+    except OSError as error:
+        raise _explain(error, None) from error
+
+
+def _report_warnings(source: Source, warn: Warn | None) -> None:
+    if warn:
+        for warning in source.warnings:
+            warn(warning)
+
+
+def _explain(error: OSError, path: Path | None) -> PackageError:
+    return PackageError(
+        f"{path or error.filename or 'The build failed'}: {error.strerror or error}. "
+        "Check the path, its permissions and the free space."
+    )
+
+
+def _sign(source: Source, key_path: Path) -> bytes:
+    key = signing.load_private_key(key_path)
+    entries = {
+        file.name: signing.link_entry(file.link)
+        if file.link
+        else signing.file_entry(source.folder / file.name, file.executable)
+        for file in source.files
+    }
+    return signing.sign_files(entries, key)
+
+
+def _write_archive(source: Source, signature: bytes | None, output: BinaryIO) -> None:
+    top = PurePosixPath(source.top_folder)
+    folders: set[PurePosixPath] = set()
+    with (
+        gzip.GzipFile("", "wb", _COMPRESSION, output, mtime=0) as stream,
+        tarfile.TarFile(None, "w", stream, tarfile.PAX_FORMAT, encoding="utf-8") as archive,
+    ):
+        for file in source.files:
+            for folder in reversed((top / file.name).parents[:-1]):
+                if folder not in folders:
+                    folders.add(folder)
+                    archive.addfile(_header(folder, tarfile.DIRTYPE, 0o755))
+            _add_file(archive, top / file.name, file, source.folder)
+        if signature:
+            header = _header(top / SIGNATURE_FILE, tarfile.REGTYPE, 0o644, len(signature))
+            archive.addfile(header, io.BytesIO(signature))
+
+
+def _add_file(archive: tarfile.TarFile, name: PurePosixPath, file: SourceFile, root: Path) -> None:
+    if file.link:
+        header = _header(name, tarfile.SYMTYPE, 0o777)
+        header.linkname = packed_name(file.link)
+        archive.addfile(header)
+        return
+    with (root / file.name).open("rb") as content:
+        size = os.fstat(content.fileno()).st_size  # an editor may have saved it since the check
+        archive.addfile(
+            _header(name, tarfile.REGTYPE, 0o755 if file.executable else 0o644, size), content
+        )
+
+
+def _header(name: PurePosixPath, kind: bytes, mode: int, size: int = 0) -> tarfile.TarInfo:
+    header = tarfile.TarInfo(packed_name(str(name)))
+    header.type, header.mode, header.size, header.mtime = kind, mode, size, _FIXED_TIME
+    return header

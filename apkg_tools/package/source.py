@@ -1,0 +1,91 @@
+"""Checks a folder as the source of a package, and works out what would be packed."""
+
+import os
+import stat
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+from apkg_tools.code_check import check_code
+from apkg_tools.layout import ENVIRONMENT_FILE, is_inside
+from apkg_tools.package.contents import ArchiveLimits, split_path
+from apkg_tools.package.ignore import source_files
+from apkg_tools.reader import Draft, Loaded
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    name: str
+    size: int = 0
+    executable: bool = False
+    link: str | None = None
+
+
+@dataclass(frozen=True)
+class Source(Loaded):
+    folder: Path
+    files: list[SourceFile]
+    top_folder: str  # NAME-VERSION, the one folder in the archive
+
+
+def check_source(folder: Path, leave_out: Collection[Path] = ()) -> Source:
+    """Lists the files to pack. Raises for all that would stop a deploy, except near misses."""
+    draft = Draft(folder, with_dotenv=False)
+    needed = [*draft.needed_paths, *check_code(draft)]
+    root = folder.resolve()
+    left_out = {path.resolve() for path in leave_out}
+    paths = [path for path in source_files(folder) if root / path not in left_out]
+    packed = {*paths, *(parent for path in paths for parent in path.parents)}
+
+    for name in needed:
+        if not _is_packed(root, Path(name), packed):
+            draft.findings.about(name).error(
+                "",
+                "the agent needs this, but it is empty or an ignore rule leaves it out. "
+                f"Remove the rule, or add `!{_outermost_unpacked(name, packed)}` to .apkgignore.",
+            )
+    files = [_describe(root, path, packed, draft) for path in paths]
+    if (folder / ENVIRONMENT_FILE).is_file():
+        fix = "Put defaults under `environment`, and name secrets under `secrets`."
+        draft.findings.about(ENVIRONMENT_FILE).warn("", f"never packed. {fix}")
+
+    loaded = draft.finish()
+    top_folder = f"{loaded.manifest.name}-{loaded.manifest.version}"
+    for file in files:
+        split_path(f"{top_folder}/{file.name}")
+    ArchiveLimits().check_unpacked(sum(file.size for file in files), len(files))
+    return Source(loaded.manifest, loaded.warnings, loaded.near_misses, folder, files, top_folder)
+
+
+def _is_packed(root: Path, path: Path, packed: set[Path]) -> bool:
+    """Whether the path is packed, itself or by way of a link to a folder."""
+    if path in packed:
+        return True
+    by_link = any(parent in packed and (root / parent).is_symlink() for parent in path.parents)
+    return by_link and _real_path(root, path) in packed
+
+
+def _real_path(root: Path, path: Path) -> Path:
+    return Path(os.path.relpath(os.path.realpath(root / path), root))
+
+
+def _outermost_unpacked(name: str, packed: set[Path]) -> str:
+    """The path to un-ignore. As in git, `!file` has no effect while its folder is ignored."""
+    path = Path(name)
+    return next((p for p in reversed(path.parents[:-1]) if p not in packed), path).as_posix()
+
+
+def _describe(root: Path, path: Path, packed: set[Path], draft: Draft) -> SourceFile:
+    name, status = path.as_posix(), (root / path).lstat()
+    if not stat.S_ISLNK(status.st_mode):
+        return SourceFile(name, status.st_size, bool(status.st_mode & stat.S_IXUSR))
+    target = _real_path(root, path)
+    if target not in packed or not os.path.exists(root / path):
+        where = "is not packed" if is_inside(root, path) else "is outside the folder"
+        draft.findings.about(name).error(
+            "",
+            f"a link to {os.readlink(root / path)!r}, which {where}. "
+            "Replace it with a copy, or list it in .apkgignore.",
+        )
+    # Made relative and direct, so that it holds wherever the package is unpacked.
+    return SourceFile(name, link=os.path.relpath(root / target, (root / path).parent))

@@ -1,0 +1,1 @@
+"""Reads text files and YAML, and reports each problem with its line."""

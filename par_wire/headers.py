@@ -1,0 +1,13 @@
+"""The HTTP headers and gRPC metadata keys of a call to a worker."""
+
+# The caller's credential. See `tickets`.
+TICKET = "par-ticket"
+REQUEST_ID = "x-request-id"
+# How many calls between agents led to this one. Left out at depths 0 and 1.
+DEPTH = "par-depth"
+# Seconds left of a deadline that the caller set.
+TIMEOUT = "par-timeout"
+# A W3C traceparent, under a name that no client can send through the public port.
+TRACE = "par-trace"
+# Marks the call as a run, and holds its attempt's key. The body is the input, then any checkpoint.
+RUN = "par-run"

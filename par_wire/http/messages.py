@@ -1,0 +1,91 @@
+"""Small pieces of ASGI: whole bodies, JSON replies and errors."""
+
+import contextlib
+import itertools
+import os
+import re
+from collections.abc import Sequence
+
+from starlette.types import Receive, Scope, Send
+
+from par_wire.errors import AgentError, body_too_large
+
+Headers = list[tuple[bytes, bytes]]
+
+JSON = (b"content-type", b"application/json")
+# In a scope's state, once the client has been accepted.
+WEBSOCKET_OPEN = "par.websocket_open"
+# By an error's status: policy violation, or service restart. Any other is an internal error.
+_CLOSE_CODES = {401: 1008, 403: 1008, 404: 1008, 408: 1008, 503: 1012}
+_INTERNAL_ERROR = 1011
+_USABLE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
+
+
+class ClientGone(Exception):
+    """The client left before it had sent its whole request."""
+
+
+class RequestIds:
+    """Keeps a caller's own id if it is safe to log and to send on, and otherwise makes one."""
+
+    def __init__(self) -> None:
+        self._numbers = itertools.count(int.from_bytes(os.urandom(10)))
+
+    def choose(self, offered: str | None) -> str:
+        if offered and _USABLE_ID.fullmatch(offered):
+            return offered
+        return f"{next(self._numbers):020x}"
+
+
+async def read_body(receive: Receive, limit: int) -> bytes:
+    chunks, size = [], 0
+    while True:
+        message = await receive()
+        if message["type"] != "http.request":
+            raise ClientGone
+        chunks.append(message["body"])
+        size += len(chunks[-1])
+        if size > limit:
+            raise body_too_large(limit)
+        if not message["more_body"]:
+            return b"".join(chunks)
+
+
+async def send_json(
+    send: Send, body: bytes, status: int = 200, extra: Sequence[tuple[bytes, bytes]] = ()
+) -> None:
+    headers = [JSON, (b"content-length", b"%d" % len(body)), *extra]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})
+
+
+def error_headers(status: int) -> Headers:
+    if status in (429, 503):
+        return [(b"retry-after", b"1")]
+    if status == 401:
+        return [(b"www-authenticate", b"Bearer")]
+    return []
+
+
+async def send_error(
+    scope: Scope,
+    send: Send,
+    error: AgentError,
+    request_id: str,
+    extra: Sequence[tuple[bytes, bytes]] = (),
+) -> None:
+    body = error.to_json(request_id)
+    headers = [*error_headers(error.status), *extra]
+    if scope["type"] == "http":
+        await send_json(send, body, error.status, headers)
+    elif scope["state"].get(WEBSOCKET_OPEN):
+        code = _CLOSE_CODES.get(error.status, _INTERNAL_ERROR)
+        with contextlib.suppress(OSError, RuntimeError):  # uvicorn's, if it has closed already.
+            await send({"type": "websocket.close", "code": code, "reason": error.code[:30]})
+    else:
+        await refuse_websocket(send, error.status, [JSON, *headers], body)
+
+
+async def refuse_websocket(send: Send, status: int, headers: Headers, body: bytes) -> None:
+    await send({"type": "websocket.http.response.start", "status": status, "headers": headers})
+    await send({"type": "websocket.http.response.body", "body": body})

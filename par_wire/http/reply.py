@@ -1,0 +1,230 @@
+"""One connection of the proxy hop: a request goes out, and httptools parses the reply."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass
+from typing import cast
+
+import httptools
+
+from par_wire.alarms import Alarm
+from par_wire.http.messages import Headers
+
+# Up to this size a request is one write that the server reads whole or not at all.
+_ATOMIC_WRITE = 32 * 1024
+_READ_AHEAD = 256 * 1024
+_LONGEST_HEAD = 256 * 1024
+
+
+class NotSent(Exception):
+    """The server never read the request, so it is safe to send again."""
+
+
+class Broken(Exception):
+    """The connection failed after a handler may have begun."""
+
+
+@dataclass(slots=True)
+class Request:
+    """The head and the start of the body, then the rest of it, already framed."""
+
+    first: bytes
+    rest: AsyncIterator[bytes] | None = None
+    expects_body: bool = True
+
+    @classmethod
+    def whole(cls, head: bytes, body: bytes) -> "Request":
+        """A large body is not copied behind its head."""
+
+        async def only() -> AsyncIterator[bytes]:
+            yield body
+
+        return cls(head + body) if len(body) <= _ATOMIC_WRITE else cls(head, only())
+
+
+class Reply(asyncio.Protocol):
+    """One connection, and the reply now arriving on it. Its user must `release` it."""
+
+    def __init__(self, keep: Callable[["Reply"], None]) -> None:
+        self._keep = keep
+        self._loop = asyncio.get_running_loop()
+        self._parser = httptools.HttpResponseParser(self)
+        self._writable = asyncio.Event()
+        self._writable.set()
+        self._waiter: asyncio.Future[None] | None = None
+        self._upload: asyncio.Task[None] | None = None
+        self._failure: BaseException | None = None
+        self._reusable = False
+        self._expects_body = True
+        self._atomic = False
+        self._paused = False
+        self._silence = 0.0
+        self._alarm = Alarm(self._loop)
+        self._received = 0
+        self._chunks: list[bytes] = []
+        self.status = 0
+        self.headers: Headers = []
+        self.complete = True
+        self.used_lately = True
+
+    def begin(self, request: Request, local: bool, silence: float) -> None:
+        """`local` says that this is a Unix socket."""
+        self.status, self.headers, self.complete = 0, [], False
+        self._received, self._reusable = 0, False
+        self._expects_body, self._atomic, self._silence = request.expects_body, False, silence
+        data: bytes | memoryview = request.first
+        if local:
+            # Written at once, not queued, so that a server that has gone shows as EPIPE.
+            try:
+                written = os.write(self._fd, data)
+            except OSError:
+                raise NotSent from None
+            if written == len(data) and request.rest is None:
+                self._atomic = written <= _ATOMIC_WRITE
+                return
+            data = memoryview(data)[written:]
+        self.transport.write(data)
+        if request.rest is not None:
+            self._upload = self._loop.create_task(self._send_rest(request.rest))
+
+    async def read(self) -> bytes:
+        """The body's next bytes. They are its last if `complete` is then true."""
+        while not self._chunks and not self.complete:
+            await self.wait()
+        return self.take()
+
+    def take(self) -> bytes:
+        """The part of the body that has arrived since the last."""
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        self._received = 0
+        if self._paused:
+            self._paused = False
+            if not self.transport.is_closing():
+                self.transport.resume_reading()
+        return data
+
+    async def read_all(self, limit: int) -> bytes:
+        parts, size = [], 0
+        while True:
+            parts.append(await self.read())
+            size += len(parts[-1])
+            if size > limit:
+                raise OverflowError
+            if self.complete:
+                return b"".join(parts)
+
+    async def wait(self) -> None:
+        if self._failure is not None:
+            raise self._failure
+        self._waiter = self._loop.create_future()
+        self._alarm.set(self._loop.time() + self._silence, self._time_out)
+        try:
+            await self._waiter
+        finally:
+            self._waiter = None
+            self._alarm.clear()
+
+    def release(self) -> None:
+        uploading = self._upload is not None and self._upload.cancel()
+        self._upload = None
+        # A server may answer before it has the whole request.
+        unsent = uploading or self._failure or self.transport.get_write_buffer_size()
+        if self._reusable and not (unsent or self._chunks or self.transport.is_closing()):
+            self._keep(self)
+        else:
+            self.transport.abort()  # This is also how the server learns that the caller left.
+
+    async def _send_rest(self, rest: AsyncIterator[bytes]) -> None:
+        try:
+            async for data in rest:
+                if self.transport.is_closing():
+                    return
+                self.transport.write(data)
+                if self._waiter is not None:
+                    self._alarm.set(self._loop.time() + self._silence, self._time_out)
+                await self._writable.wait()
+        except Exception as error:
+            self._fail(error)
+
+    def _time_out(self) -> None:
+        uploading = self._upload is not None and not self._upload.done()
+        if uploading and self._writable.is_set() and not self.status:
+            # The silence is our own client's, which its connection times.
+            self._alarm.set(self._loop.time() + self._silence, self._time_out)
+        else:
+            self._fail(TimeoutError())
+
+    def _wake(self) -> None:
+        if self._waiter is not None and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    def _fail(self, failure: BaseException) -> None:
+        self._failure = self._failure or failure
+        self._wake()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+        self._fd = transport.get_extra_info("socket").fileno()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if self.status and exc is None and not _is_framed(self.headers):
+            self.complete = True
+        # A Unix socket that closes with data unread resets its peer; otherwise it ends cleanly.
+        unread = self._atomic and isinstance(exc, ConnectionResetError)
+        self._fail(NotSent() if unread and not self.status and not self._received else Broken())
+        self._writable.set()
+        self._alarm.close()
+
+    def data_received(self, data: bytes) -> None:
+        self._received += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self.transport.abort()
+            return
+        if self._received > _LONGEST_HEAD and not (self._chunks or self.complete):
+            self.transport.abort()  # Headers or trailers without end.
+            return
+        if not self.status:
+            return
+        if self._chunks and self._received > _READ_AHEAD and not self._paused:
+            self._paused = True
+            self.transport.pause_reading()
+        self._wake()
+
+    def pause_writing(self) -> None:
+        self._writable.clear()
+
+    def resume_writing(self) -> None:
+        self._writable.set()
+
+    def on_message_begin(self) -> None:
+        if self.complete:
+            raise Broken  # A reply to no request would be taken for the next caller's.
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:  # Trailers come here too.
+            self.headers.append((name.lower(), value))
+
+    def on_headers_complete(self) -> None:
+        if (status := self._parser.get_status_code()) < 200:
+            self.headers.clear()
+            return
+        if status > 599:
+            raise Broken
+        self.status = status
+        self.complete = not self._expects_body
+
+    def on_body(self, body: bytes) -> None:
+        self._chunks.append(body)
+
+    def on_message_complete(self) -> None:
+        if self.status:
+            self.complete = True
+            self._reusable = self._parser.should_keep_alive()
+
+
+def _is_framed(headers: Headers) -> bool:
+    return any(name in (b"content-length", b"transfer-encoding") for name, _ in headers)

@@ -1,0 +1,118 @@
+"""Passes a WebSocket to an upstream server, message by message."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Awaitable, Callable
+
+from starlette.types import Receive, Scope, Send
+from websockets.asyncio.client import ClientConnection, connect
+from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus
+from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode
+
+from par_wire.http.host import MAX_MESSAGE
+from par_wire.http.messages import WEBSOCKET_OPEN, Headers, refuse_websocket
+from par_wire.http.relay import end_to_end
+from par_wire.http.reply import Broken, NotSent
+
+_OWN_HEADERS = (b"sec-websocket-", b"host", b"date", b"content-length")
+
+
+async def relay_websocket(
+    scope: Scope,
+    receive: Receive,
+    send: Send,
+    address: str | int,
+    target: bytes,
+    headers: Headers,
+    on_cut: Callable[[], Awaitable[None]] | None = None,
+) -> None:
+    """`on_cut` may raise the reason why the server went without a closing message."""
+    host = dict(headers).get(b"host", b"localhost")
+    try:
+        upstream = await connect(
+            (b"ws://" + host + target).decode("latin-1"),
+            sock=await _open(address),
+            additional_headers=[(n.decode(), v.decode("latin-1")) for n, v in _passed(headers)],
+            subprotocols=scope["subprotocols"] or None,
+            user_agent_header=None,
+            compression=None,
+            ping_interval=None,
+            open_timeout=60,
+            close_timeout=1,
+            max_size=scope["state"].get(MAX_MESSAGE),
+            max_queue=4,
+        )
+    except InvalidStatus as refusal:
+        reply = refusal.response
+        passed = _passed(_encoded(list(reply.headers.raw_items())))
+        await refuse_websocket(send, reply.status_code, passed, bytes(reply.body))
+        return
+    except (InvalidHandshake, OSError, ValueError) as error:
+        raise Broken from error
+    async with upstream:
+        assert upstream.response is not None
+        await receive()
+        passed = _passed(_encoded(list(upstream.response.headers.raw_items())))
+        await send(
+            {"type": "websocket.accept", "subprotocol": upstream.subprotocol, "headers": passed}
+        )
+        scope["state"][WEBSOCKET_OPEN] = True
+        inward = asyncio.create_task(_inward(receive, upstream))
+        try:
+            # uvicorn raises these when the client has already gone.
+            with contextlib.suppress(OSError, RuntimeError):
+                await _outward(upstream, send, on_cut)
+        finally:
+            inward.cancel()
+
+
+async def _open(address: str | int) -> socket.socket:
+    is_path = isinstance(address, str)
+    connection = socket.socket(socket.AF_UNIX if is_path else socket.AF_INET)
+    connection.setblocking(False)
+    try:
+        peer = address if isinstance(address, str) else ("127.0.0.1", address)
+        await asyncio.get_running_loop().sock_connect(connection, peer)
+    except OSError as error:
+        connection.close()
+        raise NotSent from error
+    return connection
+
+
+def _encoded(headers: list[tuple[str, str]]) -> Headers:
+    return [(name.lower().encode(), value.encode("latin-1", "replace")) for name, value in headers]
+
+
+def _passed(headers: Headers) -> Headers:
+    return [header for header in end_to_end(headers) if not header[0].startswith(_OWN_HEADERS)]
+
+
+def _sendable(code: int | None, otherwise: CloseCode) -> int:
+    """Some close codes only describe what happened, and may not go on the wire."""
+    if code == CloseCode.NO_STATUS_RCVD:
+        return CloseCode.NORMAL_CLOSURE
+    usable = code is not None and (code in EXTERNAL_CLOSE_CODES or 3000 <= code < 5000)
+    return code if code is not None and usable else otherwise
+
+
+async def _inward(receive: Receive, upstream: ClientConnection) -> None:
+    with contextlib.suppress(ConnectionClosed):
+        while (message := await receive())["type"] == "websocket.receive":
+            text = message.get("text")
+            await upstream.send(message["bytes"] if text is None else text)
+        code = _sendable(message.get("code"), CloseCode.GOING_AWAY)
+        await upstream.close(code, message.get("reason") or "")
+
+
+async def _outward(
+    upstream: ClientConnection, send: Send, on_cut: Callable[[], Awaitable[None]] | None
+) -> None:
+    with contextlib.suppress(ConnectionClosed):
+        async for data in upstream:
+            kind = "text" if isinstance(data, str) else "bytes"
+            await send({"type": "websocket.send", kind: data})
+    if on_cut is not None and upstream.close_code == CloseCode.ABNORMAL_CLOSURE:
+        await on_cut()
+    code = _sendable(upstream.close_code, CloseCode.INTERNAL_ERROR)
+    await send({"type": "websocket.close", "code": code, "reason": upstream.close_reason})

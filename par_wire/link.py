@@ -1,0 +1,138 @@
+"""Requests in both directions between the supervisor and a worker: JSON lines on a socket pair.
+
+A request may carry one parameter that is JSON already, as `bytes`. It follows the message after a
+tab, and reaches the handler as bytes, so that the supervisor need not parse it on its loop.
+"""
+
+import asyncio
+import itertools
+import json
+import logging
+import socket
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any, cast
+
+from par_wire.errors import AgentError
+
+LARGEST_EVENT = 2**20
+# Of a checkpoint or a published message: half of what the link to the supervisor carries.
+LARGEST_VALUE = 8 * 2**20
+
+Handler = Callable[..., Awaitable[Any]]
+
+# The supervisor can't trust a worker, so what one can make it hold is bounded.
+_LONGEST_LINE = 16 * 2**20
+_MOST_REQUESTS = 8192
+log = logging.getLogger("par")
+
+
+class LinkClosed(AgentError):
+    def __init__(self) -> None:
+        super().__init__("unavailable", "The link to the supervisor has closed.", 503)
+
+
+class Link(asyncio.Protocol):
+    def __init__(self) -> None:
+        self.handlers: Mapping[str, Handler] = {}
+        self.closed = asyncio.Event()
+        self._transport: asyncio.Transport | None = None
+        self._buffer = bytearray()
+        self._ids = itertools.count(1)
+        self._replies: dict[int, asyncio.Future[Any]] = {}
+        # The requests being served, with the size of each one's attachment.
+        self._serving: dict[asyncio.Task[None], int] = {}
+        self._attached = 0
+
+    async def open(self, end: socket.socket, first_line: bytes = b"") -> None:
+        loop = asyncio.get_running_loop()
+        transport, _ = await loop.create_unix_connection(lambda: self, sock=end)
+        if not transport.is_closing():
+            transport.write(first_line)
+
+    async def request(self, method: str, /, **params: Any) -> Any:
+        if self.closed.is_set():
+            raise LinkClosed
+        number = next(self._ids)
+        reply = self._replies[number] = asyncio.get_running_loop().create_future()
+        try:
+            message, attachment = {"id": number, "method": method, "params": params}, b""
+            if name := next((k for k, v in params.items() if isinstance(v, bytes)), None):
+                # In JSON, a line break can only be white space.
+                message["attached"], attachment = (
+                    name,
+                    b"\t" + params.pop(name).replace(b"\n", b" "),
+                )
+            self._send(message, attachment)
+            return await reply
+        finally:
+            del self._replies[number]
+
+    def close(self) -> None:
+        if self._transport is not None:
+            self._transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed.set()
+        for reply in self._replies.values():
+            if not reply.done():
+                reply.set_exception(LinkClosed())
+        for task in self._serving:
+            task.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        self._buffer += data
+        if b"\n" in data:
+            *lines, self._buffer = self._buffer.split(b"\n")
+            try:
+                for line in lines:
+                    head, _, attachment = line.partition(b"\t")
+                    self._dispatch(json.loads(head), bytes(attachment))
+            except (ValueError, LookupError, TypeError, RecursionError):
+                self.close()
+        if len(self._buffer) > _LONGEST_LINE or len(self._serving) > _MOST_REQUESTS:
+            self.close()
+
+    def _dispatch(self, message: dict[str, Any], attachment: bytes) -> None:
+        if "method" in message:
+            handler = self.handlers[message["method"]]
+            if "attached" in message:
+                message["params"][message["attached"]] = attachment
+            task = asyncio.create_task(self._serve(message["id"], handler, message["params"]))
+            self._serving[task] = len(attachment)
+            self._count_attached(len(attachment))
+            task.add_done_callback(lambda done: self._count_attached(-self._serving.pop(done)))
+        elif (reply := self._replies.get(message["id"])) and not reply.done():
+            if "error" in message:
+                reply.set_exception(AgentError(*message["error"]))
+            else:
+                reply.set_result(message["result"])
+
+    def _count_attached(self, change: int) -> None:
+        """Stops reading while the attachments in hand add up to more than the longest line."""
+        was_full = self._attached > _LONGEST_LINE
+        self._attached += change
+        full = self._attached > _LONGEST_LINE
+        if full != was_full and self._transport and not self._transport.is_closing():
+            (self._transport.pause_reading if full else self._transport.resume_reading)()
+
+    async def _serve(self, number: int, handler: Handler, params: dict[str, Any]) -> None:
+        try:
+            self._send({"id": number, "result": await handler(**params)})
+        except AgentError as error:
+            self._send(
+                {"id": number, "error": [error.code, error.message, error.status, error.details]}
+            )
+        except Exception as error:
+            log.warning("A request over a worker's link failed: %r", error)
+            self._send({"id": number, "error": ["internal", repr(error), 500]})
+
+    def _send(self, message: dict[str, Any], attachment: bytes = b"") -> None:
+        if self._transport is None or self._transport.is_closing():
+            return
+        if self._transport.get_write_buffer_size() > _LONGEST_LINE:
+            self.close()
+        else:
+            self._transport.write(json.dumps(message).encode() + attachment + b"\n")

@@ -1,0 +1,1 @@
+"""gRPC plumbing that the worker and the supervisor share."""

@@ -1,0 +1,120 @@
+"""How PAR's errors, descriptions and limits look in gRPC."""
+
+import asyncio
+import resource
+import time
+from typing import Any, NoReturn
+
+import grpc
+from grpc import StatusCode
+
+from par_wire.errors import AgentError
+from par_wire.stalls import WAITING_SINCE
+
+Call = grpc.aio.ServicerContext[Any, Any]
+
+AGENT_SERVICE = "par.v1.Agent"
+ERROR_TRAILER = "par-error-bin"
+STATUS_TRAILER = "par-status"
+# Clients refuse trailers past 8 KB, and would then show that instead of the error.
+_LONGEST_ERROR = 4096
+_CODES = {
+    400: StatusCode.INVALID_ARGUMENT,
+    401: StatusCode.UNAUTHENTICATED,
+    403: StatusCode.PERMISSION_DENIED,
+    404: StatusCode.NOT_FOUND,
+    409: StatusCode.ABORTED,
+    413: StatusCode.RESOURCE_EXHAUSTED,
+    422: StatusCode.INVALID_ARGUMENT,
+    429: StatusCode.RESOURCE_EXHAUSTED,
+    501: StatusCode.UNIMPLEMENTED,
+    502: StatusCode.UNAVAILABLE,
+    503: StatusCode.UNAVAILABLE,
+    504: StatusCode.DEADLINE_EXCEEDED,
+}
+
+
+def server_options(body_limit: int) -> list[tuple[str, Any]]:
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**31  # No limit may read as -1.
+    return [
+        # Or idle connections could take the last descriptors.
+        ("grpc.max_allowed_incoming_connections", files // 2),
+        ("grpc.so_reuseport", 0),  # Or two servers would share a port without a word.
+        ("grpc.max_receive_message_length", min(body_limit + 1024, 2**31 - 1)),
+        # By default, calls are cancelled when a thousand wait for a busy event loop.
+        ("grpc.server.max_pending_requests", 100_000),
+        ("grpc.server.max_pending_requests_hard_limit", 100_000),
+        ("grpc.server_max_unrequested_time_in_server", 86_400),
+    ]
+
+
+def open_channel(target: str, *more_options: tuple[str, int]) -> grpc.aio.Channel:
+    options = [
+        ("grpc.max_receive_message_length", -1),
+        # The shared pool would make a new channel wait out an old one's back-off.
+        ("grpc.use_local_subchannel_pool", 1),
+        ("grpc.initial_reconnect_backoff_ms", 100),
+        ("grpc.enable_http_proxy", 0),
+        ("grpc.default_authority", "localhost"),
+        *more_options,
+    ]
+    return grpc.aio.insecure_channel(target, options=options)
+
+
+def metadata_of(call: Call) -> dict[str, Any]:
+    return dict(call.invocation_metadata() or ())
+
+
+def status_of(error: AgentError, request_id: str) -> tuple[StatusCode, str, tuple[Any, ...]]:
+    body = error.to_json(request_id)
+    if len(body) > _LONGEST_ERROR:
+        body = AgentError(error.code[:100], error.message[:250], error.status).to_json(request_id)
+    fallback = StatusCode.INTERNAL if error.status >= 500 else StatusCode.FAILED_PRECONDITION
+    trailers = ((ERROR_TRAILER, body), (STATUS_TRAILER, str(error.status)))
+    return _CODES.get(error.status, fallback), error.message[:250], trailers
+
+
+async def abort(call: Call, error: AgentError, request_id: str = "") -> NoReturn:
+    try:
+        await call.abort(*status_of(error, request_id))
+    except grpc.aio.InternalError:  # The caller left while the status waited behind unread items.
+        raise asyncio.CancelledError from None
+
+
+async def write_message(call: Call, message: Any) -> None:
+    """Every stream writes through this, so that one which is not read can be found."""
+    task = asyncio.current_task()
+    WAITING_SINCE[task] = time.monotonic()
+    try:
+        await call.write(message)
+    except grpc.aio.InternalError:  # The caller left while the write waited.
+        raise asyncio.CancelledError from None
+    finally:
+        WAITING_SINCE.pop(task, None)
+
+
+def was_never_sent(failure: grpc.aio.AioRpcError) -> bool:
+    """gRPC has no status for it, but words it this way only before any stream exists."""
+    return (
+        failure.code() is StatusCode.UNAVAILABLE
+        and (failure.details() or "").startswith("failed to connect to all addresses")
+        and not list(failure.trailing_metadata() or ())
+    )
+
+
+def error_from(failure: grpc.aio.AioRpcError, agent: str) -> AgentError | None:
+    """None if the server went away without an answer."""
+    trailers: dict[str, Any] = dict(iter(failure.trailing_metadata() or ()))
+    if ERROR_TRAILER in trailers:
+        return AgentError.from_json(trailers[ERROR_TRAILER], int(trailers[STATUS_TRAILER]))
+    match failure.code():
+        case StatusCode.DEADLINE_EXCEEDED:
+            message = (
+                f"{agent} did not answer by the call's deadline. "
+                "If the work takes longer, raise the call's `timeout`."
+            )
+            return AgentError("timeout", message, 504)
+        case StatusCode.RESOURCE_EXHAUSTED:
+            return AgentError("too_large", failure.details() or "", 413)
+        case _:
+            return None

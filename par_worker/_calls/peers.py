@@ -1,0 +1,204 @@
+"""`ctx.call`: gRPC straight to another agent's worker.
+
+The supervisor is asked only for a route (sockets and a ticket), which is kept until it says that
+the route changed. It stops an old worker only once every caller has let go of it.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncGenerator
+from dataclasses import dataclass
+from typing import Any
+
+import grpc
+
+from par_wire.affinity import Affinity
+from par_wire.errors import AgentError, unavailable, worker_died
+from par_wire.headers import DEPTH, REQUEST_ID, TICKET, TRACE
+from par_wire.link import Link
+from par_wire.protos.agent_pb2 import InvokeRequest
+from par_wire.rpc.status import error_from, was_never_sent
+from par_wire.tickets import LIFETIME
+from par_worker._calls.channel import Peer
+from par_worker.context import Context
+
+_MOST_ROUTES = 1024
+# A dead worker is reported within moments, so a socket that refuses for longer never will answer.
+_CONNECT_ATTEMPTS = 100
+_CONNECT_PAUSE = 0.02
+
+
+@dataclass
+class _Route:
+    ticket: str
+    renew_at: float
+    sockets: list[str | None]  # By replica; None while one is being started.
+    affinity: Affinity | None
+    turn: int
+
+
+class LinkedPeers:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._routes: dict[tuple[str, str], _Route] = {}
+        self._peers: dict[str, Peer] = {}
+        self._lookups: dict[tuple[str, str, int | None], list[asyncio.Future[Any]]] = {}
+        self._turn = 0
+
+    async def call(
+        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
+    ) -> str:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        for attempt in range(_CONNECT_ATTEMPTS):
+            peer, arguments = await self._prepare(ctx, agent, export, body, deadline)
+            try:
+                with peer as stub:
+                    return (await stub.Invoke(**arguments)).output_json
+            except grpc.aio.AioRpcError as failure:
+                await self._recover(failure, peer, ctx, agent, attempt)
+        raise _unreachable(agent)
+
+    async def stream(
+        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
+    ) -> AsyncGenerator[str, None]:
+        deadline = None if timeout is None else time.monotonic() + timeout
+        for attempt in range(_CONNECT_ATTEMPTS):
+            peer, arguments = await self._prepare(ctx, agent, export, body, deadline)
+            try:
+                with peer as stub:
+                    responses = stub.Stream(**arguments)
+                    try:
+                        async for response in responses:
+                            yield response.output_json
+                    finally:
+                        responses.cancel()
+                return
+            except grpc.aio.AioRpcError as failure:
+                await self._recover(failure, peer, ctx, agent, attempt)
+        raise _unreachable(agent)
+
+    async def route_changed(
+        self, agent: str, retired: str | None = None, error: list[Any] | None = None
+    ) -> None:
+        """Forget the route. Returns once no call of ours is left on the retired socket.
+
+        `error` is for the calls that its worker, now told to exit, leaves without an answer.
+        """
+        self._routes = {key: route for key, route in self._routes.items() if key[0] != agent}
+        await asyncio.sleep(0)  # Calls that were just handed the old route take their peers first.
+        if retired is not None and (peer := self._peers.get(retired)):
+            if error is not None:
+                peer.ending = AgentError(*error)
+            await peer.close()
+            self._peers.pop(retired, None)
+
+    async def _prepare(
+        self, ctx: Context, agent: str, export: str, body: bytes, deadline: float | None
+    ) -> tuple[Peer, dict[str, Any]]:
+        principal, slot = ctx.caller.principal, None
+        route = self._routes.get((agent, principal))
+        while True:
+            if route is not None and route.renew_at > time.time():
+                slot = _slot(route, export, body)
+                if peer := self._choose(route, slot):
+                    break
+            try:
+                async with asyncio.timeout(deadline and deadline - time.monotonic()):
+                    route = await self._share_lookup(agent, principal, slot)
+            except TimeoutError:
+                message = (
+                    f"{agent} did not start by the call's deadline. "
+                    f"For the cause, run: par-supervisor status {agent}"
+                )
+                raise AgentError("timeout", message, 504) from None
+        metadata = grpc.aio.Metadata((TICKET, route.ticket), (REQUEST_ID, ctx.request_id))
+        if ctx.depth:  # Each entry costs gRPC time, and a first call between agents is the rule.
+            metadata.add(DEPTH, str(ctx.depth + 1))
+        if ctx.traceparent:
+            metadata.add(TRACE, ctx.traceparent)
+        return peer, {
+            "request": InvokeRequest(agent=agent, export=export, input_json=body),  # type: ignore[arg-type]
+            "timeout": None if deadline is None else deadline - time.monotonic(),
+            "metadata": metadata,
+        }
+
+    def _choose(self, route: _Route, slot: int | None) -> Peer | None:
+        if len(route.sockets) == 1:
+            paths = route.sockets
+        elif slot is None:  # Rotated, so that ties don't all go to the first.
+            route.turn = (route.turn + 1) % len(route.sockets)
+            paths = route.sockets[route.turn :] + route.sockets[: route.turn]
+        else:
+            paths = [route.sockets[slot]]
+        chosen = None
+        for path in paths:
+            if path is not None:
+                peer = self._peers.get(path) or self._peers.setdefault(path, Peer(path))
+                if chosen is None or peer.in_flight < chosen.in_flight:
+                    chosen = peer
+        return chosen
+
+    async def _share_lookup(self, agent: str, principal: str, slot: int | None) -> _Route | None:
+        """Calls share one request, as the link takes few. None if the one that made it left."""
+        key = (agent, principal, slot)
+        outcome: _Route | AgentError | None = None
+        if key in self._lookups:
+            self._lookups[key].append(shared := asyncio.get_running_loop().create_future())
+            outcome = await shared
+        else:
+            self._lookups[key] = []
+            try:
+                outcome = await self._look_up(agent, principal, slot)
+            except AgentError as refusal:
+                outcome = refusal
+            finally:
+                for waiting in self._lookups.pop(key):
+                    if not waiting.done():
+                        waiting.set_result(outcome)
+        if isinstance(outcome, AgentError):
+            raise AgentError(outcome.code, outcome.message, outcome.status, outcome.details)
+        return outcome
+
+    async def _look_up(self, agent: str, principal: str, slot: int | None) -> _Route:
+        """Waits while the agent starts or wakes."""
+        found = await self._link.request("route", agent=agent, principal=principal, slot=slot)
+        if len(self._routes) >= _MOST_ROUTES:
+            self._routes.clear()
+        affinity = Affinity(**found["affinity"]) if found["affinity"] else None
+        self._turn += 1
+        renew_at = time.time() + LIFETIME / 2
+        route = _Route(found["ticket"], renew_at, found["sockets"], affinity, self._turn)
+        self._routes[agent, principal] = route
+        return route
+
+    async def _recover(
+        self, failure: grpc.aio.AioRpcError, peer: Peer, ctx: Context, agent: str, attempt: int
+    ) -> None:
+        if not was_never_sent(failure):
+            raise error_from(failure, agent) or peer.ending or worker_died(agent) from None
+        self._routes.pop((agent, ctx.caller.principal), None)
+        await asyncio.sleep(_CONNECT_PAUSE if attempt else 0)
+
+
+def _slot(route: _Route, export: str, body: bytes) -> int | None:
+    slot = route.affinity.slot_for_call(export, body) if route.affinity else None
+    return None if slot is None else slot % len(route.sockets)
+
+
+def _unreachable(agent: str) -> AgentError:
+    return unavailable(agent, "has a worker that accepts no connection")
+
+
+class NoPeers:
+    """A standalone worker is alone."""
+
+    async def call(
+        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
+    ) -> str:
+        message = f"A standalone agent can't call {agent}. Deploy both to `par-supervisor serve`."
+        raise AgentError("no_supervisor", message, 503)
+
+    async def stream(
+        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
+    ) -> AsyncGenerator[str, None]:
+        yield await self.call(ctx, agent, export, body, timeout)

@@ -1,0 +1,1 @@
+"""Loads an agent's code, and runs its exports."""

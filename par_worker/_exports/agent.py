@@ -1,0 +1,96 @@
+"""An agent's code, loaded: its exports and its own ASGI app."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+from fastapi import FastAPI
+from starlette.staticfiles import StaticFiles
+from starlette.types import ASGIApp
+
+from apkg_tools.errors import PackageError
+from apkg_tools.manifest import Export, Manifest
+from par_wire.errors import internal_export, unknown_export
+from par_wire.tickets import Caller
+from par_worker._exports.loading import AgentCode, LoadError
+from par_worker._exports.served import FunctionExport, ServedExport
+
+
+class Agent:
+    def __init__(self, manifest: Manifest, folder: Path) -> None:
+        self.manifest = manifest
+        self.code = AgentCode(folder)
+        self.exports: dict[str, ServedExport] = {
+            declared.name: self._bind(declared, declared.handler)
+            for declared in manifest.exports
+            if declared.kind == "function" and declared.handler
+        }
+        for declared in manifest.exports:
+            if declared.kind == "workflow" and manifest.workflow:
+                self.exports[declared.name] = _workflow(declared, folder / manifest.workflow)
+        self.app: ASGIApp | None = None
+        self.ui = StaticFiles(directory=folder / manifest.ui, html=True) if manifest.ui else None
+
+    async def load_app(self) -> None:
+        if self.manifest.app:
+            self.app = await _app_from(self.code.resolve(self.manifest.app))
+        if self.manifest.rest:
+            self.app = self.app or FastAPI(title=self.manifest.name, version=self.manifest.version)
+            await settle(self.code.resolve(self.manifest.rest)(self.app))
+
+    def export(self, name: str, caller: Caller) -> ServedExport:
+        export = self.exports.get(name)
+        if export is None:
+            public = [key for key, known in self.exports.items() if not known.declared.internal]
+            raise unknown_export(self.manifest.name, name, public)
+        if export.declared.internal and caller.agent is None:
+            raise internal_export(name)
+        return export
+
+    def describe(self) -> list[dict[str, Any]]:
+        return [export.describe() for export in self.exports.values()]
+
+    def _bind(self, declared: Export, handler: str) -> FunctionExport:
+        function = self.code.resolve(handler)
+        try:
+            return FunctionExport(declared, function)
+        except (TypeError, NameError, ValueError, RuntimeError) as error:
+            raise LoadError(f"{handler} can't be the export {declared.name!r}: {error}") from None
+
+
+def _workflow(declared: Export, file: Path) -> ServedExport:
+    # Imported here, so that other agents don't pay for Jinja2 and the engine.
+    from par_worker._workflow.export import WorkflowExport
+
+    try:
+        return WorkflowExport(declared, file)
+    except PackageError as error:
+        raise LoadError(str(error)) from None
+
+
+async def settle(result: Any) -> Any:
+    """The result of a function that may be sync or async."""
+    return await result if inspect.isawaitable(result) else result
+
+
+def _is_wsgi(app: Any) -> bool:
+    return list(inspect.signature(app).parameters)[-1:] == ["start_response"]
+
+
+async def _app_from(target: Any) -> ASGIApp:
+    """An ASGI app takes three arguments, so whatever can be called with none is a factory."""
+    try:
+        inspect.signature(target).bind()
+    except TypeError:
+        app = target
+    else:
+        is_factory = inspect.isroutine(target) or inspect.isclass(target)
+        app = await settle(target()) if is_factory else target
+    if not callable(app):
+        raise LoadError(f"`app` must give an ASGI app, such as FastAPI(), but gave {app!r}.")
+    if _is_wsgi(app):
+        raise LoadError(
+            "`app` must give an ASGI app, but this one is WSGI, as Flask's is. Add a2wsgi to "
+            "`dependencies`, and name `a2wsgi.WSGIMiddleware(app)` instead."
+        )
+    return app  # type: ignore[no-any-return]

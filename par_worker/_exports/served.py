@@ -1,0 +1,153 @@
+"""Runs an export: one path for validation, deadlines and errors, whatever protocol called."""
+
+import asyncio
+import inspect
+import logging
+import time
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from functools import partial
+from typing import Any, TypeVar
+
+from apkg_tools.manifest import Export
+from par_wire.alarms import TimeLimit
+from par_wire.errors import AgentError, CallError, streaming_export, timed_out
+from par_worker._exports.signature import Signature
+from par_worker.context import CURRENT, Context
+
+T = TypeVar("T")
+Body = bytes | str
+_END = object()
+log = logging.getLogger("par")
+
+
+class ServedExport(ABC):
+    streaming = False
+
+    def __init__(self, declared: Export) -> None:
+        self.declared = declared
+
+    @abstractmethod
+    async def call(self, body: Body, ctx: Context) -> bytes:
+        """The result as JSON. Every failure is an AgentError."""
+
+    async def stream(self, body: Body, ctx: Context) -> AsyncGenerator[bytes, None]:
+        yield await self.call(body, ctx)
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "name": self.declared.name,
+            "description": self.declared.description,
+            "internal": self.declared.internal,
+            "streaming": self.streaming,
+            "input_schema": {},
+            "output_schema": {},
+        }
+
+    async def _guarded(self, work: Callable[[], Awaitable[T]], ctx: Context) -> T:
+        """Await one step of the handler within its time, and translate whatever it raises."""
+        runtime = ctx.runtime
+        seconds = runtime.manifest.timeout
+        if ctx.deadline is not None:
+            seconds = min(seconds, ctx.deadline - time.monotonic())
+        loop = asyncio.get_running_loop()  # A test may await a TestAgent from another loop.
+        spare = runtime.spare_alarms if loop is runtime.loop else []
+        limit = ctx.timer = TimeLimit(loop, spare, seconds)
+        token = CURRENT.set(ctx)
+        try:
+            return await work()
+        except BaseException as error:
+            limit.end()
+            if isinstance(error, GeneratorExit) or _is_our_cancellation(error):
+                ctx.cancel()
+                raise
+            if limit.expired():
+                ctx.cancel()
+                raise timed_out(seconds) from None
+            raise runtime.redactor.error(self._translate(error, ctx)) from error
+        finally:
+            limit.end()
+            CURRENT.reset(token)
+
+    def _translate(self, error: BaseException, ctx: Context) -> AgentError:
+        if isinstance(error, AgentError):
+            return error
+        if isinstance(error, CallError):
+            return error.uncaught()
+        name = self.declared.name
+        log.error("The export %s failed (request %s)", name, ctx.request_id, exc_info=error)
+        return AgentError("handler_error", f"{type(error).__name__}: {error}"[:2000], 500)
+
+
+def _is_our_cancellation(error: BaseException) -> bool:
+    """A handler also gets CancelledError by awaiting a task that it cancelled itself."""
+    task = asyncio.current_task()
+    return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
+
+
+class FunctionExport(ServedExport):
+    def __init__(self, declared: Export, function: Callable[..., Any]) -> None:
+        super().__init__(declared)
+        self._function = function
+        inner = inspect.unwrap(function)
+        self._is_async = inspect.iscoroutinefunction(function)
+        self.streaming = inspect.isasyncgenfunction(inner) or inspect.isgeneratorfunction(inner)
+        self._signature = Signature(
+            function, whole_body=declared.whole_body, streaming=self.streaming
+        )
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {
+            "description": self.declared.description or inspect.getdoc(self._function) or "",
+            "input_schema": self._signature.input_schema(),
+            "output_schema": self._signature.output_schema(),
+        }
+
+    async def call(self, body: Body, ctx: Context) -> bytes:
+        if self.streaming:
+            raise streaming_export(self.declared.name)
+        own_deadline = time.monotonic() + ctx.runtime.manifest.timeout
+        if ctx.deadline is None or own_deadline < ctx.deadline:
+            ctx.deadline = own_deadline
+        return await self._guarded(partial(self._result, body, ctx), ctx)
+
+    async def _result(self, body: Body, ctx: Context) -> bytes:
+        arguments = self._signature.arguments(body, ctx)
+        if self._is_async:
+            result = await self._function(**arguments)
+        else:
+            result = await ctx.runtime.in_thread(partial(self._function, **arguments))
+            if inspect.isawaitable(result):  # An async function behind a sync decorator.
+                result = await result
+        return self._signature.encode(result)
+
+    async def stream(self, body: Body, ctx: Context) -> AsyncGenerator[bytes, None]:
+        """Yields each item as JSON; a generator first yields b"", once its input is accepted."""
+        if not self.streaming:
+            yield await self.call(body, ctx)
+            return
+        items = await self._guarded(partial(self._begin, body, ctx), ctx)
+        step = partial(self._next_item, items)
+        try:
+            yield b""
+            while (item := await self._guarded(step, ctx)) is not None:
+                yield item
+        except GeneratorExit:
+            ctx.cancel()
+            raise
+        finally:
+            await items.aclose()
+
+    async def _begin(self, body: Body, ctx: Context) -> AsyncGenerator[Any, Any]:
+        items = self._function(**self._signature.arguments(body, ctx))
+        return items if inspect.isasyncgen(items) else through_threads(items, ctx)
+
+    async def _next_item(self, items: AsyncIterator[Any]) -> bytes | None:
+        item = await anext(items, _END)
+        return None if item is _END else self._signature.encode(item)
+
+
+async def through_threads(items: Iterator[Any], ctx: Context) -> AsyncGenerator[Any, None]:
+    # Python closes `items` when the last step lets go of it; closing it in mid-step would raise.
+    while (item := await ctx.runtime.in_thread(partial(next, items, _END))) is not _END:
+        yield item

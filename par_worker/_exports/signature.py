@@ -1,0 +1,137 @@
+"""Reads a handler's signature: how JSON becomes its arguments, and its result becomes JSON."""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic.errors import PydanticUserError
+from pydantic.json_schema import JsonSchemaMode
+
+from par_wire.errors import AgentError
+from par_worker.context import Context
+
+_EMPTY = inspect.Parameter.empty
+_PROBLEMS_SHOWN = 10
+
+
+class Signature:
+    def __init__(self, function: Callable[..., Any], *, whole_body: bool, streaming: bool) -> None:
+        signature = inspect.signature(function, eval_str=True)
+        everything = list(signature.parameters.values())
+        if any(p.kind is p.POSITIONAL_ONLY for p in everything):
+            raise TypeError("its parameters are passed by name, so none can be positional-only")
+        named = [p for p in everything if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+        self._context_names = [p.name for p in named if _wants_context(p)]
+        fields = [p for p in named if p.name not in self._context_names]
+
+        self._body_name: str | None = None
+        self._field_names: list[str] | None = None
+        self._input: TypeAdapter[Any]
+        if fields and (whole_body or (len(fields) == 1 and _wants_body(fields[0]))):
+            self._body_name = fields[0].name
+            self._input = TypeAdapter(_annotation(fields[0].annotation))
+        elif whole_body:
+            self._input = TypeAdapter(Any)
+        else:
+            self._field_names = [p.name for p in fields]
+            open_ended = any(p.kind is p.VAR_KEYWORD for p in everything)
+            self._input = TypeAdapter(_input_model(fields, open_ended))
+        self._output = _output_adapter(signature.return_annotation, streaming)
+
+    def arguments(self, body: bytes | str, ctx: Context) -> dict[str, Any]:
+        try:
+            value = self._input.validator.validate_json(body or b"{}")
+        except ValidationError as error:
+            raise _refusal(error) from None
+        if self._field_names is not None:
+            arguments = dict(zip(self._field_names, value.__dict__.values(), strict=True))
+            if value.__pydantic_extra__:
+                arguments.update(value.__pydantic_extra__)
+        else:
+            arguments = {self._body_name: value} if self._body_name else {}
+        for name in self._context_names:
+            arguments[name] = ctx
+        return arguments
+
+    def encode(self, result: Any) -> bytes:
+        return self._output.serializer.to_json(
+            result, by_alias=True, warnings=False, fallback=_plain_value
+        )
+
+    def input_schema(self) -> dict[str, Any]:
+        return _schema(self._input, "validation")
+
+    def output_schema(self) -> dict[str, Any]:
+        return _schema(self._output, "serialization")
+
+
+def _annotation(annotation: Any) -> Any:
+    return Any if annotation is _EMPTY else annotation
+
+
+def _wants_context(parameter: inspect.Parameter) -> bool:
+    if parameter.annotation is _EMPTY:
+        return parameter.name == "ctx"
+    return parameter.annotation in (Context, Context | None)
+
+
+def _wants_body(parameter: inspect.Parameter) -> bool:
+    annotation = parameter.annotation
+    if annotation is _EMPTY:
+        return parameter.name == "request"
+    if typing.get_origin(annotation) is Annotated:
+        annotation = typing.get_args(annotation)[0]
+    kind = typing.get_origin(annotation) or annotation
+    return isinstance(kind, type) and (
+        issubclass(kind, BaseModel | Mapping) or dataclasses.is_dataclass(kind)
+    )
+
+
+def _input_model(parameters: list[inspect.Parameter], open_ended: bool) -> type[BaseModel]:
+    # Aliases let a parameter be called `schema`, `json` or `_x`, which a model's field can't.
+    fields: dict[str, Any] = {
+        f"field_{index}": (
+            Annotated[_annotation(p.annotation), Field(alias=p.name)],
+            ... if p.default is _EMPTY else p.default,
+        )
+        for index, p in enumerate(parameters)
+    }
+    config = ConfigDict(extra="allow" if open_ended else "forbid")
+    return create_model("Input", __config__=config, **fields)
+
+
+def _output_adapter(annotation: Any, streaming: bool) -> TypeAdapter[Any]:
+    if streaming:
+        annotation = next(iter(typing.get_args(annotation)), Any)
+    try:
+        return TypeAdapter(_annotation(annotation))
+    except PydanticUserError:  # Such as a numpy array: its values may still serialise.
+        return TypeAdapter(Any)
+
+
+def _plain_value(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"a {type(value).__name__} is not JSON; return a dict, a list or a model")
+
+
+def _schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> dict[str, Any]:
+    try:
+        return adapter.json_schema(mode=mode)
+    except PydanticUserError:
+        return {}
+
+
+def _refusal(error: ValidationError) -> AgentError:
+    problems = error.errors(include_url=False, include_context=False, include_input=False)
+    if problems[0]["type"] == "json_invalid" and not problems[0]["loc"]:
+        return AgentError("malformed_json", f"{problems[0]['msg']}. Send a JSON object.", 400)
+    details = [
+        {"field": ".".join(map(str, p["loc"])), "message": p["msg"], "type": p["type"]}
+        for p in problems[:_PROBLEMS_SHOWN]
+    ]
+    summary = "; ".join(f"{d['field'] or 'the body'}: {d['message']}" for d in details)
+    return AgentError("invalid_input", f"Invalid input. {summary}.", 422, details)

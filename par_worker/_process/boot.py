@@ -1,0 +1,77 @@
+"""A supervised worker's first moments: take its limits, confine itself, then load the rest.
+
+Until `confine`, only the standard library and PAR's own code may run. An agent's dependencies are
+its author's code too, and even a `.pth` file among them is executed.
+"""
+
+import os
+import site
+import socket
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NoReturn
+
+from par_wire.spec import WorkerSpec
+from par_worker import sandbox
+from par_worker.sandbox.marks import die_with_parent, set_mark
+from par_worker.sandbox.paths import site_packages
+from par_worker.sandbox.rlimits import apply_rlimits
+
+
+def boot(link: socket.socket) -> NoReturn:
+    with link.makefile("rb") as lines:
+        line = lines.readline()
+    if not line:
+        os._exit(0)
+    spec = WorkerSpec.from_line(line)
+    die_with_parent(spec.supervisor_pid)
+    _take_limits(spec)
+    sandbox.confine(_policy(spec))
+    enter_environment(spec)
+
+    from par_worker._process.main import run_worker
+
+    run_worker(spec, link)
+
+
+def enter_environment(spec: WorkerSpec) -> None:
+    os.environ.update(spec.environment)
+    os.chdir(spec.workspace)
+    tempfile.tempdir = None
+    time.tzset()
+    if spec.virtualenv is None:
+        return
+    sys.prefix = sys.exec_prefix = spec.virtualenv
+    sys.executable = os.path.join(spec.virtualenv, "bin", "python")
+    runtime_paths = list(sys.path)
+    site.addsitedir(str(site_packages(Path(spec.virtualenv))))
+    added = [path for path in sys.path if path not in runtime_paths]
+    first = next((i for i, p in enumerate(runtime_paths) if p.endswith("-packages")), 0)
+    sys.path[:] = runtime_paths[:first] + added + runtime_paths[first:]
+
+
+def _take_limits(spec: WorkerSpec) -> None:
+    set_mark(spec.mark)
+    for path in spec.join_files:
+        Path(path).write_text("0")
+    given = spec.manifest["resources"]
+    apply_rlimits(given["memory"], given["open_files"], given["file_size"])
+
+
+def _policy(spec: WorkerSpec) -> sandbox.Policy:
+    assert spec.sockets is not None and spec.peer_sockets is not None
+    return sandbox.Policy(
+        read=[spec.package, *spec.readable, *sandbox.library_paths()],
+        write=[spec.workspace, spec.temp, spec.sockets],
+        network=spec.manifest["network"],
+        sockets=[spec.peer_sockets],
+        broker=spec.broker,
+    )
+
+
+if __name__ == "__main__":
+    own_link = socket.socket(fileno=int(sys.argv[1]))
+    own_link.set_inheritable(False)
+    boot(own_link)

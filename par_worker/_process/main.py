@@ -1,0 +1,142 @@
+"""A worker's main function, supervised or standalone."""
+
+import asyncio
+import faulthandler
+import logging
+import os
+import signal
+import socket
+import sys
+import traceback
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+import setproctitle
+import uvloop
+import yaml
+
+from apkg_tools.manifest import Manifest
+from par_wire.errors import AgentError
+from par_wire.http.host import StartupFailed
+from par_wire.link import Link
+from par_wire.spec import EXIT_LOAD_FAILED, EXIT_PORT_TAKEN, STACK_SIGNAL, WorkerSpec
+from par_worker._exports.loading import LoadError
+from par_worker._process.entrypoint import Entrypoint
+from par_worker._process.tagged_output import tag_output
+from par_worker._runtime.runtime import settings_for
+from par_worker._server.worker import PortTaken, Worker
+
+_OWN_FRAMES = (str(Path(__file__).parents[1]), str(Path(asyncio.__file__).parent), "<frozen")
+
+
+def run_worker(
+    spec: WorkerSpec, link: socket.socket | None, announce: Callable[[], None] = lambda: None
+) -> NoReturn:
+    manifest = Manifest.model_validate(spec.manifest)
+    setproctitle.setproctitle(f"par-worker {manifest.name} {manifest.version}")
+    faulthandler.enable()
+    faulthandler.register(STACK_SIGNAL)
+    if link and os.environ.get("PAR_LOG_FORMAT") == "json":
+        tag_output()
+    _show_logs()
+    _publish_variables(spec, manifest, "worker" if link else "standalone")
+    entrypoint = Entrypoint(spec, manifest.main, link) if manifest.main else None
+    os.register_at_fork(after_in_child=partial(_default_signals, os.getpid()))
+    # Not asyncio.run: on the way out, that waits for tasks and threads that may never end.
+    loop = uvloop.new_event_loop()
+    asyncio.set_event_loop(loop)
+    status = loop.run_until_complete(_serve(spec, manifest, link, entrypoint, announce))
+    exit_now(status if link else min(status, 1))  # Only a supervisor tells the failures apart.
+
+
+async def _serve(
+    spec: WorkerSpec,
+    manifest: Manifest,
+    link_socket: socket.socket | None,
+    entrypoint: Entrypoint | None,
+    announce: Callable[[], None],
+) -> int:
+    link = Link() if link_socket else None
+    worker = Worker(spec, manifest, link)
+    if link and link_socket:
+        await link.open(link_socket)
+    if entrypoint:
+        entrypoint.watch(exit_now)
+    try:
+        await worker.start()
+    except PortTaken as error:
+        print(f"{error}: {error.__cause__}. Choose another port.", file=sys.stderr)
+        return EXIT_PORT_TAKEN
+    except StartupFailed:
+        return EXIT_LOAD_FAILED
+    except BaseException as error:
+        _explain(error)
+        return EXIT_LOAD_FAILED
+    if link:
+        await link.request("ready")
+    announce()
+    await worker.serve_until_stopped()
+    if entrypoint:
+        await entrypoint.stop()
+    return 0
+
+
+def exit_now(status: int) -> NoReturn:
+    """Skips the interpreter's own clean-up, which joins handler threads that may be stuck."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
+
+
+def _default_signals(worker: int) -> None:
+    """Or a SIGTERM for a forked child, as multiprocessing sends, would go to the worker's loop."""
+    if os.getppid() == worker:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _show_logs() -> None:
+    """Leaves the root logger alone, so that the agent's own `logging.basicConfig` still works."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
+    for name in ("par", "uvicorn"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [handler], False
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _publish_variables(spec: WorkerSpec, manifest: Manifest, mode: str) -> None:
+    os.environ.update(
+        PAR_MODE=mode,
+        PAR_HTTP_PORT=str(spec.http_port),
+        PAR_GRPC_PORT=str(spec.grpc_port),
+        AGENT_NAME=manifest.name,
+        AGENT_MODE=manifest.mode,
+        AGENT_CODE_PATH=spec.package,
+        WORKSPACE_PATH=spec.workspace,
+    )
+    if settings := settings_for(manifest, mode):
+        path = Path(spec.temp, "config.yaml")
+        path.write_text(yaml.safe_dump(settings, sort_keys=False), encoding="utf-8")
+        os.environ["CONFIG_PATH"] = str(path)
+
+
+def _explain(error: BaseException) -> None:
+    """Print why the agent did not load, from its own first frame on."""
+    if isinstance(error, LoadError | AgentError):
+        print(error, file=sys.stderr)
+        return
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [
+        frame
+        for frame in report.stack
+        if not frame.filename.startswith(_OWN_FRAMES) and "importlib" not in frame.filename
+    ]
+    print("".join(report.format()), end="", file=sys.stderr)
+    if isinstance(error, ModuleNotFoundError):
+        print("If that is a library, add it to `dependencies` in agent.yaml.", file=sys.stderr)

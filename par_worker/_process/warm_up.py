@@ -1,0 +1,48 @@
+"""Work that every worker would otherwise repeat, done once in the template and then shared."""
+
+from collections.abc import AsyncIterator
+from importlib import import_module
+
+import setproctitle
+import yaml
+from pydantic import BaseModel
+
+from apkg_tools.manifest import Manifest
+from par_worker._exports.signature import Signature
+from par_worker.context import Context
+
+_LOADED_LATE = (
+    "par_worker._process.main",
+    "anyio._backends._asyncio",
+    "encodings.idna",
+    "fastapi.responses",
+    "uvicorn.protocols.websockets.auto",
+)
+# Python rewrites a function's bytecode during its first runs, which in a fork copies the page.
+_REHEARSALS = 10
+
+
+def warm_up() -> None:
+    for module in _LOADED_LATE:
+        import_module(module)
+    for _ in range(_REHEARSALS):
+        _rehearse()
+    setproctitle.setproctitle("par-template")
+
+
+def _rehearse() -> None:
+    class Message(BaseModel):
+        text: str
+        count: int = 1
+
+    def by_field(text: str, ctx: Context, names: list[str] | None = None) -> dict[str, int]:
+        return {text: len(names or ())}
+
+    async def by_model(message: Message) -> AsyncIterator[Message]:
+        yield message
+
+    for handler in (by_field, by_model):
+        signature = Signature(handler, whole_body=False, streaming=handler is by_model)
+        signature.input_schema()
+        signature.output_schema()
+    yaml.safe_dump(Manifest(name="template", version="0").model_dump(mode="json"))

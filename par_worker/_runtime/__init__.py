@@ -1,0 +1,1 @@
+"""What the calls of one worker share, behind their `Context`."""

@@ -1,0 +1,86 @@
+"""A worker's part of a trace.
+
+The supervisor decides which calls are traced and exports their spans. So a worker imports no
+OpenTelemetry, holds no collector's credential, and is traced even with `network: false`.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from par_wire.counters import status_after
+
+if TYPE_CHECKING:
+    from par_worker.context import Context
+    from par_worker.model.types import Chunk
+
+
+class Span:
+    def __init__(
+        self, ctx: Context, parent: str, name: str, kind: str, attributes: dict[str, Any]
+    ) -> None:
+        self.attributes = attributes | {"par.request_id": ctx.request_id}
+        self._reporter = ctx.runtime.reporter
+        self._id = os.urandom(8).hex()
+        self._facts = {"parent": parent, "name": name, "kind": kind, "start": time.time_ns()}
+        self.traceparent = f"{parent[:36]}{self._id}-01"
+
+    def end(self, error: BaseException | None) -> None:
+        """Only the kind of failure is kept, since a message may quote the input."""
+        if error is not None and status_after(error) >= 500:
+            self.attributes["error.type"] = getattr(error, "code", None) or type(error).__name__
+        ending = {"id": self._id, "end": time.time_ns(), "attributes": self.attributes}
+        self._reporter.add_span(self._facts | ending)
+
+
+class ServedCall:
+    """Counts a call that came to the worker's gRPC port, and traces it if its caller is traced."""
+
+    __slots__ = ("_ctx", "_export", "_span", "_started")
+
+    def __init__(self, ctx: Context, export: str) -> None:
+        self._ctx = ctx
+        self._export = export
+        self._started = time.perf_counter()
+        self._span = None
+        if ctx.traceparent:
+            about = {"par.export": export, "par.route": "agent", "par.caller": ctx.caller.agent}
+            self._span = Span(ctx, ctx.traceparent, f"{ctx.agent.name}/{export}", "server", about)
+            ctx.traceparent = self._span.traceparent
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        status = 200 if error is None else status_after(error)
+        seconds = time.perf_counter() - self._started
+        self._ctx.runtime.reporter.add_call(self._export, status, seconds)
+        if self._span:
+            self._span.attributes["par.status"] = status
+            self._span.end(error)
+
+
+async def traced_model_request(
+    ctx: Context, model: str, chunks: AsyncGenerator[Chunk, None]
+) -> AsyncGenerator[Chunk, None]:
+    """One span for one request to one endpoint. Prompts and replies are never recorded."""
+    assert ctx.traceparent is not None
+    about = {"gen_ai.operation.name": "chat", "gen_ai.request.model": model}
+    span = Span(ctx, ctx.traceparent, f"chat {model}", "client", about)
+    failure = None
+    try:
+        async with aclosing(chunks):
+            async for chunk in chunks:
+                if chunk.reply:
+                    span.attributes["gen_ai.usage.input_tokens"] = chunk.reply.usage.input_tokens
+                    span.attributes["gen_ai.usage.output_tokens"] = chunk.reply.usage.output_tokens
+                yield chunk
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        span.end(failure)

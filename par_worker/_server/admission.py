@@ -1,0 +1,96 @@
+"""The door of a worker: who may call, how many at once, and what is in flight."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Mapping
+from typing import Any
+
+from par_wire.errors import AgentError, overloaded
+from par_wire.headers import DEPTH, REQUEST_ID, TICKET, TRACE
+from par_wire.http.messages import RequestIds
+from par_wire.interrupts import Interruptible
+from par_wire.stalls import end_unread
+from par_wire.tickets import Caller, TicketChecker
+from par_worker._runtime.runtime import Runtime
+from par_worker.context import Context
+
+
+class AdmittedCall(Interruptible):
+    """Counts as a call in flight for as long as its `with` block runs."""
+
+    __slots__ = ("_admission", "ctx", "streaming")
+
+    def __init__(self, admission: "Admission", ctx: Context) -> None:
+        super().__init__(admission.calls)
+        self.ctx = ctx
+        self.streaming = False  # Whether it may go on past the agent's timeout.
+        self._admission = admission
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        self._admission.last_call = time.monotonic()
+        super().__exit__(kind, error, trace)
+        if isinstance(error, Exception):  # A framework may have made its own of the cancellation.
+            self.raise_if_interrupted()
+
+    def raise_if_interrupted(self) -> None:
+        if self.cause is not None:
+            raise self.cause from None
+
+
+class Admission:
+    def __init__(self, runtime: Runtime, ticket_key: str | None) -> None:
+        self._runtime = runtime
+        self._tickets = TicketChecker(ticket_key, runtime.manifest.timeout)
+        self._ids = RequestIds()
+        self.calls: set[AdmittedCall] = set()
+        self.last_call = time.monotonic()
+
+    def context(self, ticket: str, request_id: str | None, timeout: float | None) -> Context:
+        caller = self._tickets.caller(ticket)
+        request_id = self._ids.choose(request_id)
+        return Context(self._runtime, caller, request_id, timeout=timeout)
+
+    def grpc_context(self, metadata: Mapping[str, Any], timeout: float | None) -> Context:
+        ctx = self.context(metadata.get(TICKET, ""), metadata.get(REQUEST_ID), timeout)
+        if DEPTH in metadata and metadata[DEPTH].isdecimal():
+            ctx.depth = int(metadata[DEPTH])
+        elif ctx.caller.agent is not None:
+            ctx.depth = 1
+        ctx.traceparent = metadata.get(TRACE)
+        return ctx
+
+    def admit(self, ctx: Context) -> AdmittedCall:
+        limit, timeout = self._runtime.limits.in_flight, self._runtime.manifest.timeout
+        if len(self.calls) >= limit and len(self.calls) - end_unread(self.calls, timeout) >= limit:
+            raise overloaded(self._runtime.info.name, limit)
+        return AdmittedCall(self, ctx)
+
+    def idle_for(self) -> float:
+        return 0.0 if self.calls else time.monotonic() - self.last_call
+
+    async def calls_finished(self) -> None:
+        while self.calls:
+            await asyncio.wait({call.task for call in self.calls})
+
+    async def withdraw(self, agent: str, principal: str, newest: float, error: list[Any]) -> None:
+        """That agent may no longer call for that principal: refuse its tickets, end its calls."""
+        caller, cause = Caller(agent, principal), AgentError(*error)
+        self._tickets.withdraw(caller, newest, cause)
+        for call in self.calls:
+            if call.ctx.caller == caller and call.ctx.run is None:
+                call.interrupt(cause)
+
+    async def end_streams(self, error: list[Any]) -> None:
+        """Other calls end within their timeout, and runs may take as long as they need."""
+        for call in self.calls:
+            if call.streaming:
+                call.interrupt(AgentError(*error))
+
+    async def drain(self, seconds: float, cause: AgentError) -> None:
+        """Let calls finish for this long, then end the rest with this error."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await self.calls_finished()
+        for call in self.calls:
+            call.interrupt(cause)

@@ -1,0 +1,174 @@
+"""A worker's HTTP face. Exports are dispatched as plain ASGI, five times faster than a router."""
+
+import asyncio
+import inspect
+import time
+from contextlib import aclosing
+from typing import cast
+
+from starlette.types import Message, Receive, Scope, Send
+
+from par_wire.errors import AgentError
+from par_wire.headers import REQUEST_ID, RUN, TICKET, TIMEOUT, TRACE
+from par_wire.http.connection import ON_DISCONNECT
+from par_wire.http.cycle import Cycle, cycle_of
+from par_wire.http.events import DONE_EVENT, EVENT_STREAM, error_event, item_event
+from par_wire.http.messages import WEBSOCKET_OPEN, ClientGone, read_body, send_error, send_json
+from par_wire.interrupts import Interrupted
+from par_worker._exports.agent import Agent
+from par_worker._exports.served import Body, ServedExport
+from par_worker._server.admission import Admission, AdmittedCall
+from par_worker._server.pages import Pages
+from par_worker._server.runs import RunHost
+from par_worker.context import CURRENT, Context
+
+# In a scope, once an export's event stream has begun.
+_STREAMS_EVENTS = "par.streams_events"
+_LONGEST_TURN = 0.0005
+_TICKET = TICKET.encode()
+_RUN = RUN.encode()
+_TIMEOUT = TIMEOUT.encode()
+_TRACE = TRACE.encode()
+_REQUEST_ID = REQUEST_ID.encode()
+_STREAM_HEADERS = [EVENT_STREAM, (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+
+
+class WorkerApp:
+    def __init__(self, agent: Agent, admission: Admission) -> None:
+        self._agent = agent
+        self._admission = admission
+        self._pages = Pages(agent)
+        self._runs = RunHost(agent)
+        self._paths = {f"/exports/{name}": name for name in agent.exports}
+        if any(export.declared.whole_body for export in agent.exports.values()):
+            self._paths["/invoke"] = "invoke"
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            if self._agent.app is not None:
+                await self._agent.app(scope, receive, send)
+            return
+        headers: dict[bytes, bytes] = dict(scope["headers"])
+        request_id = headers.get(_REQUEST_ID, b"").decode("latin-1")
+        try:
+            timeout = float(headers[_TIMEOUT]) if _TIMEOUT in headers else None
+            ticket = headers.get(_TICKET, b"").decode("latin-1")
+            ctx = self._admission.context(ticket, request_id, timeout)
+        except AgentError as error:
+            if scope["path"] == "/health" and scope["type"] == "http":
+                await send_json(send, b'{"status":"ok"}')  # For probes; the agent isn't asked.
+            else:
+                await send_error(scope, send, error, "")
+            return
+        if _TRACE in headers:
+            ctx.traceparent = headers[_TRACE].decode("latin-1")
+        try:
+            await self._route(scope, receive, send, ctx, headers)
+        except AgentError as error:
+            if scope["type"] != "http" or not cycle_of(receive).response_started:
+                await send_error(scope, send, error, ctx.request_id)
+            elif scope.get(_STREAMS_EVENTS):
+                await send(
+                    {"type": "http.response.body", "body": error_event(error, ctx.request_id)}
+                )
+            elif not isinstance(error, Interrupted):
+                raise  # Too late to tell the caller, so it is logged.
+        except (ClientGone, asyncio.CancelledError):
+            pass
+
+    async def _route(
+        self, scope: Scope, receive: Receive, send: Send, ctx: Context, headers: dict[bytes, bytes]
+    ) -> None:
+        path = scope["path"]
+        if path == "/health":  # Not counted as a call, so that probes keep no agent awake.
+            await self._own_route(scope, receive, send, ctx, headers)
+            return
+        with self._admission.admit(ctx) as call:
+            name = self._paths.get(path)
+            if name is None and path.startswith("/exports/") and not self._agent.manifest.main:
+                name = path.removeprefix("/exports/")
+            if name is None:
+                await self._own_route(scope, receive, _watched(send, scope, call), ctx, headers)
+                call.raise_if_interrupted()  # The app may have caught the cancellation.
+                return
+            if _RUN in headers:
+                scope[ON_DISCONNECT] = call.task.cancel
+                key = headers[_RUN].decode("latin-1")
+                try:
+                    await send_json(send, await self._runs.serve(key, name, ctx, receive))
+                except (asyncio.CancelledError, AgentError) as error:
+                    if isinstance(error, AgentError) and call.cause is None:
+                        raise
+                    # Any reply to a run is the handler's own, so one that is cut off gets none.
+                    cycle_of(receive).abort()
+                return
+            export = self._agent.export(name, ctx.caller)
+            if scope.get("method") != "POST":
+                raise AgentError("method_not_allowed", "Call an export with POST.", 405)
+            body = await read_body(receive, ctx.runtime.limits.body)
+            scope[ON_DISCONNECT] = call.task.cancel
+            if export.streaming:
+                call.streaming = True
+                await _stream(export, body, ctx, scope, cycle_of(receive))
+            else:
+                await cycle_of(receive).reply_json(await export.call(body, ctx))
+
+    async def _own_route(
+        self, scope: Scope, receive: Receive, send: Send, ctx: Context, headers: dict[bytes, bytes]
+    ) -> None:
+        path = scope["path"]
+        scope["headers"] = [header for header in scope["headers"] if header[0] != _TICKET]
+        if _TICKET in headers:
+            _as_the_client_sent_it(scope, headers, not inspect.isfunction(self._agent.app))
+        CURRENT.set(ctx)
+        scope[ON_DISCONNECT] = ctx.cancel
+        await self._pages.serve(path, scope, receive, send)
+
+
+def _watched(send: Send, scope: Scope, call: AdmittedCall) -> Send:
+    """Notes an app's streams, and lets it put no ending of its own on a call that was cut off."""
+
+    async def watched(message: Message) -> None:
+        call.raise_if_interrupted()
+        if message["type"] == "websocket.accept":
+            call.streaming = scope["state"][WEBSOCKET_OPEN] = True
+        elif message.get("more_body"):
+            call.streaming = True
+        await send(message)
+
+    return watched
+
+
+def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes], full_path: bool) -> None:
+    """Make the URLs that the app builds point at the public port, under /agents/NAME.
+
+    Frameworks expect the prefix in `path` too; an app that is one function compares `path` as is.
+    """
+    prefix = headers.get(b"x-forwarded-prefix", b"")
+    scope["root_path"] = prefix.decode()
+    if full_path:
+        scope["path"] = scope["root_path"] + scope["path"]
+        scope["raw_path"] = prefix + scope["raw_path"]
+    if headers.get(b"x-forwarded-proto") == b"https":
+        scope["scheme"] = "https" if scope["type"] == "http" else "wss"
+    if forwarded := headers.get(b"x-forwarded-for"):
+        scope["client"] = (forwarded.rpartition(b",")[2].strip().decode("latin-1"), 0)
+    scope["server"] = None
+
+
+async def _stream(
+    export: ServedExport, body: Body, ctx: Context, scope: Scope, cycle: Cycle
+) -> None:
+    """A failure's event is sent further up, as by then the call has given up its place."""
+    send, rest_at = cast(Send, cycle.send), 0.0
+    async with aclosing(export.stream(body, ctx)) as items:
+        await anext(items)  # Invalid input is refused here, while a status can still say so.
+        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
+        scope[_STREAMS_EVENTS] = True
+        async for item in items:
+            await send({"type": "http.response.body", "body": item_event(item), "more_body": True})
+            # A generator that never awaits must hold up neither its items nor other calls.
+            if time.monotonic() > rest_at or cycle.transport.get_write_buffer_size():
+                await asyncio.sleep(0)
+                rest_at = time.monotonic() + _LONGEST_TURN
+    await send({"type": "http.response.body", "body": DONE_EVENT})

@@ -1,0 +1,114 @@
+"""Puts an agent's own gRPC services behind the same door and error model as its exports."""
+
+import asyncio
+import inspect
+from collections.abc import AsyncIterator, Awaitable, Callable
+from functools import partial
+from typing import Any
+
+import grpc
+
+from par_wire.errors import AgentError, CallError
+from par_wire.rpc.status import AGENT_SERVICE, Call, abort, metadata_of, write_message
+from par_worker._exports.served import through_threads
+from par_worker._runtime.blocking import Blocking
+from par_worker._server.admission import Admission
+from par_worker.context import CURRENT, Context
+
+_KINDS = ("unary_unary", "unary_stream", "stream_unary", "stream_stream")
+# Health and reflection are open, and the Agent service checks for itself.
+_UNGUARDED = (f"/{AGENT_SERVICE}/", "/grpc.health.", "/grpc.reflection.")
+_END = object()
+
+
+def note_services(server: grpc.aio.Server) -> list[str]:
+    """A list that grows with the name of each service added to the server from now on."""
+    names: list[str] = []
+    add = server.add_generic_rpc_handlers
+
+    def add_and_note(handlers: Any) -> None:
+        names.extend(h.service_name() for h in handlers if hasattr(h, "service_name"))
+        add(handlers)
+
+    server.add_generic_rpc_handlers = add_and_note  # type: ignore[method-assign, assignment]
+    return names
+
+
+class Guard(grpc.aio.ServerInterceptor):
+    def __init__(self, admission: Admission) -> None:
+        self._admission = admission
+
+    async def intercept_service(
+        self, continuation: Callable[[Any], Awaitable[Any]], handler_call_details: Any
+    ) -> Any:
+        handler = await continuation(handler_call_details)
+        if handler is None or handler_call_details.method.startswith(_UNGUARDED):
+            return handler
+        kind = next(kind for kind in _KINDS if getattr(handler, kind))
+
+        async def guarded(request: Any, call: Call) -> Any:
+            return await self._serve(getattr(handler, kind), kind, request, call)
+
+        make = getattr(grpc, f"{kind}_rpc_method_handler")
+        return make(guarded, handler.request_deserializer, handler.response_serializer)
+
+    async def _serve(self, method: Any, kind: str, request: Any, call: Call) -> Any:
+        try:
+            ctx = self._admission.grpc_context(metadata_of(call), call.time_remaining())
+        except AgentError as error:
+            await abort(call, error)
+        CURRENT.set(ctx)
+        try:
+            with self._admission.admit(ctx) as admitted:
+                admitted.streaming = "stream" in kind
+                try:
+                    result = await _run(method, kind, request, call, ctx)
+                except asyncio.CancelledError:
+                    ctx.cancel()
+                    raise
+                admitted.raise_if_interrupted()  # The method may have caught the cancellation.
+                return result
+        except (AgentError, CallError) as error:
+            failure = error.uncaught() if isinstance(error, CallError) else error
+            await abort(call, ctx.runtime.redactor.error(failure), ctx.request_id)
+        except Exception as error:
+            # gRPC sends the caller an exception's text.
+            if (masked := ctx.runtime.redactor.text(str(error))) == str(error):
+                raise
+            raise RuntimeError(f"{type(error).__name__}: {masked}") from error
+
+
+async def _run(method: Any, kind: str, request: Any, call: Call, ctx: Context) -> Any:
+    if inspect.iscoroutinefunction(method):
+        return await method(request, call)
+    responses: AsyncIterator[Any]
+    if inspect.isasyncgenfunction(method):
+        responses = method(request, call)
+    else:
+        if kind.startswith("stream"):
+            request = iter(partial(_next_request, aiter(request), ctx), _END)
+        result = await ctx.runtime.in_thread(partial(method, request, _SyncCall(call, ctx)))
+        if kind.endswith("unary"):
+            return result
+        responses = through_threads(iter(result), ctx)
+    async for response in responses:
+        await write_message(call, response)
+    return None
+
+
+def _next_request(requests: AsyncIterator[Any], ctx: Context) -> Any:
+    return ctx.sync.wait(anext(requests, _END))
+
+
+class _SyncCall:
+    """The servicer context as a sync method expects it: `abort` raises, without an await."""
+
+    def __init__(self, call: Call, ctx: Context) -> None:
+        self._call = call
+        self._ctx = ctx
+
+    def is_active(self) -> bool:
+        return not self._ctx.cancelled
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(Blocking(self._call, self._ctx.runtime.loop), name)

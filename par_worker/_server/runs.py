@@ -1,0 +1,72 @@
+"""Carries out the runs that the supervisor sends, and tells it when a stopped one is over."""
+
+import asyncio
+import contextlib
+import json
+from contextlib import aclosing
+
+from starlette.types import Receive
+
+from par_wire.errors import AgentError, timed_out
+from par_wire.http.messages import read_body
+from par_wire.link import LARGEST_VALUE
+from par_worker._exports.agent import Agent
+from par_worker.context import Context
+from par_worker.run import Run
+
+_TIMEOUT_CHECK = 1.0
+_THREAD_POLL = 0.02
+
+
+class RunHost:
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
+        self._ending: set[asyncio.Task[None]] = set()
+
+    async def serve(self, key: str, export: str, ctx: Context, receive: Receive) -> bytes:
+        """The run's output. The handler has a task of its own, as it may refuse to stop."""
+        work = asyncio.create_task(self._work(key, export, ctx, receive))
+        try:
+            overdue = False
+            while not (await asyncio.wait([work], timeout=_TIMEOUT_CHECK))[0] and not overdue:
+                overdue = _out_of_time(ctx)
+            if ctx.run and _out_of_time(ctx):
+                raise timed_out(ctx.run.timeout)
+            return work.result()
+        except BaseException:
+            ctx.cancel()
+            work.cancel()
+            ending = asyncio.create_task(_report_end(key, work, ctx))
+            self._ending.add(ending)
+            ending.add_done_callback(self._ending.discard)
+            raise
+
+    async def _work(self, key: str, name: str, ctx: Context, receive: Receive) -> bytes:
+        # The supervisor marks the run as begun only now, so one that got no further stays queued.
+        facts = await ctx.runtime.ask_supervisor("run_begin", key=key, value=None)
+        run = ctx.run = Run(ctx, key, facts)
+        ctx.depth, size = facts["depth"], facts["input_size"]
+        body = await read_body(receive, size + LARGEST_VALUE)
+        body, run.checkpoint = body[:size], json.loads(body[size:] or b"null")
+        # The agent's own schedules and subscriptions may name an internal export.
+        export = self._agent.exports.get(name) or self._agent.export(name, ctx.caller)
+        if not export.streaming:
+            return await export.call(body, ctx)
+        last = b"null"
+        async with aclosing(export.stream(body, ctx)) as items:
+            await anext(items)
+            async for last in items:
+                await run.add_item(last)
+        return last
+
+
+def _out_of_time(ctx: Context) -> bool:
+    return ctx.timer is not None and ctx.timer.expired()
+
+
+async def _report_end(key: str, work: asyncio.Task[bytes], ctx: Context) -> None:
+    await asyncio.gather(work, return_exceptions=True)
+    while ctx.run and ctx.runtime.has_threads(ctx.run):
+        await asyncio.sleep(_THREAD_POLL)
+    with contextlib.suppress(AgentError):
+        await ctx.runtime.ask_supervisor("run_ended", key=key, value=None)

@@ -1,0 +1,161 @@
+"""One worker: HTTP and gRPC on one event loop, from loading the agent to draining it."""
+
+import asyncio
+import contextlib
+import math
+import os
+import signal
+import socket
+from pathlib import Path
+from typing import Any
+
+import grpc
+
+from apkg_tools.manifest import Manifest
+from par_wire.errors import AgentError, cut_off
+from par_wire.http.config import CLIENT_TIMEOUT
+from par_wire.http.host import HttpHost, listen
+from par_wire.link import Link
+from par_wire.protos.agent_pb2_grpc import add_AgentServicer_to_server
+from par_wire.rpc.services import add_standard_services
+from par_wire.rpc.status import server_options
+from par_wire.spec import WorkerSpec, grpc_socket, http_socket
+from par_worker import sandbox
+from par_worker._calls.peers import LinkedPeers, NoPeers
+from par_worker._calls.remote import WithRemotes
+from par_worker._exports.agent import Agent, settle
+from par_worker._runtime.runtime import Runtime
+from par_worker._server.admission import Admission
+from par_worker._server.agent_service import AgentService
+from par_worker._server.http_app import WorkerApp
+from par_worker._server.inner_server import InnerServer
+from par_worker._server.own_services import Guard, note_services
+
+_SIGNAL_DRAIN = 30.0
+# The supervisor decides when its connections close; that leaves no race over an idle one.
+_SUPERVISED_KEEP_ALIVE = 10**8
+
+
+class PortTaken(Exception):
+    """One of the worker's two ports is in use."""
+
+
+class Worker:
+    def __init__(self, spec: WorkerSpec, manifest: Manifest, link: Link | None) -> None:
+        self._spec = spec
+        self._manifest = manifest
+        self._link = link
+        self._drain_for: asyncio.Future[float] = asyncio.get_running_loop().create_future()
+        self._cause = cut_off("stopped", f"A signal stopped this worker of {manifest.name}")
+        peers = LinkedPeers(link) if link else NoPeers()
+        self._runtime = Runtime(
+            manifest,
+            Path(spec.workspace),
+            WithRemotes(peers),
+            link=link,
+            mode="worker" if link else "standalone",
+            isolation=spec.isolation,
+            limits=spec.limits,
+            secrets=spec.secrets,
+        )
+        self._admission = Admission(self._runtime, spec.ticket_key)
+        if link and isinstance(peers, LinkedPeers):
+            link.handlers = {
+                "ping": self._ping,
+                "describe": self._describe,
+                "calls_finished": self._admission.calls_finished,
+                "end_streams": self._admission.end_streams,
+                "exit": self._exit,
+                "withdraw": self._admission.withdraw,
+                "route_changed": peers.route_changed,
+            }
+
+    async def start(self) -> None:
+        spec, manifest = self._spec, self._manifest
+        has_own_services = bool(manifest.grpc or manifest.main)
+        self._grpc = grpc.aio.server(
+            options=server_options(spec.limits.body),
+            interceptors=[Guard(self._admission)] if has_own_services else None,
+        )
+        listeners = self._bind()
+        if self._link and not manifest.network:
+            sandbox.deny_sockets()
+        self.agent = Agent(manifest, Path(spec.package))
+        await self.agent.load_app()
+        inner = await self._front_inner_server(spec.inner_port) if spec.inner_port else None
+        self._http = HttpHost(
+            WorkerApp(self.agent, self._admission),
+            keep_alive=_SUPERVISED_KEEP_ALIVE if self._link else 75,
+            client_timeout=math.inf if self._link else CLIENT_TIMEOUT,
+            max_message=spec.limits.body,
+            date_header=self._link is None,
+        )
+        await self._http.start(listeners)
+        await self._start_grpc(inner)
+
+    async def serve_until_stopped(self) -> None:
+        loop = asyncio.get_running_loop()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            loop.add_signal_handler(number, self._stop, _SIGNAL_DRAIN)
+        orphaned = loop.create_task(self._exit_with_supervisor())
+        seconds = await self._drain_for
+        if self._link is None:
+            self._http.stop_accepting()
+        await self._admission.drain(seconds, self._cause)
+        await self._http.close()
+        await self._grpc.stop(0.2)
+        await self._runtime.close()
+        orphaned.cancel()
+
+    def _bind(self) -> list[socket.socket]:
+        spec = self._spec
+        host = f"[{spec.host}]" if ":" in spec.host else spec.host
+        try:
+            listeners = [listen(spec.host, spec.http_port)]
+            self._grpc.add_insecure_port(f"{host}:{spec.grpc_port}")
+        except (OSError, RuntimeError) as error:
+            raise PortTaken(f"Can't listen on {spec.http_port} and {spec.grpc_port}") from error
+        if spec.sockets is not None:
+            private = socket.socket(socket.AF_UNIX)
+            private.bind(http_socket(spec.sockets))
+            listeners.append(private)
+            self._grpc.add_insecure_port(f"unix:{grpc_socket(spec.sockets)}")
+        return listeners
+
+    async def _front_inner_server(self, port: int) -> InnerServer:
+        inner = InnerServer(self._manifest, port)
+        await inner.ready()
+        self.agent.app = inner
+        self.agent.exports.update(inner.exports)
+        return inner
+
+    async def _start_grpc(self, inner: InnerServer | None) -> None:
+        services = note_services(self._grpc)
+        add_AgentServicer_to_server(AgentService(self.agent, self._admission), self._grpc)
+        if self._manifest.grpc:
+            await settle(self.agent.code.resolve(self._manifest.grpc)(self._grpc))
+        await add_standard_services(self._grpc, services + (inner.services if inner else []))
+        if inner is not None:
+            self._grpc.add_generic_rpc_handlers([inner])
+        await self._grpc.start()
+
+    def _stop(self, seconds: float) -> None:
+        if self._drain_for.done():
+            os._exit(1)  # Asked twice.
+        self._drain_for.set_result(seconds)
+
+    async def _exit_with_supervisor(self) -> None:
+        if self._link is not None:
+            await self._link.closed.wait()
+            os._exit(1)
+
+    async def _ping(self) -> dict[str, float]:
+        return {"idle_for": self._admission.idle_for(), "overrun": self._runtime.longest_overrun()}
+
+    async def _describe(self) -> list[dict[str, Any]]:
+        return self.agent.describe()
+
+    async def _exit(self, error: list[Any]) -> None:
+        self._cause = AgentError(*error)
+        with contextlib.suppress(asyncio.InvalidStateError):
+            self._drain_for.set_result(0.0)

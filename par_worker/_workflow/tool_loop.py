@@ -1,0 +1,120 @@
+"""A workflow with objectives and no steps: the model calls tools until it says that it is done."""
+
+import asyncio
+from dataclasses import asdict
+from typing import Any
+
+from apkg_tools.workflow_format.language import to_json
+from par_wire.errors import AgentError
+from par_worker._workflow.actions import call_tool
+from par_worker._workflow.execution import Execution
+from par_worker._workflow.files import read_file, write_file
+from par_worker._workflow.prompts import as_text, opening_messages, reply_text
+from par_worker.model import ToolCall
+
+LONGEST_OBSERVATION = 20_000
+MOST_CALLS_PER_TURN = 20
+
+_TASK = (
+    "Use the tools to meet the objectives. Then reply, with no tool call, with what you did and "
+    "anything you could not do. `state` is what earlier runs kept. What is new is what happened "
+    "from state.last_run until `started`."
+)
+
+
+def _builtin_tool(name: str, description: str, **parameters: str) -> dict[str, Any]:
+    properties = {key: {"type": kind} for key, kind in parameters.items()}
+    schema = {"type": "object", "properties": properties, "required": list(parameters)}
+    return {"name": name, "description": description, "parameters": schema}
+
+
+_BUILTIN_TOOLS = {
+    tool["name"]: tool
+    for tool in (
+        _builtin_tool("workspace_read", "Read a text file in the workspace.", path="string"),
+        _builtin_tool(
+            "workspace_write",
+            "Write a text file in the workspace, such as reports/summary.md.",
+            path="string",
+            text="string",
+        ),
+        _builtin_tool("state_set", "Keep these keys and values for later runs.", values="object"),
+    )
+}
+
+
+async def run_tool_loop(run: Execution) -> str:
+    progress = run.progress
+    if not progress.messages:
+        facts = {"input": run.input, "state": await run.state(), "started": progress.started}
+        progress.messages = opening_messages(run.workflow, _TASK, to_json(facts))
+    mcp_tools = [tool.for_model() for tool in await run.ctx.tools.list()]
+    tools = {tool["name"]: tool for tool in mcp_tools} | _BUILTIN_TOOLS
+    while True:
+        while progress.pending:
+            await _use_tool(run, ToolCall(**progress.pending[0]))
+        if progress.messages[-1]["role"] == "assistant":
+            return str(progress.messages[-1]["content"])
+        await _take_turn(run, list(tools.values()))
+
+
+async def _take_turn(run: Execution, tools: list[dict[str, Any]]) -> None:
+    progress = run.progress
+    run.check_iterations(1)
+    label = {"step": "model", "index": progress.iterations}
+    with run.attributing_errors(f"model[{progress.iterations}]", label):
+        await run.begin(label, "instruction", {"input": progress.messages[-1]["content"]})
+        reply = await run.ctx.model.complete(progress.messages, tools=tools)
+        if len(reply.tool_calls) > MOST_CALLS_PER_TURN:
+            message = (
+                f"the model asked for over {MOST_CALLS_PER_TURN} tool calls at once. "
+                "Resume the run to ask again, or narrow the objectives."
+            )
+            raise AgentError("model_reply_unusable", message, 502)
+        ending = {} if reply.tool_calls else {"content": reply_text(reply)}
+    progress.messages.append(reply.message | ending)
+    progress.pending = [asdict(call) for call in reply.tool_calls]
+    progress.iterations += 1
+    await run.save()
+    await run.report("step_finished", label)
+
+
+async def _use_tool(run: Execution, call: ToolCall) -> None:
+    label = {"step": call.name[:128], "index": run.progress.iterations - 1}
+    await run.begin(label, f"tool {label['step']}", {"input": call.arguments})
+    try:
+        observation = as_text(await _result_of(run, call))
+    except AgentError as error:  # The model may find another way.
+        observation = f"Error: {error.message}"
+        label["error"] = run.summarise(error)
+    answer = {"role": "tool", "tool_call_id": call.id, "content": _trimmed(observation)}
+    run.progress.messages.append(answer)
+    del run.progress.pending[0]
+    await run.save()
+    await run.report("step_finished", label)
+
+
+async def _result_of(run: Execution, call: ToolCall) -> Any:
+    arguments, workspace = call.arguments, run.ctx.workspace
+    if call.error:
+        raise AgentError("invalid_input", call.error)
+    if call.name not in _BUILTIN_TOOLS:
+        return await call_tool(run.ctx, call.name, arguments)
+    required = _BUILTIN_TOOLS[call.name]["parameters"]["required"]
+    if not set(required) <= set(arguments):
+        raise AgentError("invalid_input", f"{call.name} needs {' and '.join(required)}.")
+    if call.name == "workspace_read":
+        return await asyncio.to_thread(read_file, workspace, arguments["path"])
+    if call.name == "workspace_write":
+        return await asyncio.to_thread(write_file, workspace, arguments["path"], arguments["text"])
+    if not isinstance(arguments["values"], dict) or "last_run" in arguments["values"]:
+        raise AgentError("invalid_input", "values must be an object, with no last_run in it.")
+    await asyncio.to_thread(run.records.overwrite_values, arguments["values"])
+    return "Kept."
+
+
+def _trimmed(text: str) -> str:
+    if len(text) <= LONGEST_OBSERVATION:
+        return text or "(empty)"
+    half, left_out = LONGEST_OBSERVATION // 2, len(text) - LONGEST_OBSERVATION
+    return f"{text[:half]}\n[{left_out:,} characters left out]\n{text[-half:]}"

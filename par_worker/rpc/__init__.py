@@ -1,1 +1,0 @@
-"""gRPC plumbing that the worker and the supervisor's gateway share."""

@@ -1,0 +1,1 @@
+"""What every layer needs: settings, errors, the data folder and logging."""

@@ -1,0 +1,42 @@
+"""Tells the machine's shortages apart from an agent's own failures."""
+
+import errno
+
+from par_supervisor.core.errors import out_of_files, storage_failure
+from par_wire.errors import AgentError
+
+_DISK = (errno.ENOSPC, errno.EDQUOT)
+_OTHERS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN)
+
+
+class Shortage(AgentError):
+    """The machine lacks what a worker needs. That is no crash, and spends no restart."""
+
+    def __init__(self, message: str, code: str = "unavailable", status: int = 503) -> None:
+        super().__init__(code, message, status)
+
+
+def no_worker(cause: object) -> Shortage:
+    return Shortage(
+        f"No worker can be made: {cause}. "
+        "Check the machine's memory, and its limits on processes and open files."
+    )
+
+
+def disk_full() -> Shortage:
+    error = storage_failure(OSError(errno.ENOSPC, ""))
+    return Shortage(error.message, error.code, error.status)
+
+
+def shortage_behind(error: BaseException | None) -> Shortage | None:
+    """The shortage that this error is, or that it was raised in answer to."""
+    while error is not None:
+        if isinstance(error, Shortage):
+            return error
+        if isinstance(error, OSError) and error.errno in _DISK:
+            return disk_full()
+        if isinstance(error, OSError) and error.errno in _OTHERS:
+            own_limit = error.errno == errno.EMFILE
+            return Shortage(out_of_files()) if own_limit else no_worker(error.strerror)
+        error = error.__cause__ or error.__context__
+    return None

@@ -1,0 +1,44 @@
+"""An owner for background tasks, so that none is lost and none fails in silence."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from par_wire.errors import AgentError
+
+T = TypeVar("T")
+log = logging.getLogger("par")
+
+
+class Tasks:
+    def __init__(self) -> None:
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def __len__(self) -> int:
+        return len(self._running)
+
+    def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def cancel(self) -> None:
+        for task in self._running:
+            task.cancel()
+
+    async def wait(self) -> None:
+        while self._running:
+            await asyncio.wait(self._running)
+
+    async def close(self) -> None:
+        self.cancel()
+        await self.wait()
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        error = None if task.cancelled() else task.exception()
+        # An AgentError is an answer for whoever awaits the task, if anyone still does.
+        if error is not None and not isinstance(error, AgentError):
+            log.error("A background task failed", exc_info=error)

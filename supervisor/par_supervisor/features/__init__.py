@@ -1,0 +1,1 @@
+"""What the supervisor does beyond direct calls. Each feature has an `attach` function."""

@@ -1,0 +1,69 @@
+"""Plugs `POST /v1/backup` into the supervisor."""
+
+import asyncio
+import contextlib
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from pathlib import Path
+from typing import Annotated
+
+from fastapi import APIRouter, Depends, Request
+from fastapi.responses import StreamingResponse
+
+from par_supervisor.api.dependencies import Par, require_admin
+from par_supervisor.api.host import Host
+from par_supervisor.core.data_folder import remove_tree
+from par_supervisor.features.backup.contents import backup_bytes, snapshot_database
+from par_wire.errors import AgentError
+
+# A client has the last byte of a backup a moment before that backup is over.
+_HANDOVER = 0.5
+router = APIRouter(prefix="/v1", tags=["backup"], dependencies=[Depends(require_admin)])
+
+
+class _Archive(StreamingResponse):
+    media_type = "application/gzip"
+
+
+async def attach(host: Host) -> None:
+    host.api.state.backing_up = asyncio.Lock()
+    host.api.include_router(router)
+
+
+async def _begin(request: Request, par: Par) -> AsyncIterator[Iterator[bytes]]:
+    """A dependency, because FastAPI unwinds those after the reply, however that ends."""
+    par.data.make_folders()
+    folder = Path(tempfile.mkdtemp(prefix="backup-", dir=par.data.temp))
+    try:
+        async with _in_turn(request.app.state.backing_up):
+            snapshot = folder / par.data.database.name
+            with par.fleet.operations.hold():
+                warnings = await asyncio.to_thread(snapshot_database, par.data, snapshot)
+                chunks = backup_bytes(par.data, snapshot, warnings)
+                try:
+                    yield chunks
+                finally:
+                    with contextlib.suppress(ValueError):  # At a shutdown, a thread may run it.
+                        chunks.close()
+    finally:
+        await asyncio.to_thread(remove_tree, folder)
+
+
+@contextlib.asynccontextmanager
+async def _in_turn(turn: asyncio.Lock) -> AsyncIterator[None]:
+    """File locks belong to the process, so a second backup would drop the first one's."""
+    try:
+        await asyncio.wait_for(turn.acquire(), _HANDOVER)
+    except TimeoutError:
+        message = "Another backup is under way. Try again after it."
+        raise AgentError("conflict", message, 409) from None
+    try:
+        yield
+    finally:
+        turn.release()
+
+
+@router.post("/backup", response_class=_Archive)
+async def back_up(chunks: Annotated[Iterator[bytes], Depends(_begin)]) -> _Archive:
+    """A gzip tarball of the data folder. It holds every secret."""
+    return _Archive(chunks, headers={"cache-control": "no-store"})

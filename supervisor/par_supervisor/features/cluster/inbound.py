@@ -1,0 +1,50 @@
+"""Calls from agents in other pods: checks the caller's ticket, and exchanges it for a local one."""
+
+from functools import lru_cache
+
+from par_supervisor.agents.fleet import Fleet
+from par_supervisor.auth.policy import Policy
+from par_supervisor.bodies.affinity import slot_for_call
+from par_supervisor.features.cluster.hop import Hop
+from par_supervisor.features.cluster.peers import PeersFile
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import AgentError
+from par_wire.tickets import Caller, TicketChecker
+
+_CLOCK_SKEW = 60.0
+
+
+class Inbound:
+    def __init__(self, fleet: Fleet, policy: Policy, name: str, peers: PeersFile) -> None:
+        self._fleet = fleet
+        self._policy = policy
+        self._name = name
+        self._peers = peers
+
+    async def serve(self, hop: Hop) -> None:
+        self._caller(hop.ticket)  # Now, and again once a worker is ready.
+        agent, request = self._fleet.get(self._name), hop.request
+
+        async def use(worker: WorkerProcess) -> None:
+            await hop.pass_on(worker.channel, agent.tickets.issue(self._caller(hop.ticket)))
+
+        slot = None
+        if affinity := agent.catalogue.affinity:
+            slot = await slot_for_call(affinity, request.export, request.input_json.encode())
+        await agent.router.call(slot, agent.revision.manifest.timeout, use)
+
+    def _caller(self, ticket: str) -> Caller:
+        """The name in a ticket picks the key, so no caller can sign as another."""
+        claimed = ticket.partition("|")[0]
+        keys = self._peers.current().callers
+        self._policy.check_peer(claimed, self._name, keys)
+        try:
+            return _checker(keys[claimed]).caller(ticket)
+        except (AgentError, ValueError):
+            message = f"The ticket is expired, or not for {self._name}. Check the nodes' clocks."
+            raise AgentError("unauthenticated", message, 401) from None
+
+
+@lru_cache(maxsize=1024)
+def _checker(key: str) -> TicketChecker:
+    return TicketChecker(key, _CLOCK_SKEW)

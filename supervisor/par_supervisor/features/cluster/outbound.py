@@ -1,0 +1,53 @@
+"""`ctx.call` from a pod. To a worker, every other agent is at one local socket."""
+
+from typing import Any
+
+from par_supervisor.api.dependencies import Services
+from par_supervisor.features.cluster.hop import Hop
+from par_supervisor.features.cluster.peers import Callee, PeersFile
+from par_supervisor.features.cluster.replicas import Replicas
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire import tickets
+from par_wire.errors import AgentError
+from par_wire.tickets import Caller
+
+
+class Outbound:
+    def __init__(self, parts: Services, peers: PeersFile) -> None:
+        self.socket = str(parts.data.sockets / "agents" / "cluster.grpc")
+        self._parts = parts
+        self._peers = peers
+        self._replicas: dict[tuple[str, int], Replicas] = {}
+
+    async def route(
+        self, worker: WorkerProcess, agent: str, principal: str, slot: int | None
+    ) -> dict[str, Any]:
+        """The worker gets a ticket for this one callee, and never the key that signed it."""
+        manifest = worker.revision.manifest
+        caller = manifest.name
+        self._parts.access.policy.check_agent_call(caller, principal, agent, manifest.calls)
+        ticket = tickets.issue(self._callee(agent).key, Caller(caller, principal))
+        return {"ticket": ticket, "sockets": [self.socket], "affinity": None}
+
+    async def relay(self, hop: Hop) -> None:
+        """The callee's pod checks the ticket's signature. This one knows if it still holds."""
+        access, name = self._parts.access, hop.request.agent
+        caller, callee = tickets.claims(hop.ticket)[0], self._callee(name)
+        place = callee.host, callee.port
+        if place not in self._replicas:
+            self._replicas[place] = Replicas(*place)
+        with access.grant(access.policy.check_agent_call, caller.agent, caller.principal, name):
+            await self._replicas[place].send(hop, self._parts.settings.wait_timeout)
+
+    async def close(self) -> None:
+        for replicas in self._replicas.values():
+            await replicas.close()
+
+    def _callee(self, name: str) -> Callee:
+        if callee := self._peers.current().callees.get(name):
+            return callee
+        message = (
+            f"This pod knows no Agent {name[:100]!r}. See: kubectl get agents. "
+            "Kubernetes can take a minute or two to tell it of a new one."
+        )
+        raise AgentError("unknown_agent", message, 404)

@@ -1,0 +1,57 @@
+"""Receives workers' call counts and spans. Each is validated, and booked to the sender's agent."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, ValidationError
+
+from par_supervisor.agents.fleet import Fleet
+from par_supervisor.gateway.observed import ObservedCall, tallies_of
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.counters import LATENCY_BOUNDS, MOST_SPANS, Tally
+from par_wire.errors import AgentError
+
+_Count = Annotated[int, Field(ge=0, le=10**9)]
+_Nanoseconds = Annotated[int, Field(ge=0, lt=2**63)]
+_Text = Annotated[str, Field(max_length=500)]
+_BUCKETS = len(LATENCY_BOUNDS) + 1
+
+
+class _Counts(BaseModel):
+    statuses: dict[Annotated[int, Field(ge=100, le=599)], _Count]
+    buckets: list[_Count] = Field(min_length=_BUCKETS, max_length=_BUCKETS)
+    seconds: float = Field(ge=0, le=10**12)
+
+    def add_to(self, tally: Tally) -> None:
+        for status, count in self.statuses.items():
+            tally.statuses[status] += count
+        tally.buckets = [old + new for old, new in zip(tally.buckets, self.buckets, strict=True)]
+        tally.seconds += self.seconds
+
+
+class WorkerSpan(BaseModel):
+    parent: str = Field(pattern=r"^00-[0-9a-f]{32}-[0-9a-f]{16}-01$")
+    id: str = Field(pattern=r"^[0-9a-f]{16}$")
+    name: _Text
+    kind: Literal["server", "client"]
+    start: _Nanoseconds
+    end: _Nanoseconds
+    attributes: dict[_Text, _Text | _Count | None] = Field(max_length=16)
+
+
+class _Report(BaseModel):
+    calls: dict[str, _Counts]
+    spans: list[WorkerSpan] = Field(max_length=MOST_SPANS)
+
+
+async def receive_report(fleet: Fleet, worker: WorkerProcess, /, **params: Any) -> None:
+    try:
+        report = _Report.model_validate(params)
+    except ValidationError:
+        raise AgentError("invalid_report", "This is not a report of calls and spans.") from None
+    manifest = worker.revision.manifest
+    tallies = tallies_of(fleet.get(manifest.name))
+    for export in manifest.exports:
+        if counts := report.calls.get(export.name):
+            counts.add_to(tallies[export.name, "agent"])
+    if ObservedCall.traces:
+        ObservedCall.traces.export_spans(manifest.name, manifest.version, report.spans)

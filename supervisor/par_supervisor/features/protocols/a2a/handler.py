@@ -1,0 +1,194 @@
+"""A2A's operations, on runs. One handler serves every agent and every transport."""
+
+import uuid
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import Any, NoReturn
+
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers import RequestHandler, validate_request_params
+from a2a.types import (
+    CancelTaskRequest,
+    GetTaskRequest,
+    ListTasksRequest,
+    ListTasksResponse,
+    SendMessageRequest,
+    SubscribeToTaskRequest,
+    Task,
+)
+from a2a.utils.constants import DEFAULT_LIST_TASKS_PAGE_SIZE
+from a2a.utils.errors import (
+    InvalidParamsError,
+    PushNotificationNotSupportedError,
+    TaskNotCancelableError,
+    TaskNotFoundError,
+    UnsupportedOperationError,
+)
+from a2a.utils.proto_utils import validate_proto_required_fields
+from a2a.utils.task import validate_history_length, validate_page_size
+
+from par_supervisor.auth.policy import Policy
+from par_supervisor.features.protocols.a2a import messages, tasks
+from par_supervisor.features.protocols.a2a.visits import A2ARequest, visiting
+from par_supervisor.features.runs.model import Run, RunFilter, Submission
+from par_supervisor.features.runs.service import Runs
+
+_LONGEST_CONTEXT_ID = 256
+_LONGEST_PAGE_TOKEN = 18
+_FULL_PAGE = 2 * 2**20
+_TIMESTAMP_ROUNDING = 1e-6
+
+
+class RunsHandler(RequestHandler):
+    def __init__(self, runs: Runs, policy: Policy) -> None:
+        self._runs = runs
+        self._policy = policy
+
+    async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
+        with visiting(context, params.tenant) as visit:
+            run = await self._submit(params, visit)
+            if not params.configuration.return_immediately:
+                run = await self._runs.wait(run.id)
+            return await self._whole(run, visit)
+
+    async def on_message_send_stream(
+        self, params: SendMessageRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Task | tasks.Update]:
+        with visiting(context, params.tenant) as visit:
+            async with aclosing(self._follow(await self._submit(params, visit), visit)) as events:
+                async for event in events:
+                    yield event
+
+    @validate_request_params
+    async def on_subscribe_to_task(
+        self, params: SubscribeToTaskRequest, context: ServerCallContext
+    ) -> AsyncGenerator[Task | tasks.Update]:
+        with visiting(context, params.tenant) as visit:
+            run = self._own_run(params.id, visit)
+            if run.state.ended:
+                raise UnsupportedOperationError("This task has ended. Get it instead.")
+            async with aclosing(self._follow(run, visit)) as events:
+                async for event in events:
+                    yield event
+
+    @validate_request_params
+    async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
+        with visiting(context, params.tenant) as visit:
+            validate_history_length(params)
+            return await self._whole(self._own_run(params.id, visit), visit)
+
+    async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
+        with visiting(context, params.tenant) as visit:
+            validate_proto_required_fields(CancelTaskRequest(id=params.id))  # Not its metadata.
+            if self._own_run(params.id, visit).state.ended:
+                raise TaskNotCancelableError("This task has already ended.")
+            return await self._whole(await self._runs.cancel(params.id), visit)
+
+    async def on_list_tasks(
+        self, params: ListTasksRequest, context: ServerCallContext
+    ) -> ListTasksResponse:
+        with visiting(context, params.tenant) as visit:
+            size = (
+                params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
+            )
+            validate_page_size(size)
+            validate_history_length(params)
+            wanted, reply = self._filter(params, visit), ListTasksResponse(page_size=size)
+            if params.status and not wanted.states:
+                return reply
+            before, carried = _position(params.page_token), 0
+            page = self._runs.list(wanted, size, before)
+            for run in page.runs:
+                if (
+                    carried + visit.stand_ins.size > _FULL_PAGE
+                ):  # The rest are left for the next page.
+                    page = self._runs.list(wanted, len(reply.tasks), before)
+                    break
+                wants_all = params.include_artifacts
+                reply.tasks.append(
+                    await self._whole(run, visit) if wants_all else tasks.bare_task(run)
+                )
+                carried += reply.tasks[-1].ByteSize()
+            reply.next_page_token = "" if page.next is None else str(page.next)
+            reply.total_size = self._runs.count(wanted)
+            return reply
+
+    async def on_get_extended_agent_card(self, params: Any, context: Any) -> NoReturn:
+        raise UnsupportedOperationError("There is no extended card. The public one is whole.")
+
+    async def _refuse_push(self, params: Any, context: Any) -> NoReturn:
+        raise _no_push()
+
+    on_create_task_push_notification_config = _refuse_push
+    on_get_task_push_notification_config = _refuse_push
+    on_list_task_push_notification_configs = _refuse_push
+    on_delete_task_push_notification_config = _refuse_push
+
+    async def _submit(self, params: SendMessageRequest, visit: A2ARequest) -> Run:
+        message, catalogue = params.message, visit.agent.catalogue
+        messages.check_required_fields(params)
+        validate_history_length(params.configuration)
+        if params.configuration.HasField("task_push_notification_config"):
+            raise _no_push()
+        if message.task_id:
+            self._own_run(message.task_id, visit)
+            raise UnsupportedOperationError("A task takes one message. Leave out taskId.")
+        if len(message.context_id) > _LONGEST_CONTEXT_ID:
+            raise InvalidParamsError(f"A contextId has at most {_LONGEST_CONTEXT_ID} characters.")
+        export = messages.export_of(params, catalogue)
+        submission = Submission(
+            visit.agent.name,
+            export,
+            await messages.input_of(message.parts, export, visit),
+            visit.principal,
+            source=tasks.SOURCE,
+            metadata={tasks.CONTEXT_ID: message.context_id or str(uuid.uuid4())},
+            depth=messages.depth_of(params),
+            traceparent=visit.traceparent,
+        )
+        run = await self._runs.submit(submission)
+        visit.drop_bodies()  # The run needs that room to begin.
+        return run
+
+    def _own_run(self, task_id: str, visit: A2ARequest) -> Run:
+        run = self._runs.get(task_id)
+        expected = (visit.agent.name, visit.principal, tasks.SOURCE)
+        if (run.agent, run.principal, run.source) != expected:
+            raise TaskNotFoundError
+        return run
+
+    def _filter(self, params: ListTasksRequest, visit: A2ARequest) -> RunFilter:
+        if self._policy.needs_proof_to_list(visit.principal) and not params.context_id:
+            raise InvalidParamsError("With no token, tasks are listed only by their contextId.")
+        since = None
+        if params.HasField("status_timestamp_after"):
+            after = params.status_timestamp_after
+            since = after.seconds + after.nanos / 1e9 - _TIMESTAMP_ROUNDING
+        return RunFilter(
+            agent=visit.agent.name,
+            principal=visit.principal,
+            source=tasks.SOURCE,
+            states=[ours for ours, theirs in tasks.STATES.items() if theirs == params.status],
+            metadata={tasks.CONTEXT_ID: params.context_id} if params.context_id else {},
+            changed_since=since,
+        )
+
+    async def _whole(self, run: Run, visit: A2ARequest) -> Task:
+        return await tasks.whole_task(self._runs, run, visit)
+
+    async def _follow(self, run: Run, visit: A2ARequest) -> AsyncGenerator[Task | tasks.Update]:
+        yield tasks.bare_task(run)
+        updates = tasks.updates(self._runs, run, visit)
+        async with aclosing(updates):
+            async for update in updates:
+                yield update
+
+
+def _position(token: str) -> int | None:
+    if token and not (token.isdecimal() and len(token) <= _LONGEST_PAGE_TOKEN):
+        raise InvalidParamsError("pageToken must be the nextPageToken of an earlier page.")
+    return int(token) if token else None
+
+
+def _no_push() -> PushNotificationNotSupportedError:
+    return PushNotificationNotSupportedError("PAR sends no notifications. Subscribe to the task.")

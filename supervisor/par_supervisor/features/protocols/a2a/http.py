@@ -1,0 +1,83 @@
+"""A2A over HTTP: the card, and JSON-RPC and REST under /agents/NAME/a2a."""
+
+import json
+
+from a2a.server.context import ServerCallContext
+from a2a.server.request_handlers.response_helpers import agent_card_to_dict
+from a2a.server.routes import (
+    DefaultServerCallContextBuilder,
+    create_jsonrpc_routes,
+    create_rest_routes,
+)
+from starlette.requests import Request
+from starlette.routing import Router
+from starlette.types import Message, Receive, Scope, Send
+
+from par_supervisor.api.dependencies import Services
+from par_supervisor.bodies.memory import BODY_MEMORY
+from par_supervisor.bodies.offload import offload
+from par_supervisor.bodies.transfer import read_request, replaying
+from par_supervisor.features.protocols.a2a.card import agent_card, public_address
+from par_supervisor.features.protocols.a2a.handler import RunsHandler
+from par_supervisor.features.protocols.a2a.requests import lighten_json
+from par_supervisor.features.protocols.a2a.visits import VISIT, A2ARequest
+from par_supervisor.features.runs.service import Runs
+from par_wire.errors import AgentError
+from par_wire.http.messages import send_json
+from par_wire.tickets import ANONYMOUS
+
+
+class _ContextBuilder(DefaultServerCallContextBuilder):
+    def build(self, request: Request) -> ServerCallContext:
+        context = super().build(request)
+        visit = context.state[VISIT] = request.scope[VISIT]
+        context.tenant = visit.agent.name  # The SDK refuses a request that names another.
+        return context
+
+
+class A2AOverHttp:
+    def __init__(self, parts: Services, runs: Runs) -> None:
+        self._parts = parts
+        handler, builder = RunsHandler(runs, parts.access.policy), _ContextBuilder()
+        routes = [
+            *create_jsonrpc_routes(handler, "/", builder, enable_v0_3_compat=True),
+            *create_rest_routes(handler, builder, enable_v0_3_compat=True),
+        ]
+        self._router = Router(routes, redirect_slashes=False)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        agent, principal = scope["state"]["agent"], scope["state"]["principal"]
+        traceparent = Request(scope).headers.get("traceparent") if scope["type"] == "http" else None
+        visit = A2ARequest(agent, principal, traceparent, BODY_MEMORY.lease(principal, agent.name))
+        try:
+            await self._serve(scope, receive, send, visit)
+        finally:
+            visit.drop_bodies()
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send, visit: A2ARequest) -> None:
+        body = await read_request(scope, receive, self._parts.settings.max_body, visit.lease)
+        root = f"/agents/{visit.agent.name}/a2a"
+        if not scope["path"].startswith(root):
+            await self._send_card(scope, send, visit)
+            return
+
+        async def send_for_sdk(message: Message) -> None:
+            if message["type"] == "http.response.start" and visit.refusal:
+                raise visit.refusal
+            await visit.stand_ins.send(send, message, visit.lease)
+
+        body, visit.received = await offload(lighten_json, body)
+        path = f"{root}/" if scope["path"] == root else scope["path"]
+        inner = {**scope, "path": path, "root_path": root, VISIT: visit}
+        await self._router(inner, replaying(body, receive), send_for_sdk)
+
+    async def _send_card(self, scope: Scope, send: Send, visit: A2ARequest) -> None:
+        if scope["method"] not in ("GET", "HEAD"):
+            raise AgentError("method_not_allowed", "Fetch the card with GET.", 405)
+        settings = self._parts.settings
+        address = public_address(settings, Request(scope).headers.get("host", ""))
+        needs_token = not self._parts.access.policy.may_call(ANONYMOUS, visit.agent.name)
+        card = agent_card(visit.agent, settings, address, needs_token=needs_token)
+        # It depends on the Host and the token, so no shared cache may keep it.
+        caching = [(b"cache-control", b"private, max-age=60")]
+        await send_json(send, json.dumps(agent_card_to_dict(card)).encode(), extra=caching)

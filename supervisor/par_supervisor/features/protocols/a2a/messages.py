@@ -1,0 +1,105 @@
+"""Reads a message: which export it is for, and that export's input."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import Any
+
+from a2a.types import Message, Part, SendMessageRequest
+from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
+from a2a.utils.proto_utils import validate_proto_required_fields
+from pydantic_core import to_json
+
+from par_supervisor.agents.catalogue import Catalogue
+from par_supervisor.bodies.offload import offload
+from par_supervisor.features.protocols.a2a.inputs import build_input
+from par_supervisor.features.protocols.a2a.requests import Received, unreadable
+from par_supervisor.features.protocols.a2a.visits import A2ARequest
+from par_supervisor.features.protocols.schemas import root_of
+from par_wire.a2a_parts import DEPTH, EXPORT, is_plain_text, value_of
+from par_wire.errors import AgentError
+
+_USUAL_DEFAULTS = ("invoke", "run")
+_DEEPEST = 10**6
+_LARGEST_ON_LOOP = 8 * 1024
+
+
+def check_required_fields(request: SendMessageRequest) -> None:
+    """On an outline of it, since the SDK's check visits every value of its data and metadata."""
+    outline, message = SendMessageRequest(), request.message
+    if request.HasField("message"):
+        parts = [Part()] if message.parts else []
+        outline.message.CopyFrom(
+            Message(message_id=message.message_id, role=message.role, parts=parts)
+        )
+    validate_proto_required_fields(outline)
+
+
+def default_export(catalogue: Catalogue) -> str:
+    public = [name for name, export in catalogue.declared.items() if not export.internal]
+    if not public:
+        message = "This agent has no public export to offer over A2A. Add one to its agent.yaml."
+        raise AgentError("no_exports", message, 404)
+    return next((name for name in _USUAL_DEFAULTS if name in public), public[0])
+
+
+def export_of(request: SendMessageRequest, catalogue: Catalogue) -> str:
+    for metadata in (request.message.metadata, request.metadata):
+        if EXPORT in metadata:
+            if not isinstance(name := metadata[EXPORT], str):
+                raise InvalidParamsError("metadata.export must be the id of a skill, as a string.")
+            return catalogue.public_export(name).name
+    return default_export(catalogue)
+
+
+def depth_of(request: SendMessageRequest) -> int:
+    """Another PAR says how deep its chain of calls is, so that a cycle through both ends."""
+    said = request.message.metadata.fields.get(DEPTH)
+    return int(said.number_value) if said and 0 < said.number_value < _DEEPEST else 0
+
+
+async def input_of(parts: Sequence[Part], export: str, visit: A2ARequest) -> bytes:
+    catalogue, received = visit.agent.catalogue, visit.received
+    if not all(part.HasField("text") or part.HasField("data") for part in parts):
+        raise ContentTypeNotSupportedError(
+            "Only text and data parts are taken. Put a file's content in a data part."
+        )
+    texts = [_text_of(part, received) for part in parts if is_plain_text(part)]
+    others = [part for part in parts if not is_plain_text(part)]
+    if len(others) > 1:
+        raise InvalidParamsError("Send one data part: it is the export's whole input.")
+    if texts and export not in catalogue.reported:
+        raise AgentError("unavailable", "This agent has yet to start. Try again shortly.", 503)
+    schema = root_of(catalogue.reported[export]["input_schema"]) if texts else {}
+    try:
+        data = await _json_of(others[0], received) if others else None
+        size = len(data or b"") + sum(map(len, texts))
+        return await offload(build_input, data, texts, export, schema, size=size)
+    except ValueError as error:
+        raise unreadable(error) from None
+
+
+def _text_of(part: Part, received: Received) -> bytes:
+    return received.pop(part.text, part.text.encode())
+
+
+async def _json_of(part: Part, received: Received) -> bytes:
+    """What the caller sent, given what the SDK made of it."""
+    if part.HasField("text"):
+        return _text_of(part, received)
+    if part.ByteSize() > _LARGEST_ON_LOOP:
+        value = await asyncio.to_thread(value_of, part)
+    else:
+        value = value_of(part)
+    if (data := _stood_for(value, received)) is not None:
+        return data
+    # A wrapper of version 0.3, where the SDK has left it on.
+    if isinstance(value, dict) and (data := _stood_for(value.get("value"), received)) is not None:
+        others = to_json({key: inner for key, inner in value.items() if key != "value"})[1:-1]
+        pieces = (b"{", others, b',"value":' if others else b'"value":', data, b"}")
+        return await asyncio.to_thread(b"".join, pieces)
+    return to_json(value)
+
+
+def _stood_for(value: Any, received: Received) -> bytes | None:
+    mark = next(iter(value)) if isinstance(value, dict) and len(value) == 1 else value
+    return received.pop(mark, None) if isinstance(mark, str) else None

@@ -1,0 +1,248 @@
+"""One attempt at a run: sends it to a worker, and stores how it ended."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import math
+import secrets
+import time
+from collections.abc import AsyncIterator
+from functools import partial
+from typing import Any
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.auth.policy import Policy
+from par_supervisor.bodies import LARGE
+from par_supervisor.bodies.affinity import slot_for_call
+from par_supervisor.bodies.json_text import repaired
+from par_supervisor.bodies.memory import BODY_MEMORY
+from par_supervisor.bodies.offload import offload
+from par_supervisor.bodies.transfer import read_result
+from par_supervisor.core.settings import Settings
+from par_supervisor.features.runs import endings
+from par_supervisor.features.runs.changes import Changes
+from par_supervisor.features.runs.items import Items
+from par_supervisor.features.runs.journal import Journal
+from par_supervisor.features.runs.model import RunState, check_still_allowed
+from par_supervisor.features.runs.outcomes import (
+    Crashed,
+    Failed,
+    Outcome,
+    Stopped,
+    Succeeded,
+    interruption,
+)
+from par_supervisor.features.runs.queries import Queries
+from par_supervisor.gateway.observed import ObservedCall
+from par_supervisor.workers.reasons import Reason
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import AgentError, result_too_large, worker_died
+from par_wire.headers import RUN
+from par_wire.http.reply import Broken, NotSent, Request
+from par_wire.tickets import Caller
+
+# The worker keeps a run's time, and is itself watched for hangs.
+_NO_TIME_LIMIT = 10**9
+_PING_INTERVAL = 2.0
+_LAST_WORDS = 0.5
+log = logging.getLogger("par")
+
+
+class Attempt:
+    def __init__(
+        self,
+        row: Any,
+        agent: ManagedAgent,
+        policy: Policy,
+        journal: Journal,
+        queries: Queries,
+        settings: Settings,
+    ) -> None:
+        self.seq: int = row["seq"]
+        self.lane: str = row["lane"]
+        self.key = secrets.token_hex(16)
+        self.agent = agent
+        self.worker: WorkerProcess | None = None
+        self.begun = False
+        self.paused = False
+        self.resumed = asyncio.Event()
+        # Set once the handler and its threads are known to be over.
+        self.over = asyncio.Event()
+        self.items = Items(journal, self.seq)
+        self.row = row
+        self._policy = policy
+        self._journal = journal
+        self._queries = queries
+        self._settings = settings
+        self._input_size = 0
+        # A run is on disk, so it waits for room however long that takes.
+        self._lease = BODY_MEMORY.lease(row["principal"], agent.name, patience=math.inf)
+        self._imposed: Outcome | None = None
+        self._call = asyncio.create_task(self._send())
+
+    def stop(self, outcome: Outcome) -> None:
+        """End it so, unless it has ended. Closing the connection is what tells the worker."""
+        if self._imposed is None:
+            self._imposed = outcome
+            self._call.cancel()
+
+    async def begin(self) -> dict[str, Any]:
+        """The worker has the request, and calls the handler only if this returns."""
+
+        def mark(changes: Changes) -> Any:
+            row = changes.row(self.seq)
+            if self._call.done() or not self.worker or not row or row["state"] != RunState.QUEUED:
+                raise AgentError("run_ended", "This run is no longer waiting to begin.", 409)
+            check_still_allowed(row, self._policy)
+            changes.move(
+                self.seq,
+                RunState.RUNNING,
+                attempt=row["attempt"] + 1,
+                started=row["started"] or time.time(),
+                not_before=0,
+                version=self.worker.revision.manifest.version,
+            )
+            return row
+
+        row = await self._journal.write(mark)
+        self.begun = True
+        return {
+            "id": row["id"],
+            "attempt": row["attempt"] + 1,
+            "step": bool(row["step"]),
+            "usage": json.loads(row["usage"] or "{}"),
+            "depth": row["depth"],
+            "input_size": self._input_size,
+        }
+
+    async def finish(self) -> None:
+        with self._lease:
+            await self._store_outcome()
+
+    async def _store_outcome(self) -> None:
+        watch = asyncio.create_task(self._watch_worker())
+        try:
+            await asyncio.wait([self._call])
+        finally:
+            watch.cancel()
+            self._call.cancel()
+        outcome = self._outcome(await self.items.settle())
+        resume = self.agent.revision.manifest.resume == "auto"
+        # Success stores the output and deletes the checkpoint.
+        large = isinstance(outcome, Succeeded) and (
+            len(outcome.output) + self._queries.size(self.seq, "checkpoint") > LARGE
+        )
+        await self._journal.write_with_retry(
+            lambda changes: endings.settle(changes, self.seq, outcome, resume, self._settings),
+            large=large,
+        )
+
+    async def _watch_worker(self) -> None:
+        """A retired worker lives until its runs end, and by then nothing else watches it."""
+        with contextlib.suppress(TimeoutError, AgentError):
+            while True:
+                await asyncio.sleep(_PING_INTERVAL)
+                if worker := self.worker:
+                    patience = worker.revision.manifest.timeout + self._settings.hang_grace
+                    await asyncio.wait_for(worker.ping(), patience)
+        await asyncio.sleep(_LAST_WORDS)
+        message = (
+            "The worker stopped answering during the run. Look for blocking code in an async "
+            f"handler: par-supervisor logs {self.agent.name}"
+        )
+        self.stop(Crashed(AgentError("worker_hung", message, 502)))
+
+    def _outcome(self, items_lost: BaseException | None) -> Outcome:
+        if self._call.cancelled() and self._imposed is not None:
+            return self._imposed
+        error = self._call.exception()
+        if error is None:
+            self.over.set()
+            # A stream that lacks its last items has not succeeded.
+            if (error := items_lost) is None:
+                return Succeeded(self._call.result())
+        if isinstance(error, _WorkerLost):
+            worker, name = self.worker, self.agent.name
+            if worker and worker.told_to_exit and worker.reason is not Reason.HANG:
+                return stopped_by(worker.reason, name)
+            return Crashed(worker_died(name))
+        if isinstance(error, AgentError):
+            return Failed(error)
+        log.error("The run %s failed in PAR", self.row["id"], exc_info=error)
+        message = f"PAR failed at this run: {error!r}. See the supervisor's log, then resume it."
+        return Failed(AgentError("internal", message, 500))
+
+    async def _send(self) -> bytes:
+        check_still_allowed(self.row, self._policy)  # Before it wakes the agent.
+        self._input_size, slot = self._queries.size(self.seq, "input"), None
+        if affinity := self.agent.catalogue.affinity:
+            with self._lease:
+                await self._lease.cover(self._input_size)
+                body = await self._queries.load(self.seq, "input")
+                slot = await slot_for_call(affinity, self.row["export"], body)
+                del body
+        timeout = self.agent.revision.manifest.timeout
+        route = "a2a" if self.row["source"] == "a2a" else "run"
+        parent = self._queries.value(self.seq, "traceparent")
+        with ObservedCall(self.agent, self.row["export"], route, self.row["id"], parent) as seen:
+            return await self.agent.router.call(slot, timeout, partial(self._exchange, seen))
+
+    async def _request(self, seen: ObservedCall) -> Request:
+        """Its body is the input, then any checkpoint. Their room is freed once they are sent."""
+        row, names = self.row, ("input", "checkpoint")
+        await self._lease.cover(sum(self._queries.size(self.seq, name) for name in names))
+        values = [await self._queries.load(self.seq, name) for name in names]
+        size = sum(map(len, values))
+        ticket = self.agent.tickets.issue(Caller(row["caller"], row["principal"]))
+        head = (
+            f"POST /exports/{row['export']} HTTP/1.1\r\npar-ticket: {ticket}\r\n"
+            f"x-request-id: {row['id']}\r\n{RUN}: {self.key}\r\n"
+            f"{seen.header_line.decode()}content-length: {size}\r\n\r\n"
+        ).encode()
+        if size <= LARGE:
+            return Request.whole(head, b"".join(values))
+
+        async def body() -> AsyncIterator[bytes]:
+            while values:
+                yield values.pop(0)
+            yield b""  # So that the sender lets go of the last value.
+            self._lease.shrink(0)
+
+        return Request(head, body())
+
+    async def _exchange(self, seen: ObservedCall, worker: WorkerProcess) -> bytes:
+        limit, request = self._settings.max_body, await self._request(seen)
+        self.worker = worker
+        with contextlib.ExitStack() as stack:
+            worker.runs += 1
+            stack.callback(_leave, worker)
+            try:
+                reply = await worker.upstream.send(request, _NO_TIME_LIMIT)
+                stack.callback(reply.release)
+                output = await read_result(reply, limit, self._lease)
+            except (Broken, NotSent):
+                died = worker_died(self.agent.name)
+                raise _WorkerLost(died.code, died.message, died.status) from None
+            except OverflowError:
+                self.over.set()
+                raise result_too_large(limit) from None
+            # Still counted among the worker's runs, or a drain would end it while this is checked.
+            self.over.set()
+            try:
+                return await offload(repaired, output) or output
+            except ValueError as error:
+                message = f"The result is not JSON: {error}. Return a dict, a list or a model."
+                raise AgentError("bad_reply", message, 502) from None
+
+
+class _WorkerLost(AgentError):
+    """The connection to the worker broke. No reply of a handler's can look like this."""
+
+
+def stopped_by(reason: Reason, agent: str) -> Stopped:
+    return Stopped(interruption(f"{reason.describe(agent)} during this run."))
+
+
+def _leave(worker: WorkerProcess) -> None:
+    worker.runs -= 1

@@ -1,0 +1,201 @@
+"""Starts queued runs: oldest first, a bounded number per agent, one at a time in each lane."""
+
+import asyncio
+import logging
+import math
+import time
+from collections.abc import Iterable
+from functools import partial
+from typing import Any
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.fleet import Fleet
+from par_supervisor.agents.states import State
+from par_supervisor.auth.access import Access
+from par_supervisor.core.settings import Settings
+from par_supervisor.core.tasks import Tasks
+from par_supervisor.features.runs import endings
+from par_supervisor.features.runs.attempt import Attempt, stopped_by
+from par_supervisor.features.runs.changes import Changes
+from par_supervisor.features.runs.eviction import see_it_stop
+from par_supervisor.features.runs.journal import Journal
+from par_supervisor.features.runs.model import UNDER_WAY, RunState, check_still_allowed
+from par_supervisor.features.runs.outcomes import Cancelled
+from par_supervisor.features.runs.queries import Queries
+from par_supervisor.workers.reasons import Reason
+from par_wire.errors import AgentError
+
+# After a worker turned a run away, or the disk did.
+_REST = 0.25
+_LAST_WRITES = 3.0
+log = logging.getLogger("par")
+
+
+class Dispatcher:
+    """The store is the only queue. This holds just the attempts under way."""
+
+    def __init__(
+        self, fleet: Fleet, access: Access, journal: Journal, queries: Queries, settings: Settings
+    ):
+        self.by_key: dict[str, Attempt] = {}
+        self.open = False
+        self._fleet = fleet
+        self._policy = access.policy
+        self._journal = journal
+        self._queries = queries
+        self._settings = settings
+        self._attempts: dict[str, dict[int, Attempt]] = {}
+        self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._tasks = Tasks()
+        self._evictions = Tasks()
+        self._closing = False
+        fleet.listeners.append(self._agent_changed)
+        access.listeners.append(lambda: self._end_pauses(self.by_key.values()))
+        journal.on_commit.append(self._runs_changed)
+
+    async def start(self) -> None:
+        resuming = set()
+        if self._queries.agents_with(*UNDER_WAY):  # Only after a crash: it reads every manifest.
+            stored = self._fleet.store.agents()
+            resuming = {r.name for r in stored if r.package.manifest.resume == "auto"}
+        await self._journal.write_with_retry(
+            partial(endings.recover, resuming=resuming, settings=self._settings)
+        )
+        self.open = True
+        for name in self._queries.agents_with(RunState.QUEUED):
+            self._fill(name)
+
+    def stop(self) -> None:
+        """Runs that work get the drain's time to finish. The others would only hold it up."""
+        self.open, self._closing = False, True
+        self._evictions.cancel()
+        for attempt in self.by_key.values():
+            if attempt.paused or not attempt.begun:
+                attempt.stop(stopped_by(Reason.SHUTDOWN, attempt.agent.name))
+
+    async def settled(self) -> None:
+        await self._tasks.wait()
+
+    async def close(self) -> None:
+        """What a full disk doesn't take by now is found interrupted at the next start."""
+        await asyncio.wait([asyncio.create_task(self.settled())], timeout=_LAST_WRITES)
+        if unstored := [attempt.row["id"] for attempt in self.by_key.values() if attempt.begun]:
+            log.error(
+                "The results of these runs could not be stored, and are lost: %s. The next start "
+                "finds them interrupted. Free some disk space, then resume those that are safe "
+                "to repeat.",
+                ", ".join(unstored),
+            )
+        await self._tasks.close()
+        await self._evictions.close()
+
+    def _agent_changed(self, agent: ManagedAgent) -> None:
+        if agent.name not in self._fleet.agents:
+            self._tasks.start(
+                self._journal.write_with_retry(partial(endings.forget_agent, agent=agent.name))
+            )
+        else:
+            self._end_pauses(self._attempts.get(agent.name, {}).values())
+            self._fill(agent.name)
+
+    def _end_pauses(self, attempts: Iterable[Attempt]) -> None:
+        """A paused run holds its worker. It ends if that is being stopped, or it can't go on."""
+        for attempt in attempts:
+            if not attempt.paused or attempt.worker is None:
+                continue
+            if self._closing or attempt.worker.stop_by < math.inf:
+                reason = Reason.SHUTDOWN if self._closing else attempt.worker.reason
+                attempt.stop(stopped_by(reason, attempt.agent.name))
+            elif refusal := self._refusal(attempt.row):
+                attempt.stop(Cancelled(refusal))
+
+    def _refusal(self, row: Any) -> AgentError | None:
+        try:
+            check_still_allowed(row, self._policy)
+        except AgentError as refusal:
+            return refusal
+        return None
+
+    def _runs_changed(self, changes: Changes) -> None:
+        for seq, name, state in changes.moves:
+            if attempt := self._attempts.get(name, {}).get(seq):
+                attempt.paused = state is RunState.PAUSED
+                if state is RunState.RUNNING:
+                    attempt.resumed.set()
+                elif state is RunState.CANCELLED:
+                    attempt.stop(Cancelled())
+                elif attempt.paused:
+                    attempt.resumed.clear()
+                    self._end_pauses([attempt])
+        for name in {n for _, n, state in changes.moves if state is not RunState.RUNNING}:
+            self._fill(name)
+
+    def _fill(self, name: str) -> None:
+        agent = self._fleet.agents.get(name)
+        if not self.open or agent is None or agent.state not in (State.RUNNING, State.IDLE):
+            return
+        attempts = self._attempts.get(name, {})
+        most = self._settings.max_concurrent_runs * agent.revision.manifest.replicas
+        room = most - sum(not attempt.paused for attempt in attempts.values())
+        # Paused runs are calls in flight too, and must not crowd out the direct ones.
+        room = min(room, max(1, self._settings.max_in_flight // 2) - len(attempts))
+        if room <= 0:
+            return
+        busy_lanes = {attempt.lane for attempt in attempts.values()} - {""}
+        starting = sum(not attempt.begun for attempt in attempts.values())
+        rows = [
+            row
+            for row in self._queries.next_in_lanes(name, room + starting)
+            if row["seq"] not in attempts and row["lane"] not in busy_lanes
+        ]
+        now = time.time()
+        for row in sorted((r for r in rows if r["not_before"] <= now), key=_age)[:room]:
+            attempt = Attempt(
+                row, agent, self._policy, self._journal, self._queries, self._settings
+            )
+            self._attempts.setdefault(name, attempts)[attempt.seq] = self.by_key[attempt.key] = (
+                attempt
+            )
+            self._tasks.start(self._carry_out(attempt))
+        if timer := self._timers.pop(name, None):
+            timer.cancel()
+        if later := [row["not_before"] - now for row in rows if row["not_before"] > now]:
+            loop = asyncio.get_running_loop()
+            self._timers[name] = loop.call_later(max(min(later), 0.005), self._fill, name)
+
+    async def _carry_out(self, attempt: Attempt) -> None:
+        try:
+            await attempt.finish()
+            if self._closing:
+                return
+            if not attempt.begun:
+                await self._put_back(attempt)
+            elif not attempt.over.is_set():
+                # Its lane and its place stay taken until then.
+                attempt.paused = False
+                stopping = see_it_stop(attempt, self._fleet, self._settings)
+                await asyncio.wait([self._evictions.start(stopping)])
+        finally:
+            attempt.resumed.set()
+            name = attempt.agent.name
+            del self.by_key[attempt.key], self._attempts[name][attempt.seq]
+            if not self._attempts[name]:
+                del self._attempts[name]
+            self._fill(name)
+
+    async def _put_back(self, attempt: Attempt) -> None:
+        """No handler saw it, so it is still queued, unless it can never begin."""
+        catalogue, export = attempt.agent.catalogue, attempt.row["export"]
+        state, error = RunState.CANCELLED, self._refusal(attempt.row)
+        if error is None and export not in catalogue.declared:
+            state, error = RunState.FAILED, catalogue.unknown(export)
+        if error is None:
+            await asyncio.sleep(_REST)
+        else:
+            await self._journal.write_with_retry(
+                lambda changes: changes.move(attempt.seq, state, error)
+            )
+
+
+def _age(row: Any) -> int:
+    return int(row["seq"])

@@ -1,0 +1,79 @@
+"""What an attempt's outcome means for its run: the end, a retry or an automatic resume."""
+
+import time
+from collections.abc import Collection
+
+from par_supervisor.core.settings import Settings
+from par_supervisor.features.runs.changes import Changes
+from par_supervisor.features.runs.model import TOPIC, UNDER_WAY, RunState
+from par_supervisor.features.runs.outcomes import (
+    Cancelled,
+    Crashed,
+    Failed,
+    Outcome,
+    Stopped,
+    Succeeded,
+    interruption,
+)
+from par_wire.errors import AgentError
+
+_LONGEST_DELAY = 300.0
+# The same message would fail in the same way.
+_HOPELESS = ("invalid_input", "unknown_export", "call_depth_exceeded", "too_large")
+
+
+def settle(changes: Changes, seq: int, outcome: Outcome, resume: bool, settings: Settings) -> None:
+    """`resume` says that the agent has `resume: auto`."""
+    row = changes.row(seq)
+    if row is None or row["state"] not in UNDER_WAY:
+        return
+    match outcome:
+        case Succeeded(output):
+            changes.forget(seq, "checkpoint")
+            changes.put(seq, "output", output)
+            changes.move(seq, RunState.SUCCEEDED)
+        case Failed(error):
+            retry = row["source"] == TOPIC and error.code not in _HOPELESS
+            if not (retry and _try_again(changes, seq, error, settings)):
+                changes.move(seq, RunState.FAILED, error)
+        case Stopped(error):
+            changes.move(seq, RunState.INTERRUPTED, error)
+            if resume:  # It costs no retry, since only an operator can make it happen again.
+                changes.move(seq, RunState.QUEUED, error)
+        case Crashed(error):
+            changes.move(seq, RunState.INTERRUPTED, error)
+            if resume:
+                _try_again(changes, seq, error, settings)
+        case Cancelled(refusal):
+            changes.move(seq, RunState.CANCELLED, refusal)
+
+
+def recover(changes: Changes, resuming: Collection[str], settings: Settings) -> None:
+    """After a start: what was under way is not any more, and a removal may have been cut short."""
+    crash = Crashed(interruption("The supervisor ended during this run."))
+    under_way = "SELECT seq, agent FROM runs WHERE state IN ('running', 'paused')"
+    for seq, agent in changes.db.execute(under_way).fetchall():
+        settle(changes, seq, crash, agent in resuming, settings)
+    gone = (
+        "SELECT agent FROM run_counts WHERE state = 'queued' AND runs > 0"
+        " UNION SELECT agent FROM schedules EXCEPT SELECT name FROM agents"
+    )
+    for (agent,) in changes.db.execute(gone).fetchall():
+        forget_agent(changes, agent)
+
+
+def forget_agent(changes: Changes, agent: str) -> None:
+    message = f"{agent} was removed before this run had ended. Deploy it, and start a new run."
+    error = AgentError("agent_removed", message, 404)
+    waiting = "SELECT seq FROM runs WHERE agent = ? AND finished IS NULL"
+    for (seq,) in changes.db.execute(waiting, (agent,)).fetchall():
+        changes.move(seq, RunState.CANCELLED, error)
+    changes.db.execute("DELETE FROM schedules WHERE agent = ?", (agent,))
+
+
+def _try_again(changes: Changes, seq: int, error: AgentError, settings: Settings) -> bool:
+    retries = changes.row(seq)["retries"]
+    delay = min(settings.retry_delay * 2 ** min(retries, 32), _LONGEST_DELAY)
+    return retries < settings.run_retries and changes.move(
+        seq, RunState.QUEUED, error, retries=retries + 1, not_before=time.time() + delay
+    )

@@ -1,0 +1,136 @@
+"""What a run is, and the moves between its states. No I/O."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any, Literal, NamedTuple, Self
+
+from pydantic import BaseModel, Field
+
+from par_supervisor.auth.policy import Policy
+from par_wire.tickets import Caller
+
+
+class RunState(StrEnum):
+    QUEUED = "queued"
+    RUNNING = "running"
+    PAUSED = "paused"
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    CANCELLED = "cancelled"
+    INTERRUPTED = "interrupted"
+    SKIPPED = "skipped"
+
+    @property
+    def ended(self) -> bool:
+        """Nothing more happens to it, unless someone resumes it."""
+        return self not in OPEN
+
+
+UNDER_WAY = frozenset({RunState.RUNNING, RunState.PAUSED})
+OPEN = UNDER_WAY | {RunState.QUEUED}
+RESUMABLE = frozenset({RunState.INTERRUPTED, RunState.FAILED})
+
+# State: the states that lead to it.
+REACHED_FROM: Mapping[RunState, Collection[RunState]] = {
+    RunState.QUEUED: RESUMABLE | UNDER_WAY,
+    RunState.RUNNING: {RunState.QUEUED, RunState.PAUSED},
+    RunState.PAUSED: {RunState.RUNNING},
+    RunState.SUCCEEDED: UNDER_WAY,
+    RunState.FAILED: OPEN,
+    RunState.CANCELLED: OPEN | {RunState.INTERRUPTED},
+    RunState.INTERRUPTED: UNDER_WAY,
+    RunState.SKIPPED: {RunState.QUEUED},
+}
+
+SCHEDULE, CYCLE, TOPIC = "schedule", "cycle", "topic"
+
+
+class RunUsage(BaseModel):
+    input_tokens: int = Field(default=0, ge=0, le=10**15)
+    output_tokens: int = Field(default=0, ge=0, le=10**15)
+    cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
+
+
+class RunError(BaseModel):
+    code: str
+    message: str
+    status: int
+    details: Any = None
+
+
+class Run(BaseModel):
+    id: str
+    agent: str
+    export: str
+    state: RunState
+    output: Any = Field(description="The result; for a stream, its last item.")
+    error: RunError | None = Field(description="Why it ended, or why it waits for a retry.")
+    usage: RunUsage = Field(description="What its `ctx.model` spent, over all attempts.")
+    pause: Any = Field(description="What a paused run shows.")
+    omitted: list[str] = Field(description="Fields too large for a list. Get the run for them.")
+    attempt: int = Field(description="How often it has begun.")
+    step: bool
+    source: str = Field(description="What started it, such as api, schedule, cycle or topic.")
+    principal: str
+    metadata: dict[str, Any]
+    version: str | None = Field(description="The agent's version at the last attempt.")
+    created_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+
+
+class RunPage(BaseModel):
+    runs: list[Run]
+    next: int | None = Field(description="Give it as `before` for the next page.")
+
+
+EventKind = Literal["state", "item", "event"]
+
+
+class RunEvent(NamedTuple):
+    id: int
+    kind: EventKind
+    data: bytes
+
+
+@dataclass(frozen=True)
+class Submission:
+    agent: str
+    export: str
+    input: bytes
+    principal: str
+    source: str = "api"
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    step: bool = False
+    caller: str | None = None
+    depth: int = 0
+    lane: str = ""
+    # The W3C traceparent of whoever asked for it.
+    traceparent: str | None = None
+
+
+@dataclass(frozen=True)
+class RunFilter:
+    agent: str | None = None
+    principal: str | None = None
+    states: Collection[RunState] = ()
+    source: str | None = None
+    # Pairs that its metadata holds, at any depth.
+    metadata: Mapping[str, str] = field(default_factory=dict)
+    changed_since: float | None = None
+    among_agents: Collection[str] | None = None
+
+    def seen_by(self, viewer: str, policy: Policy) -> Self:
+        """Narrowed to the runs for which `Policy.may_see_run` holds."""
+        if policy.is_admin(viewer):
+            return self
+        agents = policy.reach(viewer) if self.principal in (None, viewer) else ()
+        return replace(self, principal=viewer, among_agents=agents)
+
+
+def check_still_allowed(row: Any, policy: Policy) -> None:
+    """Raises unless whoever started this stored run could start it now."""
+    topic = row["lane"].split(":")[1] if row["source"] == TOPIC else None
+    policy.check_run(Caller(row["caller"], row["principal"]), row["agent"], row["export"], topic)

@@ -1,0 +1,178 @@
+"""Every read of a run. Each sees only what is on disk."""
+
+import asyncio
+import json
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_json
+
+from par_supervisor.bodies import LARGE
+from par_supervisor.features.runs.model import CYCLE, Run, RunEvent, RunFilter, RunPage, RunState
+from par_supervisor.store.database import connect
+
+LARGEST_IN_LIST = 64 * 1024
+_EVENT_BATCH = 2**20
+_SHOWN = {"succeeded": "output", "paused": "pause"}
+
+
+class Queries:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def by_id(self, run_id: str) -> Any:
+        rows = self._rows("SELECT * FROM runs WHERE id = ?", (run_id,))
+        return rows[0] if rows else None
+
+    def by_seq(self, seq: int) -> Any:
+        rows = self._rows("SELECT * FROM runs WHERE seq = ?", (seq,))
+        return rows[0] if rows else None
+
+    def value(self, seq: int, name: str) -> bytes:
+        query = "SELECT data FROM run_values WHERE run = ? AND name = ?"
+        rows = self._rows(query, (seq, name))
+        return rows[0][0] if rows else b""
+
+    def size(self, seq: int, name: str) -> int:
+        query = "SELECT length(data) FROM run_values WHERE run = ? AND name = ?"
+        rows = self._rows(query, (seq, name))
+        return rows[0][0] if rows else 0
+
+    async def load(self, seq: int, name: str) -> bytes:
+        """As `value`, for one that may be large."""
+        if self.size(seq, name) <= LARGE:
+            return self.value(seq, name)
+        path = Path(self._rows("PRAGMA database_list")[0]["file"])
+        return await asyncio.to_thread(_read_large_value, path, seq, name)
+
+    def view(self, row: Any, largest: int = LARGEST_IN_LIST) -> Run:
+        """An output or pause over `largest` bytes is not parsed, but named in `omitted`."""
+        values = dict.fromkeys(("output", "pause"))
+        omitted = []
+        if name := _SHOWN.get(row["state"]):
+            if self.size(row["seq"], name) <= largest:
+                values[name] = json.loads(self.value(row["seq"], name) or b"null")
+            else:
+                omitted.append(name)
+        return Run.model_validate(
+            dict(row)
+            | values
+            | {
+                "omitted": omitted,
+                "error": json.loads(row["error"] or "null"),
+                "usage": json.loads(row["usage"] or "{}"),
+                "metadata": json.loads(row["metadata"]),
+                "created_at": _time(row["created"]),
+                "started_at": _time(row["started"]),
+                "finished_at": _time(row["finished"]),
+            }
+        )
+
+    def page(self, wanted: RunFilter, limit: int, before: int | None) -> RunPage:
+        where, values = _conditions(wanted)
+        if before is not None:
+            where, values = f"{where} AND seq < ?", [*values, before]
+        query = f"SELECT * FROM runs WHERE {where} ORDER BY seq DESC LIMIT ?"
+        rows = self._rows(query, (*values, limit + 1))
+        runs, left = [], 2 * LARGE  # Many values of a modest size add up to a large one.
+        for row in rows[:limit]:
+            runs.append(run := self.view(row, min(left, LARGEST_IN_LIST)))
+            if run.output or run.pause:
+                left -= self.size(row["seq"], _SHOWN[row["state"]])
+        return RunPage(runs=runs, next=rows[limit - 1]["seq"] if len(rows) > limit else None)
+
+    def count(self, wanted: RunFilter) -> int:
+        where, values = _conditions(wanted)
+        return int(self._rows(f"SELECT count(*) FROM runs WHERE {where}", values)[0][0])
+
+    def counts(self) -> dict[tuple[str, RunState], int]:
+        rows = self._rows("SELECT agent, state, runs FROM run_counts WHERE runs > 0")
+        return {(agent, RunState(state)): runs for agent, state, runs in rows}
+
+    def counts_of(self, agent: str) -> dict[str, int]:
+        query = "SELECT state, runs FROM run_counts WHERE agent = ? AND runs > 0"
+        return dict(self._rows(query, (agent,)))
+
+    def agents_with(self, *states: RunState) -> set[str]:
+        """Those that have a run in one of these states."""
+        query = "SELECT agent FROM run_counts WHERE state = ? AND runs > 0"
+        return {row[0] for state in states for row in self._rows(query, (state.value,))}
+
+    def agents_with_schedules(self) -> set[str]:
+        return {row[0] for row in self._rows("SELECT DISTINCT agent FROM schedules")}
+
+    def events(self, seq: int, after: int) -> list[RunEvent]:
+        """The next few."""
+        query = "SELECT id, kind, data FROM run_events WHERE run = ? AND id > ? ORDER BY id"
+        cursor, events, size = self._db.execute(query, (seq, after)), [], 0
+        while size < _EVENT_BATCH and (row := cursor.fetchone()):
+            events.append(RunEvent(*row))
+            size += len(row[2]) + 1024
+        cursor.close()
+        return events
+
+    def next_in_lanes(self, agent: str, without_lane: int) -> Iterator[Any]:
+        """The oldest queued run of each lane, and so many of those in none."""
+        source = "FROM runs INDEXED BY runs_open WHERE finished IS NULL AND agent = ?"
+        lanes = [("",)]
+        while lanes:
+            (lane,) = lanes[0]
+            yield from self._rows(
+                f"SELECT * {source} AND lane = ? AND state = 'queued' ORDER BY seq LIMIT ?",
+                (agent, lane, 1 if lane else without_lane),
+            )
+            following = f"SELECT lane {source} AND lane > ? ORDER BY lane LIMIT 1"
+            lanes = self._rows(following, (agent, lane))
+
+    def last_cycles(self, agent: str, limit: int) -> list[Any]:
+        query = "SELECT * FROM runs WHERE source = ? AND agent = ? ORDER BY seq DESC LIMIT ?"
+        return self._rows(query, (CYCLE, agent, limit))
+
+    def _rows(self, query: str, values: Sequence[Any] = ()) -> list[Any]:
+        cursor = self._db.cursor()
+        cursor.row_factory = sqlite3.Row
+        return cursor.execute(query, values).fetchall()
+
+
+def _read_large_value(path: Path, seq: int, name: str) -> bytes:
+    """Through a blob, which is read without the GIL.
+
+    It has its own connection, because an open blob hides later commits from all other reads.
+    """
+    with closing(connect(path)) as db:
+        db.execute("BEGIN")
+        query = "SELECT rowid FROM run_values WHERE run = ? AND name = ?"
+        if (row := db.execute(query, (seq, name)).fetchone()) is None:
+            return b""
+        with db.blobopen("run_values", "data", row[0], readonly=True) as blob:
+            return blob.read()
+
+
+def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
+    terms: list[str] = ["1"]
+    values: list[Any] = []
+    for name in ("agent", "principal", "source"):
+        if (value := getattr(wanted, name)) is not None:
+            terms.append(f"{name} = ?")
+            values.append(value)
+    # The + keeps SQLite on the principal's index, which is already in order.
+    for column, choices in (("state", wanted.states or None), ("+agent", wanted.among_agents)):
+        if choices is not None:
+            terms.append(f"{column} IN ({', '.join('?' * len(choices))})")
+            values += map(str, choices)
+    if wanted.changed_since is not None:
+        terms.append("coalesce(finished, started, created) >= ?")
+        values.append(wanted.changed_since)
+    for key, text in wanted.metadata.items():
+        # As it is stored. SQLite's JSON functions are slower, and end a string at a NUL.
+        terms.append("instr(metadata, ?)")
+        values.append(to_json({key: text}).decode()[1:-1])
+    return " AND ".join(terms), values
+
+
+def _time(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)

@@ -1,0 +1,196 @@
+"""Runs, as the API and other features use them."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import Any
+from weakref import WeakValueDictionary
+
+from par_supervisor.agents.fleet import Fleet
+from par_supervisor.auth.policy import Policy
+from par_supervisor.bodies import LARGE
+from par_supervisor.core.pod import runs_refused
+from par_supervisor.core.settings import Settings
+from par_supervisor.features.runs.changes import Changes
+from par_supervisor.features.runs.idempotency import Claim
+from par_supervisor.features.runs.journal import Journal
+from par_supervisor.features.runs.model import (
+    RESUMABLE,
+    Run,
+    RunEvent,
+    RunFilter,
+    RunPage,
+    RunState,
+    Submission,
+    check_still_allowed,
+)
+from par_supervisor.features.runs.queries import Queries
+from par_supervisor.features.runs.room import lack_of_room
+from par_supervisor.features.runs.values import LARGEST_METADATA, as_json
+from par_wire.errors import AgentError
+
+
+class Runs:
+    def __init__(
+        self, fleet: Fleet, policy: Policy, journal: Journal, queries: Queries, settings: Settings
+    ):
+        # Each is given the agent's name and the new state, once a change of state is on disk.
+        self.listeners: list[Callable[[str, RunState], None]] = []
+        self._fleet = fleet
+        self._policy = policy
+        self._journal = journal
+        self._queries = queries
+        self._settings = settings
+        self._news: WeakValueDictionary[int, asyncio.Event] = WeakValueDictionary()
+        self._following = True
+        journal.on_commit.append(self._announce)
+
+    async def submit(self, new: Submission, idempotency_key: str | None = None) -> Run:
+        self._policy.check_call(new.principal, new.agent)
+        self._fleet.get(new.agent).catalogue.public_export(new.export)
+        as_json(new.metadata, LARGEST_METADATA)
+        request = [new.agent, new.export, new.step, new.metadata]
+        claim = await Claim.of(new.principal, idempotency_key, request, new.input)
+        return (await self.submit_together([new], claim))[0]
+
+    async def submit_together(self, new: Sequence[Submission], claim: Claim | None) -> list[Run]:
+        """All are stored, or none. One whose agent has no room is stored as failed, unless all are.
+
+        So a stuck subscriber holds up no other, and its messages can be resumed later.
+        """
+        if (pod := self._settings.pod) and pod.replica:
+            raise runs_refused(pod)
+
+        def add(changes: Changes) -> list[Any]:
+            seqs: Sequence[int] = claim.earlier_runs(changes) if claim else []
+            if not seqs:
+                seqs = self._add(changes, new)
+                if claim:
+                    claim.record(changes, seqs)
+            return [changes.row(seq) for seq in seqs]
+
+        large = sum(len(each.input) for each in new) > LARGE
+        return [self._queries.view(row) for row in await self._journal.write(add, large=large)]
+
+    def get(self, run_id: str, viewer: str | None = None) -> Run:
+        """A large output or pause is left out. `load` gives it."""
+        return self._queries.view(self._row(run_id, viewer))
+
+    def check_visible(self, run_id: str, viewer: str) -> None:
+        self._row(run_id, viewer)
+
+    def size_of(self, run_id: str, name: str) -> int:
+        """Of its input, output or pause. 0 if it has none, or is gone."""
+        row = self._queries.by_id(run_id)
+        return self._queries.size(row["seq"], name) if row else 0
+
+    async def load(self, run_id: str, name: str) -> bytes:
+        """That value, as JSON. The caller's lease must cover its size."""
+        row = self._queries.by_id(run_id)
+        return await self._queries.load(row["seq"], name) if row else b""
+
+    def count(self, wanted: RunFilter) -> int:
+        return self._queries.count(wanted)
+
+    def counts(self) -> dict[tuple[str, RunState], int]:
+        """The stored runs, by agent and state."""
+        return self._queries.counts()
+
+    def list(self, wanted: RunFilter, limit: int = 50, before: int | None = None) -> RunPage:
+        """Newest first."""
+        return self._queries.page(wanted, limit, before)
+
+    async def follow(self, run_id: str, after: int = 0) -> AsyncGenerator[Sequence[RunEvent], None]:
+        """The events after this one, in batches, until the run ends or the supervisor stops."""
+        seq = self._row(run_id)["seq"]
+        while True:
+            news = self._news.setdefault(seq, asyncio.Event())
+            # Read first: the last event and the end are one commit, which may come in between.
+            row = self._queries.by_seq(seq)
+            if events := self._queries.events(seq, after):
+                yield events
+                after = events[-1].id
+                await asyncio.sleep(0)
+            elif row is None or RunState(row["state"]).ended or not self._following:
+                return
+            else:
+                await news.wait()
+
+    async def until_ended(self, run_id: str) -> None:
+        with contextlib.suppress(AgentError):  # It ended so long ago that it is gone.
+            await anext(self.follow(run_id, after=2**62), None)
+
+    async def wait(self, run_id: str) -> Run:
+        await self.until_ended(run_id)
+        return self.get(run_id)
+
+    async def cancel(self, run_id: str, viewer: str | None = None) -> Run:
+        seq = self._row(run_id, viewer)["seq"]
+        await self._journal.write(lambda changes: changes.move(seq, RunState.CANCELLED))
+        run = self.get(run_id)
+        if run.state is not RunState.CANCELLED:
+            message = f"This run has already ended as {run.state}, so there is nothing to cancel."
+            raise AgentError("run_ended", message, 409)
+        return run
+
+    async def resume(
+        self, run_id: str, viewer: str | None = None, *, step: bool | None = None
+    ) -> Run:
+        seq = self._row(run_id, viewer)["seq"]
+
+        def resume(changes: Changes) -> Any:
+            row = changes.row(seq) or _unknown(run_id)
+            check_still_allowed(row, self._policy)
+            stepping = row["step"] if step is None else step
+            if row["state"] == RunState.PAUSED:
+                changes.move(seq, RunState.RUNNING, step=stepping)
+            elif row["state"] in RESUMABLE:
+                if refusal := lack_of_room(changes, row["agent"], self._settings):
+                    raise refusal
+                changes.move(seq, RunState.QUEUED, step=stepping, retries=0, not_before=0)
+            else:
+                message = (
+                    f"This run is {row['state']}. Only one that is paused, interrupted or failed "
+                    "can be resumed."
+                )
+                raise AgentError("not_resumable", message, 409)
+            return changes.row(seq)
+
+        return self._queries.view(await self._journal.write(resume))
+
+    def end_following(self) -> None:
+        self._following = False
+        for news in list(self._news.values()):
+            news.set()
+
+    def _add(self, changes: Changes, new: Sequence[Submission]) -> Sequence[int]:
+        for submission in new:
+            self._fleet.get(submission.agent)  # It may have been removed while this waited.
+        refusals = [lack_of_room(changes, each.agent, self._settings) for each in new]
+        if refusals and refusals[0] and all(refusals):
+            raise refusals[0]
+        seqs = [changes.add(submission) for submission in new]
+        for seq, refusal in zip(seqs, refusals, strict=True):
+            if refusal:
+                changes.move(seq, RunState.FAILED, refusal)
+        return seqs
+
+    def _row(self, run_id: str, viewer: str | None = None) -> Any:
+        row = self._queries.by_id(run_id) or _unknown(run_id)
+        if viewer is None or self._policy.may_see_run(viewer, row["principal"], row["agent"]):
+            return row
+        self._policy.check_token(viewer)
+        return _unknown(run_id)
+
+    def _announce(self, changes: Changes) -> None:
+        for seq in changes.touched:
+            if news := self._news.pop(seq, None):
+                news.set()
+        for _, agent, state in changes.moves:
+            for listener in self.listeners:
+                listener(agent, state)
+
+
+def _unknown(run_id: str) -> Any:
+    message = f"There is no run {run_id[:100]!r}, or not any more. See: par-supervisor runs list"
+    raise AgentError("unknown_run", message, 404)

@@ -1,0 +1,105 @@
+"""Turns a published message into one run for each subscriber."""
+
+import re
+from typing import Any
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.fleet import Fleet
+from par_supervisor.auth.policy import Policy
+from par_supervisor.core.settings import Settings
+from par_supervisor.features.runs.idempotency import Claim
+from par_supervisor.features.runs.model import TOPIC, Run, Submission
+from par_supervisor.features.runs.service import Runs
+from par_supervisor.features.runs.values import from_worker
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import AgentError
+from par_wire.tickets import Caller
+
+_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+
+
+class Topics:
+    def __init__(self, fleet: Fleet, policy: Policy, runs: Runs, settings: Settings) -> None:
+        self._fleet = fleet
+        self._policy = policy
+        self._runs = runs
+        self._settings = settings
+
+    async def publish(
+        self,
+        topic: str,
+        message: bytes,
+        principal: str,
+        idempotency_key: str | None,
+        traceparent: str | None,
+    ) -> list[Run]:
+        claim = await Claim.of(principal, idempotency_key, topic, message)
+        subscribers = self._subscribers(topic, Caller(None, principal))
+        new = [_delivery(topic, *to, message, principal, traceparent) for to in subscribers]
+        return await self._runs.submit_together(new, claim)
+
+    async def publish_for_worker(
+        self,
+        worker: WorkerProcess,
+        topic: Any,
+        message: Any,
+        principal: str,
+        depth: int,
+        traceparent: str | None = None,
+    ) -> list[str]:
+        data = await from_worker(message, self._settings.max_body)
+        name = worker.revision.manifest.name
+        self._policy.check_acting(name, principal)
+        subscribers = self._subscribers(topic, Caller(name, principal))
+        if not 0 <= depth < self._settings.max_call_depth:
+            problem = (
+                f"{name} published to {topic} at the depth limit of {depth} nested calls and "
+                "messages. Look for subscribers that publish in a cycle."
+            )
+            raise AgentError("call_depth_exceeded", problem, 508)
+        new = [
+            _delivery(topic, *to, data, principal, traceparent, name, depth + 1)
+            for to in subscribers
+        ]
+        return [run.id for run in await self._runs.submit_together(new, None)]
+
+    def _subscribers(self, topic: Any, sender: Caller) -> list[tuple[ManagedAgent, str]]:
+        """Raises unless the sender may reach them all."""
+        if not isinstance(topic, str) or not _NAME.fullmatch(topic):
+            problem = f"{topic!r:.100} is not a topic. Use up to 128 letters, digits and . _ -."
+            raise AgentError("invalid_input", problem, 422)
+        subscribing = [a for a in self._fleet.agents.values() if a.revision.manifest.subscriptions]
+        subscribers = [
+            (agent, export)
+            for agent in sorted(subscribing, key=lambda agent: agent.name)
+            for export in dict.fromkeys(
+                s.export for s in agent.revision.manifest.subscriptions if s.topic == topic
+            )
+        ]
+        for agent, export in subscribers:
+            self._policy.check_delivery(sender, topic, agent.name, export)
+        return subscribers
+
+
+def _delivery(
+    topic: str,
+    agent: ManagedAgent,
+    export: str,
+    message: bytes,
+    principal: str,
+    traceparent: str | None,
+    publisher: str | None = None,
+    depth: int = 0,
+) -> Submission:
+    return Submission(
+        agent.name,
+        export,
+        message,
+        principal,
+        source=TOPIC,
+        metadata={"topic": topic, "publisher": publisher},
+        caller=publisher,
+        depth=depth,
+        lane=f"{TOPIC}:{topic}:{export}",
+        traceparent=traceparent,
+    )

@@ -1,0 +1,1 @@
+"""Deploys the packages that `--packages` and `--bundled` name."""

@@ -1,0 +1,86 @@
+"""Counts the calls that pass through the supervisor, and has them traced and logged if asked."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from time import perf_counter
+from typing import TYPE_CHECKING, ClassVar, Self
+from weakref import WeakKeyDictionary
+
+from par_wire.counters import CALLER_LEFT, Tally, status_after
+from par_wire.http.messages import ClientGone
+
+if TYPE_CHECKING:
+    from par_supervisor.agents.agent import ManagedAgent
+    from par_supervisor.features.observability.traces import CallSpan, Traces
+
+# Stands for the export in a request to the agent's own app or gRPC service.
+OWN_ROUTE = ""
+Tallies = defaultdict[tuple[str, str], Tally]
+
+log = logging.getLogger("par.calls")
+_tallies: WeakKeyDictionary[ManagedAgent, Tallies] = WeakKeyDictionary()
+
+
+def tallies_of(agent: ManagedAgent) -> Tallies:
+    """By export and route. They outlast upgrades, and go when the agent is removed."""
+    try:
+        return _tallies[agent]
+    except KeyError:
+        return _tallies.setdefault(agent, defaultdict(Tally))
+
+
+class ObservedCall:
+    """Put it around a call to a declared export. Set `status` for a failure that isn't raised."""
+
+    traces: ClassVar[Traces | None] = None
+    __slots__ = ("_started", "agent", "export", "request_id", "route", "span", "status")
+
+    def __init__(
+        self,
+        agent: ManagedAgent,
+        export: str,
+        route: str,
+        request_id: str,
+        traceparent: str | bytes | None = None,
+    ) -> None:
+        self.agent = agent
+        self.export = export
+        self.route = route
+        self.request_id = request_id
+        self.status = 200
+        self.span: CallSpan | None = self.traces.begin(self, traceparent) if self.traces else None
+        self._started = perf_counter()
+
+    @property
+    def header_line(self) -> bytes:
+        """What makes the worker continue the trace."""
+        return self.span.header_line if self.span else b""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
+        seconds = perf_counter() - self._started
+        if error is not None:
+            self.status = CALLER_LEFT if isinstance(error, ClientGone) else status_after(error)
+        tallies_of(self.agent)[self.export, self.route].add(self.status, seconds)
+        if self.span:
+            self.span.end(self.status)
+        if log.isEnabledFor(logging.DEBUG):
+            self._log(seconds)
+
+    def _log(self, seconds: float) -> None:
+        fields = {
+            "level": "error" if self.status >= 500 else "info",
+            "agent": self.agent.name,
+            "export": self.export,
+            "route": self.route,
+            "status": self.status,
+            "seconds": round(seconds, 6),
+            "request_id": self.request_id,
+        }
+        if self.span:
+            fields["trace_id"] = self.span.trace_id
+        log.debug("call", extra={"fields": fields})

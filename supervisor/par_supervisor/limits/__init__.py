@@ -1,6 +1,0 @@
-"""Memory, CPU and process limits over each worker's whole tree. See docs/limits.md."""
-
-from par_supervisor.limits.group import Group
-from par_supervisor.limits.limiter import Limiter
-
-__all__ = ["Group", "Limiter"]

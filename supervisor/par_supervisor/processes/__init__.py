@@ -1,1 +1,0 @@
-"""Child processes: starting them, reading their output and collecting their exits."""

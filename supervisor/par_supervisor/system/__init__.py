@@ -1,0 +1,1 @@
+"""The operating system's side of workers: exits, marks, ports and limits."""

@@ -1,0 +1,1 @@
+"""One worker: starting its process, controlling it, and sending it calls."""

@@ -1,0 +1,163 @@
+"""Makes blank worker processes: forks of the warm template, or new interpreters."""
+
+import asyncio
+import contextlib
+import json
+import logging
+import os
+import signal
+import socket
+import sys
+from dataclasses import dataclass
+
+from par_supervisor.agents.states import restart_delay
+from par_supervisor.core.shortage import no_worker
+from par_supervisor.system.reaper import Reaper, describe_exit
+from par_supervisor.workers.variables import base_variables
+
+# Elsewhere, forking a process that has loaded system libraries is unsafe.
+CAN_FORK = sys.platform == "linux"
+_TEMPLATE_PATIENCE = 60.0
+_FORK_PATIENCE = 10.0
+_ATTEMPTS = 3
+_LONGEST_BACKOFF = 10.0
+log = logging.getLogger("par")
+
+
+@dataclass
+class Blank:
+    """A process that waits for its WorkerSpec on `link`."""
+
+    pid: int
+    exited: asyncio.Future[int]
+    link: socket.socket
+    output: int
+
+
+class _Template:
+    def __init__(self, reaper: Reaper) -> None:
+        self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self.socket.setblocking(False)
+        with theirs:
+            self.pid, self.exited = reaper.spawn(
+                _python("template", theirs), base_variables(), keep=[theirs.fileno()]
+            )
+        self.missed_imports: frozenset[str] | None = None
+        self._unanswered = 0
+
+    async def greet(self) -> None:
+        if self.missed_imports is None:
+            self.missed_imports = frozenset(json.loads(await self._receive(_TEMPLATE_PATIENCE)))
+
+    async def fork(self, link: int, output: int) -> int:
+        """A fork whose asker was cancelled finds its link closed, and exits by itself."""
+        socket.send_fds(self.socket, [b"fork"], [link, output])
+        self._unanswered += 1
+        while self._unanswered:
+            reply = await self._receive(_FORK_PATIENCE)
+            self._unanswered -= 1
+        if not reply.isdigit():
+            raise no_worker(reply.decode())
+        return int(reply)
+
+    async def _receive(self, patience: float) -> bytes:
+        """Not `sock_recv`, which can take a message and then be cancelled."""
+        loop, readable = asyncio.get_running_loop(), asyncio.Event()
+        descriptor = self.socket.fileno()
+        loop.add_reader(descriptor, readable.set)
+        try:
+            async with asyncio.timeout(patience):
+                await readable.wait()
+        finally:
+            loop.remove_reader(descriptor)
+        if not (message := self.socket.recv(65536)):
+            raise ConnectionResetError("the template process ended")
+        return message
+
+    def kill(self) -> None:
+        self.socket.close()
+        if not self.exited.done():
+            os.kill(self.pid, signal.SIGKILL)
+
+
+class Forker:
+    def __init__(self, reaper: Reaper) -> None:
+        self._reaper = reaper
+        self._turn = asyncio.Lock()
+        self._template = _Template(reaper) if CAN_FORK else None
+
+    async def keep_warm(self) -> None:
+        """Replace the template when it dies, so that the next start is as quick as ever."""
+        failures = 0
+        while self._template is not None:
+            template = self._template
+            status = await asyncio.shield(template.exited)
+            if template.missed_imports is None:
+                await asyncio.sleep(1)  # It may be dying as it starts.
+            await asyncio.sleep(restart_delay(failures + 1, _LONGEST_BACKOFF))
+            async with self._turn:
+                try:
+                    if self._template is template:
+                        self._renew()
+                        log.warning(
+                            "The template process %s; starting another", describe_exit(status)
+                        )
+                    failures = 0
+                except OSError as error:
+                    if not failures:
+                        log.warning("No template can be started yet: %s", error)
+                    failures += 1
+
+    def close(self) -> None:
+        if self._template is not None:
+            self._template.kill()
+
+    async def blank(self, *, own_versions: bool, modules: frozenset[str]) -> Blank:
+        """A fork, unless the agent's libraries differ from those that the template has loaded.
+
+        A module that the template looked for in vain counts too: libraries such as FastAPI
+        decide at import what they can do.
+        """
+        if self._template is not None and not own_versions:
+            for attempt in range(1, _ATTEMPTS + 1):
+                async with self._turn:
+                    try:
+                        await self._template.greet()
+                        if modules & (self._template.missed_imports or frozenset()):
+                            break
+                        return await self._start(self._template)
+                    except (ConnectionError, TimeoutError) as error:
+                        self._renew()
+                        if attempt == _ATTEMPTS:
+                            raise no_worker(f"the template failed with {error!r}") from None
+        return await self._start(None)
+
+    def _renew(self) -> None:
+        assert self._template is not None
+        old, self._template = self._template, _Template(self._reaper)
+        old.kill()
+
+    async def _start(self, template: _Template | None) -> Blank:
+        with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as theirs:
+            link, their_link = socket.socketpair()
+            on_failure.enter_context(link)
+            theirs.enter_context(their_link)
+            output, their_output = os.pipe()
+            on_failure.callback(os.close, output)
+            theirs.callback(os.close, their_output)
+            if template is None:
+                pid, exited = self._reaper.spawn(
+                    _python("boot", their_link),
+                    base_variables(),
+                    output=their_output,
+                    keep=[their_link.fileno()],
+                )
+            else:
+                pid = await template.fork(their_link.fileno(), their_output)
+                exited = self._reaper.adopt(pid)
+            on_failure.pop_all()
+        return Blank(pid, exited, link, output)
+
+
+def _python(module: str, link: socket.socket) -> list[str]:
+    return [sys.executable, "-P", "-m", f"par_worker._process.{module}", str(link.fileno())]

@@ -1,0 +1,216 @@
+"""Takes one worker from a revision to ready: its files, ports, limits and instructions."""
+
+import asyncio
+import contextlib
+import errno
+import os
+import stat
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from par_supervisor.core.data_folder import DataFolder, remove_tree
+from par_supervisor.core.errors import StartFailed, storage_failure
+from par_supervisor.core.settings import Settings
+from par_supervisor.core.shortage import disk_full, no_worker, shortage_behind
+from par_supervisor.environments.cache import Environment, Environments
+from par_supervisor.packages.store import PackageStore
+from par_supervisor.store.revision import Revision
+from par_supervisor.system.limits import Limiter
+from par_supervisor.system.marks import Marks
+from par_supervisor.system.ports import Ports
+from par_supervisor.workers.forker import Forker
+from par_supervisor.workers.logs import AgentLog, OutputReader
+from par_supervisor.workers.variables import agent_variables, base_variables, certificate_paths
+from par_supervisor.workers.worker import WorkerProcess
+from par_wire.errors import AgentError
+from par_wire.link import Handler
+from par_wire.redaction import Redactor
+from par_wire.spec import EXIT_PORT_TAKEN, GRPC_PORT_OFFSET, WorkerSpec, grpc_socket, http_socket
+
+_PORT_ATTEMPTS = 10
+_LITTLE_SPACE = 2**20
+_FEW_INODES = 16
+
+
+@dataclass(frozen=True)
+class Launch:
+    """What the agent gives to each worker that it launches."""
+
+    revision: Revision
+    log: AgentLog
+    ticket_key: str
+    services: Callable[[WorkerProcess], Mapping[str, Handler]]
+
+
+class Launcher:
+    def __init__(
+        self,
+        settings: Settings,
+        data: DataFolder,
+        packages: PackageStore,
+        environments: Environments,
+        forker: Forker,
+        limiter: Limiter,
+        marks: Marks,
+        broker: str,
+    ) -> None:
+        self._settings = settings
+        self._data = data
+        self._packages = packages
+        self._environments = environments
+        self._forker = forker
+        self._limiter = limiter
+        self._marks = marks
+        self._broker = broker
+        self._ports = Ports(settings)
+        self._peer_sockets = data.sockets / "agents"
+        self._peer_sockets.mkdir()
+
+    async def install(self, revision: Revision, progress: Callable[[str], None]) -> Environment:
+        """Make sure that its code and its dependencies are on disk. Instant if they are."""
+        agent_variables(revision.manifest, revision.secrets, self._settings)  # Fails sooner.
+        try:
+            await self._packages.ensure_unpacked(revision.package.digest)
+            return await self._environments.ensure(revision.manifest.dependencies, progress)
+        except OSError as error:
+            raise storage_failure(error) from None
+
+    async def launch(self, launch: Launch, environment: Environment) -> WorkerProcess:
+        """A worker that is ready for calls. Otherwise an AgentError, and nothing is left of it."""
+        attempts = 0
+        while True:
+            try:
+                worker, sockets = await self._create(launch, environment)
+            except OSError as error:
+                if shortage := shortage_behind(error):
+                    raise shortage from None
+                raise AgentError("unavailable", no_worker(error).message, 503) from None
+            try:
+                await self._await_ready(worker, launch, sockets)
+                return worker
+            except BaseException as error:
+                lost_port = worker.exited.done() and worker.exited.result() == EXIT_PORT_TAKEN
+                await worker.destroy()
+                attempts += 1
+                if not (lost_port and isinstance(error, StartFailed)) or attempts == _PORT_ATTEMPTS:
+                    raise
+
+    async def _create(self, launch: Launch, environment: Environment) -> tuple[WorkerProcess, str]:
+        serial, mark = self._marks.next()
+        async with contextlib.AsyncExitStack() as stack:
+            group = self._limiter.add(mark, launch.revision.manifest.resources)
+            stack.push_async_callback(group.destroy)
+            spec = self._spec(launch, environment, serial, mark, group.join_files, stack)
+            paths = (f"{self._peer_sockets}/{serial}.http", f"{self._peer_sockets}/{serial}.grpc")
+            for path in paths:
+                stack.callback(Path(path).unlink, missing_ok=True)
+            blank = await self._forker.blank(
+                own_versions=environment.own_versions, modules=environment.modules
+            )
+            group.watch(blank.pid)
+            output = OutputReader(blank.output, blank.pid, launch.log, Redactor(spec.secrets))
+            worker = WorkerProcess(
+                blank, launch.revision, spec, group, output, paths, stack.pop_all()
+            )
+        try:
+            await worker.link.open(blank.link, spec.to_line())
+        except BaseException:
+            await worker.destroy()
+            raise
+        return worker, str(spec.sockets)
+
+    def _spec(
+        self,
+        launch: Launch,
+        environment: Environment,
+        serial: int,
+        mark: int,
+        join_files: list[str],
+        stack: contextlib.AsyncExitStack,
+    ) -> WorkerSpec:
+        revision, manifest = launch.revision, launch.revision.manifest
+        workspace = self._data.workspaces / manifest.name
+        workspace.mkdir(exist_ok=True)
+        temp, sockets = self._data.temp / str(serial), self._data.sockets / str(serial)
+        for folder in (temp, sockets):
+            folder.mkdir()
+            stack.push_async_callback(asyncio.to_thread, remove_tree, folder)
+
+        def take_port() -> int:
+            port = self._ports.take()
+            stack.callback(self._ports.release, port)
+            return port
+
+        port = take_port()
+        variables, secrets = agent_variables(manifest, revision.secrets, self._settings)
+        own = {"HOME": str(temp), "TMPDIR": str(temp)}
+        virtualenv = str(environment.path) if environment.path else None
+        if virtualenv:
+            own |= {
+                "VIRTUAL_ENV": virtualenv,
+                "PATH": f"{virtualenv}/bin:{base_variables()['PATH']}",
+            }
+        return WorkerSpec(
+            manifest=manifest.model_dump(mode="json"),
+            package=str(self._packages.code(revision.package.digest)),
+            workspace=str(workspace),
+            temp=str(temp),
+            environment=own | variables,
+            http_port=port,
+            grpc_port=port + GRPC_PORT_OFFSET,
+            inner_port=take_port() if manifest.main else None,
+            isolation=self._settings.isolation,
+            limits=self._settings.call_limits,
+            secrets=secrets,
+            supervisor_pid=os.getpid(),
+            ticket_key=launch.ticket_key,
+            sockets=str(sockets),
+            peer_sockets=str(self._peer_sockets),
+            broker=self._broker,
+            virtualenv=virtualenv,
+            readable=[*certificate_paths(), *([virtualenv] if virtualenv else [])],
+            mark=mark,
+            join_files=join_files,
+        )
+
+    async def _await_ready(self, worker: WorkerProcess, launch: Launch, sockets: str) -> None:
+        ready = asyncio.get_running_loop().create_future()
+
+        async def report_ready() -> None:
+            ready.set_result(None)
+
+        worker.link.handlers = {**launch.services(worker), "ready": report_ready}
+        patience = self._settings.start_timeout
+        await asyncio.wait(
+            [ready, worker.exited], timeout=patience, return_when=asyncio.FIRST_COMPLETED
+        )
+        if worker.exited.done():
+            raise self._failed_start(worker.explain())
+        if not ready.done():
+            await worker.dump_stack()
+            raise StartFailed(
+                worker.explain(f"was not ready within --start-timeout, {patience:g} s")
+            )
+        _take_socket(http_socket(sockets), worker.http_socket)
+        _take_socket(grpc_socket(sockets), worker.grpc_socket)
+        worker.group.end_startup()
+
+    def _failed_start(self, cause: str) -> AgentError:
+        """A worker writes a little as it starts, and a full disk is not its fault."""
+        no_space = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        disk = os.statvfs(self._data.temp)
+        few_bytes = disk.f_bavail * disk.f_frsize < _LITTLE_SPACE
+        full = few_bytes or (disk.f_files > 0 and disk.f_favail < _FEW_INODES)
+        return disk_full() if full and str(no_space) in cause else StartFailed(cause)
+
+
+def _take_socket(bound: str, destination: str) -> None:
+    """Move it out of the worker's reach, or that could swap in a link to any socket of ours."""
+    try:
+        os.rename(bound, destination)
+        is_socket = stat.S_ISSOCK(os.lstat(destination).st_mode)
+    except OSError as error:
+        raise StartFailed(f"The worker's socket can't be used: {error.strerror}.") from None
+    if not is_socket:
+        raise StartFailed("The worker replaced its own socket with something else.")

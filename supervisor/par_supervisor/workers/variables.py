@@ -1,0 +1,86 @@
+"""Which environment variables a worker gets. Nothing passes that isn't named here."""
+
+import os
+import site
+import sys
+from collections.abc import Mapping
+
+from apkg_tools.errors import PackageError
+from apkg_tools.manifest import Manifest
+from apkg_tools.manifest.variables import fill_variables
+from par_supervisor.core.errors import StartFailed
+from par_supervisor.core.settings import Settings
+
+SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+_CERTIFICATES = (
+    *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
+    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+)
+_HARMLESS = (
+    *("LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME"),
+    *("OPENBLAS_CORETYPE", "PAR_DISABLE_KERNEL_FEATURES", *_CERTIFICATES),
+)
+_PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
+_MODEL_KEYS = ("MODEL_API_KEYS", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "MCP_TOKENS")
+_MODEL_SETTINGS = (
+    *("MODEL_ENDPOINTS", "MODEL_NAME", "MODEL_PRICES", "MODEL_RETRIES", "MODEL_TIMEOUT"),
+    *("MCP_SERVERS", *_MODEL_KEYS),
+)
+# Keys that are listed by position, and the list of servers that they were meant for.
+_KEYS_FOR = {"MODEL_API_KEYS": "MODEL_ENDPOINTS", "MCP_TOKENS": "MCP_SERVERS"}
+
+
+def _inherited(names: tuple[str, ...]) -> dict[str, str]:
+    return {name: os.environ[name] for name in names if name in os.environ}
+
+
+def base_variables() -> dict[str, str]:
+    """For the template, and so in every worker's /proc/self/environ."""
+    user_site = {"PYTHONUSERBASE": site.getuserbase()} if site.ENABLE_USER_SITE else {}
+    return {
+        "LANG": "C.UTF-8",
+        **_inherited(_HARMLESS),
+        **user_site,
+        "PATH": f"{os.path.dirname(sys.executable)}:{SYSTEM_PATH}",
+        "PYTHONUNBUFFERED": "1",
+        "GRPC_ENABLE_FORK_SUPPORT": "0",  # Its fork hooks stall and log when an agent forks.
+        "GRPC_VERBOSITY": "NONE",
+        "MALLOC_ARENA_MAX": "2",
+    }
+
+
+def certificate_paths() -> list[str]:
+    return list(_inherited(_CERTIFICATES).values())
+
+
+def agent_variables(
+    manifest: Manifest, secrets: Mapping[str, str], settings: Settings
+) -> tuple[dict[str, str], list[str]]:
+    """The agent's own variables, and those of their values that must never be shown."""
+    passed = _inherited(settings.pass_env)
+    available = passed | dict(secrets)
+    if missing := [key for key in manifest.secrets if key not in available]:
+        commands = "\n".join(
+            f"  par-supervisor secret set {manifest.name} {key}" for key in missing
+        )
+        message = f"It needs the secret {', '.join(missing)}. Store each with:\n{commands}"
+        raise StartFailed(message, "missing_secret")
+    try:
+        own = fill_variables(manifest.environment, available)
+    except PackageError as error:
+        raise StartFailed(str(error), "missing_secret") from None
+    declared = {key: available[key] for key in manifest.secrets}
+    own |= declared | dict(secrets)
+
+    model = _inherited(_MODEL_SETTINGS) if manifest.model else {}
+    for keys, servers in _KEYS_FOR.items():
+        if servers in own and own[servers] != model.get(servers):
+            model.pop(keys, None)
+    # A proxy's URL may hold a password; such a one must be asked for, with --pass-env.
+    proxies = _inherited((*_PROXIES, *map(str.upper, _PROXIES)))
+    variables = {name: url for name, url in proxies.items() if "@" not in url} | model | own
+
+    variables["PAR_LOG_FORMAT"] = settings.log_format
+
+    keys_held = [key.strip() for name in _MODEL_KEYS for key in variables.get(name, "").split(",")]
+    return variables, [*secrets.values(), *declared.values(), *keys_held]

@@ -1,0 +1,69 @@
+"""The overview of an empty supervisor, which then comes back with 500 agents."""
+
+import contextlib
+
+import pytest
+from playwright.sync_api import expect
+
+from apkg_tools.manifest import Manifest
+from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.store.agents import AgentRecord, Package, save_agent
+from par_supervisor.store.database import open_database
+from tests.support.supervisor import EXAMPLES, Supervisor
+
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture
+def sup(tmp_path):
+    with Supervisor(tmp_path) as sup:
+        yield sup
+
+
+def store_stopped_agents(sup, count):
+    """Straight into the store, as deploying would start a worker for each."""
+    with contextlib.closing(open_database(DataFolder(sup.data_dir).database)) as db:
+        for number in range(count):
+            manifest = Manifest(name=f"agent-{number:03}", version="1.0.0")
+            package = Package(f"sha256:{number:064x}", manifest, [], [])
+            save_agent(db, AgentRecord(package, stopped=True))
+
+
+def test_from_no_agents_through_an_outage_to_500(sup, visit):
+    page = visit()
+    expect(page.get_by_text("No agents yet.")).to_be_visible()
+    sup.stop()
+    expect(page.get_by_role("status")).to_contain_text("The supervisor does not answer.")
+    store_stopped_agents(sup, 499)
+    sup.start()
+    sup.deploy(EXAMPLES / "hello")
+    expect(page.get_by_text("500 agents · 1 running · 499 stopped")).to_be_visible()
+    expect(page.get_by_role("status")).to_have_text("")
+
+    names = page.locator(".agents tbody a")
+    assert names.all_inner_texts() == ["hello", *(f"agent-{n:03}" for n in range(49))]
+    page.get_by_role("button", name="Next").click()
+    expect(page.get_by_text("100 of 500")).to_be_visible()
+    names.first.click()
+    expect(page.get_by_role("heading", name="agent-049")).to_be_visible()
+    page.go_back()
+    expect(names.first).to_have_text("agent-049")
+
+    page.get_by_label("Order").select_option("name")
+    expect(names.first).to_have_text("agent-000")
+    page.get_by_label("Order").select_option("memory")
+    expect(names.first).to_have_text("hello")
+    page.get_by_label("Find an agent").fill("nt-49")
+    expect(names).to_have_text([f"agent-{n}" for n in range(490, 499)])
+    page.get_by_label("State", exact=True).select_option("running")
+    expect(page.get_by_text("No agent matches.")).to_be_visible()
+
+
+def test_the_overview_is_an_admins_and_holds_one_whole_status(sup):
+    sup.deploy(EXAMPLES / "hello")
+    (row,) = sup.http.get("/v1/overview").json()["agents"]
+    (whole,) = sup.http.get("/v1/overview?whole=hello").json()["agents"]
+    assert row.keys() < whole.keys() == sup.status("hello").keys()
+    assert (row["state"], row["workers"][0]["pid"]) == ("running", whole["workers"][0]["pid"])
+    scoped = {"authorization": f"Bearer {sup.create_token('scoped', ['hello'])}"}
+    assert sup.http.get("/v1/overview", headers=scoped).status_code == 403
