@@ -11,3 +11,10 @@ TIMEOUT = "par-timeout"
 TRACE = "par-trace"
 # Marks the call as a run, and holds its attempt's key. The body is the input, then any checkpoint.
 RUN = "par-run"
+
+
+def call_lines(ticket: str, request_id: str, trace: str | None = None, more: str = "") -> bytes:
+    """The header lines that every call to an export carries, and then `more` of them."""
+    if trace:
+        more += f"{TRACE}: {trace}\r\n"
+    return f"{TICKET}: {ticket}\r\n{REQUEST_ID}: {request_id}\r\n{more}".encode()

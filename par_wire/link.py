@@ -12,13 +12,13 @@ import socket
 from collections.abc import Awaitable, Callable, Mapping
 from typing import Any, cast
 
+from pydantic import ValidationError
+
 from par_wire.errors import AgentError
+from par_wire.messages import Message, R
 
-LARGEST_EVENT = 2**20
-# Of a checkpoint or a published message: half of what the link to the supervisor carries.
-LARGEST_VALUE = 8 * 2**20
-
-Handler = Callable[..., Awaitable[Any]]
+Handler = Callable[[Any], Awaitable[Any]]
+Handlers = Mapping[type[Message[Any]], Handler]
 
 # The supervisor can't trust a worker, so what one can make it hold is bounded.
 _LONGEST_LINE = 16 * 2**20
@@ -33,7 +33,7 @@ class LinkClosed(AgentError):
 
 class Link(asyncio.Protocol):
     def __init__(self) -> None:
-        self.handlers: Mapping[str, Handler] = {}
+        self._handlers: dict[str, tuple[type[Message[Any]], Handler]] = {}
         self.closed = asyncio.Event()
         self._transport: asyncio.Transport | None = None
         self._buffer = bytearray()
@@ -43,6 +43,23 @@ class Link(asyncio.Protocol):
         self._serving: dict[asyncio.Task[None], int] = {}
         self._attached = 0
 
+    @property
+    def capabilities(self) -> list[str]:
+        return list(self._handlers)
+
+    def answer(self, handlers: Handlers) -> None:
+        """Answer these messages from now on, and no others."""
+        self._handlers = {kind.method: (kind, handler) for kind, handler in handlers.items()}
+
+    async def ask(self, message: Message[R]) -> R:
+        reply = await self.request(message.method, **vars(message))
+        try:
+            return cast(R, message.reply_parser.validate_python(reply))
+        except ValidationError:
+            raise AgentError(
+                "bad_reply", f"The reply to {message.method} is malformed.", 502
+            ) from None
+
     async def open(self, end: socket.socket, first_line: bytes = b"") -> None:
         loop = asyncio.get_running_loop()
         transport, _ = await loop.create_unix_connection(lambda: self, sock=end)
@@ -50,6 +67,7 @@ class Link(asyncio.Protocol):
             transport.write(first_line)
 
     async def request(self, method: str, /, **params: Any) -> Any:
+        """The untyped layer beneath `ask`."""
         if self.closed.is_set():
             raise LinkClosed
         number = next(self._ids)
@@ -58,10 +76,8 @@ class Link(asyncio.Protocol):
             message, attachment = {"id": number, "method": method, "params": params}, b""
             if name := next((k for k, v in params.items() if isinstance(v, bytes)), None):
                 # In JSON, a line break can only be white space.
-                message["attached"], attachment = (
-                    name,
-                    b"\t" + params.pop(name).replace(b"\n", b" "),
-                )
+                attachment = b"\t" + params.pop(name).replace(b"\n", b" ")
+                message["attached"] = name
             self._send(message, attachment)
             return await reply
         finally:
@@ -97,10 +113,11 @@ class Link(asyncio.Protocol):
 
     def _dispatch(self, message: dict[str, Any], attachment: bytes) -> None:
         if "method" in message:
-            handler = self.handlers[message["method"]]
             if "attached" in message:
                 message["params"][message["attached"]] = attachment
-            task = asyncio.create_task(self._serve(message["id"], handler, message["params"]))
+            task = asyncio.create_task(
+                self._serve(message["id"], message["method"], message["params"])
+            )
             self._serving[task] = len(attachment)
             self._count_attached(len(attachment))
             task.add_done_callback(lambda done: self._count_attached(-self._serving.pop(done)))
@@ -118,9 +135,9 @@ class Link(asyncio.Protocol):
         if full != was_full and self._transport and not self._transport.is_closing():
             (self._transport.pause_reading if full else self._transport.resume_reading)()
 
-    async def _serve(self, number: int, handler: Handler, params: dict[str, Any]) -> None:
+    async def _serve(self, number: int, method: str, params: dict[str, Any]) -> None:
         try:
-            self._send({"id": number, "result": await handler(**params)})
+            self._send({"id": number, "result": await self._handle(method, params)})
         except AgentError as error:
             self._send(
                 {"id": number, "error": [error.code, error.message, error.status, error.details]}
@@ -129,10 +146,20 @@ class Link(asyncio.Protocol):
             log.warning("A request over a worker's link failed: %r", error)
             self._send({"id": number, "error": ["internal", repr(error), 500]})
 
+    async def _handle(self, method: str, params: dict[str, Any]) -> Any:
+        if method not in self._handlers:
+            raise AgentError("unknown_message", f"{method!r:.100} is not answered here.", 501)
+        kind, handler = self._handlers[method]
+        try:
+            message = kind.parser.validate_python(params)
+        except ValidationError:
+            raise AgentError("malformed", f"These are not the fields of {method}.") from None
+        return await handler(message)
+
     def _send(self, message: dict[str, Any], attachment: bytes = b"") -> None:
         if self._transport is None or self._transport.is_closing():
             return
         if self._transport.get_write_buffer_size() > _LONGEST_LINE:
             self.close()
         else:
-            self._transport.write(json.dumps(message).encode() + attachment + b"\n")
+            self._transport.write(json.dumps(message, default=vars).encode() + attachment + b"\n")

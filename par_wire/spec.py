@@ -3,9 +3,11 @@
 import json
 import signal
 import socket
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
+# Of the whole contract. It rises only with a change that the other side could not ignore.
+VERSION = 1
 EXIT_LOAD_FAILED = 3
 EXIT_PORT_TAKEN = 98
 GRPC_PORT_OFFSET = 10_000
@@ -36,6 +38,8 @@ class WorkerSpec:
     # Where a self-serving entrypoint listens; its gRPC port is GRPC_PORT_OFFSET above.
     inner_port: int | None = None
     # The rest is set only under a supervisor.
+    version: int = VERSION
+    capabilities: list[str] = field(default_factory=list)
     supervisor_pid: int = 0
     ticket_key: str | None = None
     sockets: str | None = None
@@ -51,8 +55,21 @@ class WorkerSpec:
 
     @classmethod
     def from_line(cls, line: bytes) -> Self:
-        fields = json.loads(line)
-        return cls(**fields | {"limits": CallLimits(**fields["limits"])})
+        given = json.loads(line)
+        if problem := version_mismatch(given.get("version")):
+            raise SystemExit(problem)
+        known = {each.name: given[each.name] for each in fields(cls) if each.name in given}
+        known["limits"] = CallLimits(**given["limits"])
+        return cls(**known)
+
+
+def version_mismatch(theirs: object) -> str | None:
+    if theirs == VERSION:
+        return None
+    return (
+        f"The other side speaks version {theirs} of the worker contract, and this one {VERSION}. "
+        "PAR was probably upgraded while it ran: restart the supervisor."
+    )
 
 
 def http_socket(folder: str) -> str:

@@ -122,7 +122,7 @@ def workflow(host: str, port: int, grpc_port: int | None) -> None:
     CONFIG_PATH      A YAML file with schedule, cycle_pause, input, model and budget
     MODEL_ENDPOINTS, MCP_SERVERS  Its model and its tools
     """
-    from par_worker._workflow.pod.agent import the_pod
+    from par_worker._pod.agent import the_pod
 
     pod = the_pod()
     keys = ",".join(os.environ.get(name, "") for name in _MODEL_KEYS)

@@ -16,6 +16,7 @@ from pydantic_core import from_json, to_json
 
 from par_wire.alarms import TimeLimit
 from par_wire.errors import AgentError, CallError
+from par_wire.messages import Publish
 from par_wire.tickets import Caller
 from par_worker._runtime.blocking import Blocking
 from par_worker.run import Run, portable
@@ -137,16 +138,8 @@ class Context:
     async def publish(self, topic: str, input: Any = None) -> list[str]:
         """Start a run for each of the topic's subscribers. Returns their ids once on disk."""
         message = portable({} if input is None else input, "message")
-        ids: list[str] = await self.runtime.ask_supervisor(
-            "publish",
-            len(message),
-            topic=topic,
-            message=message,
-            principal=self.caller.principal,
-            depth=self.depth,
-            traceparent=self.traceparent,
-        )
-        return ids
+        request = Publish(topic, message, self.caller.principal, self.depth, self.traceparent)
+        return await self.runtime.ask_supervisor(request, len(message))
 
     def _time_for_call(self, agent: str, timeout: float | None) -> float | None:
         if self.depth >= self.runtime.limits.call_depth:

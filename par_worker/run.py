@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Any
 from pydantic_core import to_json
 
 from par_wire.errors import AgentError
-from par_wire.link import LARGEST_EVENT, LARGEST_VALUE
+from par_wire.messages import (
+    LARGEST_EVENT,
+    LARGEST_VALUE,
+    AttemptFacts,
+    RecordKind,
+    RunRecord,
+    RunUsage,
+    RunWait,
+)
 
 if TYPE_CHECKING:
     from par_worker.context import Context
@@ -20,12 +28,12 @@ if TYPE_CHECKING:
 class Run:
     """One attempt at a run. `key` names the attempt to the supervisor."""
 
-    def __init__(self, ctx: Context, key: str, facts: dict[str, Any]) -> None:
-        self.id: str = facts["id"]
-        self.attempt: int = facts["attempt"]
-        self.step_mode: bool = facts["step"]
+    def __init__(self, ctx: Context, key: str, facts: AttemptFacts) -> None:
+        self.id: str = facts.id
+        self.attempt: int = facts.attempt
+        self.step_mode: bool = facts.step
         self.checkpoint: Any = None
-        self.earlier_usage: dict[str, Any] = facts["usage"]
+        self.earlier_usage: dict[str, Any] = facts.usage
         self.timeout = ctx.runtime.manifest.timeout
         # Until then, on the monotonic clock, none of its threads counts as hung.
         self.excused_until = 0.0
@@ -35,12 +43,12 @@ class Run:
 
     async def emit(self, event: dict[str, Any]) -> None:
         """Add an event for those who follow the run. It is on disk on return."""
-        await self._ask("run_event", _bounded(to_json(event, inf_nan_mode="null")))
+        await self._record("event", _bounded(to_json(event, inf_nan_mode="null")))
 
     async def save(self, checkpoint: Any) -> None:
         """Keep this for a later attempt, as its `checkpoint`. It is on disk on return."""
         data = portable(checkpoint, "checkpoint")
-        await self._ask("run_save", data)
+        await self._record("checkpoint", data)
         self.checkpoint = json.loads(data)
 
     async def pause(self, event: dict[str, Any]) -> None:
@@ -52,8 +60,8 @@ class Run:
             began = time.monotonic()
             self._end_in(None)
             try:
-                await self._ask("run_pause", _bounded(to_json(event, inf_nan_mode="null")))
-                self.step_mode = await self._ask("run_wait")
+                await self._record("pause", _bounded(to_json(event, inf_nan_mode="null")))
+                self.step_mode = await ctx.runtime.ask_supervisor(RunWait(self._key))
             finally:
                 self._end_in(left)
                 if ctx.deadline is not None:
@@ -66,10 +74,10 @@ class Run:
         self._end_in(seconds)
 
     async def add_item(self, item: bytes) -> None:
-        await self._ask("run_item", _bounded(item))
+        await self._record("item", _bounded(item))
 
     async def report_usage(self, usage: dict[str, Any]) -> None:
-        await self._ask("run_usage", usage)
+        await self._ctx.runtime.ask_supervisor(RunUsage(self._key, usage))
 
     def _end_in(self, seconds: float | None) -> None:
         ctx = self._ctx
@@ -77,9 +85,8 @@ class Run:
         if ctx.timer is not None:
             ctx.timer.reschedule(None if seconds is None else ctx.runtime.loop.time() + seconds)
 
-    async def _ask(self, method: str, value: Any = None) -> Any:
-        size = len(value) if isinstance(value, bytes) else 0
-        return await self._ctx.runtime.ask_supervisor(method, size, key=self._key, value=value)
+    async def _record(self, kind: RecordKind, value: bytes) -> None:
+        await self._ctx.runtime.ask_supervisor(RunRecord(self._key, kind, value), len(value))
 
 
 def portable(value: Any, what: str) -> bytes:

@@ -25,7 +25,7 @@ REPO = Path(__file__).parents[2]
 @functools.cache
 def compile_par() -> None:
     """As an installer would. A clone has no bytecode, and a confined worker can't write any."""
-    for folder in ("apkg_tools", "par_worker", "supervisor"):
+    for folder in ("apkg_tools", "par_wire", "par_worker", "supervisor"):
         compileall.compile_dir(REPO / folder, quiet=1)
 
 

@@ -16,6 +16,7 @@ from par_wire.affinity import Affinity
 from par_wire.errors import AgentError, unavailable, worker_died
 from par_wire.headers import DEPTH, REQUEST_ID, TICKET, TRACE
 from par_wire.link import Link
+from par_wire.messages import Route, RouteChanged
 from par_wire.protos.agent_pb2 import InvokeRequest
 from par_wire.rpc.status import error_from, was_never_sent
 from par_wire.tickets import LIFETIME
@@ -77,18 +78,13 @@ class LinkedPeers:
                 await self._recover(failure, peer, ctx, agent, attempt)
         raise _unreachable(agent)
 
-    async def route_changed(
-        self, agent: str, retired: str | None = None, error: list[Any] | None = None
-    ) -> None:
-        """Forget the route. Returns once no call of ours is left on the retired socket.
-
-        `error` is for the calls that its worker, now told to exit, leaves without an answer.
-        """
+    async def route_changed(self, change: RouteChanged) -> None:
+        agent, retired = change.agent, change.retired
         self._routes = {key: route for key, route in self._routes.items() if key[0] != agent}
         await asyncio.sleep(0)  # Calls that were just handed the old route take their peers first.
         if retired is not None and (peer := self._peers.get(retired)):
-            if error is not None:
-                peer.ending = AgentError(*error)
+            if change.cause is not None:
+                peer.ending = AgentError(*change.cause)
             await peer.close()
             self._peers.pop(retired, None)
 
@@ -161,13 +157,12 @@ class LinkedPeers:
 
     async def _look_up(self, agent: str, principal: str, slot: int | None) -> _Route:
         """Waits while the agent starts or wakes."""
-        found = await self._link.request("route", agent=agent, principal=principal, slot=slot)
+        found = await self._link.ask(Route(agent, principal, slot))
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
-        affinity = Affinity(**found["affinity"]) if found["affinity"] else None
         self._turn += 1
         renew_at = time.time() + LIFETIME / 2
-        route = _Route(found["ticket"], renew_at, found["sockets"], affinity, self._turn)
+        route = _Route(found.ticket, renew_at, found.sockets, found.affinity, self._turn)
         self._routes[agent, principal] = route
         return route
 

@@ -21,7 +21,8 @@ from apkg_tools.manifest import Manifest
 from par_wire.errors import AgentError
 from par_wire.http.host import StartupFailed
 from par_wire.link import Link
-from par_wire.spec import EXIT_LOAD_FAILED, EXIT_PORT_TAKEN, STACK_SIGNAL, WorkerSpec
+from par_wire.messages import Ready
+from par_wire.spec import EXIT_LOAD_FAILED, EXIT_PORT_TAKEN, STACK_SIGNAL, VERSION, WorkerSpec
 from par_worker._exports.loading import LoadError
 from par_worker._process.entrypoint import Entrypoint
 from par_worker._process.tagged_output import tag_output
@@ -75,7 +76,7 @@ async def _serve(
         _explain(error)
         return EXIT_LOAD_FAILED
     if link:
-        await link.request("ready")
+        await link.ask(Ready(VERSION, link.capabilities))
     announce()
     await worker.serve_until_stopped()
     if entrypoint:

@@ -8,6 +8,7 @@ from typing import Any
 from par_wire.counters import MOST_SPANS, Tally
 from par_wire.errors import AgentError
 from par_wire.link import Link
+from par_wire.messages import Observed
 
 _REPORT_DELAY = 0.2
 
@@ -55,4 +56,4 @@ class Reporter:
         spans, self._spans = self._spans, []
         self._calls.clear()
         with contextlib.suppress(AgentError):  # The supervisor has gone.
-            await self._link.request("observed", calls=calls, spans=spans)
+            await self._link.ask(Observed(calls, spans))

@@ -17,6 +17,7 @@ from apkg_tools.manifest import Manifest
 from par_wire.alarms import Alarm
 from par_wire.errors import AgentError
 from par_wire.link import Link
+from par_wire.messages import Message
 from par_wire.redaction import Redactor
 from par_wire.spec import CallLimits
 from par_wire.tickets import Caller, own_principal
@@ -114,15 +115,15 @@ class Runtime:
     def has_threads(self, run: Run) -> bool:
         return any(owner is run for _, owner in list(self._busy_threads.values()))
 
-    async def ask_supervisor(self, method: str, size: int = 0, /, **params: Any) -> Any:
+    async def ask_supervisor(self, message: Message[T], size: int = 0) -> T:
         """Large requests take turns, since the link closes if too much waits to be sent."""
         if self.link is None:
-            message = "Runs and topics need a supervisor. Deploy this to `par-supervisor serve`."
-            raise AgentError("no_supervisor", message, 503)
+            problem = "Runs and topics need a supervisor. Deploy this to `par-supervisor serve`."
+            raise AgentError("no_supervisor", problem, 503)
         if size < _LARGE_REQUEST:
-            return await self.link.request(method, **params)
+            return await self.link.ask(message)
         async with self._large_request:
-            return await self.link.request(method, **params)
+            return await self.link.ask(message)
 
     def on_shutdown(self, hook: Callable[[], Awaitable[object]]) -> None:
         self._shutdown_hooks.append(hook)

@@ -10,6 +10,7 @@ from par_wire.errors import AgentError, overloaded
 from par_wire.headers import DEPTH, REQUEST_ID, TICKET, TRACE
 from par_wire.http.messages import RequestIds
 from par_wire.interrupts import Interruptible
+from par_wire.messages import EndStreams, Withdraw
 from par_wire.stalls import end_unread
 from par_wire.tickets import Caller, TicketChecker
 from par_worker._runtime.runtime import Runtime
@@ -73,19 +74,18 @@ class Admission:
         while self.calls:
             await asyncio.wait({call.task for call in self.calls})
 
-    async def withdraw(self, agent: str, principal: str, newest: float, error: list[Any]) -> None:
-        """That agent may no longer call for that principal: refuse its tickets, end its calls."""
-        caller, cause = Caller(agent, principal), AgentError(*error)
-        self._tickets.withdraw(caller, newest, cause)
+    async def withdraw(self, message: Withdraw) -> None:
+        caller, cause = Caller(message.agent, message.principal), AgentError(*message.cause)
+        self._tickets.withdraw(caller, message.newest, cause)
         for call in self.calls:
             if call.ctx.caller == caller and call.ctx.run is None:
                 call.interrupt(cause)
 
-    async def end_streams(self, error: list[Any]) -> None:
+    async def end_streams(self, message: EndStreams) -> None:
         """Other calls end within their timeout, and runs may take as long as they need."""
         for call in self.calls:
             if call.streaming:
-                call.interrupt(AgentError(*error))
+                call.interrupt(AgentError(*message.cause))
 
     async def drain(self, seconds: float, cause: AgentError) -> None:
         """Let calls finish for this long, then end the rest with this error."""

@@ -9,7 +9,7 @@ from starlette.types import Receive
 
 from par_wire.errors import AgentError, timed_out
 from par_wire.http.messages import read_body
-from par_wire.link import LARGEST_VALUE
+from par_wire.messages import LARGEST_VALUE, RunBegin, RunEnded
 from par_worker._exports.agent import Agent
 from par_worker.context import Context
 from par_worker.run import Run
@@ -43,9 +43,9 @@ class RunHost:
 
     async def _work(self, key: str, name: str, ctx: Context, receive: Receive) -> bytes:
         # The supervisor marks the run as begun only now, so one that got no further stays queued.
-        facts = await ctx.runtime.ask_supervisor("run_begin", key=key, value=None)
+        facts = await ctx.runtime.ask_supervisor(RunBegin(key))
         run = ctx.run = Run(ctx, key, facts)
-        ctx.depth, size = facts["depth"], facts["input_size"]
+        ctx.depth, size = facts.depth, facts.input_size
         body = await read_body(receive, size + LARGEST_VALUE)
         body, run.checkpoint = body[:size], json.loads(body[size:] or b"null")
         # The agent's own schedules and subscriptions may name an internal export.
@@ -69,4 +69,4 @@ async def _report_end(key: str, work: asyncio.Task[bytes], ctx: Context) -> None
     while ctx.run and ctx.runtime.has_threads(ctx.run):
         await asyncio.sleep(_THREAD_POLL)
     with contextlib.suppress(AgentError):
-        await ctx.runtime.ask_supervisor("run_ended", key=key, value=None)
+        await ctx.runtime.ask_supervisor(RunEnded(key))

@@ -12,6 +12,7 @@ from typing import Any
 import grpc
 
 from apkg_tools.manifest import Manifest
+from par_wire import messages
 from par_wire.errors import AgentError, cut_off
 from par_wire.http.config import CLIENT_TIMEOUT
 from par_wire.http.host import HttpHost, listen
@@ -60,15 +61,17 @@ class Worker:
         )
         self._admission = Admission(self._runtime, spec.ticket_key)
         if link and isinstance(peers, LinkedPeers):
-            link.handlers = {
-                "ping": self._ping,
-                "describe": self._describe,
-                "calls_finished": self._admission.calls_finished,
-                "end_streams": self._admission.end_streams,
-                "exit": self._exit,
-                "withdraw": self._admission.withdraw,
-                "route_changed": peers.route_changed,
-            }
+            link.answer(
+                {
+                    messages.Ping: self._ping,
+                    messages.Describe: self._describe,
+                    messages.CallsFinished: lambda _: self._admission.calls_finished(),
+                    messages.EndStreams: self._admission.end_streams,
+                    messages.Exit: self._exit,
+                    messages.Withdraw: self._admission.withdraw,
+                    messages.RouteChanged: peers.route_changed,
+                }
+            )
 
     async def start(self) -> None:
         spec, manifest = self._spec, self._manifest
@@ -149,13 +152,13 @@ class Worker:
             await self._link.closed.wait()
             os._exit(1)
 
-    async def _ping(self) -> dict[str, float]:
-        return {"idle_for": self._admission.idle_for(), "overrun": self._runtime.longest_overrun()}
+    async def _ping(self, _: messages.Ping) -> messages.Liveness:
+        return messages.Liveness(self._admission.idle_for(), self._runtime.longest_overrun())
 
-    async def _describe(self) -> list[dict[str, Any]]:
+    async def _describe(self, _: messages.Describe) -> list[dict[str, Any]]:
         return self.agent.describe()
 
-    async def _exit(self, error: list[Any]) -> None:
-        self._cause = AgentError(*error)
+    async def _exit(self, message: messages.Exit) -> None:
+        self._cause = AgentError(*message.cause)
         with contextlib.suppress(asyncio.InvalidStateError):
             self._drain_for.set_result(0.0)

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from par_wire.backoff import backoff
 from par_wire.errors import AgentError
 from par_worker.model.connection import Connection
 from par_worker.model.failures import Failure
@@ -69,8 +70,8 @@ class Failover:
         if failure.retry_after is not None:
             current.connection.retry_at = time.monotonic() + failure.retry_after
         else:
-            backoff = min(_FIRST_BACKOFF * 2**current.attempts, _LONGEST_BACKOFF)
-            current.backoff_until = time.monotonic() + backoff * random.uniform(1, 1.5)
+            delay = backoff(_FIRST_BACKOFF, current.attempts, _LONGEST_BACKOFF)
+            current.backoff_until = time.monotonic() + delay * random.uniform(1, 1.5)
         current.attempts += 1
         logger.warning("%s", current.describe())
 

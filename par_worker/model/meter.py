@@ -8,6 +8,7 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from par_wire import messages
 from par_wire.errors import AgentError
 from par_wire.ledger import SCHEMA, UsageLedger, allowance
 from par_worker.model.types import Usage
@@ -93,7 +94,7 @@ class Meter:
 
     async def _ask_ledger(self, **params: Any) -> Any:
         if link := self._ctx.runtime.link:
-            return await link.request("usage", **params)
+            return await link.ask(messages.Usage(params))
         return await asyncio.to_thread(self._ask_workspace_ledger, params)
 
     def _ask_workspace_ledger(self, params: dict[str, Any]) -> Any:

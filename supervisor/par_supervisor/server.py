@@ -22,7 +22,7 @@ from par_supervisor.agents.states import State
 from par_supervisor.agents.status import StatusReporter
 from par_supervisor.api.app import Guarded, create_api
 from par_supervisor.api.dependencies import Services
-from par_supervisor.api.host import Attach, Host
+from par_supervisor.api.host import Host
 from par_supervisor.auth.access import Access
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.offload import helper_processes
@@ -53,21 +53,14 @@ from par_supervisor.store.writer import Writer
 from par_supervisor.system.limits import Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.reaper import Reaper
-from par_supervisor.workers.forker import Forker
 from par_supervisor.workers.launcher import Launcher
+from par_supervisor.workers.spawner import InterpreterSpawner
+from par_supervisor.workers.template import ForkSpawner
 from par_wire.http.host import HttpHost, listen
 from par_wire.ledger import UsageLedger
+from par_wire.messages import CheckCall, Route
 from par_worker.sandbox.broker import Broker
 
-FEATURES: tuple[Attach, ...] = (
-    observability.attach_reports,
-    runs.attach,
-    protocols.attach,
-    observability.attach,
-    backup.attach,
-    cluster.attach,
-    dashboard.attach,
-)
 _SHORTEST_ADMIN_TOKEN = 8
 _POLL = 0.02
 _ANNOUNCE_AGAIN_AFTER = 0.5
@@ -120,9 +113,11 @@ class Supervisor:
             after_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
             stack.push_async_callback(self._drain, parts, sources, http, rpc)
             before_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
+            host = Host(parts, api, gateway, rpc, [], before_drain, after_drain)
+            _attach_features(host)
             parts.fleet.restore(shipped)
-            for attach in FEATURES:
-                await attach(Host(parts, api, gateway, rpc, before_drain, after_drain))
+            for start in host.on_start:
+                await start()
             self._tasks.start(exit_on_lost_lock(data))
             self._tasks.start(sources.run(shipped))
             self._tasks.start(self._report_ready(parts, sources))
@@ -157,7 +152,7 @@ class Supervisor:
         stack.push_async_callback(limiter.close)
         limiter.start()
         broker = stack.enter_context(contextlib.closing(Broker(str(data.sockets / "broker"))))
-        forker = stack.enter_context(contextlib.closing(Forker(reaper)))
+        forker = stack.enter_context(contextlib.closing(ForkSpawner(reaper)))
         stack.push_async_callback(self._tasks.close)
         self._tasks.start(forker.keep_warm())
 
@@ -168,15 +163,19 @@ class Supervisor:
         environments = Environments(
             data, Installer(reaper, data.cache, settings.allow_source_builds)
         )
+        spawners = (forker, InterpreterSpawner(reaper))  # The first that suits an agent is used.
         launcher = Launcher(
-            settings, data, packages, environments, forker, limiter, marks, broker.path
+            settings, data, packages, environments, spawners, limiter, marks, broker.path
         )
         fleet = Fleet(settings, data, AgentStore(db, writer), UsageLedger(db), packages, launcher)
         fleet.listeners.append(monitor.note_change)
         self._tasks.start(Collector(fleet, data, packages, environments, monitor).run())
         tokens = TokenStore(db, writer, _admin_token(data), data.local_token)
         access = Access(settings, tokens, fleet)
-        fleet.worker_requests |= Directory(fleet, access.policy, settings).handlers()
+        directory = Directory(fleet, access.policy, settings)
+        fleet.answer(CheckCall, directory.check_call)
+        if settings.pod is None:  # In a pod, other agents are found through the cluster.
+            fleet.answer(Route, directory.route)
         status = StatusReporter(fleet, limiter.mechanisms)
         parts = Services(settings, data, db, writer, fleet, tokens, access, status, asyncio.Event())
         return parts, Sources(settings, data, packages, fleet)
@@ -227,6 +226,15 @@ class Supervisor:
         await http.close()
         await rpc.stop(0.5)
         await rpc_stopped
+
+
+def _attach_features(host: Host) -> None:
+    run_service = runs.attach(host)
+    protocols.attach(host, run_service)
+    observability.attach(host, run_service)
+    backup.attach(host)
+    cluster.attach(host)
+    dashboard.attach(host)
 
 
 def _listen(settings: Settings) -> socket.socket:

@@ -8,7 +8,7 @@ import jsonschema
 import yaml
 
 from apkg_tools.reader import read_manifest
-from par_worker._workflow.pod.config import ConfigFile
+from par_worker._pod.config import ConfigFile
 from tests.manual.pages import SHELLS
 from tests.support.supervisor import REPO
 

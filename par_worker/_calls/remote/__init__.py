@@ -9,6 +9,7 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING
 
 from par_wire.errors import AgentError
+from par_wire.messages import CheckCall
 from par_worker._runtime.runtime import Peers
 from par_worker.context import Context
 
@@ -54,7 +55,7 @@ class WithRemotes:
             message = f'Add {url[:200]} to `calls` in agent.yaml. "*" covers no URL.'
             raise AgentError("call_not_allowed", message, 403)
         if runtime.link is not None:  # The right may have been withdrawn since this worker began.
-            await runtime.link.request("check_call", agent=listed, principal=ctx.caller.principal)
+            await runtime.link.ask(CheckCall(listed, ctx.caller.principal))
         if url not in self._remotes:
             async with self._loading:
                 if url not in self._remotes:

@@ -1,9 +1,8 @@
 """One deployed agent: keeps its workers in step with its stored record."""
 
 import asyncio
-import contextlib
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from par_supervisor.agents.catalogue import Catalogue
@@ -13,18 +12,17 @@ from par_supervisor.agents.retirement import Retirement
 from par_supervisor.agents.router import Router
 from par_supervisor.agents.states import Event, State, next_state
 from par_supervisor.agents.tickets import CheckCall, TicketIssuer
-from par_supervisor.core.errors import unknown_agent
+from par_supervisor.core.errors import summary_of, unknown_agent
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import Shortage
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.store.agents import AgentRecord, AgentStore
 from par_supervisor.store.revision import Revision
-from par_supervisor.workers.launcher import Launch, Launcher
+from par_supervisor.workers.launcher import Launch, Launcher, WorkerHandlers
 from par_supervisor.workers.logs import AgentLog
 from par_supervisor.workers.reasons import Reason
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, unavailable
-from par_wire.link import Handler
 
 Progress = Callable[[str], None]
 log = logging.getLogger("par")
@@ -42,8 +40,7 @@ class Facilities:
     store: AgentStore
     launcher: Launcher
     tasks: Tasks
-    # What a worker may ask of the supervisor over its link.
-    services: Callable[[WorkerProcess], Mapping[str, Handler]]
+    handlers: WorkerHandlers
     on_change: Callable[["ManagedAgent"], None]
 
 
@@ -68,7 +65,7 @@ class ManagedAgent:
         self._adopt(record, Revision.of(record, shared.store.secrets(self.name)))
 
     @property
-    def workers(self) -> list[WorkerProcess]:
+    def workers(self) -> list[Worker]:
         return self._current.workers if self._current else []
 
     @property
@@ -169,7 +166,7 @@ class ManagedAgent:
         self._shared.on_change(self)
         await self.retirement.gone(holders)
 
-    def worker_started(self, worker: WorkerProcess) -> None:
+    def worker_started(self, worker: Worker) -> None:
         self.tickets.forget_expired(worker.revision.manifest.timeout)
         if self.tickets.withdrawals():
             self._shared.tasks.start(self._tell_withdrawals(worker))
@@ -182,19 +179,13 @@ class ManagedAgent:
         elif self._current is None and self.state is not State.IDLE and not generation.retired:
             self._move(event)  # A candidate shows in the state only while nothing else serves.
 
-    def worker_failed(self, cause: str, restarting: bool) -> None:
-        headline = cause.partition(" Its last output:")[0]
-        if restarting:
-            self.restarts += 1
-        else:
-            settings = self._shared.settings
-            spent = (
-                f"Gave up after {settings.max_restarts} restarts in {settings.restart_window:g} s."
-            )
-            cause, headline = f"{spent} {cause}", f"{spent} {headline}"
-        self.last_error = cause
-        self.log.note(headline)
-        log.warning("%s: %s", self.name, headline)
+    def worker_failed(self, failure: AgentError, restarting: bool) -> None:
+        limit, window = self._shared.settings.max_restarts, self._shared.settings.restart_window
+        spent = "" if restarting else f"Gave up after {limit} restarts in {window:g} s. "
+        self.restarts += restarting
+        self.last_error = spent + failure.message
+        self.log.note(spent + summary_of(failure))
+        log.warning("%s: %s%s", self.name, spent, summary_of(failure))
 
     def start_delayed(self, shortage: Shortage) -> None:
         """Logged once, however many starts the same shortage holds up."""
@@ -205,17 +196,16 @@ class ManagedAgent:
             self.log.note(cause)
             log.warning("%s: %s", self.name, cause)
 
-    def retire(self, worker: WorkerProcess, seconds: float, reason: Reason) -> None:
+    def retire(self, worker: Worker, seconds: float, reason: Reason) -> None:
         self.retirement.begin(worker, seconds, reason)
 
-    async def _tell_withdrawals(self, worker: WorkerProcess) -> None:
-        with contextlib.suppress(AgentError):  # It has ended, and takes no ticket.
-            for withdrawal in self.tickets.withdrawals():
-                await worker.link.request("withdraw", **withdrawal)
+    async def _tell_withdrawals(self, worker: Worker) -> None:
+        for withdrawal in self.tickets.withdrawals():
+            await worker.control.tell(withdrawal)
 
     def _generation(self, revision: Revision) -> Generation:
         shared = self._shared
-        launch = Launch(revision, self.log, self.tickets.key, shared.services)
+        launch = Launch(revision, self.log, self.tickets.key, shared.handlers)
         return Generation(launch, shared.launcher, shared.settings, self)
 
     async def _store(self, record: AgentRecord, revision: Revision) -> None:
@@ -231,8 +221,9 @@ class ManagedAgent:
         self.catalogue = Catalogue(revision.manifest, record.package.exports)
 
     def _refuse(self, revision: Revision, error: AgentError) -> None:
-        self.last_error = f"Version {revision.manifest.version} did not start. {error.message}"
-        self.log.note(self.last_error.partition(" Its last output:")[0])
+        headline = f"Version {revision.manifest.version} did not start."
+        self.last_error = f"{headline} {error.message}"
+        self.log.note(f"{headline} {summary_of(error)}")
         if self._current is not None:
             return
         if self.record.stopped:

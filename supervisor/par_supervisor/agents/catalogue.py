@@ -1,8 +1,10 @@
 """What an agent offers, known without waking it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 from apkg_tools.manifest import Export, Manifest
+from par_supervisor.bodies.affinity import slot_for_call
 from par_wire.affinity import Affinity
 from par_wire.errors import AgentError, internal_export, unknown_export
 
@@ -26,6 +28,15 @@ class Catalogue:
     def public(self) -> list[dict[str, Any]]:
         """The exports that a client may call, with their schemas."""
         return [export for export in self.reported.values() if not export["internal"]]
+
+    async def slot_for_input(self, export: str, body: bytes) -> int | None:
+        """The affinity slot of a call to an export. None if any replica will do."""
+        return await slot_for_call(self.affinity, export, body) if self.affinity else None
+
+    def slot_for_fields(self, fields: Mapping[str, Any]) -> int | None:
+        """The same for an own route's query, or an own gRPC service's metadata."""
+        affinity = self.affinity
+        return affinity.slot_for_value(fields.get(affinity.field)) if affinity else None
 
     def public_export(self, name: str) -> Export:
         export = self.declared.get(name)

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from par_supervisor.agents import changes
 from par_supervisor.agents.agent import Facilities, ManagedAgent, Progress, quietly
@@ -18,14 +19,15 @@ from par_supervisor.core.tasks import Tasks
 from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.agents import AgentRecord, AgentStore, Package
 from par_supervisor.store.writer import StorageFailed
-from par_supervisor.workers.launcher import Launcher
+from par_supervisor.workers.launcher import Launcher, WorkerHandlers
 from par_supervisor.workers.logs import AgentLog
 from par_supervisor.workers.reasons import Reason
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
 from par_wire.ledger import UsageLedger
-from par_wire.link import Handler
+from par_wire.messages import Message
 
+M = TypeVar("M", bound=Message[Any])
 Change = Callable[[ManagedAgent], Awaitable[None]]
 log = logging.getLogger("par")
 
@@ -48,15 +50,19 @@ class Fleet:
         self.listeners: list[Callable[[ManagedAgent], None]] = []
         # Each is awaited when an operation may have taken a right away, before that one ends.
         self.rights_listeners: list[Callable[[], Awaitable[None]]] = []
-        # What a worker may ask over its link. Each is given the worker, then the parameters.
-        self.worker_requests: dict[str, Handler] = {}
+        self._handlers: WorkerHandlers = {}
         self._settings = settings
         self._data = data
         self._packages = packages
         self._tasks = Tasks()
         self._shared = Facilities(
-            settings, store, launcher, self._tasks, self._services, self._changed
+            settings, store, launcher, self._tasks, self._handlers, self._changed
         )
+
+    def answer(self, kind: type[M], handler: Callable[[Worker, M], Awaitable[Any]]) -> None:
+        """Answer this message from workers. Each has one owner, known before any agent starts."""
+        assert kind not in self._handlers and not self.agents
+        self._handlers[kind] = handler
 
     def get(self, name: str) -> ManagedAgent:
         try:
@@ -186,9 +192,6 @@ class Fleet:
     def _rights(self, agent: ManagedAgent) -> tuple[object, ...]:
         internal = set(filter(agent.is_internal, agent.catalogue.declared))
         return agent.name in self.agents, agent.anonymous, agent.calls, agent.network, internal
-
-    def _services(self, worker: WorkerProcess) -> Mapping[str, Handler]:
-        return {name: partial(serve, worker) for name, serve in self.worker_requests.items()}
 
     def _changed(self, agent: ManagedAgent) -> None:
         for listener in self.listeners:

@@ -6,42 +6,29 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from pydantic import BaseModel, TypeAdapter, ValidationError
-
-from par_supervisor.agents.states import HEALTHY_AFTER, Event, RestartBudget, restart_delay
-from par_supervisor.core.errors import StartFailed
+from par_supervisor.agents.states import HEALTHY_AFTER, Event, RestartBudget
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import Shortage, shortage_behind
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.workers.launcher import Launch, Launcher
 from par_supervisor.workers.reasons import Reason
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
+from par_wire.backoff import restart_delay
 from par_wire.errors import AgentError
 
-
-class _ReportedExport(BaseModel):
-    name: str
-    description: str
-    internal: bool
-    streaming: bool
-    input_schema: dict[str, Any]
-    output_schema: dict[str, Any]
-
-
-_REPORTED = TypeAdapter(list[_ReportedExport])
 log = logging.getLogger("par")
 
 
 class Owner(Protocol):
     def happened(self, generation: "Generation", event: Event) -> None: ...
 
-    def worker_failed(self, cause: str, restarting: bool) -> None: ...
+    def worker_failed(self, failure: AgentError, restarting: bool) -> None: ...
 
     def start_delayed(self, shortage: Shortage) -> None: ...
 
-    def retire(self, worker: WorkerProcess, seconds: float, reason: Reason) -> None: ...
+    def retire(self, worker: Worker, seconds: float, reason: Reason) -> None: ...
 
-    def worker_started(self, worker: WorkerProcess) -> None: ...
+    def worker_started(self, worker: Worker) -> None: ...
 
 
 class Generation:
@@ -49,7 +36,7 @@ class Generation:
         self, launch: Launch, launcher: Launcher, settings: Settings, owner: Owner
     ) -> None:
         self.revision = launch.revision
-        self.slots: list[WorkerProcess | None] = [None] * launch.revision.manifest.replicas
+        self.slots: list[Worker | None] = [None] * launch.revision.manifest.replicas
         self._launch = launch
         self._launcher = launcher
         self._settings = settings
@@ -58,7 +45,7 @@ class Generation:
         self.retired = False
 
     @property
-    def workers(self) -> list[WorkerProcess]:
+    def workers(self) -> list[Worker]:
         return [worker for worker in self.slots if worker is not None]
 
     @property
@@ -71,7 +58,7 @@ class Generation:
         await self._start_slot(0, progress)
         others = [self._keepers.start(self._start_slot(slot)) for slot in range(1, len(self.slots))]
         await asyncio.gather(*others)
-        return await self._describe(self.workers[0])
+        return await self.workers[0].control.describe(self._settings.start_timeout)
 
     async def destroy(self) -> None:
         """Undo `start`, for a generation that never got a call."""
@@ -93,9 +80,7 @@ class Generation:
         """After `retire`, wait until nothing is left of workers that were still starting."""
         await self._keepers.wait()
 
-    async def _start_slot(
-        self, slot: int, progress: Callable[[str], None] | None = None
-    ) -> WorkerProcess:
+    async def _start_slot(self, slot: int, progress: Callable[[str], None] | None = None) -> Worker:
         """Every failure is an AgentError, or the agent would be left `starting` for ever."""
         try:
             return await self._launch_into(slot, progress)
@@ -108,9 +93,7 @@ class Generation:
             message = f"PAR could not start a worker: {error!r}. The supervisor's log says why."
             raise AgentError("internal", message, 500) from None
 
-    async def _launch_into(
-        self, slot: int, progress: Callable[[str], None] | None
-    ) -> WorkerProcess:
+    async def _launch_into(self, slot: int, progress: Callable[[str], None] | None) -> Worker:
         def installing(step: str) -> None:
             self._owner.happened(self, Event.INSTALL)
             self._launch.log.note(step)
@@ -125,19 +108,10 @@ class Generation:
         worker = self.slots[slot] = await self._launcher.launch(self._launch, environment)
         self._owner.worker_started(worker)
         version = self.revision.manifest.version
-        self._launch.log.note(f"Started {version}: pid {worker.pid}, port {worker.http_port}")
+        self._launch.log.note(
+            f"Started {version}: pid {worker.process.pid}, port {worker.http_port}"
+        )
         return worker
-
-    async def _describe(self, worker: WorkerProcess) -> list[dict[str, Any]]:
-        try:
-            async with asyncio.timeout(self._settings.start_timeout):
-                reported = _REPORTED.validate_python(await worker.link.request("describe"))
-        except (AgentError, TimeoutError, ValidationError):
-            died = await worker.wait_exit(0.2)
-            raise StartFailed(
-                worker.explain(None if died else "did not list its exports")
-            ) from None
-        return [export.model_dump() for export in reported]
 
     async def _keep(self, slot: int) -> None:
         budget = RestartBudget(self._settings.max_restarts, self._settings.restart_window)
@@ -151,19 +125,19 @@ class Generation:
                 await self._back_off(failures)
                 continue
             except AgentError as error:
-                cause = error.message
+                failure = error
             else:
                 self._owner.happened(self, Event.READY)
                 began = time.monotonic()
-                cause = await worker.watch(
-                    self.revision.manifest.timeout, self._settings.hang_grace
-                )
+                timeout, grace = self.revision.manifest.timeout, self._settings.hang_grace
+                hang = worker.control.find_hang(timeout, grace, grace)
+                failure = worker.process.failure(await worker.process.unless_it_exits(hang))
                 self._lose(slot, worker)
                 if time.monotonic() - began > HEALTHY_AFTER:
                     failures = 0
             failures += 1
             restarting = budget.spend(time.monotonic())
-            self._owner.worker_failed(cause, restarting)
+            self._owner.worker_failed(failure, restarting)
             if restarting:
                 await self._back_off(failures)
             else:
@@ -174,7 +148,7 @@ class Generation:
             self._owner.happened(self, Event.WAIT)
             await asyncio.sleep(delay)
 
-    def _lose(self, slot: int, worker: WorkerProcess) -> None:
+    def _lose(self, slot: int, worker: Worker) -> None:
         self.slots[slot] = None
         self._owner.retire(worker, self.call_drain, Reason.HANG)
         if not self.workers:

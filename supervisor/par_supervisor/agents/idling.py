@@ -18,7 +18,7 @@ async def wait_until_idle(
         await asyncio.sleep(timeout - idle_for)
         idle_for, asked = 0.0, generation.workers
         with contextlib.suppress(AgentError):
-            replies = [await worker.ping() for worker in asked]
-            on_old_workers = sum(len(worker.calls) for worker in retirement.workers)
+            replies = [await worker.control.ping() for worker in asked]
+            on_old_workers = sum(len(worker.client.calls) for worker in retirement.workers)
             if router.in_flight == on_old_workers and asked == generation.slots:
-                idle_for = max(0.0, min(reply["idle_for"] for reply in replies))
+                idle_for = max(0.0, min(reply.idle_for for reply in replies))

@@ -10,7 +10,8 @@ from par_supervisor.agents.router import Router
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.workers.reasons import Reason
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
+from par_wire.messages import CallsFinished, EndStreams
 
 # For each replica. Past this, the oldest lose their streams, or upgrades would pile up workers.
 _MOST_REPLACED = 8
@@ -22,81 +23,84 @@ class Retirement:
         self._settings = settings
         self._on_gone = on_gone
         self._tasks = Tasks()
-        self._deadlines: dict[WorkerProcess, float] = {}
-        self._endings: dict[WorkerProcess, asyncio.Task[None]] = {}
-        self._timers: dict[WorkerProcess, asyncio.Timeout] = {}
+        self._deadlines: dict[Worker, float] = {}
+        self._endings: dict[Worker, asyncio.Task[None]] = {}
+        self._timers: dict[Worker, asyncio.Timeout] = {}
 
     @property
-    def workers(self) -> list[WorkerProcess]:
+    def workers(self) -> list[Worker]:
         return list(self._deadlines)
 
-    def begin(self, worker: WorkerProcess, seconds: float, reason: Reason) -> None:
+    def begin(self, worker: Worker, seconds: float, reason: Reason) -> None:
         """Its calls get this long. After an upgrade or idling, streams get --upgrade-timeout."""
         worker.reason = reason
         if reason in (Reason.UPGRADE, Reason.IDLE):
             seconds = max(seconds, self._settings.upgrade_timeout)
-            self._tasks.start(worker.unless_it_exits(self._limit_streams(worker)))
-            self._tasks.start(worker.unless_it_exits(self._end_if_hung(worker)))
+            self._tasks.start(worker.process.unless_it_exits(self._limit_streams(worker)))
+            self._tasks.start(worker.process.unless_it_exits(self._end_if_hung(worker)))
         self._deadlines[worker] = time.monotonic() + seconds
         self._endings[worker] = self._tasks.start(self._retire(worker))
         if reason is Reason.UPGRADE:
             replaced = [each for each in self._deadlines if each.reason is Reason.UPGRADE]
             for old in replaced[: -_MOST_REPLACED * worker.revision.manifest.replicas]:
-                self._tasks.start(old.end_streams())
+                self._tasks.start(old.control.tell(EndStreams(old.cause)))
 
     def include(self, cleanup: Coroutine[object, object, None]) -> None:
-        """Have `finish` wait for this too."""
+        """Have `all_gone` wait for this too."""
         self._tasks.start(cleanup)
 
-    def hasten(self, workers: list[WorkerProcess], seconds: float, reason: Reason) -> None:
+    def hasten(self, workers: list[Worker], seconds: float, reason: Reason) -> None:
         """Give these no more than this long for their calls, and for their runs too."""
         deadline = time.monotonic() + seconds
         for worker in workers:
-            if deadline < worker.stop_by and not worker.told_to_exit:
-                worker.stop_by, worker.reason = deadline, reason
+            worker.stop_at(deadline, reason)
             self._shorten(worker, seconds)
 
-    async def gone(self, workers: list[WorkerProcess]) -> None:
+    async def gone(self, workers: list[Worker]) -> None:
         if endings := [self._endings[worker] for worker in workers if worker in self._endings]:
             await asyncio.wait(endings)
 
     async def all_gone(self) -> None:
         await self._tasks.wait()
 
-    def _shorten(self, worker: WorkerProcess, seconds: float) -> None:
+    def _shorten(self, worker: Worker, seconds: float) -> None:
         if seconds < self._left(worker):
             self._deadlines[worker] = time.monotonic() + seconds
             if (timer := self._timers.get(worker)) and not timer.expired():
                 timer.reschedule(asyncio.get_running_loop().time() + seconds)
 
-    async def _limit_streams(self, worker: WorkerProcess) -> None:
+    async def _limit_streams(self, worker: Worker) -> None:
         await asyncio.sleep(self._settings.upgrade_timeout)
-        await worker.end_streams()
+        await worker.control.tell(EndStreams(worker.cause))
 
-    async def _end_if_hung(self, worker: WorkerProcess) -> None:
+    async def _end_if_hung(self, worker: Worker) -> None:
         """Its generation watches it no longer. A stuck thread is left be, as streams still flow."""
         timeout = worker.revision.manifest.timeout
-        await worker.find_hang(timeout, self._settings.hang_grace, math.inf)
+        await worker.control.find_hang(timeout, self._settings.hang_grace, math.inf)
         if not (worker.told_to_exit or worker.exited.done()):
             worker.reason = Reason.HANG
             self._shorten(worker, 0)
 
-    def _left(self, worker: WorkerProcess) -> float:
+    def _left(self, worker: Worker) -> float:
         return max(0.0, self._deadlines[worker] - time.monotonic())
 
-    async def _drain(self, worker: WorkerProcess) -> None:
+    async def _drain(self, worker: Worker) -> None:
         await self._router.released(worker)
-        await worker.own_calls_finished()
+        await worker.control.tell(CallsFinished())
 
-    async def _retire(self, worker: WorkerProcess) -> None:
+    async def _retire(self, worker: Worker) -> None:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._left(worker)) as self._timers[worker]:
-                    await worker.unless_it_exits(self._drain(worker))
+                    await worker.process.unless_it_exits(self._drain(worker))
             del self._timers[worker]
             # A run may outlast the agent's timeout. Only a stop cuts it off.
-            while worker.runs and time.monotonic() < worker.stop_by and not worker.exited.done():
-                await worker.wait_exit(0.1)
+            while (
+                worker.client.runs
+                and time.monotonic() < worker.stop_by
+                and not worker.exited.done()
+            ):
+                await worker.process.wait_exit(0.1)
             self._router.withdraw(worker)
             await worker.finish()
         finally:

@@ -1,6 +1,5 @@
 """An agent's lifecycle as a table, and the arithmetic of restarts. No I/O."""
 
-import random
 from collections import deque
 from enum import Enum, StrEnum, auto
 
@@ -43,19 +42,11 @@ TRANSITIONS: dict[Event, tuple[set[State], State]] = {
 
 # A worker that lived this long has its next restart at once.
 HEALTHY_AFTER = 10.0
-_FIRST_DELAY = 0.1
 
 
 def next_state(state: State, event: Event) -> State:
     sources, target = TRANSITIONS[event]
     return target if state in sources else state
-
-
-def restart_delay(failures_in_a_row: int, longest: float) -> float:
-    if failures_in_a_row <= 1:
-        return 0.0
-    doubled: float = _FIRST_DELAY * 2 ** min(failures_in_a_row - 2, 32)
-    return min(doubled, longest) * random.uniform(0.5, 1.0)
 
 
 class RestartBudget:

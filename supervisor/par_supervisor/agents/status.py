@@ -1,7 +1,6 @@
 """An agent's status, as the API gives it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
@@ -10,7 +9,7 @@ from pydantic import BaseModel, Field
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_worker import sandbox
 
 
@@ -43,16 +42,6 @@ class ScheduleStatus(BaseModel):
     next_firing: datetime | None
 
 
-@dataclass(frozen=True)
-class Outlook:
-    """What an agent does unattended."""
-
-    next_firing: datetime | None = None
-    schedules: list[ScheduleStatus] = field(default_factory=list)
-    runs: dict[str, int] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
-
-
 class AgentStatus(BaseModel):
     name: str
     version: str
@@ -76,14 +65,14 @@ class AgentStatus(BaseModel):
 
 class StatusReporter:
     def __init__(self, fleet: Fleet, mechanisms: Mapping[str, str]) -> None:
-        self.outlook: Callable[[ManagedAgent], Outlook] = lambda agent: Outlook()
+        # Each fills in the fields that its feature owns.
+        self.contributors: list[Callable[[ManagedAgent, AgentStatus], None]] = []
         self._fleet = fleet
         self._mechanisms = {**mechanisms, "open_files": "rlimit", "file_size": "rlimit"}
 
     def of(self, agent: ManagedAgent) -> AgentStatus:
         record, manifest = agent.record, agent.revision.manifest
-        outlook = self.outlook(agent)
-        return AgentStatus(
+        status = AgentStatus(
             name=agent.name,
             version=manifest.version,
             description=manifest.description,
@@ -92,7 +81,7 @@ class StatusReporter:
             state=agent.state,
             restarts=agent.restarts,
             last_error=agent.last_error,
-            warnings=self._warnings(agent) + outlook.warnings,
+            warnings=self._warnings(agent),
             workers=[_worker(worker) for worker in agent.workers],
             draining=[_worker(w) for w in agent.retirement.workers if not w.exited.done()],
             limits={
@@ -110,10 +99,13 @@ class StatusReporter:
                 name for name, export in agent.catalogue.declared.items() if not export.internal
             ],
             usage=self._fleet.ledger.summary(agent.name) if manifest.model else None,
-            next_firing=outlook.next_firing,
-            schedules=outlook.schedules,
-            runs=outlook.runs,
+            next_firing=None,
+            schedules=[],
+            runs={},
         )
+        for contribute in self.contributors:
+            contribute(agent, status)
+        return status
 
     def _warnings(self, agent: ManagedAgent) -> list[str]:
         warnings = list(agent.record.package.warnings)
@@ -125,12 +117,12 @@ class StatusReporter:
         return warnings + [f"Not fully confined: {gap}" for gap in sandbox.support().missing]
 
 
-def _worker(worker: WorkerProcess) -> WorkerStatus:
+def _worker(worker: Worker) -> WorkerStatus:
     return WorkerStatus(
-        pid=worker.pid,
+        pid=worker.process.pid,
         http_port=worker.http_port,
         grpc_port=worker.grpc_port,
-        memory_bytes=worker.group.memory_bytes(),
-        cpu_seconds=round(worker.group.cpu_seconds(), 3),
-        in_flight=worker.in_flight,
+        memory_bytes=worker.process.group.memory_bytes(),
+        cpu_seconds=round(worker.process.group.cpu_seconds(), 3),
+        in_flight=worker.client.in_flight,
     )

@@ -3,10 +3,10 @@
 import secrets
 import time
 from collections.abc import Callable
-from typing import Any
 
 from par_wire import tickets
 from par_wire.errors import AgentError
+from par_wire.messages import Cause, Withdraw
 from par_wire.tickets import Caller
 
 # Takes the calling agent, the principal and the callee, and raises if the call is not allowed.
@@ -22,7 +22,7 @@ class TicketIssuer:
         self._reused: dict[str, tuple[str, float]] = {}
         # When each holder's newest ticket expires.
         self._held: dict[Caller, float] = {}
-        self._withdrawn: dict[Caller, dict[str, Any]] = {}
+        self._withdrawn: dict[Caller, Withdraw] = {}
 
     def for_client(self, principal: str) -> str:
         """For a call that comes through the supervisor. No caller ever holds this ticket."""
@@ -46,22 +46,18 @@ class TicketIssuer:
         """Withdraw the tickets whose holders may no longer call. True if there were any."""
         before = len(self._held)
         for caller, newest in list(self._held.items()):
+            agent, principal = caller.agent or "", caller.principal
             try:
-                check(caller.agent or "", caller.principal, self._name)
+                check(agent, principal, self._name)
             except AgentError as refusal:
                 del self._held[caller]
-                self._withdrawn[caller] = {
-                    "agent": caller.agent,
-                    "principal": caller.principal,
-                    "newest": newest,
-                    "error": [refusal.code, refusal.message, refusal.status],
-                }
+                self._withdrawn[caller] = Withdraw(agent, principal, newest, Cause.of(refusal))
         return len(self._held) < before
 
-    def withdrawals(self) -> list[dict[str, Any]]:
+    def withdrawals(self) -> list[Withdraw]:
         """What each worker must be told, since it can't see a withdrawal in a ticket."""
         return list(self._withdrawn.values())
 
     def forget_expired(self, slack: float) -> None:
         now = time.time()
-        self._withdrawn = {c: w for c, w in self._withdrawn.items() if now < w["newest"] + slack}
+        self._withdrawn = {c: w for c, w in self._withdrawn.items() if now < w.newest + slack}

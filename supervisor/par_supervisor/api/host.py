@@ -1,4 +1,7 @@
-"""How a feature, such as runs or MCP, plugs into the supervisor before it begins to serve."""
+"""What a feature, such as runs or MCP, plugs into. All attach before any agent starts.
+
+A feature that needs another takes it as a further argument of its `attach`.
+"""
 
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
@@ -17,10 +20,9 @@ class Host:
     api: FastAPI
     gateway: Gateway
     rpc: grpc.aio.Server
+    # Each is awaited once the stored agents are back, before the ports open.
+    on_start: list[Callable[[], Awaitable[object]]]
     # Unwound when a shutdown begins, while the workers still serve.
     before_drain: AsyncExitStack
     # Unwound once the workers have stopped, while the database is still open.
     after_drain: AsyncExitStack
-
-
-Attach = Callable[[Host], Awaitable[None]]

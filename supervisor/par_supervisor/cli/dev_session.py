@@ -17,6 +17,7 @@ from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.logs import parse_line, read_log
 from par_supervisor.cli.output import harmless, say
 from par_supervisor.cli.upload import pack, upload, with_own_paths
+from par_supervisor.core.errors import summary_of
 from par_wire.errors import AgentError
 
 # Notes in the agent's log about what this command reports itself.
@@ -37,7 +38,7 @@ class Session:
         try:
             status = self._deploy()
         except _FAILURES as error:
-            self._report_failure(str(error))
+            self._report_failure(error)
             return
         seconds = time.monotonic() - started
         self._follow(status["name"], 200)
@@ -66,10 +67,10 @@ class Session:
 
         return upload(self._client, package, progress)
 
-    def _report_failure(self, message: str) -> None:
-        name = self._name or ""
-        if self._is_following(name):  # The traceback comes with the log.
-            message = message.partition(" Its last output:")[0]
+    def _report_failure(self, error: Exception) -> None:
+        name, message = self._name or "", str(error)
+        if isinstance(error, AgentError) and self._is_following(name):
+            message = summary_of(error)  # The traceback comes with the log.
         _show(with_own_paths(message, self._folder), "red")
         outlook = "Save to try again."
         with contextlib.suppress(*_FAILURES):

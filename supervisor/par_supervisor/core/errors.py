@@ -12,10 +12,16 @@ class CannotServe(Exception):
 
 
 class StartFailed(AgentError):
-    """An agent could not be installed or started."""
+    """An agent could not be installed or started, or its worker failed later."""
 
-    def __init__(self, message: str, code: str = "start_failed") -> None:
-        super().__init__(code, message, 422)
+    def __init__(self, summary: str, code: str = "start_failed", output: str = "") -> None:
+        message = f"{summary} Its last output:\n{output}" if output else summary
+        super().__init__(code, message, 422, {"summary": summary} if output else None)
+
+
+def summary_of(error: AgentError) -> str:
+    """Its message without a worker's output, for where the log has that already."""
+    return str((error.details or {}).get("summary", error.message))
 
 
 def unknown_agent(name: str) -> AgentError:

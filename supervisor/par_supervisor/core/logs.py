@@ -14,7 +14,7 @@ from par_supervisor.core.output import drain_standard_streams, queue_standard_st
 _CRITICAL_DRAIN_TIMEOUT = 0.2
 _request: ContextVar[dict[str, str]] = ContextVar("par_request")
 
-# The tag is par_worker._process.tagged_output's; the level is how `logging` begins a line by default.
+# A worker adds the tag, in `tagged_output`. The level is how `logging` begins a line by default.
 _AGENT_LINE = re.compile(
     r"(?:\[request (?P<request_id>[\w.:-]{1,128})\] )?"
     r"(?P<message>(?:(?P<level>DEBUG|INFO|WARNING|ERROR|CRITICAL)[: ])?.*)",

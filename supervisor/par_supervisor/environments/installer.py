@@ -12,8 +12,7 @@ from uv import find_uv_bin
 
 from par_supervisor.core.errors import StartFailed
 from par_supervisor.environments import runtime_libraries
-from par_supervisor.packages.store import compile_bytecode
-from par_supervisor.system.reaper import Reaper
+from par_supervisor.system.reaper import Reaper, compile_bytecode
 from par_wire.redaction import Redactor
 from par_worker.sandbox.paths import site_packages
 

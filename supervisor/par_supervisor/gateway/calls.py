@@ -6,17 +6,15 @@ from functools import partial
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.auth.access import Access
-from par_supervisor.bodies.affinity import slot_for_call
 from par_supervisor.bodies.memory import Lease
 from par_supervisor.bodies.transfer import read_result
 from par_supervisor.gateway.observed import ObservedCall
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.client import WholeBody
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import result_too_large, streaming_export
+from par_wire.headers import TIMEOUT, call_lines
 from par_wire.http.events import EVENT_STREAM, EventReader
-from par_wire.http.reply import Broken, Reply, Request
-
-# The worker's own 504 should come first, as it also cancels the handler.
-TIMEOUT_MARGIN = 1.0
+from par_wire.http.reply import Broken, Reply
 
 OnItem = Callable[[bytes], Awaitable[None]]
 
@@ -34,12 +32,6 @@ class ExportCall:
     traceparent: str | bytes | None = None
 
 
-def export_lines(agent: ManagedAgent, principal: str, request_id: str) -> bytes:
-    """The headers that every request to a worker carries."""
-    ticket = agent.tickets.for_client(principal)
-    return f"par-ticket: {ticket}\r\nx-request-id: {request_id}\r\n".encode()
-
-
 async def call_export(
     access: Access, call: ExportCall, on_item: OnItem | None = None
 ) -> bytes | None:
@@ -48,23 +40,19 @@ async def call_export(
     Failures are AgentErrors. Cancelling this cancels the handler.
     """
     agent = call.agent
-    affinity = agent.catalogue.affinity
-    timeout = agent.revision.manifest.timeout
     seen = ObservedCall(agent, call.export, call.route, call.request_id, call.traceparent)
     with seen, access.calling(agent.name, call.principal):
-        slot = await slot_for_call(affinity, call.export, call.body) if affinity else None
-        return await agent.router.call(slot, timeout, partial(_exchange, call, seen, on_item))
+        slot = await agent.catalogue.slot_for_input(call.export, call.body)
+        return await agent.router.call(slot, partial(_exchange, call, seen, on_item))
 
 
 async def _exchange(
-    call: ExportCall, seen: ObservedCall, on_item: OnItem | None, worker: WorkerProcess
+    call: ExportCall, seen: ObservedCall, on_item: OnItem | None, worker: Worker
 ) -> bytes | None:
-    lines = export_lines(call.agent, call.principal, call.request_id) + seen.header_line
-    if call.timeout is not None:
-        lines += b"par-timeout: %.3f\r\n" % call.timeout
-    head = b"POST /exports/%s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n"
-    request = Request.whole(head % (call.export.encode(), lines, len(call.body)), call.body)
-    reply = await worker.upstream.send(request, worker.revision.manifest.timeout + TIMEOUT_MARGIN)
+    ticket = call.agent.tickets.for_client(call.principal)
+    deadline = "" if call.timeout is None else f"{TIMEOUT}: {call.timeout:.3f}\r\n"
+    lines = call_lines(ticket, call.request_id, seen.trace, deadline)
+    reply = await worker.client.call_export(call.export, lines, WholeBody(call.body))
     limit = call.agent.router.max_body
     try:
         if EVENT_STREAM not in reply.headers:

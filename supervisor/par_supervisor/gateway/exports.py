@@ -1,63 +1,52 @@
 """Carries an HTTP call to an export, and its result or its stream back."""
 
-from par_supervisor.bodies.affinity import slot_for_call
+from functools import partial
+
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.transfer import read_request
-from par_supervisor.gateway.calls import TIMEOUT_MARGIN, export_lines
 from par_supervisor.gateway.observed import ObservedCall
 from par_supervisor.gateway.proxy import BETWEEN_EVENTS, Exchange, pass_or_cut, public_headers
-from par_supervisor.workers.worker import WorkerProcess
-from par_wire.affinity import Affinity
+from par_supervisor.workers.client import Body, WholeBody
+from par_supervisor.workers.worker import Worker
+from par_wire.headers import call_lines
 from par_wire.http.cycle import cycle_of
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM
 from par_wire.http.messages import JSON, Headers
 from par_wire.http.relay import IncomingBody
-from par_wire.http.reply import Reply, Request
+from par_wire.http.reply import Reply
 
 
 class ExportExchange(Exchange):
     """A call to a function. Its handler sees no headers, so none are copied."""
 
-    __slots__ = ("_lease", "_seen", "_whole")
+    __slots__ = ("_body", "_seen")
+    _body: Body
 
     async def run(
         self, export: str, length: int | None, limit: int, traceparent: bytes | None
     ) -> None:
         with ObservedCall(self.agent, export, "http", self.request_id, traceparent) as self._seen:
-            self._whole: bytes | None = None
-            if affinity := self.agent.catalogue.affinity:
-                await self._run_with_affinity(affinity, export, limit)
+            if self.agent.catalogue.affinity:
+                await self._run_with_affinity(export, limit)
                 return
-            self.body = IncomingBody(self.receive, length, limit)
-            await self.body.read_start()
-            await self.agent.router.call(None, self.agent.revision.manifest.timeout, self._use)
+            self._body = body = IncomingBody(self.receive, length, limit)
+            await body.read_start()
+            await self.agent.router.call(None, self._use)
 
-    async def _run_with_affinity(self, affinity: Affinity, export: str, limit: int) -> None:
-        """The input chooses the worker, so it is held whole until the worker answers."""
-        slot = None
+    async def _run_with_affinity(self, export: str, limit: int) -> None:
+        """The input chooses the worker, so it is held whole until it has been sent."""
+        with BODY_MEMORY.lease(self.principal, self.agent.name) as lease:
+            async with self.agent.router.receiving():
+                data = await read_request(self.scope, self.receive, limit, lease)
+                slot = await self.agent.catalogue.slot_for_input(export, data)
+            self._body = WholeBody(data, on_sent=partial(lease.shrink, 0))
+            del data
+            await self.agent.router.call(slot, self._use)
 
-        async def read() -> None:
-            nonlocal slot
-            self._whole = await read_request(self.scope, self.receive, limit, self._lease)
-            slot = await slot_for_call(affinity, export, self._whole)
-
-        with BODY_MEMORY.lease(self.principal, self.agent.name) as self._lease:
-            await self.agent.router.receive(read)
-            await self.agent.router.call(slot, self.agent.revision.manifest.timeout, self._use)
-
-    def _request(self, lines: bytes) -> Request:
-        if self._whole is None:
-            return self.body.request(b"POST", self.path, lines)
-        head = b"POST %s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n"
-        return Request.whole(head % (self.path, lines, len(self._whole)), self._whole)
-
-    async def _use(self, worker: WorkerProcess) -> None:
-        lines = export_lines(self.agent, self.principal, self.request_id) + self._seen.header_line
-        timeout = worker.revision.manifest.timeout
-        reply = await worker.upstream.send(self._request(lines), timeout + TIMEOUT_MARGIN)
-        if self._whole:
-            self._whole = b""
-            self._lease.shrink(0)
+    async def _use(self, worker: Worker) -> None:
+        ticket, seen = self.agent.tickets.for_client(self.principal), self._seen
+        lines = call_lines(ticket, self.request_id, seen.trace)
+        reply = await worker.client.call_export(seen.export, lines, self._body)
         try:
             if _is_whole_result(reply):
                 named = b"x-request-id: %s\r\n" % self.request_id.encode()

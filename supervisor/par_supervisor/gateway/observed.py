@@ -5,15 +5,12 @@ from __future__ import annotations
 import logging
 from collections import defaultdict
 from time import perf_counter
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Protocol, Self
 from weakref import WeakKeyDictionary
 
+from par_supervisor.agents.agent import ManagedAgent
 from par_wire.counters import CALLER_LEFT, Tally, status_after
 from par_wire.http.messages import ClientGone
-
-if TYPE_CHECKING:
-    from par_supervisor.agents.agent import ManagedAgent
-    from par_supervisor.features.observability.traces import CallSpan, Traces
 
 # Stands for the export in a request to the agent's own app or gRPC service.
 OWN_ROUTE = ""
@@ -31,10 +28,21 @@ def tallies_of(agent: ManagedAgent) -> Tallies:
         return _tallies.setdefault(agent, defaultdict(Tally))
 
 
+class Span(Protocol):
+    trace_id: str
+    traceparent: str
+
+    def end(self, status: int) -> None: ...
+
+
+class Tracer(Protocol):
+    def begin(self, call: ObservedCall, traceparent: str | bytes | None) -> Span | None: ...
+
+
 class ObservedCall:
     """Put it around a call to a declared export. Set `status` for a failure that isn't raised."""
 
-    traces: ClassVar[Traces | None] = None
+    traces: ClassVar[Tracer | None] = None
     __slots__ = ("_started", "agent", "export", "request_id", "route", "span", "status")
 
     def __init__(
@@ -50,13 +58,13 @@ class ObservedCall:
         self.route = route
         self.request_id = request_id
         self.status = 200
-        self.span: CallSpan | None = self.traces.begin(self, traceparent) if self.traces else None
+        self.span: Span | None = self.traces.begin(self, traceparent) if self.traces else None
         self._started = perf_counter()
 
     @property
-    def header_line(self) -> bytes:
-        """What makes the worker continue the trace."""
-        return self.span.header_line if self.span else b""
+    def trace(self) -> str | None:
+        """The traceparent with which the worker continues the trace."""
+        return self.span.traceparent if self.span else None
 
     def __enter__(self) -> Self:
         return self

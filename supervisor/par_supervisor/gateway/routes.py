@@ -1,14 +1,13 @@
 """Carries an HTTP request or a WebSocket to an agent's own app, and its reply back."""
 
-from collections.abc import Sequence
 from functools import partial
-from urllib.parse import parse_qs
+from urllib.parse import parse_qsl
 
-from par_supervisor.gateway.calls import TIMEOUT_MARGIN
 from par_supervisor.gateway.observed import OWN_ROUTE, ObservedCall
 from par_supervisor.gateway.proxy import Exchange, pass_or_cut, public_headers
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
+from par_wire.headers import REQUEST_ID, TICKET, TRACE
 from par_wire.http.messages import Headers
 from par_wire.http.relay import IncomingBody, end_to_end, header_lines, request_target
 from par_wire.http.reply import Broken
@@ -28,15 +27,15 @@ class RouteExchange(Exchange):
         self, length: int | None, scheme: bytes, traceparent: bytes | None
     ) -> None:
         with ObservedCall(self.agent, OWN_ROUTE, "http", self.request_id, traceparent) as seen:
-            await self.run(length, scheme, trace=seen.span.headers if seen.span else ())
+            await self.run(length, scheme, trace=seen.trace)
             seen.status = self._status
 
     async def run(
         self,
         length: int | None,
         scheme: bytes,
-        worker: WorkerProcess | None = None,
-        trace: Sequence[tuple[bytes, bytes]] = (),
+        worker: Worker | None = None,
+        trace: str | None = None,
     ) -> None:
         if any(name == b"service-worker" for name, _ in self.scope["headers"]):
             # Even within its own scope, it could make up a page with the dashboard's opener policy.
@@ -44,18 +43,18 @@ class RouteExchange(Exchange):
             raise AgentError("forbidden", message, 403)
         self._headers = self._forwarded_headers(scheme)
         if trace:
-            self._headers = [*(h for h in self._headers if h[0] != b"traceparent"), *trace]
+            self._headers = [header for header in self._headers if header[0] != b"traceparent"]
+            self._headers += [(b"traceparent", trace.encode()), (TRACE.encode(), trace.encode())]
         if self.scope["type"] == "http":
             self.body = IncomingBody(self.receive, length)
             await self.body.read_start()
         if worker is not None:
             await self._use(worker)
             return
-        slot = None
-        if affinity := self.agent.catalogue.affinity:
-            values = parse_qs(self.scope["query_string"].decode("latin-1")).get(affinity.field)
-            slot = affinity.slot_for_value(values[0]) if values else None
-        await self.agent.router.call(slot, self.agent.revision.manifest.timeout, self._use)
+        catalogue, query = self.agent.catalogue, self.scope["query_string"].decode("latin-1")
+        # Reversed, so that of a repeated field the first counts.
+        slot = catalogue.slot_for_fields(dict(parse_qsl(query)[::-1]) if catalogue.affinity else {})
+        await self.agent.router.call(slot, self._use)
 
     def _forwarded_headers(self, scheme: bytes) -> Headers:
         given = self.scope["headers"]
@@ -68,23 +67,21 @@ class RouteExchange(Exchange):
             (b"x-forwarded-prefix", f"/agents/{self.agent.name}".encode()),
         ]
 
-    async def _use(self, worker: WorkerProcess) -> None:
+    async def _use(self, worker: Worker) -> None:
         scope, target = self.scope, request_target(self.path, self.scope)
         headers = [
             *self._headers,
-            (b"par-ticket", self.agent.tickets.for_client(self.principal).encode()),
-            (b"x-request-id", self.request_id.encode()),
+            (TICKET.encode(), self.agent.tickets.for_client(self.principal).encode()),
+            (REQUEST_ID.encode(), self.request_id.encode()),
         ]
         if scope["type"] == "websocket":
             on_cut = partial(_raise_if_ended, worker)
             await relay_websocket(
-                scope, self.receive, self.send, worker.http_socket, target, headers, on_cut
+                scope, self.receive, self.send, worker.client.http_socket, target, headers, on_cut
             )
             return
         request = self.body.request(scope["method"].encode(), target, header_lines(headers))
-        reply = await worker.upstream.send(
-            request, worker.revision.manifest.timeout + TIMEOUT_MARGIN
-        )
+        reply = await worker.client.send(request)
         try:
             returned = [
                 (name, self._under_prefix(value) if name == b"location" else value)
@@ -108,7 +105,7 @@ class RouteExchange(Exchange):
         return site + (path if inside else prefix + path)
 
 
-async def _raise_if_ended(worker: WorkerProcess) -> None:
+async def _raise_if_ended(worker: Worker) -> None:
     """A WebSocket is also cut when its handler raises, which is no death of the worker."""
-    if worker.told_to_exit or await worker.wait_exit(_EXIT_SHOWS_WITHIN):
+    if worker.told_to_exit or await worker.process.wait_exit(_EXIT_SHOWS_WITHIN):
         raise Broken

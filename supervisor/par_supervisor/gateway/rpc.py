@@ -18,7 +18,7 @@ from par_supervisor.core.settings import Settings, authority
 from par_supervisor.gateway.calls import ExportCall, call_export
 from par_supervisor.gateway.grpc_status import http_status_of
 from par_supervisor.gateway.observed import OWN_ROUTE, ObservedCall
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, body_too_large, unavailable
 from par_wire.headers import REQUEST_ID, TICKET, TRACE
 from par_wire.http.messages import RequestIds
@@ -130,9 +130,9 @@ class _OwnServices(grpc.aio.ServerInterceptor):
     async def _forward(self, method: str, requests: AsyncIterator[bytes], call: Call) -> None:
         request_id = self._auth.request_id(call)
 
-        async def use(worker: WorkerProcess) -> None:
+        async def use(worker: Worker) -> None:
             ours = [(TICKET, agent.tickets.for_client(principal)), (REQUEST_ID, request_id)]
-            await forward(worker.channel, method, requests, call, [*theirs, *ours])
+            await forward(worker.client.channel, method, requests, call, [*theirs, *ours])
 
         try:
             agent, principal = self._auth.enter(call, "")
@@ -145,20 +145,19 @@ class _OwnServices(grpc.aio.ServerInterceptor):
                 with self._auth.access.calling(agent.name, principal):
                     await _check_health(agent, method, use, call)
                 return
-            affinity = agent.catalogue.affinity
-            slot = affinity.slot_for_value(dict(theirs).get(affinity.field)) if affinity else None
+            slot = agent.catalogue.slot_for_fields(dict(theirs))
             seen = ObservedCall(agent, OWN_ROUTE, "grpc", request_id, _traceparent(call))
             with seen, self._auth.access.calling(agent.name, principal):
                 if seen.span:
                     theirs.append((TRACE, seen.span.traceparent))
-                await agent.router.call(slot, agent.revision.manifest.timeout, use)
+                await agent.router.call(slot, use)
                 seen.status = http_status_of(call)
         except AgentError as error:
             await abort(call, error, request_id)
 
 
 async def _check_health(
-    agent: ManagedAgent, method: str, use: Callable[[WorkerProcess], Awaitable[None]], call: Call
+    agent: ManagedAgent, method: str, use: Callable[[Worker], Awaitable[None]], call: Call
 ) -> None:
     """A health check neither wakes an agent, nor keeps it up."""
     if method.endswith("/Watch") and (worker := agent.router.pick(None)):

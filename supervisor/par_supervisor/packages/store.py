@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import sys
 from pathlib import Path
 
 from apkg_tools.errors import PackageError, PackageTooLarge
@@ -17,7 +16,7 @@ from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.packages.repair import repair_tree
 from par_supervisor.store.agents import Package
-from par_supervisor.system.reaper import Reaper
+from par_supervisor.system.reaper import Reaper, compile_bytecode
 from par_wire.disk import flush_to_disk
 from par_wire.errors import AgentError
 
@@ -163,12 +162,6 @@ class PackageStore:
                     await compile_bytecode(self._reaper, self.code(digest))
                     await asyncio.to_thread(_flush_tree, self.code(digest))
                     (self._folder(digest) / _SETTLED).touch()
-
-
-async def compile_bytecode(reaper: Reaper, folder: Path) -> None:
-    # -I -S: nothing in the folder or the environment gets to run. From inside the folder, since
-    # by its full path compileall would bring back one that is collected meanwhile.
-    await reaper.run([sys.executable, "-I", "-S", "-m", "compileall", "-qq", "."], {}, folder)
 
 
 def _flush_tree(folder: Path) -> None:

@@ -104,3 +104,9 @@ def describe_exit(status: int) -> str:
         return f"was killed by {signal.Signals(-status).name}"
     except ValueError:
         return f"was killed by signal {-status}"
+
+
+async def compile_bytecode(reaper: Reaper, folder: Path) -> None:
+    # -I -S: nothing in the folder or the environment gets to run. From inside the folder, since
+    # by its full path compileall would bring back one that is collected meanwhile.
+    await reaper.run([sys.executable, "-I", "-S", "-m", "compileall", "-qq", "."], {}, folder)

@@ -5,9 +5,11 @@ import contextlib
 import errno
 import os
 import stat
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from par_supervisor.core.data_folder import DataFolder, remove_tree
 from par_supervisor.core.errors import StartFailed, storage_failure
@@ -19,15 +21,19 @@ from par_supervisor.store.revision import Revision
 from par_supervisor.system.limits import Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.ports import Ports
-from par_supervisor.workers.forker import Forker
+from par_supervisor.workers.client import Client
 from par_supervisor.workers.logs import AgentLog, OutputReader
+from par_supervisor.workers.process import Process
+from par_supervisor.workers.spawner import Child, Spawner
 from par_supervisor.workers.variables import agent_variables, base_variables, certificate_paths
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
-from par_wire.link import Handler
+from par_wire.messages import Message
 from par_wire.redaction import Redactor
 from par_wire.spec import EXIT_PORT_TAKEN, GRPC_PORT_OFFSET, WorkerSpec, grpc_socket, http_socket
 
+# What a worker may ask of the supervisor. Each handler takes the worker, then the message.
+WorkerHandlers = dict[type[Message[Any]], Callable[[Worker, Any], Awaitable[Any]]]
 _PORT_ATTEMPTS = 10
 _LITTLE_SPACE = 2**20
 _FEW_INODES = 16
@@ -40,7 +46,7 @@ class Launch:
     revision: Revision
     log: AgentLog
     ticket_key: str
-    services: Callable[[WorkerProcess], Mapping[str, Handler]]
+    handlers: WorkerHandlers
 
 
 class Launcher:
@@ -50,7 +56,7 @@ class Launcher:
         data: DataFolder,
         packages: PackageStore,
         environments: Environments,
-        forker: Forker,
+        spawners: Sequence[Spawner],
         limiter: Limiter,
         marks: Marks,
         broker: str,
@@ -59,7 +65,7 @@ class Launcher:
         self._data = data
         self._packages = packages
         self._environments = environments
-        self._forker = forker
+        self._spawners = spawners
         self._limiter = limiter
         self._marks = marks
         self._broker = broker
@@ -76,7 +82,7 @@ class Launcher:
         except OSError as error:
             raise storage_failure(error) from None
 
-    async def launch(self, launch: Launch, environment: Environment) -> WorkerProcess:
+    async def launch(self, launch: Launch, environment: Environment) -> Worker:
         """A worker that is ready for calls. Otherwise an AgentError, and nothing is left of it."""
         attempts = 0
         while True:
@@ -96,29 +102,32 @@ class Launcher:
                 if not (lost_port and isinstance(error, StartFailed)) or attempts == _PORT_ATTEMPTS:
                     raise
 
-    async def _create(self, launch: Launch, environment: Environment) -> tuple[WorkerProcess, str]:
+    async def _create(self, launch: Launch, environment: Environment) -> tuple[Worker, str]:
         serial, mark = self._marks.next()
         async with contextlib.AsyncExitStack() as stack:
             group = self._limiter.add(mark, launch.revision.manifest.resources)
             stack.push_async_callback(group.destroy)
             spec = self._spec(launch, environment, serial, mark, group.join_files, stack)
-            paths = (f"{self._peer_sockets}/{serial}.http", f"{self._peer_sockets}/{serial}.grpc")
-            for path in paths:
+            client = Client(f"{self._peer_sockets}/{serial}", launch.revision.manifest.timeout)
+            for path in (client.http_socket, client.grpc_socket):
                 stack.callback(Path(path).unlink, missing_ok=True)
-            blank = await self._forker.blank(
-                own_versions=environment.own_versions, modules=environment.modules
-            )
-            group.watch(blank.pid)
-            output = OutputReader(blank.output, blank.pid, launch.log, Redactor(spec.secrets))
-            worker = WorkerProcess(
-                blank, launch.revision, spec, group, output, paths, stack.pop_all()
-            )
+            child = await self._spawn(environment)
+            group.watch(child.pid)
+            output = OutputReader(child.output, child.pid, launch.log, Redactor(spec.secrets))
+            process = Process(child, group, output)
+            worker = Worker(launch.revision, spec, process, client, stack.pop_all())
         try:
-            await worker.link.open(blank.link, spec.to_line())
+            await worker.control.open(child.link, spec.to_line())
         except BaseException:
             await worker.destroy()
             raise
         return worker, str(spec.sockets)
+
+    async def _spawn(self, environment: Environment) -> Child:
+        for spawner in self._spawners:
+            if child := await spawner.spawn(environment):
+                return child
+        raise StartFailed("No kind of worker can run this agent here.")
 
     def _spec(
         self,
@@ -163,6 +172,7 @@ class Launcher:
             isolation=self._settings.isolation,
             limits=self._settings.call_limits,
             secrets=secrets,
+            capabilities=[kind.method for kind in launch.handlers],
             supervisor_pid=os.getpid(),
             ticket_key=launch.ticket_key,
             sockets=str(sockets),
@@ -174,35 +184,22 @@ class Launcher:
             join_files=join_files,
         )
 
-    async def _await_ready(self, worker: WorkerProcess, launch: Launch, sockets: str) -> None:
-        ready = asyncio.get_running_loop().create_future()
+    async def _await_ready(self, worker: Worker, launch: Launch, sockets: str) -> None:
+        handlers = {kind: partial(handle, worker) for kind, handle in launch.handlers.items()}
+        try:
+            await worker.control.handshake(handlers, self._settings.start_timeout)
+        except StartFailed as failure:
+            raise disk_full() if self._lacked_space(failure) else failure from None
+        _take_socket(http_socket(sockets), worker.client.http_socket)
+        _take_socket(grpc_socket(sockets), worker.client.grpc_socket)
+        worker.process.group.end_startup()
 
-        async def report_ready() -> None:
-            ready.set_result(None)
-
-        worker.link.handlers = {**launch.services(worker), "ready": report_ready}
-        patience = self._settings.start_timeout
-        await asyncio.wait(
-            [ready, worker.exited], timeout=patience, return_when=asyncio.FIRST_COMPLETED
-        )
-        if worker.exited.done():
-            raise self._failed_start(worker.explain())
-        if not ready.done():
-            await worker.dump_stack()
-            raise StartFailed(
-                worker.explain(f"was not ready within --start-timeout, {patience:g} s")
-            )
-        _take_socket(http_socket(sockets), worker.http_socket)
-        _take_socket(grpc_socket(sockets), worker.grpc_socket)
-        worker.group.end_startup()
-
-    def _failed_start(self, cause: str) -> AgentError:
+    def _lacked_space(self, failure: StartFailed) -> bool:
         """A worker writes a little as it starts, and a full disk is not its fault."""
-        no_space = OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         disk = os.statvfs(self._data.temp)
         few_bytes = disk.f_bavail * disk.f_frsize < _LITTLE_SPACE
         full = few_bytes or (disk.f_files > 0 and disk.f_favail < _FEW_INODES)
-        return disk_full() if full and str(no_space) in cause else StartFailed(cause)
+        return full and f"[Errno {errno.ENOSPC}]" in failure.message
 
 
 def _take_socket(bound: str, destination: str) -> None:

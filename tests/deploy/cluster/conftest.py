@@ -28,7 +28,7 @@ def site(tmp_path_factory):
         cluster = ControlPlane(tmp_path_factory.mktemp("control-plane"))
         stack.callback(cluster.stop)
         cluster.start()
-        for source in ("apkg_tools", "par_worker", "supervisor", "deploy/operator"):
+        for source in ("apkg_tools", "par_wire", "par_worker", "supervisor", "deploy/operator"):
             compileall.compile_dir(REPO / source, quiet=2)  # Pods can't write bytecode.
         network.make_bridge()
         network.expose(PORT)

@@ -1,13 +1,7 @@
 import re
 
-from par_supervisor.agents.states import (
-    TRANSITIONS,
-    Event,
-    RestartBudget,
-    State,
-    next_state,
-    restart_delay,
-)
+from par_supervisor.agents.states import TRANSITIONS, Event, RestartBudget, State, next_state
+from par_wire.backoff import restart_delay
 from tests.support.supervisor import REPO
 
 

@@ -15,8 +15,8 @@ import pytest
 from apkg_tools.errors import PackageError
 from par_wire.scheduling import next_slot
 from par_worker import AgentError
-from par_worker._workflow.pod.agent import Pod
-from par_worker._workflow.pod.model_name import served_models
+from par_worker._pod.agent import Pod
+from par_worker._pod.model_name import served_models
 from tests.support import model_server
 from tests.support.supervisor import BIN, PortBlock, wait_until
 

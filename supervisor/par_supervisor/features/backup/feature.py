@@ -25,7 +25,7 @@ class _Archive(StreamingResponse):
     media_type = "application/gzip"
 
 
-async def attach(host: Host) -> None:
+def attach(host: Host) -> None:
     host.api.state.backing_up = asyncio.Lock()
     host.api.include_router(router)
 

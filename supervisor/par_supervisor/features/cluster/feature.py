@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-from typing import Any
 
 from par_supervisor.agents.states import State
 from par_supervisor.api.host import Host
@@ -15,13 +14,12 @@ from par_supervisor.features.cluster.hop import hop_server
 from par_supervisor.features.cluster.inbound import Inbound
 from par_supervisor.features.cluster.outbound import Outbound
 from par_supervisor.features.cluster.peers import PeersFile
-from par_supervisor.workers.worker import WorkerProcess
-from par_wire.errors import AgentError
+from par_wire.messages import Route
 
 
-async def attach(host: Host) -> None:
+def attach(host: Host) -> None:
     if pod := host.parts.settings.pod:
-        await _Member(host, pod).join()
+        _Member(host, pod).attach()
 
 
 class _Member:
@@ -34,17 +32,16 @@ class _Member:
         self._relay = hop_server(self._outbound.relay, self._settings.max_body)
         inbound = Inbound(self._fleet, host.parts.access.policy, pod.agent, peers)
         self._door = hop_server(inbound.serve, self._settings.max_body)
-        self._publish_locally = self._fleet.worker_requests["publish"]
         self._tasks = Tasks()
         self._is_serving = False
         self._failure: str | None = None
 
-    async def join(self) -> None:
+    def attach(self) -> None:
         host = self._host
-        self._fleet.worker_requests |= {"route": self._outbound.route, "publish": self._publish}
+        self._fleet.answer(Route, self._outbound.route)
         host.api.add_middleware(Guard, self._pod, lambda: self._is_serving)
         self._relay.add_insecure_port(f"unix:{self._outbound.socket}")
-        await self._relay.start()
+        host.on_start.append(self._relay.start)
         host.before_drain.push_async_callback(self._begin_leaving)
         host.after_drain.push_async_callback(self._leave)
         self._tasks.start(self._serve_until_failed())
@@ -78,13 +75,6 @@ class _Member:
             return f"Can't listen on {address} for other agents' calls. Keep that port free."
         await self._door.start()
         return None
-
-    async def _publish(self, worker: WorkerProcess, topic: Any, **message: Any) -> Any:
-        """A message for subscribers in other pods would be dropped without a word."""
-        if all(each.topic != topic for each in worker.revision.manifest.subscriptions):
-            problem = "Topics don't reach other pods. Call the subscriber with ctx.call."
-            raise AgentError("pod_local", problem, 409)
-        return await self._publish_locally(worker, topic=topic, **message)
 
     async def _begin_leaving(self) -> None:
         await self._tasks.close()

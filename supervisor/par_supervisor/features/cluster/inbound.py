@@ -4,10 +4,9 @@ from functools import lru_cache
 
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.policy import Policy
-from par_supervisor.bodies.affinity import slot_for_call
 from par_supervisor.features.cluster.hop import Hop
 from par_supervisor.features.cluster.peers import PeersFile
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
 from par_wire.tickets import Caller, TicketChecker
 
@@ -25,13 +24,11 @@ class Inbound:
         self._caller(hop.ticket)  # Now, and again once a worker is ready.
         agent, request = self._fleet.get(self._name), hop.request
 
-        async def use(worker: WorkerProcess) -> None:
-            await hop.pass_on(worker.channel, agent.tickets.issue(self._caller(hop.ticket)))
+        async def use(worker: Worker) -> None:
+            await hop.pass_on(worker.client.channel, agent.tickets.issue(self._caller(hop.ticket)))
 
-        slot = None
-        if affinity := agent.catalogue.affinity:
-            slot = await slot_for_call(affinity, request.export, request.input_json.encode())
-        await agent.router.call(slot, agent.revision.manifest.timeout, use)
+        slot = await agent.catalogue.slot_for_input(request.export, request.input_json.encode())
+        await agent.router.call(slot, use)
 
     def _caller(self, ticket: str) -> Caller:
         """The name in a ticket picks the key, so no caller can sign as another."""

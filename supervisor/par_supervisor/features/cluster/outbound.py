@@ -1,14 +1,13 @@
 """`ctx.call` from a pod. To a worker, every other agent is at one local socket."""
 
-from typing import Any
-
 from par_supervisor.api.dependencies import Services
 from par_supervisor.features.cluster.hop import Hop
 from par_supervisor.features.cluster.peers import Callee, PeersFile
 from par_supervisor.features.cluster.replicas import Replicas
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_wire import tickets
 from par_wire.errors import AgentError
+from par_wire.messages import Destination, Route
 from par_wire.tickets import Caller
 
 
@@ -19,15 +18,12 @@ class Outbound:
         self._peers = peers
         self._replicas: dict[tuple[str, int], Replicas] = {}
 
-    async def route(
-        self, worker: WorkerProcess, agent: str, principal: str, slot: int | None
-    ) -> dict[str, Any]:
+    async def route(self, worker: Worker, asked: Route) -> Destination:
         """The worker gets a ticket for this one callee, and never the key that signed it."""
-        manifest = worker.revision.manifest
-        caller = manifest.name
-        self._parts.access.policy.check_agent_call(caller, principal, agent, manifest.calls)
-        ticket = tickets.issue(self._callee(agent).key, Caller(caller, principal))
-        return {"ticket": ticket, "sockets": [self.socket], "affinity": None}
+        own, policy = worker.revision.manifest, self._parts.access.policy
+        policy.check_agent_call(own.name, asked.principal, asked.agent, own.calls)
+        ticket = tickets.issue(self._callee(asked.agent).key, Caller(own.name, asked.principal))
+        return Destination(ticket, [self.socket])
 
     async def relay(self, hop: Hop) -> None:
         """The callee's pod checks the ticket's signature. This one knows if it still holds."""

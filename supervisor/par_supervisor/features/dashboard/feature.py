@@ -21,7 +21,7 @@ _POLICY = (
 )
 
 
-async def attach(host: Host) -> None:
+def attach(host: Host) -> None:
     host.api.include_router(router)
     host.api.include_router(overview.router)
 

@@ -37,9 +37,9 @@ def _row(agent: ManagedAgent) -> dict[str, Any]:
         },
         "workers": [
             {
-                "pid": worker.pid,
-                "memory_bytes": worker.group.memory_bytes(),
-                "cpu_seconds": worker.group.cpu_seconds(),
+                "pid": worker.process.pid,
+                "memory_bytes": worker.process.group.memory_bytes(),
+                "cpu_seconds": worker.process.group.cpu_seconds(),
             }
             for worker in agent.workers
         ],

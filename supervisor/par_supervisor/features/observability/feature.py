@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 from functools import partial
+from typing import TYPE_CHECKING
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.host import Host
@@ -13,19 +14,19 @@ from par_supervisor.features.observability.reports import receive_report
 from par_supervisor.features.observability.totals import totals_of
 from par_supervisor.features.runs.model import RunState
 from par_supervisor.features.runs.queries import Queries
+from par_supervisor.features.runs.service import Runs
 from par_supervisor.gateway.observed import ObservedCall
+from par_wire.messages import Observed
+
+if TYPE_CHECKING:
+    from par_supervisor.features.observability.traces import Traces
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 log = logging.getLogger("par")
 
 
-async def attach_reports(host: Host) -> None:
-    """Accept workers' reports. Attach it first: a worker keeps the requests known at its start."""
-    host.parts.fleet.worker_requests["observed"] = partial(receive_report, host.parts.fleet)
-
-
-async def attach(host: Host) -> None:
-    fleet, runs = host.parts.fleet, host.api.state.runs
+def attach(host: Host, runs: Runs) -> None:
+    fleet = host.parts.fleet
 
     def count_restarts(agent: ManagedAgent) -> None:
         totals_of(agent).restarts(agent)
@@ -38,8 +39,9 @@ async def attach(host: Host) -> None:
     runs.listeners.append(count_run)
     host.api.state.metrics = FleetMetrics(fleet, Queries(host.parts.db))
     host.api.include_router(api.router)
-    if exporters := _trace_exporters():
-        _start_tracing(host, exporters)
+    exporters = _trace_exporters()
+    traces = ObservedCall.traces = _start_tracing(host, exporters) if exporters else None
+    fleet.answer(Observed, partial(receive_report, fleet, traces.export_spans if traces else None))
 
 
 def _trace_exporters() -> list[str]:
@@ -51,12 +53,13 @@ def _trace_exporters() -> list[str]:
     return [name.strip() for name in names if name.strip() not in ("", "none")]
 
 
-def _start_tracing(host: Host, exporters: list[str]) -> None:
+def _start_tracing(host: Host, exporters: list[str]) -> "Traces | None":
     try:
         from par_supervisor.features.observability.traces import Traces
     except ImportError as error:
         # The variables may be meant for other programs on the machine, so PAR still serves.
         log.warning("No traces are sent: %s. Run: pip install 'par-supervisor[otel]'", error)
-        return
-    traces = ObservedCall.traces = Traces(exporters)
+        return None
+    traces = Traces(exporters)
     host.after_drain.push_async_callback(asyncio.to_thread, traces.close)
+    return traces

@@ -120,7 +120,7 @@ def _resources(agents: list[ManagedAgent]) -> Iterator[Metric]:
     most_cpu = GaugeMetricFamily("par_cpu_limit_cores", "For one worker.", labels=_AGENT)
     for agent in agents:
         limits = agent.revision.manifest.resources
-        memory.add_metric([agent.name], sum(w.group.memory_bytes() for w in agent.workers))
+        memory.add_metric([agent.name], sum(w.process.group.memory_bytes() for w in agent.workers))
         cpu.add_metric([agent.name], totals_of(agent).cpu_seconds(agent))
         most_memory.add_metric([agent.name], limits.memory)
         most_cpu.add_metric([agent.name], limits.cpu)

@@ -1,14 +1,16 @@
 """Receives workers' call counts and spans. Each is validated, and booked to the sender's agent."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Callable
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field, ValidationError
 
 from par_supervisor.agents.fleet import Fleet
-from par_supervisor.gateway.observed import ObservedCall, tallies_of
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.gateway.observed import tallies_of
+from par_supervisor.workers.worker import Worker
 from par_wire.counters import LATENCY_BOUNDS, MOST_SPANS, Tally
 from par_wire.errors import AgentError
+from par_wire.messages import Observed
 
 _Count = Annotated[int, Field(ge=0, le=10**9)]
 _Nanoseconds = Annotated[int, Field(ge=0, lt=2**63)]
@@ -43,9 +45,14 @@ class _Report(BaseModel):
     spans: list[WorkerSpan] = Field(max_length=MOST_SPANS)
 
 
-async def receive_report(fleet: Fleet, worker: WorkerProcess, /, **params: Any) -> None:
+async def receive_report(
+    fleet: Fleet,
+    export_spans: Callable[[str, str, list[WorkerSpan]], None] | None,
+    worker: Worker,
+    observed: Observed,
+) -> None:
     try:
-        report = _Report.model_validate(params)
+        report = _Report.model_validate(vars(observed))
     except ValidationError:
         raise AgentError("invalid_report", "This is not a report of calls and spans.") from None
     manifest = worker.revision.manifest
@@ -53,5 +60,5 @@ async def receive_report(fleet: Fleet, worker: WorkerProcess, /, **params: Any) 
     for export in manifest.exports:
         if counts := report.calls.get(export.name):
             counts.add_to(tallies[export.name, "agent"])
-    if ObservedCall.traces:
-        ObservedCall.traces.export_spans(manifest.name, manifest.version, report.spans)
+    if export_spans:
+        export_spans(manifest.name, manifest.version, report.spans)

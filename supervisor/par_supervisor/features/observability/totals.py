@@ -5,7 +5,7 @@ from weakref import WeakKeyDictionary
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.features.runs.model import RunState
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 
 
 class Totals:
@@ -14,7 +14,7 @@ class Totals:
         self._restarts = 0
         self._restarts_seen = 0
         self._cpu = 0.0
-        self._cpu_seen: WeakKeyDictionary[WorkerProcess, float] = WeakKeyDictionary()
+        self._cpu_seen: WeakKeyDictionary[Worker, float] = WeakKeyDictionary()
 
     def restarts(self, agent: ManagedAgent) -> int:
         """Total restarts. Call it at each change of the agent too: an upgrade resets the count."""
@@ -26,7 +26,7 @@ class Totals:
         """Total CPU time. What a worker uses between the last reading and its exit is missed."""
         for worker in (*agent.workers, *agent.retirement.workers):
             seen = self._cpu_seen.get(worker, 0.0)
-            if not worker.exited.done() and (now := worker.group.cpu_seconds()) > seen:
+            if not worker.exited.done() and (now := worker.process.group.cpu_seconds()) > seen:
                 self._cpu += now - seen
                 self._cpu_seen[worker] = now
         return self._cpu

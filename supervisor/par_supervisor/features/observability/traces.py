@@ -19,7 +19,6 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from par_supervisor.core.errors import CannotServe
 from par_supervisor.features.observability.reports import WorkerSpan
 from par_supervisor.gateway.observed import ObservedCall
-from par_wire.headers import TRACE
 
 _SCOPE = InstrumentationScope("par", version("par-supervisor"))
 _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
@@ -31,12 +30,6 @@ class CallSpan:
         ids = span.get_span_context()
         self.trace_id = f"{ids.trace_id:032x}"
         self.traceparent = f"00-{self.trace_id}-{ids.span_id:016x}-01"
-        self.header_line = f"{TRACE}: {self.traceparent}\r\n".encode()
-
-    @property
-    def headers(self) -> list[tuple[bytes, bytes]]:
-        """Trace headers for an agent's own app, whose instrumentation may read `traceparent`."""
-        return [(name.encode(), self.traceparent.encode()) for name in (TRACE, "traceparent")]
 
     def end(self, status: int) -> None:
         self._span.set_attribute("par.status", status)

@@ -12,6 +12,7 @@ import grpc
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from par_supervisor.api.host import Host
+from par_supervisor.features.runs.service import Runs
 from par_supervisor.gateway.rpc import A2A_SERVICE
 from par_wire.rpc.status import Call
 
@@ -23,13 +24,13 @@ T = TypeVar("T")
 _IMPORTING = threading.Lock()
 
 
-async def attach(host: Host) -> None:
-    a2a, mcp = _LazyApp(partial(_a2a_over_http, host)), _LazyApp(partial(_mcp, host))
+def attach(host: Host, runs: Runs) -> None:
+    a2a, mcp = _LazyApp(partial(_a2a_over_http, host, runs)), _LazyApp(partial(_mcp, host))
     for path in (b"/.well-known/agent-card.json", b"/a2a", b"/a2a/"):
         host.gateway.agent_routes[path] = a2a
     host.gateway.agent_routes[b"/mcp"] = mcp
     host.api.router.add_route("/mcp", mcp, include_in_schema=False)  # type: ignore[arg-type]
-    host.rpc.add_generic_rpc_handlers([_LazyService(partial(_a2a_over_grpc, host))])
+    host.rpc.add_generic_rpc_handlers([_LazyService(partial(_a2a_over_grpc, host, runs))])
 
 
 class _Lazy(Generic[T]):
@@ -70,16 +71,16 @@ class _LazyService(_Lazy["A2AOverGrpc"], grpc.GenericRpcHandler):
         await (await self.get()).serve(method, request, call)
 
 
-def _a2a_over_http(host: Host) -> ASGIApp:
+def _a2a_over_http(host: Host, runs: Runs) -> ASGIApp:
     from par_supervisor.features.protocols.a2a.http import A2AOverHttp
 
-    return A2AOverHttp(host.parts, host.api.state.runs)
+    return A2AOverHttp(host.parts, runs)
 
 
-def _a2a_over_grpc(host: Host) -> A2AOverGrpc:
+def _a2a_over_grpc(host: Host, runs: Runs) -> A2AOverGrpc:
     from par_supervisor.features.protocols.a2a.rpc import A2AOverGrpc
 
-    return A2AOverGrpc(host.parts, host.api.state.runs)
+    return A2AOverGrpc(host.parts, runs)
 
 
 def _mcp(host: Host) -> ASGIApp:

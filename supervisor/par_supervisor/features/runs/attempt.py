@@ -7,14 +7,12 @@ import logging
 import math
 import secrets
 import time
-from collections.abc import AsyncIterator
 from functools import partial
 from typing import Any
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.auth.policy import Policy
 from par_supervisor.bodies import LARGE
-from par_supervisor.bodies.affinity import slot_for_call
 from par_supervisor.bodies.json_text import repaired
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.offload import offload
@@ -35,15 +33,15 @@ from par_supervisor.features.runs.outcomes import (
 )
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.gateway.observed import ObservedCall
+from par_supervisor.workers.client import WholeBody
 from par_supervisor.workers.reasons import Reason
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, result_too_large, worker_died
-from par_wire.headers import RUN
-from par_wire.http.reply import Broken, NotSent, Request
+from par_wire.headers import RUN, call_lines
+from par_wire.http.reply import Broken, NotSent
+from par_wire.messages import AttemptFacts
 from par_wire.tickets import Caller
 
-# The worker keeps a run's time, and is itself watched for hangs.
-_NO_TIME_LIMIT = 10**9
 _PING_INTERVAL = 2.0
 _LAST_WORDS = 0.5
 log = logging.getLogger("par")
@@ -63,7 +61,7 @@ class Attempt:
         self.lane: str = row["lane"]
         self.key = secrets.token_hex(16)
         self.agent = agent
-        self.worker: WorkerProcess | None = None
+        self.worker: Worker | None = None
         self.begun = False
         self.paused = False
         self.resumed = asyncio.Event()
@@ -87,7 +85,7 @@ class Attempt:
             self._imposed = outcome
             self._call.cancel()
 
-    async def begin(self) -> dict[str, Any]:
+    async def begin(self) -> AttemptFacts:
         """The worker has the request, and calls the handler only if this returns."""
 
         def mark(changes: Changes) -> Any:
@@ -107,14 +105,8 @@ class Attempt:
 
         row = await self._journal.write(mark)
         self.begun = True
-        return {
-            "id": row["id"],
-            "attempt": row["attempt"] + 1,
-            "step": bool(row["step"]),
-            "usage": json.loads(row["usage"] or "{}"),
-            "depth": row["depth"],
-            "input_size": self._input_size,
-        }
+        number, usage = row["attempt"] + 1, json.loads(row["usage"] or "{}")
+        return AttemptFacts(row["id"], number, row["step"], usage, row["depth"], self._input_size)
 
     async def finish(self) -> None:
         with self._lease:
@@ -145,7 +137,7 @@ class Attempt:
                 await asyncio.sleep(_PING_INTERVAL)
                 if worker := self.worker:
                     patience = worker.revision.manifest.timeout + self._settings.hang_grace
-                    await asyncio.wait_for(worker.ping(), patience)
+                    await asyncio.wait_for(worker.control.ping(), patience)
         await asyncio.sleep(_LAST_WORDS)
         message = (
             "The worker stopped answering during the run. Look for blocking code in an async "
@@ -176,49 +168,32 @@ class Attempt:
     async def _send(self) -> bytes:
         check_still_allowed(self.row, self._policy)  # Before it wakes the agent.
         self._input_size, slot = self._queries.size(self.seq, "input"), None
-        if affinity := self.agent.catalogue.affinity:
+        if self.agent.catalogue.affinity:
             with self._lease:
                 await self._lease.cover(self._input_size)
                 body = await self._queries.load(self.seq, "input")
-                slot = await slot_for_call(affinity, self.row["export"], body)
+                slot = await self.agent.catalogue.slot_for_input(self.row["export"], body)
                 del body
-        timeout = self.agent.revision.manifest.timeout
         route = "a2a" if self.row["source"] == "a2a" else "run"
         parent = self._queries.value(self.seq, "traceparent")
         with ObservedCall(self.agent, self.row["export"], route, self.row["id"], parent) as seen:
-            return await self.agent.router.call(slot, timeout, partial(self._exchange, seen))
+            return await self.agent.router.call(slot, partial(self._exchange, seen))
 
-    async def _request(self, seen: ObservedCall) -> Request:
-        """Its body is the input, then any checkpoint. Their room is freed once they are sent."""
-        row, names = self.row, ("input", "checkpoint")
+    async def _load_body(self) -> WholeBody:
+        """The input, then any checkpoint. Their room is freed once they are sent."""
+        names = ("input", "checkpoint")
         await self._lease.cover(sum(self._queries.size(self.seq, name) for name in names))
         values = [await self._queries.load(self.seq, name) for name in names]
-        size = sum(map(len, values))
+        return WholeBody(*values, on_sent=partial(self._lease.shrink, 0))
+
+    async def _exchange(self, seen: ObservedCall, worker: Worker) -> bytes:
+        row, limit, body = self.row, self._settings.max_body, await self._load_body()
         ticket = self.agent.tickets.issue(Caller(row["caller"], row["principal"]))
-        head = (
-            f"POST /exports/{row['export']} HTTP/1.1\r\npar-ticket: {ticket}\r\n"
-            f"x-request-id: {row['id']}\r\n{RUN}: {self.key}\r\n"
-            f"{seen.header_line.decode()}content-length: {size}\r\n\r\n"
-        ).encode()
-        if size <= LARGE:
-            return Request.whole(head, b"".join(values))
-
-        async def body() -> AsyncIterator[bytes]:
-            while values:
-                yield values.pop(0)
-            yield b""  # So that the sender lets go of the last value.
-            self._lease.shrink(0)
-
-        return Request(head, body())
-
-    async def _exchange(self, seen: ObservedCall, worker: WorkerProcess) -> bytes:
-        limit, request = self._settings.max_body, await self._request(seen)
+        lines = call_lines(ticket, row["id"], seen.trace, f"{RUN}: {self.key}\r\n")
         self.worker = worker
-        with contextlib.ExitStack() as stack:
-            worker.runs += 1
-            stack.callback(_leave, worker)
+        with worker.client.run(), contextlib.ExitStack() as stack:
             try:
-                reply = await worker.upstream.send(request, _NO_TIME_LIMIT)
+                reply = await worker.client.call_export(row["export"], lines, body, timed=False)
                 stack.callback(reply.release)
                 output = await read_result(reply, limit, self._lease)
             except (Broken, NotSent):
@@ -242,7 +217,3 @@ class _WorkerLost(AgentError):
 
 def stopped_by(reason: Reason, agent: str) -> Stopped:
     return Stopped(interruption(f"{reason.describe(agent)} during this run."))
-
-
-def _leave(worker: WorkerProcess) -> None:
-    worker.runs -= 1

@@ -15,6 +15,7 @@ from par_supervisor.features.runs.outcomes import (
     Succeeded,
     interruption,
 )
+from par_wire.backoff import backoff
 from par_wire.errors import AgentError
 
 _LONGEST_DELAY = 300.0
@@ -73,7 +74,7 @@ def forget_agent(changes: Changes, agent: str) -> None:
 
 def _try_again(changes: Changes, seq: int, error: AgentError, settings: Settings) -> bool:
     retries = changes.row(seq)["retries"]
-    delay = min(settings.retry_delay * 2 ** min(retries, 32), _LONGEST_DELAY)
+    delay = backoff(settings.retry_delay, retries, _LONGEST_DELAY)
     return retries < settings.run_retries and changes.move(
         seq, RunState.QUEUED, error, retries=retries + 1, not_before=time.time() + delay
     )

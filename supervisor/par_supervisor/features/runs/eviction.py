@@ -9,7 +9,7 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.core.settings import Settings
 from par_supervisor.features.runs.attempt import Attempt
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
 
 _PING_PATIENCE = 2.0
@@ -34,17 +34,21 @@ async def see_it_stop(attempt: Attempt, fleet: Fleet, settings: Settings) -> Non
         give_up = time.monotonic() + max(settings.drain_timeout, worker.revision.manifest.timeout)
         while not await stopped_within(_PING_PATIENCE):
             # A handler that blocks the worker's loop keeps it from noticing that it has drained.
-            if time.monotonic() > give_up or not (worker.in_flight or await _answers(worker)):
+            if time.monotonic() > give_up or not (
+                worker.client.in_flight or await _answers(worker)
+            ):
                 await worker.destroy()
     finally:
         over.cancel()
 
 
-async def _replace(agent: ManagedAgent, worker: WorkerProcess, fleet: Fleet, grace: float) -> None:
+async def _replace(agent: ManagedAgent, worker: Worker, fleet: Fleet, grace: float) -> None:
     async with agent.lock:
         if worker not in agent.workers:
             return
-        agent.log.note(f"A run went on for {grace:g} s after its end; replacing pid {worker.pid}")
+        agent.log.note(
+            f"A run went on for {grace:g} s after its end; replacing pid {worker.process.pid}"
+        )
         try:
             with fleet.operations.hold():
                 await agent.roll(agent.record)
@@ -52,9 +56,9 @@ async def _replace(agent: ManagedAgent, worker: WorkerProcess, fleet: Fleet, gra
             await worker.destroy()  # No successor starts; the usual restarts take over.
 
 
-async def _answers(worker: WorkerProcess) -> bool:
+async def _answers(worker: Worker) -> bool:
     with contextlib.suppress(TimeoutError, AgentError):
         async with asyncio.timeout(_PING_PATIENCE):
-            await worker.ping()
+            await worker.control.ping()
         return True
     return False

@@ -16,9 +16,10 @@ from par_supervisor.features.runs.retention import Retention
 from par_supervisor.features.runs.scheduler import Scheduler
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.features.runs.topics import Topics
+from par_wire.messages import Publish, Usage
 
 
-async def attach(host: Host) -> None:
+def attach(host: Host) -> Runs:
     parts, settings, fleet = host.parts, host.parts.settings, host.parts.fleet
     journal = Journal(parts.writer, settings.max_run_events)
     queries, policy = Queries(parts.db), parts.access.policy
@@ -26,12 +27,12 @@ async def attach(host: Host) -> None:
     runs = host.api.state.runs = Runs(fleet, policy, journal, queries, settings)
     topics = host.api.state.topics = Topics(fleet, policy, runs, settings)
     host.api.include_router(api.router)
-    fleet.worker_requests |= Reports(dispatcher.by_key, journal, queries).handlers()
-    fleet.worker_requests["usage"] = partial(record_usage, fleet, parts.writer)
-    fleet.worker_requests["publish"] = topics.publish_for_worker
+    Reports(dispatcher.by_key, journal, queries).attach(fleet)
+    fleet.answer(Usage, partial(record_usage, fleet, parts.writer))
+    fleet.answer(Publish, topics.publish_for_worker)
     cycles = Cycles(runs, journal, queries, fleet.ledger)
     scheduler = Scheduler(fleet, journal, queries, cycles, settings)
-    parts.status.outlook = scheduler.outlook
+    parts.status.contributors.append(scheduler.add_to_status)
     tasks = Tasks()
 
     async def start() -> None:
@@ -54,4 +55,5 @@ async def attach(host: Host) -> None:
         host.after_drain.push_async_callback(close)
     host.before_drain.push_async_callback(stop)
     # On a full disk this waits for room, and direct calls are served meanwhile.
-    await asyncio.wait([tasks.start(start())], timeout=RETRY_AFTER)
+    host.on_start.append(lambda: asyncio.wait([tasks.start(start())], timeout=RETRY_AFTER))
+    return runs

@@ -1,9 +1,8 @@
 """What a worker tells the supervisor about a run, over its link."""
 
-import asyncio
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
 
+from par_supervisor.agents.fleet import Fleet
 from par_supervisor.bodies import LARGE
 from par_supervisor.features.runs.attempt import Attempt
 from par_supervisor.features.runs.changes import Changes, run_ended
@@ -11,8 +10,9 @@ from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import RunState, RunUsage
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.values import from_worker
-from par_supervisor.workers.worker import WorkerProcess
-from par_wire.link import LARGEST_EVENT, LARGEST_VALUE, Handler
+from par_supervisor.workers.worker import Worker
+from par_wire import messages
+from par_wire.messages import LARGEST_EVENT, LARGEST_VALUE
 
 
 class Reports:
@@ -21,67 +21,51 @@ class Reports:
         self._journal = journal
         self._queries = queries
 
-    def handlers(self) -> dict[str, Handler]:
-        methods: dict[str, Handler] = {
-            "run_begin": self._begin,
-            "run_event": self._event,
-            "run_item": self._item,
-            "run_save": self._save,
-            "run_pause": self._pause,
-            "run_wait": self._wait,
-            "run_usage": self._usage,
-            "run_ended": self._ended,
-        }
-        return {name: self._for_own_attempt(method) for name, method in methods.items()}
+    def attach(self, fleet: Fleet) -> None:
+        fleet.answer(messages.RunBegin, lambda worker, m: self._attempt(worker, m.key).begin())
+        fleet.answer(messages.RunRecord, self._record)
+        fleet.answer(messages.RunWait, self._wait)
+        fleet.answer(messages.RunUsage, self._usage)
+        fleet.answer(messages.RunEnded, self._ended)
 
-    def _for_own_attempt(self, method: Handler) -> Handler:
-        async def handle(worker: WorkerProcess, key: str, value: Any) -> Any:
-            attempt = self._attempts.get(key)
-            if attempt is None or attempt.worker is not worker:
-                raise run_ended()
-            return await method(attempt, value)
+    def _attempt(self, worker: Worker, key: str) -> Attempt:
+        attempt = self._attempts.get(key)
+        if attempt is None or attempt.worker is not worker:
+            raise run_ended()
+        return attempt
 
-        return handle
+    async def _record(self, worker: Worker, message: messages.RunRecord) -> None:
+        attempt, kind = self._attempt(worker, message.key), message.kind
+        limit = LARGEST_VALUE if kind == "checkpoint" else 2 * LARGEST_EVENT
+        data = await from_worker(message.value, limit)
 
-    async def _begin(self, attempt: Attempt, _: None) -> dict[str, Any]:
-        return await attempt.begin()
+        def store(changes: Changes) -> None:
+            changes.require_under_way(attempt.seq)
+            if kind == "event":
+                changes.add_events(attempt.seq, kind, [data])
+            elif kind == "pause":
+                changes.move(attempt.seq, RunState.PAUSED, pause=data)
+            else:
+                changes.put(attempt.seq, kind, data)
 
-    async def _event(self, attempt: Attempt, event: Any) -> None:
-        data = await from_worker(event, 2 * LARGEST_EVENT)
-        await self._write(attempt, lambda c: c.add_events(attempt.seq, "event", [data]), data)
+        if kind == "item":
+            await attempt.items.add(data)
+        else:
+            await self._journal.write(store, large=len(data) > LARGE)
 
-    async def _item(self, attempt: Attempt, item: Any) -> None:
-        await attempt.items.add(await from_worker(item, 2 * LARGEST_EVENT))
-
-    async def _save(self, attempt: Attempt, checkpoint: Any) -> None:
-        data = await from_worker(checkpoint, LARGEST_VALUE)
-        await self._write(attempt, lambda c: c.put(attempt.seq, "checkpoint", data), data)
-
-    async def _pause(self, attempt: Attempt, event: Any) -> None:
-        data = await from_worker(event, 2 * LARGEST_EVENT)
-        await self._write(attempt, lambda c: c.move(attempt.seq, RunState.PAUSED, pause=data), data)
-
-    async def _wait(self, attempt: Attempt, _: None) -> bool:
-        """Whether the run is still in step mode, once it is resumed."""
+    async def _wait(self, worker: Worker, message: messages.RunWait) -> bool:
+        attempt = self._attempt(worker, message.key)
         await attempt.resumed.wait()
         row = self._queries.by_seq(attempt.seq)
         if row is None or row["state"] != RunState.RUNNING:
             raise run_ended()
         return bool(row["step"])
 
-    async def _usage(self, attempt: Attempt, usage: Any) -> None:
+    async def _usage(self, worker: Worker, message: messages.RunUsage) -> None:
         """Taken after a cancel too: those tokens were spent."""
-        text = RunUsage.model_validate(usage).model_dump_json()
-        await self._journal.write(lambda changes: changes.update(attempt.seq, usage=text))
+        seq = self._attempt(worker, message.key).seq
+        text = RunUsage.model_validate(message.usage).model_dump_json()
+        await self._journal.write(lambda changes: changes.update(seq, usage=text))
 
-    async def _ended(self, attempt: Attempt, _: None) -> None:
-        attempt.over.set()
-
-    def _write(
-        self, attempt: Attempt, change: Callable[[Changes], object], data: bytes
-    ) -> asyncio.Future[None]:
-        def while_under_way(changes: Changes) -> None:
-            changes.require_under_way(attempt.seq)
-            change(changes)
-
-        return self._journal.write(while_under_way, large=len(data) > LARGE)
+    async def _ended(self, worker: Worker, message: messages.RunEnded) -> None:
+        self._attempt(worker, message.key).over.set()

@@ -7,7 +7,7 @@ from apkg_tools.manifest import Manifest
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
-from par_supervisor.agents.status import Outlook, ScheduleStatus
+from par_supervisor.agents.status import AgentStatus, ScheduleStatus
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs.cycles import Cycles
@@ -41,27 +41,21 @@ class Scheduler:
         for _, tasks in self._running.values():
             await tasks.close()
 
-    def outlook(self, agent: ManagedAgent) -> Outlook:
+    def add_to_status(self, agent: ManagedAgent, status: AgentStatus) -> None:
         manifest, now, active = agent.revision.manifest, time.time(), self._can_run(agent)
         slots = [next_slot(s.cron, s.timezone, now) if active else None for s in manifest.schedules]
         cycle = self._cycles.next(manifest) if active and manifest.mode == "autonomous" else None
-        warnings = []
         if cycle and cycle.out_of_budget:
-            warnings.append(
+            status.warnings.append(
                 "Its tokens for today are spent, so no cycle begins until 00:00 UTC. "
                 "To go on sooner, raise budget.tokens_per_day."
             )
-        return Outlook(
-            next_firing=_time(min(filter(None, [*slots, cycle and cycle.at]), default=None)),
-            schedules=[
-                ScheduleStatus(
-                    cron=s.cron, timezone=s.timezone, export=s.export, next_firing=_time(at)
-                )
-                for s, at in zip(manifest.schedules, slots, strict=True)
-            ],
-            runs=self._queries.counts_of(agent.name),
-            warnings=warnings,
-        )
+        status.next_firing = _time(min(filter(None, [*slots, cycle and cycle.at]), default=None))
+        status.schedules = [
+            ScheduleStatus(cron=s.cron, timezone=s.timezone, export=s.export, next_firing=_time(at))
+            for s, at in zip(manifest.schedules, slots, strict=True)
+        ]
+        status.runs = self._queries.counts_of(agent.name)
 
     def _can_run(self, agent: ManagedAgent) -> bool:
         return (

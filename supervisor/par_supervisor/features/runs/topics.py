@@ -11,8 +11,9 @@ from par_supervisor.features.runs.idempotency import Claim
 from par_supervisor.features.runs.model import TOPIC, Run, Submission
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.features.runs.values import from_worker
-from par_supervisor.workers.worker import WorkerProcess
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
+from par_wire.messages import Publish
 from par_wire.tickets import Caller
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
@@ -38,17 +39,13 @@ class Topics:
         new = [_delivery(topic, *to, message, principal, traceparent) for to in subscribers]
         return await self._runs.submit_together(new, claim)
 
-    async def publish_for_worker(
-        self,
-        worker: WorkerProcess,
-        topic: Any,
-        message: Any,
-        principal: str,
-        depth: int,
-        traceparent: str | None = None,
-    ) -> list[str]:
-        data = await from_worker(message, self._settings.max_body)
-        name = worker.revision.manifest.name
+    async def publish_for_worker(self, worker: Worker, asked: Publish) -> list[str]:
+        topic, principal, depth = asked.topic, asked.principal, asked.depth
+        manifest, name = worker.revision.manifest, worker.revision.manifest.name
+        if self._settings.pod and all(each.topic != topic for each in manifest.subscriptions):
+            problem = "Topics don't reach other pods. Call the subscriber with ctx.call."
+            raise AgentError("pod_local", problem, 409)
+        data = await from_worker(asked.message, self._settings.max_body)
         self._policy.check_acting(name, principal)
         subscribers = self._subscribers(topic, Caller(name, principal))
         if not 0 <= depth < self._settings.max_call_depth:
@@ -58,7 +55,7 @@ class Topics:
             )
             raise AgentError("call_depth_exceeded", problem, 508)
         new = [
-            _delivery(topic, *to, data, principal, traceparent, name, depth + 1)
+            _delivery(topic, *to, data, principal, asked.traceparent, name, depth + 1)
             for to in subscribers
         ]
         return [run.id for run in await self._runs.submit_together(new, None)]

@@ -22,10 +22,8 @@ def as_json(value: Any, limit: int) -> bytes:
     return data
 
 
-async def from_worker(value: Any, limit: int) -> bytes:
-    """The same for a value that came over a worker's link, usually as JSON already."""
-    if not isinstance(value, bytes):
-        return as_json(value, limit)
+async def from_worker(value: bytes, limit: int) -> bytes:
+    """The same for JSON that came over a worker's link."""
     _check_size(len(value), limit)
     try:
         return await offload(repaired, value) or value

@@ -15,11 +15,11 @@ from apkg_tools.manifest.surfaces import WORKFLOW_EXPORT
 from apkg_tools.parsing.findings import Findings
 from apkg_tools.parsing.scalars import as_dns_label
 from apkg_tools.parsing.yaml_tree import Node
+from par_worker._pod.config import ConfigFile
+from par_worker._pod.driver import Driver
+from par_worker._pod.model_name import served_models
 from par_worker._workflow.engine import FOREVER, Engine
 from par_worker._workflow.files import OWN_FOLDER
-from par_worker._workflow.pod.config import ConfigFile
-from par_worker._workflow.pod.driver import Driver
-from par_worker._workflow.pod.model_name import served_models
 from par_worker.context import Context
 
 

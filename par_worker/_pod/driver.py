@@ -10,11 +10,11 @@ from pathlib import Path
 
 from par_wire.errors import AgentError
 from par_wire.scheduling import LastCycle, due_firing, next_cycle, next_slot
+from par_worker._pod.config import ConfigFile
+from par_worker._pod.journal import Journal, JournalCheckpoints, OpenRun
 from par_worker._process.main import exit_now
 from par_worker._workflow.engine import Engine
 from par_worker._workflow.file_lock import FileLock
-from par_worker._workflow.pod.config import ConfigFile
-from par_worker._workflow.pod.journal import Journal, JournalCheckpoints, OpenRun
 from par_worker.context import current_context
 
 MOST_RESUMES = 3

@@ -1,19 +1,19 @@
-"""Makes blank worker processes: forks of the warm template, or new interpreters."""
+"""The warm template process, and the spawner that forks workers from it."""
 
 import asyncio
-import contextlib
 import json
 import logging
 import os
 import signal
 import socket
 import sys
-from dataclasses import dataclass
 
-from par_supervisor.agents.states import restart_delay
 from par_supervisor.core.shortage import no_worker
+from par_supervisor.environments.cache import Environment
 from par_supervisor.system.reaper import Reaper, describe_exit
+from par_supervisor.workers.spawner import Child, Started, connected_child, python_command
 from par_supervisor.workers.variables import base_variables
+from par_wire.backoff import restart_delay
 
 # Elsewhere, forking a process that has loaded system libraries is unsafe.
 CAN_FORK = sys.platform == "linux"
@@ -24,32 +24,25 @@ _LONGEST_BACKOFF = 10.0
 log = logging.getLogger("par")
 
 
-@dataclass
-class Blank:
-    """A process that waits for its WorkerSpec on `link`."""
-
-    pid: int
-    exited: asyncio.Future[int]
-    link: socket.socket
-    output: int
-
-
 class _Template:
     def __init__(self, reaper: Reaper) -> None:
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.socket.setblocking(False)
         with theirs:
             self.pid, self.exited = reaper.spawn(
-                _python("template", theirs), base_variables(), keep=[theirs.fileno()]
+                python_command("template", theirs.fileno()),
+                base_variables(),
+                keep=[theirs.fileno()],
             )
         self.missed_imports: frozenset[str] | None = None
+        self._reaper = reaper
         self._unanswered = 0
 
     async def greet(self) -> None:
         if self.missed_imports is None:
             self.missed_imports = frozenset(json.loads(await self._receive(_TEMPLATE_PATIENCE)))
 
-    async def fork(self, link: int, output: int) -> int:
+    async def fork(self, link: int, output: int) -> Started:
         """A fork whose asker was cancelled finds its link closed, and exits by itself."""
         socket.send_fds(self.socket, [b"fork"], [link, output])
         self._unanswered += 1
@@ -58,7 +51,7 @@ class _Template:
             self._unanswered -= 1
         if not reply.isdigit():
             raise no_worker(reply.decode())
-        return int(reply)
+        return int(reply), self._reaper.adopt(int(reply))
 
     async def _receive(self, patience: float) -> bytes:
         """Not `sock_recv`, which can take a message and then be cancelled."""
@@ -80,7 +73,7 @@ class _Template:
             os.kill(self.pid, signal.SIGKILL)
 
 
-class Forker:
+class ForkSpawner:
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
         self._turn = asyncio.Lock()
@@ -112,52 +105,27 @@ class Forker:
         if self._template is not None:
             self._template.kill()
 
-    async def blank(self, *, own_versions: bool, modules: frozenset[str]) -> Blank:
-        """A fork, unless the agent's libraries differ from those that the template has loaded.
+    async def spawn(self, environment: Environment) -> Child | None:
+        """None if the agent's libraries differ from those that the template has loaded.
 
         A module that the template looked for in vain counts too: libraries such as FastAPI
         decide at import what they can do.
         """
-        if self._template is not None and not own_versions:
-            for attempt in range(1, _ATTEMPTS + 1):
-                async with self._turn:
-                    try:
-                        await self._template.greet()
-                        if modules & (self._template.missed_imports or frozenset()):
-                            break
-                        return await self._start(self._template)
-                    except (ConnectionError, TimeoutError) as error:
-                        self._renew()
-                        if attempt == _ATTEMPTS:
-                            raise no_worker(f"the template failed with {error!r}") from None
-        return await self._start(None)
+        attempts = 0
+        while self._template is not None and not environment.own_versions:
+            async with self._turn:
+                try:
+                    await self._template.greet()
+                    if environment.modules & (self._template.missed_imports or frozenset()):
+                        break
+                    return await connected_child(self._template.fork)
+                except (ConnectionError, TimeoutError) as error:
+                    self._renew()
+                    if (attempts := attempts + 1) == _ATTEMPTS:
+                        raise no_worker(f"the template failed with {error!r}") from None
+        return None
 
     def _renew(self) -> None:
         assert self._template is not None
         old, self._template = self._template, _Template(self._reaper)
         old.kill()
-
-    async def _start(self, template: _Template | None) -> Blank:
-        with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as theirs:
-            link, their_link = socket.socketpair()
-            on_failure.enter_context(link)
-            theirs.enter_context(their_link)
-            output, their_output = os.pipe()
-            on_failure.callback(os.close, output)
-            theirs.callback(os.close, their_output)
-            if template is None:
-                pid, exited = self._reaper.spawn(
-                    _python("boot", their_link),
-                    base_variables(),
-                    output=their_output,
-                    keep=[their_link.fileno()],
-                )
-            else:
-                pid = await template.fork(their_link.fileno(), their_output)
-                exited = self._reaper.adopt(pid)
-            on_failure.pop_all()
-        return Blank(pid, exited, link, output)
-
-
-def _python(module: str, link: socket.socket) -> list[str]:
-    return [sys.executable, "-P", "-m", f"par_worker._process.{module}", str(link.fileno())]

@@ -1,0 +1,210 @@
+"""Every message between the supervisor and a worker, and the type of its reply.
+
+The supervisor sends a `WorkerSpec` first, and the worker answers with `Ready`. Each gives its
+sender's VERSION and capabilities: the names of the messages that it answers. A new message, or a
+new field with a default, needs no new VERSION.
+"""
+
+import re
+from dataclasses import dataclass
+from typing import (
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    NamedTuple,
+    TypeVar,
+    dataclass_transform,
+    get_args,
+)
+
+from pydantic import TypeAdapter
+
+from par_wire.affinity import Affinity
+from par_wire.errors import AgentError
+
+R = TypeVar("R")
+RecordKind = Literal["event", "item", "checkpoint", "pause"]
+LARGEST_EVENT = 2**20
+# Of a checkpoint or a published message: half of what the link carries.
+LARGEST_VALUE = 8 * 2**20
+
+
+@dataclass_transform(frozen_default=True)
+class Message(Generic[R]):
+    """A subclass is a frozen dataclass, named in snake case on the link. `R` is its reply.
+
+    One field may be `bytes` of JSON, which the receiver gets unparsed.
+    """
+
+    method: ClassVar[str]
+    parser: ClassVar[TypeAdapter[Any]]
+    reply_parser: ClassVar[TypeAdapter[Any]]
+
+    def __init_subclass__(cls) -> None:
+        cls.method = re.sub(r"\B(?=[A-Z])", "_", cls.__name__).lower()
+        cls.parser = TypeAdapter(dataclass(frozen=True)(cls))
+        cls.reply_parser = TypeAdapter(get_args(vars(cls)["__orig_bases__"][0])[0])
+
+
+class Cause(NamedTuple):
+    """An error that a worker is to give to the calls that it ends."""
+
+    code: str
+    message: str
+    status: int
+
+    @classmethod
+    def of(cls, error: AgentError) -> "Cause":
+        return cls(error.code, error.message, error.status)
+
+
+# From the supervisor to a worker.
+
+
+class Liveness(NamedTuple):
+    idle_for: float
+    overrun: float  # Seconds by which the most overdue sync handler has outlived its timeout.
+
+
+class Ping(Message[Liveness]):
+    """Answered by the loop that serves calls, so silence means that the worker hangs."""
+
+
+@dataclass(frozen=True)
+class ExportFacts:
+    name: str
+    description: str
+    internal: bool
+    streaming: bool
+    input_schema: dict[str, Any]
+    output_schema: dict[str, Any]
+
+
+class Describe(Message[list[ExportFacts]]):
+    """Lists the agent's exports."""
+
+
+class CallsFinished(Message[None]):
+    """Answered once the worker has no call left, nor work that outlasts a reply."""
+
+
+class EndStreams(Message[None]):
+    cause: Cause
+
+
+class Exit(Message[None]):
+    cause: Cause
+
+
+class Withdraw(Message[None]):
+    """That agent may no longer call for that principal: refuse its tickets, and end its calls."""
+
+    agent: str
+    principal: str
+    newest: float  # When the last ticket that it was given expires.
+    cause: Cause
+
+
+class RouteChanged(Message[None]):
+    """Forget the route to this agent. Answered once no call is left on the `retired` socket."""
+
+    agent: str
+    retired: str | None = None
+    cause: Cause | None = None  # For the calls that the retired worker leaves without an answer.
+
+
+# Without these, a worker could not be watched, stopped or held to the access policy.
+REQUIRED_OF_WORKERS = (Ping, Describe, Exit, Withdraw)
+
+
+# From a worker to the supervisor.
+
+
+class Ready(Message[None]):
+    version: int
+    capabilities: list[str]
+
+
+class CheckCall(Message[None]):
+    """Refused unless this worker may call that agent or URL now."""
+
+    agent: str
+    principal: str
+
+
+@dataclass(frozen=True)
+class Destination:
+    ticket: str
+    sockets: list[str | None]  # By replica; None while one is being started.
+    affinity: Affinity | None = None
+
+
+class Route(Message[Destination]):
+    """Answered once the agent has a worker for that affinity slot."""
+
+    agent: str
+    principal: str
+    slot: int | None
+
+
+class Publish(Message[list[str]]):
+    """Answered with the ids of the subscribers' runs, once those are on disk."""
+
+    topic: Any
+    message: bytes
+    principal: str
+    depth: int
+    traceparent: str | None
+
+
+class Usage(Message[Any]):
+    request: dict[str, Any]  # To hold or settle tokens, as `ledger` defines it.
+
+
+class Observed(Message[None]):
+    """Counts of the calls from other agents, by export, and the spans that have ended."""
+
+    calls: dict[str, Any]
+    spans: list[Any]
+
+
+@dataclass(frozen=True)
+class AttemptFacts:
+    id: str
+    attempt: int
+    step: bool
+    usage: dict[str, Any]
+    depth: int
+    input_size: int
+
+
+class RunBegin(Message[AttemptFacts]):
+    """The handler may be called only once this is answered. `key` is the call's RUN header."""
+
+    key: str
+
+
+class RunRecord(Message[None]):
+    """Stores a value. All but an item are on disk by the reply. A pause also pauses the run."""
+
+    key: str
+    kind: RecordKind
+    value: bytes
+
+
+class RunWait(Message[bool]):
+    """Answered once the paused run is resumed, with whether it is still in step mode."""
+
+    key: str
+
+
+class RunUsage(Message[None]):
+    key: str
+    usage: dict[str, Any]
+
+
+class RunEnded(Message[None]):
+    """The handler of a run that was stopped is over, and so are its threads."""
+
+    key: str

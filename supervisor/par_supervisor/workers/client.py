@@ -1,0 +1,125 @@
+"""Sends calls to one worker, and knows which are in flight."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from functools import cached_property
+from typing import Protocol
+
+import grpc
+
+from par_wire.errors import AgentError
+from par_wire.http.reply import Reply, Request
+from par_wire.http.upstream import Upstream
+from par_wire.interrupts import Interruptible
+from par_wire.rpc.status import open_channel
+
+# The worker's own 504 should come first, as it also cancels the handler.
+_TIMEOUT_MARGIN = 1.0
+# How long calls may take to pass on what a worker sent before it ended.
+_LAST_WORDS = 0.5
+_WORTH_JOINING = 32 * 1024
+
+
+class Body(Protocol):
+    def request(self, method: bytes, target: bytes, lines: bytes) -> Request: ...
+
+
+class WholeBody:
+    """A body that is in memory. Large pieces are not copied, and each is let go of once sent."""
+
+    def __init__(self, *pieces: bytes, on_sent: Callable[[], None] = lambda: None) -> None:
+        self._pieces = list(pieces)
+        self._on_sent = on_sent
+
+    def request(self, method: bytes, target: bytes, lines: bytes) -> Request:
+        size = sum(map(len, self._pieces))
+        head = b"%s %s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n" % (method, target, lines, size)
+        if size <= _WORTH_JOINING:
+            return Request(b"".join([head, *self._pieces]))
+        return Request(head, self._send())
+
+    async def _send(self) -> AsyncIterator[bytes]:
+        while self._pieces:
+            yield self._pieces.pop(0)
+        yield b""  # So that the sender lets go of the last piece.
+        self._on_sent()
+
+
+class WorkerCall(Interruptible):
+    """Keeps its worker from being ended, for as long as its `with` block runs."""
+
+    __slots__ = ("_client",)
+
+    def __init__(self, client: "Client", group: set[Interruptible]) -> None:
+        super().__init__(group)
+        self._client = client
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._client.in_flight == 1 and self._client.on_last_call:
+            self._client.on_last_call()
+        super().__exit__(kind, error, trace)
+
+
+class Client:
+    def __init__(self, sockets: str, timeout: float) -> None:
+        self.http_socket, self.grpc_socket = f"{sockets}.http", f"{sockets}.grpc"
+        self.calls: set[Interruptible] = set()
+        self.runs = 0
+        self.on_last_call: Callable[[], None] | None = None
+        self._probes: set[Interruptible] = set()
+        self._upstream = Upstream(self.http_socket)
+        self._silence = timeout + _TIMEOUT_MARGIN
+
+    @property
+    def in_flight(self) -> int:
+        return len(self.calls) + len(self._probes)
+
+    @cached_property
+    def channel(self) -> grpc.aio.Channel:
+        """To the agent's own gRPC services."""
+        return open_channel(f"unix:{self.grpc_socket}")
+
+    def call(self) -> WorkerCall:
+        return WorkerCall(self, self.calls)
+
+    def probe(self) -> WorkerCall:
+        """As `call`, for a health check, which holds no place among the agent's calls."""
+        return WorkerCall(self, self._probes)
+
+    @contextlib.contextmanager
+    def run(self) -> Iterator[None]:
+        """Marks a call as a run, which an upgrade does not cut off."""
+        self.runs += 1
+        try:
+            yield
+        finally:
+            self.runs -= 1
+
+    def send(self, request: Request) -> Awaitable[Reply]:
+        """Done once the reply's head is in. Raises NotSent, Broken or TimeoutError."""
+        return self._upstream.send(request, self._silence)
+
+    def call_export(
+        self, export: str, lines: bytes, body: Body, *, timed: bool = True
+    ) -> Awaitable[Reply]:
+        """As `send`. `lines` come from `call_lines`. A run is not `timed`: its worker does that."""
+        request = body.request(b"POST", b"/exports/" + export.encode(), lines)
+        return self._upstream.send(request, self._silence if timed else 10**9)
+
+    async def calls_finished(self) -> None:
+        while self.in_flight:
+            unused = asyncio.Event()
+            self.on_last_call = unused.set
+            await unused.wait()
+
+    async def close(self, loss: AgentError) -> None:
+        """Once the worker has gone. A call that waits for its client to read would not notice."""
+        self._upstream.close()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_WORDS):
+                await self.calls_finished()
+        for call in self.calls:
+            call.interrupt(loss)
+        if "channel" in self.__dict__:
+            await self.channel.close(grace=1)

@@ -1,0 +1,84 @@
+"""The supervisor's end of a worker's link: the handshake, its requests, and the hang check."""
+
+import asyncio
+import contextlib
+from collections.abc import Collection
+from typing import Any
+
+from par_supervisor.core.errors import StartFailed
+from par_supervisor.workers.process import EXIT_GRACE, Process
+from par_wire import messages
+from par_wire.errors import AgentError
+from par_wire.link import Handlers, Link
+from par_wire.spec import version_mismatch
+
+# Each ping wakes a worker, and a hang takes a whole timeout to tell from work anyway.
+_PING_SECONDS = (5.0, 30.0)
+
+
+class Control(Link):
+    def __init__(self, process: Process) -> None:
+        super().__init__()
+        self._process = process
+        self._understood: Collection[str] = ()
+        # A child that the worker forked may hold the other end open.
+        process.exited.add_done_callback(lambda _: self.close())
+
+    async def handshake(self, handlers: Handlers, patience: float) -> None:
+        """Answer these messages, and wait for the worker to be ready. Raises StartFailed."""
+        ready: asyncio.Future[messages.Ready] = asyncio.get_running_loop().create_future()
+
+        async def note_ready(message: messages.Ready) -> None:
+            ready.set_result(message)
+
+        self.answer({**handlers, messages.Ready: note_ready})
+        either: list[asyncio.Future[Any]] = [ready, self._process.exited]
+        await asyncio.wait(either, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+        if self._process.exited.done():
+            raise self._process.failure()
+        if not ready.done():
+            await self._process.dump_stack()
+            raise self._process.failure(f"was not ready within --start-timeout, {patience:g} s")
+        if problem := version_mismatch(ready.result().version):
+            raise StartFailed(problem)
+        self._understood = ready.result().capabilities
+        for kind in messages.REQUIRED_OF_WORKERS:
+            if kind.method not in self._understood:
+                raise StartFailed(f"The worker does not answer `{kind.method}`, as all must.")
+
+    async def tell(self, message: messages.Message[None]) -> None:
+        """Wait for the reply, unless the worker has ended or has no use for this message."""
+        if message.method in self._understood:
+            with contextlib.suppress(AgentError):
+                await self.ask(message)
+
+    async def describe(self, patience: float) -> list[dict[str, Any]]:
+        try:
+            async with asyncio.timeout(patience):
+                return [vars(export) for export in await self.ask(messages.Describe())]
+        except (AgentError, TimeoutError):
+            died = await self._process.wait_exit(0.2)
+            raise self._process.failure(None if died else "did not list its exports") from None
+
+    async def ping(self) -> messages.Liveness:
+        return await self.ask(messages.Ping())
+
+    async def find_hang(self, timeout: float, grace: float, longest_overrun: float) -> str:
+        """Ping until the worker hangs, and say how. A call may hold its loop for `timeout`."""
+        shortest, longest = _PING_SECONDS
+        while True:
+            await asyncio.sleep(min(timeout, longest, max(shortest, timeout / 10)))
+            try:
+                async with asyncio.timeout(timeout + grace):
+                    overrun = (await self.ping()).overrun
+            except TimeoutError:
+                await self._process.dump_stack()
+                self.close()
+                return f"hung: it did not answer for {timeout + grace:g} s"
+            except AgentError:
+                await self._process.wait_exit(EXIT_GRACE)
+                self.close()
+                return "lost its link to the supervisor"
+            if overrun > longest_overrun:
+                await self._process.dump_stack()
+                return f"hung: a handler ran on for {overrun:.0f} s past its timeout"

@@ -1,0 +1,64 @@
+"""Makes the process of a new worker. Each kind of worker has its own `Spawner`."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import sys
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from par_supervisor.environments.cache import Environment
+from par_supervisor.system.reaper import Reaper
+from par_supervisor.workers.variables import base_variables
+
+# A process's pid, and its exit status to come.
+Started = tuple[int, asyncio.Future[int]]
+
+
+@dataclass(frozen=True)
+class Child:
+    """A new process that waits for its WorkerSpec on `link`, and prints to the pipe `output`."""
+
+    pid: int
+    exited: asyncio.Future[int]
+    link: socket.socket
+    output: int
+
+
+class Spawner(Protocol):
+    async def spawn(self, environment: Environment) -> Child | None:
+        """None if this kind of worker can't serve that environment. The next kind is then tried."""
+
+
+class InterpreterSpawner:
+    """A new Python. It suits every environment, and takes longer to start than a fork."""
+
+    def __init__(self, reaper: Reaper) -> None:
+        self._reaper = reaper
+
+    async def spawn(self, environment: Environment) -> Child:
+        return await connected_child(self._start)
+
+    async def _start(self, link: int, output: int) -> Started:
+        command = python_command("boot", link)
+        return self._reaper.spawn(command, base_variables(), output=output, keep=[link])
+
+
+async def connected_child(start: Callable[[int, int], Awaitable[Started]]) -> Child:
+    """Make a link and an output pipe, and have `start` give their far ends to a new process."""
+    with contextlib.ExitStack() as on_failure, contextlib.ExitStack() as theirs:
+        link, their_link = socket.socketpair()
+        on_failure.enter_context(link)
+        theirs.enter_context(their_link)
+        output, their_output = os.pipe()
+        on_failure.callback(os.close, output)
+        theirs.callback(os.close, their_output)
+        pid, exited = await start(their_link.fileno(), their_output)
+        on_failure.pop_all()
+    return Child(pid, exited, link, output)
+
+
+def python_command(module: str, link: int) -> list[str]:
+    return [sys.executable, "-P", "-m", f"par_worker._process.{module}", str(link)]
