@@ -6,12 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from par_supervisor.auth.policy import Policy
-from par_supervisor.core.trial_names import new_trial_name
 from par_supervisor.store.tokens import Scope
 from par_wire.errors import AgentError
 from par_wire.tickets import Caller
 
-TRIAL = new_trial_name()
+TRIAL = "par-trial-" + "0" * 32
 URL = "https://agent.example"
 
 
