@@ -33,13 +33,13 @@ class Retirement:
 
     def begin(self, worker: Worker, seconds: float, reason: Reason) -> None:
         """Its calls get this long. After an upgrade or idling, streams get --upgrade-timeout."""
-        worker.reason = reason
+        worker.reason, longest = reason, seconds
         if reason in (Reason.UPGRADE, Reason.IDLE):
-            seconds = max(seconds, self._settings.upgrade_timeout)
+            longest = max(seconds, self._settings.upgrade_timeout)
             self._tasks.start(worker.process.unless_it_exits(self._limit_streams(worker)))
             self._tasks.start(worker.process.unless_it_exits(self._end_if_hung(worker)))
-        self._deadlines[worker] = time.monotonic() + seconds
-        self._endings[worker] = self._tasks.start(self._retire(worker))
+        self._deadlines[worker] = time.monotonic() + longest
+        self._endings[worker] = self._tasks.start(self._retire(worker, seconds))
         if reason is Reason.UPGRADE:
             replaced = [each for each in self._deadlines if each.reason is Reason.UPGRADE]
             for old in replaced[: -_MOST_REPLACED * worker.revision.manifest.replicas]:
@@ -84,15 +84,17 @@ class Retirement:
     def _left(self, worker: Worker) -> float:
         return max(0.0, self._deadlines[worker] - time.monotonic())
 
-    async def _drain(self, worker: Worker) -> None:
+    async def _drain(self, worker: Worker, seconds: float) -> None:
         await self._router.released(worker)
-        await worker.control.tell(CallsFinished())
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(seconds):  # What is left has no caller, so is no stream.
+                await worker.control.tell(CallsFinished())
 
-    async def _retire(self, worker: Worker) -> None:
+    async def _retire(self, worker: Worker, seconds: float) -> None:
         try:
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(self._left(worker)) as self._timers[worker]:
-                    await worker.process.unless_it_exits(self._drain(worker))
+                    await worker.process.unless_it_exits(self._drain(worker, seconds))
             del self._timers[worker]
             # A run may outlast the agent's timeout. Only a stop cuts it off.
             while (

@@ -40,6 +40,8 @@ class TicketIssuer:
         """For another agent to keep, and to call this one with directly."""
         ticket = self.issue(caller)
         self._held[caller] = tickets.claims(ticket)[1]
+        # It has the right again. Told once more, workers would end the calls that it now makes.
+        self._withdrawn.pop(caller, None)
         return ticket
 
     def review(self, check: CheckCall) -> bool:

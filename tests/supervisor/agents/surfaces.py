@@ -17,7 +17,7 @@ from tests.supervisor.agents.scene import Probe, in_background
 from tests.support.supervisor import invocation, read_events, wait_until, write_agent
 
 TALKER = Path(__file__).with_name("talker.py").read_text()
-EXPORTS = ("version", "wait", "stream", "convert", "block", "relay", "abandon")
+EXPORTS = ("version", "wait", "stream", "convert", "stubborn", "block", "relay", "abandon")
 MCP_HEADERS = {"accept": "application/json, text/event-stream"}
 # How a reply ends that had begun, and has no place for an error.
 CUT = "cut"

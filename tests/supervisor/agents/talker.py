@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import grpc
-from fastapi import FastAPI, Request, Response, WebSocket
+from fastapi import BackgroundTasks, FastAPI, Request, Response, WebSocket
 from fastapi.responses import StreamingResponse
 
 from par_worker import CallError, Context
@@ -55,6 +55,12 @@ async def convert(label: str):
         raise RuntimeError("the framework's own error") from None
 
 
+async def stubborn(label: str):
+    while True:
+        with contextlib.suppress(asyncio.CancelledError):
+            await wait(label)
+
+
 async def block():
     Path("began-block").touch()
     time.sleep(999)
@@ -88,6 +94,11 @@ async def swallow(label: str):
     with contextlib.suppress(asyncio.CancelledError):
         await wait(label)
     return Response("the framework's own page", 500)
+
+
+@app.post("/later")
+async def later(label: str, tasks: BackgroundTasks):
+    tasks.add_task(wait, label)
 
 
 @app.post("/size")

@@ -6,9 +6,10 @@ import pytest
 from tests.supervisor.agents import surfaces as on
 from tests.supervisor.agents.scene import wait_until_gone
 from tests.supervisor.agents.surfaces import Talker
+from tests.support import runs
 from tests.support.supervisor import wait_until
 
-FLAGS = "--drain-timeout 0.2 --hang-grace 0.5"
+FLAGS = "--drain-timeout 0.2 --hang-grace 0.5 --cancel-grace 0.2"
 pytestmark = pytest.mark.heavy
 
 
@@ -61,3 +62,20 @@ def test_many_upgrades_in_a_row_keep_only_the_newest_old_workers(agent):
     assert streams[0].result(60) == "replaced"
     wait_until(lambda: len(agent.status["draining"]) == 8)
     assert not any(stream.done() for stream in streams[1:])
+
+
+def test_a_background_task_gets_only_the_timeout_on_an_old_worker(sup, agent):
+    [old] = agent.deploy(timeout="1s").pids
+    sup.http.post(f"/agents/{agent.name}/later?label=endless").raise_for_status()
+    agent.await_event("began", "endless")
+    agent.deploy("2")
+    wait_until_gone(old)
+
+
+def test_streams_that_end_with_a_run_that_would_not_stop_are_not_told_of_a_crash(sup, agent):
+    caller = Talker(sup).deploy(calls=["*"])
+    agent.deploy(timeout="1s")
+    surfaces = (on.export_stream, on.websocket, on.public_grpc_stream)
+    streams = [*map(agent.begin, surfaces), agent.begin(on.ctx_stream, caller)]
+    runs.start(sup, agent.name, "stubborn", {"label": "run"})
+    assert [stream.result(60) for stream in streams] == ["worker_hung"] * 4

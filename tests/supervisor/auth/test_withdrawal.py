@@ -270,6 +270,26 @@ def test_a_right_that_is_given_back_works_at_once(sup, front):
     assert front.ending_of(run_id) == "done"
 
 
+@pytest.mark.heavy
+def test_a_right_that_was_given_back_outlasts_the_withdrawal_of_another(sup, front):
+    def follow():
+        front.file("begun").unlink(missing_ok=True)
+        run_id = runs.start(sup, front.name, "follow")
+        front.begun()
+        return run_id
+
+    first = follow()
+    front.withdraw("calls")
+    assert front.ending_of(first) == REFUSED
+    sup.configure(front.name, {"calls": None})
+    kept = follow()
+    front.call("ticket").result().raise_for_status()
+    front.withdraw("token")
+    sup.act("back", "stop")
+    sup.act("back", "start")
+    assert front.ending_of(kept) == "stopped"
+
+
 @pytest.mark.parametrize("right", ["token", "calls", "agent"])
 def test_a_queued_message_is_not_delivered_for_a_publisher_that_lost_the_right(sup, front, right):
     sup.act("back", "stop")
@@ -277,6 +297,17 @@ def test_a_queued_message_is_not_delivered_for_a_publisher_that_lost_the_right(s
     front.withdraw(right)
     sup.act("back", "start")
     assert runs.ended(sup, delivery)["state"] == "cancelled"
+    assert touched(sup, front.name) is None
+
+
+@pytest.mark.heavy
+def test_a_removed_agents_message_is_not_delivered_for_the_next_of_that_name(sup, front):
+    sup.act("back", "stop")
+    (delivery,) = front.call("publish").result().json()
+    front.withdraw("agent")
+    deploy_front(sup, front.name)
+    sup.act("back", "start")
+    assert front.ending_of(delivery) == "cancelled agent_removed"
     assert touched(sup, front.name) is None
 
 

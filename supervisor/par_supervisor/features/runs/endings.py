@@ -21,6 +21,10 @@ from par_wire.errors import AgentError
 _LONGEST_DELAY = 300.0
 # The same message would fail in the same way.
 _HOPELESS = ("invalid_input", "unknown_export", "call_depth_exceeded", "too_large")
+_PUBLISHED = """
+    SELECT seq FROM runs WHERE state = 'queued' AND caller = ?
+    AND agent IN (SELECT agent FROM run_counts WHERE state = 'queued' AND runs > 0)
+"""
 
 
 def settle(changes: Changes, seq: int, outcome: Outcome, resume: bool, settings: Settings) -> None:
@@ -69,6 +73,10 @@ def forget_agent(changes: Changes, agent: str) -> None:
     waiting = "SELECT seq FROM runs WHERE agent = ? AND finished IS NULL"
     for (seq,) in changes.db.execute(waiting, (agent,)).fetchall():
         changes.move(seq, RunState.CANCELLED, error)
+    # Now rather than in their turn, by when another agent may have its name.
+    message = f"{agent} was removed while its message waited. Deploy it, and publish again."
+    for (seq,) in changes.db.execute(_PUBLISHED, (agent,)).fetchall():
+        changes.move(seq, RunState.CANCELLED, AgentError("agent_removed", message, 404))
     changes.db.execute("DELETE FROM schedules WHERE agent = ?", (agent,))
 
 

@@ -9,10 +9,13 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.core.settings import Settings
 from par_supervisor.features.runs.attempt import Attempt
+from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
 
 _PING_PATIENCE = 2.0
+# For the agents that call a worker directly to hear why it ends, before they see it end.
+_NOTICE_TIME = 0.5
 
 
 async def see_it_stop(attempt: Attempt, fleet: Fleet, settings: Settings) -> None:
@@ -37,7 +40,7 @@ async def see_it_stop(attempt: Attempt, fleet: Fleet, settings: Settings) -> Non
             if time.monotonic() > give_up or not (
                 worker.client.in_flight or await _answers(worker)
             ):
-                await worker.destroy()
+                await _kill(agent, worker)
     finally:
         over.cancel()
 
@@ -53,7 +56,16 @@ async def _replace(agent: ManagedAgent, worker: Worker, fleet: Fleet, grace: flo
             with fleet.operations.hold():
                 await agent.roll(agent.record)
         except AgentError:
-            await worker.destroy()  # No successor starts; the usual restarts take over.
+            await _kill(agent, worker)  # No successor starts; the usual restarts take over.
+
+
+async def _kill(agent: ManagedAgent, worker: Worker) -> None:
+    """Its other calls are told that PAR ended it, or they would report a crash."""
+    if not (worker.told_to_exit or worker.exited.done()):
+        worker.reason, worker.told_to_exit = Reason.HANG, True
+        agent.router.withdraw(worker)
+        await worker.process.wait_exit(_NOTICE_TIME)
+    await worker.destroy()
 
 
 async def _answers(worker: Worker) -> bool:

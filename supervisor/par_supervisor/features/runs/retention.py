@@ -22,6 +22,8 @@ _SHARES = """
     WHERE state NOT IN ('queued', 'running', 'paused') AND runs > 0 GROUP BY agent
 """
 _OLDEST = "SELECT seq, agent, size, finished FROM runs WHERE {} ORDER BY finished LIMIT ?"
+# One large result can make its agent the one that has the most, and its caller has yet to read it.
+_TIME_TO_FETCH = 60.0
 _REST = 0.5
 _LONGEST_WAIT = 60.0
 
@@ -66,7 +68,11 @@ class Retention:
         else:
             return []
         of_agent = _OLDEST.format("agent = ? AND finished IS NOT NULL")
-        return _first(db.execute(of_agent, (agent, _BATCH)).fetchall(), *most)
+        oldest = db.execute(of_agent, (agent, _BATCH + 1)).fetchall()
+        could_fit = oldest and oldest[-1]["size"] <= settings.max_run_storage
+        if could_fit and oldest[-1]["finished"] > time.time() - _TIME_TO_FETCH:
+            oldest.pop()  # The agent's newest, or one past the batch.
+        return _first(oldest, *most)
 
 
 def _first(runs: list[Any], count: int, size: int) -> list[Any]:

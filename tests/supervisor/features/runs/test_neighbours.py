@@ -54,3 +54,15 @@ def test_a_topic_whose_every_subscriber_is_stuck_refuses_the_publisher(sup):
         fill(sup, name)
     assert sup.http.post("/v1/topics/news", json={}).status_code == 429
     assert listed(sup, source="topic") == []
+
+
+def test_an_agents_newest_result_stays_long_enough_to_be_fetched(sup):
+    for name in ("second", "third"):
+        deploy(sup, name)
+    for name in ("neighbour", "second"):
+        ended(sup, start(sup, name, "echo", {"text": "x" * 3 * 2**17}))
+    older = ended(sup, start(sup, "third", "echo"))
+    newest = start(sup, "third", "echo", HALF_A_MEGABYTE)
+    wait_until(lambda: sup.http.get(f"/v1/runs/{older['id']}").status_code == 404)
+    assert get(sup, newest)["output"] == HALF_A_MEGABYTE
+    assert [len(listed(sup, agent=name)) for name in ("neighbour", "second")] == [1, 1]
