@@ -8,7 +8,7 @@ import os
 import threading
 from collections.abc import Iterator, MutableMapping
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,15 +32,23 @@ class _Editors:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._open: _Edit | None = None
+        self._token: Token[_Edit | None] | None = None
         # The tasks that an edit starts inherit this, and so does `asyncio.to_thread`.
         self._enclosing: ContextVar[_Edit | None] = ContextVar("state_edit", default=None)
 
     def own_document(self) -> dict[str, Any] | None:
-        """The document, if this very task or thread is editing it."""
-        edit = self._open
-        if edit and edit is self._enclosing.get() and (edit.thread, edit.task) == _whoami():
-            return edit.document
-        return None
+        """The document, if this very task, thread or generator is editing it."""
+        edit, token = self._open, self._token
+        if not (edit and token and edit is self._enclosing.get() and edit.task is _whoami()[1]):
+            return None
+        # A sync generator changes threads between items, and keeps its context. A token can be
+        # reset only in the context that made it, which tells that context from a copy of it.
+        try:
+            self._enclosing.reset(token)
+        except (ValueError, RuntimeError):
+            return None
+        self._token = self._enclosing.set(edit)
+        return edit.document
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -66,7 +74,7 @@ class _Editors:
 
     def begin(self, document: dict[str, Any]) -> None:
         self._open = _Edit(document, *_whoami())
-        self._enclosing.set(self._open)
+        self._token = self._enclosing.set(self._open)
 
 
 def _whoami() -> "tuple[int, asyncio.Task[Any] | None]":

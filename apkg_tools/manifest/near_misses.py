@@ -12,6 +12,8 @@ from apkg_tools.manifest.keys import RESTRICTING_KEYS
 from apkg_tools.parsing.findings import Findings, nearest
 
 _SHORTEST_ABBREVIATION = 3
+# Words with meanings of their own, which only look like `resources`, `calls` or `internal`.
+_OTHER_WORDS = {"source", "sources", "callbacks", "files", "interval", "external"}
 
 
 def find_near_misses(findings: Findings) -> list[str]:
@@ -37,6 +39,8 @@ def refuse_near_misses(near_misses: list[str]) -> None:
 
 def _meant(name: str, siblings: Collection[str]) -> str | None:
     """The key that `name` resembles: a sibling, or else a restricting key from another level."""
+    if name.lower() in _OTHER_WORDS:
+        return None
     if match := nearest(name, [*siblings, *RESTRICTING_KEYS]):
         return match
     # `nearest` does not catch a short key's swapped letters (`cup`), an abbreviation (`mem`) or

@@ -1,6 +1,7 @@
 """Runs an export: one path for validation, deadlines and errors, whatever protocol called."""
 
 import asyncio
+import contextvars
 import inspect
 import logging
 import time
@@ -149,5 +150,7 @@ class FunctionExport(ServedExport):
 
 async def through_threads(items: Iterator[Any], ctx: Context) -> AsyncGenerator[Any, None]:
     # Python closes `items` when the last step lets go of it; closing it in mid-step would raise.
-    while (item := await ctx.runtime.in_thread(partial(next, items, _END))) is not _END:
+    # All steps share one context, so that an open `ctx.state.edit()` is still the generator's own.
+    step = partial(contextvars.copy_context().run, next, items, _END)
+    while (item := await ctx.runtime.in_thread(step)) is not _END:
         yield item

@@ -1,6 +1,7 @@
 """`ctx.state` while an edit is open. Each case runs in a thread, so that a deadlock fails it."""
 
 import asyncio
+import contextvars
 import threading
 
 import pytest
@@ -40,6 +41,18 @@ def test_writes_inside_an_edit_join_it(state, tmp_path, in_task):
     finish(asyncio.run, edit_in_task()) if in_task else finish(edit)
     assert dict(state) == {"a": 1, "b": [2], "c": 3}
     assert state.document()["status"] == "running"
+
+
+def test_a_generator_keeps_its_edit_when_another_thread_resumes_it(state):
+    def stream():
+        with state.edit():
+            yield
+            state["resumed"] = 1
+
+    items, context = stream(), contextvars.copy_context()
+    context.run(next, items)
+    finish(context.run, list, items)
+    assert dict(state) == {"resumed": 1}
 
 
 def test_a_failed_edit_takes_back_the_writes_inside_it(state):

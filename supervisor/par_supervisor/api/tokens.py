@@ -1,11 +1,12 @@
 """Making, listing and revoking tokens."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, Field, model_validator
 
 from apkg_tools.manifest import NAME_PATTERN
+from apkg_tools.parsing.findings import nearest
 from par_supervisor.api.dependencies import Par
 from par_wire.errors import AgentError
 
@@ -13,14 +14,20 @@ router = APIRouter(prefix="/tokens", tags=["tokens"])
 
 
 class TokenRequest(BaseModel):
-    # Or a misspelt `agents` would give a token for every agent.
-    model_config = ConfigDict(extra="forbid")
-
     label: str = Field(pattern=r"^\w[\w .@:-]*$", max_length=100)
     agents: list[Annotated[str, Field(pattern=NAME_PATTERN)]] | None = Field(
         default=None, description="The agents that it may call; null for all."
     )
     admin: bool = False
+
+    @model_validator(mode="before")
+    @classmethod
+    def _spelt_right(cls, given: Any) -> Any:
+        """A misspelt `agents` that was ignored would give a token for every agent."""
+        for key in given if isinstance(given, dict) and "agents" not in given else ():
+            if nearest(key, ["agents"]):
+                raise ValueError("a field is nearly `agents`. Spell it so")
+        return given
 
 
 class Token(TokenRequest):

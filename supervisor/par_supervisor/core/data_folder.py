@@ -35,6 +35,7 @@ class DataFolder:
         # Between runs it holds the room that endpoint.json needs, in case the disk fills.
         self._spare_endpoint = self.root / "endpoint.spare"
         self.packages = self.root / "packages"
+        self.unclaimed = self.root / "unclaimed"
         self.environments = self.root / "environments"
         self.resolved = self.environments / "resolved"
         self.workspaces = self.root / "workspaces"

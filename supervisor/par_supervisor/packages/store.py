@@ -16,6 +16,7 @@ from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.packages.repair import repair_tree
 from par_supervisor.store.agents import Package
+from par_supervisor.store.database import connect
 from par_supervisor.system.reaper import Reaper, compile_bytecode
 from par_wire.disk import flush_to_disk
 from par_wire.errors import AgentError
@@ -143,11 +144,18 @@ class PackageStore:
             verify_signature(draft / "code", self._trusted)
         loaded = read_manifest(draft / "code")
         digest = file_digest(archive)
-        if not self._folder(digest).exists():  # `--packages` offers stored ones again at a start.
+        if loaded.near_misses and not self._was_accepted(digest):
             refuse_near_misses(loaded.near_misses)
         flush_to_disk(archive.rename(draft / _ARCHIVE))
         flush_to_disk(draft)
         return Package(digest, loaded.manifest, loaded.warnings)
+
+    def _was_accepted(self, digest: str) -> bool:
+        """`--packages` offers a stored package again, and a deploy repairs one that was lost."""
+        if self._folder(digest).exists():
+            return True
+        with contextlib.closing(connect(self._data.database)) as db:  # This runs in a thread.
+            return bool(db.execute("SELECT 1 FROM packages WHERE digest = ?", (digest,)).fetchall())
 
     def _now_unpacked(self, digest: str) -> None:
         self._unpacked.add(digest)

@@ -13,6 +13,8 @@ from par_wire.errors import AgentError
 
 # What a start reads anyway. Runs can take gigabytes, so they are left to the full check.
 _SMALL_TABLES = ("agents", "packages", "secrets", "tokens")
+_WAL_HEADER_SIZE = 32
+_WAL_MAGIC = (b"\x37\x7f\x06\x82", b"\x37\x7f\x06\x83")
 _NO_BACKUP = (
     "With no backup, serve from a new --data-dir, deploy again the packages/*/package.apkg that "
     "you need, and copy workspaces/ over."
@@ -49,7 +51,7 @@ def read_only(database: Path) -> Iterator[sqlite3.Connection]:
     """
     with _as_storage_failure():
         require_content(database)
-        if not _size(Path(f"{database}-wal")):
+        if not _may_hold_commits(Path(f"{database}-wal")):
             how, locking = "immutable=1", "NORMAL"
         elif Path(f"{database}-shm").exists():
             how, locking = "readonly_shm=1", "NORMAL"
@@ -120,6 +122,19 @@ def _as_storage_failure() -> Iterator[None]:
 
 def _lost(how: str) -> StoreDamaged:
     return StoreDamaged(f"par.db {how}", f"{StoreDamaged.RESTORE} {_NO_BACKUP}")
+
+
+def _may_hold_commits(wal: Path) -> bool:
+    """False for a log that SQLite takes for empty, such as the bare header that a kill can leave.
+
+    With `readonly_shm`, it would retry such a log for 10 s and then fail with "locking protocol".
+    """
+    try:
+        with wal.open("rb") as file:
+            start = file.read(_WAL_HEADER_SIZE + 1)
+    except FileNotFoundError:
+        return False
+    return len(start) > _WAL_HEADER_SIZE and start.startswith(_WAL_MAGIC)
 
 
 def _size(path: Path) -> int:

@@ -6,8 +6,8 @@ import logging
 import sqlite3
 from collections.abc import Iterator
 
-from par_supervisor.core.data_folder import DataFolder
-from par_supervisor.core.errors import StoreDamaged, storage_failure
+from par_supervisor.core.data_folder import DataFolder, remove_tree
+from par_supervisor.core.errors import CannotServe, StoreDamaged, storage_failure
 from par_supervisor.store.checks import check_database, require_content
 from par_supervisor.store.database import connect
 from par_supervisor.store.stamp import Stamp, check_stamp
@@ -23,10 +23,13 @@ class StoreMonitor:
         self._data = data
         self._db = db
         self._written = Stamp.of_folder(data)
+        if self._written is None:
+            self._set_aside_unnamed_packages()
         self._changed = asyncio.Event()
         self._closing = False
         self._damaged = False
         self._keeper = asyncio.create_task(self._keep_stamp())
+        self._reporter = asyncio.create_task(self._report_missing_packages())
 
     def note_change(self, _: object = None) -> None:
         """Bring `store.json` up to date now, rather than within a second."""
@@ -35,7 +38,7 @@ class StoreMonitor:
     async def close(self) -> None:
         self._closing = True
         self._changed.set()
-        await self._keeper
+        await asyncio.gather(self._keeper, self._reporter)
 
     async def database_is_sound(self) -> bool:
         """The full check, in a thread. Once it has found damage, the answer stays no."""
@@ -43,6 +46,43 @@ class StoreMonitor:
             with self._noting_damage():
                 await self._check()
         return not self._damaged
+
+    def _set_aside_unnamed_packages(self) -> None:
+        """With no `store.json`, the database may be the wrong one, so these must not be collected.
+
+        This comes before that file is written, since later starts will believe the database.
+        """
+        data = self._data
+        rows = self._db.execute("SELECT digest FROM packages")
+        named = {data.package_archive(digest) for (digest,) in rows}
+        if not (unnamed := set(data.packages.glob("*/package.apkg")) - named):
+            return
+        try:
+            data.unclaimed.mkdir(exist_ok=True, mode=0o700)
+            for archive in unnamed:
+                archive.replace(data.unclaimed / f"{archive.parent.name}.apkg")
+                remove_tree(archive.parent)
+        except OSError as error:
+            raise CannotServe(storage_failure(error).message) from None
+        log.warning(
+            "Packages that par.db doesn't name were moved to %s. If agents are missing, restore a "
+            "backup or deploy them from there. Otherwise, delete that folder.",
+            data.unclaimed,
+        )
+
+    async def _report_missing_packages(self) -> None:
+        """An agent can run on its unpacked code, so the loss would first show as a failed backup.
+
+        The start doesn't wait for this, and no archive is read.
+        """
+        with contextlib.suppress(OSError, sqlite3.Error):
+            rows = self._db.execute("SELECT name, digest FROM agents WHERE NOT bundled").fetchall()
+            archive = self._data.package_archive
+            missing = await asyncio.to_thread(
+                lambda: [name for name, digest in rows if not archive(digest).exists()]
+            )
+            for name in missing:
+                log.warning("The stored package of %s is missing. Deploy it again.", name)
 
     async def _check(self) -> None:
         require_content(self._data.database)
@@ -68,6 +108,8 @@ class StoreMonitor:
                 if stamp is not None and stamp != self._written:
                     await asyncio.to_thread(stamp.write, self._data)
                     self._written = stamp
+                    # SQLite doesn't notice that its file is gone, and goes on taking changes.
+                    await asyncio.to_thread(require_content, self._data.database)
             if not self._closing:
                 with contextlib.suppress(TimeoutError):
                     await asyncio.wait_for(self._changed.wait(), _INTERVAL)

@@ -76,5 +76,5 @@ def check_stamp(found: Stamp | None, expected: Stamp | None) -> None:
     raise StoreDamaged(
         cause,
         f"{StoreDamaged.RESTORE} To go on with this database instead, delete store.json. PAR then "
-        "deletes the packages that the database doesn't name.",
+        "moves the packages that the database doesn't name to unclaimed/.",
     )

@@ -1,5 +1,6 @@
 """A deploy refuses a misspelt restriction, and a package stored with one keeps working."""
 
+import shutil
 import sys
 
 import pytest
@@ -47,3 +48,15 @@ def test_a_stored_one_is_offered_again_restores_and_rolls_back(tmp_path, packed)
     with restored:
         assert restored.act("typo", "rollback")["version"] == "2"
         assert restored.call("typo", "who").status_code == 200
+
+
+def test_a_stored_one_whose_files_were_lost_can_be_deployed_again(tmp_path):
+    folder = write_probe(tmp_path / "typo", "typo", netwrok=False)
+    with Supervisor(tmp_path, command=[sys.executable, "-c", LENIENT]) as sup:
+        sup.deploy(folder)
+        sup.stop()
+        shutil.rmtree(sup.data_dir / "packages")
+        sup.command = [sys.executable, "-m", "par_supervisor"]
+        sup.start()
+        sup.deploy(folder)
+        assert sup.call("typo", "who").status_code == 200

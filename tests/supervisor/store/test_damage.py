@@ -81,6 +81,14 @@ def test_nothing_is_collected_or_backed_up_on_the_word_of_a_damaged_database(sup
     assert_backup_fails(sup)
 
 
+def test_a_change_to_a_deleted_database_is_reported(sup):
+    """SQLite goes on writing to the deleted file, so the change seems to succeed."""
+    (sup.data_dir / "par.db").unlink()
+    sup.create_token("app")
+    sup.stop()
+    assert "par.db is missing" in sup.output()
+
+
 @pytest.mark.parametrize("content", [None, b"other bytes"])
 def test_a_lost_or_altered_package_fails_a_backup_until_it_is_deployed_again(sup, content):
     archive = sup.current / "package.apkg"

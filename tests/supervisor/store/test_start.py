@@ -10,7 +10,7 @@ import pytest
 
 from par_supervisor.store.database import MIGRATIONS, open_database
 from tests.released.test_released import RELEASES
-from tests.supervisor.store.damage import contents, deploy, overwrite_page
+from tests.supervisor.store.damage import contents, deploy, overwrite_page, package_folder
 from tests.support import runs
 from tests.support.supervisor import Supervisor, wait_until
 
@@ -117,6 +117,45 @@ def test_a_copy_of_a_killed_supervisors_folder_starts_without_the_logs_index(his
     assert contents(sup.data_dir) == before
     sup.start()
     assert sup.result("second", "version") == "1"
+
+
+@pytest.mark.parametrize("log", ["only its header", "nonsense"])
+def test_a_log_with_no_commit_in_it_does_not_stop_a_start(history, sup, log):
+    """SQLite flushes a new log's header by itself, so a kill or a full disk can leave just that."""
+    shutil.copytree(history / "stopped", sup.data_dir)
+    shutil.copy(history / "killed/par.db-shm", sup.data_dir)
+    header = (history / "killed/par.db-wal").read_bytes()[:32]
+    (sup.data_dir / "par.db-wal").write_bytes(b"x" * 9000 if log == "nonsense" else header)
+    sup.start()
+    assert sup.result("second", "version") == "1"
+
+
+def test_a_start_names_an_agent_whose_package_is_missing(history, sup):
+    shutil.copytree(history / "stopped", sup.data_dir)
+    sup.start()
+    lost = package_folder(sup, sup.status("first")) / "package.apkg"
+    wait_until(lost.with_name("settled").exists)  # So its unpacked code is enough to run it.
+    sup.stop()
+    lost.unlink()
+    sup.start()
+    assert sup.result("first", "version") == "1"
+    sup.stop()
+    assert "The stored package of first is missing" in sup.output()
+
+
+def test_a_releases_packages_outlive_a_wrong_database(history, sup):
+    """That folder has no store.json, so nothing shows that the database is wrong."""
+    subprocess.run(["tar", "-xof", RELEASES[0] / "data.tar.gz", "-C", sup.folder], check=True)
+    before = {path.read_bytes() for path in sup.data_dir.rglob("*.apkg")}
+    shutil.copy(history / "older.db", sup.data_dir / "par.db")
+    sup.start()
+    removed = deploy(sup, "third")
+    sup.http.delete("/v1/agents/third").raise_for_status()
+    sup.http.delete("/v1/agents/first").raise_for_status()
+    wait_until(lambda: not removed.exists())
+    sup.stop()
+    assert {path.read_bytes() for path in sup.data_dir.rglob("*.apkg")} == before
+    assert str(sup.data_dir / "unclaimed") in sup.output()
 
 
 def test_an_older_database_is_refused_until_the_operator_accepts_it(history, sup):

@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import io
 import json
@@ -7,10 +8,11 @@ import sqlite3
 import stat
 import subprocess
 import tarfile
+import zlib
 from contextlib import closing
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from par_supervisor.core.data_folder import DataFolder
@@ -293,6 +295,9 @@ def test_any_cut_or_flipped_byte_is_noticed(where, cut):
     if cut:
         del content[position:]
     else:
+        whole = gzip.decompress(content)
         content[position] ^= 0xFF
+        with contextlib.suppress(OSError, EOFError, zlib.error):
+            assume(gzip.decompress(content) != whole)  # Another way to write a run of zeros.
     with pytest.raises(BadBackup):
         list(Reader(io.BytesIO(content)))
