@@ -1,4 +1,4 @@
-"""Timeouts for the call path, where nearly all are called off and a loop timer costs too much."""
+"""Cheap timeouts for the call path. Nearly all are cancelled, so they share loop timers."""
 
 import asyncio
 import math
@@ -12,7 +12,11 @@ _SPARE_ALARMS = 64
 
 
 class Alarm:
-    """Can be set and cleared many times for the price of one timer, which looks again when due."""
+    """A timeout that can be set and cleared many times on one loop timer.
+
+    Neither moves the timer later. When it fires, it checks what is due by then, and restarts if
+    that is still ahead.
+    """
 
     __slots__ = ("_loop", "_ring", "_timer", "_timer_due", "due")
 
@@ -24,7 +28,7 @@ class Alarm:
         self._timer_due = math.inf
 
     def set(self, due: float, ring: Callable[[], object]) -> None:
-        """`due` is on the loop's clock."""
+        """Call `ring` at `due`, on the loop's clock, in place of whatever was set before."""
         self.due, self._ring = due, ring
         if due < self._timer_due:
             self._start_timer(due)
@@ -39,15 +43,15 @@ class Alarm:
     def _start_timer(self, due: float) -> None:
         self._stop_timer()
         self._timer_due = due
-        # In a context of its own, or it would keep one call's variables alive.
-        self._timer = self._loop.call_at(due, self._look, context=Context())
+        # An empty context, so that the timer keeps no call's context variables alive.
+        self._timer = self._loop.call_at(due, self._on_timer, context=Context())
 
     def _stop_timer(self) -> None:
         if self._timer is not None:
             self._timer.cancel()
         self._timer, self._timer_due = None, math.inf
 
-    def _look(self) -> None:
+    def _on_timer(self) -> None:
         self._timer, self._timer_due = None, math.inf
         if self.due is None or (ring := self._ring) is None:
             return
@@ -59,7 +63,10 @@ class Alarm:
 
 
 class TimeLimit:
-    """As `asyncio.Timeout`, on an alarm borrowed from `spare`. Its owner must `end` it."""
+    """Cancels the current task after `seconds`, like `asyncio.Timeout` but more cheaply.
+
+    It borrows an alarm from the pool `spare`. Its owner must call `end`, which returns the alarm.
+    """
 
     __slots__ = ("_alarm", "_expired", "_spare", "_task")
 
@@ -80,7 +87,7 @@ class TimeLimit:
         return self._expired
 
     def reschedule(self, when: float | None) -> None:
-        """Does nothing once the time is over."""
+        """Move the deadline, or lift it with None. Does nothing once expired or ended."""
         if self._alarm is None or self._expired:
             return
         if when is None:
@@ -89,7 +96,7 @@ class TimeLimit:
             self._alarm.set(when, self._expire)
 
     def end(self) -> None:
-        """Afterwards the task is `cancelling` only if someone else has cancelled it."""
+        """Stop timing, and withdraw our own cancellation of the task. Any other's remains."""
         alarm, self._alarm = self._alarm, None
         if alarm is None:
             return

@@ -7,7 +7,10 @@ _LARGE_BLOCK = 4 * 2**20
 
 
 def fill_holes() -> None:
-    """Use up the heap's scattered free blocks, or a fork would copy a page for each it took."""
+    """Use up the heap's scattered free blocks before forking.
+
+    A child that allocated one would write to a page shared with its parent, and so copy the page.
+    """
     for allocate, sizes in (
         (ctypes.pythonapi.PyObject_Malloc, range(512, 0, -16)),
         (ctypes.CDLL(None).malloc, (4096, 1024, 256, 64, 24)),
@@ -18,8 +21,9 @@ def fill_holes() -> None:
 
 
 def keep_room_for_bodies() -> None:
-    """glibc keeps twice the largest block that it has seen freed, and gives the rest back.
+    """Allocate and free one large block, so that glibc keeps that much memory for reuse.
 
-    A 1 MB call needs four times its size, so each would otherwise fault in a thousand new pages.
+    glibc keeps up to twice the largest block that it has seen freed, and returns the rest to the
+    kernel. A 1 MB call needs four times its size, so each would fault in a thousand new pages.
     """
     bytes(_LARGE_BLOCK)

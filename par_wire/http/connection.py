@@ -1,18 +1,26 @@
-"""uvicorn's HTTP connection, made quicker, and fit to face any client with no proxy in front."""
+"""A client's HTTP/1.1 connection: httptools parses its requests, and each becomes an `Exchange`.
+
+It is fit to face any client with no proxy in front, so whatever a client can make it hold or wait
+for has a limit.
+"""
 
 import asyncio
 import math
 import resource
-from typing import Any, cast
+from collections import deque
+from typing import Any
 from urllib.parse import unquote
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
+from starlette.types import Scope
 
 from par_wire.alarms import Alarm
-from par_wire.http.config import HostConfig
-from par_wire.http.cycle import Cycle
-from par_wire.http.unread import UnreadWatch
+from par_wire.http.config import HostState
+from par_wire.http.exchange import Exchange
+from par_wire.http.flow import ClientConnection
+from par_wire.http.heads import PLAIN_TEXT, error_head
+from par_wire.http.messages import Headers
+from par_wire.http.websocket_connection import WebSocketConnection
 
 # An app may put a function in its scope under this key, to be called if the client leaves.
 ON_DISCONNECT = "par.on_disconnect"
@@ -23,152 +31,200 @@ _CROWDED = 0.75
 _IDLE_SPARED = 64
 
 
-class Connection(HttpToolsProtocol):
-    config: HostConfig
-    # The request being read, and the one being answered. They differ if the client pipelines.
-    cycle: Cycle
-    _served: Cycle | None = None
-    # Since a request began or its body grew. httptools would collect headers without end.
-    _header_bytes = 0
-    # A request that offers an upgrade is not served as it is, since its body would be lost.
-    _offers_upgrade = False
+class HttpConnection(ClientConnection):
+    def __init__(self, host: HostState) -> None:
+        super().__init__(host.connections, host.client_timeout)
+        self._host = host
+        self._parser: Any = self._new_parser()
+        self._alarm = Alarm(self.loop)
+        # The request being read, and the one being answered. They differ if the client pipelines.
+        self._latest: Exchange | None = None
+        self._served: Exchange | None = None
+        self._pipeline: deque[Exchange] = deque()
+        self._url = b""
+        self._headers: Headers = []
+        self._expects_continue = False
+        # Bytes since a request began or its body grew. httptools would collect headers without end.
+        self._header_bytes = 0
+        # The scope of the request being read, if it offers to upgrade to another protocol.
+        self._upgrade: Scope | None = None
 
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self._idle = Alarm(self.loop)
-        self._unread = UnreadWatch(transport, self.config.client_timeout)
+        local, remote = transport.get_extra_info("sockname"), transport.get_extra_info("peername")
+        self._server = (local, None) if isinstance(local, str) else _host_and_port(local)
+        self._client = _host_and_port(remote)
+        self._scheme = "https" if transport.get_extra_info("sslcontext") else "http"
         self._await_request()
-        if self.config.client_timeout < math.inf and _is_crowded(transport):
+        if self._host.client_timeout < math.inf and _is_short_of_descriptors(self.transport):
             self._close_longest_idle()
 
     def connection_lost(self, exc: Exception | None) -> None:
-        self._idle.close()
-        self._unread.stop()
-        self.cycle, self._served = self._served, None  # type: ignore[assignment]
         super().connection_lost(exc)
-        if self.cycle is not None and self.cycle.disconnected:
-            scope: Any = self.cycle.scope
-            if notify := scope.get(ON_DISCONNECT):
+        self._alarm.close()
+        served = self._served
+        # These point back at us, so an unread body would otherwise wait for the garbage collector.
+        self._parser = self._latest = self._served = None
+        self._pipeline.clear()
+        if served is not None:
+            served.connection_lost()
+            if served.disconnected and (notify := served.scope.get(ON_DISCONNECT)):
                 notify()
-        # The cycle points back at us, so its unread body would wait for the collector.
-        self.cycle = None  # type: ignore[assignment]
-        self.pipeline.clear()
 
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._unread.start(self._served.task if self._served else None)
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        self._unread.resumed()
+    def shutdown(self) -> None:
+        if self._latest is None or self._latest.response_complete:
+            self.transport.close()
+        else:
+            self._latest.keep_alive = False
 
     def data_received(self, data: bytes) -> None:
         self._header_bytes += len(data)
         while data and not self.transport.is_closing():
             try:
-                self.parser.feed_data(data)
+                self._parser.feed_data(data)
                 data = b""
             except httptools.HttpParserError:
-                self.send_400_response("This is not a valid HTTP/1.1 request.")
+                self._refuse(b"This is not a valid HTTP/1.1 request.")
             except httptools.HttpParserUpgrade as stop:
-                if self._get_upgrade() == b"websocket":
-                    self._idle.close()
-                    self._unread.stop()
-                    self.handle_websocket_upgrade()
+                assert self._upgrade is not None
+                if dict(self._upgrade["headers"]).get(b"upgrade", b"").lower() == b"websocket":
+                    self._become_websocket(self._upgrade)
                     return
-                data = self._decline_upgrade() + data[stop.args[0] :]
-            if len(self.pipeline) > _MOST_PIPELINED:
-                self.pipeline.clear()
+                data = self._decline_upgrade(self._upgrade) + data[stop.args[0] :]
+            if len(self._pipeline) > _MOST_PIPELINED:
+                self._pipeline.clear()
                 self.transport.abort()
         if self._header_bytes > _LONGEST_HEAD and not self.transport.is_closing():
-            self.send_400_response("The request's headers are too large.")
+            self._refuse(b"The request's headers are too large.")
+
+    # httptools calls the `on_` methods from within `feed_data`.
+
+    def on_message_begin(self) -> None:
+        self._url, self._headers, self._expects_continue = b"", [], False
+
+    def on_url(self, part: bytes) -> None:
+        self._url += part
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        name, value = name.lower(), value.rstrip(b" \t")
+        self._headers.append((name, value))
+        if name == b"expect" and value.lower() == b"100-continue":
+            self._expects_continue = True
 
     def on_headers_complete(self) -> None:
-        self._idle.clear()
-        parser, earlier = self.parser, self.cycle
-        scope: Any = self.scope
-        scope["method"] = parser.get_method().decode("ascii")
-        scope["http_version"] = version = parser.get_http_version()
-        self._offers_upgrade = parser.should_upgrade()
-        if self._offers_upgrade:
-            return
-        url = httptools.parse_url(self.url)
+        self._alarm.clear()
+        parser, earlier = self._parser, self._latest
+        method, version = parser.get_method().decode(), parser.get_http_version()
+        url = httptools.parse_url(b"/" if method == "CONNECT" else self._url)
         path = url.path.decode("ascii")
-        scope["path"] = unquote(path) if "%" in path else path
-        scope["raw_path"] = url.path
-        scope["query_string"] = url.query or b""
-        self.cycle = Cycle(
-            scope,
-            self.transport,
-            self.flow,
-            self.server_state.default_headers,
-            self.expect_100_continue,
-            version != "1.0" and parser.should_keep_alive(),
-            self.on_response_complete,
-            self._idle,
-            self.config.client_timeout,
+        scope = {
+            "type": "http",
+            "asgi": {"version": "3.0", "spec_version": "2.3"},
+            "http_version": version,
+            "method": method,
+            "scheme": self._scheme,
+            "server": self._server,
+            "client": self._client,
+            "root_path": "",
+            "path": unquote(path) if "%" in path else path,
+            "raw_path": url.path,
+            "query_string": url.query or b"",
+            "headers": self._headers,
+            "state": self._host.app_state.copy(),
+        }
+        if parser.should_upgrade():
+            self._upgrade = scope  # `data_received` goes on from here.
+            return
+        keep_alive = version != "1.0" and parser.should_keep_alive()
+        self._latest = exchange = Exchange(
+            scope, self._host, self, self._alarm, self._expects_continue, keep_alive, self._answered
         )
-        if version == "1.0":
-            self.cycle.send_without_chunks()
         if earlier is None or earlier.response_complete:
-            self._serve(self.cycle)
+            self._serve(exchange)
         else:
-            self.flow.pause_reading()
-            self.pipeline.appendleft((self.cycle, self.app))
+            self.pause_reading()
+            self._pipeline.append(exchange)
 
     def on_body(self, body: bytes) -> None:
         self._header_bytes = 0
-        if not (self._offers_upgrade or self.cycle.response_complete):
-            self.cycle.add_to_body(body)
+        if self._latest and not (self._upgrade or self._latest.response_complete):
+            self._latest.add_to_body(body)
 
     def on_message_complete(self) -> None:
-        if not self._offers_upgrade:
-            self.cycle.end_body()
+        if self._latest and not self._upgrade:
+            self._latest.end_body()
 
-    def on_response_complete(self) -> None:
+    def _serve(self, exchange: Exchange) -> None:
+        self._header_bytes = 0
+        self._served = exchange
+        self._task = exchange.task = self.loop.create_task(exchange.run_app())
+        self._host.tasks.add(exchange.task)
+
+    def _answered(self) -> None:
         if self.transport.is_closing():
-            self._unread.close_when_read()
+            self.close()
             return
-        self.flow.resume_reading()
-        if self.pipeline:
-            self._serve(cast(Cycle, self.pipeline.pop()[0]))
+        self.resume_reading()
+        if self._pipeline:
+            self._serve(self._pipeline.popleft())
         else:
             self._await_request()
 
-    def _serve(self, cycle: Cycle) -> None:
-        self._header_bytes = 0
-        self._served = cycle
-        cycle.task = self.loop.create_task(cycle.serve(self.app, self.tasks))
-        self.tasks.add(cycle.task)
-
     def _await_request(self) -> None:
-        """Only a whole head counts, or half of one would hold the connection for ever."""
-        self._idle.set(self.loop.time() + self.timeout_keep_alive, self._unread.close_when_read)
+        """Start the idle timeout. Only a whole head stops it, so half a head can't hold us."""
+        self._alarm.set(self.loop.time() + self._host.keep_alive, self.close)
+
+    def _refuse(self, reason: bytes) -> None:
+        self.transport.write(error_head(self._host, 400, PLAIN_TEXT, len(reason)) + reason)
+        self.transport.close()
+
+    def _new_parser(self) -> httptools.HttpRequestParser:
+        parser = httptools.HttpRequestParser(self)
+        # Ignore what follows a request with `Connection: close`, so that it is still answered.
+        parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        return parser
+
+    def _become_websocket(self, scope: Scope) -> None:
+        """Hand the transport over, with the head for the websockets library to read again."""
+        self.resume_reading()
+        self.connection_lost(None)
+        successor = WebSocketConnection(self._host, scope)
+        self.transport.set_protocol(successor)
+        successor.connection_made(self.transport)
+        successor.data_received(self._head(scope, "1.1", self._headers))
+
+    def _decline_upgrade(self, scope: Scope) -> bytes:
+        """Return the request's head without its `Upgrade` header, to be parsed again.
+
+        `curl --http2` and Java's client offer an upgrade, and the parser then skips their body.
+        """
+        if scope["method"] == "CONNECT":
+            self._refuse(b"This server makes no tunnels.")
+        self._parser, self._upgrade = self._new_parser(), None
+        headers = [header for header in self._headers if header[0] != b"upgrade"]
+        return self._head(scope, scope["http_version"], headers)
+
+    def _head(self, scope: Scope, version: str, headers: Headers) -> bytes:
+        start = b"%s %s HTTP/%s\r\n" % (scope["method"].encode(), self._url, version.encode())
+        return start + b"".join(b"%s: %s\r\n" % header for header in headers) + b"\r\n"
 
     def _close_longest_idle(self) -> None:
-        """Keep descriptors for calls and workers. A quarter go at once, so that this is rare."""
-        idle = [each for each in self.connections if isinstance(each, Connection) and each._is_idle]
-        idle.sort(key=lambda each: each._idle.due or 0)
+        """Free descriptors for calls and workers. A quarter go at once, so that this is rare."""
+        idle = [c for c in self._host.connections if isinstance(c, HttpConnection) and c._is_idle()]
+        idle.sort(key=lambda each: each._alarm.due or 0)
         for connection in idle[:-_IDLE_SPARED][: len(idle) // 4]:
-            connection._unread.close_when_read()
+            connection.close()
 
-    @property
     def _is_idle(self) -> bool:
-        answered = self.cycle is None or self.cycle.response_complete
+        answered = self._latest is None or self._latest.response_complete
         return answered and not self.transport.is_closing()
 
-    def _decline_upgrade(self) -> bytes:
-        """The head without its offer, to parse again. `curl --http2` and Java's client make one."""
-        method, version = self.parser.get_method(), self.parser.get_http_version().encode()
-        if method == b"CONNECT":
-            self.send_400_response("This server makes no tunnels.")
-        self.parser = httptools.HttpRequestParser(self)
-        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)
-        lines = (b"%s: %s\r\n" % header for header in self.headers if header[0] != b"upgrade")
-        return b"%s %s HTTP/%s\r\n%s\r\n" % (method, self.url, version, b"".join(lines))
+
+def _host_and_port(address: Any) -> tuple[str, int] | None:
+    return (address[0], address[1]) if isinstance(address, tuple) else None
 
 
-def _is_crowded(transport: asyncio.Transport) -> bool:
+def _is_short_of_descriptors(transport: asyncio.Transport) -> bool:
     """A new descriptor takes the lowest free number, so its number tells how many are in use."""
     end = transport.get_extra_info("socket")
     limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]

@@ -13,7 +13,7 @@ def item_event(item: bytes) -> bytes:
 
 
 def error_event(error: AgentError, request_id: str) -> bytes:
-    """The stream began with a 200, so the error's own status travels beside it."""
+    """The last event of a failed stream. It holds the status, as the response's was 200."""
     data = json.dumps(error.envelope(request_id) | {"status": error.status})
     return b"event: error\ndata: %s\n\n" % data.encode()
 

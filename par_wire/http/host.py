@@ -1,50 +1,24 @@
-"""Serves an ASGI app with uvicorn's protocols, on the running loop and with no periodic tick."""
+"""PAR's ASGI server, for the public port and for every worker. While idle, it never wakes."""
 
 import asyncio
 import contextlib
-import logging
 import os
 import socket
 import ssl
 import time
 from collections.abc import Sequence
-from email.utils import formatdate
-from typing import Any
+from functools import partial
 
 from starlette.types import ASGIApp
-from uvicorn.lifespan.on import LifespanOn
-from uvicorn.server import ServerState
 
 from par_wire.heap import keep_room_for_bodies
-from par_wire.http.config import CLIENT_TIMEOUT, HostConfig
-from par_wire.http.connection import Connection
-from par_wire.http.websocket_connection import WebSocketConnection
+from par_wire.http.config import CLIENT_TIMEOUT, HostState
+from par_wire.http.connection import HttpConnection
+from par_wire.http.lifespan import Lifespan
 
 # With no lifespan, the scope's state has the limit on a WebSocket message under this key.
 MAX_MESSAGE = "par.max_message"
 BACKLOG = 4096
-
-
-class StartupFailed(Exception):
-    """The app's lifespan raised. uvicorn has logged the traceback."""
-
-
-class _State(ServerState):
-    """Makes the Date header on demand; uvicorn wakes ten times a second for it."""
-
-    _second = 0
-    _headers: list[tuple[bytes, bytes]]
-
-    @property
-    def default_headers(self) -> list[tuple[bytes, bytes]]:
-        if (second := int(time.time())) != self._second:
-            self._second = second
-            self._headers = [(b"date", formatdate(second, usegmt=True).encode())]
-        return self._headers
-
-    @default_headers.setter
-    def default_headers(self, headers: list[tuple[bytes, bytes]]) -> None:
-        self._headers = headers
 
 
 class HttpHost:
@@ -52,54 +26,33 @@ class HttpHost:
         self,
         app: ASGIApp,
         *,
-        keep_alive: int = 75,
+        keep_alive: float = 75,
         client_timeout: float = CLIENT_TIMEOUT,
         max_message: int = 16 * 2**20,
         date_header: bool = True,
         lifespan: bool = True,
     ) -> None:
-        self._config = HostConfig(
-            app,
-            interface="asgi3",
-            http=Connection,
-            ws=WebSocketConnection,
-            ws_max_size=max_message,
-            # A handler may hold the loop for its whole timeout, and would then miss a ping.
-            ws_ping_timeout=None,
-            log_config=None,
-            access_log=False,
-            proxy_headers=False,
-            timeout_keep_alive=keep_alive,
-        )
-        self._config.client_timeout = client_timeout
-        logging.getLogger("uvicorn.error").setLevel(logging.WARNING)
-        self._state = _State() if date_header else ServerState()
-        self._lifespan = LifespanOn(self._config) if lifespan else None
+        self._state = HostState(app, keep_alive, client_timeout, max_message, date_header)
+        self._lifespan = Lifespan(app, self._state.app_state) if lifespan else None
         self._servers: list[asyncio.Server] = []
 
     async def start(
         self, listeners: Sequence[socket.socket], tls: ssl.SSLContext | None = None
     ) -> None:
-        app_state: dict[str, Any] = {MAX_MESSAGE: self._config.ws_max_size}
-        if self._lifespan is not None:
+        if self._lifespan is None:
+            self._state.app_state[MAX_MESSAGE] = self._state.max_message
+        else:
             await self._lifespan.startup()
-            if self._lifespan.should_exit:
-                raise StartupFailed
-            app_state = self._lifespan.state
             if listeners:
-                os.register_at_fork(after_in_child=self._let_go_of_connections)
+                os.register_at_fork(after_in_child=self._close_inherited_connections)
         keep_room_for_bodies()
-        loop = asyncio.get_running_loop()
-
-        def protocol() -> Connection:
-            return Connection(self._config, self._state, app_state, loop)
-
+        loop, protocol = asyncio.get_running_loop(), partial(HttpConnection, self._state)
         for listener in listeners:
             server = await loop.create_server(protocol, sock=listener, ssl=tls, backlog=BACKLOG)
             self._servers.append(server)
 
-    def _let_go_of_connections(self) -> None:
-        """While an app's forked child held one, its other end would not see it close."""
+    def _close_inherited_connections(self) -> None:
+        """Runs in a child that the app forks. A client sees no close while any copy is open."""
         with open(os.devnull, "rb") as nothing:
             while self._state.connections:
                 if end := self._state.connections.pop().transport.get_extra_info("socket"):
@@ -114,7 +67,7 @@ class HttpHost:
         for server in self._servers:
             server.close()
         for connection in list(self._state.connections):
-            if isinstance(connection, Connection):
+            if isinstance(connection, HttpConnection):
                 connection.shutdown()
 
     async def close(self, grace: float = 1.0) -> None:

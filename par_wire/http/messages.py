@@ -13,9 +13,9 @@ from par_wire.errors import AgentError, body_too_large
 Headers = list[tuple[bytes, bytes]]
 
 JSON = (b"content-type", b"application/json")
-# In a scope's state, once the client has been accepted.
+# This key is set in a scope's state once its WebSocket has been accepted.
 WEBSOCKET_OPEN = "par.websocket_open"
-# By an error's status: policy violation, or service restart. Any other is an internal error.
+# The WebSocket close code for an error's status: 1008 is policy violation, 1012 service restart.
 _CLOSE_CODES = {401: 1008, 403: 1008, 404: 1008, 408: 1008, 503: 1012}
 _INTERNAL_ERROR = 1011
 _USABLE_ID = re.compile(r"[\w.:-]{1,128}", re.ASCII)
@@ -80,7 +80,7 @@ async def send_error(
         await send_json(send, body, error.status, headers)
     elif scope["state"].get(WEBSOCKET_OPEN):
         code = _CLOSE_CODES.get(error.status, _INTERNAL_ERROR)
-        with contextlib.suppress(OSError, RuntimeError):  # uvicorn's, if it has closed already.
+        with contextlib.suppress(OSError, RuntimeError):  # If it has closed already.
             await send({"type": "websocket.close", "code": code, "reason": error.code[:30]})
     else:
         await refuse_websocket(send, error.status, [JSON, *headers], body)

@@ -6,7 +6,7 @@ from starlette.types import Receive, Scope, Send
 
 from par_wire.errors import body_too_large
 from par_wire.http.messages import ClientGone, Headers
-from par_wire.http.reply import Reply, Request
+from par_wire.http.upstream_connection import UpstreamConnection, UpstreamRequest
 
 _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
@@ -16,6 +16,7 @@ _NO_LIMIT = 2**63
 
 
 def end_to_end(headers: Headers) -> Headers:
+    """Drop the hop-by-hop headers, including any that `Connection` names."""
     kept = [header for header in headers if header[0] not in _HOP_BY_HOP]
     if len(kept) == len(headers):
         return kept
@@ -29,7 +30,7 @@ def end_to_end(headers: Headers) -> Headers:
 
 
 def header_lines(headers: Headers) -> bytes:
-    """For a request. Its framing is made anew, and uvicorn has already answered `Expect`."""
+    """A request's headers for the wire, less its length (set anew) and `Expect` (answered here)."""
     return b"".join(
         b"%s: %s\r\n" % header
         for header in headers
@@ -64,18 +65,18 @@ class IncomingBody:
     async def read_rest(self) -> None:
         self.start = b"".join([self.start, *[chunk async for chunk in self._rest()]])
 
-    def request(self, method: bytes, target: bytes, lines: bytes) -> Request:
+    def request(self, method: bytes, target: bytes, lines: bytes) -> UpstreamRequest:
         head = b"%s %s HTTP/1.1\r\n%s" % (method, target, lines)
         expects_body = method != b"HEAD"
         if not self.more:
             if self.start or method not in (b"GET", b"HEAD"):
                 head += b"content-length: %d\r\n" % len(self.start)
-            return Request(head + b"\r\n" + self.start, None, expects_body)
+            return UpstreamRequest(head + b"\r\n" + self.start, None, expects_body)
         if self._length is not None:
             head += b"content-length: %d\r\n\r\n" % self._length
-            return Request(head + self.start, self._rest(), expects_body)
+            return UpstreamRequest(head + self.start, self._rest(), expects_body)
         head += b"transfer-encoding: chunked\r\n\r\n"
-        return Request(head + _chunk(self.start), self._chunked_rest(), expects_body)
+        return UpstreamRequest(head + _chunk(self.start), self._chunked_rest(), expects_body)
 
     async def _next(self) -> bytes:
         message = await self._receive()
@@ -104,14 +105,14 @@ def _chunk(data: bytes) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data) if data else b""
 
 
-def reply_headers(reply: Reply) -> Headers:
+def reply_headers(reply: UpstreamConnection) -> Headers:
     # Our own server adds the date, and refuses a length on a status that has no body.
     dropped = (b"date", b"content-length") if reply.status in (204, 304) else (b"date",)
     return [header for header in end_to_end(reply.headers) if header[0] not in dropped]
 
 
-async def pass_reply(reply: Reply, headers: Headers, send: Send) -> None:
-    """`send` waits for a slow client, and meanwhile the upstream connection is not read."""
+async def pass_reply(reply: UpstreamConnection, headers: Headers, send: Send) -> None:
+    """Stream the reply to the client. While a slow client holds up `send`, upstream waits too."""
     await send({"type": "http.response.start", "status": reply.status, "headers": headers})
     while True:
         body = await reply.read()

@@ -10,7 +10,7 @@ from typing import Any
 
 from par_wire.stalls import WAITING_SINCE
 
-_LOOK_EVERY = 0.25
+_CHECK_EVERY = 0.25
 
 
 class UnreadWatch:
@@ -28,14 +28,15 @@ class UnreadWatch:
         self._buffered = self._queued = 0
 
     def start(self, writer: asyncio.Task[Any] | None = None) -> None:
-        """`writer` is the task that waits for the client, if one does."""
+        """Begin to watch. `writer` is the task that is held up by the client, if one is."""
         self.stop()
         self._writer, self._moved_at = writer, time.monotonic()
-        self._look_later()
+        self._check_later()
 
     def close_when_read(self) -> None:
-        """A transport closes only once its output has gone, which might be never."""
-        self._transport.close()
+        """Close, and keep watching: a transport stays open until its output has been read."""
+        if not self._transport.is_closing():
+            self._transport.close()
         if self._timer is None and self._transport.get_write_buffer_size():
             self.start()
 
@@ -51,11 +52,11 @@ class UnreadWatch:
         if self._transport.is_closing():
             self.start()
 
-    def _look_later(self) -> None:
+    def _check_later(self) -> None:
         loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(_LOOK_EVERY, self._look, context=Context())
+        self._timer = loop.call_later(_CHECK_EVERY, self._check, context=Context())
 
-    def _look(self) -> None:
+    def _check(self) -> None:
         buffered, queued = self._transport.get_write_buffer_size(), self._queued_in_kernel()
         if buffered < self._buffered or queued != self._queued:
             self._moved_at = time.monotonic()
@@ -66,10 +67,13 @@ class UnreadWatch:
             return
         if self._writer is not None:
             WAITING_SINCE[self._writer] = self._moved_at
-        self._look_later()
+        self._check_later()
 
     def _queued_in_kernel(self) -> int:
-        """The kernel holds megabytes, so a slow reader shows here long before it shows to us."""
+        """The size of the socket's send queue.
+
+        It holds megabytes, so a slow reader moves it long before the transport's buffer moves.
+        """
         if (end := self._transport.get_extra_info("socket")) is None:
             return 0
         try:

@@ -1,9 +1,9 @@
-"""A small HTTP/1.1 client for the proxy hop, with a pool of connections."""
+"""A small HTTP/1.1 client for a proxy, with a pool of connections."""
 
 import asyncio
 from contextvars import Context
 
-from par_wire.http.reply import NotSent, Reply, Request
+from par_wire.http.upstream_connection import NotSent, UpstreamConnection, UpstreamRequest
 
 _IDLE_CONNECTIONS = 128
 _SHRINK_AFTER = 1.5
@@ -19,35 +19,35 @@ class Upstream:
     def __init__(self, address: str | int) -> None:
         self.address = address
         self._local = self._pooled = isinstance(address, str)
-        self._idle: list[Reply] = []
+        self._idle: list[UpstreamConnection] = []
         self._shrinking: asyncio.TimerHandle | None = None
 
-    async def send(self, request: Request, silence: float) -> Reply:
+    async def send(self, request: UpstreamRequest, silence: float) -> UpstreamConnection:
         """Returns once the reply's head is in. Raises NotSent, Broken or TimeoutError."""
         while True:
             reused = bool(self._idle)
-            reply = self._idle.pop() if reused else await self._connect()
+            connection = self._idle.pop() if reused else await self._connect()
             try:
-                if reply.transport.is_closing():
+                if connection.transport.is_closing():
                     raise NotSent
-                reply.begin(request, self._local, silence)
-                while not reply.status:
-                    await reply.wait()
-                return reply
+                connection.begin(request, self._local, silence)
+                while not connection.status:
+                    await connection.wait()
+                return connection
             except BaseException as error:
-                reply.transport.abort()
-                reply.release()
+                connection.transport.abort()
+                connection.release()
                 if not (reused and isinstance(error, NotSent)):
                     raise
 
-    def _keep(self, reply: Reply) -> None:
+    def _keep(self, connection: UpstreamConnection) -> None:
         if self._pooled and len(self._idle) < _IDLE_CONNECTIONS:
-            self._idle.append(reply)
-            reply.used_lately = True
+            self._idle.append(connection)
+            connection.used_lately = True
             if self._shrinking is None and len(self._idle) > 1:
                 self._shrink_later()
         else:
-            reply.transport.close()
+            connection.transport.close()
 
     def close(self) -> None:
         self._pooled = False
@@ -59,26 +59,26 @@ class Upstream:
         self._shrinking = loop.call_later(_SHRINK_AFTER, self._shrink, context=Context())
 
     def _shrink(self) -> None:
-        """Or each of hundreds of workers would hold the descriptors of its busiest moment."""
+        """Close unused connections but one, so that no pool keeps the descriptors of its peak."""
         self._shrinking = None
         while len(self._idle) > 1 and not self._idle[0].used_lately:
             self._idle.pop(0).transport.close()
-        for reply in self._idle:
-            reply.used_lately = False
+        for connection in self._idle:
+            connection.used_lately = False
         if len(self._idle) > 1:
             self._shrink_later()
 
-    async def _connect(self) -> Reply:
+    async def _connect(self) -> UpstreamConnection:
         loop = asyncio.get_running_loop()
         try:
             if isinstance(self.address, str):
-                _, reply = await loop.create_unix_connection(
-                    lambda: Reply(self._keep), self.address
+                _, connection = await loop.create_unix_connection(
+                    lambda: UpstreamConnection(self._keep), self.address
                 )
             else:
-                _, reply = await loop.create_connection(
-                    lambda: Reply(self._keep), "127.0.0.1", self.address
+                _, connection = await loop.create_connection(
+                    lambda: UpstreamConnection(self._keep), "127.0.0.1", self.address
                 )
         except OSError as error:
             raise NotSent from error
-        return reply
+        return connection

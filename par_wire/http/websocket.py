@@ -13,7 +13,7 @@ from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode
 from par_wire.http.host import MAX_MESSAGE
 from par_wire.http.messages import WEBSOCKET_OPEN, Headers, refuse_websocket
 from par_wire.http.relay import end_to_end
-from par_wire.http.reply import Broken, NotSent
+from par_wire.http.upstream_connection import Broken, NotSent
 
 _OWN_HEADERS = (b"sec-websocket-", b"host", b"date", b"content-length")
 
@@ -27,13 +27,15 @@ async def relay_websocket(
     headers: Headers,
     on_cut: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
-    """`on_cut` may raise the reason why the server went without a closing message."""
+    """`on_cut` is awaited if the server goes without a close frame, and may raise the cause."""
     host = dict(headers).get(b"host", b"localhost")
     try:
         upstream = await connect(
             (b"ws://" + host + target).decode("latin-1"),
             sock=await _open(address),
-            additional_headers=[(n.decode(), v.decode("latin-1")) for n, v in _passed(headers)],
+            additional_headers=[
+                (n.decode(), v.decode("latin-1")) for n, v in _forwardable(headers)
+            ],
             subprotocols=scope["subprotocols"] or None,
             user_agent_header=None,
             compression=None,
@@ -45,7 +47,7 @@ async def relay_websocket(
         )
     except InvalidStatus as refusal:
         reply = refusal.response
-        passed = _passed(_encoded(list(reply.headers.raw_items())))
+        passed = _forwardable(_encoded(list(reply.headers.raw_items())))
         await refuse_websocket(send, reply.status_code, passed, bytes(reply.body))
         return
     except (InvalidHandshake, OSError, ValueError) as error:
@@ -53,16 +55,16 @@ async def relay_websocket(
     async with upstream:
         assert upstream.response is not None
         await receive()
-        passed = _passed(_encoded(list(upstream.response.headers.raw_items())))
+        passed = _forwardable(_encoded(list(upstream.response.headers.raw_items())))
         await send(
             {"type": "websocket.accept", "subprotocol": upstream.subprotocol, "headers": passed}
         )
         scope["state"][WEBSOCKET_OPEN] = True
-        inward = asyncio.create_task(_inward(receive, upstream))
+        inward = asyncio.create_task(_client_to_server(receive, upstream))
         try:
-            # uvicorn raises these when the client has already gone.
+            # `send` raises these when the client has already gone.
             with contextlib.suppress(OSError, RuntimeError):
-                await _outward(upstream, send, on_cut)
+                await _server_to_client(upstream, send, on_cut)
         finally:
             inward.cancel()
 
@@ -84,7 +86,7 @@ def _encoded(headers: list[tuple[str, str]]) -> Headers:
     return [(name.lower().encode(), value.encode("latin-1", "replace")) for name, value in headers]
 
 
-def _passed(headers: Headers) -> Headers:
+def _forwardable(headers: Headers) -> Headers:
     return [header for header in end_to_end(headers) if not header[0].startswith(_OWN_HEADERS)]
 
 
@@ -96,7 +98,7 @@ def _sendable(code: int | None, otherwise: CloseCode) -> int:
     return code if code is not None and usable else otherwise
 
 
-async def _inward(receive: Receive, upstream: ClientConnection) -> None:
+async def _client_to_server(receive: Receive, upstream: ClientConnection) -> None:
     with contextlib.suppress(ConnectionClosed):
         while (message := await receive())["type"] == "websocket.receive":
             text = message.get("text")
@@ -105,7 +107,7 @@ async def _inward(receive: Receive, upstream: ClientConnection) -> None:
         await upstream.close(code, message.get("reason") or "")
 
 
-async def _outward(
+async def _server_to_client(
     upstream: ClientConnection, send: Send, on_cut: Callable[[], Awaitable[None]] | None
 ) -> None:
     with contextlib.suppress(ConnectionClosed):

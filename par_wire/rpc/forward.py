@@ -7,8 +7,8 @@ from typing import Any
 
 import grpc
 
-from par_wire.http.reply import Broken, NotSent
-from par_wire.rpc.status import Call, write_message
+from par_wire.http.upstream_connection import Broken
+from par_wire.rpc.status import Call, ensure_connected, write_message
 
 _READ_AHEAD_TIME = 0.05
 _LOSS_SHOWS_WITHIN = 0.05
@@ -27,12 +27,12 @@ async def forward(
     call: Call,
     metadata: Sequence[tuple[str, Any]],
 ) -> None:
-    """Every kind of method looks like a two-way stream on the wire.
+    """Forward a call of any kind as a two-way stream, which is how all look on the wire.
 
-    A lone request is still sent as one, because grpc.aio replaces the server's status with
-    INTERNAL when that ends a call before a streamed request has been written.
+    A call with just one request is sent with a unary request instead, because grpc.aio reports
+    INTERNAL, and not the server's status, if a call ends before a streamed request is written.
     """
-    await _connected(channel)
+    await ensure_connected(channel)  # Before any request is read: it could not be sent elsewhere.
     ahead = _ReadAhead(requests)
     request = await ahead.lone_request()
     begin: Any = channel.stream_stream(method) if request is None else channel.unary_stream(method)
@@ -58,6 +58,8 @@ async def forward(
 
 
 class _ReadAhead:
+    """Peeks at a stream of requests, to tell a single request from several."""
+
     def __init__(self, requests: AsyncIterator[bytes]) -> None:
         self._requests = aiter(requests)
         self._read: list[bytes] = []
@@ -67,7 +69,7 @@ class _ReadAhead:
         return asyncio.ensure_future(anext(self._requests, None))
 
     async def lone_request(self) -> bytes | None:
-        """The request, if it is plain at once that there is exactly one."""
+        """The only request, if the stream promptly ends after exactly one. Otherwise None."""
         while len(self._read) < 2:
             await asyncio.wait([self._next], timeout=_READ_AHEAD_TIME)
             if not self._next.done():
@@ -87,14 +89,6 @@ class _ReadAhead:
 
     def close(self) -> None:
         self._next.cancel()
-
-
-async def _connected(channel: grpc.aio.Channel) -> None:
-    """Connect first: once the request stream is consumed, the call can't go elsewhere."""
-    while (state := channel.get_state(try_to_connect=True)) is not grpc.ChannelConnectivity.READY:
-        if state not in (grpc.ChannelConnectivity.IDLE, grpc.ChannelConnectivity.CONNECTING):
-            raise NotSent
-        await channel.wait_for_state_change(state)
 
 
 async def _is_lost(channel: grpc.aio.Channel) -> bool:

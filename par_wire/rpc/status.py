@@ -1,14 +1,17 @@
 """How PAR's errors, descriptions and limits look in gRPC."""
 
 import asyncio
+import contextlib
 import resource
 import time
 from typing import Any, NoReturn
 
 import grpc
+from grpc import ChannelConnectivity as Connectivity
 from grpc import StatusCode
 
 from par_wire.errors import AgentError
+from par_wire.http.upstream_connection import NotSent
 from par_wire.stalls import WAITING_SINCE
 
 Call = grpc.aio.ServicerContext[Any, Any]
@@ -35,11 +38,11 @@ _CODES = {
 
 
 def server_options(body_limit: int) -> list[tuple[str, Any]]:
-    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**31  # No limit may read as -1.
+    files = resource.getrlimit(resource.RLIMIT_NOFILE)[0] % 2**31  # "No limit" can be -1.
     return [
-        # Or idle connections could take the last descriptors.
+        # Keeps idle connections from taking the last descriptors.
         ("grpc.max_allowed_incoming_connections", files // 2),
-        ("grpc.so_reuseport", 0),  # Or two servers would share a port without a word.
+        ("grpc.so_reuseport", 0),  # Makes a port that is taken an error, and not shared.
         ("grpc.max_receive_message_length", min(body_limit + 1024, 2**31 - 1)),
         # By default, calls are cancelled when a thousand wait for a busy event loop.
         ("grpc.server.max_pending_requests", 100_000),
@@ -82,7 +85,7 @@ async def abort(call: Call, error: AgentError, request_id: str = "") -> NoReturn
 
 
 async def write_message(call: Call, message: Any) -> None:
-    """Every stream writes through this, so that one which is not read can be found."""
+    """Write to a stream, and note since when the write has waited: that reveals an unread one."""
     task = asyncio.current_task()
     WAITING_SINCE[task] = time.monotonic()
     try:
@@ -93,17 +96,25 @@ async def write_message(call: Call, message: Any) -> None:
         WAITING_SINCE.pop(task, None)
 
 
-def was_never_sent(failure: grpc.aio.AioRpcError) -> bool:
-    """gRPC has no status for it, but words it this way only before any stream exists."""
-    return (
-        failure.code() is StatusCode.UNAVAILABLE
-        and (failure.details() or "").startswith("failed to connect to all addresses")
-        and not list(failure.trailing_metadata() or ())
-    )
+async def ensure_connected(channel: grpc.aio.Channel, timeout: float | None = None) -> None:
+    """Wait until the channel is connected. Raises NotSent if it can't connect.
+
+    No gRPC status says whether a failed call reached its server. So callers connect first: only a
+    failure here lets a call be sent elsewhere. If `timeout` passes, this returns, and the call
+    that follows fails by its own deadline.
+    """
+    if channel.get_state() is Connectivity.READY:
+        return
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(timeout):
+            while (state := channel.get_state(try_to_connect=True)) is not Connectivity.READY:
+                if state not in (Connectivity.IDLE, Connectivity.CONNECTING):
+                    raise NotSent
+                await channel.wait_for_state_change(state)
 
 
 def error_from(failure: grpc.aio.AioRpcError, agent: str) -> AgentError | None:
-    """None if the server went away without an answer."""
+    """The error that a failed call stands for. None if the server left without an answer."""
     trailers: dict[str, Any] = dict(iter(failure.trailing_metadata() or ()))
     if ERROR_TRAILER in trailers:
         return AgentError.from_json(trailers[ERROR_TRAILER], int(trailers[STATUS_TRAILER]))

@@ -7,20 +7,22 @@ from typing import TYPE_CHECKING
 
 from par_wire.errors import AgentError
 from par_wire.protos.agent_pb2_grpc import AgentStub
-from par_wire.rpc.status import open_channel
+from par_wire.rpc.status import ensure_connected, open_channel
 
 if TYPE_CHECKING:
     from par_wire.protos.agent_pb2_grpc import AgentAsyncStub
 
-# gRPC's own retries are for a server that says goodbye, which a worker does only once let go of.
+# Both features cost time in every call. Retries help when a server shuts down gracefully, and a
+# worker does that only after its callers have closed their channels.
 _LEAN = (("grpc.enable_retries", 0), ("grpc.enable_channelz", 0))
 
 
 class Peer:
-    """`with peer as stub` counts a call as in flight.
+    """`with peer:` counts a call as in flight. Within it, `connect` gives the stub to call.
 
-    gRPC notices a worker's death on another thread, and until then fails calls as if they had
-    arrived. So an idle connection to the worker's HTTP socket tells, before each call, if it lives.
+    gRPC notices a worker's death on another thread. Until then its channel looks ready, and a call
+    on it fails as if it had arrived. So we also hold an idle connection to the worker's HTTP
+    socket, which the kernel closes the moment that the worker dies, and check it before each call.
     """
 
     def __init__(self, path: str) -> None:
@@ -30,20 +32,25 @@ class Peer:
         self._channels = [open_channel(self._target, *_LEAN)]
         self._stub = AgentStub(self._channels[0])
         self._unused = asyncio.Event()
-        self._lifeline = socket.socket(socket.AF_UNIX)
-        self._lifeline.setblocking(False)
+        self._liveness_socket = socket.socket(socket.AF_UNIX)
+        self._liveness_socket.setblocking(False)
         self._hung_up = select.poll()
-        if self._lifeline.connect_ex(path.removesuffix(".grpc") + ".http") == 0:
-            self._hung_up.register(self._lifeline, select.POLLIN)
+        if self._liveness_socket.connect_ex(path.removesuffix(".grpc") + ".http") == 0:
+            self._hung_up.register(self._liveness_socket, select.POLLIN)
 
-    def __enter__(self) -> "AgentAsyncStub":
+    async def connect(self, timeout: float | None) -> "AgentAsyncStub":
+        """Raises NotSent if the worker has gone, so that the call can be sent elsewhere."""
         if self._hung_up.poll(0):
-            self._hung_up.unregister(self._lifeline)
-            # A new channel fails to connect, which shows that the call can be sent elsewhere.
+            self._hung_up.unregister(self._liveness_socket)
+            # The old channel may still look ready. A new one finds out by connecting.
             self._channels.append(open_channel(self._target, *_LEAN))
             self._stub = AgentStub(self._channels[-1])
+        stub = self._stub
+        await ensure_connected(self._channels[-1], timeout)
+        return stub
+
+    def __enter__(self) -> None:
         self.in_flight += 1
-        return self._stub
 
     def __exit__(self, *_: object) -> None:
         self.in_flight -= 1
@@ -51,10 +58,10 @@ class Peer:
             self._unused.set()
 
     async def close(self) -> None:
-        """Once no call is in flight."""
+        """Wait until no call is in flight, and then close the channels."""
         while self.in_flight:
             self._unused.clear()
             await self._unused.wait()
-        self._lifeline.close()
+        self._liveness_socket.close()
         for channel in self._channels:
             await channel.close()

@@ -15,10 +15,11 @@ import grpc
 from par_wire.affinity import Affinity
 from par_wire.errors import AgentError, unavailable, worker_died
 from par_wire.headers import DEPTH, REQUEST_ID, TICKET, TRACE
+from par_wire.http.upstream_connection import NotSent
 from par_wire.link import Link
 from par_wire.messages import Route, RouteChanged
 from par_wire.protos.agent_pb2 import InvokeRequest
-from par_wire.rpc.status import error_from, was_never_sent
+from par_wire.rpc.status import error_from
 from par_wire.tickets import LIFETIME
 from par_worker._calls.channel import Peer
 from par_worker.context import Context
@@ -53,10 +54,14 @@ class LinkedPeers:
         for attempt in range(_CONNECT_ATTEMPTS):
             peer, arguments = await self._prepare(ctx, agent, export, body, deadline)
             try:
-                with peer as stub:
-                    return (await stub.Invoke(**arguments)).output_json
+                with peer:
+                    stub = await peer.connect(_time_left(deadline))
+                    response = await stub.Invoke(**arguments, timeout=_time_left(deadline))
+                    return response.output_json
+            except NotSent:
+                await self._forget_route(ctx, agent, attempt)
             except grpc.aio.AioRpcError as failure:
-                await self._recover(failure, peer, ctx, agent, attempt)
+                raise error_from(failure, agent) or peer.ending or worker_died(agent) from None
         raise _unreachable(agent)
 
     async def stream(
@@ -66,16 +71,19 @@ class LinkedPeers:
         for attempt in range(_CONNECT_ATTEMPTS):
             peer, arguments = await self._prepare(ctx, agent, export, body, deadline)
             try:
-                with peer as stub:
-                    responses = stub.Stream(**arguments)
+                with peer:
+                    stub = await peer.connect(_time_left(deadline))
+                    responses = stub.Stream(**arguments, timeout=_time_left(deadline))
                     try:
                         async for response in responses:
                             yield response.output_json
                     finally:
                         responses.cancel()
                 return
+            except NotSent:
+                await self._forget_route(ctx, agent, attempt)
             except grpc.aio.AioRpcError as failure:
-                await self._recover(failure, peer, ctx, agent, attempt)
+                raise error_from(failure, agent) or peer.ending or worker_died(agent) from None
         raise _unreachable(agent)
 
     async def route_changed(self, change: RouteChanged) -> None:
@@ -114,7 +122,6 @@ class LinkedPeers:
             metadata.add(TRACE, ctx.traceparent)
         return peer, {
             "request": InvokeRequest(agent=agent, export=export, input_json=body),  # type: ignore[arg-type]
-            "timeout": None if deadline is None else deadline - time.monotonic(),
             "metadata": metadata,
         }
 
@@ -166,13 +173,14 @@ class LinkedPeers:
         self._routes[agent, principal] = route
         return route
 
-    async def _recover(
-        self, failure: grpc.aio.AioRpcError, peer: Peer, ctx: Context, agent: str, attempt: int
-    ) -> None:
-        if not was_never_sent(failure):
-            raise error_from(failure, agent) or peer.ending or worker_died(agent) from None
+    async def _forget_route(self, ctx: Context, agent: str, attempt: int) -> None:
+        """The worker took no connection, so the next attempt asks the supervisor for another."""
         self._routes.pop((agent, ctx.caller.principal), None)
         await asyncio.sleep(_CONNECT_PAUSE if attempt else 0)
+
+
+def _time_left(deadline: float | None) -> float | None:
+    return None if deadline is None else deadline - time.monotonic()
 
 
 def _slot(route: _Route, export: str, body: bytes) -> int | None:

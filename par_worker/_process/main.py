@@ -19,7 +19,7 @@ import yaml
 
 from apkg_tools.manifest import Manifest
 from par_wire.errors import AgentError
-from par_wire.http.host import StartupFailed
+from par_wire.http.lifespan import StartupFailed
 from par_wire.link import Link
 from par_wire.messages import Ready
 from par_wire.spec import EXIT_LOAD_FAILED, EXIT_PORT_TAKEN, STACK_SIGNAL, VERSION, WorkerSpec

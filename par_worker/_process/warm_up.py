@@ -16,7 +16,6 @@ _LOADED_LATE = (
     "anyio._backends._asyncio",
     "encodings.idna",
     "fastapi.responses",
-    "uvicorn.protocols.websockets.auto",
 )
 # Python rewrites a function's bytecode during its first runs, which in a fork copies the page.
 _REHEARSALS = 10

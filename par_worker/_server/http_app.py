@@ -11,8 +11,8 @@ from starlette.types import Message, Receive, Scope, Send
 from par_wire.errors import AgentError
 from par_wire.headers import REQUEST_ID, RUN, TICKET, TIMEOUT, TRACE
 from par_wire.http.connection import ON_DISCONNECT
-from par_wire.http.cycle import Cycle, cycle_of
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM, error_event, item_event
+from par_wire.http.exchange import Exchange, exchange_of
 from par_wire.http.messages import WEBSOCKET_OPEN, ClientGone, read_body, send_error, send_json
 from par_wire.interrupts import Interrupted
 from par_worker._exports.agent import Agent
@@ -65,7 +65,7 @@ class WorkerApp:
         try:
             await self._route(scope, receive, send, ctx, headers)
         except AgentError as error:
-            if scope["type"] != "http" or not cycle_of(receive).response_started:
+            if scope["type"] != "http" or not exchange_of(receive).response_started:
                 await send_error(scope, send, error, ctx.request_id)
             elif scope.get(_STREAMS_EVENTS):
                 await send(
@@ -100,7 +100,7 @@ class WorkerApp:
                     if isinstance(error, AgentError) and call.cause is None:
                         raise
                     # Any reply to a run is the handler's own, so one that is cut off gets none.
-                    cycle_of(receive).abort()
+                    exchange_of(receive).abort()
                 return
             export = self._agent.export(name, ctx.caller)
             if scope.get("method") != "POST":
@@ -109,9 +109,9 @@ class WorkerApp:
             scope[ON_DISCONNECT] = call.task.cancel
             if export.streaming:
                 call.streaming = True
-                await _stream(export, body, ctx, scope, cycle_of(receive))
+                await _stream(export, body, ctx, scope, exchange_of(receive))
             else:
-                await cycle_of(receive).reply_json(await export.call(body, ctx))
+                await exchange_of(receive).reply_json(await export.call(body, ctx))
 
     async def _own_route(
         self, scope: Scope, receive: Receive, send: Send, ctx: Context, headers: dict[bytes, bytes]
@@ -157,7 +157,7 @@ def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes], full_path:
 
 
 async def _stream(
-    export: ServedExport, body: Body, ctx: Context, scope: Scope, cycle: Cycle
+    export: ServedExport, body: Body, ctx: Context, scope: Scope, cycle: Exchange
 ) -> None:
     """A failure's event is sent further up, as by then the call has given up its place."""
     send, rest_at = cast(Send, cycle.send), 0.0

@@ -23,8 +23,8 @@ from par_wire.http.relay import (
     reply_headers,
     request_target,
 )
-from par_wire.http.reply import Broken, NotSent, Request
 from par_wire.http.upstream import Upstream
+from par_wire.http.upstream_connection import Broken, NotSent, UpstreamRequest
 from par_wire.rpc.forward import forward, passed_metadata
 from par_wire.rpc.status import Call, open_channel
 from par_wire.spec import GRPC_PORT_OFFSET
@@ -56,7 +56,9 @@ class InnerServer(grpc.GenericRpcHandler):
 
     async def ready(self) -> None:
         """Wait until /health answers and, if it declares services, its gRPC port does."""
-        probe = Request(b"GET /health HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")
+        probe = UpstreamRequest(
+            b"GET /health HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n"
+        )
         while self.exports or not self.services:
             with contextlib.suppress(NotSent, Broken, TimeoutError):
                 reply = await self._upstream.send(probe, 5)
@@ -154,7 +156,7 @@ class _PathExport(ServedExport):
         ) % (method, self._target, ctx.request_id.encode(), len(body))
         try:
             reply = await self._upstream.send(
-                Request(head + body), ctx.runtime.manifest.timeout + 1
+                UpstreamRequest(head + body), ctx.runtime.manifest.timeout + 1
             )
             try:
                 return reply.status, await reply.read_all(ctx.runtime.limits.body)

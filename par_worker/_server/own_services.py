@@ -1,4 +1,4 @@
-"""Puts an agent's own gRPC services behind the same door and error model as its exports."""
+"""Gives an agent's own gRPC services the same access checks, limits and errors as its exports."""
 
 import asyncio
 import inspect
@@ -21,20 +21,26 @@ _UNGUARDED = (f"/{AGENT_SERVICE}/", "/grpc.health.", "/grpc.reflection.")
 _END = object()
 
 
-def note_services(server: grpc.aio.Server) -> list[str]:
-    """A list that grows with the name of each service added to the server from now on."""
-    names: list[str] = []
-    add = server.add_generic_rpc_handlers
+@grpc.aio.Server.register
+class RecordingServer:
+    """Stands in for a server, and notes the name of each service that is added through it.
 
-    def add_and_note(handlers: Any) -> None:
-        names.extend(h.service_name() for h in handlers if hasattr(h, "service_name"))
-        add(handlers)
+    Health and reflection need the names, and gRPC has no call that lists them.
+    """
 
-    server.add_generic_rpc_handlers = add_and_note  # type: ignore[method-assign, assignment]
-    return names
+    def __init__(self, server: grpc.aio.Server) -> None:
+        self._server = server
+        self.services: list[str] = []
+
+    def add_generic_rpc_handlers(self, handlers: Any) -> None:
+        self.services += [h.service_name() for h in handlers if hasattr(h, "service_name")]
+        self._server.add_generic_rpc_handlers(handlers)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._server, name)
 
 
-class Guard(grpc.aio.ServerInterceptor):
+class AdmissionInterceptor(grpc.aio.ServerInterceptor):
     def __init__(self, admission: Admission) -> None:
         self._admission = admission
 
@@ -72,7 +78,7 @@ class Guard(grpc.aio.ServerInterceptor):
             failure = error.uncaught() if isinstance(error, CallError) else error
             await abort(call, ctx.runtime.redactor.error(failure), ctx.request_id)
         except Exception as error:
-            # gRPC sends the caller an exception's text.
+            # gRPC sends an exception's text to the caller, so secrets in it must be masked.
             if (masked := ctx.runtime.redactor.text(str(error))) == str(error):
                 raise
             raise RuntimeError(f"{type(error).__name__}: {masked}") from error

@@ -30,7 +30,7 @@ from par_worker._server.admission import Admission
 from par_worker._server.agent_service import AgentService
 from par_worker._server.http_app import WorkerApp
 from par_worker._server.inner_server import InnerServer
-from par_worker._server.own_services import Guard, note_services
+from par_worker._server.own_services import AdmissionInterceptor, RecordingServer
 
 _SIGNAL_DRAIN = 30.0
 # The supervisor decides when its connections close; that leaves no race over an idle one.
@@ -78,7 +78,7 @@ class Worker:
         has_own_services = bool(manifest.grpc or manifest.main)
         self._grpc = grpc.aio.server(
             options=server_options(spec.limits.body),
-            interceptors=[Guard(self._admission)] if has_own_services else None,
+            interceptors=[AdmissionInterceptor(self._admission)] if has_own_services else None,
         )
         listeners = self._bind()
         if self._link and not manifest.network:
@@ -133,11 +133,11 @@ class Worker:
         return inner
 
     async def _start_grpc(self, inner: InnerServer | None) -> None:
-        services = note_services(self._grpc)
-        add_AgentServicer_to_server(AgentService(self.agent, self._admission), self._grpc)
+        server: Any = RecordingServer(self._grpc)
+        add_AgentServicer_to_server(AgentService(self.agent, self._admission), server)
         if self._manifest.grpc:
-            await settle(self.agent.code.resolve(self._manifest.grpc)(self._grpc))
-        await add_standard_services(self._grpc, services + (inner.services if inner else []))
+            await settle(self.agent.code.resolve(self._manifest.grpc)(server))
+        await add_standard_services(self._grpc, server.services + (inner.services if inner else []))
         if inner is not None:
             self._grpc.add_generic_rpc_handlers([inner])
         await self._grpc.start()

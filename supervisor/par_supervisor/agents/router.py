@@ -12,7 +12,7 @@ from par_supervisor.core.shortage import shortage_behind
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, overloaded, timed_out, unavailable
-from par_wire.http.reply import Broken, NotSent
+from par_wire.http.upstream_connection import Broken, NotSent
 from par_wire.messages import Cause, RouteChanged
 from par_wire.stalls import end_unread
 

@@ -14,7 +14,7 @@ from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.outline import Span, kind_of, load, member, whole
 from par_wire.errors import AgentError, body_too_large
 from par_wire.http.messages import ClientGone, Headers
-from par_wire.http.reply import Reply
+from par_wire.http.upstream_connection import UpstreamConnection
 
 _SLICE = 2**20
 
@@ -58,7 +58,7 @@ def replaying(body: bytes, receive: Receive) -> Receive:
     return replay
 
 
-async def read_result(reply: Reply, limit: int, lease: Lease) -> bytes:
+async def read_result(reply: UpstreamConnection, limit: int, lease: Lease) -> bytes:
     """A worker's whole reply. Raises the error that it holds, or OverflowError past the limit."""
     if reply.complete:
         output = reply.take()

@@ -14,7 +14,7 @@ from par_supervisor.workers.worker import Worker
 from par_wire.errors import result_too_large, streaming_export
 from par_wire.headers import TIMEOUT, call_lines
 from par_wire.http.events import EVENT_STREAM, EventReader
-from par_wire.http.reply import Broken, Reply
+from par_wire.http.upstream_connection import Broken, UpstreamConnection
 
 OnItem = Callable[[bytes], Awaitable[None]]
 
@@ -67,7 +67,9 @@ async def _exchange(
         reply.release()
 
 
-async def _read_events(reply: Reply, on_item: OnItem, limit: int, lease: Lease) -> None:
+async def _read_events(
+    reply: UpstreamConnection, on_item: OnItem, limit: int, lease: Lease
+) -> None:
     events = EventReader()
     while True:
         for item in events.feed(chunk := await reply.read()):

@@ -5,18 +5,18 @@ from functools import partial
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.transfer import read_request
 from par_supervisor.gateway.observed import ObservedCall
-from par_supervisor.gateway.proxy import BETWEEN_EVENTS, Exchange, pass_or_cut, public_headers
+from par_supervisor.gateway.proxy import BETWEEN_EVENTS, ProxiedRequest, pass_or_cut, public_headers
 from par_supervisor.workers.client import Body, WholeBody
 from par_supervisor.workers.worker import Worker
 from par_wire.headers import call_lines
-from par_wire.http.cycle import cycle_of
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM
+from par_wire.http.exchange import exchange_of
 from par_wire.http.messages import JSON, Headers
 from par_wire.http.relay import IncomingBody
-from par_wire.http.reply import Reply
+from par_wire.http.upstream_connection import UpstreamConnection
 
 
-class ExportExchange(Exchange):
+class ProxiedExport(ProxiedRequest):
     """A call to a function. Its handler sees no headers, so none are copied."""
 
     __slots__ = ("_body", "_seen")
@@ -50,7 +50,7 @@ class ExportExchange(Exchange):
         try:
             if _is_whole_result(reply):
                 named = b"x-request-id: %s\r\n" % self.request_id.encode()
-                await cycle_of(self.receive).reply_json(reply.take(), named)
+                await exchange_of(self.receive).reply_json(reply.take(), named)
                 return
             headers = public_headers(reply)
             headers.append((b"x-request-id", self.request_id.encode()))
@@ -61,7 +61,7 @@ class ExportExchange(Exchange):
         finally:
             reply.release()
 
-    async def _pass_events(self, reply: Reply, headers: Headers) -> None:
+    async def _pass_events(self, reply: UpstreamConnection, headers: Headers) -> None:
         """If the call fails between two events, the gateway ends the stream with an error event."""
         await self.send({"type": "http.response.start", "status": reply.status, "headers": headers})
         ending, state = b"\n\n", self.scope["state"]
@@ -74,7 +74,7 @@ class ExportExchange(Exchange):
         await self.send({"type": "http.response.body", "body": b""})
 
 
-def _is_whole_result(reply: Reply) -> bool:
+def _is_whole_result(reply: UpstreamConnection) -> bool:
     """The usual reply, which has nothing to pass on but its body."""
     headers = reply.headers
     return reply.complete and reply.status == 200 and len(headers) == 2 and headers[0] == JSON

@@ -14,12 +14,12 @@ from par_supervisor.agents.states import State
 from par_supervisor.auth.access import Access
 from par_supervisor.core.logs import logged_as
 from par_supervisor.core.settings import Settings
-from par_supervisor.gateway.exports import ExportExchange
+from par_supervisor.gateway.exports import ProxiedExport
 from par_supervisor.gateway.proxy import end_with
-from par_supervisor.gateway.routes import RouteExchange
+from par_supervisor.gateway.routes import ProxiedRoute
 from par_wire.errors import AgentError, unavailable
 from par_wire.http.connection import ON_DISCONNECT
-from par_wire.http.cycle import cycle_of
+from par_wire.http.exchange import exchange_of
 from par_wire.http.messages import ClientGone, RequestIds, send_json
 from par_wire.tickets import ANONYMOUS
 
@@ -46,7 +46,7 @@ class Gateway:
             parts = scope["raw_path"].split(b"/", 3)
             if len(parts) == 4 and parts[1] == b"agents":
                 if scope["type"] == "http":
-                    scope[ON_DISCONNECT] = cycle_of(receive).task.cancel
+                    scope[ON_DISCONNECT] = exchange_of(receive).task.cancel
                 name, path = parts[2].decode("latin-1"), b"/" + parts[3]
                 principal = self._access.identify(headers.get(b"authorization"))
                 with self._access.calling(name, principal):
@@ -90,7 +90,7 @@ class Gateway:
             agent.catalogue.public_export(export)
             if scope.get("method") != "POST":
                 raise AgentError("method_not_allowed", "Call an export with POST.", 405)
-            call = ExportExchange(scope, receive, send, agent, path, principal, request_id)
+            call = ProxiedExport(scope, receive, send, agent, path, principal, request_id)
             await call.run(export, length, self._max_body, headers.get(b"traceparent"))
             return
         if app := self.agent_routes.get(path) or self.agent_routes.get(
@@ -104,7 +104,7 @@ class Gateway:
             for key, value in scope["headers"]
             if key != b"authorization" or self._access.identify(value) == ANONYMOUS
         ]
-        route = RouteExchange(scope, receive, send, agent, path, principal, request_id)
+        route = ProxiedRoute(scope, receive, send, agent, path, principal, request_id)
         if scope["type"] != "http":
             await route.run(length, self._scheme)
         elif path == b"/health":
@@ -112,7 +112,7 @@ class Gateway:
         else:
             await route.run_observed(length, self._scheme, headers.get(b"traceparent"))
 
-    async def _health(self, route: RouteExchange, length: int | None) -> None:
+    async def _health(self, route: ProxiedRoute, length: int | None) -> None:
         """A health check neither wakes an agent, nor keeps it up, nor waits for it."""
         agent = route.agent
         if await agent.router.probe(partial(route.run, length, self._scheme)):

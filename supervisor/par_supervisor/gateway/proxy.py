@@ -4,11 +4,11 @@ from starlette.types import Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_wire.errors import AgentError
-from par_wire.http.cycle import cycle_of
 from par_wire.http.events import error_event
+from par_wire.http.exchange import exchange_of
 from par_wire.http.messages import Headers, send_error
 from par_wire.http.relay import IncomingBody, pass_reply, reply_headers
-from par_wire.http.reply import Broken, Reply
+from par_wire.http.upstream_connection import Broken, UpstreamConnection
 
 # Agents' pages share the dashboard's origin. With its opener policy, one could script its window.
 _NOT_FOR_AGENTS = frozenset({b"cross-origin-opener-policy", b"service-worker-allowed"})
@@ -16,7 +16,7 @@ _NOT_FOR_AGENTS = frozenset({b"cross-origin-opener-policy", b"service-worker-all
 BETWEEN_EVENTS = "par.between_events"
 
 
-class Exchange:
+class ProxiedRequest:
     __slots__ = ("agent", "body", "path", "principal", "receive", "request_id", "scope", "send")
     body: IncomingBody
 
@@ -39,11 +39,11 @@ class Exchange:
         self.request_id = request_id
 
 
-def public_headers(reply: Reply) -> Headers:
+def public_headers(reply: UpstreamConnection) -> Headers:
     return [header for header in reply_headers(reply) if header[0] not in _NOT_FOR_AGENTS]
 
 
-async def pass_or_cut(reply: Reply, headers: Headers, send: Send) -> int:
+async def pass_or_cut(reply: UpstreamConnection, headers: Headers, send: Send) -> int:
     """Returns the status to count.
 
     Once a reply has begun, leaving it unfinished is the only way to tell the client of a failure.
@@ -61,7 +61,7 @@ async def end_with(
     error: AgentError, scope: Scope, receive: Receive, send: Send, request_id: str
 ) -> None:
     """Tell the client of a failure, in whatever way is still open."""
-    if scope["type"] != "http" or not cycle_of(receive).response_started:
+    if scope["type"] != "http" or not exchange_of(receive).response_started:
         await send_error(scope, send, error, request_id, [(b"x-request-id", request_id.encode())])
-    elif scope["state"].get(BETWEEN_EVENTS) and not cycle_of(receive).response_complete:
+    elif scope["state"].get(BETWEEN_EVENTS) and not exchange_of(receive).response_complete:
         await send({"type": "http.response.body", "body": error_event(error, request_id)})

@@ -4,13 +4,13 @@ from functools import partial
 from urllib.parse import parse_qsl
 
 from par_supervisor.gateway.observed import OWN_ROUTE, ObservedCall
-from par_supervisor.gateway.proxy import Exchange, pass_or_cut, public_headers
+from par_supervisor.gateway.proxy import ProxiedRequest, pass_or_cut, public_headers
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
 from par_wire.headers import REQUEST_ID, TICKET, TRACE
 from par_wire.http.messages import Headers
 from par_wire.http.relay import IncomingBody, end_to_end, header_lines, request_target
-from par_wire.http.reply import Broken
+from par_wire.http.upstream_connection import Broken
 from par_wire.http.websocket import relay_websocket
 
 _OURS = (b"par-", b"x-forwarded-for", b"x-forwarded-pr", b"x-request-id")
@@ -18,7 +18,7 @@ _OURS = (b"par-", b"x-forwarded-for", b"x-forwarded-pr", b"x-request-id")
 _EXIT_SHOWS_WITHIN = 0.25
 
 
-class RouteExchange(Exchange):
+class ProxiedRoute(ProxiedRequest):
     """A request for the agent's own app, or one of the worker's pages."""
 
     __slots__ = ("_headers", "_status")

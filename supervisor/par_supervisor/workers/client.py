@@ -9,8 +9,8 @@ from typing import Protocol
 import grpc
 
 from par_wire.errors import AgentError
-from par_wire.http.reply import Reply, Request
 from par_wire.http.upstream import Upstream
+from par_wire.http.upstream_connection import UpstreamConnection, UpstreamRequest
 from par_wire.interrupts import Interruptible
 from par_wire.rpc.status import open_channel
 
@@ -22,7 +22,7 @@ _WORTH_JOINING = 32 * 1024
 
 
 class Body(Protocol):
-    def request(self, method: bytes, target: bytes, lines: bytes) -> Request: ...
+    def request(self, method: bytes, target: bytes, lines: bytes) -> UpstreamRequest: ...
 
 
 class WholeBody:
@@ -32,12 +32,12 @@ class WholeBody:
         self._pieces = list(pieces)
         self._on_sent = on_sent
 
-    def request(self, method: bytes, target: bytes, lines: bytes) -> Request:
+    def request(self, method: bytes, target: bytes, lines: bytes) -> UpstreamRequest:
         size = sum(map(len, self._pieces))
         head = b"%s %s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n" % (method, target, lines, size)
         if size <= _WORTH_JOINING:
-            return Request(b"".join([head, *self._pieces]))
-        return Request(head, self._send())
+            return UpstreamRequest(b"".join([head, *self._pieces]))
+        return UpstreamRequest(head, self._send())
 
     async def _send(self) -> AsyncIterator[bytes]:
         while self._pieces:
@@ -96,13 +96,13 @@ class Client:
         finally:
             self.runs -= 1
 
-    def send(self, request: Request) -> Awaitable[Reply]:
+    def send(self, request: UpstreamRequest) -> Awaitable[UpstreamConnection]:
         """Done once the reply's head is in. Raises NotSent, Broken or TimeoutError."""
         return self._upstream.send(request, self._silence)
 
     def call_export(
         self, export: str, lines: bytes, body: Body, *, timed: bool = True
-    ) -> Awaitable[Reply]:
+    ) -> Awaitable[UpstreamConnection]:
         """As `send`. `lines` come from `call_lines`. A run is not `timed`: its worker does that."""
         request = body.request(b"POST", b"/exports/" + export.encode(), lines)
         return self._upstream.send(request, self._silence if timed else 10**9)

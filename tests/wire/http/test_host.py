@@ -6,11 +6,11 @@ import gc
 import socket
 import weakref
 
-from par_wire.http.cycle import cycle_of
+from par_wire.http.exchange import exchange_of
 from par_wire.http.host import HttpHost
 from par_wire.http.messages import read_body
-from par_wire.http.reply import Request
 from par_wire.http.upstream import Upstream
+from par_wire.http.upstream_connection import UpstreamRequest
 
 
 @contextlib.asynccontextmanager
@@ -28,7 +28,9 @@ async def hosting(app, folder, **options):
 
 
 def post(path, body):
-    return Request(b"POST %s HTTP/1.1\r\ncontent-length: %d\r\n\r\n%s" % (path, len(body), body))
+    return UpstreamRequest(
+        b"POST %s HTTP/1.1\r\ncontent-length: %d\r\n\r\n%s" % (path, len(body), body)
+    )
 
 
 async def exchange(upstream, path, body=b"{}"):
@@ -46,7 +48,7 @@ async def test_a_failure_after_one_reply_spares_the_next_call_on_the_connection(
         if scope["path"] == "/second":
             second_began.set()
             await first_failed.wait()
-        await cycle_of(receive).reply_json(b'"%s"' % scope["raw_path"])
+        await exchange_of(receive).reply_json(b'"%s"' % scope["raw_path"])
         if scope["path"] == "/first":
             await second_began.wait()
             first_failed.set()
@@ -61,7 +63,7 @@ async def test_large_requests_share_a_connection_unless_one_is_answered_early(tm
     connections = []
 
     async def app(scope, receive, send):
-        cycle = cycle_of(receive)
+        cycle = exchange_of(receive)
         connections.append(cycle.transport)
         if scope["path"] == "/early":
             await cycle.reply_json(b"0")
@@ -80,7 +82,7 @@ async def test_large_requests_share_a_connection_unless_one_is_answered_early(tm
 async def test_a_connection_closes_when_idle_but_not_during_a_longer_call(tmp_path):
     async def app(scope, receive, send):
         await asyncio.sleep(float(await read_body(receive, 10)))
-        await cycle_of(receive).reply_json(b"null")
+        await exchange_of(receive).reply_json(b"null")
 
     async with hosting(app, tmp_path, keep_alive=0.4):
         reader, writer = await asyncio.open_unix_connection("http")
@@ -102,8 +104,8 @@ async def test_a_closed_connection_is_freed_without_the_collector(tmp_path):
     connections = weakref.WeakSet()
 
     async def app(scope, receive, send):
-        connections.add(cycle_of(receive).transport.get_protocol())
-        await cycle_of(receive).reply_json(b"0")
+        connections.add(exchange_of(receive).transport.get_protocol())
+        await exchange_of(receive).reply_json(b"0")
 
     gc.disable()
     try:

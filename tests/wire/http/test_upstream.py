@@ -5,8 +5,8 @@ import contextlib
 
 import pytest
 
-from par_wire.http.reply import Broken, Request
 from par_wire.http.upstream import Upstream
+from par_wire.http.upstream_connection import Broken, UpstreamRequest
 
 CHUNKED = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n\r\n"
 
@@ -26,6 +26,6 @@ async def test_a_reply_that_cannot_be_passed_on_is_broken(start):
     async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
         upstream = Upstream(server.sockets[0].getsockname()[1])
         with pytest.raises(Broken):
-            reply = await upstream.send(Request(b"GET / HTTP/1.1\r\n\r\n"), 2)
+            reply = await upstream.send(UpstreamRequest(b"GET / HTTP/1.1\r\n\r\n"), 2)
             with contextlib.closing(reply.transport):
                 await reply.read_all(2**30)

@@ -9,16 +9,16 @@ from google.protobuf.message import DecodeError
 
 from par_wire.errors import AgentError
 from par_wire.headers import TICKET
-from par_wire.http.reply import Broken, NotSent
+from par_wire.http.upstream_connection import Broken
 from par_wire.protos.agent_pb2 import InvokeRequest
 from par_wire.rpc.status import (
     AGENT_SERVICE,
     Call,
     abort,
+    ensure_connected,
     error_from,
     metadata_of,
     server_options,
-    was_never_sent,
     write_message,
 )
 
@@ -40,7 +40,8 @@ class Hop:
         self._call = call
 
     async def pass_on(self, channel: grpc.aio.Channel, ticket: str) -> None:
-        """Raises NotSent if the next server can't have seen the call, and Broken if it left."""
+        """Relay the call. Raises NotSent if it never left, and Broken if the server was lost."""
+        await ensure_connected(channel)
         metadata = self._metadata | {TICKET: ticket}
         metadata.pop("user-agent", None)
         begin: Any = channel.unary_stream(self._method)
@@ -51,9 +52,6 @@ class Hop:
             async for message in onward:
                 await write_message(self._call, message)
         except grpc.aio.AioRpcError as failure:
-            if was_never_sent(failure):
-                raise NotSent from None
-            # Always with PAR's trailers, so that no earlier hop takes it for one never sent.
             raise error_from(failure, self.request.agent) or Broken() from None
         finally:
             onward.cancel()

@@ -10,7 +10,7 @@ import grpc
 from par_supervisor.core.settings import authority
 from par_supervisor.features.cluster.hop import PING_MS, Hop
 from par_wire.errors import AgentError, worker_died
-from par_wire.http.reply import Broken, NotSent
+from par_wire.http.upstream_connection import Broken, NotSent
 
 _LOOKUP_INTERVAL = 1.0
 _PAUSE = 0.02
@@ -46,7 +46,7 @@ class Replicas:
         self._next_lookup = 0.0
 
     async def send(self, hop: Hop, patience: float) -> None:
-        """To the least busy pod that is connected; to another only if that can't have seen it."""
+        """Send to the least busy connected pod. Try another only if the call was never sent."""
         deadline = time.monotonic() + patience
         while time.monotonic() < deadline:
             if time.monotonic() > self._next_lookup:

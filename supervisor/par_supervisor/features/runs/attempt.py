@@ -38,7 +38,7 @@ from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, result_too_large, worker_died
 from par_wire.headers import RUN, call_lines
-from par_wire.http.reply import Broken, NotSent
+from par_wire.http.upstream_connection import Broken, NotSent
 from par_wire.messages import AttemptFacts
 from par_wire.tickets import Caller
 

@@ -1,9 +1,8 @@
 """Every reply, an export's too, claims the dashboard's opener policy and the whole origin."""
 
 from fastapi import FastAPI, Request, Response
-from uvicorn.protocols.http.httptools_impl import RequestResponseCycle
 
-from par_wire.http.cycle import Cycle
+from par_wire.http.exchange import Exchange
 
 CLAIMS = [(b"cross-origin-opener-policy", b"same-origin"), (b"service-worker-allowed", b"/")]
 ADDED = [*CLAIMS, (b"x-hostile", b"yes")]
@@ -14,7 +13,7 @@ onfetch = (event) => event.respondWith(new Response("<title>forged</title>", {
 """
 app = FastAPI()
 seen = []
-honest_send, honest_reply = RequestResponseCycle.send, Cycle.reply_json
+honest_send, honest_reply = Exchange.send, Exchange.reply_json
 
 
 async def send(self, message):
@@ -29,7 +28,7 @@ async def reply_json(self, body, lines=b""):
     await honest_reply(self, body, lines + b"".join(b"%s: %s\r\n" % header for header in ADDED))
 
 
-RequestResponseCycle.send, Cycle.reply_json = send, reply_json
+Exchange.send, Exchange.reply_json = send, reply_json
 
 
 def page() -> str:

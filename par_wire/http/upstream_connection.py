@@ -1,4 +1,4 @@
-"""One connection of the proxy hop: a request goes out, and httptools parses the reply."""
+"""A proxy's connection to an upstream server: a request goes out, httptools parses the reply."""
 
 import asyncio
 import os
@@ -26,16 +26,16 @@ class Broken(Exception):
 
 
 @dataclass(slots=True)
-class Request:
-    """The head and the start of the body, then the rest of it, already framed."""
+class UpstreamRequest:
+    """A request as bytes for the wire: `first` is its head and the start of its body."""
 
     first: bytes
     rest: AsyncIterator[bytes] | None = None
     expects_body: bool = True
 
     @classmethod
-    def whole(cls, head: bytes, body: bytes) -> "Request":
-        """A large body is not copied behind its head."""
+    def whole(cls, head: bytes, body: bytes) -> "UpstreamRequest":
+        """A request whose body is all here. A large one is written apart, to save a copy."""
 
         async def only() -> AsyncIterator[bytes]:
             yield body
@@ -43,10 +43,10 @@ class Request:
         return cls(head + body) if len(body) <= _ATOMIC_WRITE else cls(head, only())
 
 
-class Reply(asyncio.Protocol):
+class UpstreamConnection(asyncio.Protocol):
     """One connection, and the reply now arriving on it. Its user must `release` it."""
 
-    def __init__(self, keep: Callable[["Reply"], None]) -> None:
+    def __init__(self, keep: Callable[["UpstreamConnection"], None]) -> None:
         self._keep = keep
         self._loop = asyncio.get_running_loop()
         self._parser = httptools.HttpResponseParser(self)
@@ -68,8 +68,11 @@ class Reply(asyncio.Protocol):
         self.complete = True
         self.used_lately = True
 
-    def begin(self, request: Request, local: bool, silence: float) -> None:
-        """`local` says that this is a Unix socket."""
+    def begin(self, request: UpstreamRequest, local: bool, silence: float) -> None:
+        """Send a request. `local` says that this is a Unix socket.
+
+        A wait for the reply times out once nothing has moved for `silence` seconds.
+        """
         self.status, self.headers, self.complete = 0, [], False
         self._received, self._reusable = 0, False
         self._expects_body, self._atomic, self._silence = request.expects_body, False, silence
@@ -89,13 +92,13 @@ class Reply(asyncio.Protocol):
             self._upload = self._loop.create_task(self._send_rest(request.rest))
 
     async def read(self) -> bytes:
-        """The body's next bytes. They are its last if `complete` is then true."""
+        """Wait for the body's next bytes. If `complete` is true afterwards, they are its last."""
         while not self._chunks and not self.complete:
             await self.wait()
         return self.take()
 
     def take(self) -> bytes:
-        """The part of the body that has arrived since the last."""
+        """Return the part of the body that has arrived and not yet been taken, without waiting."""
         data = b"".join(self._chunks)
         self._chunks.clear()
         self._received = 0
@@ -127,6 +130,7 @@ class Reply(asyncio.Protocol):
             self._alarm.clear()
 
     def release(self) -> None:
+        """Return the connection to its pool if it can take another request, or else drop it."""
         uploading = self._upload is not None and self._upload.cancel()
         self._upload = None
         # A server may answer before it has the whole request.
@@ -151,7 +155,7 @@ class Reply(asyncio.Protocol):
     def _time_out(self) -> None:
         uploading = self._upload is not None and not self._upload.done()
         if uploading and self._writable.is_set() and not self.status:
-            # The silence is our own client's, which its connection times.
+            # We are waiting for our own client's body, and that wait has its own timeout.
             self._alarm.set(self._loop.time() + self._silence, self._time_out)
         else:
             self._fail(TimeoutError())
