@@ -33,7 +33,8 @@ class Retirement:
 
     def begin(self, worker: Worker, seconds: float, reason: Reason) -> None:
         """Its calls get this long. After an upgrade or idling, streams get --upgrade-timeout."""
-        worker.reason, longest = reason, seconds
+        worker.note_reason(reason)
+        longest = seconds
         if reason in (Reason.UPGRADE, Reason.IDLE):
             longest = max(seconds, self._settings.upgrade_timeout)
             self._tasks.start(worker.process.unless_it_exits(self._limit_streams(worker)))
@@ -77,8 +78,7 @@ class Retirement:
         """Its generation watches it no longer. A stuck thread is left be, as streams still flow."""
         timeout = worker.revision.manifest.timeout
         await worker.control.find_hang(timeout, self._settings.hang_grace, math.inf)
-        if not (worker.told_to_exit or worker.exited.done()):
-            worker.reason = Reason.HANG
+        if worker.note_reason(Reason.HANG):
             self._shorten(worker, 0)
 
     def _left(self, worker: Worker) -> float:

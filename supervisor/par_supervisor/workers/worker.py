@@ -48,6 +48,19 @@ class Worker:
         name = self.revision.manifest.name
         return self.reason.error(name) if self.told_to_exit else worker_died(name)
 
+    def note_reason(self, reason: Reason) -> bool:
+        """Note why it will be ended. False if that is settled: it was told to exit, or has."""
+        if self.told_to_exit or self.exited.done():
+            return False
+        self.reason = reason
+        return True
+
+    def condemn(self, reason: Reason) -> bool:
+        """As `note_reason`, just before a kill, so that its calls don't report a crash."""
+        if noted := self.note_reason(reason):
+            self.told_to_exit = True
+        return noted
+
     def stop_at(self, deadline: float, reason: Reason) -> None:
         """Note that a stop will cut off its runs too, unless an earlier one will."""
         if deadline < self.stop_by and not self.told_to_exit:
