@@ -15,7 +15,8 @@ from websockets.frames import Frame, Opcode
 
 from par_wire.http import websocket_connection
 from par_wire.http.exchange import exchange_of
-from par_wire.http.host import HttpHost, StartupFailed, listen
+from par_wire.http.host import HttpHost, listen
+from par_wire.http.lifespan import StartupFailed
 
 MAX_MESSAGE = 1000
 
