@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from par_wire.errors import AgentError
+from par_wire.validation import describe_problems
 
 Settings = TypeVar("Settings", bound=BaseModel)
 
@@ -25,13 +26,13 @@ def parse_settings(model: type[Settings], values: Mapping[str, Any]) -> Settings
 
 def list_problems(error: ValidationError, *, within: str = "") -> list[str]:
     """Each problem as `path.to.field: message`. `within` is put in front of each path."""
-    problems = []
-    for each in error.errors():
-        path = ".".join(map(str, (within, *each["loc"]) if within else each["loc"]))
-        # For a validator's ValueError, use its own words, without pydantic's "Value error, ".
-        raised = each.get("ctx", {}).get("error") if each["type"] == "value_error" else None
-        problems.append(f"{path or 'the input'}: {raised or each['msg']}")
-    return problems
+    problems = error.errors()
+    for problem in problems:
+        if within:
+            problem["loc"] = (within, *problem["loc"])
+        if problem["type"] == "value_error":  # A validator's own words, without "Value error, ".
+            problem["msg"] = str(problem.get("ctx", {}).get("error", problem["msg"]))
+    return describe_problems(problems)
 
 
 def split_commas(value: object) -> object:

@@ -11,6 +11,7 @@ from pydantic.errors import PydanticUserError
 from pydantic.json_schema import JsonSchemaMode
 
 from par_wire.errors import AgentError
+from par_wire.validation import describe_problems, field_path
 from par_worker.context import Context
 
 _EMPTY = inspect.Parameter.empty
@@ -129,9 +130,7 @@ def _refusal(error: ValidationError) -> AgentError:
     problems = error.errors(include_url=False, include_context=False, include_input=False)
     if problems[0]["type"] == "json_invalid" and not problems[0]["loc"]:
         return AgentError("malformed_json", f"{problems[0]['msg']}. Send a JSON object.", 400)
-    details = [
-        {"field": ".".join(map(str, p["loc"])), "message": p["msg"], "type": p["type"]}
-        for p in problems[:_PROBLEMS_SHOWN]
-    ]
-    summary = "; ".join(f"{d['field'] or 'the body'}: {d['message']}" for d in details)
+    shown = problems[:_PROBLEMS_SHOWN]
+    details = [{"field": field_path(p), "message": p["msg"], "type": p["type"]} for p in shown]
+    summary = "; ".join(describe_problems(shown, whole="the body"))
     return AgentError("invalid_input", f"Invalid input. {summary}.", 422, details)
