@@ -10,14 +10,14 @@ from par_worker.model.endpoints import Endpoint
 from par_worker.model.parsing import parse_json
 from par_worker.model.types import Reply, Request, ToolCall, Usage
 
-BYTES_PER_TOKEN = 3  # prose is nearer 4; a budget should err on the high side
+_BYTES_PER_TOKEN = 3  # prose is nearer 4; a budget should err on the high side
 _TOKENS_PER_MESSAGE = 4
 _TOKENS_PER_IMAGE = 1600
 
 
-def estimate_tokens(text: str) -> int:
+def estimate_tokens(text: str, bytes_per_token: float = _BYTES_PER_TOKEN) -> int:
     """A token count that needs no tokenizer, since the model may be any model."""
-    return math.ceil(len(text.encode(errors="replace")) / BYTES_PER_TOKEN)
+    return math.ceil(len(text.encode(errors="replace")) / bytes_per_token)
 
 
 def estimate_prompt(request: Request) -> int:

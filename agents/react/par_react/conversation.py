@@ -5,11 +5,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from par_react.config import BYTES_PER_TOKEN
 from par_react.memory import Memory, Turn, transcript
 from par_react.replies import Action, ParsedReply, encodable, read_reply
 from par_react.run import Run
 from par_worker import AgentError
-from par_worker.model import BYTES_PER_TOKEN, Message, Reply
+from par_worker.model import Message, Reply
 from par_worker.model.parsing import strip_thinking
 
 TOO_LONG = re.compile(r"context.{0,20}(length|window|size)|prompt is too long", re.IGNORECASE)
@@ -82,12 +83,12 @@ class Conversation:
         memory = self._memory
         if old := memory.take_old_turns():
             tokens = min(SUMMARY_TOKENS, max(100, memory.spare // 4))
-            characters = tokens * BYTES_PER_TOKEN
+            characters = int(tokens * BYTES_PER_TOKEN)
             prompt = self._run.prompts.render(
                 "summarise",
                 goal=self._goal,
                 earlier=memory.summary,
-                transcript=transcript(old, memory.spare * BYTES_PER_TOKEN),
+                transcript=transcript(old, int(memory.spare * BYTES_PER_TOKEN)),
                 words=tokens // 2,
             )
             reply = await self._complete([{"role": "user", "content": prompt}], tokens)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from par_react.config import BYTES_PER_TOKEN
 from par_worker.model import estimate_tokens
 
 Message = dict[str, Any]
@@ -22,7 +23,7 @@ class Memory:
             {"role": "user", "content": goal},
         ]
         self._turns: list[Turn] = []
-        self._tool_tokens = estimate_tokens(json.dumps(tools))
+        self._tool_tokens = estimate_tokens(json.dumps(tools), BYTES_PER_TOKEN)
         self._correction = 1.0
 
     @property
@@ -82,7 +83,8 @@ class Memory:
             ]
 
     def _size(self, messages: Sequence[Message]) -> int:
-        return int(sum(estimate_tokens(_text(each)) + 4 for each in messages) * self._correction)
+        tokens = sum(estimate_tokens(_text(each), BYTES_PER_TOKEN) + 4 for each in messages)
+        return int(tokens * self._correction)
 
 
 def transcript(turns: Sequence[Turn], characters: int) -> str:

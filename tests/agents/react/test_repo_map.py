@@ -7,7 +7,6 @@ from par_react.knowledge import outlines
 from par_react.knowledge.cache import Cache
 from par_react.knowledge.outlines import outline_files
 from par_react.knowledge.repo_map import render_map
-from par_worker.model import BYTES_PER_TOKEN
 
 SOURCES = {
     "a.py": '''"""Shapes."""
@@ -129,7 +128,7 @@ def test_ranks_by_references_and_by_the_goal(cache):
 def test_fits_its_budget_and_accounts_for_every_file(cache, tokens):
     files = many_files(300)
     text = render_map(outline_files(files, cache), "fix task_217_8", tokens)
-    assert len(text) <= tokens * BYTES_PER_TOKEN
+    assert len(text) <= tokens * 3.5
     assert "def task_217_8(value)" in text
     named, _, folded = text.partition("counted by folder")
     counted = sum(map(int, re.findall(r"/ (\d+)", folded)))
@@ -192,3 +191,8 @@ def test_a_damaged_cache_is_replaced_and_a_full_one_drops_its_oldest(tmp_path):
     kept = cache.get(keys)
     assert keys[-1] in kept
     assert len(kept) <= 10
+
+
+def test_a_map_fills_its_budget_at_three_and_a_half_bytes_a_token(cache):
+    text = render_map(outline_files(many_files(300), cache), "fix task_217_8", 4000)
+    assert 4000 * 3 < len(text) <= 4000 * 3.5

@@ -6,9 +6,9 @@ from pydantic import Field
 
 from par_react.actions.base import BuiltIn, Output, ToolContext
 from par_react.child import run_job
+from par_react.config import BYTES_PER_TOKEN
 from par_react.errors import ActionFailed
 from par_react.project import numbered, split_lines
-from par_worker.model import BYTES_PER_TOKEN
 
 HITS = 5
 HIT_LINES = 15
@@ -89,7 +89,7 @@ class RepoMap(BuiltIn):
     focus: str = ""
 
     async def perform(self, context: ToolContext) -> Output:
-        tokens = context.observations.page // BYTES_PER_TOKEN
+        tokens = int(context.observations.page / BYTES_PER_TOKEN)
         files = context.project.files(self.path)
         text = await context.knowledge.repo_map(files, self.focus or context.goal, tokens)
         return Output(text, asked_for=True)

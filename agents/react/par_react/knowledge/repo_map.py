@@ -5,9 +5,9 @@ import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
+from par_react.config import BYTES_PER_TOKEN
 from par_react.knowledge.outline import Outline, Symbol
 from par_react.knowledge.ranking import Ranking
-from par_worker.model import BYTES_PER_TOKEN
 
 OTHERS = "Other files:\n"
 FOLDED = "Other files, counted by folder (list_files names them):\n"
@@ -17,7 +17,7 @@ SMALLEST_SKELETON = 200
 def render_map(outlines: Mapping[str, Outline], goal: str, tokens: int) -> str:
     if not outlines:
         return "The project has no files."
-    room = tokens * BYTES_PER_TOKEN
+    room = int(tokens * BYTES_PER_TOKEN)
     ranking = Ranking(outlines, goal)
     paths = ranking.files()
     coded = [path for path in paths if outlines[path].symbols]
