@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from par_operator.cluster import Cluster
 from par_operator.resource import Problem, Resource
+from par_wire.backoff import backoff
 
 Reconciler = Callable[[Resource], Awaitable[str]]
 
@@ -40,7 +41,7 @@ class Loops:
             loop[0].cancel()
 
     async def _run(self, kind: str, name: str, due: asyncio.Event) -> None:
-        retry = _FIRST_RETRY
+        failures = 0
         while True:
             due.clear()
             try:
@@ -48,8 +49,8 @@ class Loops:
             except Exception:
                 log.exception("The %s %s could not be reconciled", kind, name)
                 is_settled = False
-            pause = _RESYNC if is_settled else retry
-            retry = _FIRST_RETRY if is_settled else min(2 * retry, _RESYNC)
+            pause = _RESYNC if is_settled else backoff(_FIRST_RETRY, failures, _RESYNC)
+            failures = 0 if is_settled else failures + 1
             await asyncio.sleep(_DEBOUNCE)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(due.wait(), pause)
