@@ -20,7 +20,7 @@ class Control(Link):
     def __init__(self, process: Process) -> None:
         super().__init__()
         self._process = process
-        self._understood: Collection[str] = ()
+        self._understood: Collection[str] | None = None  # Known once it is ready.
         # A child that the worker forked may hold the other end open.
         process.exited.add_done_callback(lambda _: self.close())
 
@@ -47,8 +47,11 @@ class Control(Link):
                 raise StartFailed(f"The worker does not answer `{kind.method}`, as all must.")
 
     async def tell(self, message: messages.Message[None]) -> None:
-        """Wait for the reply, unless the worker has ended or has no use for this message."""
-        if message.method in self._understood:
+        """Wait for the reply, unless the worker has ended or has no use for this message.
+
+        One that is still starting is told everything, since it may already call other agents.
+        """
+        if self._understood is None or message.method in self._understood:
             with contextlib.suppress(AgentError):
                 await self.ask(message)
 
