@@ -61,20 +61,12 @@ class _Helper:
         self._idle: asyncio.TimerHandle | None = None
 
     async def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
-        loop = asyncio.get_running_loop()
         async with self._turn:
-            if self._idle:
-                self._idle.cancel()
             try:
-                result, error = await loop.run_in_executor(
-                    self._thread, _exchange, self._connection(), (function, arguments)
-                )
-            except BaseException as failure:
-                self.stop()
-                if isinstance(failure, OSError | EOFError | pickle.UnpicklingError):
-                    raise _helper_failed(failure) from None
-                raise
-            self._idle = loop.call_later(_IDLE_SECONDS, self.stop)
+                result, error = await self._run((function, arguments))
+            except AgentError:
+                # Once more, in a new process. The body may be a result that nobody can send again.
+                result, error = await self._run((function, arguments))
         try:
             if error is not None:
                 raise error
@@ -88,6 +80,20 @@ class _Helper:
             if not exited.done():
                 os.kill(pid, signal.SIGKILL)
             self._thread.submit(connection.close)  # Once the thread has stopped using it.
+
+    async def _run(self, job: object) -> Any:
+        loop = asyncio.get_running_loop()
+        if self._idle:
+            self._idle.cancel()
+        try:
+            outcome = await loop.run_in_executor(self._thread, _exchange, self._connection(), job)
+        except BaseException as failure:
+            self.stop()
+            if isinstance(failure, OSError | EOFError | pickle.UnpicklingError):
+                raise _helper_failed(failure) from None
+            raise
+        self._idle = loop.call_later(_IDLE_SECONDS, self.stop)
+        return outcome
 
     def _connection(self) -> socket.socket:
         if self._process is None or self._process[1].done():

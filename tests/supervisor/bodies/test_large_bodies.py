@@ -394,18 +394,32 @@ def test_a_caller_that_does_not_read_its_result_gives_way_too(sup, protocol):
             answer.read()
 
 
-def test_a_killed_helper_is_replaced(sup):
-    def helpers():
-        found = []
-        for child in psutil.Process(sup.process.pid).children():
-            with contextlib.suppress(psutil.Error):
-                found += [child] * ("par_supervisor.bodies.helper" in child.cmdline())
-        return found
+def helpers_of(sup):
+    found = []
+    for child in psutil.Process(sup.process.pid).children():
+        with contextlib.suppress(psutil.Error):
+            found += [child] * ("par_supervisor.bodies.helper" in child.cmdline())
+    return found
 
-    through_topic(sup, "ignore", json.dumps(sample()).encode())
-    killed = helpers()
-    assert killed
-    for helper in killed:
+
+def kill_all(helpers):
+    for helper in helpers:
         helper.kill()
-    wait_until(lambda: not any(helper.is_running() for helper in killed))
+    wait_until(lambda: not any(helper.is_running() for helper in helpers))
+
+
+def test_a_killed_helper_is_replaced(sup):
+    through_topic(sup, "ignore", json.dumps(sample()).encode())
+    killed = helpers_of(sup)
+    assert killed
+    kill_all(killed)
     assert through_topic(sup, "echo", json.dumps(sample()).encode()) == sample()
+
+
+def test_a_run_keeps_its_result_if_the_helper_is_killed_while_checking_it(sup):
+    kill_all(helpers_of(sup))
+    run_id = post_run(sup, run_body("produce", b'{"count": 700000}')).json()["id"]
+    kill_all(wait_until(lambda: helpers_of(sup)))
+    run = reached(sup, run_id)
+    assert (run["error"], run["attempt"]) == (None, 1)
+    assert len(run["output"]["rows"]) == 700_000
