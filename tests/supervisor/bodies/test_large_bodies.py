@@ -240,6 +240,8 @@ def test_the_rest_of_a_large_request_is_checked_as_a_small_ones_is(sup):
     ]:
         assert sup.http.post("/v1/runs", json=wanted | change).status_code == status
     assert sup.http.post("/v1/runs", json=sample()["rows"]).status_code == 422
+    wide = json.dumps([0] * 30_000).encode("utf-16")  # Large, though it would not be in UTF-8.
+    assert post_run(sup, wide).status_code == 422
     broken = post_mcp(sup, "echo", b'{"rows":[%s]}' % (ROW * 10_000))
     assert (broken.status_code, broken.json()["error"]["code"]) == (400, -32700)
 

@@ -6,7 +6,7 @@ from typing import Any
 from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.json_text import Unstorable, compact, few_members, pruned, repaired
 from par_supervisor.bodies.offload import offload
-from par_supervisor.bodies.outline import Span, load
+from par_supervisor.bodies.outline import Span, kind_of, load
 from par_wire.errors import AgentError
 
 LARGEST_METADATA = 16 * 1024
@@ -38,7 +38,7 @@ def split_run_request(body: bytes, limit: int) -> tuple[bytes, bytes | None]:
             body = body.decode(encoding, "surrogatepass").encode(errors="surrogatepass")
         request = load(body)
         if (fields := few_members(request)) is None:
-            if request.kind is dict:
+            if kind_of(request) is dict:
                 raise _too_many_fields()
             return json.dumps(pruned(request)).encode(), None
         input = fields.pop("input", None)
