@@ -31,6 +31,7 @@ exports:
   - {{name: ignore, handler: "main:ignore"}}
   - {{name: produce, handler: "main:produce"}}
   - {{name: report, handler: "main:report"}}
+  - {{name: note, handler: "main:note"}}
   - {{name: pid, handler: "main:pid"}}
   - {{name: hold, handler: "main:hold"}}
   - {{name: fail, handler: "main:fail"}}
@@ -47,6 +48,7 @@ class Anything(BaseModel):
 def echo(request: dict): return request
 def ignore(input: Anything): return "ignored"
 def produce(count: int): return {"rows": [{"id": 12345, "ok": True}] * count}
+def note(text: str, more: int): return [text, more]
 def pid(request: dict): return os.getpid()
 def fail(request: dict): raise AgentError("sold_out", "None are left.", 409, request)
 
@@ -306,6 +308,18 @@ async def test_large_parts_go_there_and_back_on_each_binding(sup, binding, versi
         *task.artifacts,
     ]
     assert [value_of(part) for each in arrived for part in each.parts] == [sample()] * 2
+
+
+@pytest.mark.parametrize(
+    ("binding", "version"),
+    [("GRPC", "1.0"), ("JSONRPC", "1.0"), ("JSONRPC", "0.3"), ("HTTP+JSON", "0.3")],
+)
+async def test_a_message_may_have_thousands_of_text_parts(sup, binding, version):
+    lines = [f"{n:050}" for n in range(5000)]
+    sent = request(*lines[:9], {"more": 1}, *lines[9:], export="note")
+    async with a2a_client(sup, "big", binding, version=version) as client:
+        (reply,) = [event async for event in client.send_message(sent)]
+    assert value_of(reply.task.artifacts[0].parts[0]) == ["\n".join(lines), 1]
 
 
 async def test_over_grpc_very_many_values_go_as_text_and_are_refused_as_data(sup):

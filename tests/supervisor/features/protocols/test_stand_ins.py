@@ -52,9 +52,9 @@ def test_text_that_looks_like_a_stand_in_stays_as_it_is():
     assert ours.fill_in(theirs) == [theirs]
 
 
-def test_a_request_of_very_many_parts_is_refused():
+def test_a_request_of_very_many_data_parts_is_refused():
     with pytest.raises(AgentError, match="fewer parts"):
-        lighten_json(json.dumps({"message": {"parts": [{"text": "a"}] * 5000}}).encode())
+        lighten_json(json.dumps({"message": {"parts": [{"data": "a"}] * 5000}}).encode())
 
 
 @pytest.mark.parametrize("value", ["NaN", "1e999", '"\\ud800"', "[" * 400 + "]" * 400], ids=len)

@@ -9,17 +9,27 @@ import json
 import resource
 import secrets
 from collections.abc import Iterator
+from itertools import groupby
 from typing import Any
 
 import psutil
-from a2a.types import SendMessageRequest, a2a_pb2
+from a2a.types import Part, SendMessageRequest, a2a_pb2
 from google.protobuf.message import DecodeError
 from google.protobuf.message_factory import GetMessageClass
 from pydantic_core import to_json
 
 from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.outline import has_more_values, load
-from par_wire.a2a_parts import DEPTH, EXPORT, MOST_VALUES, too_many_values, value_of, whole_if_exact
+from par_wire.a2a_parts import (
+    DEPTH,
+    EXPORT,
+    JSON,
+    MOST_VALUES,
+    is_plain_text,
+    too_many_values,
+    value_of,
+    whole_if_exact,
+)
 from par_wire.errors import AgentError
 
 METHODS = a2a_pb2.DESCRIPTOR.services_by_name["A2AService"].methods_by_name
@@ -29,6 +39,7 @@ Received = dict[str, bytes]
 _MOST_IN_REQUEST = MOST_VALUES + 1000  # With the envelope's.
 _MOST_FOR_SDK = 2000
 _LONGEST_TEXT_FOR_SDK = 1024
+_KEYS_OF_TEXT = {"text", "kind", "mediaType", "media_type", "filename", "metadata"}
 _COMPAT = "data_part_compat"
 _NOT_JSON = b"{"
 _PARSER_ALLOWANCE = 128 * 2**20
@@ -69,10 +80,15 @@ def lighten_protobuf(data: bytes, method: str) -> tuple[bytes, Received]:
     request.DiscardUnknownFields()
     holders = [request] if hasattr(request, "metadata") else []
     if isinstance(request, SendMessageRequest):
-        if len(request.message.parts) > _MOST_FOR_SDK:
+        parts = request.message.parts
+        if len(texts := [part.text for part in parts if is_plain_text(part)]) > 1:
+            others = [part for part in parts if not is_plain_text(part)]
+            del parts[:]
+            parts.extend([*others, Part(text="\n".join(texts))])
+        if len(parts) > _MOST_FOR_SDK:
             raise _envelope_too_large()
-        holders += [request.message, *request.message.parts]
-        for part in request.message.parts:
+        holders += [request.message, *parts]
+        for part in parts:
             if part.HasField("data"):
                 try:
                     part.data.string_value = _mark(to_json(value_of(part)), received)
@@ -99,7 +115,9 @@ def _lighten_params(params: dict[str, Any], received: Received) -> None:
     message = params.get("message", params.get("request"))
     message = message if isinstance(message, dict) else {}
     parts = message.get("parts", message.get("content"))  # The second is REST in 0.3.
-    parts = [part for part in parts if isinstance(part, dict)] if isinstance(parts, list) else []
+    parts = parts if isinstance(parts, list) else []
+    parts[:] = list(_with_texts_joined(parts))
+    parts = [part for part in parts if isinstance(part, dict)]
     for holder in (params, message, *parts):
         if isinstance(metadata := holder.get("metadata"), dict):
             known = (key for key in (EXPORT, DEPTH, _COMPAT) if key in metadata)
@@ -120,6 +138,23 @@ def _lighten_params(params: dict[str, Any], received: Received) -> None:
             # Sorted, as protobuf would leave it.
             mark = _mark(json.dumps(value, sort_keys=True).encode(), received)
             holder[key] = {mark: ""} if isinstance(value, dict) else mark
+
+
+def _with_texts_joined(parts: list[Any]) -> Iterator[Any]:
+    """The export gets its texts joined by newlines, so the SDK need not convert each of many."""
+    for are_texts, group in groupby(parts, _is_plain_text_in_json):
+        neighbours = list(group)
+        if are_texts:
+            yield neighbours[0] | {"text": "\n".join(part["text"] for part in neighbours)}
+        else:
+            yield from neighbours
+
+
+def _is_plain_text_in_json(part: Any) -> bool:
+    match part:
+        case {"text": str()} if part.keys() <= _KEYS_OF_TEXT:
+            return JSON not in str(part.get("mediaType", part.get("media_type")))
+    return False
 
 
 def _mark(data: bytes, received: Received) -> str:
