@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import io
-import json
 from collections.abc import Iterable
 
 from starlette.types import Message, Receive, Scope, Send
@@ -17,6 +16,12 @@ from par_wire.http.messages import ClientGone, Headers
 from par_wire.http.upstream_connection import UpstreamConnection
 
 _SLICE = 2**20
+
+
+class ErrorWithLargeDetails(AgentError):
+    """A handler's error whose details are too large to parse, so `details` is None."""
+
+    details_json: bytes
 
 
 async def read_request(scope: Scope, receive: Receive, limit: int, lease: Lease) -> bytes:
@@ -105,15 +110,16 @@ def _length(headers: Headers) -> int:
 
 
 def _error_in(body: bytes, status: int) -> AgentError:
-    """A large error keeps its code and the start of its message, but not large details."""
+    """Of a large error, the message is cut short and large details stay unparsed."""
     if len(body) > LARGE:
         with contextlib.suppress(ValueError, RecursionError, AttributeError):
             error = member(load(body), "error")
             code, message, details = (member(error, key) for key in ("code", "message", "details"))
             if kind_of(code) is kind_of(message) is str:
-                kept = None if isinstance(details, Span) else details
-                fields = {"code": whole(code)[:LARGE], "message": whole(message)[:LARGE]}
-                return AgentError.from_json(
-                    json.dumps({"error": fields | {"details": kept}}), status
-                )
+                code, message = whole(code)[:LARGE], whole(message)[:LARGE]
+                if not isinstance(details, Span):
+                    return AgentError(code, message, status, details)
+                large = ErrorWithLargeDetails(code, message, status)
+                large.details_json = body[details.start : details.end]
+                return large
     return AgentError.from_json(body[:LARGE], status)

@@ -280,7 +280,7 @@ def test_a_worker_saves_emits_pauses_and_publishes_large_values(sup):
     assert {"type": "state", "state": "paused", "attempt": 1, "pause": sample()} in events
 
 
-def test_a_large_tool_result_has_its_images_and_a_large_error_its_code(sup):
+def test_a_large_tool_result_has_its_images_and_a_large_error_its_details(sup):
     value = sample() | {"image": {"mime_type": "image/png", "base64": PNG}}
     result = call_tool(sup, "echo", json.dumps(value).encode())
     text, image = result["content"]
@@ -288,7 +288,8 @@ def test_a_large_tool_result_has_its_images_and_a_large_error_its_code(sup):
     assert image == {"type": "image", "mimeType": "image/png", "data": PNG}
     assert result["structuredContent"] == value
     failure = call_tool(sup, "fail", json.dumps(value).encode())
-    assert failure["content"][0]["text"] == "sold_out: None are left."
+    assert failure["content"][0]["text"] == f"sold_out: None are left.\n{json.dumps(value)}"
+    assert failure["isError"]
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,11 @@ def rendered(output: bytes) -> tuple[bytes, bytes | None, bool]:
     return to_json(content_of(output))[1:-1], repaired(output), is_object
 
 
+def error_text(details: bytes, first_line: str) -> bytes:
+    """The text of an error with large details, as a JSON string."""
+    return json.dumps(f"{first_line}\n{details.decode(errors='replace')}").encode()
+
+
 def progress_message(item: bytes) -> str:
     return item[:_LONGEST_PROGRESS].decode(errors="ignore")
 

@@ -30,7 +30,7 @@ from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.memory import BODY_MEMORY, Lease
 from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.stand_ins import StandIns
-from par_supervisor.bodies.transfer import read_request, replaying
+from par_supervisor.bodies.transfer import ErrorWithLargeDetails, read_request, replaying
 from par_supervisor.features.protocols.mcp import results
 from par_supervisor.features.protocols.mcp.requests import field_of, split_request
 from par_supervisor.features.protocols.mcp.tools import SEPARATOR, ExportTool, tools_of
@@ -129,7 +129,7 @@ class _Toolbox:
         try:
             return await self._success(tool, await self._output(tool, params.arguments or {}, ctx))
         except AgentError as error:
-            return _failure(error)
+            return await self._failure(error)
 
     async def _input(self, tool: ExportTool, arguments: dict[str, Any]) -> bytes:
         field, large, self.large_arguments = tool.input_field, self.large_arguments, None
@@ -171,6 +171,16 @@ class _Toolbox:
         structured = {field: value} if field else value
         return CallToolResult.model_validate({"content": content, "structuredContent": structured})
 
+    async def _failure(self, error: AgentError) -> CallToolResult:
+        text = f"{error.code}: {error.message}"
+        if error.code != "invalid_input":  # Whose message already lists its details.
+            if isinstance(error, ErrorWithLargeDetails):
+                in_full = await offload(results.error_text, error.details_json, text)
+                text = self.stand_ins.mark(in_full)
+            elif error.details is not None:
+                text += f"\n{json.dumps(error.details, default=str)}"
+        return CallToolResult(content=[TextContent(text=text)], is_error=True)
+
     def _drop_bodies(self) -> None:
         """The SDK's objects refer to this one in cycles, so it outlives its request."""
         self.large_arguments = None
@@ -195,11 +205,3 @@ class _Toolbox:
             return None
         tools = tools_of(agent, qualified=self._agent is None)
         return next((tool for tool in tools if tool.name == name), None)
-
-
-def _failure(error: AgentError) -> CallToolResult:
-    text = f"{error.code}: {error.message}"
-    # An invalid input's message already lists its details.
-    if error.details is not None and error.code != "invalid_input":
-        text += f"\n{json.dumps(error.details, default=str)}"
-    return CallToolResult(content=[TextContent(text=text)], is_error=True)
