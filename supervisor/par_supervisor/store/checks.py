@@ -86,22 +86,8 @@ def check_database(db: sqlite3.Connection, expected: Stamp | None, *, full: bool
 
 
 def check_packages(db: sqlite3.Connection, data: DataFolder) -> list[str]:
-    """Raise StoreDamaged if an agent's package is missing or altered.
-
-    Returns a warning for each such package that PAR can serve without: an earlier version, which
-    only a rollback needs, or a shipped agent's, which a start stores again.
-    """
-    rows = db.execute(
-        "SELECT name, json_extract(manifest, '$.version'), packages.digest,"
-        " packages.digest = agents.digest AND NOT bundled"
-        " FROM agents JOIN packages ON packages.digest IN (agents.digest, previous_digest)"
-        " ORDER BY name"
-    ).fetchall()
-    lost = [
-        (f"{name} {version}", needed)
-        for name, version, digest, needed in rows
-        if not data.has_package(digest)
-    ]
+    """Raise StoreDamaged if a needed package is lost. Returns a warning for each other lost one."""
+    lost = lost_packages(db, data)
     if needed := [package for package, needed in lost if needed]:
         named = ", ".join(needed[:10]) + (" and more" if needed[10:] else "")
         raise StoreDamaged(
@@ -110,6 +96,20 @@ def check_packages(db: sqlite3.Connection, data: DataFolder) -> list[str]:
             "to put a backup into a new --data-dir.",
         )
     return [f"The stored package of {package} is missing or altered." for package, _ in lost]
+
+
+def lost_packages(db: sqlite3.Connection, data: DataFolder) -> list[tuple[str, bool]]:
+    """Each missing or altered package, as `NAME VERSION`, and whether its agent needs it to serve.
+
+    An earlier version is needed only for a rollback, and a start stores a shipped agent's again.
+    """
+    rows = db.execute(
+        "SELECT name || ' ' || json_extract(manifest, '$.version'), packages.digest,"
+        " packages.digest = agents.digest AND NOT bundled"
+        " FROM agents JOIN packages ON packages.digest IN (agents.digest, previous_digest)"
+        " ORDER BY name"
+    ).fetchall()
+    return [(package, needed) for package, digest, needed in rows if not data.has_package(digest)]
 
 
 @contextmanager

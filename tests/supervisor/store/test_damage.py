@@ -110,24 +110,48 @@ def test_a_lost_earlier_version_is_only_a_warning(sup, tmp_path):
     assert "deploy it again" in sup.http.post("/v1/agents/notes/rollback").text
 
 
-def test_restore_refuses_a_whole_archive_of_a_damaged_store(sup, tmp_path):
-    archive = f"packages/{sup.current.name}/package.apkg"
+def damaged_backup(sup, damage):
+    """A whole archive, with `damage` done to the folder that it holds."""
+    folder, bad = sup.folder / "unpacked", sup.folder / "bad.tgz"
+    with tarfile.open(sup.nightly) as good, tarfile.open(bad, "w:gz") as copy:
+        good.extractall(folder, filter="data")
+        damage(folder)
+        for member in good.getnames():
+            if (folder / member).exists():
+                copy.add(folder / member, member, recursive=False)
+    shutil.rmtree(folder)
+    return bad
+
+
+def test_restore_refuses_a_whole_archive_of_a_damaged_database(sup, tmp_path):
     damages = {
         "page": lambda folder: overwrite_page(folder / "par.db", "runs"),
         "empty": lambda folder: (folder / "par.db").write_bytes(b""),
-        "altered": lambda folder: (folder / archive).write_bytes(b"other bytes"),
-        "lost": lambda folder: (folder / archive).unlink(),
     }
     for name, damage in damages.items():
-        folder, bad, target = (tmp_path / f"{name}{end}" for end in ("", ".tgz", "-restored"))
-        with tarfile.open(sup.nightly) as good, tarfile.open(bad, "w:gz") as copy:
-            good.extractall(folder, filter="data")
-            damage(folder)
-            for member in good.getnames():
-                if (folder / member).exists():
-                    copy.add(folder / member, member, recursive=False)
+        bad, target = damaged_backup(sup, damage), tmp_path / name
         assert_says_damaged(sup.cli("restore", bad, "--data-dir", target), "Use another")
         assert list(contents(target)) == ["lock"]
+
+
+@pytest.mark.parametrize("content", [None, b"other bytes"])
+def test_a_backup_without_an_agents_package_is_restored_with_a_warning(sup, tmp_path, content):
+    """Release 7583088 took such backups."""
+
+    def damage(folder):
+        archive = folder / "packages" / sup.current.name / "package.apkg"
+        archive.write_bytes(content) if content else archive.unlink()
+
+    deploy(sup, "other")
+    sup.cli("backup", sup.nightly).check_returncode()
+    done = sup.cli("restore", damaged_backup(sup, damage), "--data-dir", tmp_path / "copy/data")
+    assert done.returncode == 0, done.stderr
+    assert "notes 2 is missing or altered. Deploy that agent again." in done.stderr
+    with Supervisor(tmp_path / "copy") as copy:
+        assert copy.result("other", "version") == "1"
+        assert "deploy it again" in copy.wait_for_state("notes", "failed")["last_error"]
+        deploy(copy, "notes", "2")
+        assert copy.result("notes", "version") == "2"
 
 
 def test_doctor_makes_no_data_folder(tmp_path):

@@ -9,7 +9,7 @@ from typing import IO
 from par_supervisor.core.data_folder import DataFolder, remove_tree
 from par_supervisor.core.errors import StoreDamaged
 from par_supervisor.features.backup.archive import CHUNK, BadBackup, Reader, damaged
-from par_supervisor.store.checks import check_database, check_packages, read_only
+from par_supervisor.store.checks import check_database, lost_packages, read_only
 from par_supervisor.store.stamp import Stamp
 from par_wire.disk import flush_to_disk
 
@@ -17,7 +17,7 @@ _MAY_BE_THERE = {"lock", "lost+found"}
 
 
 def restore(source: IO[bytes], data: DataFolder) -> list[str]:
-    """Returns the warnings from when it was taken. On failure, the folder is left empty."""
+    """Returns warnings, with those from when it was taken. A failure leaves the folder empty."""
     if data.root.is_dir() and _contents(data.root):
         raise BadBackup(
             f"{data.root} is not empty. Move it aside, or give --data-dir a new folder."
@@ -25,7 +25,7 @@ def restore(source: IO[bytes], data: DataFolder) -> list[str]:
     data.lock()
     reader = Reader(source)
     try:
-        _unpack(reader, data)
+        warnings = _unpack(reader, data)
     except BaseException:
         for path in _contents(data.root):
             if path.is_dir() and not path.is_symlink():
@@ -33,14 +33,14 @@ def restore(source: IO[bytes], data: DataFolder) -> list[str]:
             else:
                 path.unlink()
         raise
-    return reader.warnings
+    return reader.warnings + warnings
 
 
 def _contents(folder: Path) -> list[Path]:
     return [path for path in folder.iterdir() if path.name not in _MAY_BE_THERE]
 
 
-def _unpack(reader: Reader, data: DataFolder) -> None:
+def _unpack(reader: Reader, data: DataFolder) -> list[str]:
     # `serve` refuses a folder with packages and no database, so the database appears last.
     draft = data.database.with_suffix(".restoring")
     folders: dict[str, tarfile.TarInfo] = {}
@@ -63,7 +63,7 @@ def _unpack(reader: Reader, data: DataFolder) -> None:
             raise damaged(f"{member.name[:200]!r} is not a file or a folder")
     if not draft.is_file():
         raise damaged("it has no database")
-    stamp = _check(draft, data)
+    stamp, warnings = _check(draft, data)
     for name, member in reversed(folders.items()):
         _set_metadata(data.root / name, member)
     if stamp is not None:
@@ -71,15 +71,20 @@ def _unpack(reader: Reader, data: DataFolder) -> None:
     os.sync()
     draft.rename(data.database)
     flush_to_disk(data.root)
+    return warnings
 
 
-def _check(database: Path, data: DataFolder) -> Stamp | None:
+def _check(database: Path, data: DataFolder) -> tuple[Stamp | None, list[str]]:
     """The archive's checksum shows only that it holds what was put in, which may be damaged."""
     try:
         with read_only(database) as db:
             check_database(db, None)
-            check_packages(db, data)
-            return Stamp.of_database(db)
+            # No reason to refuse it: release 7583088 took backups without checking the packages.
+            return Stamp.of_database(db), [
+                f"The stored package of {package} is missing or altered. Deploy that agent again."
+                for package, needed in lost_packages(db, data)
+                if needed
+            ]
     except StoreDamaged as error:
         raise BadBackup(
             f"The store in this backup is damaged: {error.cause}. Use another backup, or take "
