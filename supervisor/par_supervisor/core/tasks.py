@@ -5,6 +5,7 @@ import logging
 from collections.abc import Coroutine
 from typing import Any, TypeVar
 
+from par_supervisor.core.errors import StoreDamaged, is_corruption
 from par_wire.errors import AgentError
 
 T = TypeVar("T")
@@ -39,6 +40,8 @@ class Tasks:
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
         error = None if task.cancelled() else task.exception()
+        if error is not None and is_corruption(error):
+            log.error("A background task failed. %s", StoreDamaged(str(error)))
         # An AgentError is an answer for whoever awaits the task, if anyone still does.
-        if error is not None and not isinstance(error, AgentError):
+        elif error is not None and not isinstance(error, AgentError):
             log.error("A background task failed", exc_info=error)

@@ -55,6 +55,16 @@ def test_a_bad_page_fails_a_backup_and_doctor_and_agents_serve_on(sup):
     assert contents(sup.data_dir) == before
 
 
+def test_a_background_task_that_meets_a_bad_page_logs_the_cause(sup):
+    sup.stop()
+    overwrite_page(sup.data_dir / "par.db", "run_counts")
+    sup.start()
+    wait_until(lambda: "A background task failed" in sup.output(), message=sup.output)
+    sup.stop()
+    assert "A background task failed. The store is damaged" in sup.output()
+    assert "Traceback" not in sup.output()
+
+
 def test_a_request_that_meets_a_bad_page_is_told_so(sup):
     damage_runs(sup)
     submitted = sup.http.post("/v1/runs", json={"agent": "notes", "export": "version"})
