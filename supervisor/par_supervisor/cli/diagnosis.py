@@ -30,9 +30,12 @@ class Finding:
     detail: str
     fix: str = ""
     damaged: bool = False
+    unreadable: bool = False
 
     @property
     def result(self) -> str:
+        if self.unreadable:
+            return "unreadable"
         return "ok" if self.ok else "damaged" if self.damaged else "limited"
 
 
@@ -56,8 +59,7 @@ def examine_store(data: DataFolder) -> Finding:
         detail = f"The store in {data.root} is damaged: {error.cause}."
         return Finding("store", False, detail, error.advice, damaged=True)
     except (AgentError, CannotServe) as error:
-        reason = error.message if isinstance(error, AgentError) else error
-        return Finding("store", False, f"{data.root} was not checked. {reason}")
+        return Finding("store", False, f"{data.root} was not checked. {error}", unreadable=True)
     if warnings:
         return Finding("store", False, " ".join(warnings), "Deploy it again if you need it.")
     return Finding("store", True, f"The database and packages in {data.root} are whole.")

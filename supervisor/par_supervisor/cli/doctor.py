@@ -18,7 +18,7 @@ def doctor(data_dir: Path, as_json: bool) -> None:
     """Say what this machine can enforce, and check the store.
 
     Run it as the user who will serve. It changes nothing, and needs no supervisor. It exits with
-    status 1 if the store is damaged.
+    status 1 if the store is damaged or can't be read.
     """
     from par_supervisor.cli.diagnosis import examine, examine_store
 
@@ -36,5 +36,5 @@ def doctor(data_dir: Path, as_json: bool) -> None:
         )
         for fix in dict.fromkeys(found.fix for found in findings if found.fix and not found.ok):
             click.echo(f"\nTo improve on that: {fix}")
-    if store.damaged:
+    if store.damaged or store.unreadable:
         raise SystemExit(1)

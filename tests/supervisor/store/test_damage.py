@@ -164,6 +164,14 @@ def test_a_backup_without_an_agents_package_is_restored_with_a_warning(sup, tmp_
         assert copy.result("notes", "version") == "2"
 
 
+def test_doctor_fails_if_it_cannot_read_a_package(sup):
+    archive = sup.current / "package.apkg"
+    archive.unlink()
+    archive.mkdir()  # Not even root can read this as a file.
+    done = sup.cli("doctor")
+    assert done.returncode == 1 and "was not checked" in done.stdout and str(archive) in done.stdout
+
+
 def test_doctor_makes_no_data_folder(tmp_path):
     sup = Supervisor(tmp_path)
     done = sup.cli("doctor")
