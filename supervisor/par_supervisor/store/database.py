@@ -5,48 +5,7 @@ from pathlib import Path
 
 from par_supervisor.core.data_folder import on_network_disk
 from par_supervisor.core.errors import CannotServe, storage_failure
-from par_supervisor.store import runs_schema as runs
-from par_supervisor.store import stamp
-from par_wire import ledger
-
-# The format's version is the number of these applied. Once released, one is never changed.
-MIGRATIONS = [
-    """
-    CREATE TABLE packages (
-        digest TEXT PRIMARY KEY,
-        manifest TEXT NOT NULL,
-        warnings TEXT NOT NULL,
-        exports TEXT  -- As its worker reported them. NULL until it has started once.
-    );
-    CREATE TABLE agents (
-        name TEXT PRIMARY KEY,
-        digest TEXT NOT NULL REFERENCES packages,
-        previous_digest TEXT REFERENCES packages,
-        offered_digest TEXT,  -- What --packages or --bundled last deployed.
-        bundled INTEGER NOT NULL,
-        overrides TEXT NOT NULL,
-        stopped INTEGER NOT NULL
-    );
-    CREATE TABLE secrets (
-        agent TEXT NOT NULL,
-        key TEXT NOT NULL,
-        value TEXT NOT NULL,
-        PRIMARY KEY (agent, key)
-    );
-    CREATE TABLE tokens (
-        id TEXT PRIMARY KEY,
-        label TEXT NOT NULL UNIQUE,
-        hash BLOB NOT NULL UNIQUE,
-        admin INTEGER NOT NULL,
-        agents TEXT,  -- NULL for all.
-        created TEXT NOT NULL
-    );
-    """
-    + ledger.SCHEMA,
-    runs.SCHEMA,
-    runs.SIZES,
-    stamp.SCHEMA,
-]
+from par_supervisor.store.migrations import MIGRATIONS
 
 
 def open_database(path: Path, *, any_thread: bool = False) -> sqlite3.Connection:

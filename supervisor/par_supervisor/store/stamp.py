@@ -14,17 +14,6 @@ from par_supervisor.core.errors import StoreDamaged, storage_failure
 
 FORMAT = 1
 
-# A migration of the database, so never changed once released.
-SCHEMA = """
-CREATE TABLE stamp (id TEXT NOT NULL, changes INTEGER NOT NULL);
-INSERT INTO stamp VALUES (lower(hex(randomblob(16))), 0);
-""" + ";".join(
-    f"CREATE TRIGGER stamp_{table}_{change} AFTER {change} ON {table}"
-    " BEGIN UPDATE stamp SET changes = changes + 1; END"
-    for table in ("agents", "secrets", "tokens")
-    for change in ("insert", "update", "delete")
-)
-
 # SQLite already counts the runs that were ever added, so they need no trigger.
 _QUERY = """
 SELECT id, changes + coalesce((SELECT seq FROM sqlite_sequence WHERE name = 'runs'), 0) FROM stamp

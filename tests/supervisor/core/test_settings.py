@@ -7,7 +7,8 @@ import pytest
 from par_supervisor.cli.serve import serve
 from par_supervisor.core.errors import CannotServe
 from par_supervisor.core.settings import Settings
-from par_supervisor.store.database import MIGRATIONS, open_database
+from par_supervisor.store.database import open_database
+from par_supervisor.store.migrations import MIGRATIONS
 from tests.support.supervisor import BIN, PortBlock, clean_environment
 
 

@@ -8,7 +8,8 @@ from contextlib import closing
 
 import pytest
 
-from par_supervisor.store.database import MIGRATIONS, open_database
+from par_supervisor.store.database import open_database
+from par_supervisor.store.migrations import MIGRATIONS
 from tests.released.test_released import RELEASES
 from tests.supervisor.store.damage import contents, deploy, overwrite_page, package_folder
 from tests.support import runs

@@ -19,7 +19,8 @@ from par_supervisor.features.runs.model import RunFilter, RunState, Submission
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.retention import Retention
 from par_supervisor.features.runs.schedules import fire_due
-from par_supervisor.store.database import MIGRATIONS, open_database
+from par_supervisor.store.database import open_database
+from par_supervisor.store.migrations import MIGRATIONS
 from par_supervisor.store.writer import Writer
 from par_wire.errors import AgentError
 from par_wire.scheduling import slots_after

@@ -1,6 +1,45 @@
-"""The tables of runs, as each format of the database changed them. Times are Unix seconds."""
+"""The database's tables, as the steps that bring each of its formats to the next.
 
-SCHEMA = """
+A format's number is how many steps have been applied. To change a table, add a step to the end of
+MIGRATIONS. Never change a released step.
+"""
+
+from par_wire import ledger
+
+_AGENTS = """
+CREATE TABLE packages (
+    digest TEXT PRIMARY KEY,
+    manifest TEXT NOT NULL,
+    warnings TEXT NOT NULL,
+    exports TEXT  -- As its worker reported them. NULL until it has started once.
+);
+CREATE TABLE agents (
+    name TEXT PRIMARY KEY,
+    digest TEXT NOT NULL REFERENCES packages,
+    previous_digest TEXT REFERENCES packages,
+    offered_digest TEXT,  -- What --packages or --bundled last deployed.
+    bundled INTEGER NOT NULL,
+    overrides TEXT NOT NULL,
+    stopped INTEGER NOT NULL
+);
+CREATE TABLE secrets (
+    agent TEXT NOT NULL,
+    key TEXT NOT NULL,
+    value TEXT NOT NULL,
+    PRIMARY KEY (agent, key)
+);
+CREATE TABLE tokens (
+    id TEXT PRIMARY KEY,
+    label TEXT NOT NULL UNIQUE,
+    hash BLOB NOT NULL UNIQUE,
+    admin INTEGER NOT NULL,
+    agents TEXT,  -- NULL for all.
+    created TEXT NOT NULL
+);
+"""
+
+# Times are Unix seconds.
+_RUNS = """
 CREATE TABLE runs (
     seq INTEGER PRIMARY KEY AUTOINCREMENT,
     id TEXT NOT NULL UNIQUE,
@@ -84,8 +123,8 @@ CREATE TABLE schedules (
 )
 """
 
-# Format 3 counts each agent's bytes, so that one agent's runs can't crowd out another's.
-SIZES = """
+# Counts each agent's bytes, so that one agent's runs can't crowd out another's.
+_RUN_SIZES = """
 ALTER TABLE runs ADD COLUMN size INTEGER NOT NULL DEFAULT 0;  -- As queued, or as it last ended.
 ALTER TABLE run_counts ADD COLUMN bytes INTEGER NOT NULL DEFAULT 0;
 UPDATE runs SET size = 1024 + length(metadata)
@@ -114,3 +153,16 @@ CREATE TRIGGER run_deleted AFTER DELETE ON runs BEGIN
         WHERE agent = old.agent AND state = old.state;
 END
 """
+
+# See stamp.py.
+_STAMP = """
+CREATE TABLE stamp (id TEXT NOT NULL, changes INTEGER NOT NULL);
+INSERT INTO stamp VALUES (lower(hex(randomblob(16))), 0);
+""" + ";".join(
+    f"CREATE TRIGGER stamp_{table}_{change} AFTER {change} ON {table}"
+    " BEGIN UPDATE stamp SET changes = changes + 1; END"
+    for table in ("agents", "secrets", "tokens")
+    for change in ("insert", "update", "delete")
+)
+
+MIGRATIONS = [_AGENTS + ledger.SCHEMA, _RUNS, _RUN_SIZES, _STAMP]
