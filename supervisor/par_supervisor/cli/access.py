@@ -154,7 +154,7 @@ def list_tokens(client: Client, as_json: bool) -> None:
 @click.argument("id_or_label", help="The token, as `par-supervisor token list` lists it.")
 @with_client
 def revoke(client: Client, id_or_label: str) -> None:
-    """End a token at once. Calls that it has begun may finish."""
+    """End a token at once, and the calls that it has begun."""
     client.json("DELETE", f"/v1/tokens/{segment(id_or_label)}")
     say(f"Revoked {id_or_label}.")
 
