@@ -1,12 +1,11 @@
 """The `par-supervisor` command."""
 
 from importlib import import_module
-from typing import Any
+from typing import Any, cast
 
 import click
 
 from apkg_tools.command_line import Program, examples
-from par_supervisor.cli.completion import add_completion
 from par_supervisor.cli.output import harmless
 from par_wire.errors import AgentError
 
@@ -27,11 +26,8 @@ class _Commands(Program):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _MODULES:
             return None
-        command: click.Command = getattr(
-            import_module(f"{__name__}.{_MODULES[cmd_name]}"), cmd_name
-        )
-        add_completion(command)
-        return command
+        module = import_module(f"{__name__}.{_MODULES[cmd_name]}")
+        return cast(click.Command, getattr(module, cmd_name))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:

@@ -7,12 +7,9 @@ import click
 
 from apkg_tools.command_line import examples
 from par_supervisor.cli.client import Client, segment
+from par_supervisor.cli.completion import complete_agent
 from par_supervisor.cli.output import indented, print_json, print_table, say, warn
-from par_supervisor.cli.parameters import (
-    agent_argument,
-    json_option,
-    with_client,
-)
+from par_supervisor.cli.parameters import agent_argument, json_option, with_client
 
 _key_argument = click.argument("key", help="The name of its variable, such as API_KEY.")
 
@@ -114,6 +111,7 @@ def token() -> None:
     "agents",
     metavar="NAME",
     multiple=True,
+    shell_complete=complete_agent,
     help="An agent it may call. Repeatable.  [default: all]",
 )
 @click.option("--admin", is_flag=True, help="Let it manage the supervisor too.")

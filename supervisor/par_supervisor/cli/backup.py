@@ -14,10 +14,7 @@ from apkg_tools.command_line import examples, file_problem
 from apkg_tools.parsing.units import format_size
 from par_supervisor.cli.client import Client
 from par_supervisor.cli.output import say, warn
-from par_supervisor.cli.parameters import (
-    data_dir_option,
-    with_client,
-)
+from par_supervisor.cli.parameters import data_dir_option, with_client
 from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.core.errors import CannotServe
 from par_supervisor.features.backup.archive import BadBackup, Reader

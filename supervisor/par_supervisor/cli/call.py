@@ -10,12 +10,10 @@ import click
 
 from apkg_tools.command_line import examples
 from par_supervisor.cli.client import Client, is_stream, stream_items
+from par_supervisor.cli.completion import complete_export
 from par_supervisor.cli.folder import SentFolder
 from par_supervisor.cli.output import print_json, say
-from par_supervisor.cli.parameters import (
-    agent_argument,
-    with_client,
-)
+from par_supervisor.cli.parameters import agent_argument, with_client
 from par_wire.errors import AgentError
 
 
@@ -27,7 +25,9 @@ from par_wire.errors import AgentError
     )
 )
 @agent_argument
-@click.argument("export", help="One of its exports, which `status` lists too.")
+@click.argument(
+    "export", shell_complete=complete_export, help="One of its exports, which `status` lists too."
+)
 @click.argument(
     "given",
     metavar="[JSON|@FILE|-]",

@@ -10,11 +10,7 @@ from apkg_tools.command_line import examples
 from apkg_tools.parsing.units import format_duration, format_size
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.output import indented, print_json, print_table, say
-from par_supervisor.cli.parameters import (
-    agent_argument,
-    json_option,
-    with_client,
-)
+from par_supervisor.cli.parameters import agent_argument, json_option, with_client
 from par_supervisor.cli.status import summary
 from par_wire.errors import AgentError
 

@@ -29,7 +29,10 @@ _STAND_INS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object"
     epilog=examples("par-supervisor deploy my-agent", "par-supervisor deploy my-agent-0.1.0.apkg")
 )
 @click.argument(
-    "source", metavar="FILE|DIR|URL", help="An .apkg file, an agent's folder, or a package's URL."
+    "source",
+    metavar="FILE|DIR|URL",
+    type=click.Path(readable=False),
+    help="An .apkg file, an agent's folder, or a package's URL.",
 )
 @click.option("--sha256", metavar="HEX", help="The package's checksum.  [default: from .sha256]")
 @json_option

@@ -5,11 +5,7 @@ import click
 from apkg_tools.command_line import examples
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.output import print_json, say
-from par_supervisor.cli.parameters import (
-    agent_argument,
-    json_option,
-    with_client,
-)
+from par_supervisor.cli.parameters import agent_argument, json_option, with_client
 from par_supervisor.cli.status import summary
 
 

@@ -12,7 +12,7 @@ import click
 from apkg_tools.command_line import examples
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.output import say
-from par_supervisor.cli.parameters import json_option, with_client
+from par_supervisor.cli.parameters import json_option, optional_agent_argument, with_client
 from par_wire.errors import AgentError
 
 _NEW_AGENTS_INTERVAL = 2.0
@@ -44,7 +44,7 @@ def _lines_of(reply: HTTPResponse) -> Iterator[str]:
 
 
 @click.command(epilog=examples("par-supervisor logs my-agent -f"))
-@click.argument("name", required=False, help="The agent.  [default: all agents]")
+@optional_agent_argument(help="The agent.  [default: all agents]")
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new lines, until Ctrl+C.")
 @click.option(
     "-n",

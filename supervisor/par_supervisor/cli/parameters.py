@@ -9,11 +9,17 @@ from typing import Any
 import click
 
 from par_supervisor.cli.client import Client
+from par_supervisor.cli.completion import complete_agent
 from par_supervisor.core.settings import default_data_dir
 
 Command = Callable[..., None]
 
-agent_argument = click.argument("name", help="The agent, as `par-supervisor status` lists it.")
+agent_argument = click.argument(
+    "name", shell_complete=complete_agent, help="The agent, as `par-supervisor status` lists it."
+)
+optional_agent_argument = functools.partial(
+    click.argument, "name", required=False, shell_complete=complete_agent
+)
 run_argument = click.argument("run_id", help="The run, as `par-supervisor runs list` lists it.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 url_option = click.option(

@@ -14,10 +14,7 @@ from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.folder import SentFolder, check_writable
 from par_supervisor.cli.manifest_edits import next_version, with_version
 from par_supervisor.cli.output import harmless, say
-from par_supervisor.cli.parameters import (
-    run_argument,
-    with_client,
-)
+from par_supervisor.cli.parameters import run_argument, with_client
 from par_supervisor.cli.status import summary
 from par_supervisor.cli.trial import Json, Trial, deploy_changed, described, find_trace
 from par_wire.errors import AgentError

@@ -9,9 +9,11 @@ import click
 
 from apkg_tools.command_line import examples
 from par_supervisor.cli.client import Client, segment
+from par_supervisor.cli.completion import complete_agent
 from par_supervisor.cli.output import indented, local_time, print_json, print_table, say
 from par_supervisor.cli.parameters import (
     json_option,
+    optional_agent_argument,
     run_argument,
     with_client,
 )
@@ -35,8 +37,8 @@ def runs() -> None:
 
 
 @runs.command("list", epilog=examples("par-supervisor runs list my-agent --state failed"))
-@click.argument("name", required=False, help="The agent.  [default: all agents]")
-@click.option("--agent", metavar="NAME", help="The same as NAME.")
+@optional_agent_argument(help="The agent.  [default: all agents]")
+@click.option("--agent", metavar="NAME", shell_complete=complete_agent, help="The same as NAME.")
 @click.option(
     "--state",
     "states",

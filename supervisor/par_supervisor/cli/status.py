@@ -8,18 +8,13 @@ from apkg_tools.command_line import examples
 from apkg_tools.parsing.units import format_size
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.output import indented, local_time, print_json, print_table, say
-from par_supervisor.cli.parameters import (
-    json_option,
-    with_client,
-)
+from par_supervisor.cli.parameters import json_option, optional_agent_argument, with_client
 
 Status = dict[str, Any]
 
 
 @click.command(epilog=examples("par-supervisor status", "par-supervisor status my-agent"))
-@click.argument(
-    "name", required=False, help="One agent, with its workers, limits and last failure."
-)
+@optional_agent_argument(help="One agent, with its workers, limits and last failure.")
 @json_option
 @with_client
 def status(client: Client, name: str | None, as_json: bool) -> None:
