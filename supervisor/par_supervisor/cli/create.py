@@ -9,13 +9,12 @@ from typing import Any
 import click
 
 from apkg_tools.command_line import examples
-from par_supervisor.cli.builder import ask_builder, print_error
 from par_supervisor.cli.client import Client, segment, stream_items
 from par_supervisor.cli.deploy import deploy_and_report
 from par_supervisor.cli.folder import SentFolder, check_writable
 from par_supervisor.cli.output import indented, say
 from par_supervisor.cli.parameters import with_client
-from par_supervisor.cli.trial import Json, Trial
+from par_supervisor.cli.trial import Json, Trial, ask_builder, print_error
 from par_wire.errors import AgentError
 
 _ATTEMPTS = 3

@@ -8,23 +8,24 @@ import tarfile
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from http.client import HTTPResponse
 from pathlib import Path
 from typing import IO, Any
 
 from apkg_tools.layout import MANIFEST_FILE, SIGNATURE_FILE
 from apkg_tools.reader import read_manifest
 from apkg_tools.workflow_format.reader import read_workflow
-from par_supervisor.cli.builder import ask_builder, print_error
 from par_supervisor.cli.client import Client, is_stream, segment, stream_items
 from par_supervisor.cli.logs import parse_line, read_log
 from par_supervisor.cli.manifest_edits import for_trial
-from par_supervisor.cli.output import say
+from par_supervisor.cli.output import indented, say
 from par_supervisor.cli.upload import upload
 from par_wire.errors import AgentError
 
 Json = dict[str, Any]
 _LOG_LINES = 20_000
 _NOT_STARTED = ("start_failed", "missing_secret")
+_FIX_SOURCES = {"rule": "by a rule", "memory": "from memory", "model": "by the model"}
 
 
 @dataclass
@@ -112,6 +113,27 @@ class Trial:
             for item in stream_items(reply):
                 last = item
             return last
+
+
+def ask_builder(client: Client, export: str, request: Json) -> HTTPResponse:
+    try:
+        return client.call("builder", export, json.dumps(request).encode())
+    except AgentError as error:
+        if error.code != "unknown_agent":
+            raise
+        message = "The builder agent is not deployed. Start `serve` with --bundled all."
+        raise AgentError(error.code, message, error.status) from None
+
+
+def print_error(error: Json) -> None:
+    """Show one of the builder's diagnoses, with the repair that it tried."""
+    place = f" ({error['file']} line {error['line']})" if error["line"] else ""
+    lines = [f"Cause: {error['root_cause']}", f"Fix: {error['suggested_fix']}"]
+    if error["outcome"]:
+        lines.append(f"Repair {_FIX_SOURCES[error['fix_source']]}: {error['outcome']}")
+    lines += [text.rstrip("\n") for text in (error["reason"], error["diff"]) if text]
+    say(f"{error['error_type']}: {error['error_message']}{place}", err=True)
+    say(indented("\n".join(lines)), err=True)
 
 
 def described(error: AgentError, trace: str = "") -> Json:

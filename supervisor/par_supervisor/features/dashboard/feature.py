@@ -3,15 +3,20 @@
 import secrets
 from functools import cache
 from pathlib import Path
+from typing import Any
 
-from fastapi import APIRouter, HTTPException, Response
+from fastapi import APIRouter, Depends, HTTPException, Response
 from fastapi.responses import HTMLResponse
+from pydantic_core import to_json
 
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.api.dependencies import Par, require_admin
 from par_supervisor.api.host import Host
-from par_supervisor.features.dashboard import overview
+from par_supervisor.api.listing import in_slices
 
 router = APIRouter(include_in_schema=False)
 _STATIC = Path(__file__).with_name("static")
+_LONGEST_ERROR = 200
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
 # Scripts need a nonce. 'self' would also allow any script that an agent serves on this origin.
 _POLICY = (
@@ -23,7 +28,6 @@ _POLICY = (
 
 def attach(host: Host) -> None:
     host.api.include_router(router)
-    host.api.include_router(overview.router)
 
 
 @cache
@@ -55,3 +59,39 @@ async def asset(name: str) -> Response:
         raise HTTPException(404)
     headers = {"cache-control": "no-cache", "x-content-type-options": "nosniff"}
     return Response(_files()[name], media_type=media_type, headers=headers)
+
+
+@router.get("/v1/overview", dependencies=[Depends(require_admin)])
+async def overview(par: Par, whole: str = "") -> Response:
+    """What the dashboard polls: part of each agent's status, and all of the one named `whole`.
+
+    Full statuses would cost several times as much.
+    """
+    entries = [
+        to_json(par.status.of(agent) if agent.name == whole else _row(agent))
+        async for agent in in_slices(par.fleet.by_name())
+    ]
+    return Response(b'{"agents":[%s]}' % b",".join(entries), media_type="application/json")
+
+
+def _row(agent: ManagedAgent) -> dict[str, Any]:
+    manifest = agent.revision.manifest
+    return {
+        "name": agent.name,
+        "version": manifest.version,
+        "description": manifest.description,
+        "state": agent.state,
+        "last_error": agent.last_error and agent.last_error[:_LONGEST_ERROR],
+        "limits": {
+            "cpu": {"value": manifest.resources.cpu},
+            "memory": {"value": manifest.resources.memory},
+        },
+        "workers": [
+            {
+                "pid": worker.process.pid,
+                "memory_bytes": worker.process.group.memory_bytes(),
+                "cpu_seconds": worker.process.group.cpu_seconds(),
+            }
+            for worker in agent.workers
+        ],
+    }

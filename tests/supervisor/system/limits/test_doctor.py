@@ -1,6 +1,6 @@
 import os
 
-from par_supervisor.cli.diagnosis import examine
+from par_supervisor.cli.doctor import examine
 from par_supervisor.system.limits import Limiter
 from par_worker.sandbox import support
 
