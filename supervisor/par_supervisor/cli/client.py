@@ -86,7 +86,7 @@ class Client:
         return reply
 
     def _refusal(self, error: AgentError) -> Exception:
-        """The supervisor words its refusal of a token for HTTP clients, not for a shell."""
+        """Reword a refused token for a shell, as the supervisor's words are for HTTP clients."""
         if error.status == 401 and not self._token:
             return click.ClickException(f"{self.url} needs a token. Put one in PAR_TOKEN.")
         if error.code == "unauthenticated" and os.environ.get("PAR_TOKEN"):
@@ -137,6 +137,7 @@ def _why_no_answer(error: OSError | http.client.HTTPException) -> str:
 
 
 def segment(text: str) -> str:
+    """A name, quoted as one segment of a URL's path."""
     if not text:
         raise click.UsageError("A name is empty. Is it a shell variable that isn't set?")
     return quote(text, safe="", errors="surrogateescape")

@@ -151,7 +151,7 @@ def _try(client: Client, folder: Path, built: Json, self_improve: bool) -> bool:
 
 
 def _deploy(client: Client, name: str, folder: Path, replace: bool) -> None:
-    """The name may be a model's choice, so by itself it never replaces an agent."""
+    """Replacing an agent needs --replace, because a model may have chosen the name."""
     if name in client.agent_names() and not replace:
         raise click.ClickException(
             f"An agent called {name} is already deployed. Rename this one in its agent.yaml, or "

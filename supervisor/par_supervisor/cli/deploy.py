@@ -22,7 +22,7 @@ from par_supervisor.cli.upload import pack, upload, with_own_paths
 from par_supervisor.features.sources.download import download, is_url
 from par_wire.errors import AgentError
 
-_STAND_INS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
+_PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
 
 
 @click.command(
@@ -70,13 +70,15 @@ def deploy_and_report(
 
 
 def _example_call(client: Client, name: str) -> str | None:
-    """Of the first public export, with a stand-in for each required field."""
+    """A call of the first public export, with a placeholder for each required field."""
     exports = client.json("GET", f"/agents/{name}")["exports"]
     if not exports:
         return None
     export, schema = exports[0]["name"], exports[0]["input_schema"]
     given = {
-        field: _STAND_INS.get(str(schema.get("properties", {}).get(field, {}).get("type")), "...")
+        field: _PLACEHOLDERS.get(
+            str(schema.get("properties", {}).get(field, {}).get("type")), "..."
+        )
         for field in schema.get("required", ())
     }
     return shlex.join(["par-supervisor", "call", name, export, json.dumps(given)])

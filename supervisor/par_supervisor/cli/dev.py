@@ -10,8 +10,10 @@ import click
 from apkg_tools.command_line import examples
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import MANIFEST_FILE
-from par_supervisor.cli.dev_session import Session
-from par_supervisor.cli.dev_supervisor import Check, some_supervisor
+from apkg_tools.package.ignore import source_files
+from apkg_tools.reader import read_manifest
+from par_supervisor.cli.dev_session import DevSession
+from par_supervisor.cli.dev_supervisor import Check, find_or_start_supervisor
 from par_supervisor.cli.parameters import data_dir_option, url_option
 
 # An editor's save is several events, so the folder must be quiet for this long first.
@@ -52,21 +54,19 @@ def dev(folder: Path, url: str | None, data_dir: Path, port: int | None) -> None
         flags += ["--bundled", "none"]
     with (
         contextlib.suppress(KeyboardInterrupt),
-        some_supervisor(url, data_dir, flags) as (client, check),
+        find_or_start_supervisor(url, data_dir, flags) as (client, check),
     ):
-        _watch(folder, Session(client, folder), check)
+        _watch(folder, DevSession(client, folder), check)
 
 
 def _calls_others(folder: Path) -> bool:
-    from apkg_tools.reader import read_manifest
-
     try:
         return bool(read_manifest(folder).manifest.calls)
     except PackageError:
         return False
 
 
-def _watch(folder: Path, session: Session, check: Check) -> None:
+def _watch(folder: Path, session: DevSession, check: Check) -> None:
     from watchfiles import watch
 
     deployed = None
@@ -87,8 +87,6 @@ def _watch(folder: Path, session: Session, check: Check) -> None:
 
 def _stamps(folder: Path) -> object:
     """Changes when a file that would be packed does, and for no other file."""
-    from apkg_tools.package.ignore import source_files
-
     try:
         files = {path: (folder / path).lstat() for path in source_files(folder)}
     except (PackageError, OSError):

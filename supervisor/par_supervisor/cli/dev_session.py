@@ -13,6 +13,7 @@ from typing import Any
 import click
 
 from apkg_tools.errors import PackageError
+from apkg_tools.reader import read_manifest
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.logs import parse_line, read_log
 from par_supervisor.cli.output import harmless, say
@@ -25,7 +26,7 @@ _TOLD_ALREADY = ("Started ", "Version ")
 _FAILURES = (AgentError, PackageError, click.ClickException, OSError, http.client.HTTPException)
 
 
-class Session:
+class DevSession:
     def __init__(self, client: Client, folder: Path) -> None:
         self._client = client
         self._folder = folder
@@ -51,8 +52,6 @@ class Session:
         self._once(f"  Its API: {base}/docs")
 
     def _deploy(self) -> dict[str, Any]:
-        from apkg_tools.reader import read_manifest
-
         name = read_manifest(self._folder).manifest.name
         if self._name not in (None, name):
             say(f"{self._name} is still deployed. To end it: par-supervisor remove {self._name}")
@@ -72,11 +71,11 @@ class Session:
         if isinstance(error, AgentError) and self._is_following(name):
             message = summary_of(error)  # The traceback comes with the log.
         _show(with_own_paths(message, self._folder), "red")
-        outlook = "Save to try again."
+        advice = "Save to try again."
         with contextlib.suppress(*_FAILURES):
             if name and self._client.json("GET", f"/v1/agents/{segment(name)}")["workers"]:
-                outlook = f"The last good version of {name} is still serving. {outlook}"
-        _show(outlook, "yellow")
+                advice = f"The last good version of {name} is still serving. {advice}"
+        _show(advice, "yellow")
 
     def _once(self, line: str) -> None:
         if line not in self._told:

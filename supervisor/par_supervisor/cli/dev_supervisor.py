@@ -26,7 +26,7 @@ Check = Callable[[], None]
 
 
 @contextlib.contextmanager
-def some_supervisor(
+def find_or_start_supervisor(
     url: str | None, data_dir: Path, flags: list[str]
 ) -> Iterator[tuple[Client, Check]]:
     if url or _answers(data_dir):

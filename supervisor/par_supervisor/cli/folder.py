@@ -1,9 +1,7 @@
 """Sends a folder to an agent as `files`, and saves the artifacts that come back."""
 
 import base64
-import binascii
 import os
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +10,15 @@ import click
 from apkg_tools.package.ignore import source_files
 from apkg_tools.parsing.units import format_size
 from par_supervisor.cli.output import harmless
+from par_wire.disk import write_atomically
 from par_wire.spec import CallLimits
 
 _LARGEST_FOLDER = 10 * CallLimits.body
 
 
 class SentFolder:
+    """A folder's files as they were when sent, so that later edits are never overwritten."""
+
     def __init__(self, folder: Path) -> None:
         self._root = folder.resolve()
         paths = [self._root / name for name in source_files(self._root)]
@@ -39,18 +40,17 @@ class SentFolder:
         """Check them all, then write them all. Returns the names of those that changed."""
         try:
             wanted = {self._target(it["filename"]): _content(it) for it in artifacts}
-        except (TypeError, KeyError, AttributeError, ValueError, binascii.Error):
+        except (TypeError, KeyError, AttributeError, ValueError):
             raise _refusal("an artifact lacks a usable `filename` and `code`") from None
         changed = {path: new for path, new in wanted.items() if new != self._contents.get(path)}
         for path in changed:
             self._check_untouched(path)
         for path, content in changed.items():
             path.parent.mkdir(parents=True, exist_ok=True)
-            draft = path.with_name(f".{path.name}.par-new")
-            draft.write_bytes(content)
-            if path.exists():
-                shutil.copymode(path, draft)
-            draft.replace(path)
+            mode = path.stat().st_mode if path.exists() else None
+            write_atomically(path, content, mode or 0o666)
+            if mode:
+                path.chmod(mode)  # The umask may have narrowed it.
         return [path.relative_to(self._root).as_posix() for path in changed]
 
     def _target(self, name: str) -> Path:
@@ -74,7 +74,7 @@ class SentFolder:
 
 
 def check_writable(folder: Path) -> None:
-    """Before a model is paid for work that could not be saved. The folder need not exist yet."""
+    """Fail early, before a model is paid for work that can't be saved. It need not exist yet."""
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
         raise click.ClickException(f"Can't write in {nearest.absolute()}. Give -o another folder.")

@@ -10,7 +10,7 @@ _TEXT = "tag:yaml.org,2002:str"
 
 
 def for_trial(text: str, name: str) -> str:
-    """Under another name, doing nothing unasked, and with every export open to the admin."""
+    """The manifest renamed, with nothing that makes it act by itself, and no export internal."""
     root = yaml.compose(text, yaml.SafeLoader)
     assert root is not None  # The manifest has been read.
     _drop(root, "name", *_UNATTENDED)

@@ -14,6 +14,7 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]*m|\r(?=\n)")
 
 
 def harmless(text: str) -> str:
+    """The text without colours, and with other control characters made visible."""
     return _CONTROL.sub("\N{REPLACEMENT CHARACTER}", _COLOUR.sub("", text))
 
 
@@ -34,8 +35,8 @@ def print_json(value: Any) -> None:
 
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Never cut to the terminal's width: names and ports are there to be copied."""
-    lines = [[harmless(str(cell)) for cell in row] for row in ([headers] if headers else [])]
-    lines += [[harmless(str(cell)) for cell in row] for row in rows]
+    table = [headers, *rows] if headers else rows
+    lines = [[harmless(str(cell)) for cell in row] for row in table]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for number, line in enumerate(lines):
         text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))

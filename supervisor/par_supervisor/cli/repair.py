@@ -16,7 +16,7 @@ from par_supervisor.cli.manifest_edits import next_version, with_version
 from par_supervisor.cli.output import harmless, say
 from par_supervisor.cli.parameters import run_argument, with_client
 from par_supervisor.cli.status import summary
-from par_supervisor.cli.trial import Json, Trial, deploy_changed, described, find_trace
+from par_supervisor.cli.trial import Json, Trial, deploy_changed, error_report, find_trace
 from par_wire.errors import AgentError
 
 _ATTEMPTS = 3
@@ -112,14 +112,14 @@ def _trial_of(client: Client, run: Json, folder: Path, with_secrets: bool) -> Tr
 
 
 def _failure_of(run: Json, trial: Trial, status: Json) -> Json:
-    """A fix that passes proves nothing unless the code, unfixed, fails in the same setting."""
+    """Reproduce the failure in a trial. Otherwise a fix that passes there would prove nothing."""
     stored = run["error"]
     error = AgentError(stored["code"], stored["message"], stored["status"], stored["details"])
     say(f"{run['agent']} {run['export']} failed: {error.message}", err=True)
     is_current = run["version"] == status["version"]
     trace = find_trace(trial.client, run["agent"], run["id"], error) if is_current else ""
     if trial.uses_tools:
-        return {"error": described(error, trace)}
+        return {"error": error_report(error, trace)}
     say(f"Running {status['version']} on that input, as a temporary deployment", err=True)
     again = trial.run({})["error"]
     if again is None or _kind(again) != _kind(stored):

@@ -79,28 +79,30 @@ def _warn(settings: Settings) -> None:
         log.warning("Whoever reaches --public-url can call every agent. Add --require-auth.")
 
 
-def _announce(parts: "Services") -> None:
-    settings = parts.settings
+def _announce(services: "Services") -> None:
+    settings = services.settings
     lines = [
         f"PAR is ready at {settings.local_url} (the dashboard; API docs at /docs), "
         f"with gRPC on {authority(settings.host, settings.public_grpc_port)}.",
-        f"Data folder: {parts.data.root}",
+        f"Data folder: {services.data.root}",
     ]
     if settings.log_format == "json":
         logging.getLogger("par").info(lines[0])
         return
-    if example := _example_call(parts):
+    if example := _example_call(services):
         lines += ["Call an agent:", f"  {example}"]
     lines += ["Deploy your own:", "  apkg init my-agent && par-supervisor deploy my-agent"]
     click.echo("\n".join(lines))
 
 
-def _example_call(parts: "Services") -> str | None:
+def _example_call(services: "Services") -> str | None:
     """A curl line for the first export of the operator's own that needs no input."""
-    for name, agent in sorted(parts.fleet.agents.items()):
+    for name, agent in sorted(services.fleet.agents.items()):
         for export in agent.catalogue.public if agent.workers and not agent.record.bundled else ():
             if not export["input_schema"].get("required"):
-                url = f"{parts.settings.local_url}/agents/{name}/exports/{export['name']}"
-                token = "" if parts.settings.open_mode else ' -H "Authorization: Bearer $PAR_TOKEN"'
+                url = f"{services.settings.local_url}/agents/{name}/exports/{export['name']}"
+                token = (
+                    "" if services.settings.open_mode else ' -H "Authorization: Bearer $PAR_TOKEN"'
+                )
                 return f"curl{token} {shlex.quote(url)} -d '{{}}'"
     return None

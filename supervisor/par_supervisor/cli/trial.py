@@ -39,7 +39,7 @@ class Trial:
 
     @property
     def uses_tools(self) -> bool:
-        """Such a workflow is started but never called, as a tool may have side effects."""
+        """Whether it is a workflow with tools. Those may have side effects, so it isn't called."""
         manifest = read_manifest(self.folder).manifest
         kinds = {export.name: export.kind for export in manifest.exports}
         if manifest.workflow is None or kinds.get(self.export) != "workflow":
@@ -48,19 +48,19 @@ class Trial:
         return not steps or any(step.tools for step in steps)
 
     def run(self, changes: Mapping[str, str]) -> Json:
-        """The folder with these files changed. Gives the `trial` of the builder's review_trial."""
+        """Deploy the folder with these changes and call it. Returns the outcome, for `review`."""
         outcome: Json = {"results": [], "error": None, "was_run": not self.uses_tools}
         with self._reserved_name() as name:
             manifest = for_trial((self.folder / MANIFEST_FILE).read_text("utf-8-sig"), name)
             request_id = secrets.token_hex(16)
             if error := self._deploy(name, {**changes, MANIFEST_FILE: manifest}):
-                return outcome | {"error": described(error)}
+                return outcome | {"error": error_report(error)}
             try:
                 for example in self.examples if outcome["was_run"] else ():
                     outcome["results"].append(self._call(name, example["input"], request_id))
             except AgentError as error:
                 trace = find_trace(self.client, name, request_id, error)
-                outcome["error"] = described(error, trace)
+                outcome["error"] = error_report(error, trace)
         return outcome
 
     def review(self, files: Json, outcome: Json, attempts: int) -> tuple[Json, Json]:
@@ -82,7 +82,7 @@ class Trial:
 
     @contextlib.contextmanager
     def _reserved_name(self) -> Iterator[str]:
-        """However this process ends, the connection closes and the supervisor removes the agent."""
+        """Reserve a trial's name. The supervisor removes the agent when this connection closes."""
         query = f"?secrets_of={segment(self.secrets_of)}" if self.secrets_of else ""
         with self.client.open("POST", f"/v1/trials{query}") as reservation:
             name = next(stream_items(reservation))["name"]
@@ -136,12 +136,12 @@ def print_error(error: Json) -> None:
     say(indented("\n".join(lines)), err=True)
 
 
-def described(error: AgentError, trace: str = "") -> Json:
+def error_report(error: AgentError, trace: str = "") -> Json:
     return {"code": error.code, "message": error.message, "status": error.status, "trace": trace}
 
 
 def find_trace(client: Client, agent: str, request_id: str, error: AgentError) -> str:
-    """From the error itself, or else from the agent's log. Empty if it is in neither."""
+    """A failed call's traceback, from its error or else the agent's log. Empty if in neither."""
     if isinstance(error.details, dict) and isinstance(error.details.get("trace"), str):
         return str(error.details["trace"])
     worker = None
@@ -165,7 +165,7 @@ def deploy_changed(client: Client, folder: Path, changes: Mapping[str, str]) -> 
 
 
 def _pack(folder: Path, changes: Mapping[str, str], file: IO[bytes]) -> None:
-    """Not by `apkg build`'s rules, which would drop parts of a package that another tool made."""
+    """Pack every file: `apkg build` would drop parts of a package that another tool made."""
     with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
         for path in sorted(folder.rglob("*")):
             name = path.relative_to(folder).as_posix()

@@ -25,7 +25,7 @@ def pack(folder: Path, file: BinaryIO, warn: Callable[[str], None]) -> None:
 def upload(
     client: Client, package: IO[bytes], progress: Callable[[str], None] = lambda step: None
 ) -> dict[str, Any]:
-    """The agent's status, once it serves."""
+    """Deploy the package. Returns the agent's status, once it serves."""
     headers = {
         "accept": "text/event-stream",
         "content-type": "application/octet-stream",
@@ -42,5 +42,5 @@ def upload(
 
 
 def with_own_paths(text: str, folder: Path) -> str:
-    """A traceback names the files being edited, not the supervisor's copy of them."""
+    """Make a traceback name the files in `folder`, not the supervisor's copy of them."""
     return _STORED_CODE.sub(lambda _: f"{folder}/", text)

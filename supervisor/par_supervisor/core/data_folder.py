@@ -32,7 +32,7 @@ class DataFolder:
         self.stamp = self.root / "store.json"
         self.admin_token = self.root / "admin-token"
         self.endpoint = self.root / "endpoint.json"
-        # Between runs it holds the room that endpoint.json needs, in case the disk fills.
+        # endpoint.json is renamed to this at a stop, so a start on a full disk can reuse its space.
         self._spare_endpoint = self.root / "endpoint.spare"
         self.packages = self.root / "packages"
         self.unclaimed = self.root / "unclaimed"
@@ -43,11 +43,11 @@ class DataFolder:
         self.cache = self.root / "cache"
         self.temp = self._scratch = self.root / "tmp"
         self.sockets = self._sockets_link = self.root / "run"
-        # Lets this user's commands in for this run only, so PAR_ADMIN_TOKEN is never written down.
+        # The commands' admin token for this run, so that PAR_ADMIN_TOKEN is never written to disk.
         self.local_token = new_token()
 
     def lock(self) -> None:
-        """The kernel drops the lock when this process ends, however it ends."""
+        """Take the folder's lock. The kernel drops it when this process ends, however it ends."""
         if not self.try_lock():
             raise CannotServe(
                 f"Another supervisor is using {self.root}. Stop it, or give this one its own "
@@ -79,7 +79,7 @@ class DataFolder:
         return False
 
     def lock_is_lost(self) -> bool:
-        """An NFS server takes a silent client's lock away, and Linux then fails its writes."""
+        """Test the lock by writing: Linux fails writes once an NFS server has taken it away."""
         try:
             os.pwrite(self._lock, b"%d\n" % time.time(), 0)
             os.fsync(self._lock)
@@ -88,7 +88,7 @@ class DataFolder:
             return error.errno in (errno.EIO, errno.ESTALE, errno.ENOENT)
 
     def identity(self) -> int:
-        """The same in every run on this folder, and different for any other, copies included."""
+        """A number that is the same in every run on this folder, and differs for any copy."""
         status = self.root.stat()
         digest = hashlib.sha256(f"{self.root} {status.st_ino}".encode(errors="replace")).digest()
         return int.from_bytes(digest[:4]) >> 2
@@ -104,7 +104,7 @@ class DataFolder:
         self.clean_up()
         self.make_folders()
         if on_network_disk(self.root):
-            # What lasts one run stays on this machine, where it is quick.
+            # Sockets and temporary files last one run, so they stay on this machine's quick disk.
             self.sockets = Path(tempfile.mkdtemp(prefix="par-run-", dir="/tmp"))
             self._sockets_link.symlink_to(self.sockets)
             self.temp = self.sockets / "tmp"
@@ -180,7 +180,7 @@ class DataFolder:
 
 @cache
 def on_network_disk(folder: Path) -> bool:
-    """By the type of its mount, unless PAR_NETWORK_DISK says."""
+    """Judged by the type of its mount, unless PAR_NETWORK_DISK gives the answer."""
     if told := os.environ.get("PAR_NETWORK_DISK", "").strip().lower():
         return told not in ("0", "false", "no", "off")
     import psutil  # Here, so that commands start quickly.

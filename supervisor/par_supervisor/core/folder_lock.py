@@ -8,7 +8,7 @@ import time
 from par_supervisor.core.data_folder import DataFolder, on_network_disk
 
 # Longer than a predecessor's drain, and than the 90 s for which NFS keeps a dead client's lock.
-_PATIENCE = 180.0
+_LOCK_TIMEOUT = 180.0
 _INTERVAL = 1.0
 log = logging.getLogger("par")
 
@@ -18,8 +18,8 @@ async def take_lock(data: DataFolder, stopping: asyncio.Event) -> bool:
     if on_network_disk(data.root):
         if data.try_lock():
             return True
-        log.info("Waiting up to %g s for another supervisor to leave %s.", _PATIENCE, data.root)
-        deadline = time.monotonic() + _PATIENCE
+        log.info("Waiting up to %g s for another supervisor to leave %s.", _LOCK_TIMEOUT, data.root)
+        deadline = time.monotonic() + _LOCK_TIMEOUT
         while time.monotonic() < deadline:
             await asyncio.sleep(_INTERVAL)
             if stopping.is_set():
@@ -31,7 +31,7 @@ async def take_lock(data: DataFolder, stopping: asyncio.Event) -> bool:
 
 
 async def exit_on_lost_lock(data: DataFolder) -> None:
-    """With no drain and no clean-up: the folder may be another supervisor's by now."""
+    """Exit at once if the lock is lost. No clean-up: the folder may be another supervisor's."""
     if not on_network_disk(data.root):
         return
     while not await asyncio.to_thread(data.lock_is_lost):

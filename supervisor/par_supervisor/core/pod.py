@@ -14,7 +14,7 @@ class Pod:
     # The file that says whom it may call and who may call it. It changes while the pod runs.
     peers_file: str
     peer_port: int
-    # One of several alike, which keeps nothing that a caller could come back for.
+    # One of several identical pods. It keeps no runs, as a later request may reach another.
     replica: bool = False
     overrides: Mapping[str, str] = field(default_factory=dict)
 

@@ -29,7 +29,7 @@ def disk_full() -> Shortage:
 
 
 def shortage_behind(error: BaseException | None) -> Shortage | None:
-    """The shortage that this error is, or that it was raised in answer to."""
+    """The shortage behind this error or any error in its chain of causes, if there is one."""
     while error is not None:
         if isinstance(error, Shortage):
             return error

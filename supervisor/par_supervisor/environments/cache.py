@@ -152,7 +152,7 @@ def _key(parts: Iterable[str]) -> str:
 
 @cache
 def _runtime_key() -> str:
-    """Environments build on the runtime's libraries, so a change to those renews them."""
+    """A hash of Python and PAR's libraries. When it changes, environments are made again."""
     versions = runtime_libraries.installed_versions()
     return _key([sys.version, sys.prefix, *(f"{name}=={versions[name]}" for name in versions)])
 

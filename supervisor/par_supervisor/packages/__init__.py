@@ -1,1 +1,1 @@
-"""Packages: where they come from, and where they are kept."""
+"""Keeps the deployed packages in the data folder."""

@@ -22,7 +22,6 @@ from par_wire.disk import flush_to_disk
 from par_wire.errors import AgentError
 
 _ARCHIVE = "package.apkg"
-_DIGEST = "sha256:"
 # Without this file, the code beside it may have been cut short by a power failure.
 _SETTLED = "settled"
 _SETTLE_DELAY = 1.0
@@ -43,7 +42,7 @@ class PackageStore:
         return self._folder(digest) / "code"
 
     async def add(self, archive: Path, *, shipped: bool = False) -> Package:
-        """Check an archive in the data folder's `tmp`, and move it onto the shelf."""
+        """Check an archive in the data folder's `tmp`, and move it into the store."""
         draft = self._data.scratch_path()
         try:
             package = await asyncio.to_thread(self._examine, archive, draft, shipped)
@@ -62,14 +61,14 @@ class PackageStore:
                 await asyncio.to_thread(remove_tree, draft)
 
     async def check_trust(self, digest: str) -> None:
-        """A stored package may be older than `--trust-key`."""
+        """Check a stored package's signature, as it may predate `--trust-key`."""
         if not self._trusted:
             return
         if not await asyncio.to_thread(self._data.has_package, digest):
             raise package_lost()
         draft = self._data.scratch_path()
         try:
-            await asyncio.to_thread(unpack, self._folder(digest) / _ARCHIVE, draft, self._limits)
+            await asyncio.to_thread(unpack, self._data.package_archive(digest), draft, self._limits)
             await asyncio.to_thread(verify_signature, draft, self._trusted)
         except PackageError as error:
             raise AgentError("invalid_package", str(error), 422) from None
@@ -95,7 +94,7 @@ class PackageStore:
                 raise storage_failure(error) from None
 
     def _move_in(self, draft: Path, folder: Path) -> bool:
-        """Store the draft, or repair the stored copy from it. True if it must settle."""
+        """Store the draft, or repair the stored copy from it. True if it needs `_settle`."""
         self._data.make_folders()
         if not folder.exists():
             draft.rename(folder)
@@ -132,10 +131,10 @@ class PackageStore:
         self._unpacked &= digests
         self._data.make_folders()
         names = os.listdir(self._data.packages)
-        return [self._folder(name) for name in names if _DIGEST + name not in digests]
+        return [self._folder(name) for name in names if f"sha256:{name}" not in digests]
 
     def _folder(self, digest: str) -> Path:
-        return self._data.packages / digest.removeprefix(_DIGEST)
+        return self._data.package_archive(digest).parent
 
     def _examine(self, archive: Path, draft: Path, shipped: bool) -> Package:
         draft.mkdir()
@@ -151,7 +150,7 @@ class PackageStore:
         return Package(digest, loaded.manifest, loaded.warnings)
 
     def _was_accepted(self, digest: str) -> bool:
-        """`--packages` offers a stored package again, and a deploy repairs one that was lost."""
+        """Whether it was deployed before. If so, a near miss in its manifest doesn't refuse it."""
         if self._folder(digest).exists():
             return True
         with contextlib.closing(connect(self._data.database)) as db:  # This runs in a thread.

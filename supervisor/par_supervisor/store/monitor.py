@@ -48,9 +48,9 @@ class StoreMonitor:
         return not self._damaged
 
     def _set_aside_unnamed_packages(self) -> None:
-        """With no `store.json`, the database may be the wrong one, so these must not be collected.
+        """Move the packages that the database doesn't name to `unclaimed/`, to save them.
 
-        This comes before that file is written, since later starts will believe the database.
+        With no `store.json`, it may be the wrong database. Once that file exists, it is believed.
         """
         data = self._data
         rows = self._db.execute("SELECT digest FROM packages")
@@ -71,9 +71,9 @@ class StoreMonitor:
         )
 
     async def _report_missing_packages(self) -> None:
-        """An agent can run on its unpacked code, so the loss would first show as a failed backup.
+        """Log each agent whose archive is gone, without reading any or holding up the start.
 
-        The start doesn't wait for this, and no archive is read.
+        An agent can run on its unpacked code, so the loss would first show as a failed backup.
         """
         with contextlib.suppress(OSError, sqlite3.Error):
             rows = self._db.execute("SELECT name, digest FROM agents WHERE NOT bundled").fetchall()

@@ -43,7 +43,7 @@ def snapshot_database(data: DataFolder, destination: Path) -> list[str]:
 def backup_bytes(
     data: DataFolder, snapshot: Path, warnings: list[str]
 ) -> Generator[bytes, None, None]:
-    """No package may be collected from when the snapshot is taken until this ends."""
+    """The archive, in chunks. No package may be collected between the snapshot and its end."""
     about = {
         "par": version("par-supervisor"),
         "created": datetime.now(UTC).isoformat(timespec="seconds"),

@@ -16,7 +16,7 @@ from par_supervisor.core.data_folder import remove_tree
 from par_supervisor.features.backup.contents import backup_bytes, snapshot_database
 from par_wire.errors import AgentError
 
-# A client has the last byte of a backup a moment before that backup is over.
+# How long to wait for the last backup, which ends a moment after its client has the last byte.
 _HANDOVER = 0.5
 router = APIRouter(prefix="/v1", tags=["backup"], dependencies=[Depends(require_admin)])
 
@@ -31,11 +31,11 @@ def attach(host: Host) -> None:
 
 
 async def _begin(request: Request, par: Par) -> AsyncIterator[Iterator[bytes]]:
-    """A dependency, because FastAPI unwinds those after the reply, however that ends."""
+    """The backup's chunks. As a dependency, it cleans up after the reply, however that ends."""
     par.data.make_folders()
     folder = Path(tempfile.mkdtemp(prefix="backup-", dir=par.data.temp))
     try:
-        async with _in_turn(request.app.state.backing_up):
+        async with _one_at_a_time(request.app.state.backing_up):
             snapshot = folder / par.data.database.name
             with par.fleet.operations.hold():
                 warnings = await asyncio.to_thread(snapshot_database, par.data, snapshot)
@@ -50,8 +50,8 @@ async def _begin(request: Request, par: Par) -> AsyncIterator[Iterator[bytes]]:
 
 
 @contextlib.asynccontextmanager
-async def _in_turn(turn: asyncio.Lock) -> AsyncIterator[None]:
-    """File locks belong to the process, so a second backup would drop the first one's."""
+async def _one_at_a_time(turn: asyncio.Lock) -> AsyncIterator[None]:
+    """A second backup would drop the first one's file locks: they are per process."""
     try:
         await asyncio.wait_for(turn.acquire(), _HANDOVER)
     except TimeoutError:

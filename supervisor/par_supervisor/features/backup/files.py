@@ -174,6 +174,6 @@ def describe(path: str, status: os.stat_result, kind: bytes) -> tarfile.TarInfo:
 
 
 def _stamp(descriptor: int) -> tuple[int, ...]:
-    """Not the ctime: that moves when a rename replaces the file, which leaves ours whole."""
+    """What changes when the file is written. Not the ctime, which a harmless rename moves too."""
     status = os.fstat(descriptor)
     return status.st_size, status.st_mtime_ns

@@ -16,7 +16,7 @@ _PENDING_BYTE = 2**30
 _SHARED_FIRST, _SHARED_SIZE = _PENDING_BYTE + 2, 510
 _CHECKPOINT_BYTE = 121
 _LAST_READER_BYTE = 127
-_PATIENCE = 2.0
+_LOCK_TIMEOUT = 2.0
 _RETRY_AFTER = 0.001
 
 
@@ -40,7 +40,7 @@ def hold_log(wal_index: int) -> bool:
 
 def _share(descriptor: int, start: int, length: int = 1) -> bool:
     """An agent can keep a lock for ever, so this never blocks on one."""
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + _LOCK_TIMEOUT
     while time.monotonic() < deadline:
         try:
             fcntl.lockf(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB, length, start)

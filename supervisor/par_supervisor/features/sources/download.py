@@ -16,7 +16,7 @@ from apkg_tools.errors import PackageError
 from apkg_tools.package.contents import ArchiveLimits
 from par_supervisor.features.sources import s3
 
-_PATIENCE = 60
+_TIMEOUT = 60
 
 
 def is_url(source: str) -> bool:
@@ -72,7 +72,7 @@ def _open(url: str) -> Iterator[tuple[IO[bytes], int]]:
         with s3.open_object(url) as opened:
             yield opened
     else:
-        with urllib.request.urlopen(_request(url), timeout=_PATIENCE) as reply:
+        with urllib.request.urlopen(_request(url), timeout=_TIMEOUT) as reply:
             yield reply, int(reply.headers.get("content-length") or 0)
 
 

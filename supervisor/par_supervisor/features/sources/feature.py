@@ -63,6 +63,8 @@ def check_sources(sources: Iterable[str]) -> None:
 
 
 class Sources:
+    """A candidate is the path or URL of one package. Its stamp changes when its content does."""
+
     def __init__(
         self, settings: Settings, data: DataFolder, packages: PackageStore, fleet: Fleet
     ) -> None:
@@ -177,7 +179,7 @@ class Sources:
 
 
 async def _in_daemon_thread(work: Callable[[], T]) -> T:
-    """The loop's own threads are joined at exit, so a stalled download would hold up a stop."""
+    """Like asyncio.to_thread, but an exit doesn't wait for it, as a download may stall."""
     done: Future[T] = Future()
     done.set_running_or_notify_cancel()
 

@@ -14,7 +14,7 @@ from apkg_tools.errors import PackageError
 SCHEME = "s3://"
 # Each listing is billed, and `--packages` folders are looked at twice a second.
 _DEFAULT_INTERVAL = 30.0
-_PATIENCE = 10
+_TIMEOUT = 10
 _listings: dict[str, tuple[float, dict[str, int]]] = {}
 _making_client = threading.Lock()
 log = logging.getLogger("par")
@@ -119,8 +119,8 @@ def _client() -> Any:
     from botocore.config import Config  # type: ignore[import-untyped]
 
     config = Config(
-        connect_timeout=_PATIENCE,
-        read_timeout=_PATIENCE,
+        connect_timeout=_TIMEOUT,
+        read_timeout=_TIMEOUT,
         retries={"mode": "standard", "total_max_attempts": 3},
     )
     return boto3.Session().client("s3", config=config)

@@ -13,12 +13,7 @@ from par_supervisor.core.errors import out_of_files
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.system.limits import process_stats
 from par_supervisor.system.limits.cgroup import WorkerCgroup
-from par_supervisor.system.limits.discovery import (
-    CONTROLLERS,
-    PROC_SELF,
-    Hierarchy,
-    usable_hierarchies,
-)
+from par_supervisor.system.limits.discovery import CONTROLLERS, PROC_SELF, usable_hierarchies
 from par_supervisor.system.limits.group import Group
 from par_supervisor.system.limits.parent_cgroup import Branch
 from par_worker.sandbox.marks import kill_marked_once
@@ -35,14 +30,6 @@ _REST_PER_WORK = 40  # so each loop takes at most a fortieth of a core
 _GROUPS_PER_TURN = 32
 
 
-def choose_mechanisms(hierarchies: Iterable[Hierarchy]) -> dict[str, str]:
-    controllers = {name for hierarchy in hierarchies for name in hierarchy.controllers}
-    return {
-        limit: "cgroup" if controller in controllers else _FALLBACKS[limit]
-        for limit, controller in CONTROLLERS.items()
-    }
-
-
 class Limiter:
     """Lock the data folder first: creating this kills what is left in the label's cgroups."""
 
@@ -57,7 +44,11 @@ class Limiter:
                 log.warning(
                     "Can't use the cgroup %s, so PAR watches instead: %s", hierarchy.own, error
                 )
-        self.mechanisms = choose_mechanisms(branch.hierarchy for branch in self._branches)
+        usable = {name for branch in self._branches for name in branch.hierarchy.controllers}
+        self.mechanisms = {
+            limit: "cgroup" if controller in usable else _FALLBACKS[limit]
+            for limit, controller in CONTROLLERS.items()
+        }
         self._groups: dict[int, Group] = {}
         self._tasks = Tasks()
         self._some_are_busy = asyncio.Event()
