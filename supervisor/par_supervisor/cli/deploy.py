@@ -75,10 +75,9 @@ def _example_call(client: Client, name: str) -> str | None:
     if not exports:
         return None
     export, schema = exports[0]["name"], exports[0]["input_schema"]
+    fields = schema.get("properties", {})
     given = {
-        field: _PLACEHOLDERS.get(
-            str(schema.get("properties", {}).get(field, {}).get("type")), "..."
-        )
+        field: _PLACEHOLDERS.get(str(fields.get(field, {}).get("type")), "...")
         for field in schema.get("required", ())
     }
     return shlex.join(["par-supervisor", "call", name, export, json.dumps(given)])

@@ -97,12 +97,10 @@ def _announce(services: "Services") -> None:
 
 def _example_call(services: "Services") -> str | None:
     """A curl line for the first export of the operator's own that needs no input."""
+    token = "" if services.settings.open_mode else ' -H "Authorization: Bearer $PAR_TOKEN"'
     for name, agent in sorted(services.fleet.agents.items()):
         for export in agent.catalogue.public if agent.workers and not agent.record.bundled else ():
             if not export["input_schema"].get("required"):
                 url = f"{services.settings.local_url}/agents/{name}/exports/{export['name']}"
-                token = (
-                    "" if services.settings.open_mode else ' -H "Authorization: Bearer $PAR_TOKEN"'
-                )
                 return f"curl{token} {shlex.quote(url)} -d '{{}}'"
     return None

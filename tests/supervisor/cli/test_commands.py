@@ -135,6 +135,16 @@ def test_a_file_that_changed_during_the_call_is_not_overwritten(tmp_path):
     assert (tmp_path / "a.py").read_text() == "edited meanwhile"
 
 
+def test_a_saved_artifact_keeps_its_files_mode_however_long_its_name(tmp_path):
+    from par_supervisor.cli.folder import SentFolder
+
+    script = tmp_path / ("a" * 255)
+    script.write_text("old")
+    script.chmod(0o777)
+    SentFolder(tmp_path).write([{"filename": script.name, "code": "new"}])
+    assert (script.read_text(), script.stat().st_mode & 0o777) == ("new", 0o777)
+
+
 def test_stop_start_restart_logs_and_remove(sup, tmp_path):
     manifest = "{name: brief, version: '1', exports: [{name: say, handler: 'main:say'}]}"
     sup.deploy(write_agent(tmp_path, manifest, "def say(): print('spoken')"))
