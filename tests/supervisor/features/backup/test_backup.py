@@ -218,7 +218,7 @@ def test_a_file_that_changes_is_read_again_then_reported(tmp_path, monkeypatch, 
 
 
 def test_a_database_that_stays_locked_does_not_hold_up_a_backup(tmp_path, monkeypatch):
-    monkeypatch.setattr(sqlite_locks, "_PATIENCE", 0.05)
+    monkeypatch.setattr(sqlite_locks, "_LOCK_TIMEOUT", 0.05)
     script = (
         "import sqlite3; db = sqlite3.connect('a.db');"
         "db.executescript('PRAGMA locking_mode=EXCLUSIVE; PRAGMA journal_mode=WAL;"
