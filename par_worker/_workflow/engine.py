@@ -13,11 +13,10 @@ from apkg_tools.workflow_format.files import FOLDERS
 from apkg_tools.workflow_format.reader import parse_workflow
 from par_wire.errors import AgentError
 from par_worker._workflow.evaluator import Evaluator
-from par_worker._workflow.execution import Checkpoints, Execution
+from par_worker._workflow.execution import Checkpoints, Execution, Progress
 from par_worker._workflow.file_lock import FileLock
 from par_worker._workflow.files import own_file
 from par_worker._workflow.history import now
-from par_worker._workflow.progress import Progress
 from par_worker._workflow.records import Records
 from par_worker._workflow.reloading import ReloadingFile
 from par_worker._workflow.steps import run_steps

@@ -4,19 +4,55 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol, Self
+
+from pydantic import BaseModel, Field, ValidationError
 
 from apkg_tools.workflow_format.definition import Formula, Workflow
 from apkg_tools.workflow_format.language import to_json
 from par_wire.errors import AgentError
 from par_worker._workflow.evaluator import Evaluator
 from par_worker._workflow.history import append_history
-from par_worker._workflow.progress import Progress
 from par_worker._workflow.records import Records
 from par_worker.context import Context
 
 _LONGEST_PREVIEW = 20_000
 _LONGEST_ERROR = 1000
+
+
+class Loop(BaseModel):
+    """A `for_each` in progress. Its items are stored, so that a resume uses the same ones."""
+
+    step: str
+    items: list[Any]
+    done: int = 0
+    results: list[Any] = Field(default_factory=list)
+
+
+class Progress(BaseModel):
+    """How far a run has come. This is what its checkpoint holds."""
+
+    format: Literal[1] = 1
+    # As they were when the run first started. A resumed run covers the same stretch of time.
+    started: str
+    last_run: str
+    last_status: str | None
+
+    iterations: int = 0
+    # By id, not by position: a run can be resumed after its workflow was corrected.
+    results: dict[str, Any] = Field(default_factory=dict)
+    loop: Loop | None = None
+    # With objectives and no steps: the conversation, and the tool calls still to be made.
+    messages: list[dict[str, Any]] = Field(default_factory=list)
+    pending: list[dict[str, Any]] = Field(default_factory=list)
+
+    @classmethod
+    def restore(cls, checkpoint: Any) -> Self:
+        try:
+            return cls.model_validate(checkpoint)
+        except ValidationError:
+            message = "This run's checkpoint was not made by this workflow engine. Start a new run."
+            raise AgentError("cannot_resume", message, 409) from None
 
 
 class Checkpoints(Protocol):

@@ -8,8 +8,7 @@ from apkg_tools.workflow_format.definition import Step
 from par_wire.backoff import backoff
 from par_wire.errors import AgentError
 from par_worker._workflow.actions import perform
-from par_worker._workflow.execution import Execution
-from par_worker._workflow.progress import Loop
+from par_worker._workflow.execution import Execution, Loop
 
 FIRST_RETRY_DELAY = 0.5
 LONGEST_RETRY_DELAY = 30.0

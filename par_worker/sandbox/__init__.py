@@ -1,8 +1,7 @@
 """Confine this process with Landlock and seccomp. Standard library only; see docs/isolation.md."""
 
-from par_worker.sandbox.confinement import confine, deny_sockets, prepare
+from par_worker.sandbox.confinement import Policy, confine, deny_sockets, prepare
 from par_worker.sandbox.features import Support, support
 from par_worker.sandbox.paths import library_paths
-from par_worker.sandbox.policy import Policy
 
 __all__ = ["Policy", "Support", "confine", "deny_sockets", "library_paths", "prepare", "support"]

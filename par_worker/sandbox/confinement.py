@@ -5,14 +5,32 @@ import os
 import socket
 import struct
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
 from par_worker.sandbox import filters, landlock, paths, seccomp, syscalls
 from par_worker.sandbox.capabilities import drop_capabilities, forbid_new_privileges
 from par_worker.sandbox.features import support
 from par_worker.sandbox.landlock import Right
-from par_worker.sandbox.policy import Policy
 
 _USE_WITHOUT_LISTING = landlock.USE_FILE | Right.MAKE_REG | Right.REMOVE_FILE
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What a confined process may reach. Paths that don't exist yet are not granted."""
+
+    read: Sequence[str]
+    """Files and trees it may read and execute."""
+    write: Sequence[str]
+    """Files and trees it may do anything with."""
+    network: bool = True
+    """False denies outgoing connections; `deny_sockets()` then denies new listeners too."""
+    sockets: Sequence[str] = ()
+    """Folders whose Unix sockets it may connect to."""
+    shared_memory: bool = True
+    """Whether it may use /dev/shm, which multiprocessing's locks need and others share."""
+    broker: str | None = None
+    """A `Broker`'s socket. Without one, changing a file's mode or times does nothing."""
 
 
 def prepare() -> None:

@@ -8,13 +8,12 @@ from apkg_tools.errors import PackageError
 from par_builder.checks import check_policy, check_syntax
 from par_builder.examples import Example, brief
 from par_builder.files import Content, column_names, previews, text_of
-from par_builder.generation.asking import ask_until_usable
 from par_builder.generation.python_agent import LOGIC, entry_point, needs_interpreter, write_logic
 from par_builder.generation.records import Artifact, Build, BuildRequest, Check, Status
 from par_builder.generation.spec import Spec
 from par_builder.generation.workflow_agent import WORKFLOW, describe_tools, write_workflow
 from par_builder.interpreter import Target
-from par_builder.prompts import prompt
+from par_builder.prompts import ask_until_usable, prompt
 from par_builder.recovery import run_and_repair
 from par_builder.repair.analyzer import SUPPLY_FILE
 from par_builder.repair.attempts import Repair

@@ -6,9 +6,8 @@ from typing import Any
 
 from pydantic import BaseModel, Field
 
-from par_builder.generation.asking import ask_until_usable
 from par_builder.generation.spec import Spec, as_yaml
-from par_builder.prompts import prompt
+from par_builder.prompts import ask_until_usable, prompt
 from par_builder.workflow_checks import check_workflow_project, read_project
 from par_worker import Context
 from par_worker.tools import Tool

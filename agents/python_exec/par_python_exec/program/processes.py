@@ -51,6 +51,14 @@ def kill_in_rounds(marks: Collection[int]) -> Iterator[float]:
         yield 0.001 + spent / 10
 
 
+def child_exit_pipe() -> int:
+    """A descriptor that becomes readable at each SIGCHLD, so a select loop sees children end."""
+    readable, writable = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+    signal.set_wakeup_fd(writable, warn_on_full_buffer=False)
+    signal.signal(signal.SIGCHLD, lambda number, frame: None)
+    return readable
+
+
 def reap_children() -> Iterator[tuple[int, int | None, int, float]]:
     """Collects each dead child or adopted orphan: its pid, mark, exit code and CPU seconds."""
     with contextlib.suppress(ChildProcessError):

@@ -11,7 +11,6 @@ import time
 
 from par_python_exec.program import frames, kernel, processes
 from par_python_exec.program.child import Launch, fork_session
-from par_python_exec.program.wakeup import child_exit_pipe
 
 _MEASURE_EVERY = 0.1
 _PIPE_SIZE = 65536
@@ -22,7 +21,7 @@ class Relay:
         self._mark = launch["mark"]
         self._meter = processes.Meter()
         self._from_worker = frames.FrameReader()
-        self._exits = child_exit_pipe()
+        self._exits = processes.child_exit_pipe()
         self._channel, session_end = socket.socketpair()
         stdout, stderr = os.pipe(), os.pipe()
         # In this order, so that a call's output reaches the worker ahead of its reply.

@@ -15,7 +15,6 @@ import sys
 
 from par_python_exec.program import filters, kernel, processes, semaphores, signals
 from par_python_exec.program.child import CHANNEL, Launch, fork_session
-from par_python_exec.program.wakeup import child_exit_pipe
 from par_worker import sandbox
 from par_worker.sandbox.seccomp import compile_filter
 
@@ -30,7 +29,7 @@ class Template:
         self._marks: dict[int, int] = {}
 
     def run(self) -> None:
-        exits = child_exit_pipe()
+        exits = processes.child_exit_pipe()
         try:
             while True:
                 ready, _, _ = select.select([self._control.fileno(), exits], [], [])
