@@ -11,8 +11,7 @@ from dataclasses import replace
 import yaml
 
 from apkg_tools.parsing.findings import Findings
-from apkg_tools.parsing.nodes import MOST_VALUES, child_key
-from apkg_tools.parsing.nodes import Node as Node
+from apkg_tools.parsing.nodes import MOST_VALUES, Node, child_key
 
 MOST_CHARACTERS = 4 * 2**20
 DEEPEST = 50

@@ -13,8 +13,8 @@ from apkg_tools.manifest import ALL_AGENTS, Export, Manifest
 from apkg_tools.manifest.keys import MANIFEST
 from apkg_tools.manifest.surfaces import WORKFLOW_EXPORT
 from apkg_tools.parsing.findings import Findings
+from apkg_tools.parsing.nodes import Node
 from apkg_tools.parsing.scalars import as_dns_label
-from apkg_tools.parsing.yaml_tree import Node
 from par_worker._pod.config import ConfigFile
 from par_worker._pod.driver import Driver
 from par_worker._pod.model_name import served_models

@@ -49,12 +49,7 @@ def check_policy(file: str, source: str, apis: Sequence[str], before: str = "") 
 
 def imported_modules(source: str) -> list[str]:
     """The top-level modules that it imports, inside functions too."""
-    names: set[str] = set()
-    for node in ast.walk(parse_or_empty(source)):
-        if isinstance(node, ast.Import):
-            names.update(alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-            names.add(node.module)
+    names = (dotted for node in ast.walk(parse_or_empty(source)) for _, dotted in _imports(node))
     return sorted({name.partition(".")[0] for name in names} - {"__future__"})
 
 

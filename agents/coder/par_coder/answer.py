@@ -7,7 +7,6 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError, field_validator
 
-from par_coder.findings import Finding
 from par_coder.paths import clean_path, is_python
 from par_worker.files import folder_clash
 from par_worker.model import Reply
@@ -35,9 +34,7 @@ SCHEMA = _closed(
 
 
 class MalformedReply(Exception):
-    def __init__(self, message: str) -> None:
-        super().__init__(message)
-        self.finding = Finding(check="format", message=message)
+    """The reply can't be read into files. The message tells the model why."""
 
 
 @dataclass(frozen=True)

@@ -55,7 +55,7 @@ class Attempts:
                     read_answer(reply, [*self._task.texts, *self._task.binaries])
                 )
             except MalformedReply as malformed:
-                review = Review({}, [malformed.finding])
+                review = Review({}, [Finding(check="format", message=str(malformed))])
             self._last_findings = review.findings
             fixable = [each for each in review.findings if each.code != TESTS_UNAVAILABLE]
             if not fixable:

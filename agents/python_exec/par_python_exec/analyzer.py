@@ -32,17 +32,6 @@ _LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.comprehension)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
 
 
-def _invert(table: dict[str, str]) -> dict[str, set[str]]:
-    patterns: dict[str, set[str]] = {}
-    for pattern, names in table.items():
-        for name in names.split():
-            patterns.setdefault(name, set()).add(pattern)
-    return patterns
-
-
-_BY_MODULE, _BY_CALL = _invert(_PATTERN_MODULES), _invert(_PATTERN_CALLS)
-
-
 @dataclass
 class Analysis:
     imports: dict[str, int] = field(default_factory=dict)  # dotted name: its first line
@@ -89,10 +78,10 @@ def analyze(code: str) -> Analysis:
         if isinstance(node, ast.Import | ast.ImportFrom | ast.Call):
             for name in _imported_names(node):
                 analysis.imports[name] = min(node.lineno, analysis.imports.get(name, node.lineno))
-                analysis.patterns.update(_BY_MODULE.get(name.partition(".")[0], ()))
+                analysis.patterns.update(_patterns_of(name.partition(".")[0], _PATTERN_MODULES))
         if isinstance(node, ast.Call):
             called = _called_name(node)
-            analysis.patterns.update(_BY_CALL.get(called, ()))
+            analysis.patterns.update(_patterns_of(called, _PATTERN_CALLS))
             if called in _SIZED_CALLS and max(map(_count, node.args), default=0) >= _LARGE_COUNT:
                 analysis.patterns.add("heavy_computation")
         loops += isinstance(node, _LOOPS)
@@ -101,6 +90,10 @@ def analyze(code: str) -> Analysis:
         top_level = top_level and not isinstance(node, _SCOPES)
         pending.extend((child, loops, top_level) for child in ast.iter_child_nodes(node))
     return analysis
+
+
+def _patterns_of(name: str, table: dict[str, str]) -> list[str]:
+    return [pattern for pattern, names in table.items() if name in names.split()]
 
 
 def _called_name(call: ast.Call) -> str:

@@ -47,7 +47,7 @@ async def run_agent(run: Run, name: str, goal: str, project: Project, last_turn:
         conversation = Conversation(
             run, name, goal, system, first, [tool.for_model() for tool in tools]
         )
-        ending = await Loop(run, name, project, conversation, toolbox, observations).work(last_turn)
+        ending = await Loop(name, conversation, toolbox).work(last_turn)
     if isinstance(ending, Outcome):
         return ending
     if is_worker:

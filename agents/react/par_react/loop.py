@@ -8,11 +8,8 @@ from par_react.actions.base import Output
 from par_react.actions.control import Finish
 from par_react.actions.toolbox import Toolbox
 from par_react.conversation import Conversation
-from par_react.observations import Observations
-from par_react.project import Project
 from par_react.repeats import CallRecord, LoopDetector
 from par_react.replies import Action, ParsedReply
-from par_react.run import Run
 from par_react.schema import Outcome, Reason, Step
 from par_worker import AgentError
 
@@ -22,21 +19,11 @@ DURATION = re.compile(r" in \d+\.\d+s")  # Removed, or repeated test runs would 
 
 
 class Loop:
-    def __init__(
-        self,
-        run: Run,
-        name: str,
-        project: Project,
-        conversation: Conversation,
-        toolbox: Toolbox,
-        observations: Observations,
-    ) -> None:
-        self._run = run
+    def __init__(self, name: str, conversation: Conversation, toolbox: Toolbox) -> None:
         self._name = name
-        self._project = project
         self._conversation = conversation
         self._toolbox = toolbox
-        self._observations = observations
+        self._run = toolbox.context.run
         self._loop_detector = LoopDetector()
         self._reflecting = False
         self._unreadable = 0
@@ -69,15 +56,17 @@ class Loop:
             return self._without_action(turn, parsed, reflecting)
         self._unreadable = 0
 
-        results, calls = [], []
+        context, results, calls = self._toolbox.context, [], []
         for position, action in enumerate(parsed.actions):
             output = await self._perform(action, position, len(parsed.actions))
-            shown = self._observations.shorten(output.text, asked_for=output.asked_for)
+            shown = context.observations.shorten(output.text, asked_for=output.asked_for)
             self._record(turn, parsed.thought, action, shown, output)
             if output.outcome:
                 return output.outcome
             results.append((action, shown))
-            calls.append(CallRecord.of(action, DURATION.sub("", output.text), self._project.state))
+            calls.append(
+                CallRecord.of(action, DURATION.sub("", output.text), context.project.state)
+            )
         self._conversation.observe(parsed, results)
         return self._break_loops(calls)
 

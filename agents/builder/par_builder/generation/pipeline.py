@@ -1,7 +1,6 @@
 """The stages of one build."""
 
 from collections.abc import AsyncIterator
-from pathlib import PurePosixPath
 from typing import Any
 
 from apkg_tools.errors import PackageError
@@ -22,11 +21,11 @@ from par_builder.repair.records import Case, ErrorReport, Fault
 from par_builder.settings import settings_of
 from par_builder.workflow_checks import read_project
 from par_worker import AgentError, Context
+from par_worker.files import language_of
 from par_worker.tools import Tool, ToolError
 
 Item = dict[str, Any]
 _ATTEMPTS = 3
-_LANGUAGES = {".py": "python", ".yaml": "yaml"}
 _NO_MODEL = (
     "The builder needs a model. Start the supervisor with MODEL_ENDPOINTS (such as "
     "http://127.0.0.1:11434/v1) and MODEL_NAME set, and MODEL_API_KEYS if the server needs a key."
@@ -52,9 +51,7 @@ class BuildPipeline:
             artifacts=[
                 Artifact(
                     filename=name,
-                    language=_LANGUAGES.get(PurePosixPath(name).suffix, "data")
-                    if name not in self.spec.files
-                    else "data",
+                    language="data" if name in self.spec.files else language_of(name),
                     code=content,
                 )
                 for name, content in sorted(self._files.items())
@@ -134,12 +131,8 @@ class BuildPipeline:
         if spec.schedule and unset:
             cause = f"Each scheduled run needs {', '.join(unset)}, which only you know."
             example = brief({"input": dict.fromkeys(unset, "...")})
-            return (
-                "input",
-                "missing_input",
-                cause,
-                f"Say it in the description, or --example '{example}'.",
-            )
+            fix = f"Say it in the description, or --example '{example}'."
+            return "input", "missing_input", cause, fix
         return None
 
     def _scheduled_input(self) -> dict[str, Any]:

@@ -32,7 +32,7 @@ BUILT_IN = {kind.name: kind.tool() for kind in READING + WRITING + OTHERS}
 
 class Toolbox:
     def __init__(self, context: ToolContext, *, is_worker: bool) -> None:
-        self._desk = context
+        self.context = context
         can_write = context.run.persona.can_write
         self._refusals = {Delegate.name: "A worker can't delegate."} if is_worker else {}
         if not can_write:
@@ -47,7 +47,7 @@ class Toolbox:
         try:
             if action.problem:
                 raise ActionFailed(f"{action.problem} Nothing was run. Send the call again.")
-            return await self._find(action.name).perform(self._desk, action.input)
+            return await self._find(action.name).perform(self.context, action.input)
         except (ActionFailed, ToolError, ChildFailed) as error:
             return Output(f"Error: {error}", ok=False)
 

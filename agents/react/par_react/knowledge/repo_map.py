@@ -4,6 +4,7 @@ import bisect
 import posixpath
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from itertools import accumulate
 
 from par_react.config import BYTES_PER_TOKEN
 from par_react.knowledge.outline import Outline, Symbol
@@ -27,7 +28,8 @@ def render_map(outlines: Mapping[str, Outline], goal: str, tokens: int) -> str:
     if reserved > room // 2:
         reserved = room // 4
     left = room - reserved
-    everything_fits = _fit_whole(coded, outlines, left)
+    sizes = (len(_whole_skeleton(path, outlines[path])) for path in coded)
+    everything_fits = all(total <= left for total in accumulate(sizes))
     skeletons: dict[str, str] = {}
     for position, path in enumerate(coded):
         if left < SMALLEST_SKELETON and not everything_fits:
@@ -42,21 +44,15 @@ def render_map(outlines: Mapping[str, Outline], goal: str, tokens: int) -> str:
     return ("".join(skeletons.values()) + _listing(others, reserved + left)).rstrip("\n")
 
 
-def _fit_whole(paths: Sequence[str], outlines: Mapping[str, Outline], room: int) -> bool:
-    for path in paths:
-        room -= len(_heading(path, outlines[path])) + sum(
-            map(len, map(_line, outlines[path].symbols))
-        )
-        if room < 0:
-            return False
-    return True
+def _whole_skeleton(path: str, outline: Outline) -> str:
+    return _heading(path, outline) + "".join(map(_line, outline.symbols))
 
 
 def _skeleton(path: str, outline: Outline, ranking: Ranking, room: int) -> str:
+    if len(whole := _whole_skeleton(path, outline)) <= room:
+        return whole
     heading, symbols = _heading(path, outline), outline.symbols
     lines = [_line(symbol) for symbol in symbols]
-    if len(heading) + sum(map(len, lines)) <= room:
-        return heading + "".join(lines)
 
     room -= len(heading) + len(f"  … {len(symbols)} more\n")
     lineage: list[list[int]] = []  # A method is shown only under its class.

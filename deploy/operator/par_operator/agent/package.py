@@ -15,26 +15,21 @@ from apkg_tools.reader import read_manifest
 from par_operator.resource import Problem, Resource
 
 _TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=15, sock_read=60)
+_DOWNLOADS = asyncio.Semaphore(2)  # Each may fill 2.5 GB of the disk.
 
 
-class Packages:
-    def __init__(self) -> None:
-        self._downloads = asyncio.Semaphore(2)  # Each may fill 2.5 GB of the disk.
-
-    async def manifest(self, agent: Resource) -> Manifest:
-        """The package's manifest. It is cached in the status, so a restart needs no download."""
-        wanted = agent.spec["package"]
-        if agent.status.get("package", {}).get("sha256") != wanted["sha256"]:
-            async with self._downloads:
-                manifest = await _fetch(wanted["url"], wanted["sha256"])
-            agent.status["package"] = {
-                "sha256": wanted["sha256"],
-                # Its `environment` may hold what a reader of the status should not see.
-                "manifest": manifest.model_dump_json(
-                    exclude={"environment"}, exclude_defaults=True
-                ),
-            }
-        return Manifest.model_validate_json(agent.status["package"]["manifest"])
+async def packaged_manifest(agent: Resource) -> Manifest:
+    """The package's manifest. It is cached in the status, so a restart needs no download."""
+    wanted = agent.spec["package"]
+    if agent.status.get("package", {}).get("sha256") != wanted["sha256"]:
+        async with _DOWNLOADS:
+            manifest = await _fetch(wanted["url"], wanted["sha256"])
+        agent.status["package"] = {
+            "sha256": wanted["sha256"],
+            # Its `environment` may hold what a reader of the status should not see.
+            "manifest": manifest.model_dump_json(exclude={"environment"}, exclude_defaults=True),
+        }
+    return Manifest.model_validate_json(agent.status["package"]["manifest"])
 
 
 async def _fetch(url: str, sha256: str) -> Manifest:

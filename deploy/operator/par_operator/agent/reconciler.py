@@ -2,7 +2,7 @@
 
 from par_operator import network, pods
 from par_operator.agent import access, objects
-from par_operator.agent.package import Packages
+from par_operator.agent.package import packaged_manifest
 from par_operator.agent.plan import Plan, plan_for
 from par_operator.cluster import Cluster
 from par_operator.config import Config, Json
@@ -15,12 +15,11 @@ class AgentReconciler:
         self._cluster = cluster
         self._config = config
         self._root_key = root_key
-        self._packages = Packages()
 
     async def __call__(self, agent: Resource) -> str:
         """Returns the Ready message, or raises a Problem. A refused spec changes no pod."""
         try:
-            plan = plan_for(agent, await self._packages.manifest(agent))
+            plan = plan_for(agent, await packaged_manifest(agent))
             await self._cluster.owned(agent, "Deployment", agent.name)
         except Problem as problem:
             agent.report("Accepted", False, problem.reason, str(problem))

@@ -3,8 +3,8 @@
 import json
 
 from apkg_tools.parsing.findings import Findings
+from apkg_tools.parsing.nodes import Node
 from apkg_tools.parsing.scalars import CRON, TIMEZONE
-from apkg_tools.parsing.yaml_tree import Node
 from par_operator import pods
 from par_operator.config import Config, Json
 from par_operator.language.builder import WORKFLOW
