@@ -71,9 +71,9 @@ class Driver:
 
     async def _follow_schedule(self) -> None:
         journal = self._journal
+        # Finish the runs that were cut off first, or a missed slot would be skipped as an overlap.
+        await asyncio.gather(*map(self._execute, journal.runs))
         async with asyncio.TaskGroup() as tasks:
-            for run in journal.runs:
-                tasks.create_task(self._execute(run))
             while not self._stopping.is_set():
                 config, now = self._config.current(), time.time()
                 assert config.schedule is not None

@@ -184,6 +184,18 @@ def test_slots_missed_while_down_fire_once(cluster):
 
 
 @pytest.mark.heavy
+def test_a_missed_slot_fires_after_the_run_that_was_cut_off(cluster):
+    cluster.mount(COUNT, 'schedule: "0 0 1 1 *"\ninput: {who: cron}')
+    _journal(cluster).parent.mkdir(parents=True)
+    stored = {"schedule": "0 0 1 1 * UTC", "fired_until": 1e9, "run": {"input": {"who": "cut off"}}}
+    _journal(cluster).write_text(json.dumps(stored))
+    cluster.start(AGENT_MODE="scheduled")
+    wait_until(lambda: json.loads(_journal(cluster).read_text())["fired_until"] > 1e9, 30)
+    assert "skipped" not in cluster.log()
+    cluster.wait_for(lambda values: values == {"n": 2, "who": "cron"})
+
+
+@pytest.mark.heavy
 def test_missed_slots_can_be_skipped(cluster):
     cluster.mount(COUNT, 'schedule: {cron: "0 0 1 1 *", missed: skip}\ninput: {who: cron}')
     _journal(cluster).parent.mkdir(parents=True)
