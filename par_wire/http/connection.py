@@ -43,7 +43,7 @@ class HttpConnection(ClientConnection):
         self._pipeline: deque[Exchange] = deque()
         self._url = b""
         self._headers: Headers = []
-        self._expects_continue = False
+        self._expects_continue = self._in_body = False
         # Bytes since a request began or its body grew. httptools would collect headers without end.
         self._header_bytes = 0
         # The scope of the request being read, if it offers to upgrade to another protocol.
@@ -100,12 +100,15 @@ class HttpConnection(ClientConnection):
     # httptools calls the `on_` methods from within `feed_data`.
 
     def on_message_begin(self) -> None:
-        self._url, self._headers, self._expects_continue = b"", [], False
+        self._url, self._headers = b"", []
+        self._expects_continue = self._in_body = False
 
     def on_url(self, part: bytes) -> None:
         self._url += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
+        if self._in_body:
+            return  # A trailer. As a header, it would have passed a proxy's checks and the app's.
         name, value = name.lower(), value.rstrip(b" \t")
         self._headers.append((name, value))
         if name == b"expect" and value.lower() == b"100-continue":
@@ -113,6 +116,7 @@ class HttpConnection(ClientConnection):
 
     def on_headers_complete(self) -> None:
         self._alarm.clear()
+        self._in_body = True
         parser, earlier = self._parser, self._latest
         method, version = parser.get_method().decode(), parser.get_http_version()
         url = httptools.parse_url(b"/" if method == "CONNECT" else self._url)
