@@ -43,7 +43,7 @@ class HttpConnection(ClientConnection):
         self._pipeline: deque[Exchange] = deque()
         self._url = b""
         self._headers: Headers = []
-        self._expects_continue = self._in_body = False
+        self._expects_continue = self._has_host = self._in_body = False
         # Bytes since a request began or its body grew. httptools would collect headers without end.
         self._header_bytes = 0
         # The scope of the request being read, if it offers to upgrade to another protocol.
@@ -97,11 +97,11 @@ class HttpConnection(ClientConnection):
         if self._header_bytes > _LONGEST_HEAD and not self.transport.is_closing():
             self._refuse(b"The request's headers are too large.")
 
-    # httptools calls the `on_` methods from within `feed_data`.
+    # httptools calls the `on_` methods from within `feed_data`. If one raises, it is a 400.
 
     def on_message_begin(self) -> None:
         self._url, self._headers = b"", []
-        self._expects_continue = self._in_body = False
+        self._expects_continue = self._has_host = self._in_body = False
 
     def on_url(self, part: bytes) -> None:
         self._url += part
@@ -111,7 +111,11 @@ class HttpConnection(ClientConnection):
             return  # A trailer. As a header, it would have passed a proxy's checks and the app's.
         name, value = name.lower(), value.rstrip(b" \t")
         self._headers.append((name, value))
-        if name == b"expect" and value.lower() == b"100-continue":
+        if name == b"host":
+            if self._has_host:  # The gateway would check one, and the app use the other.
+                raise ValueError("A request may have only one Host.")
+            self._has_host = True
+        elif name == b"expect" and value.lower() == b"100-continue":
             self._expects_continue = True
 
     def on_headers_complete(self) -> None:
@@ -120,7 +124,8 @@ class HttpConnection(ClientConnection):
         parser, earlier = self._parser, self._latest
         method, version = parser.get_method().decode(), parser.get_http_version()
         url = httptools.parse_url(b"/" if method == "CONNECT" else self._url)
-        path = url.path.decode("ascii")
+        raw_path = url.path or b"/"
+        path = raw_path.decode("ascii")
         scope = {
             "type": "http",
             "asgi": {"version": "3.0", "spec_version": "2.3"},
@@ -131,7 +136,7 @@ class HttpConnection(ClientConnection):
             "client": self._client,
             "root_path": "",
             "path": unquote(path) if "%" in path else path,
-            "raw_path": url.path,
+            "raw_path": raw_path,
             "query_string": url.query or b"",
             "headers": self._headers,
             "state": self._host.app_state.copy(),

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 
+import pytest
 from websockets.frames import Frame
 
 from par_wire.http.messages import read_body
@@ -44,3 +45,29 @@ def frame(opcode, data=b"", fin=True):
 async def test_trailers_never_become_headers():
     reply = await mirrored(CHUNKED + b"\r\n2\r\nok\r\n0\r\nauthorization: a\r\nhost: b\r\n\r\n")
     assert reply.endswith(b"\r\n\r\n/ connection transfer-encoding ok")
+
+
+@pytest.mark.parametrize(
+    "request_",
+    [
+        CHUNKED + b"content-length: 5\r\n\r\n0\r\n\r\n",
+        CHUNKED + b"transfer-encoding: identity\r\n\r\n0\r\n\r\n",
+        CHUNKED + b"\r\n2\nok\r\n0\r\n\r\n",
+        CHUNKED + b"\r\n2;a\nb\r\nok\r\n0\r\n\r\n",
+        CHUNKED + b"\r\n1\r\nok\r\n0\r\n\r\n",
+        b"POST / HTTP/1.0\r\ncontent-length: 1\r\ncontent-length: 2\r\n\r\nok",
+        b"POST / HTTP/1.0\r\ncontent-length: +2\r\n\r\nok",
+        b"POST / HTTP/1.0\r\ncontent-length : 2\r\n\r\nok",
+        b"GET / HTTP/1.0\r\na: 1\nb: 2\r\n\r\n",
+        b"GET / HTTP/1.0\r\na: 1\rb: 2\r\n\r\n",
+        b"GET / HTTP/1.0\r\na: 1\r\n b: 2\r\n\r\n",
+        b"GET / HTTP/1.0\r\na: \0\r\n\r\n",
+        b"GET / HTTP/1.0\r\nhost: a\r\nhost: b\r\n\r\n",
+    ],
+)
+async def test_a_request_that_two_servers_could_read_differently_is_refused(request_):
+    assert (await mirrored(request_)).startswith(b"HTTP/1.1 400 ")
+
+
+async def test_a_whole_url_with_no_path_asks_for_the_root():
+    assert (await mirrored(b"GET http://a HTTP/1.0\r\n\r\n")).endswith(b"\r\n\r\n/ ")
