@@ -184,8 +184,11 @@ class HttpConnection(ClientConnection):
         self._alarm.set(self.loop.time() + self._host.keep_alive, self.close)
 
     def _refuse(self, reason: bytes) -> None:
-        self.transport.write(error_head(self._host, 400, PLAIN_TEXT, len(reason)) + reason)
-        self.transport.close()
+        """Close, with a 400 unless the client would read that as part of another response."""
+        served = self._served
+        if not served or served.response_complete or not served.response_started:
+            self.transport.write(error_head(self._host, 400, PLAIN_TEXT, len(reason)) + reason)
+        self.close()
 
     def _new_parser(self) -> httptools.HttpRequestParser:
         parser = httptools.HttpRequestParser(self)

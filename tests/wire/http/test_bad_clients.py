@@ -71,3 +71,20 @@ async def test_a_request_that_two_servers_could_read_differently_is_refused(requ
 
 async def test_a_whole_url_with_no_path_asks_for_the_root():
     assert (await mirrored(b"GET http://a HTTP/1.0\r\n\r\n")).endswith(b"\r\n\r\n/ ")
+
+
+async def test_a_refusal_is_never_written_into_a_response_under_way():
+    async def app(scope, receive, send):
+        assert scope["type"] == "http"
+        await send(start(200, (b"content-length", b"20")))
+        await send(body(b"begun", more=True))
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    async with par(app) as port, asyncio.timeout(10):
+        reader, writer = await asyncio.open_connection("127.0.0.1", port)
+        with contextlib.closing(writer):
+            writer.write(b"GET / HTTP/1.1\r\n\r\n")
+            await reader.readuntil(b"begun")
+            writer.write(b"nonsense\r\n\r\n")
+            assert await reader.read() == b""
