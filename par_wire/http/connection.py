@@ -198,6 +198,10 @@ class HttpConnection(ClientConnection):
 
     def _become_websocket(self, scope: Scope) -> None:
         """Hand the transport over, with the head for the websockets library to read again."""
+        if self.write_paused or not self._is_idle():
+            # The transport would not tell the successor that it is full, so nothing would limit it.
+            self.transport.abort()
+            return
         self.resume_reading()
         self.connection_lost(None)
         successor = WebSocketConnection(self._host, scope)

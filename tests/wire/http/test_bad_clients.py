@@ -8,7 +8,7 @@ import pytest
 from websockets.frames import Frame
 
 from par_wire.http.messages import read_body
-from tests.wire.http.test_asgi_server import body, par, raw, start
+from tests.wire.http.test_asgi_server import body, handshake, par, raw, start
 
 CHUNKED = b"POST / HTTP/1.1\r\nconnection: close\r\ntransfer-encoding: chunked\r\n"
 
@@ -88,3 +88,26 @@ async def test_a_refusal_is_never_written_into_a_response_under_way():
             await reader.readuntil(b"begun")
             writer.write(b"nonsense\r\n\r\n")
             assert await reader.read() == b""
+
+
+@pytest.mark.parametrize("more", [False, True])
+async def test_no_websocket_begins_behind_a_response_that_is_unread_or_unfinished(more):
+    kinds, answered = [], asyncio.Event()
+
+    async def app(scope, receive, send):
+        kinds.append(scope["type"])
+        assert scope["type"] == "http"
+        await send(start())
+        await send(body(bytes(1 if more else 8_000_000), more))
+        answered.set()
+        while (await receive())["type"] != "http.disconnect":
+            pass
+
+    async with connected(app) as (client, loop):
+        await loop.sock_sendall(client, b"GET / HTTP/1.1\r\n\r\n")
+        await answered.wait()
+        await loop.sock_sendall(client, handshake())
+        with contextlib.suppress(ConnectionError):
+            while await loop.sock_recv(client, 2**20):
+                pass
+    assert "websocket" not in kinds
