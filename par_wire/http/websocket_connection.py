@@ -24,6 +24,8 @@ from par_wire.http.heads import PHRASES, PLAIN_TEXT, check_header
 # hold its event loop for the whole of its timeout.
 PING_INTERVAL = 20.0
 _CLOSE_TIMEOUT = 10.0
+# Each ping is answered at once, so a client that never reads could fill our memory with pongs.
+_MOST_UNREAD_PONGS = 1024
 # Small windows, so that a compressed connection takes tens of kilobytes and not hundreds.
 _COMPRESSION = ServerPerMessageDeflateFactory(
     server_max_window_bits=12, client_max_window_bits=12, compress_settings={"memLevel": 5}
@@ -45,6 +47,7 @@ class WebSocketConnection(ClientConnection):
         self._alarm = Alarm(self.loop)  # For the next ping, and then for the closing handshake.
         self._incoming: asyncio.Queue[Message] = asyncio.Queue()
         self._fragments: list[Frame] = []
+        self._unread_pongs = 0
         self._denial: Response | None = None
         self._accepted = self._closed_by_app = self._lost = False
 
@@ -68,8 +71,13 @@ class WebSocketConnection(ClientConnection):
         for event in protocol.events_received():
             if isinstance(event, Request):
                 self._begin(event)
+            elif isinstance(event, Frame) and event.opcode is Opcode.PING:
+                self._unread_pongs = self._unread_pongs + 1 if self.write_paused else 0
             elif isinstance(event, Frame) and not self._take_frame(event):
                 break
+        if self._unread_pongs > _MOST_UNREAD_PONGS:
+            self.transport.abort()
+            return
         # The client's close frame, or ours if the client broke the protocol or a limit.
         if not self._closed_by_app and (close := protocol.close_rcvd or protocol.close_sent):
             self._tell_app_of_close(close.code, close.reason)

@@ -5,10 +5,10 @@ import contextlib
 import socket
 
 import pytest
-from websockets.frames import Frame
+from websockets.frames import Frame, Opcode
 
 from par_wire.http.messages import read_body
-from tests.wire.http.test_asgi_server import body, handshake, par, raw, start
+from tests.wire.http.test_asgi_server import body, echoing, handshake, par, raw, start
 
 CHUNKED = b"POST / HTTP/1.1\r\nconnection: close\r\ntransfer-encoding: chunked\r\n"
 
@@ -111,3 +111,11 @@ async def test_no_websocket_begins_behind_a_response_that_is_unread_or_unfinishe
             while await loop.sock_recv(client, 2**20):
                 pass
     assert "websocket" not in kinds
+
+
+async def test_a_client_that_pings_and_never_reads_is_dropped():
+    async with connected(echoing(asyncio.Queue())) as (client, loop):
+        await loop.sock_sendall(client, handshake())
+        await loop.sock_recv(client, 1000)
+        with pytest.raises(ConnectionError):
+            await loop.sock_sendall(client, frame(Opcode.PING, bytes(125)) * 200_000)
