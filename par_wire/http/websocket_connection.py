@@ -46,7 +46,8 @@ class WebSocketConnection(ClientConnection):
         )
         self._alarm = Alarm(self.loop)  # For the next ping, and then for the closing handshake.
         self._incoming: asyncio.Queue[Message] = asyncio.Queue()
-        self._fragments: list[Frame] = []
+        self._fragments = bytearray()  # Of the message that is arriving.
+        self._is_text = False
         self._unread_pongs = 0
         self._denial: Response | None = None
         self._accepted = self._closed_by_app = self._lost = False
@@ -110,18 +111,20 @@ class WebSocketConnection(ClientConnection):
         """Queue the message that this frame completes. False if that fails the connection."""
         if self._closed_by_app or frame.opcode not in (Opcode.TEXT, Opcode.BINARY, Opcode.CONT):
             return True
-        self._fragments.append(frame)
-        if frame.fin:
-            frames, self._fragments = self._fragments, []
-            data = b"".join([each.data for each in frames])
-            try:
-                is_text = frames[0].opcode is Opcode.TEXT
-                content: Message = {"text": data.decode()} if is_text else {"bytes": data}
-            except UnicodeDecodeError:
-                self._protocol.fail(CloseCode.INVALID_DATA)
-                return False
-            self._incoming.put_nowait({"type": "websocket.receive", **content})
-            self.pause_reading()  # Until the app has caught up.
+        if frame.opcode is not Opcode.CONT:
+            self._is_text = frame.opcode is Opcode.TEXT
+        if not frame.fin:
+            self._fragments += frame.data
+            return True
+        data = bytes(self._fragments + frame.data if self._fragments else frame.data)
+        self._fragments.clear()
+        try:
+            content: Message = {"text": data.decode()} if self._is_text else {"bytes": data}
+        except UnicodeDecodeError:
+            self._protocol.fail(CloseCode.INVALID_DATA)
+            return False
+        self._incoming.put_nowait({"type": "websocket.receive", **content})
+        self.pause_reading()  # Until the app has caught up.
         return True
 
     async def _run_app(self) -> None:

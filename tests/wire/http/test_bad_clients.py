@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+import tracemalloc
 
 import pytest
 from websockets.frames import Frame, Opcode
@@ -119,3 +120,19 @@ async def test_a_client_that_pings_and_never_reads_is_dropped():
         await loop.sock_recv(client, 1000)
         with pytest.raises(ConnectionError):
             await loop.sock_sendall(client, frame(Opcode.PING, bytes(125)) * 200_000)
+
+
+async def test_empty_fragments_of_a_message_take_no_memory():
+    fragments = frame(Opcode.TEXT, b"a", fin=False) + frame(Opcode.CONT, fin=False) * 500
+    async with connected(echoing(asyncio.Queue())) as (client, loop):
+        await loop.sock_sendall(client, handshake())
+        await loop.sock_recv(client, 1000)
+        tracemalloc.start()
+        try:
+            await loop.sock_sendall(client, fragments + frame(Opcode.PING))
+            assert await loop.sock_recv(client, 2) == b"\x8a\x00"
+            assert tracemalloc.get_traced_memory()[0] < 20_000
+        finally:
+            tracemalloc.stop()
+        await loop.sock_sendall(client, frame(Opcode.CONT, b"b"))
+        assert await loop.sock_recv(client, 10) == b"\x81\x02ab"
