@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import socket
 from collections.abc import Awaitable, Callable
+from urllib.parse import quote
 
 from starlette.types import Receive, Scope, Send
 from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, InvalidHandshake, InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode
 
 from par_wire.http.host import MAX_MESSAGE
@@ -28,10 +29,11 @@ async def relay_websocket(
     on_cut: Callable[[], Awaitable[None]] | None = None,
 ) -> None:
     """`on_cut` is awaited if the server goes without a close frame, and may raise the cause."""
-    host = dict(headers).get(b"host", b"localhost")
+    # Quoted, or a Host such as `a/other?` would choose the path that the server is asked for.
+    host = quote(dict(headers).get(b"host") or b"localhost", safe=":[]")
     try:
         upstream = await connect(
-            (b"ws://" + host + target).decode("latin-1"),
+            f"ws://{host}{target.decode('latin-1')}",
             sock=await _open(address),
             additional_headers=[
                 (n.decode(), v.decode("latin-1")) for n, v in _forwardable(headers)
@@ -50,7 +52,7 @@ async def relay_websocket(
         passed = _forwardable(_encoded(list(reply.headers.raw_items())))
         await refuse_websocket(send, reply.status_code, passed, bytes(reply.body))
         return
-    except (InvalidHandshake, OSError, ValueError) as error:
+    except (WebSocketException, OSError, ValueError) as error:
         raise Broken from error
     async with upstream:
         assert upstream.response is not None

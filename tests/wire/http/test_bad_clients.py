@@ -9,6 +9,7 @@ import pytest
 from websockets.frames import Frame, Opcode
 
 from par_wire.http.messages import read_body
+from par_wire.http.websocket import relay_websocket
 from tests.wire.http.test_asgi_server import body, echoing, handshake, par, raw, start
 
 CHUNKED = b"POST / HTTP/1.1\r\nconnection: close\r\ntransfer-encoding: chunked\r\n"
@@ -68,6 +69,23 @@ async def test_trailers_never_become_headers():
 )
 async def test_a_request_that_two_servers_could_read_differently_is_refused(request_):
     assert (await mirrored(request_)).startswith(b"HTTP/1.1 400 ")
+
+
+@pytest.mark.parametrize("host", [b"a/other?", b"user@a", b""])
+async def test_a_relayed_websocket_reaches_only_the_path_that_it_asked_for(host):
+    seen = []
+
+    async def inner(scope, receive, send):
+        assert scope["type"] == "websocket"
+        seen.append((scope["raw_path"], dict(scope["headers"]).get(b"authorization")))
+        await send({"type": "websocket.close"})
+
+    async def proxy(scope, receive, send):
+        await relay_websocket(scope, receive, send, inner_port, scope["raw_path"], scope["headers"])
+
+    async with par(inner) as inner_port, par(proxy) as port, asyncio.timeout(10):
+        await raw(port, handshake(b"/ws").replace(b"Host: a", b"Host: " + host))
+    assert seen == [(b"/ws", None)]
 
 
 async def test_a_whole_url_with_no_path_asks_for_the_root():
