@@ -199,3 +199,17 @@ def test_state_is_locked_across_processes_and_a_failed_edit_changes_nothing(tmp_
 def test_an_agent_opened_with_a_plain_with_can_be_awaited_on_another_loop(tmp_path):
     with TestAgent(write(tmp_path, names="now", main="async def now(): return 1")) as agent:
         assert asyncio.run(agent.call("now")) == 1
+
+
+def test_a_sync_generator_may_assign_state_inside_its_own_edit_after_a_yield(tmp_path):
+    main = """
+        def count(ctx):
+            with ctx.state.edit() as values:
+                values["begun"] = True
+                for number in range(3):
+                    yield number
+                    ctx.state["last"] = number
+            yield dict(ctx.state)
+    """
+    with TestAgent(write(tmp_path, names="count", main=main)) as agent:
+        assert list(agent.sync.stream("count")) == [0, 1, 2, {"begun": True, "last": 2}]
