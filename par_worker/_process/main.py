@@ -59,7 +59,7 @@ async def _serve(
     entrypoint: Entrypoint | None,
     announce: Callable[[], None],
 ) -> int:
-    link = Link() if link_socket else None
+    link = Link(trusts=True) if link_socket else None
     worker = Worker(spec, manifest, link)
     if link and link_socket:
         await link.open(link_socket)

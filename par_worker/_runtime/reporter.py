@@ -11,6 +11,7 @@ from par_wire.link import Link
 from par_wire.messages import Observed
 
 _REPORT_DELAY = 0.2
+_SPANS_PER_REPORT = 128  # Few enough to fit one message on the link.
 
 
 class Reporter:
@@ -47,13 +48,15 @@ class Reporter:
         self._sending = None
 
     async def _send(self) -> None:
-        if self._link is None or not (self._calls or self._spans):
-            return
-        calls = {
-            export: {"statuses": tally.statuses, "buckets": tally.buckets, "seconds": tally.seconds}
-            for export, tally in self._calls.items()
-        }
-        spans, self._spans = self._spans, []
-        self._calls.clear()
-        with contextlib.suppress(AgentError):  # The supervisor has gone.
-            await self._link.ask(Observed(calls, spans))
+        """Send what has been collected so far. What is added meanwhile may wait for next time."""
+        for _ in range(len(self._spans) // _SPANS_PER_REPORT + 1):
+            if self._link is None or not (self._calls or self._spans):
+                return
+            calls = {
+                name: {"statuses": each.statuses, "buckets": each.buckets, "seconds": each.seconds}
+                for name, each in self._calls.items()
+            }
+            self._calls.clear()
+            spans, self._spans = self._spans[:_SPANS_PER_REPORT], self._spans[_SPANS_PER_REPORT:]
+            with contextlib.suppress(AgentError):  # The supervisor has gone.
+                await self._link.ask(Observed(calls, spans))
