@@ -9,7 +9,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Affinity:
-    """A slot is a hash. It is narrowed to a replica late, as their number may change."""
+    """Hashes the field to a slot. The caller maps that to a replica, as their number may change."""
 
     field: str
     # By export. A call that leaves the field out belongs with those that give its default.

@@ -73,7 +73,7 @@ class CallError(Exception):
 
 
 def _restore(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
-    """Pickle would call `kind(*args)`, and a process pool hangs on an error that it can't read."""
+    """Unpickle without `__init__`, whose arguments differ. A process pool hangs if that fails."""
     return kind.__new__(kind, *args)
 
 

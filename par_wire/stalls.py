@@ -1,4 +1,4 @@
-"""Knows which tasks wait for a caller to read, so that a full agent can take their places back."""
+"""Tracks calls that wait for their caller to read, so that an agent at its limit can end them."""
 
 import asyncio
 import time

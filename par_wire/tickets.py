@@ -53,7 +53,7 @@ def _sign(key: str, claim: str) -> str:
 
 
 class TicketChecker:
-    """With no key, as in a standalone worker, every caller is anonymous."""
+    """Verifies tickets. With no key, as in a standalone worker, every caller is anonymous."""
 
     def __init__(self, key: str | None, timeout: float) -> None:
         self._key = key

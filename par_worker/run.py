@@ -52,7 +52,7 @@ class Run:
         self.checkpoint = json.loads(data)
 
     async def pause(self, event: dict[str, Any]) -> None:
-        """Show the run as paused with this event, until it is resumed. Its clock stands still."""
+        """Pause the run with this event until it is resumed. The wait uses none of its timeout."""
         ctx = self._ctx
         async with self._pausing:
             due = ctx.timer.when() if ctx.timer else None
@@ -68,7 +68,7 @@ class Run:
                     ctx.deadline += time.monotonic() - began
 
     async def set_timeout(self, seconds: float) -> None:
-        """End this attempt so long from now, in place of the agent's `timeout`."""
+        """Time this attempt out `seconds` from now, in place of the agent's `timeout`."""
         self.timeout = seconds
         self._ctx.deadline = time.monotonic() + seconds
         self._end_in(seconds)

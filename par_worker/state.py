@@ -27,7 +27,7 @@ class _Edit:
 
 
 class _Editors:
-    """This process's turns at one file. Its file lock alone would let it wait for itself."""
+    """Serialises this process's edits of one file. With `flock` alone it could deadlock itself."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()

@@ -14,6 +14,7 @@ from unittest import mock
 
 from pydantic_core import to_json
 
+from apkg_tools.layout import import_roots
 from apkg_tools.manifest.variables import fill_variables
 from apkg_tools.reader import read_manifest
 from par_wire.errors import AgentError, CallError
@@ -142,8 +143,7 @@ class TestAgent:
 
     def _forget_code(self, modules_before: set[str], path_before: list[str]) -> None:
         """Let the next test load this agent, or another with a `main` of its own, afresh."""
-        roots = [root for root in (self._folder, self._folder / "src") if root.is_dir()]
-        own = {entry.stem for root in roots for entry in root.iterdir()}
+        own = {entry.stem for root in import_roots(self._folder) for entry in root.iterdir()}
         for name in set(sys.modules) - modules_before:
             top = name.partition(".")[0]
             file = getattr(sys.modules[name], "__file__", None) or ""
@@ -188,7 +188,7 @@ class _TestPeers:
 
 
 async def _on_loop(awaitable: Any, loop: asyncio.AbstractEventLoop) -> Any:
-    """TestAgents that were opened with a plain `with` each have a loop of their own."""
+    """Await it on that loop. Each TestAgent that was opened with a plain `with` has its own."""
 
     async def result() -> Any:
         return await awaitable

@@ -62,9 +62,6 @@ class IncomingBody:
         if len(self.start) > self._limit:
             raise body_too_large(self._limit)
 
-    async def read_rest(self) -> None:
-        self.start = b"".join([self.start, *[chunk async for chunk in self._rest()]])
-
     def request(self, method: bytes, target: bytes, lines: bytes) -> UpstreamRequest:
         head = b"%s %s HTTP/1.1\r\n%s" % (method, target, lines)
         expects_body = method != b"HEAD"

@@ -69,16 +69,12 @@ class Upstream:
             self._shrink_later()
 
     async def _connect(self) -> UpstreamConnection:
-        loop = asyncio.get_running_loop()
+        loop, connection = asyncio.get_running_loop(), UpstreamConnection(self._keep)
         try:
             if isinstance(self.address, str):
-                _, connection = await loop.create_unix_connection(
-                    lambda: UpstreamConnection(self._keep), self.address
-                )
+                await loop.create_unix_connection(lambda: connection, self.address)
             else:
-                _, connection = await loop.create_connection(
-                    lambda: UpstreamConnection(self._keep), "127.0.0.1", self.address
-                )
+                await loop.create_connection(lambda: connection, "127.0.0.1", self.address)
         except OSError as error:
             raise NotSent from error
         return connection

@@ -33,15 +33,6 @@ class UpstreamRequest:
     rest: AsyncIterator[bytes] | None = None
     expects_body: bool = True
 
-    @classmethod
-    def whole(cls, head: bytes, body: bytes) -> "UpstreamRequest":
-        """A request whose body is all here. A large one is written apart, to save a copy."""
-
-        async def only() -> AsyncIterator[bytes]:
-            yield body
-
-        return cls(head + body) if len(body) <= _ATOMIC_WRITE else cls(head, only())
-
 
 class UpstreamConnection(asyncio.Protocol):
     """One connection, and the reply now arriving on it. Its user must `release` it."""

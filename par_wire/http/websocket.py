@@ -10,6 +10,7 @@ from starlette.types import Receive, Scope, Send
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode
+from websockets.http11 import Response
 
 from par_wire.http.host import MAX_MESSAGE
 from par_wire.http.messages import WEBSOCKET_OPEN, Headers, refuse_websocket
@@ -49,15 +50,14 @@ async def relay_websocket(
         )
     except InvalidStatus as refusal:
         reply = refusal.response
-        passed = _forwardable(_encoded(list(reply.headers.raw_items())))
-        await refuse_websocket(send, reply.status_code, passed, bytes(reply.body))
+        await refuse_websocket(send, reply.status_code, _reply_headers(reply), bytes(reply.body))
         return
     except (WebSocketException, OSError, ValueError) as error:
         raise Broken from error
     async with upstream:
         assert upstream.response is not None
         await receive()
-        passed = _forwardable(_encoded(list(upstream.response.headers.raw_items())))
+        passed = _reply_headers(upstream.response)
         await send(
             {"type": "websocket.accept", "subprotocol": upstream.subprotocol, "headers": passed}
         )
@@ -84,8 +84,9 @@ async def _open(address: str | int) -> socket.socket:
     return connection
 
 
-def _encoded(headers: list[tuple[str, str]]) -> Headers:
-    return [(name.lower().encode(), value.encode("latin-1", "replace")) for name, value in headers]
+def _reply_headers(reply: Response) -> Headers:
+    given = reply.headers.raw_items()
+    return _forwardable([(n.lower().encode(), v.encode("latin-1", "replace")) for n, v in given])
 
 
 def _forwardable(headers: Headers) -> Headers:
@@ -96,8 +97,7 @@ def _sendable(code: int | None, otherwise: CloseCode) -> int:
     """Some close codes only describe what happened, and may not go on the wire."""
     if code == CloseCode.NO_STATUS_RCVD:
         return CloseCode.NORMAL_CLOSURE
-    usable = code is not None and (code in EXTERNAL_CLOSE_CODES or 3000 <= code < 5000)
-    return code if code is not None and usable else otherwise
+    return code if code and (code in EXTERNAL_CLOSE_CODES or 3000 <= code < 5000) else otherwise
 
 
 async def _client_to_server(receive: Receive, upstream: ClientConnection) -> None:

@@ -1,4 +1,4 @@
-"""How PAR's errors, descriptions and limits look in gRPC."""
+"""gRPC servers' options, channels, and PAR's errors as gRPC statuses."""
 
 import asyncio
 import contextlib

@@ -39,8 +39,10 @@ class _Route:
     turn: int
 
 
-class LinkedPeers:
-    def __init__(self, link: Link) -> None:
+class LocalPeers:
+    """The other agents of this supervisor. A standalone worker has no link, and so has none."""
+
+    def __init__(self, link: Link | None) -> None:
         self._link = link
         self._routes: dict[tuple[str, str], _Route] = {}
         self._peers: dict[str, Peer] = {}
@@ -107,7 +109,7 @@ class LinkedPeers:
                 if peer := self._choose(route, slot):
                     break
             try:
-                async with asyncio.timeout(deadline and deadline - time.monotonic()):
+                async with asyncio.timeout(_time_left(deadline)):
                     route = await self._share_lookup(agent, principal, slot)
             except TimeoutError:
                 message = (
@@ -116,7 +118,7 @@ class LinkedPeers:
                 )
                 raise AgentError("timeout", message, 504) from None
         metadata = grpc.aio.Metadata((TICKET, route.ticket), (REQUEST_ID, ctx.request_id))
-        if ctx.depth:  # Each entry costs gRPC time, and a first call between agents is the rule.
+        if ctx.depth:  # Left out at the usual depth, 1, as each entry costs gRPC time.
             metadata.add(DEPTH, str(ctx.depth + 1))
         if ctx.traceparent:
             metadata.add(TRACE, ctx.traceparent)
@@ -142,7 +144,10 @@ class LinkedPeers:
         return chosen
 
     async def _share_lookup(self, agent: str, principal: str, slot: int | None) -> _Route | None:
-        """Calls share one request, as the link takes few. None if the one that made it left."""
+        """Look up a route. Concurrent callers share one request, as the link limits their number.
+
+        Returns None if the caller that made the request was cancelled, so that another asks again.
+        """
         key = (agent, principal, slot)
         outcome: _Route | AgentError | None = None
         if key in self._lookups:
@@ -163,7 +168,10 @@ class LinkedPeers:
         return outcome
 
     async def _look_up(self, agent: str, principal: str, slot: int | None) -> _Route:
-        """Waits while the agent starts or wakes."""
+        """Ask the supervisor for the route. It answers once the agent has started or woken."""
+        if self._link is None:
+            text = f"A standalone agent can't call {agent}. Deploy both to `par-supervisor serve`."
+            raise AgentError("no_supervisor", text, 503)
         found = await self._link.ask(Route(agent, principal, slot))
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
@@ -190,18 +198,3 @@ def _slot(route: _Route, export: str, body: bytes) -> int | None:
 
 def _unreachable(agent: str) -> AgentError:
     return unavailable(agent, "has a worker that accepts no connection")
-
-
-class NoPeers:
-    """A standalone worker is alone."""
-
-    async def call(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> str:
-        message = f"A standalone agent can't call {agent}. Deploy both to `par-supervisor serve`."
-        raise AgentError("no_supervisor", message, 503)
-
-    async def stream(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> AsyncGenerator[str, None]:
-        yield await self.call(ctx, agent, export, body, timeout)

@@ -73,12 +73,8 @@ async def settle(result: Any) -> Any:
     return await result if inspect.isawaitable(result) else result
 
 
-def _is_wsgi(app: Any) -> bool:
-    return list(inspect.signature(app).parameters)[-1:] == ["start_response"]
-
-
 async def _app_from(target: Any) -> ASGIApp:
-    """An ASGI app takes three arguments, so whatever can be called with none is a factory."""
+    """The app that `target` is or makes. What can be called with no argument is a factory."""
     try:
         inspect.signature(target).bind()
     except TypeError:
@@ -88,7 +84,7 @@ async def _app_from(target: Any) -> ASGIApp:
         app = await settle(target()) if is_factory else target
     if not callable(app):
         raise LoadError(f"`app` must give an ASGI app, such as FastAPI(), but gave {app!r}.")
-    if _is_wsgi(app):
+    if list(inspect.signature(app).parameters)[-1:] == ["start_response"]:
         raise LoadError(
             "`app` must give an ASGI app, but this one is WSGI, as Flask's is. Add a2wsgi to "
             "`dependencies`, and name `a2wsgi.WSGIMiddleware(app)` instead."

@@ -19,7 +19,6 @@ class LoadError(Exception):
 
 class AgentCode:
     def __init__(self, folder: Path) -> None:
-        self.folder = folder
         self.roots = [str(root) for root in import_roots(folder)]
         sys.path[:0] = self.roots
 

@@ -81,7 +81,7 @@ class ServedExport(ABC):
 
 
 def _is_our_cancellation(error: BaseException) -> bool:
-    """A handler also gets CancelledError by awaiting a task that it cancelled itself."""
+    """Whether this task was cancelled, and not just one that the handler awaited."""
     task = asyncio.current_task()
     return isinstance(error, asyncio.CancelledError) and bool(task and task.cancelling())
 
@@ -149,6 +149,7 @@ class FunctionExport(ServedExport):
 
 
 async def through_threads(items: Iterator[Any], ctx: Context) -> AsyncGenerator[Any, None]:
+    """Iterate over a sync iterator, with each step in a handler thread."""
     # Python closes `items` when the last step lets go of it; closing it in mid-step would raise.
     # All steps share one context, so that an open `ctx.state.edit()` is still the generator's own.
     step = partial(contextvars.copy_context().run, next, items, _END)

@@ -94,7 +94,7 @@ def exit_now(status: int) -> NoReturn:
 
 
 def _default_signals(worker: int) -> None:
-    """Or a SIGTERM for a forked child, as multiprocessing sends, would go to the worker's loop."""
+    """Reset a forked child's signals, or a SIGTERM for it would stop the worker's own loop."""
     if os.getppid() == worker:
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
@@ -102,7 +102,7 @@ def _default_signals(worker: int) -> None:
 
 
 def _show_logs() -> None:
-    """Leaves the root logger alone, so that the agent's own `logging.basicConfig` still works."""
+    """Print PAR's logs. The root logger is left alone, for the agent's `logging.basicConfig`."""
     handler = logging.StreamHandler()
     handler.setFormatter(logging.Formatter("%(levelname)s %(message)s"))
     for name in ("par", "uvicorn"):

@@ -52,7 +52,7 @@ class _TaggedStream:
 
 
 def tag_output() -> None:
-    """Beneath `logging`, so that it holds however the agent sets that up."""
+    """Wrap stdout and stderr themselves, so that it works however the agent sets up `logging`."""
     sys.stdout, sys.stderr = _TaggedStream(sys.stdout), _TaggedStream(sys.stderr)
     if logging.lastResort is not None:
         logging.lastResort.setFormatter(logging.Formatter("%(levelname)s %(message)s"))

@@ -21,7 +21,7 @@ from par_worker._process.boot import boot
 
 
 class _MissedImports:
-    """Last in line among the finders, so it sees what none of them could import."""
+    """Records the top-level modules that could not be imported, by being the last finder."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()

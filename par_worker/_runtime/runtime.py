@@ -116,7 +116,7 @@ class Runtime:
         return any(owner is run for _, owner in list(self._busy_threads.values()))
 
     async def ask_supervisor(self, message: Message[T], size: int = 0) -> T:
-        """Large requests take turns, since the link closes if too much waits to be sent."""
+        """Send a request. Large ones go one at a time, as the link closes if too much queues."""
         if self.link is None:
             problem = "Runs and topics need a supervisor. Deploy this to `par-supervisor serve`."
             raise AgentError("no_supervisor", problem, 503)

@@ -1,16 +1,15 @@
-"""The door of a worker: who may call, how many at once, and what is in flight."""
+"""Admission control: who may call this worker, how many at once, and what is in flight."""
 
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
-from typing import Any
 
 from par_wire.errors import AgentError, overloaded
 from par_wire.headers import DEPTH, REQUEST_ID, TICKET, TRACE
 from par_wire.http.messages import RequestIds
 from par_wire.interrupts import Interruptible
 from par_wire.messages import EndStreams, Withdraw
+from par_wire.rpc.status import Call, abort, metadata_of
 from par_wire.stalls import end_unread
 from par_wire.tickets import Caller, TicketChecker
 from par_worker._runtime.runtime import Runtime
@@ -52,8 +51,13 @@ class Admission:
         request_id = self._ids.choose(request_id)
         return Context(self._runtime, caller, request_id, timeout=timeout)
 
-    def grpc_context(self, metadata: Mapping[str, Any], timeout: float | None) -> Context:
-        ctx = self.context(metadata.get(TICKET, ""), metadata.get(REQUEST_ID), timeout)
+    async def grpc_context(self, call: Call) -> Context:
+        """The same for a gRPC call, which is aborted if its ticket is refused."""
+        metadata, timeout = metadata_of(call), call.time_remaining()
+        try:
+            ctx = self.context(metadata.get(TICKET, ""), metadata.get(REQUEST_ID), timeout)
+        except AgentError as error:
+            await abort(call, error)
         if DEPTH in metadata and metadata[DEPTH].isdecimal():
             ctx.depth = int(metadata[DEPTH])
         elif ctx.caller.agent is not None:

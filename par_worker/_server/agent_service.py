@@ -1,17 +1,15 @@
-"""A worker's gRPC server: `par.v1.Agent`, health, reflection and the agent's own services."""
+"""The gRPC service `par.v1.Agent`, through which other agents call this one's exports."""
 
-from collections.abc import AsyncIterator
 from contextlib import aclosing
 from typing import Any
 
 from par_wire.errors import AgentError
 from par_wire.protos import agent_pb2, agent_pb2_grpc
 from par_wire.rpc.services import description, response
-from par_wire.rpc.status import Call, abort, metadata_of, write_message
+from par_wire.rpc.status import Call, abort, write_message
 from par_worker._exports.agent import Agent
 from par_worker._runtime.tracing import ServedCall
 from par_worker._server.admission import Admission
-from par_worker.context import Context
 
 
 class AgentService(agent_pb2_grpc.AgentServicer):
@@ -20,7 +18,7 @@ class AgentService(agent_pb2_grpc.AgentServicer):
         self._admission = admission
 
     async def Invoke(self, request: agent_pb2.InvokeRequest, call: Call) -> Any:
-        ctx = await self._admit(call)
+        ctx = await self._admission.grpc_context(call)
         try:
             export = self._agent.export(request.export, ctx.caller)
             with ServedCall(ctx, request.export), self._admission.admit(ctx):
@@ -29,12 +27,11 @@ class AgentService(agent_pb2_grpc.AgentServicer):
             await abort(call, error, ctx.request_id)
 
     async def Stream(self, request: agent_pb2.InvokeRequest, call: Call) -> None:  # type: ignore[override]
-        ctx = await self._admit(call)
+        ctx = await self._admission.grpc_context(call)
         try:
             export = self._agent.export(request.export, ctx.caller)
             with ServedCall(ctx, request.export), self._admission.admit(ctx) as admitted:
                 admitted.streaming = export.streaming
-                items: AsyncIterator[bytes]
                 async with aclosing(export.stream(request.input_json, ctx)) as items:
                     async for item in items:
                         if item:
@@ -43,12 +40,6 @@ class AgentService(agent_pb2_grpc.AgentServicer):
             await abort(call, error, ctx.request_id)
 
     async def Describe(self, request: agent_pb2.DescribeRequest, call: Call) -> Any:
-        await self._admit(call)
+        await self._admission.grpc_context(call)
         about = self._agent.manifest
         return description(about.name, about.version, about.description, self._agent.describe())
-
-    async def _admit(self, call: Call) -> Context:
-        try:
-            return self._admission.grpc_context(metadata_of(call), call.time_remaining())
-        except AgentError as error:
-            await abort(call, error)

@@ -1,10 +1,9 @@
-"""A worker's HTTP face. Exports are dispatched as plain ASGI, five times faster than a router."""
+"""A worker's ASGI app. It dispatches exports by hand, which is five times faster than a router."""
 
 import asyncio
 import inspect
 import time
 from contextlib import aclosing
-from typing import cast
 
 from starlette.types import Message, Receive, Scope, Send
 
@@ -24,7 +23,7 @@ from par_worker.context import CURRENT, Context
 
 # In a scope, once an export's event stream has begun.
 _STREAMS_EVENTS = "par.streams_events"
-_LONGEST_TURN = 0.0005
+_LONGEST_TURN = 0.0005  # Seconds for which a stream may hold the loop.
 _TICKET = TICKET.encode()
 _RUN = RUN.encode()
 _TIMEOUT = TIMEOUT.encode()
@@ -126,7 +125,7 @@ class WorkerApp:
 
 
 def _watched(send: Send, scope: Scope, call: AdmittedCall) -> Send:
-    """Notes an app's streams, and lets it put no ending of its own on a call that was cut off."""
+    """Wrap `send` to mark the call when the app streams, and to raise once it is interrupted."""
 
     async def watched(message: Message) -> None:
         call.raise_if_interrupted()
@@ -157,10 +156,10 @@ def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes], full_path:
 
 
 async def _stream(
-    export: ServedExport, body: Body, ctx: Context, scope: Scope, cycle: Exchange
+    export: ServedExport, body: Body, ctx: Context, scope: Scope, exchange: Exchange
 ) -> None:
-    """A failure's event is sent further up, as by then the call has given up its place."""
-    send, rest_at = cast(Send, cycle.send), 0.0
+    """Send the items as events. `WorkerApp` sends an error's, after the call has been released."""
+    send, rest_at = exchange.send, 0.0
     async with aclosing(export.stream(body, ctx)) as items:
         await anext(items)  # Invalid input is refused here, while a status can still say so.
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
@@ -168,7 +167,7 @@ async def _stream(
         async for item in items:
             await send({"type": "http.response.body", "body": item_event(item), "more_body": True})
             # A generator that never awaits must hold up neither its items nor other calls.
-            if time.monotonic() > rest_at or cycle.transport.get_write_buffer_size():
+            if time.monotonic() > rest_at or exchange.transport.get_write_buffer_size():
                 await asyncio.sleep(0)
                 rest_at = time.monotonic() + _LONGEST_TURN
     await send({"type": "http.response.body", "body": DONE_EVENT})

@@ -1,4 +1,4 @@
-"""Fronts an entrypoint that serves for itself on inner ports."""
+"""A proxy for an entrypoint that runs its own HTTP or gRPC server, on inner ports."""
 
 import asyncio
 import contextlib
@@ -49,7 +49,7 @@ class InnerServer(grpc.GenericRpcHandler):
             if export.kind == "http"
         }
         self._internal_paths = {
-            _plain(unquote(_path_of(export).partition("?")[0]))
+            _normal_path(unquote(_path_of(export).partition("?")[0]))
             for export in manifest.exports
             if export.internal and export.kind == "http"
         }
@@ -72,7 +72,7 @@ class InnerServer(grpc.GenericRpcHandler):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
             return
-        if _plain(scope["path"].removeprefix(scope["root_path"])) in self._internal_paths:
+        if _normal_path(scope["path"].removeprefix(scope["root_path"])) in self._internal_paths:
             raise AgentError("internal_export", "Only other agents may call this path.", 403)
         target = request_target(scope["raw_path"].removeprefix(scope["root_path"].encode()), scope)
         headers = end_to_end(scope["headers"])
@@ -122,7 +122,7 @@ def _path_of(export: Export) -> str:
     return export.path or f"/exports/{export.name}"
 
 
-def _plain(path: str) -> str:
+def _normal_path(path: str) -> str:
     """One form for the spellings that some servers take for the same path."""
     return posixpath.normpath("/" + path.lstrip("/"))
 
@@ -139,7 +139,7 @@ class _PathExport(ServedExport):
 
     async def _result(self, body: bytes, ctx: Context) -> bytes:
         status, output = await self._exchange(b"POST", body, ctx)
-        if status == 405 and body.strip() == b"{}":  # The path is one that is only read.
+        if status == 405 and body.strip() == b"{}":  # The path may take only GET.
             status, output = await self._exchange(b"GET", b"", ctx)
         if status >= 300:
             raise AgentError.from_json(output, status)

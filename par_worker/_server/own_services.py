@@ -9,7 +9,7 @@ from typing import Any
 import grpc
 
 from par_wire.errors import AgentError, CallError
-from par_wire.rpc.status import AGENT_SERVICE, Call, abort, metadata_of, write_message
+from par_wire.rpc.status import AGENT_SERVICE, Call, abort, write_message
 from par_worker._exports.served import through_threads
 from par_worker._runtime.blocking import Blocking
 from par_worker._server.admission import Admission
@@ -59,10 +59,7 @@ class AdmissionInterceptor(grpc.aio.ServerInterceptor):
         return make(guarded, handler.request_deserializer, handler.response_serializer)
 
     async def _serve(self, method: Any, kind: str, request: Any, call: Call) -> Any:
-        try:
-            ctx = self._admission.grpc_context(metadata_of(call), call.time_remaining())
-        except AgentError as error:
-            await abort(call, error)
+        ctx = await self._admission.grpc_context(call)
         CURRENT.set(ctx)
         try:
             with self._admission.admit(ctx) as admitted:

@@ -22,7 +22,7 @@ from par_wire.rpc.services import add_standard_services
 from par_wire.rpc.status import server_options
 from par_wire.spec import WorkerSpec, grpc_socket, http_socket
 from par_worker import sandbox
-from par_worker._calls.peers import LinkedPeers, NoPeers
+from par_worker._calls.peers import LocalPeers
 from par_worker._calls.remote import WithRemotes
 from par_worker._exports.agent import Agent, settle
 from par_worker._runtime.runtime import Runtime
@@ -48,7 +48,7 @@ class Worker:
         self._link = link
         self._drain_for: asyncio.Future[float] = asyncio.get_running_loop().create_future()
         self._cause = cut_off("stopped", f"A signal stopped this worker of {manifest.name}")
-        peers = LinkedPeers(link) if link else NoPeers()
+        peers = LocalPeers(link)
         self._runtime = Runtime(
             manifest,
             Path(spec.workspace),
@@ -60,7 +60,7 @@ class Worker:
             secrets=spec.secrets,
         )
         self._admission = Admission(self._runtime, spec.ticket_key)
-        if link and isinstance(peers, LinkedPeers):
+        if link:
             link.answer(
                 {
                     messages.Ping: self._ping,
