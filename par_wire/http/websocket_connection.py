@@ -59,6 +59,10 @@ class WebSocketConnection(ClientConnection):
         code = CloseCode.NO_STATUS_RCVD if self._accepted else CloseCode.ABNORMAL_CLOSURE
         self._incoming.put_nowait({"type": "websocket.disconnect", "code": int(code)})
 
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        self._unread_pongs = 0
+
     def shutdown(self) -> None:
         if self._protocol.state is State.OPEN:
             self._incoming.put_nowait({"type": "websocket.disconnect", "code": 1012})
@@ -72,8 +76,8 @@ class WebSocketConnection(ClientConnection):
         for event in protocol.events_received():
             if isinstance(event, Request):
                 self._begin(event)
-            elif isinstance(event, Frame) and event.opcode is Opcode.PING:
-                self._unread_pongs = self._unread_pongs + 1 if self.write_paused else 0
+            elif isinstance(event, Frame) and event.opcode is Opcode.PING and self.write_paused:
+                self._unread_pongs += 1
             elif isinstance(event, Frame) and not self._take_frame(event):
                 break
         if self._unread_pongs > _MOST_UNREAD_PONGS:
