@@ -10,6 +10,7 @@ import signal
 import socket
 import sqlite3
 import ssl
+import sys
 import time
 from collections.abc import Callable
 
@@ -54,13 +55,17 @@ from par_supervisor.system.limits import Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.reaper import Reaper
 from par_supervisor.workers.launcher import Launcher
-from par_supervisor.workers.spawner import InterpreterSpawner
+from par_supervisor.workers.spawner import InterpreterSpawner, Spawner
 from par_supervisor.workers.template import ForkSpawner
 from par_wire.http.host import HttpHost, listen
 from par_wire.ledger import UsageLedger
 from par_wire.messages import CheckCall, Route
 from par_worker.sandbox.broker import Broker
 
+# The kinds of worker. The first that suits an agent is used.
+SPAWNERS: list[type[Spawner]] = [InterpreterSpawner]
+if sys.platform == "linux":  # Elsewhere, a fork is unsafe once system libraries are loaded.
+    SPAWNERS.insert(0, ForkSpawner)
 _SHORTEST_ADMIN_TOKEN = 8
 _POLL = 0.02
 _ANNOUNCE_AGAIN_AFTER = 0.5
@@ -152,9 +157,8 @@ class Supervisor:
         stack.push_async_callback(limiter.close)
         limiter.start()
         broker = stack.enter_context(contextlib.closing(Broker(str(data.sockets / "broker"))))
-        forker = stack.enter_context(contextlib.closing(ForkSpawner(reaper)))
+        spawners = [stack.enter_context(contextlib.closing(kind(reaper))) for kind in SPAWNERS]
         stack.push_async_callback(self._tasks.close)
-        self._tasks.start(forker.keep_warm())
 
         try:
             packages = PackageStore(settings, data, reaper, self._tasks)
@@ -163,7 +167,6 @@ class Supervisor:
         environments = Environments(
             data, Installer(reaper, data.cache, settings.allow_source_builds)
         )
-        spawners = (forker, InterpreterSpawner(reaper))  # The first that suits an agent is used.
         launcher = Launcher(
             settings, data, packages, environments, spawners, limiter, marks, broker.path
         )

@@ -1,38 +1,42 @@
 """One deployed agent: keeps its workers in step with its stored record."""
 
 import asyncio
-import logging
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from par_supervisor.agents.catalogue import Catalogue
+from par_supervisor.agents.failures import Failures
 from par_supervisor.agents.generation import Generation
 from par_supervisor.agents.idling import wait_until_idle
 from par_supervisor.agents.retirement import Retirement
+from par_supervisor.agents.rights import Rights
 from par_supervisor.agents.router import Router
 from par_supervisor.agents.states import Event, State, next_state
 from par_supervisor.agents.tickets import CheckCall, TicketIssuer
-from par_supervisor.core.errors import summary_of, unknown_agent
+from par_supervisor.core.errors import unknown_agent
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import Shortage
 from par_supervisor.core.tasks import Tasks
+from par_supervisor.core.tracing import Tracer
 from par_supervisor.store.agents import AgentRecord, AgentStore
 from par_supervisor.store.revision import Revision
-from par_supervisor.workers.launcher import Launch, Launcher, WorkerHandlers
+from par_supervisor.workers.launcher import Launch, Launcher
 from par_supervisor.workers.logs import AgentLog
 from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
+from par_wire.counters import Tally
 from par_wire.errors import AgentError, unavailable
 
 Progress = Callable[[str], None]
-log = logging.getLogger("par")
+_NEVER_STARTED = "It has never started. For the cause, run `par-supervisor start`."
 
 
 def quietly(step: str) -> None:
     """Progress that nobody watches. The agent's log has it anyway."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Facilities:
     """What all agents share."""
 
@@ -40,25 +44,26 @@ class Facilities:
     store: AgentStore
     launcher: Launcher
     tasks: Tasks
-    handlers: WorkerHandlers
     on_change: Callable[["ManagedAgent"], None]
+    tracer: Tracer | None = None
 
 
 class ManagedAgent:
-    """Hold `lock` around `roll` and `stop`. Crashes, wakes and dozes never wait for it."""
+    """Hold `lock` around `roll` and `stop`. Crashes, waking and idling never wait for it."""
 
     def __init__(self, record: AgentRecord, agent_log: AgentLog, shared: Facilities) -> None:
         self.name = record.name
         self.log = agent_log
         self.lock = asyncio.Lock()
         self.state = State.STOPPED if record.stopped else State.STARTING
-        self.restarts = 0
-        self.last_error: str | None = None
+        self.failures = Failures(self.name, agent_log)
+        # Its finished calls, by export and route. They outlast upgrades.
+        self.tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
         self.removed = False
         self.tickets = TicketIssuer(self.name)
         self.router = Router(self.name, shared.settings, self.demand)
         self.retirement = Retirement(self.router, shared.settings, lambda: shared.on_change(self))
-        self._shared = shared
+        self.shared = shared
         self._current: Generation | None = None
         self._candidate: Generation | None = None
         self._idle_watch: asyncio.Task[None] | None = None
@@ -69,29 +74,13 @@ class ManagedAgent:
         return self._current.workers if self._current else []
 
     @property
+    def last_error(self) -> str | None:
+        return self.failures.last_error
+
+    @property
     def newest_revision(self) -> Revision:
         """That of the workers that are being rolled out, if any are."""
         return self._candidate.revision if self._candidate else self.revision
-
-    @property
-    def anonymous(self) -> bool:
-        return self.revision.anonymous
-
-    @property
-    def calls(self) -> set[str]:
-        """A new worker may call as it starts, and the old ones lose nothing until it serves."""
-        return {*self.revision.manifest.calls, *self.newest_revision.manifest.calls}
-
-    @property
-    def network(self) -> bool:
-        return self.revision.manifest.network
-
-    def is_internal(self, export: str) -> bool:
-        declared = self.catalogue.declared.get(export)
-        return declared is not None and declared.internal
-
-    def was_called_by(self, principal: str) -> bool:
-        return principal in self.tickets.principals
 
     def review_tickets(self, check: CheckCall) -> list[asyncio.Task[None]]:
         """Withdraw what the policy now refuses. Returns the notices to this agent's workers."""
@@ -100,24 +89,24 @@ class ManagedAgent:
         self.router.update(self.router.slots)  # Their holders forget them too.
         starting = self._candidate.workers if self._candidate else []
         workers = (*self.workers, *starting, *self.retirement.workers)
-        return [self._shared.tasks.start(self._tell_withdrawals(worker)) for worker in workers]
+        return [self.shared.tasks.start(self.tickets.tell(worker)) for worker in workers]
 
     def resume(self) -> None:
         """After the supervisor's start. An agent that may idle waits for its first call."""
         if self.record.stopped:
             return
-        if self.revision.idle_timeout and self.record.package.exports is not None:
-            self.state = State.IDLE
-        elif self.record.package.exports is None:
+        if self.record.package.exports is None:
             self.state = State.FAILED
-            self.last_error = "It has never started. For the cause, run `par-supervisor start`."
+            self.failures.last_error = _NEVER_STARTED
+        elif self.revision.idle_timeout:
+            self.state = State.IDLE
         else:
-            self._switch(self._generation(self.revision), 0, Reason.UPGRADE)
+            self._keep_running()
 
     def demand(self) -> None:
-        """A call needs a worker."""
+        """Wake it for a call that found no worker, or raise why it will have none."""
         if self.state is State.IDLE:
-            self._switch(self._generation(self.revision), 0, Reason.UPGRADE)
+            self._keep_running()
             self._move(Event.LAUNCH)
         elif self.removed:
             raise unknown_agent(self.name)
@@ -129,8 +118,9 @@ class ManagedAgent:
 
     async def roll(self, record: AgentRecord, progress: Progress = quietly) -> None:
         """Start the new workers, see them ready, store the record, switch, and drain the old."""
-        revision = Revision.of(record, self._shared.store.secrets(self.name))
+        revision = Revision.of(record, self.shared.store.secrets(self.name))
         candidate = self._candidate = self._generation(revision)
+        self._derive_rights()
         try:
             exports = await candidate.start(progress)
             started = replace(record, package=replace(record.package, exports=exports))
@@ -144,14 +134,15 @@ class ManagedAgent:
             raise
         finally:
             self._candidate = None
-        self.restarts, self.last_error = 0, None
+            self._derive_rights()
+        self.failures.clear()
         drain = self._current.call_drain if self._current else 0
         self._switch(candidate, drain, Reason.UPGRADE)
         self._move(Event.READY)
 
     async def save(self, record: AgentRecord) -> None:
         """Change the record without touching the workers."""
-        await self._store(record, Revision.of(record, self._shared.store.secrets(self.name)))
+        await self._store(record, Revision.of(record, self.shared.store.secrets(self.name)))
 
     async def stop(self, seconds: float, reason: Reason = Reason.STOP) -> None:
         self._switch(None, seconds, reason)
@@ -162,76 +153,63 @@ class ManagedAgent:
     async def end_holders_of(self, secret: str) -> None:
         """A process can't be made to forget a secret, so old workers that have it are stopped."""
         holders = [w for w in self.retirement.workers if secret in w.revision.secrets]
-        self.retirement.hasten(holders, self._shared.settings.drain_timeout, Reason.SECRET_REMOVED)
-        self._shared.on_change(self)
+        self.retirement.hasten(holders, self.shared.settings.drain_timeout, Reason.SECRET_REMOVED)
+        self.shared.on_change(self)
         await self.retirement.gone(holders)
 
     def worker_started(self, worker: Worker) -> None:
         self.tickets.forget_expired(worker.revision.manifest.timeout)
-        if self.tickets.withdrawals():
-            self._shared.tasks.start(self._tell_withdrawals(worker))
+        self.shared.tasks.start(self.tickets.tell(worker))
 
     def happened(self, generation: Generation, event: Event) -> None:
         if generation is self._current:
             if event is Event.GIVE_UP:
-                self._switch(None, self._shared.settings.drain_timeout, Reason.FAILURE)
+                self._switch(None, self.shared.settings.drain_timeout, Reason.FAILURE)
             self._move(event)
         elif self._current is None and self.state is not State.IDLE and not generation.retired:
             self._move(event)  # A candidate shows in the state only while nothing else serves.
 
-    def worker_failed(self, failure: AgentError, restarting: bool) -> None:
-        limit, window = self._shared.settings.max_restarts, self._shared.settings.restart_window
-        spent = "" if restarting else f"Gave up after {limit} restarts in {window:g} s. "
-        self.restarts += restarting
-        self.last_error = spent + failure.message
-        self.log.note(spent + summary_of(failure))
-        log.warning("%s: %s%s", self.name, spent, summary_of(failure))
-
-    def start_delayed(self, shortage: Shortage) -> None:
-        """Logged once, however many starts the same shortage holds up."""
-        cause = f"{shortage.message} PAR keeps trying to start {self.name}."
-        self.restarts += 1
-        if self.last_error != cause:
-            self.last_error = cause
-            self.log.note(cause)
-            log.warning("%s: %s", self.name, cause)
-
-    def retire(self, worker: Worker, seconds: float, reason: Reason) -> None:
-        self.retirement.begin(worker, seconds, reason)
-
-    async def _tell_withdrawals(self, worker: Worker) -> None:
-        for withdrawal in self.tickets.withdrawals():
-            await worker.control.tell(withdrawal)
-
     def _generation(self, revision: Revision) -> Generation:
-        shared = self._shared
-        launch = Launch(revision, self.log, self.tickets.key, shared.handlers)
-        return Generation(launch, shared.launcher, shared.settings, self)
+        launch = Launch(revision, self.log, self.tickets.key)
+        return Generation(launch, self.shared.launcher, self.shared.settings, self)
 
     async def _store(self, record: AgentRecord, revision: Revision) -> None:
         # A restart stores nothing, and so works on a full disk.
         if record != self.record or record.package.exports is None:
-            await self._shared.store.save(record)
+            await self.shared.store.save(record)
         self._adopt(record, revision)
-        self._shared.on_change(self)
+        self.shared.on_change(self)
 
     def _adopt(self, record: AgentRecord, revision: Revision) -> None:
         self.record = record
         self.revision = revision
         self.catalogue = Catalogue(revision.manifest, record.package.exports)
+        self._derive_rights()
+
+    def _derive_rights(self) -> None:
+        manifest = self.revision.manifest
+        # A new worker may call as it starts, and the old ones lose nothing until it serves.
+        calls = {*manifest.calls, *self.newest_revision.manifest.calls}
+        internal = {name for name, export in self.catalogue.declared.items() if export.internal}
+        self.rights = Rights(
+            self.revision.anonymous, calls, manifest.network, internal, self.tickets.principals
+        )
 
     def _refuse(self, revision: Revision, error: AgentError) -> None:
-        headline = f"Version {revision.manifest.version} did not start."
-        self.last_error = f"{headline} {error.message}"
-        self.log.note(f"{headline} {summary_of(error)}")
+        headline = f"Version {revision.manifest.version} did not start. "
+        self.failures.note(error, headline, warn=False)
         if self._current is not None:
             return
         if self.record.stopped:
             self._move(Event.STOP)
         elif isinstance(error, Shortage) and self.record.package.exports is not None:
-            self._switch(self._generation(self.revision), 0, Reason.UPGRADE)  # It keeps trying.
+            self._keep_running()
         else:
             self._move(Event.GIVE_UP)
+
+    def _keep_running(self) -> None:
+        """Start its workers in the background, trying again as after a crash."""
+        self._switch(self._generation(self.revision), 0, Reason.UPGRADE)
 
     def _switch(self, generation: Generation | None, drain: float, reason: Reason) -> None:
         old, self._current = self._current, generation
@@ -244,7 +222,7 @@ class ManagedAgent:
         if generation is not None:
             generation.keep()
             if timeout := generation.revision.idle_timeout:
-                self._idle_watch = self._shared.tasks.start(
+                self._idle_watch = self.shared.tasks.start(
                     self._stop_when_idle(generation, timeout)
                 )
 
@@ -259,4 +237,4 @@ class ManagedAgent:
         """The only place where the state changes once the agent is under way."""
         self.state = next_state(self.state, event)
         self.router.update(self.router.slots)
-        self._shared.on_change(self)
+        self.shared.on_change(self)

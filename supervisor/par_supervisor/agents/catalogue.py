@@ -15,6 +15,7 @@ class Catalogue:
         self.declared = {
             export.name: export for export in manifest.exports if export.kind != "grpc"
         }
+        self.public_names = [name for name, export in self.declared.items() if not export.internal]
         self.reported = {export["name"]: export for export in reported or ()}
         self.affinity = None
         if manifest.affinity and manifest.replicas > 1:
@@ -47,8 +48,7 @@ class Catalogue:
         return export
 
     def unknown(self, name: str) -> AgentError:
-        known = [key for key, export in self.declared.items() if not export.internal]
-        return unknown_export(self._manifest.name, name[:100], known)
+        return unknown_export(self._manifest.name, name[:100], self.public_names)
 
 
 def _default(schema: dict[str, Any], field: str) -> Any:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from par_supervisor.agents.agent import ManagedAgent, Progress, quietly
 from par_supervisor.agents.states import State
 from par_supervisor.packages.store import PackageStore
-from par_supervisor.store.agents import AgentRecord, AgentStore, Package
+from par_supervisor.store.agents import AgentRecord, Package
 from par_supervisor.store.writer import StorageFailed
 from par_wire.errors import AgentError
 
@@ -48,7 +48,7 @@ async def restart(agent: ManagedAgent) -> None:
     await agent.roll(agent.record)
 
 
-async def stop(agent: ManagedAgent, seconds: float) -> None:
+async def stop(agent: ManagedAgent) -> None:
     """It stops even if that can't be stored, as it may be what is filling the disk."""
     unstored = None
     try:
@@ -56,14 +56,14 @@ async def stop(agent: ManagedAgent, seconds: float) -> None:
     except StorageFailed as error:
         unstored = error
     agent.log.note("Stopping")
-    await agent.stop(seconds)
+    await agent.stop(agent.shared.settings.drain_timeout)
     if unstored:
         message = f"{agent.name} is stopped, but only until PAR restarts. {unstored.message}"
         raise AgentError(unstored.code, message, unstored.status)
 
 
-async def roll_back(agent: ManagedAgent, store: AgentStore, packages: PackageStore) -> None:
-    previous = store.package(agent.record.previous_digest or "")
+async def roll_back(agent: ManagedAgent, packages: PackageStore) -> None:
+    previous = agent.shared.store.package(agent.record.previous_digest or "")
     if previous is None:
         message = f"{agent.name} has no earlier version. Deploy the package that you want."
         raise AgentError("no_previous_version", message, 409)
@@ -86,9 +86,8 @@ async def configure(agent: ManagedAgent, changes: Mapping[str, str | None]) -> N
     await _apply(agent, replace(agent.record, overrides=overrides))
 
 
-async def change_secret(
-    agent: ManagedAgent, store: AgentStore, key: str, value: str | None
-) -> None:
+async def change_secret(agent: ManagedAgent, key: str, value: str | None) -> None:
+    store = agent.shared.store
     before = store.secrets(agent.name).get(key)
     await store.set_secret(agent.name, key, value)
     try:

@@ -84,7 +84,7 @@ class Collector:
         return self._fleet.operations.under_way or installing
 
     def _agent_changed(self, agent: ManagedAgent) -> None:
-        """Waking and dozing free nothing. An operation may, and so may an old worker's end."""
+        """Sweep again if the last sweep failed, or spared what a retiring worker was using."""
         if self._unfinished:
             self._due.set()
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from par_supervisor.agents import changes
 from par_supervisor.agents.agent import Facilities, ManagedAgent, Progress, quietly
-from par_supervisor.agents.operations import Operations, outcome
+from par_supervisor.agents.operations import Operations
 from par_supervisor.core.data_folder import DataFolder, remove_tree
 from par_supervisor.core.errors import unknown_agent
 from par_supervisor.core.settings import Settings
@@ -19,7 +19,7 @@ from par_supervisor.core.tasks import Tasks
 from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.agents import AgentRecord, AgentStore, Package
 from par_supervisor.store.writer import StorageFailed
-from par_supervisor.workers.launcher import Launcher, WorkerHandlers
+from par_supervisor.workers.launcher import Launcher
 from par_supervisor.workers.logs import AgentLog
 from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
@@ -50,19 +50,16 @@ class Fleet:
         self.listeners: list[Callable[[ManagedAgent], None]] = []
         # Each is awaited when an operation may have taken a right away, before that one ends.
         self.rights_listeners: list[Callable[[], Awaitable[None]]] = []
-        self._handlers: WorkerHandlers = {}
         self._settings = settings
         self._data = data
         self._packages = packages
         self._tasks = Tasks()
-        self._shared = Facilities(
-            settings, store, launcher, self._tasks, self._handlers, self._changed
-        )
+        self.shared = Facilities(settings, store, launcher, self._tasks, self._changed)
 
     def answer(self, kind: type[M], handler: Callable[[Worker, M], Awaitable[Any]]) -> None:
         """Answer this message from workers. Each has one owner, known before any agent starts."""
-        assert kind not in self._handlers and not self.agents
-        self._handlers[kind] = handler
+        assert kind not in self.shared.launcher.handlers and not self.agents
+        self.shared.launcher.handlers[kind] = handler
 
     def get(self, name: str) -> ManagedAgent:
         try:
@@ -91,17 +88,21 @@ class Fleet:
         return self.operations.start(deploy)
 
     async def outcome(self, operation: asyncio.Task[ManagedAgent]) -> ManagedAgent:
-        return await outcome(operation)
+        """Its result. If the caller is cancelled, the operation goes on."""
+        await asyncio.wait([operation])
+        if operation.cancelled():
+            message = "The supervisor is shutting down. Try again once it has restarted."
+            raise AgentError("unavailable", message, 503)
+        return operation.result()
 
     def offer(self, package: Package, *, bundled: bool = False) -> asyncio.Task[None]:
         """For what `--packages` and `--bundled` name. A failure is logged."""
         agent = self._agent_for(package, bundled)
-        change = partial(changes.offer, package=package, bundled=bundled)
-        operation = self.operations.start(partial(self._in_turn, agent, change))
+        operation = self._begin(agent, partial(changes.offer, package=package, bundled=bundled))
 
         async def report() -> None:
             try:
-                await outcome(operation)
+                await self.outcome(operation)
             except AgentError as error:
                 if not operation.cancelled():
                     log.error("%s did not deploy. %s", agent.name, error.message)
@@ -115,20 +116,17 @@ class Fleet:
         return await self._operate(name, changes.restart)
 
     async def stop(self, name: str) -> ManagedAgent:
-        drain = self._settings.drain_timeout
-        return await self._operate(name, partial(changes.stop, seconds=drain))
+        return await self._operate(name, changes.stop)
 
     async def rollback(self, name: str) -> ManagedAgent:
-        change = partial(changes.roll_back, store=self.store, packages=self._packages)
-        return await self._operate(name, change)
+        return await self._operate(name, partial(changes.roll_back, packages=self._packages))
 
     async def configure(self, name: str, overrides: Mapping[str, str | None]) -> ManagedAgent:
         return await self._operate(name, partial(changes.configure, changes=overrides))
 
     async def change_secret(self, name: str, key: str, value: str | None) -> None:
         if name in self.agents:
-            change = partial(changes.change_secret, store=self.store, key=key, value=value)
-            await self._operate(name, change)
+            await self._operate(name, partial(changes.change_secret, key=key, value=value))
         else:
             await self.store.set_secret(name, key, value)
 
@@ -166,7 +164,7 @@ class Fleet:
         if pod := self._settings.pod:  # There, the Agent resource decides.
             record = replace(record, overrides=pod.overrides)
         agent_log = AgentLog(self._data.logs, record.name, self._settings.max_log)
-        agent = self.agents[record.name] = ManagedAgent(record, agent_log, self._shared)
+        agent = self.agents[record.name] = ManagedAgent(record, agent_log, self.shared)
         return agent
 
     def _agent_for(self, package: Package, bundled: bool = False) -> ManagedAgent:
@@ -174,24 +172,23 @@ class Fleet:
         return self.agents.get(name) or self._add(AgentRecord(package, bundled=bundled))
 
     async def _operate(self, name: str, change: Change) -> ManagedAgent:
-        return await outcome(self.operations.start(partial(self._in_turn, self.get(name), change)))
+        return await self.outcome(self._begin(self.get(name), change))
+
+    def _begin(self, agent: ManagedAgent, change: Change) -> asyncio.Task[ManagedAgent]:
+        return self.operations.start(partial(self._in_turn, agent, change))
 
     async def _in_turn(self, agent: ManagedAgent, change: Change) -> ManagedAgent:
         async with agent.lock:
             if self.agents.get(agent.name) is not agent:
                 raise AgentError("conflict", f"{agent.name} was just removed. Try again.", 409)
-            before = self._rights(agent)
+            before = agent.rights
             try:
                 await change(agent)
             finally:
-                if self._rights(agent) != before:
+                if agent.rights != before or agent.name not in self.agents:
                     for listener in self.rights_listeners:
                         await listener()
         return agent
-
-    def _rights(self, agent: ManagedAgent) -> tuple[object, ...]:
-        internal = set(filter(agent.is_internal, agent.catalogue.declared))
-        return agent.name in self.agents, agent.anonymous, agent.calls, agent.network, internal
 
     def _changed(self, agent: ManagedAgent) -> None:
         for listener in self.listeners:

@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from par_supervisor.agents.failures import Failures
+from par_supervisor.agents.retirement import Retirement
 from par_supervisor.agents.states import HEALTHY_AFTER, Event, RestartBudget
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import Shortage, shortage_behind
@@ -20,13 +22,12 @@ log = logging.getLogger("par")
 
 
 class Owner(Protocol):
+    """What a generation needs of its agent."""
+
+    failures: Failures
+    retirement: Retirement
+
     def happened(self, generation: "Generation", event: Event) -> None: ...
-
-    def worker_failed(self, failure: AgentError, restarting: bool) -> None: ...
-
-    def start_delayed(self, shortage: Shortage) -> None: ...
-
-    def retire(self, worker: Worker, seconds: float, reason: Reason) -> None: ...
 
     def worker_started(self, worker: Worker) -> None: ...
 
@@ -74,7 +75,7 @@ class Generation:
         self.retired = True
         self._keepers.cancel()
         for worker in self.workers:
-            self._owner.retire(worker, seconds, reason)
+            self._owner.retirement.begin(worker, seconds, reason)
 
     async def launches_undone(self) -> None:
         """After `retire`, wait until nothing is left of workers that were still starting."""
@@ -114,13 +115,14 @@ class Generation:
         return worker
 
     async def _keep(self, slot: int) -> None:
-        budget = RestartBudget(self._settings.max_restarts, self._settings.restart_window)
+        limit, window = self._settings.max_restarts, self._settings.restart_window
+        budget = RestartBudget(limit, window)
         failures = 0
         while not self.retired:
             try:
                 worker = self.slots[slot] or await self._start_slot(slot)
             except Shortage as shortage:
-                self._owner.start_delayed(shortage)
+                self._owner.failures.note_delay(shortage)
                 failures += 1
                 await self._back_off(failures)
                 continue
@@ -136,20 +138,22 @@ class Generation:
                 if time.monotonic() - began > HEALTHY_AFTER:
                     failures = 0
             failures += 1
-            restarting = budget.spend(time.monotonic())
-            self._owner.worker_failed(failure, restarting)
-            if restarting:
+            if budget.spend(time.monotonic()):
+                self._owner.failures.note(failure)
                 await self._back_off(failures)
             else:
+                spent = f"Gave up after {limit} restarts in {window:g} s. "
+                self._owner.failures.note(failure, spent)
                 self._owner.happened(self, Event.GIVE_UP)
 
     async def _back_off(self, failures: int) -> None:
+        self._owner.failures.count_restart()
         if delay := restart_delay(failures, self._settings.max_backoff):
             self._owner.happened(self, Event.WAIT)
             await asyncio.sleep(delay)
 
     def _lose(self, slot: int, worker: Worker) -> None:
         self.slots[slot] = None
-        self._owner.retire(worker, self.call_drain, Reason.HANG)
+        self._owner.retirement.begin(worker, self.call_drain, Reason.HANG)
         if not self.workers:
             self._owner.happened(self, Event.LOST)

@@ -8,7 +8,6 @@ from typing import TypeVar
 
 from par_supervisor.core.errors import storage_failure
 from par_supervisor.core.tasks import Tasks
-from par_wire.errors import AgentError
 
 T = TypeVar("T")
 
@@ -53,12 +52,3 @@ class Operations:
     async def close(self) -> None:
         self._closing = True
         await self._tasks.close()
-
-
-async def outcome(operation: asyncio.Task[T]) -> T:
-    await asyncio.wait([operation])
-    if operation.cancelled():
-        raise AgentError(
-            "unavailable", "The supervisor is shutting down. Try again once it has restarted.", 503
-        )
-    return operation.result()

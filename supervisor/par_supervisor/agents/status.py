@@ -79,7 +79,7 @@ class StatusReporter:
             digest=record.package.digest,
             previous_version=self._fleet.store.version_of(record.previous_digest),
             state=agent.state,
-            restarts=agent.restarts,
+            restarts=agent.failures.restarts,
             last_error=agent.last_error,
             warnings=self._warnings(agent),
             workers=[_worker(worker) for worker in agent.workers],
@@ -95,9 +95,7 @@ class StatusReporter:
                 network=manifest.network,
                 anonymous=agent.revision.anonymous,
             ),
-            exports=[
-                name for name, export in agent.catalogue.declared.items() if not export.internal
-            ],
+            exports=agent.catalogue.public_names,
             usage=self._fleet.ledger.summary(agent.name) if manifest.model else None,
             next_firing=None,
             schedules=[],

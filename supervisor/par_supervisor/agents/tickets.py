@@ -4,6 +4,7 @@ import secrets
 import time
 from collections.abc import Callable
 
+from par_supervisor.workers.worker import Worker
 from par_wire import tickets
 from par_wire.errors import AgentError
 from par_wire.messages import Cause, Withdraw
@@ -16,8 +17,7 @@ CheckCall = Callable[[str, str, str], None]
 class TicketIssuer:
     def __init__(self, name: str) -> None:
         self.key = secrets.token_hex(32)
-        # Who has called the agent. That is no right, but it can act for nobody else.
-        self.principals: set[str] = set()
+        self.principals: set[str] = set()  # Who has called the agent.
         self._name = name
         self._reused: dict[str, tuple[str, float]] = {}
         # When each holder's newest ticket expires.
@@ -56,9 +56,10 @@ class TicketIssuer:
                 self._withdrawn[caller] = Withdraw(agent, principal, newest, Cause.of(refusal))
         return len(self._held) < before
 
-    def withdrawals(self) -> list[Withdraw]:
-        """What each worker must be told, since it can't see a withdrawal in a ticket."""
-        return list(self._withdrawn.values())
+    async def tell(self, worker: Worker) -> None:
+        """Send it the withdrawals, since it can't see one in a ticket."""
+        for withdrawal in list(self._withdrawn.values()):
+            await worker.control.tell(withdrawal)
 
     def forget_expired(self, slack: float) -> None:
         now = time.time()

@@ -21,7 +21,7 @@ _CONFIRMATION_TIME = 2.0
 
 
 class Grant(Interruptible):
-    """A request's leave to go on. Its `with` block raises the refusal once `check` does."""
+    """Permission for a request in flight. Its `with` block is interrupted once `check` refuses."""
 
     __slots__ = ("_arguments", "_check")
 

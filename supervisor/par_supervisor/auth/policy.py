@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Protocol
 
 from apkg_tools.manifest import ALL_AGENTS
+from par_supervisor.agents.rights import Rights
 from par_supervisor.core.errors import unknown_agent
 from par_supervisor.core.trial_names import is_trial
 from par_supervisor.store.tokens import Scope
@@ -25,20 +26,7 @@ class Tokens(Protocol):
 
 
 class Agent(Protocol):
-    """A deployed agent's rights, as its current configuration has them."""
-
-    @property
-    def anonymous(self) -> bool: ...
-
-    @property
-    def calls(self) -> Collection[str]: ...
-
-    @property
-    def network(self) -> bool: ...
-
-    def is_internal(self, export: str) -> bool: ...
-
-    def was_called_by(self, principal: str) -> bool: ...
+    rights: Rights
 
 
 class Policy:
@@ -81,7 +69,7 @@ class Policy:
         if self._open_mode if scope is None else scope.agents is None or name in scope.agents:
             return True
         agent = self._agents.get(name)
-        return agent is not None and agent.anonymous
+        return agent is not None and agent.rights.anonymous
 
     def check_call(self, principal: str, name: str) -> None:
         """Those who may not call an agent don't learn whether it exists."""
@@ -122,8 +110,7 @@ class Policy:
 
     def check_acting(self, name: str, principal: str) -> None:
         """An agent acts for itself, or for someone who has called it and still could."""
-        agent = self._deployed(name)
-        known = principal == own_principal(name) or agent.was_called_by(principal)
+        known = principal in self._rights(name).callers or principal == own_principal(name)
         if not known or self._is_revoked(principal):
             raise _refused(
                 f"{name} can't act for {principal}: its token is revoked, or never called."
@@ -133,7 +120,7 @@ class Policy:
         self, name: str, principal: str, callee: str, own_calls: Collection[str] = (ALL_AGENTS,)
     ) -> None:
         """`own_calls` is the list that the asking worker began with. It gains no later right."""
-        listed_now = _lists(self._deployed(name).calls, callee)
+        listed_now = _lists(self._rights(name).calls, callee)
         if not (listed_now and (ALL_AGENTS in own_calls or callee in own_calls)):
             raise _refused(
                 f"{name} may not call {callee}. Add it to `calls` in {name}'s agent.yaml."
@@ -154,7 +141,7 @@ class Policy:
 
     def check_delivery(self, sender: Caller, topic: str, callee: str, export: str) -> None:
         """A topic takes nobody where a call could not."""
-        principal, internal = sender.principal, self._agents[callee].is_internal(export)
+        principal, internal = sender.principal, export in self._agents[callee].rights.internal
         if sender.agent is None:
             self.check_token(principal)
             if self.is_admin(principal) or (self.may_call(principal, callee) and not internal):
@@ -164,10 +151,10 @@ class Policy:
                 "Use one that covers them all, or an admin's."
             )
             raise AgentError("forbidden", message, 403)
-        name, agent = sender.agent, self._deployed(sender.agent)
+        name, rights = sender.agent, self._rights(sender.agent)
         # In open mode any local process can call, so `calls` would stop nothing here.
-        as_any_process = self._open_mode and agent.network and not internal
-        if not (name == callee or _lists(agent.calls, callee) or as_any_process):
+        as_any_process = self._open_mode and rights.network and not internal
+        if not (name == callee or _lists(rights.calls, callee) or as_any_process):
             raise _refused(
                 f"{name} may not publish to {topic}, as it may not call its subscriber {callee}. "
                 f"Add that to `calls` in {name}'s agent.yaml. Nothing was sent."
@@ -187,10 +174,10 @@ class Policy:
         elif starter.principal != own_principal(name):
             self.check_call(starter.principal, name)
 
-    def _deployed(self, name: str) -> Agent:
+    def _rights(self, name: str) -> Rights:
         if name not in self._agents:
             raise _refused(f"{name} was removed, and its rights with it. Deploy it again.")
-        return self._agents[name]
+        return self._agents[name].rights
 
     def _is_revoked(self, principal: str) -> bool:
         if self._in_pod:  # A token that this pod never had is another pod's, which checks it.

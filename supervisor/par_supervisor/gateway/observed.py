@@ -1,48 +1,21 @@
 """Counts the calls that pass through the supervisor, and has them traced and logged if asked."""
 
-from __future__ import annotations
-
 import logging
-from collections import defaultdict
 from time import perf_counter
-from typing import ClassVar, Protocol, Self
-from weakref import WeakKeyDictionary
+from typing import Self
 
 from par_supervisor.agents.agent import ManagedAgent
-from par_wire.counters import CALLER_LEFT, Tally, status_after
+from par_wire.counters import CALLER_LEFT, status_after
 from par_wire.http.messages import ClientGone
 
 # Stands for the export in a request to the agent's own app or gRPC service.
 OWN_ROUTE = ""
-Tallies = defaultdict[tuple[str, str], Tally]
-
 log = logging.getLogger("par.calls")
-_tallies: WeakKeyDictionary[ManagedAgent, Tallies] = WeakKeyDictionary()
-
-
-def tallies_of(agent: ManagedAgent) -> Tallies:
-    """By export and route. They outlast upgrades, and go when the agent is removed."""
-    try:
-        return _tallies[agent]
-    except KeyError:
-        return _tallies.setdefault(agent, defaultdict(Tally))
-
-
-class Span(Protocol):
-    trace_id: str
-    traceparent: str
-
-    def end(self, status: int) -> None: ...
-
-
-class Tracer(Protocol):
-    def begin(self, call: ObservedCall, traceparent: str | bytes | None) -> Span | None: ...
 
 
 class ObservedCall:
     """Put it around a call to a declared export. Set `status` for a failure that isn't raised."""
 
-    traces: ClassVar[Tracer | None] = None
     __slots__ = ("_started", "agent", "export", "request_id", "route", "span", "status")
 
     def __init__(
@@ -58,7 +31,8 @@ class ObservedCall:
         self.route = route
         self.request_id = request_id
         self.status = 200
-        self.span: Span | None = self.traces.begin(self, traceparent) if self.traces else None
+        tracer = agent.shared.tracer
+        self.span = tracer and tracer.begin(agent.name, export, route, request_id, traceparent)
         self._started = perf_counter()
 
     @property
@@ -73,7 +47,7 @@ class ObservedCall:
         seconds = perf_counter() - self._started
         if error is not None:
             self.status = CALLER_LEFT if isinstance(error, ClientGone) else status_after(error)
-        tallies_of(self.agent)[self.export, self.route].add(self.status, seconds)
+        self.agent.tallies[self.export, self.route].add(self.status, seconds)
         if self.span:
             self.span.end(self.status)
         if log.isEnabledFor(logging.DEBUG):

@@ -99,7 +99,7 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
             export = agent.catalogue.public_export(request.export).name
             if len(body := request.input_json.encode()) > self._max_body:
                 raise body_too_large(self._max_body)
-            timeout, parent = call.time_remaining(), _traceparent(call)
+            timeout, parent = call.time_remaining(), _traceparent(agent, call)
             with BODY_MEMORY.lease(principal, agent.name) as lease:
                 await lease.cover(len(body))
                 onward = ExportCall(
@@ -146,7 +146,7 @@ class _OwnServices(grpc.aio.ServerInterceptor):
                     await _check_health(agent, method, use, call)
                 return
             slot = agent.catalogue.slot_for_fields(dict(theirs))
-            seen = ObservedCall(agent, OWN_ROUTE, "grpc", request_id, _traceparent(call))
+            seen = ObservedCall(agent, OWN_ROUTE, "grpc", request_id, _traceparent(agent, call))
             with seen, self._auth.access.calling(agent.name, principal):
                 if seen.span:
                     theirs.append((TRACE, seen.span.traceparent))
@@ -168,8 +168,8 @@ async def _check_health(
         await call.write(_SERVING)
 
 
-def _traceparent(call: Call) -> str | None:
-    return metadata_of(call).get("traceparent") if ObservedCall.traces else None
+def _traceparent(agent: ManagedAgent, call: Call) -> str | None:
+    return metadata_of(call).get("traceparent") if agent.shared.tracer else None
 
 
 async def public_grpc_server(settings: Settings, access: Access) -> grpc.aio.Server:

@@ -32,8 +32,6 @@ from par_wire.messages import Message
 from par_wire.redaction import Redactor
 from par_wire.spec import EXIT_PORT_TAKEN, GRPC_PORT_OFFSET, WorkerSpec, grpc_socket, http_socket
 
-# What a worker may ask of the supervisor. Each handler takes the worker, then the message.
-WorkerHandlers = dict[type[Message[Any]], Callable[[Worker, Any], Awaitable[Any]]]
 _PORT_ATTEMPTS = 10
 _LITTLE_SPACE = 2**20
 _FEW_INODES = 16
@@ -46,7 +44,6 @@ class Launch:
     revision: Revision
     log: AgentLog
     ticket_key: str
-    handlers: WorkerHandlers
 
 
 class Launcher:
@@ -61,6 +58,8 @@ class Launcher:
         marks: Marks,
         broker: str,
     ) -> None:
+        # What a worker may ask of the supervisor. Each handler takes the worker, then the message.
+        self.handlers: dict[type[Message[Any]], Callable[[Worker, Any], Awaitable[Any]]] = {}
         self._settings = settings
         self._data = data
         self._packages = packages
@@ -93,7 +92,7 @@ class Launcher:
                     raise shortage from None
                 raise AgentError("unavailable", no_worker(error).message, 503) from None
             try:
-                await self._await_ready(worker, launch, sockets)
+                await self._await_ready(worker, sockets)
                 return worker
             except BaseException as error:
                 lost_port = worker.exited.done() and worker.exited.result() == EXIT_PORT_TAKEN
@@ -111,7 +110,7 @@ class Launcher:
             client = Client(f"{self._peer_sockets}/{serial}", launch.revision.manifest.timeout)
             for path in (client.http_socket, client.grpc_socket):
                 stack.callback(Path(path).unlink, missing_ok=True)
-            child = await self._spawn(environment)
+            child = await self._spawn(launch.revision, environment)
             group.watch(child.pid)
             output = OutputReader(child.output, child.pid, launch.log, Redactor(spec.secrets))
             process = Process(child, group, output)
@@ -123,9 +122,9 @@ class Launcher:
             raise
         return worker, str(spec.sockets)
 
-    async def _spawn(self, environment: Environment) -> Child:
+    async def _spawn(self, revision: Revision, environment: Environment) -> Child:
         for spawner in self._spawners:
-            if child := await spawner.spawn(environment):
+            if child := await spawner.spawn(revision, environment):
                 return child
         raise StartFailed("No kind of worker can run this agent here.")
 
@@ -172,7 +171,7 @@ class Launcher:
             isolation=self._settings.isolation,
             limits=self._settings.call_limits,
             secrets=secrets,
-            capabilities=[kind.method for kind in launch.handlers],
+            capabilities=[kind.method for kind in self.handlers],
             supervisor_pid=os.getpid(),
             ticket_key=launch.ticket_key,
             sockets=str(sockets),
@@ -184,8 +183,8 @@ class Launcher:
             join_files=join_files,
         )
 
-    async def _await_ready(self, worker: Worker, launch: Launch, sockets: str) -> None:
-        handlers = {kind: partial(handle, worker) for kind, handle in launch.handlers.items()}
+    async def _await_ready(self, worker: Worker, sockets: str) -> None:
+        handlers = {kind: partial(handle, worker) for kind, handle in self.handlers.items()}
         try:
             await worker.control.handshake(handlers, self._settings.start_timeout)
         except StartFailed as failure:

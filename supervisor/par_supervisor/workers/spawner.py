@@ -5,11 +5,12 @@ import contextlib
 import os
 import socket
 import sys
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Protocol
 
 from par_supervisor.environments.cache import Environment
+from par_supervisor.store.revision import Revision
 from par_supervisor.system.reaper import Reaper
 from par_supervisor.workers.variables import base_variables
 
@@ -27,23 +28,29 @@ class Child:
     output: int
 
 
-class Spawner(Protocol):
-    async def spawn(self, environment: Environment) -> Child | None:
-        """None if this kind of worker can't serve that environment. The next kind is then tried."""
-
-
-class InterpreterSpawner:
-    """A new Python. It suits every environment, and takes longer to start than a fork."""
+class Spawner(ABC):
+    """To add a kind of worker, subclass this and list the class in `server.SPAWNERS`."""
 
     def __init__(self, reaper: Reaper) -> None:
-        self._reaper = reaper
+        self.reaper = reaper
 
-    async def spawn(self, environment: Environment) -> Child:
+    @abstractmethod
+    async def spawn(self, revision: Revision, environment: Environment) -> Child | None:
+        """None if this kind of worker can't run that agent. The next kind is then tried."""
+
+    def close(self) -> None:  # noqa: B027
+        """Free whatever it holds, once all workers have ended."""
+
+
+class InterpreterSpawner(Spawner):
+    """A new Python. It suits every environment, and takes longer to start than a fork."""
+
+    async def spawn(self, revision: Revision, environment: Environment) -> Child:
         return await connected_child(self._start)
 
     async def _start(self, link: int, output: int) -> Started:
         command = python_command("boot", link)
-        return self._reaper.spawn(command, base_variables(), output=output, keep=[link])
+        return self.reaper.spawn(command, base_variables(), output=output, keep=[link])
 
 
 async def connected_child(start: Callable[[int, int], Awaitable[Started]]) -> Child:

@@ -6,17 +6,16 @@ import logging
 import os
 import signal
 import socket
-import sys
 
 from par_supervisor.core.shortage import no_worker
+from par_supervisor.core.tasks import Tasks
 from par_supervisor.environments.cache import Environment
+from par_supervisor.store.revision import Revision
 from par_supervisor.system.reaper import Reaper, describe_exit
-from par_supervisor.workers.spawner import Child, Started, connected_child, python_command
+from par_supervisor.workers.spawner import Child, Spawner, Started, connected_child, python_command
 from par_supervisor.workers.variables import base_variables
 from par_wire.backoff import restart_delay
 
-# Elsewhere, forking a process that has loaded system libraries is unsafe.
-CAN_FORK = sys.platform == "linux"
 _TEMPLATE_PATIENCE = 60.0
 _FORK_PATIENCE = 10.0
 _ATTEMPTS = 3
@@ -73,16 +72,18 @@ class _Template:
             os.kill(self.pid, signal.SIGKILL)
 
 
-class ForkSpawner:
+class ForkSpawner(Spawner):
     def __init__(self, reaper: Reaper) -> None:
-        self._reaper = reaper
+        super().__init__(reaper)
         self._turn = asyncio.Lock()
-        self._template = _Template(reaper) if CAN_FORK else None
+        self._template = _Template(reaper)
+        self._tasks = Tasks()
+        self._tasks.start(self._keep_warm())
 
-    async def keep_warm(self) -> None:
+    async def _keep_warm(self) -> None:
         """Replace the template when it dies, so that the next start is as quick as ever."""
         failures = 0
-        while self._template is not None:
+        while True:
             template = self._template
             status = await asyncio.shield(template.exited)
             if template.missed_imports is None:
@@ -102,17 +103,17 @@ class ForkSpawner:
                     failures += 1
 
     def close(self) -> None:
-        if self._template is not None:
-            self._template.kill()
+        self._tasks.cancel()
+        self._template.kill()
 
-    async def spawn(self, environment: Environment) -> Child | None:
+    async def spawn(self, revision: Revision, environment: Environment) -> Child | None:
         """None if the agent's libraries differ from those that the template has loaded.
 
         A module that the template looked for in vain counts too: libraries such as FastAPI
         decide at import what they can do.
         """
         attempts = 0
-        while self._template is not None and not environment.own_versions:
+        while not environment.own_versions:
             async with self._turn:
                 try:
                     await self._template.greet()
@@ -126,6 +127,5 @@ class ForkSpawner:
         return None
 
     def _renew(self) -> None:
-        assert self._template is not None
-        old, self._template = self._template, _Template(self._reaper)
+        old, self._template = self._template, _Template(self.reaper)
         old.kill()

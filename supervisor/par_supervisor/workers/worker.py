@@ -68,7 +68,7 @@ class Worker:
 
     async def finish(self) -> None:
         """Have it cut off its calls and exit; then SIGTERM. `destroy` deals with what is left."""
-        self.told_to_exit = not self.exited.done()
+        self.condemn(self.reason)
         with contextlib.suppress(TimeoutError, AgentError):
             async with asyncio.timeout(EXIT_GRACE):
                 await self.control.ask(Exit(self.cause))

@@ -1,10 +1,10 @@
 """The access policy alone, as tables."""
 
-from dataclasses import dataclass, field
 from types import SimpleNamespace
 
 import pytest
 
+from par_supervisor.agents.rights import Rights
 from par_supervisor.auth.policy import Policy
 from par_supervisor.store.tokens import Scope
 from par_wire.errors import AgentError
@@ -14,18 +14,9 @@ TRIAL = "par-trial-" + "0" * 32
 URL = "https://agent.example"
 
 
-@dataclass
-class Agent:
-    anonymous: bool = False
-    calls: tuple = ()
-    network: bool = True
-    callers: set = field(default_factory=lambda: {"token:one", "token:gone", "token:foreign"})
-
-    def is_internal(self, export):
-        return export == "hidden"
-
-    def was_called_by(self, principal):
-        return principal in self.callers
+def agent(anonymous=False, calls=(), network=True):
+    callers = {"token:one", "token:gone", "token:foreign"}
+    return SimpleNamespace(rights=Rights(anonymous, calls, network, {"hidden"}, callers))
 
 
 def policy(open_mode=False, in_pod=False):
@@ -35,11 +26,11 @@ def policy(open_mode=False, in_pod=False):
         "token:one": Scope(agents=frozenset({"one"})),
     }
     agents = {
-        "one": Agent(calls=("two",)),
-        "two": Agent(network=False),
-        "any": Agent(calls=("*",)),
-        "public": Agent(anonymous=True),
-        TRIAL: Agent(anonymous=True),
+        "one": agent(calls=("two",)),
+        "two": agent(network=False),
+        "any": agent(calls=("*",)),
+        "public": agent(anonymous=True),
+        TRIAL: agent(anonymous=True),
     }
     tokens = SimpleNamespace(scopes=scopes, revoked={"token:gone"})
     return Policy(tokens, agents, open_mode=open_mode, in_pod=in_pod)

@@ -23,6 +23,8 @@ def attach(host: Host) -> None:
 
 
 class _Member:
+    """Relays calls to and from other pods, and ends this one if its agent can't serve."""
+
     def __init__(self, host: Host, pod: Pod) -> None:
         self._host = host
         self._pod = pod
@@ -31,7 +33,7 @@ class _Member:
         self._outbound = Outbound(host.parts, peers)
         self._relay = hop_server(self._outbound.relay, self._settings.max_body)
         inbound = Inbound(self._fleet, host.parts.access.policy, pod.agent, peers)
-        self._door = hop_server(inbound.serve, self._settings.max_body)
+        self._peer_server = hop_server(inbound.serve, self._settings.max_body)
         self._tasks = Tasks()
         self._is_serving = False
         self._failure: str | None = None
@@ -51,7 +53,7 @@ class _Member:
         changed = asyncio.Event()
         self._fleet.listeners.append(lambda _: changed.set())
         await self._host.parts.ready.wait()
-        self._failure = self._fault() or await self._open_door()
+        self._failure = self._fault() or await self._listen_for_peers()
         while self._failure is None:
             self._is_serving = True
             await changed.wait()
@@ -67,21 +69,21 @@ class _Member:
             return (agent.last_error or "It failed.") if agent.state is State.FAILED else None
         return (agent and agent.last_error) or "Its package was skipped, for the reason above."
 
-    async def _open_door(self) -> str | None:
+    async def _listen_for_peers(self) -> str | None:
         address = authority(self._settings.host, self._pod.peer_port)
         try:
-            self._door.add_insecure_port(address)
+            self._peer_server.add_insecure_port(address)
         except RuntimeError:
             return f"Can't listen on {address} for other agents' calls. Keep that port free."
-        await self._door.start()
+        await self._peer_server.start()
         return None
 
     async def _begin_leaving(self) -> None:
         await self._tasks.close()
-        self._tasks.start(self._door.stop(self._settings.drain_timeout + 1))
+        self._tasks.start(self._peer_server.stop(self._settings.drain_timeout + 1))
 
     async def _leave(self) -> None:
-        await self._door.stop(0.5)
+        await self._peer_server.stop(0.5)
         await self._relay.stop(0.5)
         await self._outbound.close()
         await self._tasks.wait()

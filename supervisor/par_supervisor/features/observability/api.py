@@ -12,7 +12,6 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.dependencies import Par, TokenHolder, require_admin
 from par_supervisor.api.listing import in_slices
 from par_supervisor.features.observability.exposition import Exposition
-from par_supervisor.gateway.observed import tallies_of
 from par_wire.counters import CALLER_LEFT
 
 router = APIRouter(tags=["observability"])
@@ -53,7 +52,7 @@ async def metrics(request: Request, par: Par, holder: TokenHolder) -> Response:
 
 
 def _activity(agent: ManagedAgent) -> AgentActivity:
-    tallies = tallies_of(agent).values()
+    tallies = agent.tallies.values()
     counts = [pair for tally in tallies for pair in tally.statuses.items()]
     return AgentActivity(
         calls=sum(count for _, count in counts),

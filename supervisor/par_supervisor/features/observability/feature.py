@@ -6,16 +6,12 @@ import os
 from functools import partial
 from typing import TYPE_CHECKING
 
-from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.host import Host
 from par_supervisor.features.observability import api
 from par_supervisor.features.observability.metrics import FleetMetrics
 from par_supervisor.features.observability.reports import receive_report
-from par_supervisor.features.observability.totals import totals_of
-from par_supervisor.features.runs.model import RunState
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.service import Runs
-from par_supervisor.gateway.observed import ObservedCall
 from par_wire.messages import Observed
 
 if TYPE_CHECKING:
@@ -27,20 +23,11 @@ log = logging.getLogger("par")
 
 def attach(host: Host, runs: Runs) -> None:
     fleet = host.parts.fleet
-
-    def count_restarts(agent: ManagedAgent) -> None:
-        totals_of(agent).restarts(agent)
-
-    def count_run(name: str, state: RunState) -> None:
-        if state.ended and name in fleet.agents:
-            totals_of(fleet.agents[name]).runs[state] += 1
-
-    fleet.listeners.append(count_restarts)
-    runs.listeners.append(count_run)
-    host.api.state.metrics = FleetMetrics(fleet, Queries(host.parts.db))
+    metrics = host.api.state.metrics = FleetMetrics(fleet, Queries(host.parts.db))
+    runs.listeners.append(metrics.count_run)
     host.api.include_router(api.router)
     exporters = _trace_exporters()
-    traces = ObservedCall.traces = _start_tracing(host, exporters) if exporters else None
+    traces = fleet.shared.tracer = _start_tracing(host, exporters) if exporters else None
     fleet.answer(Observed, partial(receive_report, fleet, traces.export_spans if traces else None))
 
 

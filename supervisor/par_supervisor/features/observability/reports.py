@@ -6,7 +6,6 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from par_supervisor.agents.fleet import Fleet
-from par_supervisor.gateway.observed import tallies_of
 from par_supervisor.workers.worker import Worker
 from par_wire.counters import LATENCY_BOUNDS, MOST_SPANS, Tally
 from par_wire.errors import AgentError
@@ -56,7 +55,7 @@ async def receive_report(
     except ValidationError:
         raise AgentError("invalid_report", "This is not a report of calls and spans.") from None
     manifest = worker.revision.manifest
-    tallies = tallies_of(fleet.get(manifest.name))
+    tallies = fleet.get(manifest.name).tallies
     for export in manifest.exports:
         if counts := report.calls.get(export.name):
             counts.add_to(tallies[export.name, "agent"])

@@ -18,7 +18,6 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from par_supervisor.core.errors import CannotServe
 from par_supervisor.features.observability.reports import WorkerSpan
-from par_supervisor.gateway.observed import ObservedCall
 
 _SCOPE = InstrumentationScope("par", version("par-supervisor"))
 _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
@@ -51,17 +50,19 @@ class Traces:
         self._tracer = self._provider.get_tracer(_SCOPE.name, _SCOPE.version)
         self._propagator = TraceContextTextMapPropagator()
 
-    def begin(self, call: ObservedCall, traceparent: str | bytes | None) -> CallSpan | None:
+    def begin(
+        self, agent: str, export: str, route: str, request_id: str, traceparent: str | bytes | None
+    ) -> CallSpan | None:
         """Start a span for this call, or return None if the sampler leaves it out."""
         offered = traceparent.decode("latin-1") if isinstance(traceparent, bytes) else traceparent
         parent = self._propagator.extract({"traceparent": offered or ""}, Context())
         attributes = {
-            "par.agent": call.agent.name,
-            "par.export": call.export,
-            "par.route": call.route,
-            "par.request_id": call.request_id,
+            "par.agent": agent,
+            "par.export": export,
+            "par.route": route,
+            "par.request_id": request_id,
         }
-        name = f"{call.agent.name}/{call.export}".removesuffix("/")
+        name = f"{agent}/{export}".removesuffix("/")
         span = self._tracer.start_span(name, parent, SpanKind.SERVER, attributes)
         return CallSpan(span) if span.get_span_context().trace_flags.sampled else None
 
