@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from par_supervisor.agents.catalogue import Catalogue
@@ -115,6 +115,13 @@ class ManagedAgent:
         elif self.state is State.STOPPED:
             message = f"{self.name} is stopped. Run: par-supervisor start {self.name}"
             raise AgentError("unavailable", message, 503)
+
+    async def check_health(self, ask: Callable[[Worker], Awaitable[None]]) -> bool:
+        """Run `ask` on a worker, or return False if the agent idles. It is not woken or kept up."""
+        answered = await self.router.probe(ask)
+        if not answered and self.state is not State.IDLE:
+            raise unavailable(self.name, "has no worker that answers")
+        return answered
 
     async def roll(self, record: AgentRecord, progress: Progress = quietly) -> None:
         """Start the new workers, see them ready, store the record, switch, and drain the old."""

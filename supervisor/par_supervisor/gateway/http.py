@@ -1,26 +1,23 @@
 """The public HTTP port. Calls to agents take this plain ASGI path; the rest goes to the API."""
 
 import asyncio
-import json
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
-from par_supervisor.agents.states import State
 from par_supervisor.auth.access import Access
 from par_supervisor.core.logs import logged_as
 from par_supervisor.core.settings import Settings
-from par_supervisor.gateway.exports import ProxiedExport
-from par_supervisor.gateway.proxy import end_with
-from par_supervisor.gateway.routes import ProxiedRoute
-from par_wire.errors import AgentError, unavailable
+from par_supervisor.gateway.exports import proxy_export
+from par_supervisor.gateway.proxy import AgentRequest, end_with
+from par_supervisor.gateway.routes import proxy_route
+from par_wire.errors import AgentError
 from par_wire.http.connection import ON_DISCONNECT
 from par_wire.http.exchange import exchange_of
-from par_wire.http.messages import ClientGone, RequestIds, send_json
+from par_wire.http.messages import ClientGone, RequestIds
 from par_wire.tickets import ANONYMOUS
 
 
@@ -29,7 +26,6 @@ class Gateway:
         self._agents = fleet.agents
         self._access = access
         self._api = api
-        self._max_body = settings.max_body
         secure = settings.tls_cert or (settings.public_url or "").startswith("https:")
         self._scheme = b"https" if secure else b"http"
         self._ids = RequestIds()
@@ -51,9 +47,10 @@ class Gateway:
                 principal = self._access.identify(headers.get(b"authorization"))
                 with self._access.calling(name, principal):
                     agent = self._agents[name]
-                    await self._to_agent(
+                    request = AgentRequest(
                         scope, receive, send, headers, agent, path, principal, request_id
                     )
+                    await self._to_agent(request)
             else:
                 scope["state"]["request_id"] = request_id
                 with logged_as(request_id), self._while_token_lasts(scope, headers):
@@ -74,67 +71,33 @@ class Gateway:
             return nullcontext()
         return self._access.grant(self._access.policy.check_token, principal)
 
-    async def _to_agent(
-        self,
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-        headers: dict[bytes, bytes],
-        agent: ManagedAgent,
-        path: bytes,
-        principal: str,
-        request_id: str,
-    ) -> None:
-        length = int(headers[b"content-length"]) if b"content-length" in headers else None
+    async def _to_agent(self, request: AgentRequest) -> None:
+        scope, agent, path = request.scope, request.agent, request.path
         if (export := _export_named(agent, path)) is not None:
             agent.catalogue.public_export(export)
             if scope.get("method") != "POST":
                 raise AgentError("method_not_allowed", "Call an export with POST.", 405)
-            call = ProxiedExport(scope, receive, send, agent, path, principal, request_id)
-            await call.run(export, length, self._max_body, headers.get(b"traceparent"))
+            await proxy_export(request, export)
             return
-        if app := self.agent_routes.get(path) or self.agent_routes.get(
-            path[: path.find(b"/", 1) + 1]
-        ):
-            scope["state"].update(agent=agent, principal=principal, request_id=request_id)
-            await app(scope, receive, send)
+        first_folder = path[: path.find(b"/", 1) + 1]
+        if app := self.agent_routes.get(path) or self.agent_routes.get(first_folder):
+            scope["state"].update(agent=agent, principal=request.principal, request_id=request.id)
+            await app(scope, request.receive, request.send)
             return
-        scope["headers"] = [
+        scope["headers"] = [  # An agent never sees a PAR token.
             (key, value)
             for key, value in scope["headers"]
             if key != b"authorization" or self._access.identify(value) == ANONYMOUS
         ]
-        route = ProxiedRoute(scope, receive, send, agent, path, principal, request_id)
-        if scope["type"] != "http":
-            await route.run(length, self._scheme)
-        elif path == b"/health":
-            await self._health(route, length)
-        else:
-            await route.run_observed(length, self._scheme, headers.get(b"traceparent"))
-
-    async def _health(self, route: ProxiedRoute, length: int | None) -> None:
-        """A health check neither wakes an agent, nor keeps it up, nor waits for it."""
-        agent = route.agent
-        if await agent.router.probe(partial(route.run, length, self._scheme)):
-            return
-        if agent.state is not State.IDLE:
-            raise unavailable(agent.name, "has no worker that answers")
-        await send_json(route.send, json.dumps({"status": "idle", "name": agent.name}).encode())
+        await proxy_route(request, self._scheme)
 
 
 def _export_named(agent: ManagedAgent, path: bytes) -> str | None:
+    declared = agent.catalogue.declared
     if path.startswith(b"/exports/"):
-        name = path[9:].decode("latin-1")
-        if "%" in name:
-            name = unquote(name)
+        name = unquote(path[9:].decode("latin-1"))
         # A self-serving agent may have routes of its own there.
-        return (
-            name if name in agent.catalogue.declared or not agent.revision.manifest.main else None
-        )
-    if (
-        path == b"/invoke"
-        and (export := agent.catalogue.declared.get("invoke"))
-        and export.whole_body
-    ):
+        return name if name in declared or not agent.revision.manifest.main else None
+    if path == b"/invoke" and "invoke" in declared and declared["invoke"].whole_body:
         return "invoke"
     return None

@@ -1,8 +1,11 @@
 """What a call to an export and a request for an agent's own route have in common."""
 
+from dataclasses import dataclass
+
 from starlette.types import Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.gateway.observed import ObservedCall
 from par_wire.errors import AgentError
 from par_wire.http.events import error_event
 from par_wire.http.exchange import exchange_of
@@ -16,27 +19,25 @@ _NOT_FOR_AGENTS = frozenset({b"cross-origin-opener-policy", b"service-worker-all
 BETWEEN_EVENTS = "par.between_events"
 
 
-class ProxiedRequest:
-    __slots__ = ("agent", "body", "path", "principal", "receive", "request_id", "scope", "send")
-    body: IncomingBody
+@dataclass(slots=True)
+class AgentRequest:
+    """An HTTP request or a WebSocket for one agent, from a caller who may call it."""
 
-    def __init__(
-        self,
-        scope: Scope,
-        receive: Receive,
-        send: Send,
-        agent: ManagedAgent,
-        path: bytes,
-        principal: str,
-        request_id: str,
-    ) -> None:
-        self.scope = scope
-        self.receive = receive
-        self.send = send
-        self.agent = agent
-        self.path = path
-        self.principal = principal
-        self.request_id = request_id
+    scope: Scope
+    receive: Receive
+    send: Send
+    headers: dict[bytes, bytes]
+    agent: ManagedAgent
+    path: bytes  # What follows /agents/NAME.
+    principal: str
+    id: str
+
+    def body(self, limit: int = 2**63) -> IncomingBody:
+        length = self.headers.get(b"content-length")
+        return IncomingBody(self.receive, None if length is None else int(length), limit)
+
+    def observed(self, export: str) -> ObservedCall:
+        return ObservedCall(self.agent, export, "http", self.id, self.headers.get(b"traceparent"))
 
 
 def public_headers(reply: UpstreamConnection) -> Headers:

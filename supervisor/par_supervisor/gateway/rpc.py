@@ -10,16 +10,15 @@ import grpc
 from grpc_health.v1 import health_pb2
 
 from par_supervisor.agents.agent import ManagedAgent
-from par_supervisor.agents.states import State
 from par_supervisor.auth.access import Access
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.core.errors import CannotServe
 from par_supervisor.core.settings import Settings, authority
-from par_supervisor.gateway.calls import ExportCall, call_export
+from par_supervisor.gateway.calls import ExportCall, OnItem, call_export
 from par_supervisor.gateway.grpc_status import http_status_of
 from par_supervisor.gateway.observed import OWN_ROUTE, ObservedCall
 from par_supervisor.workers.worker import Worker
-from par_wire.errors import AgentError, body_too_large, unavailable
+from par_wire.errors import AgentError, body_too_large
 from par_wire.headers import REQUEST_ID, TICKET, TRACE
 from par_wire.http.messages import RequestIds
 from par_wire.protos import agent_pb2, agent_pb2_grpc
@@ -57,8 +56,8 @@ class GrpcAuth:
     def enter(self, call: Call, name: str) -> tuple[ManagedAgent, str]:
         """The agent, and the caller's principal."""
         principal = self.principal(call)
-        agent = self.access.agent_for(name or metadata_of(call).get(_ROUTING_KEY, ""), principal)
-        return agent, principal
+        name = name or metadata_of(call).get(_ROUTING_KEY, "")
+        return self.access.agent_for(name, principal), principal
 
     def is_par_token(self, key: str, value: Any) -> bool:
         return key == "authorization" and self.access.identify(value.encode()) != ANONYMOUS
@@ -88,10 +87,7 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
         return description(about.name, about.version, about.description, agent.catalogue.public)
 
     async def _call(
-        self,
-        request: agent_pb2.InvokeRequest,
-        call: Call,
-        on_item: Callable[[bytes], Awaitable[None]] | None,
+        self, request: agent_pb2.InvokeRequest, call: Call, on_item: OnItem | None
     ) -> bytes | None:
         request_id = self._auth.request_id(call)
         try:
@@ -148,8 +144,8 @@ class _OwnServices(grpc.aio.ServerInterceptor):
             slot = agent.catalogue.slot_for_fields(dict(theirs))
             seen = ObservedCall(agent, OWN_ROUTE, "grpc", request_id, _traceparent(agent, call))
             with seen, self._auth.access.calling(agent.name, principal):
-                if seen.span:
-                    theirs.append((TRACE, seen.span.traceparent))
+                if seen.trace:
+                    theirs.append((TRACE, seen.trace))
                 await agent.router.call(slot, use)
                 seen.status = http_status_of(call)
         except AgentError as error:
@@ -159,12 +155,9 @@ class _OwnServices(grpc.aio.ServerInterceptor):
 async def _check_health(
     agent: ManagedAgent, method: str, use: Callable[[Worker], Awaitable[None]], call: Call
 ) -> None:
-    """A health check neither wakes an agent, nor keeps it up."""
     if method.endswith("/Watch") and (worker := agent.router.pick(None)):
         await use(worker)  # It never ends, so a worker that retires can't wait for it.
-    elif not await agent.router.probe(use):
-        if agent.state is not State.IDLE:
-            raise unavailable(agent.name, "has no worker that answers")
+    elif not await agent.check_health(use):
         await call.write(_SERVING)
 
 
