@@ -24,14 +24,8 @@ from par_wire.http.messages import RequestIds
 from par_wire.protos import agent_pb2, agent_pb2_grpc
 from par_wire.rpc.forward import forward, passed_metadata
 from par_wire.rpc.services import add_standard_services, description, response
-from par_wire.rpc.status import (
-    AGENT_SERVICE,
-    Call,
-    abort,
-    metadata_of,
-    server_options,
-    write_message,
-)
+from par_wire.rpc.status import AGENT_SERVICE, Call, abort, metadata_of, server_options
+from par_wire.rpc.streams import StreamWriter
 from par_wire.tickets import ANONYMOUS
 
 A2A_SERVICE = "lf.a2a.v1.A2AService"
@@ -72,8 +66,10 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
         return response(await self._call(request, call, None) or b"")
 
     async def Stream(self, request: agent_pb2.InvokeRequest, call: Call) -> None:  # type: ignore[override]
+        stream = StreamWriter(call)
+
         async def write(item: bytes) -> None:
-            await write_message(call, response(item))
+            await stream.write(response(item))
 
         if (output := await self._call(request, call, write)) is not None:
             await write(output)

@@ -19,8 +19,8 @@ from par_wire.rpc.status import (
     error_from,
     metadata_of,
     server_options,
-    write_message,
 )
+from par_wire.rpc.streams import StreamWriter
 
 # A node that vanishes closes no connection, so only a ping ends the calls that were on it.
 PING_MS = 10_000
@@ -38,6 +38,7 @@ class Hop:
         self._method = method
         self._message = message
         self._call = call
+        self._stream = StreamWriter(call)
 
     async def pass_on(self, channel: grpc.aio.Channel, ticket: str) -> None:
         """Relay the call. Raises NotSent if it never left, and Broken if the server was lost."""
@@ -50,7 +51,7 @@ class Hop:
         )
         try:
             async for message in onward:
-                await write_message(self._call, message)
+                await self._stream.write(message)
         except grpc.aio.AioRpcError as failure:
             raise error_from(failure, self.request.agent) or Broken() from None
         finally:
