@@ -65,6 +65,7 @@ class Attempt:
         self.begun = False
         self.paused = False
         self.resumed = asyncio.Event()
+        self.stopped = asyncio.Event()
         # Set once the handler and its threads are known to be over.
         self.over = asyncio.Event()
         self.items = Items(journal, self.seq)
@@ -83,6 +84,7 @@ class Attempt:
         """End it so, unless it has ended. Closing the connection is what tells the worker."""
         if self._imposed is None:
             self._imposed = outcome
+            self.stopped.set()
             self._call.cancel()
 
     async def begin(self) -> AttemptFacts:

@@ -1,6 +1,7 @@
 """Starts queued runs: oldest first, a bounded number per agent, one at a time in each lane."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -23,10 +24,11 @@ from par_supervisor.features.runs.model import UNDER_WAY, RunState, check_still_
 from par_supervisor.features.runs.outcomes import Cancelled
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.workers.reasons import Reason
+from par_wire.backoff import backoff
 from par_wire.errors import AgentError
 
-# After a worker turned a run away, or the disk did.
-_REST = 0.25
+# The wait after a worker or the disk has turned a run away. It doubles each time in a row.
+_FIRST_REST, _LONGEST_REST = 0.25, 10.0
 _LAST_WRITES = 3.0
 log = logging.getLogger("par")
 
@@ -46,6 +48,7 @@ class Dispatcher:
         self._settings = settings
         self._attempts: dict[str, dict[int, Attempt]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
+        self._times_turned_away: dict[int, int] = {}  # By run, since its state last changed.
         self._tasks = Tasks()
         self._evictions = Tasks()
         self._closing = False
@@ -118,6 +121,7 @@ class Dispatcher:
 
     def _runs_changed(self, changes: Changes) -> None:
         for seq, name, state in changes.moves:
+            self._times_turned_away.pop(seq, None)
             if attempt := self._attempts.get(name, {}).get(seq):
                 attempt.paused = state is RunState.PAUSED
                 if state is RunState.RUNNING:
@@ -189,12 +193,16 @@ class Dispatcher:
         state, error = RunState.CANCELLED, self._refusal(attempt.row)
         if error is None and export not in catalogue.declared:
             state, error = RunState.FAILED, catalogue.unknown(export)
-        if error is None:
-            await asyncio.sleep(_REST)
-        else:
+        if error is not None:
             await self._journal.write_with_retry(
                 lambda changes: changes.move(attempt.seq, state, error)
             )
+        elif not attempt.stopped.is_set():
+            times = self._times_turned_away.get(attempt.seq, 0)
+            self._times_turned_away[attempt.seq] = times + 1
+            with contextlib.suppress(TimeoutError):  # A cancel or a shutdown ends the wait.
+                rest = backoff(_FIRST_REST, times, _LONGEST_REST)
+                await asyncio.wait_for(attempt.stopped.wait(), rest)
 
 
 def _age(row: Any) -> int:
