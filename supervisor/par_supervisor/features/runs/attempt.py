@@ -42,8 +42,8 @@ from par_wire.http.upstream_connection import Broken, NotSent
 from par_wire.messages import AttemptFacts
 from par_wire.tickets import Caller
 
-_PING_INTERVAL = 2.0
-_LAST_WORDS = 0.5
+# How long a reply may still arrive after the link to its worker has closed.
+_REPLY_GRACE = 0.5
 log = logging.getLogger("par")
 
 
@@ -111,36 +111,27 @@ class Attempt:
         return AttemptFacts(row["id"], number, row["step"], usage, row["depth"], self._input_size)
 
     async def finish(self) -> None:
+        """Wait for the call to end, and store its outcome."""
         with self._lease:
-            await self._store_outcome()
+            try:
+                await asyncio.wait([self._call])
+            finally:
+                self._call.cancel()
+            outcome = self._outcome(await self.items.settle())
+            resume = self.agent.revision.manifest.resume == "auto"
+            # Success stores the output and deletes the checkpoint.
+            large = isinstance(outcome, Succeeded) and (
+                len(outcome.output) + self._queries.size(self.seq, "checkpoint") > LARGE
+            )
+            await self._journal.write_with_retry(
+                lambda changes: endings.settle(changes, self.seq, outcome, resume, self._settings),
+                large=large,
+            )
 
-    async def _store_outcome(self) -> None:
-        watch = asyncio.create_task(self._watch_worker())
-        try:
-            await asyncio.wait([self._call])
-        finally:
-            watch.cancel()
-            self._call.cancel()
-        outcome = self._outcome(await self.items.settle())
-        resume = self.agent.revision.manifest.resume == "auto"
-        # Success stores the output and deletes the checkpoint.
-        large = isinstance(outcome, Succeeded) and (
-            len(outcome.output) + self._queries.size(self.seq, "checkpoint") > LARGE
-        )
-        await self._journal.write_with_retry(
-            lambda changes: endings.settle(changes, self.seq, outcome, resume, self._settings),
-            large=large,
-        )
-
-    async def _watch_worker(self) -> None:
-        """A retired worker lives until its runs end, and by then nothing else watches it."""
-        with contextlib.suppress(TimeoutError, AgentError):
-            while True:
-                await asyncio.sleep(_PING_INTERVAL)
-                if worker := self.worker:
-                    patience = worker.revision.manifest.timeout + self._settings.hang_grace
-                    await asyncio.wait_for(worker.control.ping(), patience)
-        await asyncio.sleep(_LAST_WORDS)
+    async def _end_if_hung(self, worker: Worker) -> None:
+        """The hang check closes a hung worker's link, but a retired one waits for its runs."""
+        await worker.control.closed.wait()
+        await asyncio.sleep(_REPLY_GRACE)
         message = (
             "The worker stopped answering during the run. Look for blocking code in an async "
             f"handler: par-supervisor logs {self.agent.name}"
@@ -194,6 +185,7 @@ class Attempt:
         lines = call_lines(ticket, row["id"], seen.trace, f"{RUN}: {self.key}\r\n")
         self.worker = worker
         with worker.client.run(), contextlib.ExitStack() as stack:
+            watch = asyncio.create_task(self._end_if_hung(worker))
             try:
                 reply = await worker.client.call_export(row["export"], lines, body, timed=False)
                 stack.callback(reply.release)
@@ -204,6 +196,8 @@ class Attempt:
             except OverflowError:
                 self.over.set()
                 raise result_too_large(limit) from None
+            finally:
+                watch.cancel()
             # Still counted among the worker's runs, or a drain would end it while this is checked.
             self.over.set()
             try:

@@ -18,7 +18,7 @@ from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs import endings
 from par_supervisor.features.runs.attempt import Attempt, stopped_by
 from par_supervisor.features.runs.changes import Changes
-from par_supervisor.features.runs.eviction import see_it_stop
+from par_supervisor.features.runs.eviction import ensure_stopped
 from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import UNDER_WAY, RunState, check_still_allowed
 from par_supervisor.features.runs.outcomes import Cancelled
@@ -177,7 +177,7 @@ class Dispatcher:
             elif not attempt.over.is_set():
                 # Its lane and its place stay taken until then.
                 attempt.paused = False
-                stopping = see_it_stop(attempt, self._fleet, self._settings)
+                stopping = ensure_stopped(attempt, self._fleet, self._settings)
                 await asyncio.wait([self._evictions.start(stopping)])
         finally:
             attempt.resumed.set()

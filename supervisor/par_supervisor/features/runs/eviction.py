@@ -18,11 +18,10 @@ _PING_PATIENCE = 2.0
 _NOTICE_TIME = 0.5
 
 
-async def see_it_stop(attempt: Attempt, fleet: Fleet, settings: Settings) -> None:
+async def ensure_stopped(attempt: Attempt, fleet: Fleet, settings: Settings) -> None:
     """Returns once the handler is over, by itself or with its worker."""
     agent, worker = attempt.agent, attempt.worker
-    if worker is None or attempt.over.is_set():
-        return
+    assert worker is not None  # It has begun.
     over = asyncio.create_task(attempt.over.wait())
 
     async def stopped_within(seconds: float) -> bool:
@@ -60,9 +59,7 @@ async def _replace(agent: ManagedAgent, worker: Worker, fleet: Fleet, grace: flo
 
 
 async def _kill(agent: ManagedAgent, worker: Worker) -> None:
-    """Its other calls are told that PAR ended it, or they would report a crash."""
-    if not (worker.told_to_exit or worker.exited.done()):
-        worker.reason, worker.told_to_exit = Reason.HANG, True
+    if worker.condemn(Reason.HANG):
         agent.router.withdraw(worker)
         await worker.process.wait_exit(_NOTICE_TIME)
     await worker.destroy()
