@@ -13,7 +13,12 @@ from par_supervisor.api.dependencies import Par, TokenHolder
 from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.json_text import check
 from par_supervisor.bodies.offload import offload
-from par_supervisor.features.runs.large_bodies import JsonInPieces, RouteWithInput, body_of, in_full
+from par_supervisor.features.runs.large_bodies import (
+    JsonInPieces,
+    RouteWithInput,
+    body_of,
+    reply_with_values,
+)
 from par_supervisor.features.runs.model import (
     Run,
     RunEvent,
@@ -70,13 +75,12 @@ class Published(BaseModel):
 async def start_run(
     wanted: RunRequest,
     request: Request,
-    response: Response,
     holder: TokenHolder,
     par: Par,
     runs: Service,
     idempotency_key: _Key = None,
     traceparent: _Parent = None,
-) -> Run | Response:
+) -> Response:
     """Call an export in the background. The run is on disk before this answers."""
     input = {} if wanted.input is None else wanted.input
     body = request.state.input or as_json(input, par.settings.max_body)
@@ -87,8 +91,8 @@ async def start_run(
         traceparent=traceparent,
     )
     run = await runs.submit(new, idempotency_key)
-    reply = await in_full(request, run, [run], 202)
-    (reply if isinstance(reply, Response) else response).headers["location"] = f"/v1/runs/{run.id}"
+    reply = await reply_with_values(request, run, [run], 202)
+    reply.headers["location"] = f"/v1/runs/{run.id}"
     return reply
 
 
@@ -114,19 +118,17 @@ async def list_runs(
     principal: str | None = None,
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     before: _Cursor = None,
-) -> RunPage | Response:
+) -> Response:
     """Newest first. A token that is not an admin's sees only its own."""
     wanted = RunFilter(agent or None, principal or None, set(state or ()), source or None)
     page = runs.list(wanted.seen_by(holder, par.access.policy), limit, before)
-    return await in_full(request, page, page.runs)
+    return await reply_with_values(request, page, page.runs)
 
 
 @router.get("/runs/{run_id}", response_model=Run)
-async def get_run(
-    run_id: str, request: Request, holder: TokenHolder, runs: Service
-) -> Run | Response:
+async def get_run(run_id: str, request: Request, holder: TokenHolder, runs: Service) -> Response:
     run = runs.get(run_id, holder)
-    return await in_full(request, run, [run])
+    return await reply_with_values(request, run, [run])
 
 
 @router.get("/runs/{run_id}/input")
@@ -196,7 +198,7 @@ async def publish(
     holder: TokenHolder,
     idempotency_key: _Key = None,
     traceparent: _Parent = None,
-) -> Published | Response:
+) -> Response:
     """Start one run for each subscriber, with the body as its input."""
     body = await body_of(request)
     if len(body) <= LARGE:  # Stripping a large one would copy it.
@@ -208,4 +210,4 @@ async def publish(
         raise AgentError("malformed_json", message) from None
     topics: Topics = request.app.state.topics
     runs = await topics.publish(topic, body, holder, idempotency_key, traceparent)
-    return await in_full(request, Published(topic=topic, runs=runs), runs, 202)
+    return await reply_with_values(request, Published(topic=topic, runs=runs), runs, 202)

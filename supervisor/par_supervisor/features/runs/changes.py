@@ -10,6 +10,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 from par_supervisor.bodies import LARGE
+from par_supervisor.core.settings import Settings
 from par_supervisor.features.runs.model import (
     REACHED_FROM,
     UNDER_WAY,
@@ -160,6 +161,20 @@ class Changes:
             event = b'%s, "pause": %s}' % (event[:-1], pause)
         self.add_events(seq, "state", [event])
         self.moves.append((seq, agent, state))
+
+
+def lack_of_room(changes: Changes, agent: str, settings: Settings) -> AgentError | None:
+    """The refusal, if the agent's queue is full. No other agent's runs count against it."""
+    waiting = "SELECT runs, bytes FROM run_counts WHERE agent = ? AND state = 'queued'"
+    runs, size = changes.db.execute(waiting, (agent,)).fetchone() or (0, 0)
+    if runs >= settings.max_queued_runs:
+        problem, flag = f"{runs:,} runs", "--max-queued-runs"
+    elif size >= settings.max_run_storage:  # Retention frees only the runs that have ended.
+        problem, flag = f"{size:,} bytes of runs", "--max-run-storage"
+    else:
+        return None
+    message = f"{agent} already has {problem} waiting. Try again later, or raise {flag}."
+    return AgentError("overloaded", message, 429)
 
 
 def run_ended() -> AgentError:

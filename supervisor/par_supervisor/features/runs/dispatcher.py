@@ -66,7 +66,7 @@ class Dispatcher:
         )
         self.open = True
         for name in self._queries.agents_with(RunState.QUEUED):
-            self._fill(name)
+            self._dispatch(name)
 
     def stop(self) -> None:
         """Runs that work get the drain's time to finish. The others would only hold it up."""
@@ -80,7 +80,7 @@ class Dispatcher:
         await self._tasks.wait()
 
     async def close(self) -> None:
-        """What a full disk doesn't take by now is found interrupted at the next start."""
+        """Wait briefly for the last outcomes to be stored. A full disk may not take them."""
         await asyncio.wait([asyncio.create_task(self.settled())], timeout=_LAST_WRITES)
         if unstored := [attempt.row["id"] for attempt in self.by_key.values() if attempt.begun]:
             log.error(
@@ -99,7 +99,7 @@ class Dispatcher:
             )
         else:
             self._end_pauses(self._attempts.get(agent.name, {}).values())
-            self._fill(agent.name)
+            self._dispatch(agent.name)
 
     def _end_pauses(self, attempts: Iterable[Attempt]) -> None:
         """A paused run holds its worker. It ends if that is being stopped, or it can't go on."""
@@ -132,9 +132,10 @@ class Dispatcher:
                     attempt.resumed.clear()
                     self._end_pauses([attempt])
         for name in {n for _, n, state in changes.moves if state is not RunState.RUNNING}:
-            self._fill(name)
+            self._dispatch(name)
 
-    def _fill(self, name: str) -> None:
+    def _dispatch(self, name: str) -> None:
+        """Start as many of the agent's queued runs as it has room for."""
         agent = self._fleet.agents.get(name)
         if not self.open or agent is None or agent.state not in (State.RUNNING, State.IDLE):
             return
@@ -153,19 +154,19 @@ class Dispatcher:
             if row["seq"] not in attempts and row["lane"] not in busy_lanes
         ]
         now = time.time()
-        for row in sorted((r for r in rows if r["not_before"] <= now), key=_age)[:room]:
+        due = sorted((row for row in rows if row["not_before"] <= now), key=lambda row: row["seq"])
+        for row in due[:room]:
             attempt = Attempt(
                 row, agent, self._policy, self._journal, self._queries, self._settings
             )
-            self._attempts.setdefault(name, attempts)[attempt.seq] = self.by_key[attempt.key] = (
-                attempt
-            )
+            self.by_key[attempt.key] = attempt
+            self._attempts.setdefault(name, {})[attempt.seq] = attempt
             self._tasks.start(self._carry_out(attempt))
         if timer := self._timers.pop(name, None):
             timer.cancel()
         if later := [row["not_before"] - now for row in rows if row["not_before"] > now]:
             loop = asyncio.get_running_loop()
-            self._timers[name] = loop.call_later(max(min(later), 0.005), self._fill, name)
+            self._timers[name] = loop.call_later(max(min(later), 0.005), self._dispatch, name)
 
     async def _carry_out(self, attempt: Attempt) -> None:
         try:
@@ -185,10 +186,10 @@ class Dispatcher:
             del self.by_key[attempt.key], self._attempts[name][attempt.seq]
             if not self._attempts[name]:
                 del self._attempts[name]
-            self._fill(name)
+            self._dispatch(name)
 
     async def _put_back(self, attempt: Attempt) -> None:
-        """No handler saw it, so it is still queued, unless it can never begin."""
+        """No handler saw the run, so it is still queued. Wait, or end it if it can never begin."""
         catalogue, export = attempt.agent.catalogue, attempt.row["export"]
         state, error = RunState.CANCELLED, self._refusal(attempt.row)
         if error is None and export not in catalogue.declared:
@@ -203,7 +204,3 @@ class Dispatcher:
             with contextlib.suppress(TimeoutError):  # A cancel or a shutdown ends the wait.
                 rest = backoff(_FIRST_REST, times, _LONGEST_REST)
                 await asyncio.wait_for(attempt.stopped.wait(), rest)
-
-
-def _age(row: Any) -> int:
-    return int(row["seq"])

@@ -2,20 +2,23 @@
 
 import asyncio
 from functools import partial
+from typing import Any
 
+from par_supervisor.api.dependencies import Services
 from par_supervisor.api.host import Host
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs import api
 from par_supervisor.features.runs.cycles import Cycles
 from par_supervisor.features.runs.dispatcher import Dispatcher
 from par_supervisor.features.runs.journal import RETRY_AFTER, Journal
-from par_supervisor.features.runs.metering import record_usage
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.reports import Reports
 from par_supervisor.features.runs.retention import Retention
 from par_supervisor.features.runs.scheduler import Scheduler
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.features.runs.topics import Topics
+from par_supervisor.workers.worker import Worker
+from par_wire.ledger import UsageLedger
 from par_wire.messages import Publish, Usage
 
 
@@ -28,7 +31,7 @@ def attach(host: Host) -> Runs:
     topics = host.api.state.topics = Topics(fleet, policy, runs, settings)
     host.api.include_router(api.router)
     Reports(dispatcher.by_key, journal, queries).attach(fleet)
-    fleet.answer(Usage, partial(record_usage, fleet, parts.writer))
+    fleet.answer(Usage, partial(_record_usage, parts))
     fleet.answer(Publish, topics.publish_for_worker)
     cycles = Cycles(runs, journal, queries, fleet.ledger)
     scheduler = Scheduler(fleet, journal, queries, cycles, settings)
@@ -57,3 +60,10 @@ def attach(host: Host) -> Runs:
     # On a full disk this waits for room, and direct calls are served meanwhile.
     host.on_start.append(lambda: asyncio.wait([tasks.start(start())], timeout=RETRY_AFTER))
     return runs
+
+
+async def _record_usage(parts: Services, worker: Worker, asked: Usage) -> Any:
+    """Answers a request to the token ledger. An old worker is held to the agent's newest budget."""
+    name = worker.revision.manifest.name
+    budget = parts.fleet.get(name).newest_revision.manifest.budget
+    return await parts.writer.write(lambda db: UsageLedger(db).handle(name, budget, asked.request))

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import Request, Response
 from fastapi.routing import APIRoute
@@ -17,8 +17,6 @@ from par_supervisor.features.runs.model import Run, RunPage
 from par_supervisor.features.runs.queries import LARGEST_IN_LIST
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.features.runs.values import split_run_request
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 async def body_of(request: Request) -> bytes:
@@ -46,6 +44,8 @@ class RouteWithInput(APIRoute):
 
 
 class JsonInPieces(Response):
+    """A reply that is sent under the request's lease, without being joined first."""
+
     def __init__(self, pieces: Sequence[bytes], status: int = 200) -> None:
         length = {"content-length": str(sum(map(len, pieces)))}
         super().__init__(None, status, length, "application/json")
@@ -57,16 +57,16 @@ class JsonInPieces(Response):
         await send_pieces(send, self._pieces, False, scope["state"]["lease"])
 
 
-async def in_full(
-    request: Request, reply: Model, shown: Sequence[Run], status: int = 200
-) -> Model | Response:
-    """The reply, with the stored JSON of what its runs omit. A page still omits large values."""
+async def reply_with_values(
+    request: Request, reply: BaseModel, shown: Sequence[Run], status: int = 200
+) -> Response:
+    """Fills in the outputs and pauses that its runs omit, unparsed. A page omits the largest."""
     runs: Runs = request.app.state.runs
     sizes = [(run, name, runs.size_of(run.id, name)) for run in shown for name in run.omitted]
     if isinstance(reply, RunPage):
         sizes = [(run, name, size) for run, name, size in sizes if size <= LARGEST_IN_LIST]
     if not sizes:
-        return reply
+        return Response(reply.model_dump_json(), status, media_type="application/json")
     await request.state.lease.cover(sum(size for _, _, size in sizes))
     stand_ins = StandIns()
     for run, name, _ in sizes:

@@ -66,9 +66,9 @@ class Queries:
                 "error": json.loads(row["error"] or "null"),
                 "usage": json.loads(row["usage"] or "{}"),
                 "metadata": json.loads(row["metadata"]),
-                "created_at": _time(row["created"]),
-                "started_at": _time(row["started"]),
-                "finished_at": _time(row["finished"]),
+                "created_at": utc_time(row["created"]),
+                "started_at": utc_time(row["started"]),
+                "finished_at": utc_time(row["finished"]),
             }
         )
 
@@ -89,10 +89,6 @@ class Queries:
         where, values = _conditions(wanted)
         return int(self._rows(f"SELECT count(*) FROM runs WHERE {where}", values)[0][0])
 
-    def counts(self) -> dict[tuple[str, RunState], int]:
-        rows = self._rows("SELECT agent, state, runs FROM run_counts WHERE runs > 0")
-        return {(agent, RunState(state)): runs for agent, state, runs in rows}
-
     def counts_of(self, agent: str) -> dict[str, int]:
         query = "SELECT state, runs FROM run_counts WHERE agent = ? AND runs > 0"
         return dict(self._rows(query, (agent,)))
@@ -106,7 +102,7 @@ class Queries:
         return {row[0] for row in self._rows("SELECT DISTINCT agent FROM schedules")}
 
     def events(self, seq: int, after: int) -> list[RunEvent]:
-        """The next few."""
+        """The run's events after this one, up to about a megabyte of them."""
         query = "SELECT id, kind, data FROM run_events WHERE run = ? AND id > ? ORDER BY id"
         cursor, events, size = self._db.execute(query, (seq, after)), [], 0
         while size < _EVENT_BATCH and (row := cursor.fetchone()):
@@ -174,5 +170,5 @@ def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
     return " AND ".join(terms), values
 
 
-def _time(seconds: float | None) -> datetime | None:
+def utc_time(seconds: float | None) -> datetime | None:
     return None if seconds is None else datetime.fromtimestamp(seconds, UTC)

@@ -1,7 +1,6 @@
 """Runs the schedules and cycles of every agent that can run, and reports when they are due."""
 
 import time
-from datetime import UTC, datetime
 
 from apkg_tools.manifest import Manifest
 from par_supervisor.agents.agent import ManagedAgent
@@ -12,7 +11,7 @@ from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs.cycles import Cycles
 from par_supervisor.features.runs.journal import Journal
-from par_supervisor.features.runs.queries import Queries
+from par_supervisor.features.runs.queries import Queries, utc_time
 from par_supervisor.features.runs.schedules import keep_schedules
 from par_wire.scheduling import next_slot
 
@@ -50,9 +49,11 @@ class Scheduler:
                 "Its tokens for today are spent, so no cycle begins until 00:00 UTC. "
                 "To go on sooner, raise budget.tokens_per_day."
             )
-        status.next_firing = _time(min(filter(None, [*slots, cycle and cycle.at]), default=None))
+        status.next_firing = utc_time(min(filter(None, [*slots, cycle and cycle.at]), default=None))
         status.schedules = [
-            ScheduleStatus(cron=s.cron, timezone=s.timezone, export=s.export, next_firing=_time(at))
+            ScheduleStatus(
+                cron=s.cron, timezone=s.timezone, export=s.export, next_firing=utc_time(at)
+            )
             for s, at in zip(manifest.schedules, slots, strict=True)
         ]
         status.runs = self._queries.counts_of(agent.name)
@@ -82,7 +83,3 @@ class Scheduler:
                     tasks.start(self._cycles.keep(wanted))
         if wanted is not None:
             self._running[agent.name] = wanted, tasks
-
-
-def _time(seconds: float | None) -> datetime | None:
-    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)

@@ -9,10 +9,9 @@ from functools import partial
 
 from apkg_tools.manifest import Manifest, Schedule
 from par_supervisor.core.settings import Settings
-from par_supervisor.features.runs.changes import Changes
+from par_supervisor.features.runs.changes import Changes, lack_of_room
 from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import SCHEDULE, RunState, Submission
-from par_supervisor.features.runs.room import lack_of_room
 from par_wire.errors import AgentError
 from par_wire.scheduling import Firing, due_firing, next_slot
 from par_wire.tickets import own_principal

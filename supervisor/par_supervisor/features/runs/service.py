@@ -1,4 +1,4 @@
-"""Runs, as the API and other features use them."""
+"""Starts, reads, follows, cancels and resumes runs, for the API and for other features."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from par_supervisor.auth.policy import Policy
 from par_supervisor.bodies import LARGE
 from par_supervisor.core.pod import runs_refused
 from par_supervisor.core.settings import Settings
-from par_supervisor.features.runs.changes import Changes
+from par_supervisor.features.runs.changes import Changes, lack_of_room
 from par_supervisor.features.runs.idempotency import Claim
 from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import (
@@ -25,7 +25,6 @@ from par_supervisor.features.runs.model import (
     check_still_allowed,
 )
 from par_supervisor.features.runs.queries import Queries
-from par_supervisor.features.runs.room import lack_of_room
 from par_supervisor.features.runs.values import LARGEST_METADATA, as_json
 from par_wire.errors import AgentError
 
@@ -92,10 +91,6 @@ class Runs:
     def count(self, wanted: RunFilter) -> int:
         return self._queries.count(wanted)
 
-    def counts(self) -> dict[tuple[str, RunState], int]:
-        """The stored runs, by agent and state."""
-        return self._queries.counts()
-
     def list(self, wanted: RunFilter, limit: int = 50, before: int | None = None) -> RunPage:
         """Newest first."""
         return self._queries.page(wanted, limit, before)
@@ -119,10 +114,6 @@ class Runs:
     async def until_ended(self, run_id: str) -> None:
         with contextlib.suppress(AgentError):  # It ended so long ago that it is gone.
             await anext(self.follow(run_id, after=2**62), None)
-
-    async def wait(self, run_id: str) -> Run:
-        await self.until_ended(run_id)
-        return self.get(run_id)
 
     async def cancel(self, run_id: str, viewer: str | None = None) -> Run:
         seq = self._row(run_id, viewer)["seq"]

@@ -3,7 +3,6 @@
 import re
 from typing import Any
 
-from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.policy import Policy
 from par_supervisor.core.settings import Settings
@@ -35,8 +34,7 @@ class Topics:
         traceparent: str | None,
     ) -> list[Run]:
         claim = await Claim.of(principal, idempotency_key, topic, message)
-        subscribers = self._subscribers(topic, Caller(None, principal))
-        new = [_delivery(topic, *to, message, principal, traceparent) for to in subscribers]
+        new = self._deliveries(topic, message, Caller(None, principal), traceparent)
         return await self._runs.submit_together(new, claim)
 
     async def publish_for_worker(self, worker: Worker, asked: Publish) -> list[str]:
@@ -47,56 +45,41 @@ class Topics:
             raise AgentError("pod_local", problem, 409)
         data = await from_worker(asked.message, self._settings.max_body)
         self._policy.check_acting(name, principal)
-        subscribers = self._subscribers(topic, Caller(name, principal))
+        new = self._deliveries(topic, data, Caller(name, principal), asked.traceparent, depth + 1)
         if not 0 <= depth < self._settings.max_call_depth:
             problem = (
                 f"{name} published to {topic} at the depth limit of {depth} nested calls and "
                 "messages. Look for subscribers that publish in a cycle."
             )
             raise AgentError("call_depth_exceeded", problem, 508)
-        new = [
-            _delivery(topic, *to, data, principal, asked.traceparent, name, depth + 1)
-            for to in subscribers
-        ]
         return [run.id for run in await self._runs.submit_together(new, None)]
 
-    def _subscribers(self, topic: Any, sender: Caller) -> list[tuple[ManagedAgent, str]]:
-        """Raises unless the sender may reach them all."""
+    def _deliveries(
+        self, topic: Any, message: bytes, sender: Caller, traceparent: str | None, depth: int = 0
+    ) -> list[Submission]:
+        """One for each subscribed export. Raises unless the sender may reach them all."""
         if not isinstance(topic, str) or not _NAME.fullmatch(topic):
             problem = f"{topic!r:.100} is not a topic. Use up to 128 letters, digits and . _ -."
             raise AgentError("invalid_input", problem, 422)
         subscribing = [a for a in self._fleet.agents.values() if a.revision.manifest.subscriptions]
-        subscribers = [
-            (agent, export)
+        deliveries = [
+            Submission(
+                agent.name,
+                export,
+                message,
+                sender.principal,
+                source=TOPIC,
+                metadata={"topic": topic, "publisher": sender.agent},
+                caller=sender.agent,
+                depth=depth,
+                lane=f"{TOPIC}:{topic}:{export}",
+                traceparent=traceparent,
+            )
             for agent in sorted(subscribing, key=lambda agent: agent.name)
             for export in dict.fromkeys(
                 s.export for s in agent.revision.manifest.subscriptions if s.topic == topic
             )
         ]
-        for agent, export in subscribers:
-            self._policy.check_delivery(sender, topic, agent.name, export)
-        return subscribers
-
-
-def _delivery(
-    topic: str,
-    agent: ManagedAgent,
-    export: str,
-    message: bytes,
-    principal: str,
-    traceparent: str | None,
-    publisher: str | None = None,
-    depth: int = 0,
-) -> Submission:
-    return Submission(
-        agent.name,
-        export,
-        message,
-        principal,
-        source=TOPIC,
-        metadata={"topic": topic, "publisher": publisher},
-        caller=publisher,
-        depth=depth,
-        lane=f"{TOPIC}:{topic}:{export}",
-        traceparent=traceparent,
-    )
+        for delivery in deliveries:
+            self._policy.check_delivery(sender, topic, delivery.agent, delivery.export)
+        return deliveries

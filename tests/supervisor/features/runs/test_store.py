@@ -64,7 +64,7 @@ def test_a_database_of_the_first_format_is_upgraded(tmp_path):
     old.close()
     db = open_database(tmp_path / "old.db")
     assert db.execute("SELECT value FROM secrets").fetchall() == [("kept",)]
-    assert Queries(db).counts() == {}
+    assert Queries(db).count(RunFilter()) == 0
     db.close()
 
 
@@ -94,7 +94,7 @@ async def test_writes_share_a_commit_and_one_that_fails_leaves_no_trace(journal,
     outcomes = await asyncio.gather(*writes, return_exceptions=True)
     assert isinstance(outcomes[1], ValueError)
     assert [len(commit.moves) for commit in commits] == [100]
-    assert queries.counts() == {("a", "queued"): 100}
+    assert queries.counts_of("a") == {"queued": 100}
 
 
 async def test_runs_are_found_by_their_metadata_and_time(journal, queries):
@@ -127,7 +127,7 @@ async def test_retention_deletes_the_oldest_ended_runs_and_no_open_one(
     await journal.write(lambda changes: changes.db.execute(age, (seqs[-10],)).rowcount)
     sweeping = asyncio.create_task(Retention(journal, Settings(**limit)).run())
     async with asyncio.timeout(30):
-        while (left := queries.counts().get(("a", "cancelled"), 0)) >= kept.stop:
+        while (left := queries.counts_of("a").get("cancelled", 0)) >= kept.stop:
             await asyncio.sleep(0.01)
     sweeping.cancel()
     assert left in kept

@@ -48,7 +48,8 @@ class RunsHandler(RequestHandler):
         with visiting(context, params.tenant) as visit:
             run = await self._submit(params, visit)
             if not params.configuration.return_immediately:
-                run = await self._runs.wait(run.id)
+                await self._runs.until_ended(run.id)
+                run = self._runs.get(run.id)
             return await self._whole(run, visit)
 
     async def on_message_send_stream(
