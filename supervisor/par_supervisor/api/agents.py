@@ -1,4 +1,4 @@
-"""Deploying agents, and starting, stopping and watching them."""
+"""Deploying agents; starting, stopping and watching them; and downloading their packages."""
 
 import asyncio
 import json
@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
-from fastapi.responses import PlainTextResponse, StreamingResponse
+from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from pydantic import BaseModel
 
 from apkg_tools.errors import PackageTooLarge
 from par_supervisor.agents.status import AgentStatus
 from par_supervisor.api.dependencies import Par, Services
 from par_supervisor.api.listing import list_of_agents
+from par_supervisor.core.errors import package_lost
 from par_wire.errors import AgentError
 from par_wire.http.events import DONE_EVENT, error_event, item_event
 
@@ -129,3 +130,13 @@ async def logs(
     if follow:
         return StreamingResponse(log.follow(lines), media_type="text/plain", headers=headers)
     return PlainTextResponse(await log.last(lines), headers=headers)
+
+
+@router.get("/{name}/package", response_class=FileResponse)
+async def download_package(name: str, par: Par) -> FileResponse:
+    """The deployed package, byte for byte. Its SHA-256 is the `digest` in the agent's status."""
+    digest = par.fleet.get(name).record.package.digest
+    if not await asyncio.to_thread(par.data.has_package, digest):
+        raise package_lost()
+    path = par.data.package_archive(digest)
+    return FileResponse(path, media_type="application/octet-stream", filename=f"{name}.apkg")

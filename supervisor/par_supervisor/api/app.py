@@ -11,12 +11,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from par_supervisor.api import agents, configuration, discovery, packages, tokens, trials
+from par_supervisor.api import agents, configuration, discovery, tokens, trials
 from par_supervisor.api.dependencies import Services, require_admin
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.core.errors import storage_failure
 from par_wire.errors import AgentError
 from par_wire.http.messages import JSON, ClientGone, error_headers
+from par_wire.validation import describe_problems
 
 
 class Problem(BaseModel):
@@ -42,7 +43,7 @@ def create_api(parts: Services) -> FastAPI:
     app.state.parts = parts
     app.state.trials = trials.Trials(parts)
     app.include_router(discovery.router)
-    for module in (agents, configuration, packages, tokens, trials):
+    for module in (agents, configuration, tokens, trials):
         app.include_router(module.router, prefix="/v1", dependencies=[Depends(require_admin)])
     known = (AgentError, HTTPException, RequestValidationError, ClientDisconnect, ClientGone)
     for kind in (*known, OSError, sqlite3.DatabaseError, Exception):
@@ -51,7 +52,7 @@ def create_api(parts: Services) -> FastAPI:
 
 
 class Guarded:
-    """FastAPI reads a whole JSON body before it checks the token, so both are checked first."""
+    """Checks a request's token and size ahead of FastAPI, which would read the whole body first."""
 
     LARGEST_JSON = 2**20
 
@@ -97,10 +98,9 @@ def _as_agent_error(failure: Exception, request: Request) -> AgentError:
     if isinstance(failure, ClientDisconnect | ClientGone):
         return AgentError("malformed", "The request was cut off.")
     if isinstance(failure, RequestValidationError):
-        # Never the input itself: it may be a secret.
-        problems = [f"{'.'.join(map(str, p['loc']))}: {p['msg']}" for p in failure.errors()[:10]]
         if failure.errors()[0]["type"] == "json_invalid":
             return AgentError("malformed_json", "The body is not valid JSON. Send one JSON object.")
+        problems = describe_problems(failure.errors()[:10])
         return AgentError("invalid_input", f"Invalid input. {'; '.join(problems)}.", 422)
     if isinstance(failure, HTTPException):
         code = {404: "not_found", 405: "method_not_allowed", 413: "too_large"}

@@ -42,25 +42,18 @@ async def _parts(request: Request) -> Services:
 Par = Annotated[Services, Depends(_parts)]
 
 
-def _authorization(request: Request) -> bytes | None:
-    header = request.headers.get("authorization")
-    return None if header is None else header.encode("latin-1")
-
-
 async def _caller(request: Request, par: Par, _: object = _BEARER) -> str:
-    return par.access.identify(_authorization(request))
+    return par.access.identify(dict(request.scope["headers"]).get(b"authorization"))
 
 
 async def _token_holder(request: Request, par: Par, _: object = _BEARER) -> str:
-    return par.access.require_token(_authorization(request))
+    return par.access.require_token(dict(request.scope["headers"]).get(b"authorization"))
 
 
 # Each of these gives a principal.
+AnyCaller = Annotated[str, Depends(_caller)]
 TokenHolder = Annotated[str, Depends(_token_holder)]
 
 
 async def require_admin(holder: TokenHolder, par: Par) -> None:
     par.access.policy.check_admin(holder)
-
-
-AnyCaller = Annotated[str, Depends(_caller)]

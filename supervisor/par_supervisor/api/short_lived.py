@@ -11,7 +11,7 @@ _holders = 0
 
 @contextmanager
 def many_short_lived_objects() -> Iterator[None]:
-    """Or they survive the young collections, and a full one follows: 150 ms with 2,000 agents."""
+    """Collect garbage less often meanwhile. A full collection takes 150 ms with 2,000 agents."""
     global _holders
     _holders += 1
     gc.set_threshold(_RAISED)
