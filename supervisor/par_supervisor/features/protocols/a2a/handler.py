@@ -29,7 +29,7 @@ from a2a.utils.task import validate_history_length, validate_page_size
 
 from par_supervisor.auth.policy import Policy
 from par_supervisor.features.protocols.a2a import messages, tasks
-from par_supervisor.features.protocols.a2a.visits import A2ARequest, visiting
+from par_supervisor.features.protocols.a2a.context import A2ARequest, handling
 from par_supervisor.features.runs.model import Run, RunFilter, Submission
 from par_supervisor.features.runs.service import Runs
 
@@ -45,70 +45,69 @@ class RunsHandler(RequestHandler):
         self._policy = policy
 
     async def on_message_send(self, params: SendMessageRequest, context: ServerCallContext) -> Task:
-        with visiting(context, params.tenant) as visit:
-            run = await self._submit(params, visit)
+        with handling(context, params.tenant) as request:
+            run = await self._submit(params, request)
             if not params.configuration.return_immediately:
                 await self._runs.until_ended(run.id)
                 run = self._runs.get(run.id)
-            return await self._whole(run, visit)
+            return await tasks.whole_task(self._runs, run, request)
 
     async def on_message_send_stream(
         self, params: SendMessageRequest, context: ServerCallContext
-    ) -> AsyncGenerator[Task | tasks.Update]:
-        with visiting(context, params.tenant) as visit:
-            async with aclosing(self._follow(await self._submit(params, visit), visit)) as events:
+    ) -> AsyncGenerator[tasks.Update]:
+        with handling(context, params.tenant) as request:
+            run = await self._submit(params, request)
+            async with aclosing(tasks.updates(self._runs, run, request)) as events:
                 async for event in events:
                     yield event
 
     @validate_request_params
     async def on_subscribe_to_task(
         self, params: SubscribeToTaskRequest, context: ServerCallContext
-    ) -> AsyncGenerator[Task | tasks.Update]:
-        with visiting(context, params.tenant) as visit:
-            run = self._own_run(params.id, visit)
+    ) -> AsyncGenerator[tasks.Update]:
+        with handling(context, params.tenant) as request:
+            run = self._own_run(params.id, request)
             if run.state.ended:
                 raise UnsupportedOperationError("This task has ended. Get it instead.")
-            async with aclosing(self._follow(run, visit)) as events:
+            async with aclosing(tasks.updates(self._runs, run, request)) as events:
                 async for event in events:
                     yield event
 
     @validate_request_params
     async def on_get_task(self, params: GetTaskRequest, context: ServerCallContext) -> Task:
-        with visiting(context, params.tenant) as visit:
+        with handling(context, params.tenant) as request:
             validate_history_length(params)
-            return await self._whole(self._own_run(params.id, visit), visit)
+            return await tasks.whole_task(self._runs, self._own_run(params.id, request), request)
 
     async def on_cancel_task(self, params: CancelTaskRequest, context: ServerCallContext) -> Task:
-        with visiting(context, params.tenant) as visit:
+        with handling(context, params.tenant) as request:
             validate_proto_required_fields(CancelTaskRequest(id=params.id))  # Not its metadata.
-            if self._own_run(params.id, visit).state.ended:
+            if self._own_run(params.id, request).state.ended:
                 raise TaskNotCancelableError("This task has already ended.")
-            return await self._whole(await self._runs.cancel(params.id), visit)
+            return await tasks.whole_task(self._runs, await self._runs.cancel(params.id), request)
 
     async def on_list_tasks(
         self, params: ListTasksRequest, context: ServerCallContext
     ) -> ListTasksResponse:
-        with visiting(context, params.tenant) as visit:
+        with handling(context, params.tenant) as request:
             size = (
                 params.page_size if params.HasField("page_size") else DEFAULT_LIST_TASKS_PAGE_SIZE
             )
             validate_page_size(size)
             validate_history_length(params)
-            wanted, reply = self._filter(params, visit), ListTasksResponse(page_size=size)
+            wanted, reply = self._filter(params, request), ListTasksResponse(page_size=size)
             if params.status and not wanted.states:
                 return reply
             before, carried = _position(params.page_token), 0
             page = self._runs.list(wanted, size, before)
             for run in page.runs:
-                if (
-                    carried + visit.stand_ins.size > _FULL_PAGE
-                ):  # The rest are left for the next page.
-                    page = self._runs.list(wanted, len(reply.tasks), before)
+                if carried + request.stand_ins.size > _FULL_PAGE:
+                    page = self._runs.list(wanted, len(reply.tasks), before)  # For its cursor.
                     break
-                wants_all = params.include_artifacts
-                reply.tasks.append(
-                    await self._whole(run, visit) if wants_all else tasks.bare_task(run)
-                )
+                if params.include_artifacts:
+                    reply.tasks.append(await tasks.whole_task(self._runs, run, request))
+                else:
+                    reply.tasks.append(tasks.bare_task(run))
                 carried += reply.tasks[-1].ByteSize()
             reply.next_page_token = "" if page.next is None else str(page.next)
             reply.total_size = self._runs.count(wanted)
@@ -125,64 +124,54 @@ class RunsHandler(RequestHandler):
     on_list_task_push_notification_configs = _refuse_push
     on_delete_task_push_notification_config = _refuse_push
 
-    async def _submit(self, params: SendMessageRequest, visit: A2ARequest) -> Run:
-        message, catalogue = params.message, visit.agent.catalogue
+    async def _submit(self, params: SendMessageRequest, request: A2ARequest) -> Run:
+        message, catalogue = params.message, request.agent.catalogue
         messages.check_required_fields(params)
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
             raise _no_push()
         if message.task_id:
-            self._own_run(message.task_id, visit)
+            self._own_run(message.task_id, request)
             raise UnsupportedOperationError("A task takes one message. Leave out taskId.")
         if len(message.context_id) > _LONGEST_CONTEXT_ID:
             raise InvalidParamsError(f"A contextId has at most {_LONGEST_CONTEXT_ID} characters.")
         export = messages.export_of(params, catalogue)
         submission = Submission(
-            visit.agent.name,
+            request.agent.name,
             export,
-            await messages.input_of(message.parts, export, visit),
-            visit.principal,
+            await messages.input_of(message.parts, export, request),
+            request.principal,
             source=tasks.SOURCE,
             metadata={tasks.CONTEXT_ID: message.context_id or str(uuid.uuid4())},
             depth=messages.depth_of(params),
-            traceparent=visit.traceparent,
+            traceparent=request.traceparent,
         )
         run = await self._runs.submit(submission)
-        visit.drop_bodies()  # The run needs that room to begin.
+        request.drop_bodies()  # The run needs that room to begin.
         return run
 
-    def _own_run(self, task_id: str, visit: A2ARequest) -> Run:
+    def _own_run(self, task_id: str, request: A2ARequest) -> Run:
         run = self._runs.get(task_id)
-        expected = (visit.agent.name, visit.principal, tasks.SOURCE)
+        expected = (request.agent.name, request.principal, tasks.SOURCE)
         if (run.agent, run.principal, run.source) != expected:
             raise TaskNotFoundError
         return run
 
-    def _filter(self, params: ListTasksRequest, visit: A2ARequest) -> RunFilter:
-        if self._policy.needs_proof_to_list(visit.principal) and not params.context_id:
+    def _filter(self, params: ListTasksRequest, request: A2ARequest) -> RunFilter:
+        if self._policy.needs_proof_to_list(request.principal) and not params.context_id:
             raise InvalidParamsError("With no token, tasks are listed only by their contextId.")
         since = None
         if params.HasField("status_timestamp_after"):
             after = params.status_timestamp_after
             since = after.seconds + after.nanos / 1e9 - _TIMESTAMP_ROUNDING
         return RunFilter(
-            agent=visit.agent.name,
-            principal=visit.principal,
+            agent=request.agent.name,
+            principal=request.principal,
             source=tasks.SOURCE,
             states=[ours for ours, theirs in tasks.STATES.items() if theirs == params.status],
             metadata={tasks.CONTEXT_ID: params.context_id} if params.context_id else {},
             changed_since=since,
         )
-
-    async def _whole(self, run: Run, visit: A2ARequest) -> Task:
-        return await tasks.whole_task(self._runs, run, visit)
-
-    async def _follow(self, run: Run, visit: A2ARequest) -> AsyncGenerator[Task | tasks.Update]:
-        yield tasks.bare_task(run)
-        updates = tasks.updates(self._runs, run, visit)
-        async with aclosing(updates):
-            async for update in updates:
-                yield update
 
 
 def _position(token: str) -> int | None:

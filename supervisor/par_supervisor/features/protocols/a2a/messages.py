@@ -11,9 +11,9 @@ from pydantic_core import to_json
 
 from par_supervisor.agents.catalogue import Catalogue
 from par_supervisor.bodies.offload import offload
+from par_supervisor.features.protocols.a2a.context import A2ARequest
 from par_supervisor.features.protocols.a2a.inputs import build_input
 from par_supervisor.features.protocols.a2a.requests import Received, unreadable
-from par_supervisor.features.protocols.a2a.visits import A2ARequest
 from par_supervisor.features.protocols.schemas import root_of
 from par_wire.a2a_parts import DEPTH, EXPORT, is_plain_text, value_of
 from par_wire.errors import AgentError
@@ -23,10 +23,10 @@ _DEEPEST = 10**6
 _LARGEST_ON_LOOP = 8 * 1024
 
 
-def check_required_fields(request: SendMessageRequest) -> None:
-    """On an outline of it, since the SDK's check visits every value of its data and metadata."""
-    outline, message = SendMessageRequest(), request.message
-    if request.HasField("message"):
+def check_required_fields(params: SendMessageRequest) -> None:
+    """Checks a copy without data and metadata, since the SDK would walk all of their values."""
+    outline, message = SendMessageRequest(), params.message
+    if params.HasField("message"):
         parts = [Part()] if message.parts else []
         outline.message.CopyFrom(
             Message(message_id=message.message_id, role=message.role, parts=parts)
@@ -42,8 +42,8 @@ def default_export(catalogue: Catalogue) -> str:
     return next((name for name in _USUAL_DEFAULTS if name in public), public[0])
 
 
-def export_of(request: SendMessageRequest, catalogue: Catalogue) -> str:
-    for metadata in (request.message.metadata, request.metadata):
+def export_of(params: SendMessageRequest, catalogue: Catalogue) -> str:
+    for metadata in (params.message.metadata, params.metadata):
         if EXPORT in metadata:
             if not isinstance(name := metadata[EXPORT], str):
                 raise InvalidParamsError("metadata.export must be the id of a skill, as a string.")
@@ -51,14 +51,14 @@ def export_of(request: SendMessageRequest, catalogue: Catalogue) -> str:
     return default_export(catalogue)
 
 
-def depth_of(request: SendMessageRequest) -> int:
+def depth_of(params: SendMessageRequest) -> int:
     """Another PAR says how deep its chain of calls is, so that a cycle through both ends."""
-    said = request.message.metadata.fields.get(DEPTH)
+    said = params.message.metadata.fields.get(DEPTH)
     return int(said.number_value) if said and 0 < said.number_value < _DEEPEST else 0
 
 
-async def input_of(parts: Sequence[Part], export: str, visit: A2ARequest) -> bytes:
-    catalogue, received = visit.agent.catalogue, visit.received
+async def input_of(parts: Sequence[Part], export: str, request: A2ARequest) -> bytes:
+    catalogue, received = request.agent.catalogue, request.received
     if not all(part.HasField("text") or part.HasField("data") for part in parts):
         raise ContentTypeNotSupportedError(
             "Only text and data parts are taken. Put a file's content in a data part."

@@ -11,6 +11,7 @@ from par_supervisor.api.dependencies import Services
 from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.offload import offload
+from par_supervisor.features.protocols.a2a.context import REQUEST_KEY, A2ARequest
 from par_supervisor.features.protocols.a2a.handler import RunsHandler
 from par_supervisor.features.protocols.a2a.replies import serialized
 from par_supervisor.features.protocols.a2a.requests import (
@@ -19,7 +20,6 @@ from par_supervisor.features.protocols.a2a.requests import (
     lighten_protobuf,
     parse_protobuf,
 )
-from par_supervisor.features.protocols.a2a.visits import VISIT, A2ARequest
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.gateway.rpc import GrpcAuth
 from par_wire.errors import AgentError, body_too_large
@@ -27,11 +27,11 @@ from par_wire.rpc.status import Call, abort, metadata_of
 
 
 class _ContextBuilder(GrpcServerCallContextBuilder):
-    def __init__(self, visit: A2ARequest) -> None:
-        self._visit = visit
+    def __init__(self, request: A2ARequest) -> None:
+        self._request = request
 
     def build(self, context: Call) -> ServerCallContext:
-        return ServerCallContext(state={VISIT: self._visit})
+        return ServerCallContext(state={REQUEST_KEY: self._request})
 
 
 class A2AOverGrpc:
@@ -46,22 +46,22 @@ class A2AOverGrpc:
                 grpc.StatusCode.UNIMPLEMENTED, "A2A has no such method. Use a 1.0 client."
             )
         try:
-            request, received = await self._parse(name, data, call)
-            agent, principal = self._auth.enter(call, request.tenant)
+            params, received = await self._parse(name, data, call)
+            agent, principal = self._auth.enter(call, params.tenant)
             lease = BODY_MEMORY.lease(principal, agent.name)
             traceparent = metadata_of(call).get("traceparent")
-            visit = A2ARequest(
+            request = A2ARequest(
                 agent, principal, traceparent, lease, over_grpc=True, received=received
             )
-            method = getattr(GrpcHandler(self._handler, _ContextBuilder(visit)), name)
+            method = getattr(GrpcHandler(self._handler, _ContextBuilder(request)), name)
             with self._auth.access.calling(agent.name, principal), ExitStack() as stack:
-                stack.callback(visit.drop_bodies)
+                stack.callback(request.drop_bodies)
                 await lease.cover(len(data))
                 if METHODS[name].server_streaming:
-                    async for event in method(request, call):
-                        await _write(call, event, visit)
+                    async for event in method(params, call):
+                        await _write(call, event, request)
                 else:
-                    await _write(call, await method(request, call), visit)
+                    await _write(call, await method(params, call), request)
         except AgentError as error:
             await abort(call, error, self._auth.request_id(call))
 
@@ -73,13 +73,13 @@ class A2AOverGrpc:
             with BODY_MEMORY.lease(self._auth.principal(call)) as lease:
                 await lease.cover(len(data))
                 data, received = await offload(lighten_protobuf, data, name)
-        request = parse_protobuf(data, name)
-        if not request.tenant:
+        params = parse_protobuf(data, name)
+        if not params.tenant:
             raise AgentError("malformed", "Set `tenant` to the agent's name, as its card says.")
-        return request, received
+        return params, received
 
 
-async def _write(call: Call, reply: Any, visit: A2ARequest) -> None:
-    data = await serialized(reply, visit.stand_ins)
-    async with visit.lease.waiting_for_client():
+async def _write(call: Call, reply: Any, request: A2ARequest) -> None:
+    data = await serialized(reply, request.stand_ins)
+    async with request.lease.waiting_for_client():
         await call.write(data)

@@ -19,7 +19,7 @@ from a2a.types import (
 )
 
 from par_supervisor.bodies import LARGE
-from par_supervisor.features.protocols.a2a.visits import A2ARequest
+from par_supervisor.features.protocols.a2a.context import A2ARequest
 from par_supervisor.features.runs.model import Run, RunEvent, RunState
 from par_supervisor.features.runs.service import Runs
 from par_wire.a2a_parts import EXPORT, INCOMPLETE, to_part
@@ -42,7 +42,7 @@ STATES = {
     RunState.SKIPPED: TaskState.TASK_STATE_REJECTED,
 }
 
-Update = TaskArtifactUpdateEvent | TaskStatusUpdateEvent
+Update = Task | TaskArtifactUpdateEvent | TaskStatusUpdateEvent
 
 
 def bare_task(run: Run) -> Task:
@@ -51,13 +51,12 @@ def bare_task(run: Run) -> Task:
     return Task(id=run.id, context_id=_context(run), status=status, metadata={EXPORT: run.export})
 
 
-async def whole_task(runs: Runs, run: Run, visit: A2ARequest) -> Task:
+async def whole_task(runs: Runs, run: Run, request: A2ARequest) -> Task:
     task = bare_task(run)
     if not run.state.ended:
         return task
     artifacts: dict[str, Artifact] = {}
-    replay = updates(runs, run, visit, at_once=True)
-    async with aclosing(replay):
+    async with aclosing(updates(runs, run, request, at_once=True)) as replay:
         async for update in replay:
             if isinstance(update, TaskArtifactUpdateEvent):
                 if update.append:
@@ -69,12 +68,13 @@ async def whole_task(runs: Runs, run: Run, visit: A2ARequest) -> Task:
 
 
 async def updates(
-    runs: Runs, run: Run, visit: A2ARequest, *, at_once: bool = False
+    runs: Runs, run: Run, request: A2ARequest, *, at_once: bool = False
 ) -> AsyncGenerator[Update, None]:
-    """From the run's start to its end, or until the supervisor stops.
+    """The task, then its updates from the run's start to its end or to the supervisor's stop.
 
     `at_once` is for one reply that holds them all, and has no use for the handler's events.
     """
+    yield bare_task(run)
     last_id, attempt, items, last_item, lost = 0, 0, 0, b"null", False
     most_data = _DATA_IN_ONE_TASK if at_once else math.inf
     async with aclosing(_events(runs, run)) as events:
@@ -82,24 +82,24 @@ async def updates(
             lost, last_id = lost or event.id != last_id + 1, event.id
             if event.kind == "item":
                 most_data -= len(event.data)
-                part = await visit.part(event.data, as_text=most_data <= 0)
+                part = await request.part(event.data, as_text=most_data <= 0)
                 yield _artifact_update(run, ITEMS, part, append=items > 0, incomplete=lost)
                 items, last_item = items + 1, event.data
             elif event.kind == "event":
                 if not at_once:
-                    yield _working(
-                        run, _message(run, str(event.id), [await visit.part(event.data)])
-                    )
+                    part = await request.part(event.data)
+                    yield _working(run, _message(run, str(event.id), [part]))
             elif (begun := _attempt_begun(event)) > attempt:
                 attempt, items, lost = begun, 0, False  # The handler begins anew.
                 yield _working(run, None)
     run = runs.get(run.id)
     if run.state is RunState.SUCCEEDED:
-        await visit.lease.cover(runs.size_of(run.id, "output") + at_once * visit.stand_ins.size)
+        await request.lease.cover(runs.size_of(run.id, "output") + at_once * request.stand_ins.size)
         output = await runs.load(run.id, "output") or b"null"
         # A stream's output is its last item. It differs only where that was too large for an event.
-        if not (visit.streams(run.export) and _same_json(output, last_item)):
-            yield _artifact_update(run, RESULT, await visit.part(output))
+        streams = request.agent.catalogue.reported.get(run.export, {}).get("streaming")
+        if not (streams and _same_json(output, last_item)):
+            yield _artifact_update(run, RESULT, await request.part(output))
     yield TaskStatusUpdateEvent(task_id=run.id, context_id=_context(run), status=_status(run))
 
 

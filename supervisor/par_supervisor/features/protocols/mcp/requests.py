@@ -1,7 +1,6 @@
 """Keeps a large call's arguments from the SDK, which would parse and copy them on the loop."""
 
 import json
-from typing import Any
 
 from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.json_text import check, compact, few_members, pruned
@@ -35,8 +34,7 @@ def split_request(body: bytes) -> tuple[bytes, bytes | None]:
 
 
 def field_of(arguments: bytes, name: str) -> bytes:
-    value: Any = member(load(arguments), name)
-    return compact(value)
+    return compact(member(load(arguments), name))
 
 
 def _too_large() -> AgentError:

@@ -9,8 +9,6 @@ from pydantic_core import to_json
 from par_supervisor.bodies.json_text import repaired
 from par_supervisor.bodies.outline import kind_of, load, whole
 
-_LONGEST_PROGRESS = 1000
-
 
 def content_of(output: bytes) -> list[dict[str, str]]:
     """One text block, then a block for each image."""
@@ -33,10 +31,6 @@ def rendered(output: bytes) -> tuple[bytes, bytes | None, bool]:
 def error_text(details: bytes, first_line: str) -> bytes:
     """The text of an error with large details, as a JSON string."""
     return json.dumps(f"{first_line}\n{details.decode(errors='replace')}").encode()
-
-
-def progress_message(item: bytes) -> str:
-    return item[:_LONGEST_PROGRESS].decode(errors="ignore")
 
 
 class _Images:

@@ -42,6 +42,7 @@ PAGE = 200
 _VERSION = version("par-supervisor")
 # About what one parsed item takes besides its text, so that tiny ones are bounded too.
 _ITEM_OVERHEAD = 64
+_LONGEST_PROGRESS = 1000
 
 Context = ServerRequestContext[Any]
 
@@ -57,8 +58,7 @@ class McpOverHttp:
         if agent is None and principal == ANONYMOUS and not access.open_mode:
             access.visible_agents(principal)  # A 401, unless some agent takes anonymous callers.
         with BODY_MEMORY.lease(principal, agent.name if agent else "") as lease:
-            toolbox = _Toolbox(self._parts, agent, principal, scope["state"]["request_id"], lease)
-            toolbox.traceparent = dict(scope["headers"]).get(b"traceparent")
+            toolbox = _Toolbox(self._parts, scope, principal, lease)
             body = await read_request(scope, receive, limit, lease)
             if len(body) > LARGE:
                 body, toolbox.large_arguments = await offload(split_request, body)
@@ -76,20 +76,13 @@ class McpOverHttp:
 class _Toolbox:
     """The tools that one caller may use: of one agent, or of all."""
 
-    def __init__(
-        self,
-        parts: Services,
-        agent: ManagedAgent | None,
-        principal: str,
-        request_id: str,
-        lease: Lease,
-    ) -> None:
+    def __init__(self, parts: Services, scope: Scope, principal: str, lease: Lease) -> None:
         self._access = parts.access
         self._max_body = parts.settings.max_body
-        self._agent = agent
+        self._agent: ManagedAgent | None = scope["state"].get("agent")
+        self._request_id: str = scope["state"]["request_id"]
+        self._traceparent: bytes | None = dict(scope["headers"]).get(b"traceparent")
         self._principal = principal
-        self._request_id = request_id
-        self.traceparent: bytes | None = None
         self._lease = lease
         # As JSON. The SDK has seen only their short values.
         self.large_arguments: bytes | None = None
@@ -146,10 +139,11 @@ class _Toolbox:
             self._check_size(size := items.tell() + len(item) + count * _ITEM_OVERHEAD)
             await self._lease.cover(size)
             items.writelines((b"," if count > 1 else b"[", item))
-            await ctx.session.report_progress(count, message=results.progress_message(item))
+            progress = item[:_LONGEST_PROGRESS].decode(errors="ignore")
+            await ctx.session.report_progress(count, message=progress)
 
         name, body = tool.export["name"], await self._input(tool, arguments)
-        principal, lease, parent = self._principal, self._lease, self.traceparent
+        principal, lease, parent = self._principal, self._lease, self._traceparent
         call = ExportCall(
             tool.agent, name, body, principal, self._request_id, lease, None, "mcp", parent
         )
@@ -182,7 +176,7 @@ class _Toolbox:
         return CallToolResult(content=[TextContent(text=text)], is_error=True)
 
     def _drop_bodies(self) -> None:
-        """The SDK's objects refer to this one in cycles, so it outlives its request."""
+        """Free them now, since the SDK's reference cycles keep this object after its request."""
         self.large_arguments = None
         self.stand_ins.clear()
 

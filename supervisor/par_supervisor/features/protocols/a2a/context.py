@@ -1,4 +1,4 @@
-"""Who asks which agent, carried through the SDK; and PAR's errors in A2A's terms."""
+"""PAR's state for one A2A request, which the SDK carries in its context; and its errors."""
 
 import logging
 import sqlite3
@@ -24,13 +24,13 @@ from par_supervisor.features.protocols.a2a.replies import part_over_grpc, part_o
 from par_supervisor.features.protocols.a2a.requests import Received
 from par_wire.errors import AgentError
 
-VISIT = "par.visit"
+REQUEST_KEY = "par.request"
 _BY_CODE: dict[str, type[A2AError]] = {
     "unknown_run": TaskNotFoundError,
     "run_ended": TaskNotCancelableError,
 }
 log = logging.getLogger("par")
-# The SDK logs each malformed request with a traceback. `visiting` logs the failures that are ours.
+# The SDK logs each malformed request with a traceback. `handling` logs the failures that are ours.
 logging.getLogger("a2a").setLevel(logging.CRITICAL)
 
 
@@ -49,38 +49,36 @@ class A2ARequest:
     # A2A has no error for overload, so the transport answers with this one in its own way.
     refusal: AgentError | None = None
 
-    def streams(self, export: str) -> bool:
-        return bool(self.agent.catalogue.reported.get(export, {}).get("streaming"))
-
     async def part(self, data: bytes, as_text: bool = False) -> Part:
         make = part_over_grpc if self.over_grpc else part_over_http
         return await make(data, as_text, self.stand_ins)
 
     def drop_bodies(self) -> None:
-        """The SDK's objects refer to this one in cycles, so it outlives its request."""
+        """Free them now, since the SDK's reference cycles keep this object after its request."""
         self.received.clear()
         self.stand_ins.clear()
         self.lease.shrink(0)
 
 
 @contextmanager
-def visiting(context: ServerCallContext, tenant: str) -> Iterator[A2ARequest]:
-    visit: A2ARequest = context.state[VISIT]
-    if tenant not in ("", visit.agent.name):
-        raise InvalidParamsError(f"This is the agent {visit.agent.name}. Leave `tenant` out.")
+def handling(context: ServerCallContext, tenant: str) -> Iterator[A2ARequest]:
+    """Gives the request that the context carries, and turns PAR's errors into A2A's."""
+    request: A2ARequest = context.state[REQUEST_KEY]
+    if tenant not in ("", request.agent.name):
+        raise InvalidParamsError(f"This is the agent {request.agent.name}. Leave `tenant` out.")
     try:
-        yield visit
+        yield request
     except A2AError:
         raise
     except AgentError as error:
         if error.status == 429 or error.status >= 500:
-            visit.refusal = error
+            request.refusal = error
             raise
         kind = _BY_CODE.get(error.code, InvalidParamsError)
         raise kind(None if kind is TaskNotFoundError else error.message) from None
     except (OSError, sqlite3.DatabaseError) as failure:
-        visit.refusal = storage_failure(failure)
-        raise visit.refusal from None
+        request.refusal = storage_failure(failure)
+        raise request.refusal from None
     except Exception:
-        log.exception("An A2A request for %s failed", visit.agent.name)
+        log.exception("An A2A request for %s failed", request.agent.name)
         raise InternalError("PAR failed at this request. The supervisor's log says why.") from None
