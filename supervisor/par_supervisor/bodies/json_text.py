@@ -1,4 +1,4 @@
-"""Checks and rewrites JSON a batch at a time. Each gives what it would for the value as a whole."""
+"""Checks and rewrites JSON a batch at a time, with the same results as if it were parsed whole."""
 
 import heapq
 import io

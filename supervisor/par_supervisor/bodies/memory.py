@@ -12,14 +12,14 @@ from par_wire.errors import AgentError
 
 _PATIENCE = 10.0
 _RECHECK = 0.5
-# How long a client may take to send and read its bodies while another caller waits for the room,
-# and while only its own further requests do.
+# Seconds that a client may spend sending and reading its bodies before it loses its room: when
+# another caller waits for that room, and when only its own requests do.
 _SLOW_FOR_OTHERS = 5.0
 _SLOW_FOR_ITSELF = 60.0
 
 
 class BodyMemory:
-    """One owner gets at most half of it, or one body if that is larger."""
+    """The room for large bodies. One caller of one agent gets half, or one body if it is more."""
 
     def __init__(self, limit: float = math.inf) -> None:
         self.limit = limit
@@ -47,7 +47,7 @@ class Lease:
     def __init__(self, memory: BodyMemory, owner: tuple[str, str], patience: float) -> None:
         self.owner = owner
         self.size = 0
-        self.task = asyncio.current_task()  # The request's.
+        self.task = asyncio.current_task()  # Cancelled to cut off a reply that lost its room.
         self._memory = memory
         self._patience = patience
         self._client_time = 0.0

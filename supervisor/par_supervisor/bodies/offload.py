@@ -29,10 +29,10 @@ _helpers: list["_Helper"] = []
 
 
 async def offload(function: Callable[..., T], *arguments: Any, size: int | None = None) -> T:
-    """`size` is by default the length of the first argument. Cancelling this ends the work.
+    """Call it in a helper if `size`, by default the first argument's length, is large.
 
-    The function must be importable and have no side effects. What is large in its arguments and
-    result must be `bytes`, which pickle passes to and from a socket without holding the GIL.
+    Cancelling this kills the helper. The function must be importable and have no side effects.
+    Large arguments and results must be `bytes`, which pickle moves without holding the GIL.
     """
     size = len(arguments[0]) if size is None else size
     if size <= LARGE:
@@ -53,6 +53,8 @@ def helper_processes(reaper: Reaper) -> Iterator[None]:
 
 
 class _Helper:
+    """One helper process, which takes one job at a time."""
+
     def __init__(self, reaper: Reaper) -> None:
         self._reaper = reaper
         self._turn = asyncio.Lock()

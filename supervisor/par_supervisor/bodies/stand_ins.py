@@ -30,7 +30,7 @@ class StandIns:
         return f"par-{secrets.token_hex(16)}"
 
     def mark(self, data: bytes, brackets: bytes = b"") -> str:
-        """`data` replaces the string, or the flat object or array in these brackets that has it."""
+        """A new mark for `data`. With `brackets`, `data` also replaces the container around it."""
         self._count += 1
         self.size += len(data)
         mark = f"{self.prefix}-{self._count}"

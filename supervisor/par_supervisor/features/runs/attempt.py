@@ -81,7 +81,7 @@ class Attempt:
         self._call = asyncio.create_task(self._send())
 
     def stop(self, outcome: Outcome) -> None:
-        """End it so, unless it has ended. Closing the connection is what tells the worker."""
+        """End it with this outcome, unless it has one. The worker sees the connection close."""
         if self._imposed is None:
             self._imposed = outcome
             self.stopped.set()

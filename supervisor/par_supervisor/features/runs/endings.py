@@ -19,8 +19,8 @@ from par_wire.backoff import backoff
 from par_wire.errors import AgentError
 
 _LONGEST_DELAY = 300.0
-# The same message would fail in the same way.
-_HOPELESS = ("invalid_input", "unknown_export", "call_depth_exceeded", "too_large")
+# A message that failed with one of these would fail again, so it is not retried.
+_PERMANENT_ERRORS = ("invalid_input", "unknown_export", "call_depth_exceeded", "too_large")
 _PUBLISHED = """
     SELECT seq FROM runs WHERE state = 'queued' AND caller = ?
     AND agent IN (SELECT agent FROM run_counts WHERE state = 'queued' AND runs > 0)
@@ -38,7 +38,7 @@ def settle(changes: Changes, seq: int, outcome: Outcome, resume: bool, settings:
             changes.put(seq, "output", output)
             changes.move(seq, RunState.SUCCEEDED)
         case Failed(error):
-            retry = row["source"] == TOPIC and error.code not in _HOPELESS
+            retry = row["source"] == TOPIC and error.code not in _PERMANENT_ERRORS
             if not (retry and _try_again(changes, seq, error, settings)):
                 changes.move(seq, RunState.FAILED, error)
         case Stopped(error):
@@ -54,7 +54,7 @@ def settle(changes: Changes, seq: int, outcome: Outcome, resume: bool, settings:
 
 
 def recover(changes: Changes, resuming: Collection[str], settings: Settings) -> None:
-    """After a start: what was under way is not any more, and a removal may have been cut short."""
+    """At start-up, interrupt the runs that were under way, and end those of removed agents."""
     crash = Crashed(interruption("The supervisor ended during this run."))
     under_way = "SELECT seq, agent FROM runs WHERE state IN ('running', 'paused')"
     for seq, agent in changes.db.execute(under_way).fetchall():

@@ -17,7 +17,7 @@ _LONGEST_KEY = 255
 
 @dataclass(frozen=True)
 class Claim:
-    """It lasts as long as its runs are kept."""
+    """A key and the request that used it. It is stored for as long as its runs are."""
 
     principal: str
     key: str

@@ -18,7 +18,7 @@ log = logging.getLogger("par")
 class Journal:
     def __init__(self, writer: Writer, event_budget: int) -> None:
         self.on_commit: list[Callable[[Changes], None]] = []
-        # Each writes what it has kept back. They go ahead of any other write, to keep the order.
+        # Each writes a stream's buffered items. They run before any other write, to keep the order.
         self.held_back: set[Callable[[], None]] = set()
         self._writer = writer
         self._event_budget = event_budget
@@ -33,7 +33,7 @@ class Journal:
         return self._writer.write(partial(self._apply, change), large=large)
 
     async def write_with_retry(self, change: Callable[[Changes], T], *, large: bool = False) -> T:
-        """For what no caller could send again: wait until the disk takes it."""
+        """Try until the disk takes it. For changes that no caller could send again."""
         while True:
             try:
                 return await self.write(change, large=large)

@@ -13,7 +13,7 @@ LARGEST_METADATA = 16 * 1024
 
 
 def as_json(value: Any, limit: int) -> bytes:
-    """Only what can be read and sent on again is stored."""
+    """The value as JSON to store. Raises if it is too large, or could not be read back."""
     try:
         data = compact(value)
     except Unstorable as error:
