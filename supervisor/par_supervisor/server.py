@@ -135,7 +135,7 @@ class Supervisor:
     def _assemble(
         self, data: DataFolder, stack: contextlib.AsyncExitStack
     ) -> tuple[Services, Sources]:
-        """Whatever is made here is undone by the stack, last first."""
+        """Build the services. The stack takes them down again, last first."""
         settings = self._settings
         _raise_file_limit()
         marks = Marks(data.identity())

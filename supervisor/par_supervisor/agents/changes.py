@@ -111,7 +111,7 @@ async def _install(agent: ManagedAgent, record: AgentRecord, progress: Progress)
 
 
 async def _apply(agent: ManagedAgent, record: AgentRecord) -> None:
-    """A change that breaks a working agent is refused. One that isn't serving takes any."""
+    """Refuse a change that breaks a working agent. A stopped or failed agent accepts any."""
     if agent.state in (State.STOPPED, State.FAILED):
         await agent.save(record)
         if agent.state is State.FAILED:
@@ -122,7 +122,7 @@ async def _apply(agent: ManagedAgent, record: AgentRecord) -> None:
 
 
 def _succeeding(record: AgentRecord, package: Package) -> AgentRecord:
-    """Only a different package that has really run is worth rolling back to."""
+    """The record with this package. The old one is kept for a rollback, if it has ever run."""
     old = record.package
     worth_keeping = old.exports is not None and old.digest != package.digest
     previous = old.digest if worth_keeping else record.previous_digest

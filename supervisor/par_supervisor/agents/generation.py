@@ -82,7 +82,7 @@ class Generation:
         await self._keepers.wait()
 
     async def _start_slot(self, slot: int, progress: Callable[[str], None] | None = None) -> Worker:
-        """Every failure is an AgentError, or the agent would be left `starting` for ever."""
+        """Start one worker. Raises only AgentErrors, or the agent would stay `starting`."""
         try:
             return await self._launch_into(slot, progress)
         except Exception as error:

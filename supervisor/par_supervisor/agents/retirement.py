@@ -13,7 +13,7 @@ from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
 from par_wire.messages import CallsFinished, EndStreams
 
-# For each replica. Past this, the oldest lose their streams, or upgrades would pile up workers.
+# How many replaced workers may linger for each replica. Past this, the oldest lose their streams.
 _MOST_REPLACED = 8
 
 
@@ -47,7 +47,7 @@ class Retirement:
                 self._tasks.start(old.control.tell(EndStreams(old.cause)))
 
     def include(self, cleanup: Coroutine[object, object, None]) -> None:
-        """Have `all_gone` wait for this too."""
+        """Run this in the background, and have `all_gone` wait for it too."""
         self._tasks.start(cleanup)
 
     def hasten(self, workers: list[Worker], seconds: float, reason: Reason) -> None:
@@ -75,7 +75,7 @@ class Retirement:
         await worker.control.tell(EndStreams(worker.cause))
 
     async def _end_if_hung(self, worker: Worker) -> None:
-        """Its generation watches it no longer. A stuck thread is left be, as streams still flow."""
+        """Take over its generation's hang check. A stuck thread is tolerated, as streams flow."""
         timeout = worker.revision.manifest.timeout
         await worker.control.find_hang(timeout, self._settings.hang_grace, math.inf)
         if worker.note_reason(Reason.HANG):

@@ -17,7 +17,7 @@ from par_wire.messages import Cause, RouteChanged
 from par_wire.stalls import end_unread
 
 T = TypeVar("T")
-# For interrupted calls to unwind, here and in their worker.
+# Seconds that interrupted calls get to end, here and in their worker, and so free their places.
 _UNWINDING = 0.02
 
 
@@ -126,7 +126,7 @@ class Router:
             raise overloaded(self._name, self._settings.max_in_flight)
 
     def sockets_for(self, caller: Worker) -> list[str | None]:
-        """For a worker that calls this agent directly, and must hear when they change."""
+        """Each slot's gRPC socket, for a worker that calls directly. It is told of changes."""
         self._callers.add(caller)
         return [w.client.grpc_socket if w and not w.exited.done() else None for w in self.slots]
 

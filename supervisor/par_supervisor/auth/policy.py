@@ -5,35 +5,27 @@ moment, so no request, run or worker carries a right past its withdrawal.
 """
 
 from collections.abc import Collection, Mapping
-from typing import Protocol
 
 from apkg_tools.manifest import ALL_AGENTS
+from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.rights import Rights
 from par_supervisor.core.errors import unknown_agent
 from par_supervisor.core.trial_names import is_trial
-from par_supervisor.store.tokens import Scope
+from par_supervisor.store.tokens import TokenStore
 from par_wire.errors import AgentError
 from par_wire.tickets import ANONYMOUS, TOKEN_PRINCIPAL, Caller, own_principal
-
-
-class Tokens(Protocol):
-    @property
-    def scopes(self) -> Mapping[str, Scope]:
-        """By principal, for each token that is valid now."""
-
-    @property
-    def revoked(self) -> Collection[str]: ...
-
-
-class Agent(Protocol):
-    rights: Rights
 
 
 class Policy:
     """A `check_` method raises the error that the caller should see."""
 
     def __init__(
-        self, tokens: Tokens, agents: Mapping[str, Agent], *, open_mode: bool, in_pod: bool = False
+        self,
+        tokens: TokenStore,
+        agents: Mapping[str, ManagedAgent],
+        *,
+        open_mode: bool,
+        in_pod: bool = False,
     ) -> None:
         self._tokens = tokens
         self._agents = agents

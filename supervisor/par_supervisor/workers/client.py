@@ -114,7 +114,7 @@ class Client:
             await unused.wait()
 
     async def close(self, loss: AgentError) -> None:
-        """Once the worker has gone. A call that waits for its client to read would not notice."""
+        """End the calls on a worker that has gone. One whose client isn't reading needs telling."""
         self._upstream.close()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_WORDS):

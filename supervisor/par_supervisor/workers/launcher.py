@@ -202,7 +202,7 @@ class Launcher:
 
 
 def _take_socket(bound: str, destination: str) -> None:
-    """Move it out of the worker's reach, or that could swap in a link to any socket of ours."""
+    """Move a socket out of its worker's reach, so that it can't become a link to one of ours."""
     try:
         os.rename(bound, destination)
         is_socket = stat.S_ISSOCK(os.lstat(destination).st_mode)

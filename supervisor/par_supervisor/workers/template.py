@@ -42,7 +42,7 @@ class _Template:
             self.missed_imports = frozenset(json.loads(await self._receive(_TEMPLATE_PATIENCE)))
 
     async def fork(self, link: int, output: int) -> Started:
-        """A fork whose asker was cancelled finds its link closed, and exits by itself."""
+        """Skips the replies to cancelled requests. Those forks find their links closed and exit."""
         socket.send_fds(self.socket, [b"fork"], [link, output])
         self._unanswered += 1
         while self._unanswered:
@@ -53,7 +53,7 @@ class _Template:
         return int(reply), self._reaper.adopt(int(reply))
 
     async def _receive(self, patience: float) -> bytes:
-        """Not `sock_recv`, which can take a message and then be cancelled."""
+        """The template's next message. `sock_recv` could lose one when it is cancelled."""
         loop, readable = asyncio.get_running_loop(), asyncio.Event()
         descriptor = self.socket.fileno()
         loop.add_reader(descriptor, readable.set)
