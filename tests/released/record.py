@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 
 from tests.released import shipped
-from tests.released.surface import surface
+from tests.released.surface import documented, surface
 from tests.support import runs
 from tests.support.model_server import ScriptedModel
 from tests.support.supervisor import BIN, Supervisor, write_agent
@@ -84,7 +84,7 @@ def record(sup, model, folder):
         facts["plural"] = sup.result("plural", "of", {"word": "mouse"})
         facts["shipped"] = shipped.use(sup, model)
         (folder / "stored.json").write_text(json.dumps(facts, indent=1) + "\n")
-        (folder / "surface.txt").write_text("\n".join(surface(sup, "notes")) + "\n")
+        (folder / "surface.txt").write_text("\n".join(documented(surface(sup, "notes"))) + "\n")
         sup.cli("backup", folder / "backup.tar.gz").check_returncode()
     with tarfile.open(folder / "data.tar.gz", "w:gz") as archive:
         archive.add(sup.data_dir, "data", filter=_portable)

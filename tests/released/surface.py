@@ -16,16 +16,20 @@ from pydantic import BaseModel
 
 from apkg_tools.manifest.schema import manifest_schema
 from apkg_tools.workflow_format.keys import WORKFLOW
+from tests.support.supervisor import REPO
 
 REQUIRES = " requires:"
 # A module alone stands for its `__all__`. The others are what a Context hands out, and helpers.
 PYTHON = [
     *("par_worker", "par_worker.model", "par_worker.tools", "par_worker.testing"),
     *("par_worker.run:Run", "par_worker.state:State", "par_worker.files:*"),
-    *("par_worker.model.parsing:*", "par_worker.settings:*"),
+    *("par_worker.model.parsing:*", "par_worker.settings:*", "par_worker.processes:*"),
+    *("par_worker.python_exec:*", "par_worker.sandbox.seccomp:*"),
 ]
 _OURS = ("par_worker", "par_wire")
 _MADE_BY_PAR = ("Context", "Run", "State", "Model", "Tools")
+# The manual describes the fields of these without naming them.
+_HANDED_OUT = ("AgentInfo", "Caller", "Chunk", "Message", "ToolCall")
 PROGRAMS = {"apkg": "apkg_tools", "par-supervisor": "par_supervisor", "par-worker": "par_worker"}
 PROTOS = ("agent_pb2", "python_agent_pb2")
 # The gateway's routes are not in /openapi.json, so each is asked.
@@ -45,6 +49,17 @@ def surface(sup, agent):
         *_keys("workflow", WORKFLOW.schema()),
     ]
     return sorted({*_python(), *_commands(), *_routes(sup, agent), *keys, *_protos()})
+
+
+def documented(lines):
+    """The lines to record: a Python name is a promise only if the manual has it and its class."""
+    words = {w for page in REPO.glob("docs/**/*.md") for w in re.findall(r"\w+", page.read_text())}
+    words |= {*_MADE_BY_PAR, *_HANDED_OUT}
+    return [
+        line
+        for line in lines
+        if not line.startswith("python ") or words.issuperset(line.split()[1].split("."))
+    ]
 
 
 def broken(released, today):

@@ -11,7 +11,7 @@ import pytest
 
 from tests.released import shipped
 from tests.released.record import FIRST_RUN, NOTE, SECRET
-from tests.released.surface import broken, surface
+from tests.released.surface import broken, documented, surface
 from tests.support import runs
 from tests.support.model_server import ScriptedModel
 from tests.support.supervisor import BIN, Supervisor, wait_until
@@ -139,6 +139,11 @@ def test_a_lost_name_or_a_new_requirement_is_a_break_and_an_addition_is_not():
     released = ["f takes a", "f takes b", "f requires: a b", "g requires:"]
     assert broken(released, [*released[:2], "f takes c", "f requires: a", "g requires:"]) == []
     assert broken(released, ["f takes a", "f requires: a c"]) == released[1:]
+
+
+def test_only_what_the_manual_names_is_recorded():
+    lines = ["python par_worker.run.Run.save takes checkpoint", "route GET /docs"]
+    assert documented([*lines, "python par_worker.run.Run.excused_until"]) == lines
 
 
 def test_the_samples_name_no_folder_of_the_machine_that_made_them():
