@@ -30,6 +30,8 @@ _SETTLE_DELAY = 1.0
 class PackageStore:
     def __init__(self, settings: Settings, data: DataFolder, reaper: Reaper, tasks: Tasks) -> None:
         self._limits = settings.archive_limits
+        # The operator has checked it, and a replica's data folder remembers no earlier start.
+        self._pod_digest = settings.pod.digest if settings.pod else None
         self._trusted = [load_public_key(path) for path in settings.trust_key]
         self._data = data
         self._reaper = reaper
@@ -151,7 +153,7 @@ class PackageStore:
 
     def _was_accepted(self, digest: str) -> bool:
         """Whether it was deployed before. If so, a near miss in its manifest doesn't refuse it."""
-        if self._folder(digest).exists():
+        if digest == self._pod_digest or self._folder(digest).exists():
             return True
         with contextlib.closing(connect(self._data.database)) as db:  # This runs in a thread.
             return bool(db.execute("SELECT 1 FROM packages WHERE digest = ?", (digest,)).fetchall())

@@ -2,9 +2,14 @@
 
 import json
 
+import pytest
+from aiohttp import test_utils, web
+
 from apkg_tools.package.archive import file_digest
 from apkg_tools.package.build import build_package
-from tests.support.supervisor import PortBlock, Supervisor, write_agent
+from par_operator.agent.package import packaged_manifest
+from par_operator.resource import Problem, Resource
+from tests.support.supervisor import PortBlock, Supervisor, package_bytes, write_agent
 
 MANIFEST = """
 name: solo
@@ -51,4 +56,31 @@ def test_calls_from_other_pods_keep_their_affinity_and_own_topics_work(tmp_path)
         for session, pid in direct.items():
             assert par.result("solo", "ask", {"about": session}) == [pid] * 4
         assert len(par.result("solo", "tell")) == 1
+    ports.close()
+
+
+@pytest.mark.heavy
+async def test_the_operator_refuses_a_new_misspelt_package_and_a_pod_starts_a_known_one(tmp_path):
+    package = tmp_path / "solo.apkg"
+    package.write_bytes(
+        package_bytes(write_agent(tmp_path / "solo", f"{MANIFEST}netwrok: no", CODE))
+    )
+    sha256 = file_digest(package).removeprefix("sha256:")
+    app = web.Application()
+    app.router.add_static("/", tmp_path)
+    async with test_utils.TestServer(app) as server:
+        spec = {"package": {"url": str(server.make_url("/solo.apkg")), "sha256": sha256}}
+        agent = Resource({"kind": "Agent", "metadata": {"name": "solo", "uid": "1"}, "spec": spec})
+        with pytest.raises(Problem, match="Did you mean `network`"):
+            await packaged_manifest(agent)
+    # As an earlier release's operator left it.
+    agent.status["package"] = {"sha256": sha256, "manifest": '{"name": "solo", "version": "1"}'}
+    assert (await packaged_manifest(agent)).name == "solo"
+
+    ports, peers = PortBlock(), tmp_path / "peers.json"
+    peers.write_text(json.dumps({"format": 1, "callers": {}, "callees": {}}))
+    pod = {"format": 1, "agent": "solo", "digest": file_digest(package)}
+    pod |= {"peers_file": str(peers), "peer_port": ports.first}
+    with Supervisor(tmp_path / "par", "--packages", package, "--pod", json.dumps(pod)) as par:
+        assert par.result("solo", "pid") > 0
     ports.close()

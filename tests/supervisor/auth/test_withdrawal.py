@@ -318,10 +318,10 @@ def test_a_revoked_token_loses_its_grpc_stream_download_and_websocket(sup, front
         sup.http.stream("GET", f"{url}/download", headers=headers) as download,
         connect(f"ws://127.0.0.1:{sup.port}{url}/socket", additional_headers=headers) as websocket,
     ):
-        items = stub.Stream(invocation(front.name, "stream"), metadata=list(headers.items()))
+        items = stub.Stream(invocation(front.name, "stream"), 30, list(headers.items()))
         lines = download.iter_lines()
         websocket.send("first")
-        assert [json.loads(next(items).output_json), next(lines), websocket.recv()] == ["first"] * 3
+        assert [json.loads(next(items).output_json), next(lines), websocket.recv(30)] == ["first"] * 3
         front.withdraw("token")
         front.file("open").touch()
         with pytest.raises(grpc.RpcError) as failure:

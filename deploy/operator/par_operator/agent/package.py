@@ -9,6 +9,7 @@ import aiohttp
 
 from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Manifest
+from apkg_tools.manifest.near_misses import refuse_near_misses
 from apkg_tools.package.archive import unpack
 from apkg_tools.package.contents import ArchiveLimits
 from apkg_tools.reader import read_manifest
@@ -40,7 +41,9 @@ async def _fetch(url: str, sha256: str) -> Manifest:
                 message = f"The package has the SHA-256 {found}, not {sha256}. Check both."
                 raise Problem("ChecksumMismatch", message, retry=True)
             await asyncio.to_thread(unpack, archive, folder)
-            return (await asyncio.to_thread(read_manifest, folder)).manifest
+            loaded = await asyncio.to_thread(read_manifest, folder)
+            refuse_near_misses(loaded.near_misses)
+            return loaded.manifest
         except PackageError as error:
             raise Problem("InvalidPackage", str(error).replace(f"{scratch}/", "")) from None
 
