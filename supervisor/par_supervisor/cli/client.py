@@ -70,11 +70,14 @@ class Client:
     ) -> http.client.HTTPResponse:
         """The reply to a request that succeeded; otherwise the supervisor's error is raised."""
         token = {"authorization": f"Bearer {self._token}"} if self._token else {}
+        # With `close`, the reply owns the socket, and closes it when it has been read.
+        headers = {"connection": "close", **(headers or {}), **token}
         connection = self._connection()
         try:
-            connection.request(method, self._parts.path + path, body, (headers or {}) | token)
+            connection.request(method, self._parts.path + path, body, headers)
             reply = connection.getresponse()
         except (OSError, http.client.HTTPException) as error:
+            connection.close()
             raise click.ClickException(
                 f"No answer from the supervisor at {self.url}: {_why_no_answer(error)}"
             ) from None

@@ -14,7 +14,10 @@ def agent():
 
 
 def test_it_runs_in_this_process_and_says_it_is_unconfined(agent, session):
-    assert session.value("import pathlib\nint(pathlib.Path('/proc/self').resolve().name)") == os.getpid()
+    assert (
+        session.value("import pathlib\nint(pathlib.Path('/proc/self').resolve().name)")
+        == os.getpid()
+    )
     isolation = agent.call("get_info")["isolation"]
     assert isolation["executor"] == "direct"
     assert "all its rights" in isolation["missing"][0]
@@ -23,7 +26,9 @@ def test_it_runs_in_this_process_and_says_it_is_unconfined(agent, session):
 def test_state_output_files_and_await(agent, session):
     before = os.getcwd()
     session.value("import asyncio, helper\nkept = helper.VALUE", files={"helper.py": "VALUE = 5"})
-    answer = session.run("print(kept)\nwith open('out', 'w') as f: f.write('x')\nawait asyncio.sleep(0, 6)")
+    answer = session.run(
+        "print(kept)\nwith open('out', 'w') as f: f.write('x')\nawait asyncio.sleep(0, 6)"
+    )
     assert (answer["stdout"], answer["result"], answer["files"]) == ("5\n", 6, {"out": "x"})
     assert os.getcwd() == before
     assert Session(agent).run("kept")["error_type"] == "NameError"

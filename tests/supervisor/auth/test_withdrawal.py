@@ -321,7 +321,9 @@ def test_a_revoked_token_loses_its_grpc_stream_download_and_websocket(sup, front
         items = stub.Stream(invocation(front.name, "stream"), 30, list(headers.items()))
         lines = download.iter_lines()
         websocket.send("first")
-        assert [json.loads(next(items).output_json), next(lines), websocket.recv(30)] == ["first"] * 3
+        assert [json.loads(next(items).output_json), next(lines), websocket.recv(30)] == [
+            "first"
+        ] * 3
         front.withdraw("token")
         front.file("open").touch()
         with pytest.raises(grpc.RpcError) as failure:

@@ -12,8 +12,9 @@ from pathlib import Path
 PROGRAMS = r"\b(pytest|apkg|par-supervisor|par-worker|par_supervisor|par_worker|par_operator)\b"
 CHECKOUT = Path(__file__).parents[3]
 
-# An xdist worker is a `python -c` that reads its program from standard input.
-if re.search(PROGRAMS, " ".join(sys.orig_argv[:4])) or "readline()" in sys.orig_argv[-1]:
+# Of the programs that are given with -c, only xdist's worker, which reads its own from a pipe.
+inline = sys.orig_argv[-1] if "-c" in sys.orig_argv[:3] else None
+if "readline()" in inline if inline else re.search(PROGRAMS, " ".join(sys.orig_argv[:4])):
     import coverage
 
     coverage.Coverage(
