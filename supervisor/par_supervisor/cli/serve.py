@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from apkg_tools.command_line import examples
-from par_supervisor.cli.serve_flags import with_flags
 from par_supervisor.core.errors import CannotServe
+from par_supervisor.core.flags import flags_of
 from par_supervisor.core.logs import configure_logging
 from par_supervisor.core.settings import Settings, authority, is_loopback, is_web_url
 from par_worker import sandbox
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 
 
 @click.command(
+    params=list(flags_of(Settings())),
     epilog=examples(
         "par-supervisor serve",
         "par-supervisor serve --port 9000 --data-dir data --packages my-agent",
         "MODEL_ENDPOINTS=http://127.0.0.1:11434/v1 MODEL_NAME=my-model par-supervisor serve",
-    )
+    ),
 )
-@with_flags
 def serve(**flags: Any) -> None:
     """Run the supervisor until Ctrl+C or SIGTERM.
 

@@ -1,13 +1,17 @@
 """What `par-supervisor serve` can be told. Each field is a flag and a PAR_* variable."""
+# ruff: noqa: RUF009  (`flag` returns a dataclass field, not a shared default)
 
 import ipaddress
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import click
+
 from apkg_tools.package.contents import ArchiveLimits
-from par_supervisor.core.pod import Pod
+from par_supervisor.core.flags import COUNT, FILE, FOLDER, LISTED, PORT, SIZE, TIME, Parsed, flag
+from par_supervisor.core.pod import Pod, parse_pod
 from par_wire.spec import GRPC_PORT_OFFSET, CallLimits
 
 
@@ -17,55 +21,125 @@ def default_data_dir() -> Path:
 
 @dataclass(frozen=True)
 class Settings:
-    host: str = "127.0.0.1"
-    port: int = 8000
-    grpc_port: int | None = None
-    data_dir: Path = field(default_factory=default_data_dir)
-    worker_port_base: int = 8001
-    packages: tuple[str, ...] = ()
-    bundled: str = "all"
-    log_format: str = "text"
+    host: str = flag(
+        str,
+        "127.0.0.1",
+        "The address to listen on. On any but loopback, every call needs a token.",
+        metavar="ADDRESS",
+    )
+    port: int = flag(PORT, 8000, "The public HTTP port.")
+    grpc_port: int | None = flag(PORT, None, "The public gRPC port.  [default: PORT+10000]")
+    data_dir: Path = flag(FOLDER, default_data_dir, "Where everything is kept.")
+    worker_port_base: int = flag(
+        click.IntRange(1, 65535 - GRPC_PORT_OFFSET),
+        8001,
+        "Workers take HTTP ports from here up, and gRPC ports 10000 above.",
+        metavar="PORT",
+    )
+    packages: tuple[str, ...] = flag(
+        LISTED,
+        (),
+        "A package, agent folder, folder of either, or URL. Files are watched.",
+        metavar="FILE|DIR|URL",
+    )
+    bundled: str = flag(
+        str, "all", "The shipped agents to serve: all, none, or NAME,NAME.", metavar="NAMES"
+    )
+    log_format: str = flag(
+        click.Choice(["text", "json"]),
+        "text",
+        "With json, the log also has each call and all that agents print, with request ids.",
+    )
 
-    require_auth: bool = False
-    isolation: str = "auto"
-    tls_cert: Path | None = None
-    tls_key: Path | None = None
-    public_url: str | None = None
-    allowed_host: tuple[str, ...] = ()
-    trust_key: tuple[Path, ...] = ()
-    pass_env: tuple[str, ...] = ()
-    allow_source_builds: bool = False
-    pod: Pod | None = None
+    require_auth: bool = flag(bool, False, "Ask for a token on loopback too.")
+    isolation: str = flag(
+        click.Choice(["strict", "auto", "best-effort"]),
+        "auto",
+        "Where the kernel can't confine: start no worker; warn, and refuse interpreter code; "
+        "or run all.",
+    )
+    tls_cert: Path | None = flag(FILE, None, "A PEM certificate chain for both public ports.")
+    tls_key: Path | None = flag(FILE, None, "The certificate's private key.")
+    public_url: str | None = flag(
+        str, None, "The URL by which clients reach PAR, if it is behind a proxy.", metavar="URL"
+    )
+    allowed_host: tuple[str, ...] = flag(
+        LISTED, (), "A further Host name to accept where no token is needed.", metavar="NAME"
+    )
+    trust_key: tuple[Path, ...] = flag(
+        LISTED, (), "A public key file. With any, only packages they signed deploy.", metavar="FILE"
+    )
+    pass_env: tuple[str, ...] = flag(
+        LISTED, (), "A variable that agents may use in `environment` or `secrets`.", metavar="NAME"
+    )
+    allow_source_builds: bool = flag(
+        bool, False, "Build dependencies that have no wheel. Builds run unconfined."
+    )
+    pod: Pod | None = flag(
+        Parsed("json", parse_pod), None, "Set by the Kubernetes operator, for its pods."
+    )
 
-    max_body: int = CallLimits.body
-    max_body_memory: int = 4 * CallLimits.body
-    max_in_flight: int = CallLimits.in_flight
-    max_call_depth: int = CallLimits.call_depth
-    max_package: int = ArchiveLimits.packed
-    max_unpacked: int = ArchiveLimits.unpacked
-    max_files: int = ArchiveLimits.files
-    max_manifest: int = ArchiveLimits.manifest
-    max_log: int = 10 * 2**20
+    max_body: int = flag(SIZE, CallLimits.body, "The largest body of a call.")
+    max_body_memory: int = flag(
+        SIZE,
+        4 * CallLimits.body,
+        "The total size of the large bodies held at once. Never less than --max-body.",
+    )
+    max_in_flight: int = flag(
+        COUNT, CallLimits.in_flight, "Calls in flight per agent, past which callers get 429."
+    )
+    max_call_depth: int = flag(
+        COUNT, CallLimits.call_depth, "How deep agents' calls to agents may nest."
+    )
+    max_package: int = flag(SIZE, ArchiveLimits.packed, "The largest package.")
+    max_unpacked: int = flag(SIZE, ArchiveLimits.unpacked, "The largest package, unpacked.")
+    max_files: int = flag(COUNT, ArchiveLimits.files, "The most files in a package.")
+    max_manifest: int = flag(SIZE, ArchiveLimits.manifest, "The largest agent.yaml.")
+    max_log: int = flag(SIZE, 10 * 2**20, "How much of each agent's log is kept.")
 
-    start_timeout: float = 60.0
-    wait_timeout: float = 60.0
-    drain_timeout: float = 30.0
-    upgrade_timeout: float = 3600.0
-    client_timeout: float = 60.0
-    hang_grace: float = 10.0
-    max_restarts: int = 10
-    restart_window: float = 300.0
-    max_backoff: float = 10.0
+    start_timeout: float = flag(TIME, 60.0, "How long a worker may take to become ready.")
+    wait_timeout: float = flag(TIME, 60.0, "How long a call waits for an agent that is starting.")
+    drain_timeout: float = flag(TIME, 30.0, "How long calls in flight may go on after a stop.")
+    upgrade_timeout: float = flag(
+        TIME, 3600.0, "How long streams and WebSockets may go on after an upgrade."
+    )
+    client_timeout: float = flag(
+        TIME, 60.0, "How long an HTTP client may send none of its body, or read none of its reply."
+    )
+    hang_grace: float = flag(
+        TIME, 10.0, "How long past its `timeout` a worker may be stuck before it is replaced."
+    )
+    max_restarts: int = flag(
+        click.IntRange(0), 10, "Restarts within the window before an agent is failed."
+    )
+    restart_window: float = flag(TIME, 300.0, "The window for --max-restarts.")
+    max_backoff: float = flag(TIME, 10.0, "The longest delay before a restart.")
 
-    max_concurrent_runs: int = 16
-    max_queued_runs: int = 10_000
-    max_run_events: int = 16 * 2**20
-    max_stored_runs: int = 100_000
-    max_run_storage: int = 4 * 2**30
-    run_retention: float = 30 * 86400.0
-    cancel_grace: float = 5.0
-    run_retries: int = 3
-    retry_delay: float = 1.0
+    max_concurrent_runs: int = flag(
+        COUNT, 16, "Runs under way at once, for each replica of an agent."
+    )
+    max_queued_runs: int = flag(
+        COUNT, 10_000, "Runs waiting per agent, past which a new one gets 429."
+    )
+    max_run_events: int = flag(
+        SIZE, 16 * 2**20, "How much of each run's events is kept; the oldest go first."
+    )
+    max_stored_runs: int = flag(COUNT, 100_000, "How many ended runs are kept.")
+    max_run_storage: int = flag(
+        SIZE, 4 * 2**30, "The size of the ended runs that are kept, and of each agent's queue."
+    )
+    run_retention: float = flag(TIME, 30 * 86400.0, "How long an ended run is kept.")
+    cancel_grace: float = flag(
+        TIME, 5.0, "How long a cancelled run may go on before its worker is replaced."
+    )
+    run_retries: int = flag(
+        click.IntRange(0),
+        3,
+        "Retries of a failed topic delivery, and automatic resumes after a crash.",
+    )
+    retry_delay: float = flag(
+        TIME, 1.0, "The delay before the first such retry. It doubles each time."
+    )
 
     @property
     def public_grpc_port(self) -> int:
