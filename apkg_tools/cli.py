@@ -99,8 +99,7 @@ def validate(path: Path) -> None:
             check_code(draft)
             checked = draft.finish()
     refuse_near_misses(checked.near_misses)
-    for warning in checked.warnings:
-        _warn(warning)
+    _warn(*checked.warnings)
     click.echo(f"{checked.manifest.name} {checked.manifest.version} is valid.")
 
 
@@ -137,8 +136,7 @@ def inspect(package: Path, as_json: bool) -> None:
         summary = summarise(package, folder)
     click.echo(json.dumps(summary, indent=2) if as_json else as_table(summary))
     if not as_json:
-        for warning in summary["warnings"]:
-            _warn(warning)
+        _warn(*summary["warnings"])
 
 
 @main.command(epilog=examples("apkg keygen release", "apkg build my-agent --sign release.key"))
@@ -183,8 +181,9 @@ def schema() -> None:
     click.echo(manifest_schema(), nl=False)
 
 
-def _warn(warning: str) -> None:
-    click.echo(f"warning: {warning}", err=True)
+def _warn(*warnings: str) -> None:
+    for warning in warnings:
+        click.echo(f"warning: {warning}", err=True)
 
 
 @contextmanager

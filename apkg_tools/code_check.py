@@ -19,24 +19,20 @@ _DYNAMIC_NAMES = {"*", "__getattr__"}
 
 def check_code(draft: Draft) -> list[str]:
     """Checks each `module:name` in the draft, and returns the source files that they need."""
-    trees: dict[Path, ast.Module | None] = {}
+    trees: dict[str, ast.Module | None] = {}
     for key, reference in draft.references.items():
         module, _, attribute = reference.partition(":")
         files = _module_files(draft.folder, module)
         if not files:
             _report_missing_module(draft, key, module)
             continue
-        for path in files:
-            if path not in trees:
-                trees[path] = _parse(path, draft.findings.about(_relative_name(path, draft)))
-        if tree := trees[files[-1]]:
-            name = attribute.partition(".")[0]
-            _check_name(tree, name, _relative_name(files[-1], draft), key, draft.findings)
-    return [_relative_name(path, draft) for path in trees]
-
-
-def _relative_name(path: Path, draft: Draft) -> str:
-    return path.relative_to(draft.folder).as_posix()
+        names = [path.relative_to(draft.folder).as_posix() for path in files]
+        for path, name in zip(files, names, strict=True):
+            if name not in trees:
+                trees[name] = _parse(path, draft.findings.about(name))
+        if tree := trees[names[-1]]:
+            _check_name(tree, attribute.partition(".")[0], names[-1], key, draft.findings)
+    return list(trees)
 
 
 def _module_files(folder: Path, module: str) -> list[Path]:
@@ -55,15 +51,11 @@ def _module_files(folder: Path, module: str) -> list[Path]:
 
 def _report_missing_module(draft: Draft, key: str, module: str) -> None:
     top, roots = module.partition(".")[0], import_roots(draft.folder)
-    beside = [
-        path for root in roots for path in root.joinpath(*module.split(".")[:-1]).glob("*.py")
-    ]
-    prefix = module.removesuffix(module.rpartition(".")[2])
-    known = [prefix + path.stem for path in beside]
+    *packages, name = module.split(".")
+    beside = [path for root in roots for path in root.joinpath(*packages).glob("*.py")]
+    known = [module.removesuffix(name) + path.stem for path in beside]
     problem = f"the package has no {module.replace('.', '/')}.py."
-    installable = (
-        draft.values["dependencies"] or top in sys.stdlib_module_names or top == "par_worker"
-    )
+    installable = draft.values["dependencies"] or top in {*sys.stdlib_module_names, "par_worker"}
     if installable and not _module_files(draft.folder, top):
         fix = suggest(module, known, "That is fine if a dependency provides it.")
         draft.findings.warn(key, f"{problem} {fix}")
@@ -79,12 +71,11 @@ def _parse(path: Path, findings: Findings) -> ast.Module | None:
         with warnings.catch_warnings(action="ignore"):  # such as for a stray backslash
             tree = ast.parse(path.read_bytes())
             compile(tree, findings.file, "exec", dont_inherit=True)  # finds a misplaced `await`
+        return tree
     except SyntaxError as error:
         findings.error("", f"not valid Python: {error.msg}. Fix this line.", error.lineno or 1)
     except (ValueError, RecursionError, MemoryError) as error:
         findings.error("", f"Python can't read it ({error}). Save it as UTF-8 source.")
-    else:
-        return tree
     return None
 
 

@@ -103,7 +103,7 @@ def _node(text: str, shape: Shape, key: str, findings: Findings) -> Node | None:
     if isinstance(shape, Scalar):
         return Node(text)
     if isinstance(shape, ListOf) and typed in ("[*]", "none"):
-        return Node(typed.strip("[]") if typed == "[*]" else "")
+        return Node("*" if typed == "[*]" else "")
     in_quotes = len(typed) > 1 and typed[0] == typed[-1] and typed[0] in "\"'"
     if in_quotes or typed.startswith(("{", "[")):
         return parse_yaml(typed, findings, key)

@@ -10,14 +10,13 @@ def check_rules(values: Values, findings: Findings) -> None:
     if not any(values.get(key) for key in _SURFACES) and not findings.failed(*_SURFACES):
         fix = "Add `exports: [{name: count, handler: main:count}]`, or an `app`."
         findings.error("exports", f"the agent serves nothing. {fix}")
-    _check_network(values, findings)
+    if not values.get("network", True):
+        _check_no_network(values, findings)
     if not findings.failed("exports", "entrypoint", "workflow"):
         _check_triggers(values, findings)
 
 
-def _check_network(values: Values, findings: Findings) -> None:
-    if values.get("network", True):
-        return
+def _check_no_network(values: Values, findings: Findings) -> None:
     if values.get("model"):
         findings.error("network", "`model: true` needs the network. Remove one of the two.")
     if "main" in values:

@@ -8,7 +8,6 @@ import tarfile
 import zipfile
 import zlib
 from pathlib import Path
-from typing import IO
 
 from apkg_tools.errors import PackageError
 from apkg_tools.package.contents import ArchiveLimits, Contents, plan_contents
@@ -33,7 +32,11 @@ _DAMAGE = (
 
 def unpack(package: Path, destination: Path, limits: ArchiveLimits = _DEFAULT_LIMITS) -> None:
     """Creates `destination`, with agent.yaml at its top. On failure it is not left behind."""
-    with _open(package) as file:
+    try:
+        file = package.open("rb")
+    except OSError as error:
+        raise PackageError(f"{package}: {error.strerror}. Give an .apkg file.") from error
+    with file:
         limits.check_packed(package.stat().st_size)
         try:
             contents = plan_contents(list_members(file, limits.files), limits)
@@ -53,13 +56,6 @@ def unpack(package: Path, destination: Path, limits: ArchiveLimits = _DEFAULT_LI
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return f"sha256:{hashlib.file_digest(file, 'sha256').hexdigest()}"
-
-
-def _open(package: Path) -> IO[bytes]:
-    try:
-        return package.open("rb")
-    except OSError as error:
-        raise PackageError(f"{package}: {error.strerror}. Give an .apkg file.") from error
 
 
 def _write(contents: Contents, destination: Path) -> None:

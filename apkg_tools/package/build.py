@@ -26,7 +26,7 @@ def build_package(
     folder: Path,
     output: Path | None = None,
     sign_key: Path | None = None,
-    warn: Warn | None = None,
+    warn: Warn = lambda warning: None,
 ) -> Path:
     """Writes the package and its checksum file, by default into the current folder."""
     output = output or Path()
@@ -35,7 +35,8 @@ def build_package(
     leave_out = [] if into_folder else [output, checksum_path(output)]
     source = check_source(folder, [*leave_out, sign_key] if sign_key else leave_out)
     refuse_near_misses(source.near_misses)
-    _report_warnings(source, warn)
+    for warning in source.warnings:
+        warn(warning)
     package = output / f"{source.top_folder}.apkg" if into_folder else output
     # Write to a temporary name first, so that a failed build never replaces a good package.
     partial = package.with_name(f".partial-{os.getpid()}-{os.urandom(4).hex()}.apkg")
@@ -48,32 +49,26 @@ def build_package(
         partial.replace(package)
         write_checksum(package)
     except OSError as error:
-        raise _explain(
-            error, package if error.filename in (None, str(partial)) else None
-        ) from error
+        is_about_output = error.filename in (None, str(partial))
+        raise _explain(error, package if is_about_output else None) from error
     finally:
         if os.path.exists(partial):
             partial.unlink()
     return package
 
 
-def write_package(folder: Path, file: BinaryIO, warn: Warn | None = None) -> None:
+def write_package(folder: Path, file: BinaryIO, warn: Warn = lambda warning: None) -> None:
     """Writes the bytes that `build_package` would, unsigned.
 
     Near misses are left to the supervisor, which knows whether the package is new to it.
     """
     source = check_source(folder)
-    _report_warnings(source, warn)
+    for warning in source.warnings:
+        warn(warning)
     try:
         _write_archive(source, None, file)
     except OSError as error:
         raise _explain(error, None) from error
-
-
-def _report_warnings(source: Source, warn: Warn | None) -> None:
-    if warn:
-        for warning in source.warnings:
-            warn(warning)
 
 
 def _explain(error: OSError, path: Path | None) -> PackageError:
@@ -120,9 +115,8 @@ def _add_file(archive: tarfile.TarFile, name: PurePosixPath, file: SourceFile, r
         return
     with (root / file.name).open("rb") as content:
         size = os.fstat(content.fileno()).st_size  # an editor may have saved it since the check
-        archive.addfile(
-            _header(name, tarfile.REGTYPE, 0o755 if file.executable else 0o644, size), content
-        )
+        mode = 0o755 if file.executable else 0o644
+        archive.addfile(_header(name, tarfile.REGTYPE, mode, size), content)
 
 
 def _header(name: PurePosixPath, kind: bytes, mode: int, size: int = 0) -> tarfile.TarInfo:

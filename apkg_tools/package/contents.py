@@ -93,8 +93,10 @@ def _collect(
             folders.update(parts[: end + 1] for end in range(depth))
             if member.kind == "hard link":
                 member = _as_copy(member, members)
-            if member.kind != "folder":
-                _add(member, parts, members)
+            first = member if member.kind == "folder" else members.setdefault(parts, member)
+            # GNU tar stores a file named twice on its command line as a hard link to itself.
+            if first.open is not member.open:
+                raise _refuse(member.name, "appears twice")
         size += member.size
         limits.check_unpacked(size, max(len(members), len(folders), entries // _ENTRIES_PER_FILE))
     return folders, members
@@ -111,12 +113,6 @@ def _as_copy(link: Member, members: dict[Parts, Member]) -> Member:
     if original is None or original.kind != "file":
         raise _refuse(link.name, f"is a hard link to {link.target!r}, not a file of the package")
     return replace(original, name=link.name)
-
-
-def _add(member: Member, parts: Parts, members: dict[Parts, Member]) -> None:
-    # GNU tar stores a file named twice on its command line as a hard link to itself.
-    if members.setdefault(parts, member).open is not member.open:
-        raise _refuse(member.name, "appears twice")
 
 
 def _find_root(members: dict[Parts, Member]) -> Parts:

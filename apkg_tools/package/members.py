@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from tarfile import DIRTYPE, LNKTYPE, SYMTYPE
 from typing import IO, Literal, cast
 
 from apkg_tools.errors import PackageError, PackageTooLarge
@@ -23,6 +24,7 @@ _ZIP_HEADER_BYTES_EACH = 256
 _MOST_GLOBAL_HEADERS = 64
 _LONGEST_LINK = 4096
 _ZIP_ENCRYPTED, _ZIP_UTF8_NAMES, _ZIP_FROM_UNIX = 0x1, 0x800, 3
+_TAR_KINDS: dict[bytes, Kind] = {DIRTYPE: "folder", SYMTYPE: "link", LNKTYPE: "hard link"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +89,8 @@ def _tar_members(stream: IO[bytes]) -> Iterator[Member]:
         opener = cast(Callable[[], IO[bytes]], partial(archive.extractfile, info))
         executable = bool(info.mode & stat.S_IXUSR)
         name, target = local_name(info.name), local_name(info.linkname)
-        yield Member(name, _tar_kind(info), info.size, executable, target, opener)
+        kind = "file" if info.isfile() else _TAR_KINDS.get(info.type, "device")
+        yield Member(name, kind, info.size, executable, target, opener)
     # Read on to the end: tarfile stops silently at a broken header, and gzip checks its CRC last.
     if file.last_read != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError("the end marker is missing")
@@ -95,16 +98,6 @@ def _tar_members(stream: IO[bytes]) -> Iterator[Member]:
         if padding.strip(b"\0"):
             raise tarfile.ReadError("data follows the end marker")
     file.allowance = float("inf")
-
-
-def _tar_kind(info: tarfile.TarInfo) -> Kind:
-    if info.isfile():
-        return "file"
-    if info.isdir():
-        return "folder"
-    if info.issym():
-        return "link"
-    return "hard link" if info.islnk() else "device"
 
 
 def _zip_members(stream: IO[bytes], most_files: int) -> Iterator[Member]:

@@ -14,7 +14,6 @@ TEMPLATES = {
     "model": ("ask", '{"question": "Why is the sky blue?"}'),
     "workflow": ("run", '{"names": ["Ada"]}'),
 }
-_NAME_MARK = "AGENT_NAME"
 
 
 def create_agent(folder: Path, template: str) -> tuple[str, list[str]]:
@@ -23,7 +22,7 @@ def create_agent(folder: Path, template: str) -> tuple[str, list[str]]:
     if name in ("", "null", *RESERVED_AGENT_NAMES):
         name = f"{name or 'my'}-agent"
     files = {
-        file.name.removesuffix(".tmpl"): file.read_text("utf-8").replace(_NAME_MARK, name)
+        file.name.removesuffix(".tmpl"): file.read_text("utf-8").replace("AGENT_NAME", name)
         for file in (resources.files("apkg_tools") / "templates" / template).iterdir()
     }
     if os.path.lexists(folder) and not folder.is_dir():

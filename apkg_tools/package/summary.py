@@ -1,7 +1,6 @@
 """What `apkg inspect` says about a package."""
 
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +39,8 @@ def as_table(summary: dict[str, Any]) -> str:
     ]
     if (unshown := len(files) - _MOST_FILES_SHOWN) > 0:
         files[_MOST_FILES_SHOWN:] = [f"and {unshown} more; --json lists all"]
+    surfaces = {"entrypoint": manifest.main}
+    surfaces |= {key: getattr(manifest, key) for key in ("app", "grpc", "rest", "ui")}
     rows = {
         "Name": [manifest.name],
         "Version": [manifest.version],
@@ -48,7 +49,7 @@ def as_table(summary: dict[str, Any]) -> str:
         "Size": [format_size(summary["size"])],
         "Signed by": [summary["signed_by"] or "nobody"],
         "Exports": [_export(export) for export in manifest.exports],
-        "Also serves": list(_other_surfaces(manifest)),
+        "Also serves": [f"{key} ({value})" for key, value in surfaces.items() if value],
         "Dependencies": manifest.dependencies,
         "Resources": [f"{manifest.resources.cpu:g} CPU, {format_size(manifest.resources.memory)}"],
         "Network": ["yes" if manifest.network else "no"],
@@ -75,9 +76,3 @@ def _file(path: Path, root: Path) -> dict[str, Any]:
 def _export(export: Export) -> str:
     target = export.handler or f"{export.kind} {export.path or export.service or ''}".strip()
     return f"{export.name} ({target}{', internal' if export.internal else ''})"
-
-
-def _other_surfaces(manifest: Manifest) -> Iterator[str]:
-    for key in ("main", "app", "grpc", "rest", "ui"):
-        if value := getattr(manifest, key):
-            yield f"{'entrypoint' if key == 'main' else key} ({value})"

@@ -8,7 +8,7 @@ from apkg_tools.workflow_format.definition import Workflow
 
 def check_needs(workflow: Workflow, values: Values, findings: Findings, own: Findings) -> None:
     """Also sets the manifest's default `timeout`. `own` takes findings about the workflow file."""
-    if not findings.failed("model", "environment", "secrets"):
+    if not values.get("model") and not findings.failed("model", "environment", "secrets"):
         _check_model(workflow, values, own)
     if not findings.failed("calls"):
         _check_calls(workflow, values.get("calls", []), own)
@@ -18,8 +18,6 @@ def check_needs(workflow: Workflow, values: Values, findings: Findings, own: Fin
 
 
 def _check_model(workflow: Workflow, values: Values, own: Findings) -> None:
-    if values.get("model"):
-        return
     # An agent may name its own model and MCP servers in variables, in place of the supervisor's.
     variables = {*values.get("environment", {}), *values.get("secrets", [])}
     if not values.get("network", True):

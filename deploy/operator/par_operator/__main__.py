@@ -25,15 +25,13 @@ async def operate(config: Config, builder: Builder) -> None:
         "Agent": AgentReconciler(cluster, config, await root_key(cluster)),
         "LanguageAgent": LanguageAgentReconciler(cluster, config, builder),
     }
-    registry = kopf.get_default_registry()
-    watch(registry, Loops(cluster, reconcilers))
+    watch(Loops(cluster, reconcilers))
     settings = kopf.OperatorSettings()
     settings.scanning.disabled = True  # That would take rights over the whole cluster.
     settings.posting.enabled = False
     settings.watching.server_timeout = 300
     settings.watching.client_timeout = 330
     await kopf.operator(
-        registry=registry,
         settings=settings,
         standalone=True,
         namespaces=[config.namespace],

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from par_operator.config import Json
 from par_operator.resource import Problem
 
-_STARTING_REASONS = ("ContainerCreating", "PodInitializing", "CrashLoopBackOff")
+_STARTING_REASONS = (None, "ContainerCreating", "PodInitializing", "CrashLoopBackOff")
 
 
 def check_rollout(deployments: list[Json], pods: list[Json]) -> None:
@@ -42,7 +42,7 @@ def _pod_faults(name: str, status: Json) -> Iterator[Problem]:
             continue
         state = container.get("state", {})
         waiting = state.get("waiting", {})
-        if waiting.get("reason", _STARTING_REASONS[0]) not in _STARTING_REASONS:
+        if waiting.get("reason") not in _STARTING_REASONS:
             yield Problem(waiting["reason"], f"{name}: {waiting.get('message', '')}")
         if ended := state.get("terminated") or container.get("lastState", {}).get("terminated"):
             if ended.get("reason") == "OOMKilled":

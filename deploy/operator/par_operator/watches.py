@@ -14,7 +14,8 @@ from par_operator.resource import GROUP, KIND_LABEL, NAME_LABEL, VERSION
 _CHILDREN = (("apps", "v1", "deployments"), ("", "v1", "pods"), ("", "v1", "configmaps"))
 
 
-def watch(registry: kopf.OperatorRegistry, loops: Loops) -> None:
+def watch(loops: Loops) -> None:
+    """Register the handlers with kopf's default registry."""
     generations: dict[str, int] = {}
     calls: dict[str, object] = {}
 
@@ -37,8 +38,7 @@ def watch(registry: kopf.OperatorRegistry, loops: Loops) -> None:
         loops.wake(labels[KIND_LABEL], labels[NAME_LABEL])
 
     for plural in ("agents", "languageagents"):
-        kopf.on.event(GROUP, VERSION, plural, id=plural, registry=registry)(resource_changed)
+        kopf.on.event(GROUP, VERSION, plural, id=plural)(resource_changed)
     ours = {KIND_LABEL: kopf.PRESENT, NAME_LABEL: kopf.PRESENT}
     for group, version, plural in _CHILDREN:
-        watching = kopf.on.event(group, version, plural, id=plural, labels=ours, registry=registry)
-        watching(child_changed)
+        kopf.on.event(group, version, plural, id=plural, labels=ours)(child_changed)

@@ -73,7 +73,7 @@ def _download(client: Client, destination: IO[bytes]) -> None:
                 pass
         except BadBackup as error:
             raise click.ClickException(f"{error} The supervisor's log may say why.") from None
-    _show(reader.warnings)
+    warn(*reader.warnings)
 
 
 class _Tee(io.BufferedIOBase):
@@ -105,14 +105,9 @@ def restore(file: IO[bytes], data_dir: Path) -> None:
 
     data = DataFolder(data_dir)
     try:
-        _show(restore_into(file, data))
+        warn(*restore_into(file, data))
     except OSError as error:
         raise click.ClickException(f"Nothing was restored. {file_problem(error)}") from None
     except (BadBackup, CannotServe) as error:
         raise click.ClickException(f"Nothing was restored. {error}") from None
     say(f"Restored. Serve it with: par-supervisor serve --data-dir {data.root}")
-
-
-def _show(warnings: list[str]) -> None:
-    for warning in warnings:
-        warn(warning)

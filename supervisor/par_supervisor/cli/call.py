@@ -71,12 +71,21 @@ def call(
         body = _with_files(body, sent)
     if background:
         wanted = {"agent": name, "export": export, "input": json.loads(body), "step": step}
-        _print_started(client.json("POST", "/v1/runs", wanted), as_json)
+        run = client.json("POST", "/v1/runs", wanted)
+        if as_json:
+            print_json(run)
+        else:
+            say(run["id"])
+            say(f"See how it goes: par-supervisor runs show --follow {run['id']}", err=True)
         return
     try:
         result = _print_reply(client.call(name, export, body), as_json)
     except AgentError as error:
-        raise _with_next_step(error, client.url, name) from None
+        next_step = {
+            "handler_error": f"\nFor the traceback, run: par-supervisor logs {name}",
+            "invalid_input": f"\nWhat it takes is at: {client.url}/agents/{name}/docs",
+        }.get(error.code, "")
+        raise AgentError(error.code, error.message + next_step, error.status) from None
     if write and sent is not None:
         written = sent.write(result.get("artifacts") or [] if isinstance(result, dict) else [])
         say(f"Wrote {', '.join(written)}" if written else "No file changed.", err=True)
@@ -91,24 +100,6 @@ def _print_reply(reply: HTTPResponse, as_json: bool) -> Any:
     else:
         print_json(result := json.load(reply))
     return result
-
-
-def _with_next_step(error: AgentError, url: str, name: str) -> AgentError:
-    steps = {
-        "handler_error": f"For the traceback, run: par-supervisor logs {name}",
-        "invalid_input": f"What it takes is at: {url}/agents/{name}/docs",
-    }
-    if error.code not in steps:
-        return error
-    return AgentError(error.code, f"{error.message}\n{steps[error.code]}", error.status)
-
-
-def _print_started(run: dict[str, Any], as_json: bool) -> None:
-    if as_json:
-        print_json(run)
-    else:
-        say(run["id"])
-        say(f"See how it goes: par-supervisor runs show --follow {run['id']}", err=True)
 
 
 def _read_input(given: str) -> bytes:

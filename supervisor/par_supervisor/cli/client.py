@@ -20,7 +20,10 @@ from par_wire.http.events import EventReader
 
 class Client:
     def __init__(self, url: str | None, data_dir: Path) -> None:
-        local = _local_endpoint(data_dir)
+        try:
+            local = dict(json.loads(DataFolder(data_dir).endpoint.read_text()))
+        except (OSError, ValueError):
+            local = {}
         if url is None and not local:
             raise click.ClickException(_why_none_is_found(data_dir))
         self.url = (url or local["url"]).rstrip("/")
@@ -28,12 +31,10 @@ class Client:
             raise click.UsageError(f"--url must look like http://127.0.0.1:8000, not {url!r}.")
         self._parts = urlsplit(self.url)
         # The data folder's token goes to the data folder's supervisor and nowhere else.
+        port = self._parts.port
         is_local = bool(local) and (
             self.url == local["url"]
-            or (
-                is_loopback(self._parts.hostname or "")
-                and self._parts.port == urlsplit(local["url"]).port
-            )
+            or (is_loopback(self._parts.hostname or "") and port == urlsplit(local["url"]).port)
         )
         self._certificate = local["certificate"] if is_local else None
         self._token = (
@@ -108,13 +109,6 @@ class Client:
             context.check_hostname = False
             context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN
         return http.client.HTTPSConnection(host, port, context=context, blocksize=2**20)
-
-
-def _local_endpoint(data_dir: Path) -> dict[str, Any]:
-    try:
-        return dict(json.loads(DataFolder(data_dir).endpoint.read_text()))
-    except (OSError, ValueError):
-        return {}
 
 
 def _why_none_is_found(data_dir: Path) -> str:

@@ -39,13 +39,11 @@ def show(client: Client, name: str, keys: tuple[str, ...], as_json: bool) -> Non
     if as_json:
         print_json(values if keys else found)
         return
-    print_table(
-        ["KEY", "VALUE", "FROM"],
-        [
-            (key, _shown(key, value), "config" if _within(key, found["overrides"]) else "package")
-            for key, value in values.items()
-        ],
-    )
+    rows = [
+        (key, _shown(key, value), "config" if _within(key, found["overrides"]) else "package")
+        for key, value in values.items()
+    ]
+    print_table(["KEY", "VALUE", "FROM"], rows)
 
 
 @config.command(

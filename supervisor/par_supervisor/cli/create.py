@@ -108,10 +108,17 @@ def create(
         raise click.ClickException(
             f"{name} does not work, so it was not deployed. Mend what is named above{hint}."
         )
-    if deploy:
-        _deploy(client, name, folder, replace)
+    command = f"par-supervisor deploy {shlex.quote(str(folder))}"
+    if not deploy:
+        say(f"Deploy it:  {command}")
+    elif name in client.agent_names() and not replace:  # A model may have chosen the name.
+        raise click.ClickException(
+            f"An agent called {name} is already deployed. Rename this one in its agent.yaml, or "
+            f"replace that one with: {command}"
+        )
     else:
-        say(f"Deploy it:  par-supervisor deploy {shlex.quote(str(folder))}")
+        say("[deploy]", err=True)
+        deploy_and_report(client, str(folder))
 
 
 def _build(client: Client, request: Json) -> Json:
@@ -148,17 +155,6 @@ def _try(client: Client, folder: Path, built: Json, self_improve: bool) -> bool:
     else:
         say(indented("It starts. It was not run, as its tools may have side effects."), err=True)
     return True
-
-
-def _deploy(client: Client, name: str, folder: Path, replace: bool) -> None:
-    """Replacing an agent needs --replace, because a model may have chosen the name."""
-    if name in client.agent_names() and not replace:
-        raise click.ClickException(
-            f"An agent called {name} is already deployed. Rename this one in its agent.yaml, or "
-            f"replace that one with: par-supervisor deploy {shlex.quote(str(folder))}"
-        )
-    say("[deploy]", err=True)
-    deploy_and_report(client, str(folder))
 
 
 def _unused_folder(name: str) -> Path:

@@ -5,6 +5,7 @@ import shlex
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -62,25 +63,21 @@ def deploy_and_report(
         return
     say(summary(status))
     print_permissions(status)
-    for warning in status["warnings"]:
-        warn(warning)
-    if example := _example_call(client, status["name"]):
-        say(f"Call it:  {example}")
+    warn(*status["warnings"])
+    if exports := client.json("GET", f"/agents/{status['name']}")["exports"]:
+        say(f"Call it:  {_example_call(status['name'], exports[0])}")
     say(f"Its API:  {client.url}/agents/{status['name']}/docs")
 
 
-def _example_call(client: Client, name: str) -> str | None:
-    """A call of the first public export, with a placeholder for each required field."""
-    exports = client.json("GET", f"/agents/{name}")["exports"]
-    if not exports:
-        return None
-    export, schema = exports[0]["name"], exports[0]["input_schema"]
+def _example_call(name: str, export: dict[str, Any]) -> str:
+    """A command that calls the export, with a placeholder for each required field."""
+    schema = export["input_schema"]
     fields = schema.get("properties", {})
     given = {
         field: _PLACEHOLDERS.get(str(fields.get(field, {}).get("type")), "...")
         for field in schema.get("required", ())
     }
-    return shlex.join(["par-supervisor", "call", name, export, json.dumps(given)])
+    return shlex.join(["par-supervisor", "call", name, export["name"], json.dumps(given)])
 
 
 def _package_from(source: str, sha256: str | None, scratch: Path) -> Path:
@@ -98,8 +95,7 @@ def _package_from(source: str, sha256: str | None, scratch: Path) -> Path:
         path = scratch
     elif sha256 is None:
         verify_checksum(path)
-    if sha256 and (digest := file_digest(path)) != "sha256:" + sha256.lower().removeprefix(
-        "sha256:"
-    ):
+    wanted = sha256 and "sha256:" + sha256.lower().removeprefix("sha256:")
+    if wanted and (digest := file_digest(path)) != wanted:
         raise PackageError(f"{source} is {digest}, not {sha256}. Check where it came from.")
     return path

@@ -6,7 +6,6 @@ import io
 import threading
 import time
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -90,16 +89,14 @@ class DevSession:
             return
         with contextlib.suppress(AgentError):  # It is not deployed yet.
             log = read_log(self._client, name, earlier_lines, follow=True)
-            show = partial(_print_log, log, self._folder)
-            self._followers[name] = threading.Thread(target=show, daemon=True)
+            self._followers[name] = threading.Thread(target=self._print, args=[log], daemon=True)
             self._followers[name].start()
 
-
-def _print_log(log: Iterator[str], folder: Path) -> None:
-    with contextlib.suppress(OSError, http.client.HTTPException):
-        for _, source, text in map(parse_line, log):
-            if source != "par" or not text.startswith(_TOLD_ALREADY):
-                say(f"  | {with_own_paths(text, folder)}")
+    def _print(self, log: Iterator[str]) -> None:
+        with contextlib.suppress(OSError, http.client.HTTPException):
+            for _, source, text in map(parse_line, log):
+                if source != "par" or not text.startswith(_TOLD_ALREADY):
+                    say(f"  | {with_own_paths(text, self._folder)}")
 
 
 def _show(text: str, colour: str) -> None:

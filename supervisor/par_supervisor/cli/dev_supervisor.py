@@ -62,7 +62,10 @@ def find_or_start_supervisor(
             say(f"Started a supervisor at {client.url}. It stops with this command.")
             yield client, check
         finally:
-            _stop(process)
+            while process.poll() is None:
+                process.terminate()
+                with contextlib.suppress(KeyboardInterrupt):
+                    process.wait()
 
 
 def _answers(data_dir: Path) -> bool:
@@ -71,10 +74,3 @@ def _answers(data_dir: Path) -> bool:
     except (click.ClickException, AgentError, ValueError):
         return False
     return True
-
-
-def _stop(process: subprocess.Popen[bytes]) -> None:
-    while process.poll() is None:
-        process.terminate()
-        with contextlib.suppress(KeyboardInterrupt):
-            process.wait()

@@ -12,8 +12,8 @@ from par_supervisor.core.data_folder import DataFolder, on_network_disk
 from par_supervisor.core.errors import CannotServe, StoreDamaged
 from par_supervisor.store.checks import check_database, check_packages, has_store, read_only
 from par_supervisor.store.stamp import Stamp
-from par_supervisor.system.limits import process_stats
 from par_supervisor.system.limits.discovery import CONTROLLERS, usable_hierarchies
+from par_supervisor.system.limits.process_stats import HAS_MARKS
 from par_wire.errors import AgentError
 from par_worker.sandbox import support
 from par_worker.sandbox.features import DISABLE_VARIABLE, disabled_features
@@ -62,10 +62,8 @@ def doctor(data_dir: Path, as_json: bool) -> None:
     if as_json:
         print_json({"findings": [asdict(finding) for finding in findings]})
     else:
-        print_table(
-            ["CHECK", "RESULT", "DETAIL"],
-            [(found.topic, found.result, found.detail) for found in findings],
-        )
+        rows = [(found.topic, found.result, found.detail) for found in findings]
+        print_table(["CHECK", "RESULT", "DETAIL"], rows)
         for fix in dict.fromkeys(found.fix for found in findings if found.fix and not found.ok):
             click.echo(f"\nTo improve on that: {fix}")
     if store.damaged or store.unreadable:
@@ -73,7 +71,11 @@ def doctor(data_dir: Path, as_json: bool) -> None:
 
 
 def examine() -> list[Finding]:
-    return [*_switched_off(), *_isolation(), *_limits()]
+    findings = []
+    if disabled := disabled_features():
+        detail = f"{DISABLE_VARIABLE} switches off: {', '.join(sorted(disabled))}."
+        findings.append(Finding("settings", False, detail, f"Unset {DISABLE_VARIABLE}."))
+    return [*findings, *_isolation(), *_limits()]
 
 
 def examine_store(data: DataFolder) -> Finding:
@@ -98,13 +100,6 @@ def examine_store(data: DataFolder) -> Finding:
     return Finding("store", True, f"The database and packages in {data.root} are whole.")
 
 
-def _switched_off() -> list[Finding]:
-    if not (disabled := disabled_features()):
-        return []
-    detail = f"{DISABLE_VARIABLE} switches off: {', '.join(sorted(disabled))}."
-    return [Finding("settings", False, detail, f"Unset {DISABLE_VARIABLE}.")]
-
-
 def _isolation() -> list[Finding]:
     kernel = support()
     if not kernel.missing:
@@ -122,11 +117,7 @@ def _isolation() -> list[Finding]:
 
 def _limits() -> list[Finding]:
     versions = {name: h.version for h in usable_hierarchies() for name in h.controllers}
-    fix = (
-        _CGROUP_FIX
-        if process_stats.HAS_MARKS
-        else "Run on Linux for limits that the kernel enforces."
-    )
+    fix = _CGROUP_FIX if HAS_MARKS else "Run on Linux for limits that the kernel enforces."
     return [
         Finding(limit, True, f"Enforced by the kernel, through cgroup v{versions[controller]}.")
         if controller in versions

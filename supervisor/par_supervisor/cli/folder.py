@@ -39,7 +39,7 @@ class SentFolder:
     def write(self, artifacts: list[Any]) -> list[str]:
         """Check them all, then write them all. Returns the names of those that changed."""
         try:
-            wanted = {self._target(it["filename"]): _content(it) for it in artifacts}
+            wanted = {self._target(it["filename"]): _decoded(it["code"]) for it in artifacts}
         except (TypeError, KeyError, AttributeError, ValueError):
             raise _refusal("an artifact lacks a usable `filename` and `code`") from None
         changed = {path: new for path, new in wanted.items() if new != self._contents.get(path)}
@@ -87,9 +87,8 @@ def _encoded(content: bytes) -> str | dict[str, str]:
         return {"base64": base64.b64encode(content).decode()}
 
 
-def _content(artifact: dict[str, Any]) -> bytes:
-    code = artifact["code"]
-    return base64.b64decode(code["base64"]) if isinstance(code, dict) else bytes(code.encode())
+def _decoded(code: str | dict[str, str]) -> bytes:
+    return base64.b64decode(code["base64"]) if isinstance(code, dict) else code.encode()
 
 
 def _refusal(reason: str) -> click.ClickException:

@@ -5,7 +5,6 @@ import json
 import threading
 from collections.abc import Callable, Iterator
 from http.client import HTTPException, HTTPResponse
-from typing import NamedTuple
 
 import click
 
@@ -19,16 +18,10 @@ _NEW_AGENTS_INTERVAL = 2.0
 _NEW_AGENTS_LINES = 10_000
 
 
-class LogLine(NamedTuple):
-    time: str
-    source: str
-    text: str
-
-
-def parse_line(line: str) -> LogLine:
+def parse_line(line: str) -> tuple[str, str, str]:
     time, _, rest = line.partition(" [")
     source, _, text = rest.partition("] ")
-    return LogLine(time, source, text)
+    return time, source, text
 
 
 def read_log(client: Client, agent: str, lines: int, follow: bool = False) -> Iterator[str]:
@@ -104,4 +97,5 @@ def _shown(line: str, agent: str | None, as_json: bool) -> str:
     if not as_json:
         return f"{agent} {line}" if agent else line
     named = {"agent": agent} if agent else {}
-    return json.dumps(named | parse_line(line)._asdict())
+    time, source, text = parse_line(line)
+    return json.dumps(named | {"time": time, "source": source, "text": text})

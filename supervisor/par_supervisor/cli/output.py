@@ -25,8 +25,9 @@ def say(text: str, *, err: bool = False, nl: bool = True) -> None:
     click.echo(text.encode(errors="replace"), nl=nl, err=err)
 
 
-def warn(warning: str) -> None:
-    say(f"Warning: {warning}", err=True)
+def warn(*warnings: str) -> None:
+    for warning in warnings:
+        say(f"Warning: {warning}", err=True)
 
 
 def print_json(value: Any) -> None:
@@ -41,6 +42,11 @@ def print_table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Non
     for number, line in enumerate(lines):
         text = "  ".join(cell.ljust(width) for cell, width in zip(line, widths, strict=True))
         click.secho(text.rstrip(), bold=bool(headers) and number == 0)
+
+
+def print_facts(facts: Iterable[tuple[str, object]]) -> None:
+    """An indented `Label: value` line for each fact that has a value."""
+    print_table([], [(f"  {label}:", value) for label, value in facts if value])
 
 
 def indented(text: str) -> str:

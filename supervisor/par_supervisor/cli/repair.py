@@ -42,9 +42,9 @@ def repair(client: Client, run_id: str, yes: bool, with_secrets: bool, output: P
     The fix is checked first: the export is called again on that run's input, in a temporary
     deployment with an empty workspace.
     """
-    if output and output.exists():
-        raise click.UsageError(f"{output} exists. Give -o a new folder.")
     if output:
+        if output.exists():
+            raise click.UsageError(f"{output} exists. Give -o a new folder.")
         check_writable(output)
     run = client.json("GET", f"/v1/runs/{segment(run_id)}")
     if run["state"] != "failed":

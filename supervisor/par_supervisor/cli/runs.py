@@ -10,7 +10,14 @@ import click
 from apkg_tools.command_line import examples
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.completion import complete_agent
-from par_supervisor.cli.output import indented, local_time, print_json, print_table, say
+from par_supervisor.cli.output import (
+    indented,
+    local_time,
+    print_facts,
+    print_json,
+    print_table,
+    say,
+)
 from par_supervisor.cli.parameters import (
     json_option,
     optional_agent_argument,
@@ -20,7 +27,6 @@ from par_supervisor.cli.parameters import (
 
 Run = dict[str, Any]
 _STATES = "queued running paused succeeded failed cancelled interrupted skipped"
-_GOING = ("queued", "running")
 _LARGEST_PAGE = 1000
 
 
@@ -76,17 +82,8 @@ def list_runs(
     elif not page["runs"]:
         say("No runs. Start one with: par-supervisor call NAME EXPORT --background")
     else:
-        print_table(
-            ["ID", "AGENT", "EXPORT", "STATE", "SOURCE", "CREATED", "TOOK", "ERROR"],
-            [
-                (
-                    *(run["id"], run["agent"], run["export"], run["state"], run["source"]),
-                    *(local_time(run["created_at"]), _took(run)),
-                    run["error"]["code"] if run["error"] else "-",
-                )
-                for run in page["runs"]
-            ],
-        )
+        headers = ["ID", "AGENT", "EXPORT", "STATE", "SOURCE", "CREATED", "TOOK", "ERROR"]
+        print_table(headers, map(_row, page["runs"]))
         if page["next"] is not None:
             say(f"For older runs, add: --before {page['next']}", err=True)
 
@@ -144,7 +141,7 @@ def _settled(client: Client, run_id: str, *, echo: bool = False) -> Run:
                 if paused and (run := client.json("GET", _path(run_id)))["state"] == "paused":
                     return dict(run)
     run = client.json("GET", _path(run_id))
-    if run["state"] in _GOING:
+    if run["state"] in ("queued", "running"):
         raise click.ClickException(
             f"The supervisor stopped while the run was {run['state']}. "
             f"Once it is back, run: par-supervisor runs show {run_id}"
@@ -163,13 +160,13 @@ def _print_run(run: Run, as_json: bool) -> None:
         "Export": f"{run['agent']} {run['export']}",
         "Source": f"{run['source']}, for {run['principal']}",
         "Created": local_time(run["created_at"]),
-        "Took": run["finished_at"] and run["started_at"] and _took(run),
+        "Took": _took(run),
         "Attempts": run["attempt"],
         "Tokens": tokens and f"{tokens:,}",
         "Cost": usage["cost"] and f"{usage['cost']:.4f}",
         "Metadata": run["metadata"] and json.dumps(run["metadata"], ensure_ascii=False),
     }
-    print_table([], [(f"  {label}:", value) for label, value in facts.items() if value])
+    print_facts(facts.items())
     if error := run["error"]:
         say(f"\nError ({error['code']}):\n{indented(error['message'])}")
     if run["state"] == "succeeded":
@@ -180,9 +177,15 @@ def _print_run(run: Run, as_json: bool) -> None:
         say(f"\nTo go on: par-supervisor runs resume {run['id']}")
 
 
-def _took(run: Run) -> str:
+def _row(run: Run) -> list[str]:
+    names = [run[key] for key in ("id", "agent", "export", "state", "source")]
+    error = run["error"]["code"] if run["error"] else "-"
+    return [*names, local_time(run["created_at"]), _took(run) or "-", error]
+
+
+def _took(run: Run) -> str | None:
     if not (run["started_at"] and run["finished_at"]):
-        return "-"
+        return None
     took = datetime.fromisoformat(run["finished_at"]) - datetime.fromisoformat(run["started_at"])
     return f"{took.total_seconds():.2f} s"
 

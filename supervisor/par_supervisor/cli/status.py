@@ -7,7 +7,14 @@ import click
 from apkg_tools.command_line import examples
 from apkg_tools.parsing.units import format_size
 from par_supervisor.cli.client import Client, segment
-from par_supervisor.cli.output import indented, local_time, print_json, print_table, say
+from par_supervisor.cli.output import (
+    indented,
+    local_time,
+    print_facts,
+    print_json,
+    print_table,
+    say,
+)
 from par_supervisor.cli.parameters import json_option, optional_agent_argument, with_client
 
 Status = dict[str, Any]
@@ -36,20 +43,8 @@ def _print_overview(agents: list[Status]) -> None:
     if not agents:
         say("No agents yet. Try: apkg init my-agent && par-supervisor deploy my-agent")
         return
-    print_table(
-        ["NAME", "VERSION", "STATE", "WORKERS", "MEMORY", "RESTARTS", "EXPORTS"],
-        [
-            (
-                *(agent["name"], agent["version"], agent["state"], len(agent["workers"])),
-                format_size(sum(w["memory_bytes"] for w in agent["workers"]))
-                if agent["workers"]
-                else "-",
-                agent["restarts"],
-                ", ".join(agent["exports"]) or "-",
-            )
-            for agent in agents
-        ],
-    )
+    headers = ["NAME", "VERSION", "STATE", "WORKERS", "MEMORY", "RESTARTS", "EXPORTS"]
+    print_table(headers, map(_agent_row, agents))
     for agent in agents:
         if agent["next_firing"]:
             say(f"{agent['name']} next fires at {local_time(agent['next_firing'])}.")
@@ -57,73 +52,57 @@ def _print_overview(agents: list[Status]) -> None:
             say(f"{agent['name']} had a failure. See: par-supervisor status {agent['name']}")
 
 
+def _agent_row(agent: Status) -> list[object]:
+    name, version, state, workers = (agent[key] for key in ("name", "version", "state", "workers"))
+    memory = format_size(sum(worker["memory_bytes"] for worker in workers)) if workers else "-"
+    exports = ", ".join(agent["exports"]) or "-"
+    return [name, version, state, len(workers), memory, agent["restarts"], exports]
+
+
 def print_permissions(status: Status) -> None:
     given = status["permissions"]
-    print_table(
-        [],
-        [
-            ("  May call:", ", ".join(given["calls"]).replace("*", "every agent") or "no agent"),
-            ("  Secrets:", ", ".join(given["secrets"]) or "none"),
-            ("  Models:", "gets the model settings and keys" if given["model"] else "no access"),
-            ("  Network:", "yes" if given["network"] else "no"),
-            *([("  Callers:", "anyone, with no token")] if given["anonymous"] else []),
-        ],
-    )
+    facts = {
+        "May call": ", ".join(given["calls"]).replace("*", "every agent") or "no agent",
+        "Secrets": ", ".join(given["secrets"]) or "none",
+        "Models": "gets the model settings and keys" if given["model"] else "no access",
+        "Network": "yes" if given["network"] else "no",
+        "Callers": given["anonymous"] and "anyone, with no token",
+    }
+    print_facts(facts.items())
 
 
 def _print_details(status: Status) -> None:
     say(f"{summary(status)} {status['description']}".strip())
-    print_table(
-        [],
-        [
-            ("  Package: ", status["digest"]),
-            ("  Previous:", status["previous_version"] or "none"),
-            ("  Exports:", ", ".join(status["exports"]) or "none"),
-            ("  Restarts:", status["restarts"]),
-            *([("  Tokens:", _usage(status["usage"]))] if status["usage"] else []),
-            *_unattended(status),
-        ],
-    )
-    print_permissions(status)
-    workers = [(w, "serving") for w in status["workers"]] + [
-        (w, "draining") for w in status["draining"]
+    schedules = [f"{it['export']} at {it['cron']} ({it['timezone']})" for it in status["schedules"]]
+    facts = [
+        ("Package", status["digest"]),
+        ("Previous", status["previous_version"] or "none"),
+        ("Exports", ", ".join(status["exports"]) or "none"),
+        ("Restarts", str(status["restarts"])),
+        ("Tokens", status["usage"] and _usage(status["usage"])),
+        *(("Schedule", schedule) for schedule in schedules),
+        ("Next run", status["next_firing"] and local_time(status["next_firing"])),
+        ("Runs", ", ".join(f"{n:,} {state}" for state, n in (status["runs"] or {}).items())),
     ]
+    print_facts(facts)
+    print_permissions(status)
+    workers = [_worker_row(worker, "serving") for worker in status["workers"]]
+    workers += [_worker_row(worker, "draining") for worker in status["draining"]]
     if workers:
         say("")
-        print_table(
-            ["PID", "HTTP", "GRPC", "MEMORY", "CPU TIME", "STATE"],
-            [
-                (
-                    *(worker["pid"], worker["http_port"], worker["grpc_port"]),
-                    *(format_size(worker["memory_bytes"]), f"{worker['cpu_seconds']:.1f} s", state),
-                )
-                for worker, state in workers
-            ],
-        )
+        print_table(["PID", "HTTP", "GRPC", "MEMORY", "CPU TIME", "STATE"], workers)
     say("")
-    print_table(
-        ["LIMIT", "VALUE", "ENFORCED BY"],
-        [
-            (name, _limit(name, it["value"]), it["enforced_by"])
-            for name, it in status["limits"].items()
-        ],
-    )
+    limits = [(k, _limit(k, it["value"]), it["enforced_by"]) for k, it in status["limits"].items()]
+    print_table(["LIMIT", "VALUE", "ENFORCED BY"], limits)
     for warning in status["warnings"]:
         say(f"\nWarning: {warning}")
     if status["last_error"]:
         say(f"\nLast failure:\n{indented(status['last_error'])}")
 
 
-def _unattended(status: Status) -> list[tuple[str, str]]:
-    rows = [
-        ("  Schedule:", f"{it['export']} at {it['cron']} ({it['timezone']})")
-        for it in status["schedules"]
-    ]
-    if status["next_firing"]:
-        rows.append(("  Next run:", local_time(status["next_firing"])))
-    if status["runs"]:
-        rows.append(("  Runs:", ", ".join(f"{n:,} {state}" for state, n in status["runs"].items())))
-    return rows
+def _worker_row(worker: dict[str, Any], state: str) -> list[object]:
+    memory, cpu_time = format_size(worker["memory_bytes"]), f"{worker['cpu_seconds']:.1f} s"
+    return [worker["pid"], worker["http_port"], worker["grpc_port"], memory, cpu_time, state]
 
 
 def _limit(name: str, value: float | None) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from http.client import HTTPResponse
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from apkg_tools.layout import MANIFEST_FILE, SIGNATURE_FILE
 from apkg_tools.reader import read_manifest
@@ -159,19 +159,15 @@ def find_trace(client: Client, agent: str, request_id: str, error: AgentError) -
 
 
 def deploy_changed(client: Client, folder: Path, changes: Mapping[str, str]) -> Json:
+    """Packs every file: `apkg build` would drop parts of a package that another tool made."""
     with tempfile.TemporaryFile() as file:
-        _pack(folder, changes, file)
+        with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
+            for path in sorted(folder.rglob("*")):
+                name = path.relative_to(folder).as_posix()
+                if name in changes:
+                    member, data = tarfile.TarInfo(f"agent/{name}"), changes[name].encode()
+                    member.size, member.mode = len(data), path.stat().st_mode & 0o777
+                    archive.addfile(member, io.BytesIO(data))
+                elif name != SIGNATURE_FILE:
+                    archive.add(path, f"agent/{name}", recursive=False)
         return upload(client, file)
-
-
-def _pack(folder: Path, changes: Mapping[str, str], file: IO[bytes]) -> None:
-    """Pack every file: `apkg build` would drop parts of a package that another tool made."""
-    with tarfile.open(fileobj=file, mode="w:gz", compresslevel=1) as archive:
-        for path in sorted(folder.rglob("*")):
-            name = path.relative_to(folder).as_posix()
-            if name in changes:
-                member, data = tarfile.TarInfo(f"agent/{name}"), changes[name].encode()
-                member.size, member.mode = len(data), path.stat().st_mode & 0o777
-                archive.addfile(member, io.BytesIO(data))
-            elif name != SIGNATURE_FILE:
-                archive.add(path, f"agent/{name}", recursive=False)

@@ -95,7 +95,9 @@ class DataFolder:
 
     def prepare(self) -> None:
         """Make the folders, and clear away what an earlier run left."""
-        if not self.database.exists() and not self._is_new():
+        # PAR deletes from its own folders, so it must not adopt someone's `tmp` or `packages`.
+        ours = (self.packages, self.environments, self.temp, self._sockets_link, self.cache)
+        if not self.database.exists() and any(path.exists() for path in ours):
             raise CannotServe(
                 f"{self.root} holds other files and no PAR database. "
                 "Give --data-dir a new or empty folder, or fill one with `par-supervisor restore`."
@@ -123,11 +125,6 @@ class DataFolder:
             *(self.workspaces, self.logs, self._scratch, self.temp),
         ):
             folder.mkdir(exist_ok=True, mode=0o700)
-
-    def _is_new(self) -> bool:
-        """PAR deletes from its own folders, so it must not adopt someone's `tmp` or `packages`."""
-        ours = (self.packages, self.environments, self.temp, self._sockets_link, self.cache)
-        return not any(path.exists() for path in ours)
 
     def clean_up(self) -> None:
         with contextlib.suppress(OSError):

@@ -5,9 +5,6 @@ import errno
 from par_supervisor.core.errors import out_of_files, storage_failure
 from par_wire.errors import AgentError
 
-_DISK = (errno.ENOSPC, errno.EDQUOT)
-_OTHERS = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN)
-
 
 class Shortage(AgentError):
     """The machine lacks what a worker needs. That is no crash, and spends no restart."""
@@ -33,10 +30,12 @@ def shortage_behind(error: BaseException | None) -> Shortage | None:
     while error is not None:
         if isinstance(error, Shortage):
             return error
-        if isinstance(error, OSError) and error.errno in _DISK:
-            return disk_full()
-        if isinstance(error, OSError) and error.errno in _OTHERS:
-            own_limit = error.errno == errno.EMFILE
-            return Shortage(out_of_files()) if own_limit else no_worker(error.strerror)
+        if isinstance(error, OSError):
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                return disk_full()
+            if error.errno == errno.EMFILE:
+                return Shortage(out_of_files())
+            if error.errno in (errno.ENFILE, errno.ENOMEM, errno.ENOBUFS, errno.EAGAIN):
+                return no_worker(error.strerror)
         error = error.__cause__ or error.__context__
     return None

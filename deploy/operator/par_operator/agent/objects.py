@@ -26,6 +26,8 @@ def deployment(
     container = _container(agent, config, plan, is_replica)
     if is_replica:
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}}
+    # Replicas can't write to a workspace unless the spec sets one up.
+    is_read_only = plan.replicated and not any(agent.spec.get("workspace", {}).values())
     return pods.deployment(
         agent,
         config,
@@ -34,7 +36,7 @@ def deployment(
         role=role,
         replicas=replicas,
         rolling=is_replica,
-        read_only=_read_only(agent, plan),
+        read_only=("peers", "workspace") if is_read_only else ("peers",),
     )
 
 
@@ -116,9 +118,3 @@ def _volumes(agent: Resource, plan: Plan, persistent: bool) -> dict[str, tuple[s
     elif plan.replicated:
         volumes["workspace"] = path, {"emptyDir": {}}
     return volumes
-
-
-def _read_only(agent: Resource, plan: Plan) -> tuple[str, ...]:
-    """The read-only volumes. Replicas can't write to a workspace unless the spec sets one up."""
-    is_chosen = any(agent.spec.get("workspace", {}).values())
-    return ("peers", "workspace") if plan.replicated and not is_chosen else ("peers",)

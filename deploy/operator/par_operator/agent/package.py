@@ -50,7 +50,7 @@ async def _fetch(url: str, sha256: str) -> Manifest:
 
 async def _download(url: str, destination: Path) -> str:
     """Returns its SHA-256. No message quotes the URL, which may hold a credential."""
-    digest, size, limits = hashlib.sha256(), 0, ArchiveLimits()
+    digest, limits = hashlib.sha256(), ArchiveLimits()
     try:
         async with (
             aiohttp.ClientSession(timeout=_TIMEOUT, auto_decompress=False) as session,
@@ -62,8 +62,7 @@ async def _download(url: str, destination: Path) -> str:
             limits.check_packed(reply.content_length or 0)
             with destination.open("wb") as file:
                 async for chunk in reply.content.iter_chunked(2**20):
-                    size += len(chunk)
-                    limits.check_packed(size)
+                    limits.check_packed(file.tell() + len(chunk))
                     digest.update(chunk)
                     file.write(chunk)
     except (aiohttp.ClientError, TimeoutError, ValueError) as error:

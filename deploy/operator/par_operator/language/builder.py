@@ -1,8 +1,5 @@
 """Has the `builder` agent write a workflow."""
 
-import hashlib
-import json
-
 import aiohttp
 
 from par_operator.config import Json
@@ -20,10 +17,6 @@ def build_request(agent: Resource) -> Json:
     if "input" in agent.spec:
         request["examples"] = [{"input": agent.spec["input"]}]
     return request
-
-
-def request_digest(request: Json) -> str:
-    return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:16]
 
 
 class Builder:

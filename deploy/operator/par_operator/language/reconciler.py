@@ -1,5 +1,8 @@
 """One pass over a LanguageAgent: build its workflow if that is due, and run it."""
 
+import hashlib
+import json
+
 from apkg_tools.errors import PackageError
 from apkg_tools.parsing.findings import Findings
 from apkg_tools.workflow_format.reader import parse_workflow
@@ -8,7 +11,7 @@ from par_operator.cluster import Cluster
 from par_operator.config import Config
 from par_operator.health import check_rollout
 from par_operator.language import objects
-from par_operator.language.builder import WORKFLOW, Builder, build_request, request_digest
+from par_operator.language.builder import WORKFLOW, Builder, build_request
 from par_operator.resource import Problem, Resource
 
 
@@ -44,7 +47,8 @@ class LanguageAgentReconciler:
     async def _build(self, agent: Resource) -> None:
         """Build the workflow if due. Any outcome is saved at once, so no build is paid twice."""
         status, request = agent.status, build_request(agent)
-        digest, generation = request_digest(request), agent.body["metadata"]["generation"]
+        digest = hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()[:16]
+        generation = agent.body["metadata"]["generation"]
         if status.get("build", {}).get("digest") == digest:
             status.pop("failedBuild", None)
             return

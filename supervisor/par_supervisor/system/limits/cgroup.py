@@ -39,7 +39,8 @@ class WorkerCgroup:
         try:
             for folder in self._versions:
                 folder.mkdir()
-            self._limit_memory(memory)
+            if self.has("memory"):
+                self._limit_memory(memory)
             self.limit_cpu(cores)
             if self.has("pids"):
                 write_control(self._folders["pids"] / "pids.max", min(processes, _MOST_PIDS))
@@ -98,8 +99,6 @@ class WorkerCgroup:
         return all(removed)
 
     def _limit_memory(self, limit: int) -> None:
-        if not self.has("memory"):
-            return
         folder = self._folders["memory"]
         if self._is_v2("memory"):
             write_control(folder / "memory.max", limit)

@@ -34,11 +34,8 @@ def usable_hierarchies(proc: Path = PROC_SELF) -> list[Hierarchy]:
     cpu_pair = {"cpu", "cpuacct"}
     old = {name for h in found.values() if h.version == 1 for name in h.controllers}
     dropped = set() if cpu_pair <= old else cpu_pair & old
-    return [
-        Hierarchy(h.own, h.version, h.controllers - dropped)
-        for h in found.values()
-        if h.controllers - dropped
-    ]
+    kept = (Hierarchy(h.own, h.version, h.controllers - dropped) for h in found.values())
+    return [hierarchy for hierarchy in kept if hierarchy.controllers]
 
 
 def processes_in(cgroup: Path) -> list[int]:
