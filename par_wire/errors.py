@@ -4,7 +4,13 @@ import json
 from typing import Any, Self
 
 
-class AgentError(Exception):
+class _PicklableError(Exception):
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Skips `__init__`, whose arguments differ. A process pool hangs if unpickling fails."""
+        return type(self).__new__, (type(self), *self.args), self.__dict__
+
+
+class AgentError(_PicklableError):
     """Raise it in a handler to give the caller this code, message and HTTP status."""
 
     def __init__(self, code: str, message: str, status: int = 400, details: Any = None) -> None:
@@ -15,9 +21,6 @@ class AgentError(Exception):
         self.message = str(message)
         self.status = status
         self.details = details
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.args), self.__dict__
 
     def envelope(self, request_id: str = "") -> dict[str, Any]:
         return {
@@ -44,7 +47,7 @@ class AgentError(Exception):
             return cls("agent_error", text[:2000] or f"HTTP status {status}", status)
 
 
-class CallError(Exception):
+class CallError(_PicklableError):
     """A call to another agent failed. Left uncaught in a handler, it becomes a 502."""
 
     def __init__(
@@ -57,9 +60,6 @@ class CallError(Exception):
         self.message = message
         self.details = details
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (type(self), self.args), self.__dict__
-
     @classmethod
     def of(cls, error: AgentError, agent: str) -> Self:
         return cls(error.code, error.status, agent, error.message, error.details)
@@ -70,11 +70,6 @@ class CallError(Exception):
         cause = {"agent": self.agent, "code": self.code, "status": self.status}
         message = f"The call to {self.agent} failed: {self.message}"
         return AgentError("call_failed", message, 502, cause | {"details": self.details})
-
-
-def _restore(kind: type[Exception], args: tuple[Any, ...]) -> Exception:
-    """Unpickle without `__init__`, whose arguments differ. A process pool hangs if that fails."""
-    return kind.__new__(kind, *args)
 
 
 def _strict_json(details: Any) -> Any:

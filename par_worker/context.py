@@ -41,6 +41,17 @@ class AgentInfo:
     processes: int
 
 
+@dataclass(slots=True)
+class OutgoingCall:
+    """One `ctx.call` or `ctx.stream`, with its input as JSON."""
+
+    ctx: Context
+    agent: str
+    export: str
+    body: bytes
+    timeout: float | None
+
+
 class Context:
     """Given to a handler that has a parameter of this type. One per call."""
 
@@ -116,8 +127,7 @@ class Context:
     ) -> Any:
         """Call another agent's export and return its result."""
         try:
-            limit = self._time_for_call(agent, timeout)
-            output = await self.runtime.peers.call(self, agent, export, _encode(input), limit)
+            output = await self.runtime.peers.call(self._outgoing(agent, export, input, timeout))
         except AgentError as error:
             raise CallError.of(error, agent) from None
         return _decode(output)
@@ -127,8 +137,7 @@ class Context:
     ) -> AsyncIterator[Any]:
         """Call another agent's export and yield its items as they come."""
         try:
-            limit = self._time_for_call(agent, timeout)
-            items = self.runtime.peers.stream(self, agent, export, _encode(input), limit)
+            items = self.runtime.peers.stream(self._outgoing(agent, export, input, timeout))
             async with aclosing(items):
                 async for item in items:
                     yield _decode(item)
@@ -141,7 +150,7 @@ class Context:
         request = Publish(topic, message, self.caller.principal, self.depth, self.traceparent)
         return await self.runtime.ask_supervisor(request, len(message))
 
-    def _time_for_call(self, agent: str, timeout: float | None) -> float | None:
+    def _outgoing(self, agent: str, export: str, input: Any, timeout: float | None) -> OutgoingCall:
         if self.depth >= self.runtime.limits.call_depth:
             raise AgentError(
                 "call_depth_exceeded",
@@ -149,14 +158,10 @@ class Context:
                 "calls. Look for agents that call each other in a cycle.",
                 508,
             )
-        remaining = self.remaining
-        if timeout is None or remaining is None:
-            return remaining if timeout is None else timeout
-        return min(timeout, remaining)
-
-
-def _encode(input: Any) -> bytes:
-    return b"{}" if input is None else to_json(input)
+        if (remaining := self.remaining) is not None:
+            timeout = remaining if timeout is None else min(timeout, remaining)
+        body = b"{}" if input is None else to_json(input)
+        return OutgoingCall(self, agent, export, body, timeout)
 
 
 def _decode(output: str | bytes) -> Any:

@@ -24,7 +24,7 @@ from par_worker._exports.agent import Agent
 from par_worker._exports.served import ServedExport
 from par_worker._runtime.blocking import Blocking
 from par_worker._runtime.runtime import Runtime, merge
-from par_worker.context import Context
+from par_worker.context import Context, OutgoingCall
 
 __all__ = ["TestAgent"]
 
@@ -157,28 +157,23 @@ class _TestPeers:
     def __init__(self, agents: Mapping[str, TestAgent]) -> None:
         self._agents = agents
 
-    def _prepare(
-        self, ctx: Context, agent: str, export: str, timeout: float | None
-    ) -> tuple[ServedExport, Context]:
+    def _prepare(self, call: OutgoingCall) -> tuple[ServedExport, Context]:
+        ctx, agent = call.ctx, call.agent
         if not {agent, "*"} & set(ctx.runtime.manifest.calls):
             raise AgentError("call_not_allowed", f"Add {agent} to `calls` in agent.yaml.", 403)
         if agent not in self._agents:
             message = f"No agent {agent!r} in this test. Pass it as TestAgent(..., agents=...)."
             raise AgentError("unknown_agent", message, 404)
         caller = Caller(ctx.agent.name, ctx.caller.principal)
-        return self._agents[agent]._prepare(export, caller, timeout, ctx.depth + 1)
+        return self._agents[agent]._prepare(call.export, caller, call.timeout, ctx.depth + 1)
 
-    async def call(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> bytes:
-        served, callee = self._prepare(ctx, agent, export, timeout)
-        return await _on_loop(served.call(body, callee), callee.runtime.loop)  # type: ignore[no-any-return]
+    async def call(self, call: OutgoingCall) -> bytes:
+        served, callee = self._prepare(call)
+        return await _on_loop(served.call(call.body, callee), callee.runtime.loop)  # type: ignore[no-any-return]
 
-    async def stream(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> AsyncGenerator[bytes, None]:
-        served, callee = self._prepare(ctx, agent, export, timeout)
-        items, loop = served.stream(body, callee), callee.runtime.loop
+    async def stream(self, call: OutgoingCall) -> AsyncGenerator[bytes, None]:
+        served, callee = self._prepare(call)
+        items, loop = served.stream(call.body, callee), callee.runtime.loop
         try:
             while (item := await _on_loop(anext(items, None), loop)) is not None:
                 if item:

@@ -14,7 +14,6 @@ from urllib.parse import unquote
 import httptools
 from starlette.types import Scope
 
-from par_wire.alarms import Alarm
 from par_wire.http.config import HostState
 from par_wire.http.exchange import Exchange
 from par_wire.http.flow import ClientConnection
@@ -36,7 +35,6 @@ class HttpConnection(ClientConnection):
         super().__init__(host.connections, host.client_timeout)
         self._host = host
         self._parser: Any = self._new_parser()
-        self._alarm = Alarm(self.loop)
         # The request being read, and the one being answered. They differ if the client pipelines.
         self._latest: Exchange | None = None
         self._served: Exchange | None = None
@@ -61,7 +59,6 @@ class HttpConnection(ClientConnection):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._alarm.close()
         served = self._served
         # These point back at us, so an unread body would otherwise wait for the garbage collector.
         self._parser = self._latest = self._served = None
@@ -119,7 +116,7 @@ class HttpConnection(ClientConnection):
             self._expects_continue = True
 
     def on_headers_complete(self) -> None:
-        self._alarm.clear()
+        self.alarm.clear()
         self._in_body = True
         parser, earlier = self._parser, self._latest
         method, version = parser.get_method().decode(), parser.get_http_version()
@@ -146,7 +143,7 @@ class HttpConnection(ClientConnection):
             return
         keep_alive = version != "1.0" and parser.should_keep_alive()
         self._latest = exchange = Exchange(
-            scope, self._host, self, self._alarm, self._expects_continue, keep_alive, self._answered
+            scope, self._host, self, self._expects_continue, keep_alive, self._answered
         )
         if earlier is None or earlier.response_complete:
             self._serve(exchange)
@@ -181,7 +178,7 @@ class HttpConnection(ClientConnection):
 
     def _await_request(self) -> None:
         """Start the idle timeout. Only a whole head stops it, so half a head can't hold us."""
-        self._alarm.set(self.loop.time() + self._host.keep_alive, self.close)
+        self.alarm.set(self.loop.time() + self._host.keep_alive, self.close)
 
     def _refuse(self, reason: bytes) -> None:
         """Close, with a 400 unless the client would read that as part of another response."""
@@ -227,7 +224,7 @@ class HttpConnection(ClientConnection):
     def _close_longest_idle(self) -> None:
         """Free descriptors for calls and workers. A quarter go at once, so that this is rare."""
         idle = [c for c in self._host.connections if isinstance(c, HttpConnection) and c._is_idle()]
-        idle.sort(key=lambda each: each._alarm.due or 0)
+        idle.sort(key=lambda each: each.alarm.due or 0)
         for connection in idle[:-_IDLE_SPARED][: len(idle) // 4]:
             connection.close()
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 from starlette.types import Message, Receive, Scope
 
-from par_wire.alarms import Alarm
 from par_wire.errors import silent_body
 from par_wire.http.config import HostState, log
 from par_wire.http.flow import ClientConnection
@@ -35,7 +34,6 @@ class Exchange:
         scope: Scope,
         host: HostState,
         connection: ClientConnection,
-        alarm: Alarm,
         expects_continue: bool,
         keep_alive: bool,
         on_response: Callable[[], None],
@@ -45,7 +43,6 @@ class Exchange:
         self.keep_alive = keep_alive
         self._host = host
         self._connection = connection
-        self._alarm = alarm
         self._expects_continue = expects_continue
         self._on_response = on_response
         self._chunks: list[bytes] = []
@@ -111,7 +108,8 @@ class Exchange:
         self._news.clear()
         if self._more_body and (timeout := self._host.client_timeout) < math.inf:
             self._awaits_body = True
-            self._alarm.set(self._connection.loop.time() + timeout, self._refuse_silent_body)
+            due = self._connection.loop.time() + timeout
+            self._connection.alarm.set(due, self._refuse_silent_body)
         try:
             await self._news.wait()
         finally:

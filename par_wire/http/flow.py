@@ -3,6 +3,7 @@
 import asyncio
 from typing import Any, cast
 
+from par_wire.alarms import Alarm
 from par_wire.http.unread import UnreadWatch
 
 
@@ -13,6 +14,7 @@ class ClientConnection(asyncio.Protocol):
         self._connections = connections
         self._client_timeout = client_timeout
         self.loop = asyncio.get_running_loop()
+        self.alarm = Alarm(self.loop)  # For the timeout of whatever the connection now waits for.
         self.read_paused = self.write_paused = False
         self.writable = asyncio.Event()
         self.writable.set()
@@ -27,6 +29,7 @@ class ClientConnection(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self._connections.discard(self)
         self._unread.stop()
+        self.alarm.close()
         self._task = None
         self.writable.set()  # A sender that is waiting must find out.
 

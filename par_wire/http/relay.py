@@ -111,9 +111,8 @@ def reply_headers(reply: UpstreamConnection) -> Headers:
 async def pass_reply(reply: UpstreamConnection, headers: Headers, send: Send) -> None:
     """Stream the reply to the client. While a slow client holds up `send`, upstream waits too."""
     await send({"type": "http.response.start", "status": reply.status, "headers": headers})
-    while True:
+    more = True
+    while more:
         body = await reply.read()
         more = not reply.complete
         await send({"type": "http.response.body", "body": body, "more_body": more})
-        if not more:
-            return

@@ -15,7 +15,6 @@ from websockets.http11 import Request, Response
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
-from par_wire.alarms import Alarm
 from par_wire.http.config import HostState, log
 from par_wire.http.flow import ClientConnection
 from par_wire.http.heads import PHRASES, PLAIN_TEXT, check_header
@@ -44,7 +43,6 @@ class WebSocketConnection(ClientConnection):
         self._protocol = ServerProtocol(
             extensions=[_COMPRESSION], max_size=host.max_message, logger=log
         )
-        self._alarm = Alarm(self.loop)  # For the next ping, and then for the closing handshake.
         self._incoming: asyncio.Queue[Message] = asyncio.Queue()
         self._fragments = bytearray()  # Of the message that is arriving.
         self._is_text = False
@@ -54,7 +52,6 @@ class WebSocketConnection(ClientConnection):
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
-        self._alarm.close()
         self._lost = True
         code = CloseCode.NO_STATUS_RCVD if self._accepted else CloseCode.ABNORMAL_CLOSURE
         self._incoming.put_nowait({"type": "websocket.disconnect", "code": int(code)})
@@ -191,7 +188,7 @@ class WebSocketConnection(ClientConnection):
         self._handshake.headers.update(_checked(headers))
         self._protocol.send_response(self._handshake)
         self._accepted = True
-        self._alarm.set(self.loop.time() + PING_INTERVAL, self._ping)
+        self.alarm.set(self.loop.time() + PING_INTERVAL, self._ping)
 
     def _deny(self, response: Response) -> None:
         response.headers.setdefault("Date", formatdate(usegmt=True))
@@ -204,7 +201,7 @@ class WebSocketConnection(ClientConnection):
         if not self.transport.is_closing():
             self._protocol.send_ping(b"")
             self._flush()
-            self._alarm.set(self.loop.time() + PING_INTERVAL, self._ping)
+            self.alarm.set(self.loop.time() + PING_INTERVAL, self._ping)
 
     def _start_closing(self, code: int, reason: str) -> None:
         """Send a close frame, and give the client a while to answer with its own."""
@@ -212,7 +209,7 @@ class WebSocketConnection(ClientConnection):
         self._closed_by_app = True
         self._tell_app_of_close(code, reason)
         self.resume_reading()
-        self._alarm.set(self.loop.time() + _CLOSE_TIMEOUT, self.close)
+        self.alarm.set(self.loop.time() + _CLOSE_TIMEOUT, self.close)
 
     def _tell_app_of_close(self, code: int, reason: str) -> None:
         self._incoming.put_nowait({"type": "websocket.disconnect", "code": code, "reason": reason})

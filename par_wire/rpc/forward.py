@@ -46,7 +46,7 @@ async def forward(
         pass  # The status is passed on below, like any other.
     finally:
         onward.cancel()
-        ahead.close()
+        ahead.pending.cancel()
     trailers, code = tuple(await onward.trailing_metadata() or ()), await onward.code()
     # To a health check, a lost server's UNAVAILABLE is the right answer.
     unexplained = code is grpc.StatusCode.UNAVAILABLE and not trailers
@@ -63,7 +63,7 @@ class _ReadAhead:
     def __init__(self, requests: AsyncIterator[bytes]) -> None:
         self._requests = aiter(requests)
         self._read: list[bytes] = []
-        self._next = self._read_on()
+        self.pending = self._read_on()
 
     def _read_on(self) -> asyncio.Future[bytes | None]:
         return asyncio.ensure_future(anext(self._requests, None))
@@ -71,24 +71,21 @@ class _ReadAhead:
     async def lone_request(self) -> bytes | None:
         """The only request, if the stream promptly ends after exactly one. Otherwise None."""
         while len(self._read) < 2:
-            await asyncio.wait([self._next], timeout=_READ_AHEAD_TIME)
-            if not self._next.done():
+            await asyncio.wait([self.pending], timeout=_READ_AHEAD_TIME)
+            if not self.pending.done():
                 break
-            if (request := self._next.result()) is None:
+            if (request := self.pending.result()) is None:
                 return self._read[0] if self._read else None
             self._read.append(request)
-            self._next = self._read_on()
+            self.pending = self._read_on()
         return None
 
     async def everything(self) -> AsyncIterator[bytes]:
         while self._read:
             yield self._read.pop(0)
-        while (request := await self._next) is not None:
-            self._next = self._read_on()
+        while (request := await self.pending) is not None:
+            self.pending = self._read_on()
             yield request
-
-    def close(self) -> None:
-        self._next.cancel()
 
 
 async def _is_lost(channel: grpc.aio.Channel) -> bool:

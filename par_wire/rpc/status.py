@@ -118,14 +118,9 @@ def error_from(failure: grpc.aio.AioRpcError, agent: str) -> AgentError | None:
     trailers: dict[str, Any] = dict(iter(failure.trailing_metadata() or ()))
     if ERROR_TRAILER in trailers:
         return AgentError.from_json(trailers[ERROR_TRAILER], int(trailers[STATUS_TRAILER]))
-    match failure.code():
-        case StatusCode.DEADLINE_EXCEEDED:
-            message = (
-                f"{agent} did not answer by the call's deadline. "
-                "If the work takes longer, raise the call's `timeout`."
-            )
-            return AgentError("timeout", message, 504)
-        case StatusCode.RESOURCE_EXHAUSTED:
-            return AgentError("too_large", failure.details() or "", 413)
-        case _:
-            return None
+    if failure.code() is StatusCode.DEADLINE_EXCEEDED:
+        fix = "If the work takes longer, raise the call's `timeout`."
+        return AgentError("timeout", f"{agent} did not answer by the call's deadline. {fix}", 504)
+    if failure.code() is StatusCode.RESOURCE_EXHAUSTED:
+        return AgentError("too_large", failure.details() or "", 413)
+    return None

@@ -22,12 +22,13 @@ from par_wire.protos.agent_pb2 import InvokeRequest
 from par_wire.rpc.status import error_from
 from par_wire.tickets import LIFETIME
 from par_worker._calls.channel import Peer
-from par_worker.context import Context
+from par_worker.context import OutgoingCall
 
 _MOST_ROUTES = 1024
 # A dead worker is reported within moments, so a socket that refuses for longer never will answer.
 _CONNECT_ATTEMPTS = 100
 _CONNECT_PAUSE = 0.02
+_UNREACHABLE = "has a worker that accepts no connection"
 
 
 @dataclass
@@ -49,29 +50,25 @@ class LocalPeers:
         self._lookups: dict[tuple[str, str, int | None], list[asyncio.Future[Any]]] = {}
         self._turn = 0
 
-    async def call(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> str:
-        deadline = None if timeout is None else time.monotonic() + timeout
+    async def call(self, call: OutgoingCall) -> str:
+        deadline = None if call.timeout is None else time.monotonic() + call.timeout
         for attempt in range(_CONNECT_ATTEMPTS):
-            peer, arguments = await self._prepare(ctx, agent, export, body, deadline)
+            peer, arguments = await self._prepare(call, deadline)
             try:
                 with peer:
                     stub = await peer.connect(_time_left(deadline))
                     response = await stub.Invoke(**arguments, timeout=_time_left(deadline))
                     return response.output_json
             except NotSent:
-                await self._forget_route(ctx, agent, attempt)
+                await self._forget_route(call, attempt)
             except grpc.aio.AioRpcError as failure:
-                raise error_from(failure, agent) or peer.ending or worker_died(agent) from None
-        raise _unreachable(agent)
+                raise _cause_of(failure, call.agent, peer) from None
+        raise unavailable(call.agent, _UNREACHABLE)
 
-    async def stream(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> AsyncGenerator[str, None]:
-        deadline = None if timeout is None else time.monotonic() + timeout
+    async def stream(self, call: OutgoingCall) -> AsyncGenerator[str, None]:
+        deadline = None if call.timeout is None else time.monotonic() + call.timeout
         for attempt in range(_CONNECT_ATTEMPTS):
-            peer, arguments = await self._prepare(ctx, agent, export, body, deadline)
+            peer, arguments = await self._prepare(call, deadline)
             try:
                 with peer:
                     stub = await peer.connect(_time_left(deadline))
@@ -83,10 +80,10 @@ class LocalPeers:
                         responses.cancel()
                 return
             except NotSent:
-                await self._forget_route(ctx, agent, attempt)
+                await self._forget_route(call, attempt)
             except grpc.aio.AioRpcError as failure:
-                raise error_from(failure, agent) or peer.ending or worker_died(agent) from None
-        raise _unreachable(agent)
+                raise _cause_of(failure, call.agent, peer) from None
+        raise unavailable(call.agent, _UNREACHABLE)
 
     async def route_changed(self, change: RouteChanged) -> None:
         agent, retired = change.agent, change.retired
@@ -99,8 +96,9 @@ class LocalPeers:
             self._peers.pop(retired, None)
 
     async def _prepare(
-        self, ctx: Context, agent: str, export: str, body: bytes, deadline: float | None
+        self, call: OutgoingCall, deadline: float | None
     ) -> tuple[Peer, dict[str, Any]]:
+        ctx, agent, export, body = call.ctx, call.agent, call.export, call.body
         principal, slot = ctx.caller.principal, None
         route = self._routes.get((agent, principal))
         while True:
@@ -181,9 +179,9 @@ class LocalPeers:
         self._routes[agent, principal] = route
         return route
 
-    async def _forget_route(self, ctx: Context, agent: str, attempt: int) -> None:
+    async def _forget_route(self, call: OutgoingCall, attempt: int) -> None:
         """The worker took no connection, so the next attempt asks the supervisor for another."""
-        self._routes.pop((agent, ctx.caller.principal), None)
+        self._routes.pop((call.agent, call.ctx.caller.principal), None)
         await asyncio.sleep(_CONNECT_PAUSE if attempt else 0)
 
 
@@ -196,5 +194,5 @@ def _slot(route: _Route, export: str, body: bytes) -> int | None:
     return None if slot is None else slot % len(route.sockets)
 
 
-def _unreachable(agent: str) -> AgentError:
-    return unavailable(agent, "has a worker that accepts no connection")
+def _cause_of(failure: grpc.aio.AioRpcError, agent: str, peer: Peer) -> AgentError:
+    return error_from(failure, agent) or peer.ending or worker_died(agent)

@@ -60,7 +60,7 @@ class Agent:
 
 def _workflow(declared: Export, file: Path) -> ServedExport:
     # Imported here, so that other agents don't pay for Jinja2 and the engine.
-    from par_worker._workflow.export import WorkflowExport
+    from par_worker._workflow.engine import WorkflowExport
 
     try:
         return WorkflowExport(declared, file)

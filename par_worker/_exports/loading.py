@@ -5,7 +5,6 @@ import importlib.machinery
 import importlib.util
 import sys
 import zlib
-from collections.abc import Sequence
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -43,14 +42,12 @@ class AgentCode:
             return top
         alias = f"{top}_{zlib.crc32(str(own.origin).encode()):08x}"
         if alias not in sys.modules:
-            _import_as(alias, str(own.origin), own.submodule_search_locations)
+            _import_as(alias, str(own.origin))
         return alias
 
 
-def _import_as(name: str, path: str, search: Sequence[str] | None) -> None:
-    spec = importlib.util.spec_from_file_location(
-        name, path, submodule_search_locations=list(search) if search else None
-    )
+def _import_as(name: str, path: str) -> None:
+    spec = importlib.util.spec_from_file_location(name, path)  # An __init__.py makes a package.
     assert spec is not None and spec.loader is not None
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     try:

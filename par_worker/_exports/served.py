@@ -98,11 +98,8 @@ class FunctionExport(ServedExport):
         )
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {
-            "description": self.declared.description or inspect.getdoc(self._function) or "",
-            "input_schema": self._signature.input_schema(),
-            "output_schema": self._signature.output_schema(),
-        }
+        description = self.declared.description or inspect.getdoc(self._function) or ""
+        return super().describe() | {"description": description} | self._signature.schemas()
 
     async def call(self, body: Body, ctx: Context) -> bytes:
         if self.streaming:

@@ -62,11 +62,11 @@ class Signature:
             result, by_alias=True, warnings=False, fallback=_plain_value
         )
 
-    def input_schema(self) -> dict[str, Any]:
-        return _schema(self._input, "validation")
-
-    def output_schema(self) -> dict[str, Any]:
-        return _schema(self._output, "serialization")
+    def schemas(self) -> dict[str, Any]:
+        return {
+            "input_schema": _schema(self._input, "validation"),
+            "output_schema": _schema(self._output, "serialization"),
+        }
 
 
 def _annotation(annotation: Any) -> Any:

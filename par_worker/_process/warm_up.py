@@ -41,7 +41,5 @@ def _rehearse() -> None:
         yield message
 
     for handler in (by_field, by_model):
-        signature = Signature(handler, whole_body=False, streaming=handler is by_model)
-        signature.input_schema()
-        signature.output_schema()
+        Signature(handler, whole_body=False, streaming=handler is by_model).schemas()
     yaml.safe_dump(Manifest(name="template", version="0").model_dump(mode="json"))

@@ -8,7 +8,7 @@ import copy
 import logging
 import os
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -22,7 +22,7 @@ from par_wire.redaction import Redactor
 from par_wire.spec import CallLimits
 from par_wire.tickets import Caller, own_principal
 from par_worker._runtime.reporter import Reporter
-from par_worker.context import CURRENT, AgentInfo, Context
+from par_worker.context import CURRENT, AgentInfo, Context, OutgoingCall
 from par_worker.run import Run
 from par_worker.state import State
 
@@ -35,13 +35,9 @@ log = logging.getLogger("par")
 class Peers(Protocol):
     """Carries `ctx.call` and `ctx.stream`. JSON text both ways; failures are AgentErrors."""
 
-    async def call(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> str | bytes: ...
+    async def call(self, call: OutgoingCall) -> str | bytes: ...
 
-    def stream(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> AsyncGenerator[str | bytes, None]: ...
+    def stream(self, call: OutgoingCall) -> AsyncGenerator[str | bytes, None]: ...
 
 
 class Runtime:
@@ -68,26 +64,26 @@ class Runtime:
         self.redactor = Redactor(secrets)
         self.state = State(workspace)
         self.settings = settings_for(manifest, mode)
-        given = manifest.resources
-        self.info = AgentInfo(
-            manifest.name,
-            manifest.version,
-            mode,
-            isolation,
-            given.memory,
-            given.cpu,
-            given.processes,
-        )
+        resources = manifest.resources.memory, manifest.resources.cpu, manifest.resources.processes
+        self.info = AgentInfo(manifest.name, manifest.version, mode, isolation, *resources)
         self.loop = asyncio.get_running_loop()
         self.spare_alarms: list[Alarm] = []
         self.threads = ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler")
         self._busy_threads: dict[object, tuple[float, Run | None]] = {}
         self._large_request = asyncio.Lock()
         self._shutdown_hooks: list[Callable[[], Awaitable[object]]] = []
+        self._tasks: set[asyncio.Task[None]] = set()
         Runtime.current = self
 
     def own_context(self) -> Context:
         return Context(self, Caller(None, own_principal(self.info.name)), os.urandom(8).hex())
+
+    def start_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        """Start work that may outlast its caller. The loop alone would not keep the task alive."""
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
 
     def in_thread(self, function: Callable[[], T]) -> Awaitable[T]:
         def run() -> T:

@@ -18,7 +18,7 @@ from par_worker._exports.agent import Agent
 from par_worker._exports.served import Body, ServedExport
 from par_worker._server.admission import Admission, AdmittedCall
 from par_worker._server.pages import Pages
-from par_worker._server.runs import RunHost
+from par_worker._server.runs import serve_run
 from par_worker.context import CURRENT, Context
 
 # In a scope, once an export's event stream has begun.
@@ -37,7 +37,6 @@ class WorkerApp:
         self._agent = agent
         self._admission = admission
         self._pages = Pages(agent)
-        self._runs = RunHost(agent)
         self._paths = {f"/exports/{name}": name for name in agent.exports}
         if any(export.declared.whole_body for export in agent.exports.values()):
             self._paths["/invoke"] = "invoke"
@@ -67,9 +66,8 @@ class WorkerApp:
             if scope["type"] != "http" or not exchange_of(receive).response_started:
                 await send_error(scope, send, error, ctx.request_id)
             elif scope.get(_STREAMS_EVENTS):
-                await send(
-                    {"type": "http.response.body", "body": error_event(error, ctx.request_id)}
-                )
+                event = error_event(error, ctx.request_id)
+                await send({"type": "http.response.body", "body": event})
             elif not isinstance(error, Interrupted):
                 raise  # Too late to tell the caller, so it is logged.
         except (ClientGone, asyncio.CancelledError):
@@ -94,7 +92,7 @@ class WorkerApp:
                 scope[ON_DISCONNECT] = call.task.cancel
                 key = headers[_RUN].decode("latin-1")
                 try:
-                    await send_json(send, await self._runs.serve(key, name, ctx, receive))
+                    await send_json(send, await serve_run(self._agent, key, name, ctx, receive))
                 except (asyncio.CancelledError, AgentError) as error:
                     if isinstance(error, AgentError) and call.cause is None:
                         raise

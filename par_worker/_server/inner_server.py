@@ -32,6 +32,7 @@ from par_worker._exports.served import Body, ServedExport
 from par_worker.context import Context, current_context
 
 _POLL = 0.02
+_PROBE = UpstreamRequest(b"GET /health HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n")
 
 
 class InnerServer(grpc.GenericRpcHandler):
@@ -43,25 +44,19 @@ class InnerServer(grpc.GenericRpcHandler):
         self._upstream = Upstream(port)
         self._channel = open_channel(f"127.0.0.1:{port + GRPC_PORT_OFFSET}")
         self.services = [export.service for export in manifest.exports if export.service]
-        self.exports = {
-            export.name: _PathExport(export, self._upstream)
-            for export in manifest.exports
-            if export.kind == "http"
-        }
+        paths = [export for export in manifest.exports if export.kind == "http"]
+        self.exports = {export.name: _PathExport(export, self._upstream) for export in paths}
         self._internal_paths = {
             _normal_path(unquote(_path_of(export).partition("?")[0]))
-            for export in manifest.exports
-            if export.internal and export.kind == "http"
+            for export in paths
+            if export.internal
         }
 
     async def ready(self) -> None:
         """Wait until /health answers and, if it declares services, its gRPC port does."""
-        probe = UpstreamRequest(
-            b"GET /health HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n"
-        )
         while self.exports or not self.services:
             with contextlib.suppress(NotSent, Broken, TimeoutError):
-                reply = await self._upstream.send(probe, 5)
+                reply = await self._upstream.send(_PROBE, 5)
                 reply.release()
                 if reply.status < 500:
                     break

@@ -89,7 +89,8 @@ async def _run(method: Any, kind: str, request: Any, call: Call, ctx: Context) -
         responses = method(request, call)
     else:
         if kind.startswith("stream"):
-            request = iter(partial(_next_request, aiter(request), ctx), _END)
+            requests = aiter(request)
+            request = iter(lambda: ctx.sync.wait(anext(requests, _END)), _END)
         result = await ctx.runtime.in_thread(partial(method, request, _SyncCall(call, ctx)))
         if kind.endswith("unary"):
             return result
@@ -99,19 +100,12 @@ async def _run(method: Any, kind: str, request: Any, call: Call, ctx: Context) -
     return None
 
 
-def _next_request(requests: AsyncIterator[Any], ctx: Context) -> Any:
-    return ctx.sync.wait(anext(requests, _END))
-
-
-class _SyncCall:
+class _SyncCall(Blocking):
     """The servicer context as a sync method expects it: `abort` raises, without an await."""
 
     def __init__(self, call: Call, ctx: Context) -> None:
-        self._call = call
+        super().__init__(call, ctx.runtime.loop)
         self._ctx = ctx
 
     def is_active(self) -> bool:
         return not self._ctx.cancelled
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(Blocking(self._call, self._ctx.runtime.loop), name)

@@ -18,46 +18,40 @@ _TIMEOUT_CHECK = 1.0
 _THREAD_POLL = 0.02
 
 
-class RunHost:
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
-        self._ending: set[asyncio.Task[None]] = set()
+async def serve_run(agent: Agent, key: str, export: str, ctx: Context, receive: Receive) -> bytes:
+    """The run's output. The handler has a task of its own, as it may refuse to stop."""
+    work = asyncio.create_task(_work(agent, key, export, ctx, receive))
+    try:
+        overdue = False
+        while not (await asyncio.wait([work], timeout=_TIMEOUT_CHECK))[0] and not overdue:
+            overdue = _out_of_time(ctx)
+        if ctx.run and _out_of_time(ctx):
+            raise timed_out(ctx.run.timeout)
+        return work.result()
+    except BaseException:
+        ctx.cancel()
+        work.cancel()
+        ctx.runtime.start_task(_report_end(key, work, ctx))
+        raise
 
-    async def serve(self, key: str, export: str, ctx: Context, receive: Receive) -> bytes:
-        """The run's output. The handler has a task of its own, as it may refuse to stop."""
-        work = asyncio.create_task(self._work(key, export, ctx, receive))
-        try:
-            overdue = False
-            while not (await asyncio.wait([work], timeout=_TIMEOUT_CHECK))[0] and not overdue:
-                overdue = _out_of_time(ctx)
-            if ctx.run and _out_of_time(ctx):
-                raise timed_out(ctx.run.timeout)
-            return work.result()
-        except BaseException:
-            ctx.cancel()
-            work.cancel()
-            ending = asyncio.create_task(_report_end(key, work, ctx))
-            self._ending.add(ending)
-            ending.add_done_callback(self._ending.discard)
-            raise
 
-    async def _work(self, key: str, name: str, ctx: Context, receive: Receive) -> bytes:
-        # The supervisor marks the run as begun only now, so one that got no further stays queued.
-        facts = await ctx.runtime.ask_supervisor(RunBegin(key))
-        run = ctx.run = Run(ctx, key, facts)
-        ctx.depth, size = facts.depth, facts.input_size
-        body = await read_body(receive, size + LARGEST_VALUE)
-        body, run.checkpoint = body[:size], json.loads(body[size:] or b"null")
-        # The agent's own schedules and subscriptions may name an internal export.
-        export = self._agent.exports.get(name) or self._agent.export(name, ctx.caller)
-        if not export.streaming:
-            return await export.call(body, ctx)
-        last = b"null"
-        async with aclosing(export.stream(body, ctx)) as items:
-            await anext(items)
-            async for last in items:
-                await run.add_item(last)
-        return last
+async def _work(agent: Agent, key: str, name: str, ctx: Context, receive: Receive) -> bytes:
+    # The supervisor marks the run as begun only now, so one that got no further stays queued.
+    facts = await ctx.runtime.ask_supervisor(RunBegin(key))
+    run = ctx.run = Run(ctx, key, facts)
+    ctx.depth, size = facts.depth, facts.input_size
+    body = await read_body(receive, size + LARGEST_VALUE)
+    body, run.checkpoint = body[:size], json.loads(body[size:] or b"null")
+    # The agent's own schedules and subscriptions may name an internal export.
+    export = agent.exports.get(name) or agent.export(name, ctx.caller)
+    if not export.streaming:
+        return await export.call(body, ctx)
+    last = b"null"
+    async with aclosing(export.stream(body, ctx)) as items:
+        await anext(items)
+        async for last in items:
+            await run.add_item(last)
+    return last
 
 
 def _out_of_time(ctx: Context) -> bool:

@@ -85,7 +85,11 @@ class Worker:
             sandbox.deny_sockets()
         self.agent = Agent(manifest, Path(spec.package))
         await self.agent.load_app()
-        inner = await self._front_inner_server(spec.inner_port) if spec.inner_port else None
+        inner = InnerServer(manifest, spec.inner_port) if spec.inner_port else None
+        if inner is not None:
+            await inner.ready()
+            self.agent.app = inner
+            self.agent.exports.update(inner.exports)
         self._http = HttpHost(
             WorkerApp(self.agent, self._admission),
             keep_alive=_SUPERVISED_KEEP_ALIVE if self._link else 75,
@@ -124,13 +128,6 @@ class Worker:
             listeners.append(private)
             self._grpc.add_insecure_port(f"unix:{grpc_socket(spec.sockets)}")
         return listeners
-
-    async def _front_inner_server(self, port: int) -> InnerServer:
-        inner = InnerServer(self._manifest, port)
-        await inner.ready()
-        self.agent.app = inner
-        self.agent.exports.update(inner.exports)
-        return inner
 
     async def _start_grpc(self, inner: InnerServer | None) -> None:
         server: Any = RecordingServer(self._grpc)

@@ -8,16 +8,17 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import Any
 
+from apkg_tools.manifest import Export
 from apkg_tools.workflow_format.definition import Workflow
 from apkg_tools.workflow_format.files import FOLDERS
 from apkg_tools.workflow_format.reader import parse_workflow
 from par_wire.errors import AgentError
+from par_worker._exports.served import FunctionExport
 from par_worker._workflow.evaluator import Evaluator
 from par_worker._workflow.execution import Checkpoints, Execution, Progress
 from par_worker._workflow.file_lock import FileLock
 from par_worker._workflow.files import own_file
-from par_worker._workflow.history import now
-from par_worker._workflow.records import Records
+from par_worker._workflow.records import Records, now
 from par_worker._workflow.reloading import ReloadingFile
 from par_worker._workflow.steps import run_steps
 from par_worker._workflow.tool_loop import run_tool_loop
@@ -62,8 +63,9 @@ class Engine:
                     await self._find_model()
                 result = await (run_steps(run) if workflow.steps else run_tool_loop(run))
             except BaseException as error:
+                expired = limit.expired() or (ctx.timer is not None and ctx.timer.expired())
                 # Not in a thread: a run that is being cancelled can't count on another await.
-                _record_failure(run, _timeout_error(seconds) if _expired(limit, ctx) else error)
+                _record_failure(run, _timeout_error(seconds) if expired else error)
                 raise
             used = progress.iterations
             await asyncio.to_thread(_record, run, "succeeded", "run_succeeded", iterations=used)
@@ -76,6 +78,26 @@ class Engine:
             self._shared = Evaluator(), FileLock(own_file(ctx.workspace, "run.lock"))
             ctx.runtime.on_shutdown(self._shared[0].close)
         return self._shared
+
+
+class WorkflowExport(FunctionExport):
+    """The export `run`, which a manifest's `workflow` adds."""
+
+    def __init__(self, declared: Export, file: Path) -> None:
+        self._engine = Engine(file)
+        super().__init__(declared, self._run)
+
+    async def _run(self, input: dict[str, Any], ctx: Context) -> dict[str, Any]:
+        return await self._engine.run(input, ctx, ctx.run)
+
+    def describe(self) -> dict[str, Any]:
+        workflow = self._engine.source.value
+        description = workflow.description or " ".join(workflow.objectives)
+        # Names the fields that expressions read, for forms and for models that call this.
+        fields = sorted(field for name, field in workflow.reads if name == "input" and field)
+        properties: dict[str, Any] = {field: {} for field in fields}
+        schema = {"type": "object", "properties": properties, "additionalProperties": True}
+        return super().describe() | {"description": description, "input_schema": schema}
 
 
 @contextlib.asynccontextmanager
@@ -98,10 +120,6 @@ async def _lock_and_timeout(
             if limit.expired():
                 raise _timeout_error(seconds) from None
             raise
-
-
-def _expired(limit: asyncio.Timeout, ctx: Context) -> bool:
-    return limit.expired() or (ctx.timer is not None and ctx.timer.expired())
 
 
 def _timeout_error(seconds: float) -> AgentError:

@@ -12,8 +12,7 @@ from apkg_tools.workflow_format.definition import Formula, Workflow
 from apkg_tools.workflow_format.language import to_json
 from par_wire.errors import AgentError
 from par_worker._workflow.evaluator import Evaluator
-from par_worker._workflow.history import append_history
-from par_worker._workflow.records import Records
+from par_worker._workflow.records import Records, append_history
 from par_worker.context import Context
 
 _LONGEST_PREVIEW = 20_000
@@ -108,7 +107,7 @@ class Execution:
         """Report that a step starts. In step mode, first wait until the run is resumed."""
         if self.ctx.run and self.ctx.run.step_mode:
             known = {"inputs": inputs, "state": await self.state(), "steps": self.progress.results}
-            shown = {name: _shortened(values) for name, values in known.items()}
+            shown = {key: {k: _preview(v) for k, v in part.items()} for key, part in known.items()}
             await self.ctx.run.pause({"type": "step", **label, "action": action, **shown})
         await self.report("step_started", label | {"action": action})
 
@@ -142,11 +141,8 @@ class _StepFailed(AgentError):
     pass
 
 
-def _shortened(values: dict[str, Any]) -> dict[str, Any]:
-    def shown(value: Any) -> Any:
-        text = value if isinstance(value, str) else to_json(value)
-        if len(text) <= _LONGEST_PREVIEW:
-            return value
-        return f"{text[:_LONGEST_PREVIEW]}... ({len(text):,} characters in all)"
-
-    return {name: shown(value) for name, value in values.items()}
+def _preview(value: Any) -> Any:
+    text = value if isinstance(value, str) else to_json(value)
+    if len(text) <= _LONGEST_PREVIEW:
+        return value
+    return f"{text[:_LONGEST_PREVIEW]}... ({len(text):,} characters in all)"

@@ -1,18 +1,28 @@
-"""What the engine keeps in state.json, beside the workflow's own values."""
+"""What the engine records of its runs: their status in state.json, their steps in history.log."""
 
+import fcntl
+import json
+import logging
 from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
+from apkg_tools.workflow_format.files import HISTORY_FILE, OLDER_HISTORY_FILE
+from par_worker._workflow.files import own_file
 from par_worker.state import State
 
 # `state.last_run` before any run has succeeded: everything is newer.
 NEVER = "1970-01-01T00:00:00.000000Z"
 _MOST_RECEIPTS = 100
+_HISTORY_FORMAT = 1
+LARGEST_HISTORY = 2**20
+log = logging.getLogger("par")
 
 
 @dataclass(frozen=True)
 class Records:
-    """Every method reads or writes the file, so call them in a thread."""
+    """Kept beside the workflow's own values. Each method uses the file: call it in a thread."""
 
     state: State
     run_id: str
@@ -63,3 +73,24 @@ class Records:
             document.get("receipts", {}).pop(self.run_id, None)
             if not document.get("receipts"):
                 document.pop("receipts", None)
+
+
+def now() -> str:
+    """The UTC time, in a fixed width so that two such times compare correctly as text."""
+    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def append_history(workspace: Path, entry: dict[str, Any]) -> None:
+    """One JSON line for each thing that a workflow did. It holds no inputs or results."""
+    line = json.dumps({"format": _HISTORY_FORMAT, "time": now(), **entry}).encode() + b"\n"
+    path = workspace / HISTORY_FILE
+    try:
+        with own_file(workspace, "history.lock").open("w") as lock:
+            fcntl.flock(lock, fcntl.LOCK_EX)
+            if path.exists() and path.stat().st_size + len(line) > LARGEST_HISTORY:
+                path.replace(workspace / OLDER_HISTORY_FILE)
+            with path.open("ab") as file:
+                file.write(line)
+    except OSError as error:
+        # Only warn: failing the step after it has acted would make a resume repeat it.
+        log.warning("Could not write %s: %s", HISTORY_FILE, error)

@@ -103,17 +103,13 @@ async def _attempt(run: Execution, task: _Task) -> Any:
         return _SKIPPED
     run.check_iterations(1)
     inputs = await run.evaluate(step.inputs, task.item)
-    await run.begin(task.label, _describe(step), inputs)
+    target = f"{step.agent}.{step.export}" if step.agent else ", ".join(step.tools)
+    await run.begin(task.label, f"{step.action} {target}".rstrip(), inputs)
     result = await (
         _set(run, task) if step.action == "set" else _perform_with_retries(run, task, inputs)
     )
     run.progress.iterations += 1
     return result
-
-
-def _describe(step: Step) -> str:
-    target = f"{step.agent}.{step.export}" if step.agent else ", ".join(step.tools)
-    return f"{step.action} {target}".rstrip()
 
 
 async def _set(run: Execution, task: _Task) -> Any:

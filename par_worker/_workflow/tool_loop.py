@@ -28,19 +28,15 @@ def _builtin_tool(name: str, description: str, **parameters: str) -> dict[str, A
     return {"name": name, "description": description, "parameters": schema}
 
 
-_BUILTIN_TOOLS = {
-    tool["name"]: tool
-    for tool in (
-        _builtin_tool("workspace_read", "Read a text file in the workspace.", path="string"),
-        _builtin_tool(
-            "workspace_write",
-            "Write a text file in the workspace, such as reports/summary.md.",
-            path="string",
-            text="string",
-        ),
-        _builtin_tool("state_set", "Keep these keys and values for later runs.", values="object"),
-    )
-}
+_READ = _builtin_tool("workspace_read", "Read a text file in the workspace.", path="string")
+_WRITE = _builtin_tool(
+    "workspace_write",
+    "Write a text file in the workspace, such as reports/summary.md.",
+    path="string",
+    text="string",
+)
+_SET = _builtin_tool("state_set", "Keep these keys and values for later runs.", values="object")
+_BUILTIN_TOOLS = {tool["name"]: tool for tool in (_READ, _WRITE, _SET)}
 
 
 async def run_tool_loop(run: Execution) -> str:

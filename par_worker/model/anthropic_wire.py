@@ -74,9 +74,8 @@ def _turns(messages: Sequence[Message]) -> list[Block]:
 def _blocks(message: Message) -> list[Block]:
     content = _content(message)
     if message["role"] == "tool":
-        return [
-            {"type": "tool_result", "tool_use_id": _id(message["tool_call_id"]), "content": content}
-        ]
+        call_id = _id(message["tool_call_id"])
+        return [{"type": "tool_result", "tool_use_id": call_id, "content": content}]
     calls = [_tool_use(call) for call in message.get("tool_calls") or ()]
     return [*message.get("thinking_blocks", ()), *content, *calls]
 
@@ -94,9 +93,7 @@ def _id(call_id: str) -> str:
 
 def _content(message: Message) -> list[Block]:
     content = message.get("content") or ""
-    parts: list[Block] = (
-        [{"type": "text", "text": content}] if isinstance(content, str) else content
-    )
+    parts: Any = [{"type": "text", "text": content}] if isinstance(content, str) else content
     return [
         _image(part["image_url"]["url"]) if part["type"] == "image_url" else part
         for part in parts

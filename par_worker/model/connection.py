@@ -73,7 +73,7 @@ class Connection:
                 with self._as_failure(timeout):
                     response = await self._post(body, request.stream, timeout)
             except Failure as failure:
-                adaptable = failure.is_bad_request and body != last_body
+                adaptable = failure.status in (400, 422) and body != last_body
                 if not (adaptable and quirks.learn(body, failure.message)):
                     raise
                 last_body = body

@@ -84,14 +84,12 @@ def _entries(text: str) -> list[str]:
 
 def _per_endpoint(environment: Mapping[str, str], name: str, count: int) -> list[str]:
     entries = _entries(environment.get(name, ""))
-    if len(entries) == 1:
-        return entries * count
-    if len(entries) != count:
+    if len(entries) not in (1, count):
         raise _unusable(
             f"{name} has {len(entries)} entries and MODEL_ENDPOINTS has {count}. "
             "Give one entry, or one for each endpoint."
         )
-    return entries
+    return entries * count if len(entries) == 1 else entries
 
 
 def _split_url(written: str, number: int) -> tuple[str, str]:

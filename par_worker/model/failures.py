@@ -23,10 +23,6 @@ class Failure(Exception):
     may_have_run: bool = False
 
     @property
-    def is_bad_request(self) -> bool:
-        return self.status in (400, 422)
-
-    @property
     def refuses_tools(self) -> bool:
         return self.status is not None and bool(re.search(_NO_TOOLS, self.message, re.IGNORECASE))
 

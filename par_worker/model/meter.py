@@ -23,8 +23,6 @@ _POLL_INTERVAL = 0.1
 _STANDALONE_FILE = ".par-usage.db"
 _STANDALONE_FORMAT = 1
 
-_settling: set[asyncio.Task[None]] = set()
-
 
 class Meter:
     def __init__(self, ctx: "Context") -> None:
@@ -32,10 +30,7 @@ class Meter:
         self._ctx = ctx
         self._budget = ctx.runtime.manifest.budget
         self._holds: dict[str, int] = {}
-
-    @property
-    def is_limited(self) -> bool:
-        return self._budget.tokens_per_run is not None or self._budget.tokens_per_day is not None
+        self.is_limited = (self._budget.tokens_per_run, self._budget.tokens_per_day) != (None, None)
 
     async def hold(self, hold_id: str, prompt: int, max_tokens: int) -> int:
         """Sets tokens aside, and returns how many the reply may have. Always `settle` afterwards.
@@ -65,10 +60,7 @@ class Meter:
         self._holds.pop(hold_id, None)
         if usage.total_tokens or self._budget.tokens_per_day is not None:
             # Shielded, so that a caller who leaves is still charged.
-            task = asyncio.create_task(self._record(hold_id, usage))
-            _settling.add(task)
-            task.add_done_callback(_settling.discard)
-            await asyncio.shield(task)
+            await asyncio.shield(self._ctx.runtime.start_task(self._record(hold_id, usage)))
 
     async def _try_hold(self, hold_id: str, least: int, most: int) -> tuple[str, dict[str, int]]:
         """Asks the run's budget, then the day's. Returns the last one's name and their answer."""

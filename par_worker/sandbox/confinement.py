@@ -1,5 +1,6 @@
 """Apply a policy to this process, using whichever of Landlock and seccomp the kernel has."""
 
+import contextlib
 import itertools
 import os
 import socket
@@ -8,11 +9,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from par_worker.sandbox import filters, landlock, paths, seccomp, syscalls
-from par_worker.sandbox.capabilities import drop_capabilities, forbid_new_privileges
 from par_worker.sandbox.features import support
 from par_worker.sandbox.landlock import Right
 
 _USE_WITHOUT_LISTING = landlock.USE_FILE | Right.MAKE_REG | Right.REMOVE_FILE
+_PR_CAPBSET_DROP = 24
+_PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION_3 = 0x20080522
 
 
 @dataclass(frozen=True)
@@ -48,7 +51,7 @@ def confine(policy: Policy) -> None:
         return
     kernel = support()
     forbid_new_privileges()
-    drop_capabilities()
+    _drop_capabilities()
     if kernel.seccomp:  # first, since Landlock then puts the broker's socket out of reach
         _load_filter(policy, kernel.landlock_abi)
     if kernel.landlock_abi:
@@ -62,6 +65,22 @@ def deny_sockets() -> None:
     forbid_new_privileges()
     if thread := seccomp.load(filters.unix_sockets_only_filter(), seccomp.ALL_THREADS):
         raise OSError(f"Can't deny sockets to thread {thread}: it has its own seccomp filter.")
+
+
+def forbid_new_privileges() -> None:
+    """Stop exec from granting anything: not by setuid, file capabilities or being uid 0."""
+    syscalls.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
+
+
+def _drop_capabilities() -> None:
+    """Drop all Linux capabilities permanently, while keeping the user id."""
+    # Ends with EINVAL past the last capability, or at once with EPERM for an ordinary user.
+    with contextlib.suppress(OSError):
+        for capability in itertools.count():
+            syscalls.call("prctl", _PR_CAPBSET_DROP, capability)
+    effective_permitted_inheritable = bytes(24)  # the ambient set empties with them
+    header = struct.pack("=Ii", _CAPABILITY_VERSION_3, 0)
+    syscalls.call("capset", header, effective_permitted_inheritable)
 
 
 def _load_filter(policy: Policy, landlock_abi: int) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from par_wire.errors import AgentError
 from par_wire.messages import CheckCall
 from par_worker._runtime.runtime import Peers
-from par_worker.context import Context
+from par_worker.context import OutgoingCall
 
 if TYPE_CHECKING:
     from par_worker._calls.remote.agent import RemoteAgent
@@ -27,35 +27,27 @@ class WithRemotes:
         self._remotes: dict[str, RemoteAgent] = {}
         self._loading = asyncio.Lock()
 
-    async def call(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> str | bytes:
-        if "://" not in agent:
-            return await self._local.call(ctx, agent, export, body, timeout)
-        return await (await self._remote(ctx, agent)).call(ctx, export, body, timeout)
+    async def call(self, call: OutgoingCall) -> str | bytes:
+        peers = await self._remote(call) if "://" in call.agent else self._local
+        return await peers.call(call)
 
-    def stream(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> AsyncGenerator[str | bytes, None]:
-        stream = self._stream_remote if "://" in agent else self._local.stream
-        return stream(ctx, agent, export, body, timeout)
+    def stream(self, call: OutgoingCall) -> AsyncGenerator[str | bytes, None]:
+        return self._stream_remote(call) if "://" in call.agent else self._local.stream(call)
 
-    async def _stream_remote(
-        self, ctx: Context, agent: str, export: str, body: bytes, timeout: float | None
-    ) -> AsyncGenerator[str | bytes, None]:
-        remote = await self._remote(ctx, agent)
-        async with aclosing(remote.stream(ctx, export, body, timeout)) as items:
+    async def _stream_remote(self, call: OutgoingCall) -> AsyncGenerator[str | bytes, None]:
+        remote = await self._remote(call)
+        async with aclosing(remote.stream(call)) as items:
             async for item in items:
                 yield item
 
-    async def _remote(self, ctx: Context, url: str) -> RemoteAgent:
-        url, runtime = url.rstrip("/"), ctx.runtime
+    async def _remote(self, call: OutgoingCall) -> RemoteAgent:
+        url, runtime = call.agent.rstrip("/"), call.ctx.runtime
         listed = next((each for each in runtime.manifest.calls if each.rstrip("/") == url), None)
         if listed is None:
             message = f'Add {url[:200]} to `calls` in agent.yaml. "*" covers no URL.'
             raise AgentError("call_not_allowed", message, 403)
         if runtime.link is not None:  # The right may have been withdrawn since this worker began.
-            await runtime.link.ask(CheckCall(listed, ctx.caller.principal))
+            await runtime.link.ask(CheckCall(listed, call.ctx.caller.principal))
         if url not in self._remotes:
             async with self._loading:
                 if url not in self._remotes:

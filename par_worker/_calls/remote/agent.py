@@ -8,7 +8,6 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import cast
 
-from a2a.client import Client
 from a2a.types import (
     CancelTaskRequest,
     GetTaskRequest,
@@ -24,7 +23,7 @@ from par_wire.a2a_parts import DEPTH, EXPORT, to_part
 from par_wire.errors import AgentError
 from par_worker._calls.remote.answer import Answer, item_of
 from par_worker._calls.remote.connection import Connection
-from par_worker.context import Context
+from par_worker.context import OutgoingCall
 
 _FIRST_POLL, _LONGEST_POLL = 0.05, 2.0
 _CANCEL_SECONDS = 5.0
@@ -35,16 +34,14 @@ class RemoteAgent:
         self._connection = Connection(url, token, largest_reply)
         self._cancels: set[asyncio.Task[None]] = set()
 
-    async def call(self, ctx: Context, export: str, body: bytes, timeout: float | None) -> str:
+    async def call(self, call: OutgoingCall) -> str:
         answer = Answer()
-        async for _ in self._parts(_request(ctx, export, body), answer, timeout):
+        async for _ in self._parts(call, answer):
             pass
         return json.dumps(answer.result())
 
-    async def stream(
-        self, ctx: Context, export: str, body: bytes, timeout: float | None
-    ) -> AsyncGenerator[str, None]:
-        async with aclosing(self._parts(_request(ctx, export, body), Answer(), timeout)) as parts:
+    async def stream(self, call: OutgoingCall) -> AsyncGenerator[str, None]:
+        async with aclosing(self._parts(call, Answer())) as parts:
             async for part in parts:
                 yield json.dumps(item_of(part))
 
@@ -52,10 +49,9 @@ class RemoteAgent:
         await asyncio.gather(*self._cancels)
         await self._connection.close()
 
-    async def _parts(
-        self, request: SendMessageRequest, answer: Answer, timeout: float | None
-    ) -> AsyncGenerator[Part, None]:
-        deadline = None if timeout is None else asyncio.get_running_loop().time() + timeout
+    async def _parts(self, call: OutgoingCall, answer: Answer) -> AsyncGenerator[Part, None]:
+        request, now = _request(call), asyncio.get_running_loop().time()
+        deadline = None if call.timeout is None else now + call.timeout
         try:
             async with aclosing(self._events(request, answer)) as events:
                 while answer.under_way:
@@ -71,7 +67,7 @@ class RemoteAgent:
     async def _events(
         self, request: SendMessageRequest, answer: Answer
     ) -> AsyncGenerator[StreamResponse, None]:
-        client: Client = await self._connection.client()
+        client = await self._connection.client()
         sent = cast("AsyncGenerator[StreamResponse, None]", client.send_message(request))
         async with aclosing(sent) as events:
             async for event in events:
@@ -93,12 +89,12 @@ class RemoteAgent:
                 await client.cancel_task(CancelTaskRequest(id=task_id))
 
 
-def _request(ctx: Context, export: str, body: bytes) -> SendMessageRequest:
+def _request(call: OutgoingCall) -> SendMessageRequest:
     message = Message(
         message_id=str(uuid.uuid4()),
         role=Role.ROLE_USER,
-        parts=[to_part(json.loads(body))],
-        metadata={DEPTH: ctx.depth + 1} | ({EXPORT: export} if export else {}),
+        parts=[to_part(json.loads(call.body))],
+        metadata={DEPTH: call.ctx.depth + 1} | ({EXPORT: call.export} if call.export else {}),
     )
     # `return_immediately` makes an agent that doesn't stream give its task id, needed to cancel.
     return SendMessageRequest(message=message, configuration={"return_immediately": True})

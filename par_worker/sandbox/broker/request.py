@@ -61,16 +61,13 @@ class Request:
         """Raises if the caller is gone, in which case its pid may now be another process's."""
         fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("=Q", self._id))
 
-    def answer(self, error: int = 0) -> None:
-        self._respond(-error, 0)
+    def answer(self, error: int = 0, flags: int = 0) -> None:
+        with contextlib.suppress(FileNotFoundError):  # the caller was killed meanwhile
+            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, 0, -error, flags))
 
     def let_through(self) -> None:
         """Lets the kernel run the call. Unsafe after reading memory, which may since change."""
-        self._respond(0, _LET_THROUGH)
-
-    def _respond(self, error: int, flags: int) -> None:
-        with contextlib.suppress(FileNotFoundError):  # the caller was killed meanwhile
-            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, 0, error, flags))
+        self.answer(flags=_LET_THROUGH)
 
     def _read_up_to(self, position: int, size: int) -> bytes:
         memory = self.open_own("mem", os.O_RDONLY)

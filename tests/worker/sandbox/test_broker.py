@@ -64,8 +64,8 @@ def test_an_absent_broker_is_named(tmp_path):
 
 def test_where_the_one_listener_is_taken_it_confines_without_the_broker(broker, tmp_path):
     code = f"""
-from par_worker.sandbox import capabilities, seccomp
-capabilities.forbid_new_privileges()
+from par_worker.sandbox import confinement, seccomp
+confinement.forbid_new_privileges()
 seccomp.load(seccomp.compile_filter([]), seccomp.NEW_LISTENER)
 {CONFINE}
 os.chmod(".", 0o711)

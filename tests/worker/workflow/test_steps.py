@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from par_worker import CallError
-from par_worker._workflow import history
+from par_worker._workflow.records import LARGEST_HISTORY, append_history
 from par_worker.testing import TestAgent
 from tests.support.supervisor import EXAMPLES, write_agent
 
@@ -224,10 +224,10 @@ async def test_a_changed_file_is_used_from_the_next_run(folder_for, history_of, 
 
 def test_history_is_bounded_and_keeps_the_newest(tmp_path, history_of):
     for number in range(350):
-        history.append_history(tmp_path, {"number": number, "error": "x" * 10_000})
+        append_history(tmp_path, {"number": number, "error": "x" * 10_000})
     files = sorted(tmp_path.glob("history*"))
     assert [file.name for file in files] == ["history.log", "history.log.1"]
-    assert all(file.stat().st_size <= history.LARGEST for file in files)
+    assert all(file.stat().st_size <= LARGEST_HISTORY for file in files)
     assert history_of(tmp_path)[-1]["number"] == 349
 
 
