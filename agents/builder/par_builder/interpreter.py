@@ -1,6 +1,7 @@
 """Runs code in python-exec, each time in a new session. The builder itself never runs any."""
 
-from collections.abc import Collection, Mapping, Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from par_builder.checks import imported_modules
 from par_builder.examples import Example, wrong_result
-from par_builder.failure import LONGEST_TRACE, Failure, own_frames
+from par_builder.failure import LONGEST_TRACE, Failure, failed_check, own_frames
 from par_builder.files import Project, text_of
 from par_builder.settings import settings_of
 from par_worker import Context
@@ -36,21 +37,17 @@ class Target:
 async def run_function(ctx: Context, project: Project, target: Target) -> Outcome:
     module = target.file.removeprefix("src/").removesuffix(".py").replace("/", ".")
     # Repeat the file's imports in dead code: python-exec picks its tier and policy from them.
-    imports = "".join(
-        f"\n    import {name}" for name in imported_modules(text_of(project, target.file))
-    )
+    modules = imported_modules(text_of(project, target.file))
+    imports = "".join(f"\n    import {name}" for name in modules)
     code = f"if False:\n    pass{imports}\nimport _par_probe\n_par_probe.Probe().run(*given)"
     given = [module, target.function, [each.input for each in target.examples], target.tests]
     reply = await _execute(ctx, code, {**project, "_par_probe.py": _PROBE}, given)
     if not reply["success"]:
-        trace = (reply["error"] or "")[-LONGEST_TRACE:]
-        message = trace.strip().rpartition("\n")[2].removeprefix(f"{reply['error_type']}: ")
+        kind, trace = reply["error_type"], (reply["error"] or "")[-LONGEST_TRACE:]
+        message = trace.strip().rpartition("\n")[2].removeprefix(f"{kind}: ")
         frames = own_frames(trace, project)
-        return Outcome(
-            failure=Failure(
-                error_type=reply["error_type"], message=message, trace=trace, frames=frames
-            )
-        )
+        failure = Failure(error_type=kind, message=message, trace=trace, frames=frames)
+        return Outcome(failure=failure)
     try:
         outcome = Outcome.model_validate(reply["result"])
     except ValidationError:
@@ -64,11 +61,13 @@ async def run_function(ctx: Context, project: Project, target: Target) -> Outcom
     return outcome
 
 
-async def missing_modules(ctx: Context, modules: Collection[str]) -> list[str]:
-    """The modules that python-exec does not have, found without importing any."""
+async def check_imports(ctx: Context, project: Project, file: str) -> Failure | None:
+    """Checks that python-exec has every import, even one that the samples never reach."""
+    outside = sorted(set(imported_modules(text_of(project, file))) - sys.stdlib_module_names)
     code = "from importlib.util import find_spec\n[m for m in given if not find_spec(m)]"
-    reply = await _execute(ctx, code, {}, sorted(modules)) if modules else {"result": []}
-    return list(reply["result"] or [])
+    if outside and (missing := (await _execute(ctx, code, {}, outside))["result"]):
+        return failed_check("ModuleNotFoundError", f"No module named {missing[0]!r}", file)
+    return None
 
 
 async def _execute(ctx: Context, code: str, files: Project, given: Any) -> Mapping[str, Any]:

@@ -3,18 +3,16 @@
 import ast
 import asyncio
 import re
-import sys
 from collections.abc import AsyncIterator
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from par_builder.assertions import checked_tests
-from par_builder.checks import check_syntax, imported_modules, parse_or_empty
+from par_builder.checks import check_syntax, parse_or_empty
 from par_builder.examples import Example
-from par_builder.failure import Failure, failed_check
-from par_builder.files import LARGEST_SOURCE, Files, Project, text_of
-from par_builder.interpreter import Outcome, Target, missing_modules, run_function
+from par_builder.files import LARGEST_SOURCE, Files, text_of
+from par_builder.interpreter import Outcome, Target, check_imports, run_function
 from par_builder.repair.attempts import Repair
 from par_builder.repair.records import Case, ErrorReport
 from par_worker import AgentError, Context
@@ -47,7 +45,10 @@ class Recovery(BaseModel):
 async def recover(ctx: Context, request: RecoveryRequest) -> Recovery:
     if SOLUTION in request.files:
         raise _invalid(f"files: {SOLUTION} is the name that `code` runs under. Rename the file.")
-    _check_function(request.code, request.function)
+    code, function = request.code, request.function
+    if not re.search(rf"\b{function.partition('.')[0]}\b", code):
+        defined = [each.name for each in parse_or_empty(code).body if isinstance(each, _FUNCTIONS)]
+        raise _invalid(f"function: the code has no {function}. It defines: {', '.join(defined)}.")
     given = [request.tests] if isinstance(request.tests, str) else request.tests
     try:
         tests = checked_tests("\n".join(each for each in given if isinstance(each, str)))
@@ -56,10 +57,9 @@ async def recover(ctx: Context, request: RecoveryRequest) -> Recovery:
     examples = [each for each in given if isinstance(each, Example)]
     if any(each.output is None and not each.fields for each in examples):
         raise _invalid("tests: an entry has no `output`, so it would check nothing. Add one.")
-    target = Target(SOLUTION, request.function, [Example(input=request.input), *examples], tests)
-    project = {**request.files, SOLUTION: request.code}
-    purpose = _purpose(request.code, request.function)
-    case = Case(project, SOLUTION, [request.input], purpose, only_file=True)
+    target = Target(SOLUTION, function, [Example(input=request.input), *examples], tests)
+    project = {**request.files, SOLUTION: code}
+    case = Case(project, SOLUTION, [request.input], _purpose(code, function), only_file=True)
     repair = Repair(ctx, case, request.max_retries)
     outcomes = [outcome async for outcome in run_and_repair(ctx, repair, target)]
     works = repair.progress.failure is None
@@ -68,7 +68,7 @@ async def recover(ctx: Context, request: RecoveryRequest) -> Recovery:
         success=bool(results),
         verified=works and bool(tests or examples),
         result=results[0] if results else None,
-        code=text_of(repair.candidate, SOLUTION) if works else request.code,
+        code=text_of(repair.candidate, SOLUTION) if works else code,
         errors=repair.progress.errors,
         usage=ctx.model.usage,
     )
@@ -83,26 +83,12 @@ async def run_and_repair(
         source = text_of(project, target.file)
         failure = await asyncio.to_thread(check_syntax, target.file, source)
         if failure is None and checks_imports:
-            failure = await _check_imports(ctx, project, target.file)
+            failure = await check_imports(ctx, project, target.file)
         outcome = Outcome(failure=failure) if failure else await run_function(ctx, project, target)
         repair.observe(outcome.failure)
         yield outcome
         if not await repair.propose():
             return
-
-
-async def _check_imports(ctx: Context, project: Project, file: str) -> Failure | None:
-    """Checks that every import exists, including those that the samples never reach."""
-    outside = set(imported_modules(text_of(project, file))) - sys.stdlib_module_names
-    if missing := await missing_modules(ctx, outside):
-        return failed_check("ModuleNotFoundError", f"No module named {missing[0]!r}", file)
-    return None
-
-
-def _check_function(code: str, function: str) -> None:
-    if not re.search(rf"\b{function.partition('.')[0]}\b", code):
-        defined = [each.name for each in parse_or_empty(code).body if isinstance(each, _FUNCTIONS)]
-        raise _invalid(f"function: the code has no {function}. It defines: {', '.join(defined)}.")
 
 
 def _purpose(code: str, function: str) -> str:

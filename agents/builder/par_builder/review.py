@@ -78,12 +78,11 @@ async def review(ctx: Context, request: ReviewRequest) -> Review:
     if repair.progress.failure is not None:
         verdict = "try" if await repair.propose() else "failed"
     changes = {} if verdict == "failed" else repair.changes
+    diffs = [unified_diff(name, text_of(files, name), new) for name, new in changes.items()]
     return Review(
         verdict=verdict,
         changes=changes,
-        diff="".join(
-            unified_diff(name, text_of(files, name), new) for name, new in changes.items()
-        ),
+        diff="".join(diffs),
         errors=repair.progress.errors,
         progress=repair.progress,
         usage=ctx.model.usage,

@@ -40,12 +40,16 @@ def read_project(project: Project, *, with_code: bool = False) -> tuple[Manifest
     return manifest, workflow
 
 
+def tool_steps(project: Project) -> list[Step]:
+    _, workflow = read_project(project)
+    return [step for step in workflow.steps if step.tools] if workflow else []
+
+
 async def check_workflow_project(ctx: Context, project: Project) -> list[str]:
     try:
-        _, workflow = read_project(project)
+        steps = tool_steps(project)
     except PackageError as error:
         return str(error).splitlines()
-    steps = [step for step in workflow.steps if step.tools] if workflow else []
     tools = {tool.name: tool for tool in await ctx.tools.list()} if steps else {}
     return [f"step {step.id}: {text}" for step in steps for text in _tool_problems(step, tools)]
 

@@ -2,15 +2,28 @@
 
 import asyncio
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from par_chat.memory import Exchange, Memory
 from par_chat.prompt import Turn, build_messages, latest_that_fit, turns_of
-from par_chat.settings import Settings
 from par_worker import AgentError, Context, current_context
 from par_worker.model import Usage
 from par_worker.model.parsing import strip_thinking
 from par_worker.settings import parse_settings
+
+
+class Settings(BaseModel):
+    """Chat's options. Their defaults are in agent.yaml."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    persona: str
+    temperature: float = Field(ge=0, le=2)
+    max_tokens: int = Field(ge=1)
+    recent_exchanges: int = Field(ge=0, le=10_000)
+    history_characters: int = Field(ge=0)
+    kept_exchanges: int = Field(ge=0, le=10**9)
+
 
 # Check the settings at start, so that `config set` refuses a bad one and keeps the old workers.
 parse_settings(Settings, current_context().settings)
@@ -36,7 +49,7 @@ class Answer(BaseModel):
 async def chat(request: Request, ctx: Context) -> Answer:
     """Answer a message, knowing the conversation so far and relevant earlier exchanges."""
     settings = parse_settings(Settings, ctx.settings)
-    memory = _memory_of(ctx)
+    memory = Memory(ctx)
     conversation_id = request.conversation_id or "default"
     history, memories = await asyncio.to_thread(_recall, memory, conversation_id, request, settings)
     reply = await ctx.model.complete(
@@ -58,11 +71,7 @@ async def chat(request: Request, ctx: Context) -> Answer:
 
 def forget(ctx: Context, conversation_id: str | None = None) -> dict[str, int]:
     """Erase one of the caller's conversations, or all of them."""
-    return {"forgotten": _memory_of(ctx).forget(conversation_id)}
-
-
-def _memory_of(ctx: Context) -> Memory:
-    return Memory(ctx.workspace, ctx.caller.agent, ctx.caller.principal)
+    return {"forgotten": Memory(ctx).forget(conversation_id)}
 
 
 def _recall(

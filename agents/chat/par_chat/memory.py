@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -10,8 +11,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from par_chat.terms import search_terms
-from par_worker import AgentError
+from par_worker import AgentError, Context
 
 _FORMAT = 1
 _SCHEMA = f"""
@@ -31,6 +31,10 @@ PRAGMA user_version = {_FORMAT};
 COMMIT;
 """
 _QUERY_TERMS = 64
+_STOP_WORDS = frozenset(Path(__file__).with_name("stop_words.txt").read_text("utf-8").split())
+# Thai, kana, Chinese and Hangul aren't split by spaces, so they are indexed in pairs of characters.
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_TERM = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
 
 
 class Exchange(BaseModel):
@@ -43,9 +47,9 @@ class Exchange(BaseModel):
 class Memory:
     """One user's stored exchanges. Its methods block, so call them in a thread."""
 
-    def __init__(self, workspace: Path, agent: str | None, principal: str) -> None:
-        owner = hashlib.sha256(json.dumps([agent, principal]).encode()).hexdigest()
-        self._path = workspace / "conversations" / f"{owner}.db"
+    def __init__(self, ctx: Context) -> None:
+        owner = json.dumps([ctx.caller.agent, ctx.caller.principal]).encode()
+        self._path = ctx.workspace / "conversations" / f"{hashlib.sha256(owner).hexdigest()}.db"
 
     def recent(self, conversation_id: str, count: int) -> list[Exchange]:
         """The conversation's latest `count` exchanges, oldest first."""
@@ -110,3 +114,14 @@ class Memory:
                 db.executescript(_SCHEMA)
             with db:
                 yield db
+
+
+def search_terms(text: str) -> list[str]:
+    """Splits text into the terms by which exchanges are indexed and searched."""
+    terms: list[str] = []
+    for match in _TERM.finditer(text.casefold()):
+        if run := match[1]:
+            terms += [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
+        elif match[0] not in _STOP_WORDS:
+            terms.append(match[0])
+    return terms

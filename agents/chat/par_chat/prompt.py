@@ -19,14 +19,11 @@ class Turn(BaseModel):
 
 
 def turns_of(exchanges: Sequence[Exchange]) -> list[Turn]:
-    return [
-        turn
-        for each in exchanges
-        for turn in (
-            Turn(role="user", content=each.message),
-            Turn(role="assistant", content=each.reply),
-        )
-    ]
+    turns = []
+    for each in exchanges:
+        turns.append(Turn(role="user", content=each.message))
+        turns.append(Turn(role="assistant", content=each.reply))
+    return turns
 
 
 def latest_that_fit(history: Sequence[Turn], characters: int) -> list[Turn]:

@@ -95,9 +95,8 @@ def _read_file(artifact: _Artifact) -> tuple[str, str]:
         fenced = re.fullmatch(r"```\w*\n(.*\n)```", artifact.code.strip(), re.DOTALL)
         return name, fenced[1] if fenced else artifact.code
     # Refuse Python under any other suffix, since it would skip every check.
-    runs_as_python = name.lower().endswith((".py", ".pyw", ".pth")) or re.match(
-        r"#!.*python", artifact.code
-    )
-    if runs_as_python or ("." not in name and (artifact.language or "").lower() == "python"):
+    has_suffix = name.lower().endswith((".py", ".pyw", ".pth"))
+    is_labelled = "." not in name and (artifact.language or "").lower() == "python"
+    if has_suffix or is_labelled or re.match(r"#!.*python", artifact.code):
         raise MalformedReply(f"{name!r} is Python; end its name with .py")
     return name, artifact.code

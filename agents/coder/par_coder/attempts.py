@@ -12,6 +12,7 @@ from par_coder.review import Review, Reviewer
 from par_coder.settings import Settings
 from par_worker import AgentError, Context
 from par_worker.files import as_artifacts
+from par_worker.model import Message, Reply
 from par_worker.model.parsing import strip_thinking
 
 _CUT_OFF_ECHO = 1000  # Characters of a cut-off reply to send back; the rest would crowd the next.
@@ -35,7 +36,7 @@ class Attempts:
 
     async def run(self) -> Result:
         opening = prompt.opening(self._task, self._settings)
-        repair: list[prompt.Message] = []
+        repair: list[Message] = []
         while self._count <= self._settings.max_repairs:
             try:
                 reply = await self._ctx.model.complete(
@@ -50,12 +51,7 @@ class Attempts:
                 error.details = (error.details or {}) | self._details()
                 raise
             self._count += 1
-            try:
-                review = await self._review(
-                    read_answer(reply, [*self._task.texts, *self._task.binaries])
-                )
-            except MalformedReply as malformed:
-                review = Review({}, [Finding(check="format", message=str(malformed))])
+            review = await self._review(reply)
             self._last_findings = review.findings
             fixable = [each for each in review.findings if each.code != TESTS_UNAVAILABLE]
             if not fixable:
@@ -72,11 +68,14 @@ class Attempts:
         message = f"No usable answer within {seconds:.3g} s. Raise timeout_ms, or ask for less."
         raise AgentError("timeout", message, status=504, details=self._details())
 
-    async def _review(self, answer: Answer) -> Review:
+    async def _review(self, reply: Reply) -> Review:
+        try:
+            answer = read_answer(reply, [*self._task.texts, *self._task.binaries])
+        except MalformedReply as malformed:
+            return Review({}, [Finding(check="format", message=str(malformed))])
         review = await self._reviewer.review(answer.files)
-        if review.is_returnable and (
-            self._best is None or _rank(review.findings) <= _rank(self._best[1])
-        ):
+        is_best = self._best is None or _rank(review.findings) <= _rank(self._best[1])
+        if review.is_returnable and is_best:
             self._best = replace(answer, files=dict(review.files)), review.findings
         return review
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from subprocess import CompletedProcess
 from typing import Literal
 
@@ -45,24 +45,19 @@ def checker_failed(tool: str, done: CompletedProcess[str]) -> AgentError:
 def only_new(
     found: Sequence[Finding],
     files: Mapping[str, str],
-    known: Iterable[Finding],
+    known: Sequence[Finding],
     originals: Mapping[str, str],
 ) -> list[Finding]:
     """The findings that are new: each one `known` from `originals` cancels a like one."""
-    excuses = Counter[tuple[object, ...]]()
-    old_lines = set()
-    for finding in known:
-        excuses[_identity(finding)] += 1
-        old_lines.add((_identity(finding), finding.source_line(originals)))
-
+    excuses = Counter(map(_identity, known))
+    old_lines = {(_identity(each), each.source_line(originals)) for each in known}
     new = []
     # Findings on untouched lines are excused first, so the one reported is the one just written.
     for finding in sorted(
         found, key=lambda each: (_identity(each), each.source_line(files)) not in old_lines
     ):
-        if excuses[_identity(finding)] > 0:
-            excuses[_identity(finding)] -= 1
-        else:
+        excuses[_identity(finding)] -= 1
+        if excuses[_identity(finding)] < 0:
             new.append(finding)
     return sorted(new, key=lambda each: (each.filename or "", each.line or 0))
 

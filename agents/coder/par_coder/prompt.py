@@ -9,12 +9,11 @@ from par_coder.findings import Finding
 from par_coder.request import Task
 from par_coder.settings import Settings
 from par_worker.files import fenced
+from par_worker.model import Message
 
 _PROMPT = tomllib.loads(Path(__file__).with_name("prompt.toml").read_text(encoding="utf-8"))
 VERSION: int = _PROMPT["version"]
 _MAX_FINDINGS_PER_CHECK = 8
-
-Message = dict[str, str]
 
 
 def opening(task: Task, settings: Settings) -> list[Message]:

@@ -1,8 +1,8 @@
 """What a caller sends, and the normal form that the prompt and the cache key are made from."""
 
-import base64
 import hashlib
 import json
+from base64 import b64encode
 from dataclasses import dataclass
 from typing import Literal
 
@@ -58,18 +58,19 @@ def normalise(request: Request, settings: Settings) -> Task:
     if max(len(supplied), len(context.existing_files)) > MAX_FILES:
         raise _too_large(f"The request has over {MAX_FILES} files. Send only those that matter.")
     try:
-        texts, binaries = _split_files(supplied)
+        files = {clean_path(name): it for name, it in sorted(decode_files(supplied).items())}
         named = {clean_path(name) for name in context.existing_files}
     except ValueError as error:
         raise _invalid(f"files: {error}.") from None
 
+    texts = {name: it for name, it in files.items() if isinstance(it, str)}
     task = Task(
         goal=request.goal_text,
         requirements="\n".join(_paragraphs(context.requirements)),
         constraints=sorted(set(_paragraphs(context.constraints))),
-        other_files=sorted(named - texts.keys() - binaries.keys()),
+        other_files=sorted(named - files.keys()),
         texts=texts,
-        binaries=binaries,
+        binaries={n: b64encode(it).decode() for n, it in files.items() if isinstance(it, bytes)},
     )
     if not task.requirements and (task.goal == "implement_feature" or not texts):
         raise _invalid("context.requirements is empty. Say what the code must do.")
@@ -80,16 +81,6 @@ def normalise(request: Request, settings: Settings) -> Task:
 def _paragraphs(value: str | list[str]) -> list[str]:
     items = [value] if isinstance(value, str) else value
     return [item.replace("\r\n", "\n").strip() for item in items if item.strip()]
-
-
-def _split_files(supplied: dict[str, str | Binary]) -> tuple[dict[str, str], dict[str, str]]:
-    texts, binaries = {}, {}
-    for name, content in sorted(decode_files(supplied).items()):
-        if isinstance(content, str):
-            texts[clean_path(name)] = content
-        else:
-            binaries[clean_path(name)] = base64.b64encode(content).decode()
-    return texts, binaries
 
 
 def _check_size(task: Task, settings: Settings) -> None:

@@ -1,7 +1,7 @@
 """Puts the files of one answer through every check."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,7 +41,8 @@ class Reviewer:
         self._task = task
         self._settings = settings
         self._suite = SuiteCheck(ctx, task, settings.test_timeout, deadline)
-        self._known: dict[object, list[Finding]] = {}
+        self._known_lint: dict[str, list[Finding]] = {}
+        self._known_types: list[Finding] | None = None
 
     async def review(self, files: Mapping[str, str]) -> Review:
         python = [name for name in files if is_python(name)]
@@ -93,10 +94,10 @@ class Reviewer:
         return only_new(found, files, known, self._task.texts)
 
     async def _old_lint(self, name: str) -> list[Finding]:
-        if not self._was_valid(name):
-            return []
-        texts, rules = self._task.texts, self._settings.lint_rules
-        return await self._cached(("ruff", name), lambda: check_lint(texts, [name], rules))
+        if name not in self._known_lint and self._was_valid(name):
+            texts, rules = self._task.texts, self._settings.lint_rules
+            self._known_lint[name] = await check_lint(texts, [name], rules)
+        return self._known_lint.get(name, [])
 
     async def _types(self, files: Mapping[str, str]) -> list[Finding]:
         texts, workspace = self._task.texts, self._ctx.workspace
@@ -104,15 +105,9 @@ class Reviewer:
         found = await check_types(project, list(files), workspace)
         if not any(finding.filename in texts for finding in found):
             return found
-        known = await self._cached("mypy", lambda: check_types(texts, list(files), workspace))
-        return only_new(found, project, known, texts)
-
-    async def _cached(
-        self, key: object, find: Callable[[], Awaitable[list[Finding]]]
-    ) -> list[Finding]:
-        if key not in self._known:
-            self._known[key] = await find()
-        return self._known[key]
+        if self._known_types is None:
+            self._known_types = await check_types(texts, list(files), workspace)
+        return only_new(found, project, self._known_types, texts)
 
 
 async def _run_concurrently(*checks: Coroutine[Any, Any, list[Finding]]) -> list[Finding]:

@@ -56,7 +56,7 @@ class Session:
                 return self._result(call, error=refusal, error_type="RestrictedImportError")
             interpreter = await self._live_interpreter()
             if call.request.files:
-                await self._transfers.upload(call.request.files)
+                await asyncio.to_thread(self._transfers.upload, call.request.files)
             async with self._executor.turn(interpreter, self.folder):
                 self._check_not_cancelled(call)
                 started = time.perf_counter()
@@ -167,10 +167,9 @@ def _outcome(reply: Reply | None, interpreter: Interpreter) -> dict[str, Any]:
     if reply is None:
         assert interpreter.ended_by
         error_type, message = interpreter.ended_by
-        lost = (
-            "" if interpreter.ended_by is CLOSED else " Its variables are lost; its files remain."
-        )
-        return {"error_type": error_type, "error": message + lost}
+        if interpreter.ended_by is not CLOSED:
+            message += " Its variables are lost; its files remain."
+        return {"error_type": error_type, "error": message}
     if interpreter.stopped_for:
         error_type, message = interpreter.stopped_for
         where = f"{reply.error}\n\n" if reply.error else ""

@@ -22,9 +22,7 @@ _DIRECT_RESTRICTED = (
 
 
 def _parse_size(value: object) -> object:
-    if isinstance(value, str) and (
-        size := re.fullmatch(r"(\d+\.?\d*) ?([KMG])I?B?", value.upper())
-    ):
+    if size := re.fullmatch(r"(\d+\.?\d*) ?([KMG])I?B?", str(value).upper()):
         return int(float(size[1]) * 1024 ** ("KMG".index(size[2]) + 1))
     raise ValueError("write a size with its unit, such as 256MB")
 

@@ -19,9 +19,6 @@ class Transfers:
         self._return_limit = return_limit
         self._known: dict[str, FileVersion] = {}
 
-    async def upload(self, files: Mapping[str, str | Binary]) -> None:
-        await asyncio.to_thread(self._upload, files)
-
     async def collect(self) -> Returned:
         """The new and changed files, and the names of those that did not fit."""
         # Most calls change nothing in a small folder. Check that here, to skip the thread.
@@ -30,7 +27,7 @@ class Transfers:
             return {}, []
         return await asyncio.to_thread(self._collect)
 
-    def _upload(self, files: Mapping[str, str | Binary]) -> None:
+    def upload(self, files: Mapping[str, str | Binary]) -> None:
         try:
             decoded = {path: decode_file(path, content) for path, content in files.items()}
         except ValueError as error:

@@ -44,18 +44,13 @@ async def run_agent(run: Run, name: str, goal: str, project: Project, last_turn:
             scope=project.scope if is_worker else [],
             problems=run.mcp_problems,
         )
-        conversation = Conversation(
-            run, name, goal, system, first, [tool.for_model() for tool in tools]
-        )
+        conversation = Conversation(run, name, goal, system, first, tools)
         ending = await Loop(name, conversation, toolbox).work(last_turn)
     if isinstance(ending, Outcome):
         return ending
     if is_worker:
         run.turns += 1  # A worker's final report costs a step; the manager's does not.
-    remaining = run.ctx.remaining
-    return await ask_for_final_report(
-        conversation, ending, None if remaining is None else remaining * 0.8
-    )
+    return await ask_for_final_report(conversation, ending, run.ctx.remaining)
 
 
 async def _delegate(run: Run, goal: str, project: Project) -> Outcome:

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Sequence
 from dataclasses import asdict
-from typing import Any
 
+from par_react.actions.base import Tool
 from par_react.config import BYTES_PER_TOKEN
 from par_react.memory import Memory, Turn, transcript
 from par_react.replies import Action, ParsedReply, encodable, read_reply
@@ -19,13 +19,13 @@ SUMMARY_TOKENS = 800
 
 class Conversation:
     def __init__(
-        self, run: Run, name: str, goal: str, system: str, first: str, tools: list[dict[str, Any]]
+        self, run: Run, name: str, goal: str, system: str, first: str, tools: list[Tool]
     ) -> None:
         self._run = run
         self._name = name
         self._goal = goal
         self._options = run.persona.model
-        self._tools = tools if self._options.native_tools else None
+        self._tools = [tool.for_model() for tool in tools] if self._options.native_tools else None
         self._memory = Memory(system, first, self._tools, self._options.context_window)
         if self._memory.is_full:
             message = (

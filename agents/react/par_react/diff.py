@@ -7,21 +7,17 @@ from par_react.project import Project, split_lines
 
 
 def make_diff(project: Project) -> str:
-    pieces: list[str] = []
-    for path, after in sorted(project.written.items()):
-        before = project.original.get(path)
-        pieces += _file_diff(path, before if isinstance(before, str) else None, after)
-    return "".join(pieces)
+    return "".join(line for path in sorted(project.written) for line in _file_diff(project, path))
 
 
-def _file_diff(path: str, before: str | None, after: str) -> Iterator[str]:
+def _file_diff(project: Project, path: str) -> Iterator[str]:
+    before, after = project.original.get(path), project.written[path]
     old_name, new_name = _quoted(f"a/{path}"), _quoted(f"b/{path}")
     yield f"diff --git {old_name} {new_name}\n"
-    if before is None:
+    if not isinstance(before, str):
         yield "new file mode 100644\n"
-        old_name = "/dev/null"
-    lines = difflib.unified_diff(split_lines(before or ""), split_lines(after), old_name, new_name)
-    for line in lines:
+        before, old_name = "", "/dev/null"
+    for line in difflib.unified_diff(split_lines(before), split_lines(after), old_name, new_name):
         yield line if line.endswith("\n") else line + "\n\\ No newline at end of file\n"
 
 

@@ -26,19 +26,18 @@ UNKNOWN = "Whether the goal was reached."
 def after_failure(error: AgentError) -> Outcome:
     reason: Reason = "tokens" if error.code == "budget_exceeded" else "model_error"
     status, cause = ENDINGS[reason]
-    return Outcome(
-        status=status, reason=reason, answer=f"{cause} {error.message}", unknown=[UNKNOWN]
-    )
+    answer = f"{cause} {error.message}"
+    return Outcome(status=status, reason=reason, answer=answer, unknown=[UNKNOWN])
 
 
 async def ask_for_final_report(
-    conversation: Conversation, reason: Reason, seconds: float | None
+    conversation: Conversation, reason: Reason, remaining: float | None
 ) -> Outcome:
     """Asks the model for a final report. The status comes from `reason`, whatever it says."""
     status, cause = ENDINGS[reason]
     conversation.tell("last", cause=cause)
     try:
-        async with asyncio.timeout(seconds):
+        async with asyncio.timeout(None if remaining is None else remaining * 0.8):
             report = Finish.model_validate({"answer": "", **_fields(await conversation.ask())})
     except (AgentError, TimeoutError, ValidationError):
         report = Finish.model_validate({"answer": ""})

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from par_react.project import Project
+from par_react.schema import Outcome
 
 STARTS_TESTS = re.compile(r"pytest|unittest|runpy|subprocess")
 PYTEST_SUMMARY = re.compile(
@@ -42,24 +43,17 @@ class Evidence:
             flaw = _other_files(ran, project) if passed else "did not pass"
             self.last_tests = TestReport(summary, flaw, project.state)
 
-    def verified(self, project: Project) -> list[str]:
-        tests = self._on_final_files(project)
-        if tests and not tests.flaw:
-            return [f"The last test run, on the final files, printed: {tests.summary}"]
-        return []
-
-    def unknown(self, project: Project) -> list[str]:
-        doubts = list(dict.fromkeys(self.not_run))
-        tests = self._on_final_files(project)
-        if tests and tests.flaw:
-            doubts.append(f"The last test run {tests.flaw}: {tests.summary}")
-        if project.written and not tests:
-            doubts.append("No test run was seen after the last change.")
-        return doubts
-
-    def _on_final_files(self, project: Project) -> TestReport | None:
+    def add_to(self, outcome: Outcome, project: Project) -> None:
+        outcome.unknown += dict.fromkeys(self.not_run)
         tests = self.last_tests
-        return tests if tests and tests.files == project.state else None
+        if tests is None or tests.files != project.state:
+            if project.written:
+                outcome.unknown.append("No test run was seen after the last change.")
+        elif tests.flaw:
+            outcome.unknown.append(f"The last test run {tests.flaw}: {tests.summary}")
+        else:
+            claim = f"The last test run, on the final files, printed: {tests.summary}"
+            outcome.verified.append(claim)
 
 
 def _read_summary(output: str) -> tuple[str, bool]:

@@ -1,7 +1,6 @@
 """The ReAct loop: ask the model, act, show it the result, until there is a reason to end."""
 
 import asyncio
-import re
 
 from par_react import endings
 from par_react.actions.base import Output
@@ -15,7 +14,6 @@ from par_worker import AgentError
 
 MOST_UNREADABLE = 4
 MOST_ACTIONS = 8
-DURATION = re.compile(r" in \d+\.\d+s")  # Removed, or repeated test runs would all differ.
 
 
 class Loop:
@@ -64,9 +62,7 @@ class Loop:
             if output.outcome:
                 return output.outcome
             results.append((action, shown))
-            calls.append(
-                CallRecord.of(action, DURATION.sub("", output.text), context.project.state)
-            )
+            calls.append(CallRecord.of(action, output.text, context.project.state))
         self._conversation.observe(parsed, results)
         return self._break_loops(calls)
 

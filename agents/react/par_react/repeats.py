@@ -1,12 +1,14 @@
 """Detects an agent that keeps repeating the same calls."""
 
 import json
+import re
 from collections import deque
 from dataclasses import dataclass
 
 from par_react.replies import Action
 
 WINDOW = 5
+DURATION = re.compile(r" in \d+\.\d+s")  # Removed, or repeated test runs would all differ.
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class CallRecord:
     @classmethod
     def of(cls, action: Action, result: str, files: int) -> "CallRecord":
         request = json.dumps([action.name, action.input], sort_keys=True)
-        return cls(str(action), hash((request, result, files)))
+        return cls(str(action), hash((request, DURATION.sub("", result), files)))
 
 
 class LoopDetector:

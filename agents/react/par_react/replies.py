@@ -62,9 +62,8 @@ def read_reply(reply: Reply) -> ParsedReply:
 
     thought, action, problem = _first_action(text)
     if action is None:
-        return ParsedReply(
-            _prose(text), _assistant_message(_prose(text)[:2000] or "[empty]"), problem=problem
-        )
+        prose = _prose(text)
+        return ParsedReply(prose, _assistant_message(prose[:2000] or "[empty]"), problem=problem)
     # Only the action is remembered. Whatever followed it was made up without its result.
     kept = {"thought": thought, "action": action.name, "input": action.input}
     return ParsedReply(thought, _assistant_message(json.dumps(kept, ensure_ascii=False)), [action])

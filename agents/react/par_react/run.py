@@ -2,7 +2,10 @@
 
 import hashlib
 import json
+import logging
+import os
 from collections.abc import Callable
+from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -14,14 +17,39 @@ from par_react.knowledge.embedder import Embedder
 from par_react.prompting import Prompts
 from par_react.replies import Action, one_line
 from par_react.schema import Request, Step
-from par_react.trajectory import Trajectory
 from par_worker import Context
 from par_worker.settings import parse_settings
 from par_worker.tools import Tool
 
 MANAGER = "manager"
+TRAJECTORY_FORMAT = 1
 
 Emit = Callable[[dict[str, Any]], None]
+logger = logging.getLogger(__name__)
+_shared_embedder = cache(Embedder)
+
+
+class Trajectory:
+    """The full record of a run, one JSON object a line, written as it happens."""
+
+    def __init__(self, workspace: Path) -> None:
+        started = datetime.now(UTC).strftime("%Y%m%dT%H%M%S%f")
+        self.name = f"trajectories/{started}-{os.urandom(4).hex()}.jsonl"
+        self._file = workspace / self.name
+
+    def write(self, kind: str, **fields: object) -> None:
+        now = datetime.now(UTC).isoformat()
+        record = {"format": TRAJECTORY_FORMAT, "type": kind, "time": now, **fields}
+        try:
+            self._file.parent.mkdir(exist_ok=True)
+            with self._file.open("a") as file:
+                file.write(json.dumps(record) + "\n")
+        except OSError as error:  # A full disk should not cost the caller the result as well.
+            logger.warning("Could not write %s: %s", self.name, error)
+
+    def remove_oldest(self, keep: int) -> None:
+        for file in sorted(self._file.parent.glob("*.jsonl"))[:-keep]:
+            file.unlink(missing_ok=True)
 
 
 class Run:
@@ -40,7 +68,7 @@ class Run:
         self.mcp_problems: list[str] = []
         caller = json.dumps([ctx.caller.agent, ctx.caller.principal]).encode()
         self.cache = Cache(ctx.workspace / "index" / hashlib.sha256(caller).hexdigest()[:16])
-        self.embedder = _embedder(self.settings.embedding_model, ctx.workspace)
+        self.embedder = _shared_embedder(self.settings.embedding_model, ctx.workspace)
         self._emit = emit
         self._time_at_start = ctx.remaining
 
@@ -68,8 +96,3 @@ class Run:
 
 def _by(agent: str) -> str:
     return "" if agent == MANAGER else f"({agent}) "
-
-
-@cache
-def _embedder(source: str, workspace: Path) -> Embedder:
-    return Embedder(source, workspace)

@@ -5,7 +5,6 @@ from dataclasses import asdict
 
 from par_react.agent import run_agent
 from par_react.diff import make_diff
-from par_react.project import Project
 from par_react.run import MANAGER, Emit, Run
 from par_react.schema import Request, Result
 from par_worker import Context
@@ -26,7 +25,16 @@ async def run_request(request: Request, ctx: Context, emit: Emit) -> Result:
     try:
         await asyncio.to_thread(run.trajectory.remove_oldest, run.settings.keep_trajectories)
         await _list_mcp_tools(run)
-        result = await _run_manager(run, request.goal, project)
+        outcome = await run_agent(run, MANAGER, request.goal, project, run.max_turns)
+        run.evidence.add_to(outcome, project)
+        result = Result(
+            **outcome.model_dump(),
+            steps=run.steps,
+            artifacts=as_artifacts(dict(sorted(project.written.items()))),
+            diff=await asyncio.to_thread(make_diff, project),
+            usage=ctx.model.usage,
+            trajectory=run.trajectory.name,
+        )
     except BaseException as error:
         run.trajectory.write("error", error=type(error).__name__, message=str(error))
         raise
@@ -42,17 +50,3 @@ async def _list_mcp_tools(run: Run) -> None:
         run.mcp_problems = [error.message]
     for problem in run.mcp_problems:
         run.note(MANAGER, problem)
-
-
-async def _run_manager(run: Run, goal: str, project: Project) -> Result:
-    outcome = await run_agent(run, MANAGER, goal, project, run.max_turns)
-    outcome.verified += run.evidence.verified(project)
-    outcome.unknown += run.evidence.unknown(project)
-    return Result(
-        **outcome.model_dump(),
-        steps=run.steps,
-        artifacts=as_artifacts(dict(sorted(project.written.items()))),
-        diff=await asyncio.to_thread(make_diff, project),
-        usage=run.ctx.model.usage,
-        trajectory=run.trajectory.name,
-    )

@@ -65,12 +65,14 @@ async def route(request: Request, ctx: Context) -> Routed:
             raise
         message = f"{error.agent}: {error.message}"
         raise AgentError(error.code, message, error.status, error.details) from None
+    # The artifacts are repeated at the top level, where `call --write` looks for them.
+    artifacts = result.get("artifacts") if isinstance(result, dict) else None
     return Routed(
         agent=target.agent,
         reason=f"{choice.reason} {notice}".strip(),
         text=f"{notice}\n\n{render(result)}" if notice else render(result),
         result=result,
-        artifacts=_artifacts_of(result),
+        artifacts=artifacts if isinstance(artifacts, list) else [],
         fell_back=bool(notice),
         usage=ctx.model.usage + wasted + _usage_of(result),
     )
@@ -83,12 +85,6 @@ async def _send(ctx: Context, target: Route, request: Request) -> Any:
 def _is_down(error: CallError) -> bool:
     """Whether the agent is unavailable. A refusal or a spent budget is a real answer."""
     return error.status in (502, 503, 504) or error.code in ("unknown_agent", "overloaded")
-
-
-def _artifacts_of(result: Any) -> list[Any]:
-    """The result's artifacts, to repeat at the top level, where `call --write` looks for them."""
-    artifacts = result.get("artifacts") if isinstance(result, dict) else None
-    return artifacts if isinstance(artifacts, list) else []
 
 
 def _usage_of(result: Any) -> Usage:

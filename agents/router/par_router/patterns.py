@@ -41,9 +41,9 @@ def _compile_term(term: str, word_lists: Mapping[str, Sequence[str]]) -> str:
 def _compile_choice(choice: str, word_lists: Mapping[str, Sequence[str]]) -> list[str]:
     if choice == "^":
         return ["^"]
-    if choice.startswith("@") and not word_lists.get(choice[1:]):
+    phrases = word_lists.get(choice[1:]) if choice.startswith("@") else [choice]
+    if not phrases:
         raise ValueError(f"the word list {choice} is not in settings.words")
-    phrases = word_lists[choice[1:]] if choice.startswith("@") else [choice]
     for phrase in phrases:
         if not words_of(phrase):
             raise ValueError(f"{phrase!r} has no word in it")

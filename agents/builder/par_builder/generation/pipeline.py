@@ -19,7 +19,7 @@ from par_builder.repair.attempts import Repair
 from par_builder.repair.learner import Learner
 from par_builder.repair.records import Case, ErrorReport, Fault
 from par_builder.settings import settings_of
-from par_builder.workflow_checks import read_project
+from par_builder.workflow_checks import read_project, tool_steps
 from par_worker import AgentError, Context
 from par_worker.files import language_of
 from par_worker.tools import Tool, ToolError
@@ -148,10 +148,8 @@ class BuildPipeline:
         logic, findings = await write_logic(
             ctx, spec, request.description, data, self._examples_text, lessons
         )
-        status: Status = "warning" if findings else "passed"
-        yield self._check(
-            "coder", status, " ".join(findings[:3]) or "lint, types and its own tests"
-        )
+        detail = " ".join(findings[:3]) or "lint, types and its own tests"
+        yield self._check("coder", "warning" if findings else "passed", detail)
         yield _stage("validate", "Checking it, and running it in python-exec")
         self._assemble(data, logic)
         forbidden = settings_of(ctx).forbidden_apis
@@ -200,14 +198,10 @@ class BuildPipeline:
             yield self._refuse("manifest and workflow", "code", "workflow", " ".join(problems), fix)
             return
         yield self._check("manifest and workflow", "passed", f"agent.yaml, {WORKFLOW}")
-        _, workflow = read_project(self._files)
-        for step in workflow.steps if workflow else ():
-            if step.tools:
-                fit = (
-                    "listed; a model picks the arguments" if step.asks_model else "fits its schema"
-                )
-                detail = f"{', '.join(step.tools)} {fit}. A tool may have side effects."
-                yield self._check(f"step {step.id}", "not_run", detail)
+        for step in tool_steps(self._files):
+            fit = "listed; a model picks the arguments" if step.asks_model else "fits its schema"
+            detail = f"{', '.join(step.tools)} {fit}. A tool may have side effects."
+            yield self._check(f"step {step.id}", "not_run", detail)
 
     def _new_errors(self, repair: Repair) -> list[Item]:
         new = repair.progress.errors[len(self._errors) :]

@@ -2,12 +2,13 @@
 
 import json
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from par_builder.checks import imported_modules
 from par_builder.files import Project, previews
-from par_builder.generation.spec import PYTHON_TYPES, Input, Spec
+from par_builder.generation.spec import PYTHON_TYPES, Spec
 from par_builder.prompts import prompt
 from par_builder.settings import settings_of
 from par_worker import AgentError, CallError, Context
@@ -43,7 +44,7 @@ async def write_logic(
     outputs = json.dumps([each.model_dump() for each in spec.outputs], ensure_ascii=False)
     requirements = prompt(
         "python",
-        signature=f"def run({', '.join(map(_parameter, _in_order(spec)))})",
+        signature=f"def run({', '.join(_parameters(spec))})",
         description=description,
         inputs=json.dumps([each.model_dump() for each in spec.inputs], ensure_ascii=False),
         returns=f"a dict with these keys: {outputs}" if spec.outputs else "the result",
@@ -51,9 +52,7 @@ async def write_logic(
         files=previews(data),
         lessons=lessons,
     )
-    libraries = (
-        "the standard library, numpy and pandas" if spec.runs_code else "the standard library"
-    )
+    libraries = "the standard library" + (", numpy and pandas" if spec.runs_code else "")
     request = {
         "goal_text": "implement_feature",
         "context": {"requirements": requirements, "constraints": [f"Import only {libraries}."]},
@@ -78,13 +77,12 @@ async def write_logic(
 
 def needs_interpreter(spec: Spec, logic: str) -> bool:
     """Whether to run it in python-exec, which has data libraries and a folder for each call."""
-    return bool(
-        spec.runs_code or spec.files or {*imported_modules(logic)} - sys.stdlib_module_names
-    )
+    outside = set(imported_modules(logic)) - sys.stdlib_module_names
+    return bool(spec.runs_code or spec.files or outside)
 
 
 def entry_point(spec: Spec) -> dict[str, str]:
-    parameters = list(map(_parameter, _in_order(spec)))
+    parameters = list(_parameters(spec))
     names = [each.name for each in spec.inputs]
     docstring = repr(spec.description)
     if spec.description.isprintable() and not set(spec.description) & set('\\"'):
@@ -107,10 +105,7 @@ def entry_point(spec: Spec) -> dict[str, str]:
     return {"main.py": text, "session.py": _SESSION}
 
 
-def _in_order(spec: Spec) -> list[Input]:
-    return sorted(spec.inputs, key=lambda each: each.default is not None)
-
-
-def _parameter(given: Input) -> str:
-    default = "" if given.default is None else f" = {given.default!r}"
-    return f"{given.name}: {PYTHON_TYPES[given.type].__name__}{default}"
+def _parameters(spec: Spec) -> Iterator[str]:
+    for given in sorted(spec.inputs, key=lambda each: each.default is not None):
+        default = "" if given.default is None else f" = {given.default!r}"
+        yield f"{given.name}: {PYTHON_TYPES[given.type].__name__}{default}"

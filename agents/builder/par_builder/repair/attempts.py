@@ -109,9 +109,8 @@ class Repair:
         if diagnosis.fault != "code":
             return self._end(diagnosis, f"The fault is in the {diagnosis.fault}, not in the code.")
         if not editable:
-            return self._end(
-                diagnosis, f"{file} is not text of up to {LARGEST_SOURCE:,} characters."
-            )
+            reason = f"{file} is not text of up to {LARGEST_SOURCE:,} characters."
+            return self._end(diagnosis, reason)
         fixes += self._learner.known_fixes(failure.signature, source)
         while len(state.errors) < self._max_attempts:
             fix = next((each for each in fixes if fingerprint(each.code) not in state.tried), None)
@@ -161,9 +160,8 @@ class Repair:
         if self._file.endswith(".py"):
             forbidden = settings_of(self._ctx).forbidden_apis
             return python_rejection_reason(self._file, before, after, forbidden)
-        problems = await check_workflow_project(
-            self._ctx, {**self._case.project, self._file: after}
-        )
+        project = {**self._case.project, self._file: after}
+        problems = await check_workflow_project(self._ctx, project)
         return f"It fails a check: {' '.join(problems)}" if problems else None
 
     def _end(self, diagnosis: Diagnosis, reason: str | None) -> bool:

@@ -32,9 +32,8 @@ def python_rejection_reason(
         return f"It is over {LARGEST_SOURCE:,} characters long."
     if failure := check_syntax(file, after) or check_policy(file, after, forbidden, before):
         return f"It fails a check at line {failure.line}: {failure.message}"
-    if check_syntax(file, before) is None and _error_suppressions(after) - _error_suppressions(
-        before
-    ):
+    new_suppressions = _error_suppressions(after) - _error_suppressions(before)
+    if new_suppressions and check_syntax(file, before) is None:
         return "It hides errors or missing files instead of fixing the cause."
     return None
 

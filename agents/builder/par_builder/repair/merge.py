@@ -89,9 +89,8 @@ def _merge(old: Any, new: Any) -> Any:
         return new.with_changes(**kept)
     if isinstance(old, _DEFINITIONS) and not new.decorators:
         kept["decorators"] = old.decorators
-    if isinstance(getattr(old, "body", None), cst.IndentedBlock) and isinstance(
-        new.body, cst.IndentedBlock
-    ):
+    has_block = isinstance(getattr(old, "body", None), cst.IndentedBlock)
+    if has_block and isinstance(new.body, cst.IndentedBlock):
         statements: list[Any] = list(new.body.body)
         if isinstance(old, _DEFINITIONS) and old.get_docstring():
             statements[: bool(new.get_docstring())] = [old.body.body[0]]
@@ -128,17 +127,12 @@ def _bound(statement: Statement) -> set[str]:
 
 def _name(statement: cst.CSTNode) -> str | None:
     match statement:
-        case (
-            cst.FunctionDef(name=name)
-            | cst.ClassDef(name=name)
-            | cst.SimpleStatementLine(
-                body=[
-                    cst.Assign(targets=[cst.AssignTarget(target=cst.Name() as name)])
-                    | cst.AnnAssign(target=cst.Name() as name)
-                ]
-            )
-        ):
-            return name.value
+        case cst.FunctionDef() | cst.ClassDef():
+            return statement.name.value
+        case cst.SimpleStatementLine([cst.Assign([cst.AssignTarget(cst.Name(name))])]):
+            return name
+        case cst.SimpleStatementLine([cst.AnnAssign(cst.Name(name))]):
+            return name
     return None
 
 

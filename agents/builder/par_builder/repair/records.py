@@ -34,7 +34,7 @@ class ErrorReport(Diagnosis):
 
 
 class Fix(BaseModel):
-    source: Source
+    source: Source = "rule"
     kind: str
     root_cause: str
     suggested_fix: str

@@ -2,11 +2,10 @@
 
 import ast
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any, TypeVar
 
 import libcst as cst
-from libcst.metadata import CodeRange, MetadataWrapper, PositionProvider
+from libcst.metadata import MetadataWrapper, PositionProvider
 
 from par_builder.checks import parse
 
@@ -30,6 +29,7 @@ class Tree:
 
     def __init__(self, module: cst.Module) -> None:
         self.module = module
+        self.wrapper = MetadataWrapper(module, unsafe_skip_copy=True)
         self.parents: dict[cst.CSTNode, cst.CSTNode] = {}
         pending: list[cst.CSTNode] = [module]
         while pending:
@@ -37,15 +37,8 @@ class Tree:
             self.parents |= dict.fromkeys(children, node)
             pending += reversed(children)
 
-    @cached_property
-    def wrapper(self) -> MetadataWrapper:
-        return MetadataWrapper(self.module, unsafe_skip_copy=True)
-
-    def place(self, node: cst.CSTNode) -> CodeRange:
-        return self.wrapper.resolve(PositionProvider)[node]
-
     def is_on(self, node: cst.CSTNode, line: int | None) -> bool:
-        place = self.place(node)
+        place = self.wrapper.resolve(PositionProvider)[node]
         return line is not None and place.start.line <= line <= place.end.line
 
     def all(self, kind: type[Node]) -> list[Node]:

@@ -59,8 +59,16 @@ async def check_types(
     project: Mapping[str, str], changed: Sequence[str], workspace: Path
 ) -> list[Finding]:
     """Type errors in the whole project, since a changed signature breaks its callers."""
-    sources = _checkable(project, changed)
-    if not sources:
+    # Give mypy no file that fails to parse, and no stub that would hide its module.
+    sources = {
+        name: without_mypy_comments(code)
+        for name, code in project.items()
+        if is_python(name)
+        and not (name.endswith(".pyi") and name.removesuffix("i") in project)
+        and not syntax_error(name, code)
+    }
+    targets = [f"./{name}" for name in sources if name in changed or _is_importable(name)]
+    if not targets:
         return []
     warm = await asyncio.wrap_future(warm_cache(workspace))
     with source_tree(sources) as root:
@@ -70,7 +78,7 @@ async def check_types(
         done = await PythonProcess(
             *_COMMAND,
             "--cache-dir=../cache",
-            *(f"./{name}" for name in sources if name in changed or _is_importable(name)),
+            *targets,
             folder=root,
             variables={"MYPYPATH": ":".join(import_roots(project))},
         ).run()
@@ -93,18 +101,6 @@ async def check_types(
     if done.returncode != (1 if findings else 0):
         raise checker_failed("mypy", done)
     return [finding for finding in findings if not _is_deliberate(finding, sources)]
-
-
-def _checkable(project: Mapping[str, str], changed: Sequence[str]) -> dict[str, str]:
-    """The files to give mypy: none that fails to parse, and no stub that would hide its module."""
-    sources = {
-        name: without_mypy_comments(code)
-        for name, code in project.items()
-        if is_python(name)
-        and not (name.endswith(".pyi") and name.removesuffix("i") in project)
-        and not syntax_error(name, code)
-    }
-    return sources if any(name in changed or _is_importable(name) for name in sources) else {}
 
 
 def _is_importable(name: str) -> bool:

@@ -131,10 +131,9 @@ def _text(node: ast.expr) -> str:
     match node:
         case ast.Constant(str() as text):
             return text
-        case ast.BinOp(left, ast.Add(), right) if UNKNOWN not in (
-            joined := _text(left) + _text(right)
-        ):
-            return joined
+        case ast.BinOp(left, ast.Add(), right):
+            joined = _text(left) + _text(right)
+            return UNKNOWN if UNKNOWN in joined else joined
     return UNKNOWN
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
@@ -36,10 +35,7 @@ async def run_in_session(
     files = {f"project/{name}": content for name, content in {**project, **texts}.items()}
     code = f"{_PROGRAM}\nrun_tests('project', {list(tests)!r}, {import_roots(texts)!r})"
     async with Session(ctx) as session:
-        return _read_reply(await session.execute(code, files=files, timeout=timeout))
-
-
-def _read_reply(reply: Mapping[str, Any]) -> SuiteRun:
+        reply = await session.execute(code, files=files, timeout=timeout)
     if not reply["success"]:
         return SuiteRun(status=None, output=f"{reply['error_type']}: {reply['error']}"[-900:])
     try:

@@ -4,7 +4,6 @@ import ast
 
 from par_coder.findings import Finding
 
-_UNREADABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
 _MAX_DEPTH = 200
 
 
@@ -22,7 +21,7 @@ def parse(code: str) -> ast.Module:
 def syntax_error(name: str, code: str) -> Finding | None:
     try:
         parse(code)
-    except _UNREADABLE as error:
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         return Finding(
             check="format",
             filename=name,

@@ -113,13 +113,13 @@ def _inconclusive_run(task: Task, files: Mapping[str, str], run: SuiteRun) -> li
         for name in files
         if is_test(name) and name not in passed
     ]
-    if not findings and not passed:
-        findings.append(_finding("empty", "no test passed; add tests that run"))
+    if findings or not passed:
+        return findings or [_finding("empty", "no test passed; add tests that run")]
     subjects = _implementations(files) or _implementations(task.texts)
-    if not findings and subjects and set(subjects).isdisjoint(run.imported):
+    if subjects and set(subjects).isdisjoint(run.imported):
         message = f"no test imports {' or '.join(subjects[:5])}; test that code, not a copy"
-        findings.append(_finding("unused", message))
-    return findings
+        return [_finding("unused", message)]
+    return []
 
 
 def _implementations(files: Mapping[str, str]) -> Sequence[str]:
@@ -131,10 +131,9 @@ def _asserts(tree: ast.AST) -> bool:
         match node:
             case ast.Assert(test) if not isinstance(test, ast.Constant):
                 return True
-            case ast.Call(ast.Attribute(_, name) | ast.Name(name)) if name.startswith(
-                ("assert", "raises", "warns", "fail")
-            ):
-                return True
+            case ast.Call(ast.Attribute(_, name) | ast.Name(name)):
+                if name.startswith(("assert", "raises", "warns", "fail")):
+                    return True
     return False
 
 

@@ -25,8 +25,5 @@ def source_tree(files: Mapping[str, str]) -> Iterator[Path]:
 def import_roots(files: Mapping[str, str]) -> list[str]:
     """The folder itself, and src/ unless the code treats that as a package."""
     as_package = re.compile(r"^\s*(from|import)\s+src\b", re.MULTILINE)
-    if "src/__init__.py" in files or any(
-        as_package.search(code) for name, code in files.items() if is_python(name)
-    ):
-        return ["."]
-    return [".", "src"]
+    is_imported = any(as_package.search(code) for name, code in files.items() if is_python(name))
+    return ["."] if is_imported or "src/__init__.py" in files else [".", "src"]

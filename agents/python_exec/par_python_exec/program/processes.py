@@ -100,11 +100,8 @@ class Meter:
 
 
 def _read(path: str) -> bytes:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        return os.read(descriptor, 8192)
-    finally:
-        os.close(descriptor)
+    with open(path, "rb", 0) as file:
+        return file.read(8192)
 
 
 def _stat(pid: int) -> list[bytes]:

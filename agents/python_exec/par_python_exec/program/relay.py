@@ -37,9 +37,8 @@ class Relay:
         next_measure = 0.0
         try:
             while True:
-                ready, _, _ = select.select(
-                    [0, self._exits, *self._sources], [], [], _MEASURE_EVERY
-                )
+                watched = [0, self._exits, *self._sources]
+                ready, _, _ = select.select(watched, [], [], _MEASURE_EVERY)
                 self._forward_output()
                 if 0 in ready and not self._handle_worker_frames():
                     return

@@ -1,6 +1,7 @@
 """Turns any Python value into JSON data of bounded size."""
 
 import binascii
+import json
 import math
 import reprlib
 import sys
@@ -67,11 +68,8 @@ class _Converter:
             return int(value) if value.bit_length() < _MAX_INTEGER_BITS else hex(value)
         if isinstance(value, float):
             self._spend(20)
-            if math.isnan(value):
-                return "NaN"
-            if math.isinf(value):
-                return "Infinity" if value > 0 else "-Infinity"
-            return float(value)
+            # JSON has no such numbers, so they become "NaN", "Infinity" and "-Infinity".
+            return float(value) if math.isfinite(value) else json.dumps(value)
         if isinstance(value, str):
             return self._text(value)
         if isinstance(value, bytes | bytearray):

@@ -69,11 +69,8 @@ class BuiltIn(BaseModel):
             name: {key: value for key, value in field.items() if key in ("type", "items", "enum")}
             for name, field in schema["properties"].items()
         }
-        parameters = {
-            "type": "object",
-            "properties": fields,
-            "required": schema.get("required", []),
-        }
+        required = schema.get("required", [])
+        parameters = {"type": "object", "properties": fields, "required": required}
 
         async def perform(context: ToolContext, given: dict[str, Any]) -> Output:
             try:

@@ -111,3 +111,6 @@ class SearchKnowledge(BuiltIn):
         ]
         shown = [hit if len(hit) <= width else hit[:width] + "…" for hit in hits]
         return Output("\n\n".join([method, *(shown or ["Nothing matches."])]), asked_for=True)
+
+
+READING: list[type[BuiltIn]] = [ListFiles, ReadFile, ReadOutput, Grep, RepoMap, SearchKnowledge]

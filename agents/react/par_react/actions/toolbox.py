@@ -8,14 +8,7 @@ from typing import Any
 
 from par_react.actions.base import BuiltIn, Output, Tool, ToolContext
 from par_react.actions.control import Delegate, Finish
-from par_react.actions.reading import (
-    Grep,
-    ListFiles,
-    ReadFile,
-    ReadOutput,
-    RepoMap,
-    SearchKnowledge,
-)
+from par_react.actions.reading import READING
 from par_react.actions.running import RunPython
 from par_react.actions.writing import EditFile, WriteFile
 from par_react.child import ChildFailed
@@ -24,10 +17,8 @@ from par_react.replies import Action, encodable
 from par_worker.tools import Tool as McpTool
 from par_worker.tools import ToolError
 
-READING: list[type[BuiltIn]] = [ListFiles, ReadFile, ReadOutput, Grep, RepoMap, SearchKnowledge]
 WRITING: list[type[BuiltIn]] = [EditFile, WriteFile]
-OTHERS: list[type[BuiltIn]] = [RunPython, Delegate, Finish]
-BUILT_IN = {kind.name: kind.tool() for kind in READING + WRITING + OTHERS}
+BUILT_IN = {kind.name: kind.tool() for kind in READING + WRITING + [RunPython, Delegate, Finish]}
 
 
 class Toolbox:

@@ -43,9 +43,8 @@ class WriteFile(BuiltIn):
     async def perform(self, context: ToolContext) -> Output:
         before = context.project.find(self.path)
         context.project.write(self.path, self.content)
-        findings = await _findings(
-            self.path, before if isinstance(before, str) else "", self.content
-        )
+        old_text = before if isinstance(before, str) else ""
+        findings = await _findings(self.path, old_text, self.content)
         did = "Created" if before is None else "Replaced"
         return Output(f"{did} {self.path} ({len(split_lines(self.content))} lines).{findings}")
 

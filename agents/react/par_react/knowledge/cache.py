@@ -3,8 +3,8 @@
 import hashlib
 import logging
 import sqlite3
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 FORMAT = 1
@@ -27,7 +27,7 @@ class Cache:
     def get(self, keys: Iterable[bytes]) -> dict[bytes, bytes]:
         select = "SELECT key, value FROM entries WHERE key = ?"
         try:
-            with closing(self._open()) as database:
+            with self._open() as database:
                 database.execute("BEGIN")
                 return dict(row for key in keys for row in database.execute(select, (key,)))
         except (sqlite3.Error, OSError) as error:
@@ -36,7 +36,7 @@ class Cache:
 
     def put(self, values: Mapping[bytes, bytes]) -> None:
         try:
-            with closing(self._open()) as database, database:
+            with self._open() as database:
                 database.executemany("REPLACE INTO entries VALUES (?, ?)", values.items())
                 pages, free, size = (
                     database.execute(f"PRAGMA {name}").fetchone()[0]
@@ -49,18 +49,15 @@ class Cache:
         except (sqlite3.Error, OSError) as error:
             self._recover(error)
 
-    def _open(self) -> sqlite3.Connection:
+    @contextmanager
+    def _open(self) -> Iterator[sqlite3.Connection]:
         self._file.parent.mkdir(parents=True, exist_ok=True)
-        database = sqlite3.connect(self._file)
-        try:
+        with closing(sqlite3.connect(self._file)) as database, database:
             database.execute("PRAGMA synchronous = OFF")
             if database.execute("PRAGMA user_version").fetchone()[0] != FORMAT:
                 database.execute("CREATE TABLE IF NOT EXISTS entries (key PRIMARY KEY, value)")
                 database.execute(f"PRAGMA user_version = {FORMAT}")
-        except sqlite3.Error:
-            database.close()
-            raise
-        return database
+            yield database
 
     def _recover(self, error: Exception) -> None:
         logger.warning("The code index %s could not be used: %s", self._file, error)

@@ -9,11 +9,11 @@ from tree_sitter import Language, Parser, Query
 
 class Rules(NamedTuple):
     package: str
-    loader: str
     containers: str  # definitions whose members are shown too
     leaves: str
     references: str
     extra_patterns: str = ""
+    loader: str = "language"
 
 
 _FUNCTION_VALUE = "[(arrow_function) (function_expression) (generator_function)]"
@@ -27,21 +27,18 @@ _SCRIPT_PATTERNS = f"""
 """
 _TYPESCRIPT = Rules(
     "tree_sitter_typescript",
-    "language_typescript",
     "class_declaration abstract_class_declaration class interface_declaration internal_module",
     f"{_SCRIPT_LEAVES} function_signature method_signature abstract_method_signature "
     "type_alias_declaration enum_declaration",
     f"{_SCRIPT_REFERENCES} type_identifier",
     f"{_SCRIPT_PATTERNS} (public_field_definition value: {_FUNCTION_VALUE}) @leaf",
+    loader="language_typescript",
 )
 
 RULES = {
-    "python": Rules(
-        "tree_sitter_python", "language", "class_definition", "function_definition", "identifier"
-    ),
+    "python": Rules("tree_sitter_python", "class_definition", "function_definition", "identifier"),
     "java": Rules(
         "tree_sitter_java",
-        "language",
         "class_declaration interface_declaration enum_declaration record_declaration "
         "annotation_type_declaration",
         "method_declaration constructor_declaration",
@@ -49,7 +46,6 @@ RULES = {
     ),
     "javascript": Rules(
         "tree_sitter_javascript",
-        "language",
         "class_declaration class",
         _SCRIPT_LEAVES,
         _SCRIPT_REFERENCES,
@@ -59,14 +55,12 @@ RULES = {
     "tsx": _TYPESCRIPT._replace(loader="language_tsx"),
     "go": Rules(
         "tree_sitter_go",
-        "language",
         "type_spec",
         "function_declaration method_declaration method_elem type_alias",
         "identifier type_identifier field_identifier",
     ),
     "rust": Rules(
         "tree_sitter_rust",
-        "language",
         "impl_item trait_item mod_item",
         "function_item function_signature_item struct_item enum_item union_item type_item "
         "macro_definition",

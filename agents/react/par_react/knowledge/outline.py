@@ -23,13 +23,9 @@ _CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 WORD = re.compile(r"[^\W_]+")
 _STEMMER = SnowballStemmer("english")
 
-FILLER = frozenset(
-    re.findall(
-        r"\w+",
-        "a an and are as at be by can do does for from how i in into is it its of on or that "
-        "the their this to was what when where which who why with",
-    )
-)
+_FILLER = """a an and are as at be by can do does for from how i in into is it its of on or that
+the their this to was what when where which who why with"""
+FILLER = frozenset(_FILLER.split())
 
 
 class Symbol(NamedTuple):

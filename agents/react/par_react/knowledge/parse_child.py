@@ -101,14 +101,11 @@ def _preamble(node: Node) -> tuple[int, str]:
 
 
 def _docstring(block: Node) -> str:
-    for child in block.named_children:
-        if child.type == "comment":
-            continue
-        if child.type == "expression_statement" and child.child(0).type == "string":
-            parts = [part for part in child.child(0).children if part.type == "string_content"]
-            return _first_line(_text(parts[0]).split("\n")) if parts else ""
-        break
-    return ""
+    first = next((child for child in block.named_children if child.type != "comment"), None)
+    if not first or first.type != "expression_statement" or first.child(0).type != "string":
+        return ""
+    parts = [part for part in first.child(0).children if part.type == "string_content"]
+    return _first_line(_text(parts[0]).split("\n")) if parts else ""
 
 
 def _first_line(lines: list[str]) -> str:

@@ -26,7 +26,6 @@ def misspelt_attribute(tree: Tree, failure: Failure) -> Iterator[Fix]:
     near = near_words(name, filter(str.isidentifier, known)) if uses else {}
     for meant in sorted(near, key=lambda word: (near[word], word)):
         yield Fix(
-            source="rule",
             kind="misspelt_attribute",
             root_cause=f"`{owner}` has no `{name}`, which is a slip away from `{meant}`.",
             suggested_fix=f"Write `.{meant}` for `.{name}`.",

@@ -34,7 +34,6 @@ def missing_await(tree: Tree, failure: Failure) -> Iterator[Fix]:
     for chosen in filter(None, (calls, failing or calls[:1])):
         listed = ", ".join(dict.fromkeys(f"`{tree.code(call.func)}()`" for call in chosen))
         yield Fix(
-            source="rule",
             kind="missing_await",
             root_cause=f"{listed} gives a coroutine, which is never awaited.",
             suggested_fix=f"Put `await` before {listed}.",
@@ -52,8 +51,6 @@ def _needs_await(tree: Tree, call: cst.Call) -> bool:
     function = next((n for n in around if isinstance(n, cst.FunctionDef | cst.Lambda)), None)
     if not isinstance(function, cst.FunctionDef) or not function.asynchronous:
         return False
-    if _is_consumed(tree, call):
-        return False
     # It may be kept in a variable, or added to a list, that is awaited later.
     holders = set()
     for node in around[: around.index(function)]:
@@ -62,15 +59,14 @@ def _needs_await(tree: Tree, call: cst.Call) -> bool:
                 holders.add(name)
             case cst.Call(func=cst.Attribute(value=cst.Name(value=name), attr=cst.Name("append"))):
                 holders.add(name)
-    uses = [name for name in tree.all(cst.Name) if name.value in holders]
+    uses = [call, *(name for name in tree.all(cst.Name) if name.value in holders)]
     return not any(function in tree.ancestors(use) and _is_consumed(tree, use) for use in uses)
 
 
 def _is_consumed(tree: Tree, node: cst.CSTNode) -> bool:
     parent = tree.parents[node]
-    if isinstance(parent, cst.Await):
-        return True
-    if isinstance(parent, cst.For | cst.CompFor) and parent.asynchronous:
+    is_async_loop = isinstance(parent, cst.For | cst.CompFor) and parent.asynchronous
+    if is_async_loop or isinstance(parent, cst.Await):
         return True
     if isinstance(parent, cst.WithItem):
         return bool(getattr(tree.parents[parent], "asynchronous", None))

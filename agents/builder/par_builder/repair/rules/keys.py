@@ -40,7 +40,6 @@ def mismatched_key(tree: Tree, failure: Failure) -> Iterator[Fix]:
     pairs = ", ".join(f"{real!r} for {text!r}" for text, real in meant.items())
     for values in filter(None, (nearby, everywhere)):
         yield Fix(
-            source="rule",
             kind="mismatched_key",
             root_cause=f"The data has {pairs}: they differ only in case or spacing.",
             suggested_fix=f"Write {pairs}.",

@@ -1,7 +1,9 @@
 """A name that is not defined: a missing import, or a misspelling."""
 
 import builtins
+import importlib
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -10,12 +12,30 @@ from libcst.metadata import ClassScope, Scope, ScopeProvider
 
 from par_builder.failure import Failure
 from par_builder.repair.records import Fix
-from par_builder.repair.rules.imports import imports_for
 from par_builder.repair.rules.spelling import near_words
 from par_builder.repair.trees import Tree, with_imports
 
 _MESSAGE = re.compile(r"(?:name|local variable) '(\w+)'")
 _BUILTINS = [name for name in dir(builtins) if not name.startswith("_")]
+_ALIASES = {
+    "np": "import numpy as np",
+    "pd": "import pandas as pd",
+    "plt": "import matplotlib.pyplot as plt",
+    "dt": "import datetime as dt",
+    "numpy": "import numpy",
+    "pandas": "import pandas",
+    "yaml": "import yaml",
+    "BaseModel": "from pydantic import BaseModel",
+    "AgentError": "from par_worker import AgentError",
+    "Context": "from par_worker import Context",
+}
+# Modules that are safe to import and inspect here. If several have a name, the first wins.
+_PROVIDERS = (
+    *("collections", "typing", "pathlib", "datetime", "math", "itertools", "functools"),
+    *("statistics", "dataclasses", "decimal", "fractions", "enum", "copy", "string", "heapq"),
+    *("bisect", "random", "operator", "contextlib", "io", "uuid", "hashlib", "time", "csv"),
+    *("json", "re", "textwrap", "abc", "zoneinfo"),
+)
 
 
 def undefined_name(tree: Tree, failure: Failure) -> Iterator[Fix]:
@@ -55,9 +75,26 @@ def _is_called(tree: Tree, use: cst.Name) -> bool:
 
 
 def _imports(tree: Tree, name: str, uses: list[cst.Name]) -> list[str]:
+    """The import statements that would define `name` in a way that fits how the code uses it."""
+    if name in _ALIASES:
+        return [_ALIASES[name]]
     parents = [tree.parents[use] for use in uses]
     attributes = {parent.attr.value for parent in parents if isinstance(parent, cst.Attribute)}
-    return imports_for(name, attributes, any(_is_called(tree, use) for use in uses))
+    is_called = any(_is_called(tree, use) for use in uses)
+    found = []
+    if name in sys.stdlib_module_names and attributes and not is_called:
+        module = importlib.import_module(name) if name in _PROVIDERS else None
+        if module is None or all(hasattr(module, each) for each in attributes):
+            found.append(f"import {name}")
+    for provider in _PROVIDERS:
+        module = importlib.import_module(provider)
+        if name in getattr(module, "__all__", dir(module)) and not name.startswith("_"):
+            value = getattr(module, name)
+            if all(hasattr(value, each) for each in attributes) and callable(value) >= is_called:
+                found.append(f"from {provider} import {name}")
+    if not found and name in sys.stdlib_module_names and attributes:
+        found.append(f"import {name}")  # One of the attributes is a mistake of its own.
+    return found
 
 
 def _import(tree: Tree, name: str, line: str, unknown: dict[str, list[cst.Name]]) -> Fix:
@@ -68,7 +105,6 @@ def _import(tree: Tree, name: str, line: str, unknown: dict[str, list[cst.Name]]
         if other != name and found and (found[0].startswith("import") or other[0].isupper()):
             lines.append(found[0])
     return Fix(
-        source="rule",
         kind="missing_import",
         root_cause=f"`{name}` is used but never imported.",
         suggested_fix=f"Add {', '.join(f'`{each}`' for each in lines)}.",
@@ -103,7 +139,6 @@ def _intended_names(tree: Tree, use: cst.Name, scope: Scope, failure: Failure) -
 
 def _rename(tree: Tree, uses: list[cst.Name], name: str, meant: str) -> Fix:
     return Fix(
-        source="rule",
         kind="misspelt_name",
         root_cause=f"`{name}` is not defined, and is a slip away from `{meant}`.",
         suggested_fix=f"Write `{meant}` for `{name}`.",
