@@ -1,10 +1,12 @@
 """The `direct` executor: trusted code, inside the worker."""
 
+import gc
 import os
 
 import pytest
 
 from tests.agents.python_exec.harness import QUICK, Session, open_agent
+from tests.support.supervisor import wait_until
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +35,13 @@ def test_state_output_files_and_await(agent, session):
     assert os.getcwd() == before
     assert Session(agent).run("kept")["error_type"] == "NameError"
     assert Session(agent).run("import helper")["error_type"] == "ModuleNotFoundError"
+
+
+def test_closing_a_session_closes_its_event_loop(session):
+    address = session.value("import asyncio\nawait asyncio.sleep(0, id(asyncio.get_event_loop()))")
+    [loop] = [each for each in gc.get_objects() if id(each) == address]
+    session.call("close_session")
+    wait_until(loop.is_closed, timeout=5)
 
 
 def test_imports_are_restricted_even_when_built_at_run_time(session):

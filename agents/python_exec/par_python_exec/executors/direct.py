@@ -51,6 +51,7 @@ class ThreadInterpreter(Interpreter):
     def _serve(self, channel: socket.socket, folder: str) -> None:
         with contextlib.suppress(OSError, KeyboardInterrupt), channel, self.stdout, self.stderr:
             serve(channel, self._notebook, folder)
+        self._notebook.close()
 
     def _interrupt(self) -> None:
         if self._notebook.interruptible and self._thread.ident:

@@ -56,6 +56,10 @@ class Notebook:
             lambda value: {"type": type(value).__name__, "preview": preview(value)},
         )
 
+    def close(self) -> None:
+        if self._loop:
+            self._loop.close()
+
     def _interruptibly(self, work: Callable[[], Any]) -> Any:
         try:
             self.interruptible = True
