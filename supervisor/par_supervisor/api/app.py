@@ -19,6 +19,8 @@ from par_wire.errors import AgentError
 from par_wire.http.messages import JSON, ClientGone, error_headers
 from par_wire.validation import describe_problems
 
+_LARGEST_JSON = 2**20
+
 
 class Problem(BaseModel):
     code: str
@@ -31,7 +33,7 @@ class ErrorReply(BaseModel):
     error: Problem
 
 
-def create_api(parts: Services) -> FastAPI:
+def create_api(services: Services) -> FastAPI:
     app = FastAPI(
         title="PAR",
         version=version("par-supervisor"),
@@ -40,8 +42,8 @@ def create_api(parts: Services) -> FastAPI:
         redoc_url=None,
         responses={"4XX": {"model": ErrorReply}, "5XX": {"model": ErrorReply}},
     )
-    app.state.parts = parts
-    app.state.trials = trials.Trials(parts)
+    app.state.services = services
+    app.state.trials = trials.Trials(services)
     app.include_router(discovery.router)
     for module in (agents, configuration, tokens, trials):
         app.include_router(module.router, prefix="/v1", dependencies=[Depends(require_admin)])
@@ -54,11 +56,9 @@ def create_api(parts: Services) -> FastAPI:
 class Guarded:
     """Checks a request's token and size ahead of FastAPI, which would read the whole body first."""
 
-    LARGEST_JSON = 2**20
-
-    def __init__(self, app: ASGIApp, parts: Services) -> None:
+    def __init__(self, app: ASGIApp, services: Services) -> None:
         self._app = app
-        self._access = parts.access
+        self._access = services.access
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, holder = scope["path"], ""
@@ -66,14 +66,14 @@ class Guarded:
             holder = self._access.require_token(dict(scope["headers"]).get(b"authorization"))
             # Read as JSON whatever its type, as an export's is: `curl -d` says that it is a form.
             scope["headers"] = [*(h for h in scope["headers"] if h[0] != b"content-type"), JSON]
-        limit, size = self.LARGEST_JSON, 0
+        size = 0
 
         async def receive_little() -> Message:
             nonlocal size
             message = await receive()
             size += len(message.get("body", b""))
-            if size > limit:
-                raise HTTPException(413, f"The body is over the limit of {limit:,} bytes")
+            if size > _LARGEST_JSON:
+                raise HTTPException(413, f"The body is over the limit of {_LARGEST_JSON:,} bytes")
             return message
 
         has_own_limit = path in ("/v1/agents", "/v1/runs", "/mcp") or path.startswith("/v1/topics/")

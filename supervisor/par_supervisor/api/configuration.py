@@ -77,6 +77,5 @@ def _keys(name: str, par: Services) -> SecretKeys:
     agent = par.fleet.agents.get(name)
     wanted = agent.revision.manifest.secrets if agent else []
     missing = [key for key in wanted if key not in (*stored, *par.settings.pass_env)]
-    return SecretKeys(
-        secrets=stored, missing=missing, last_error=agent.last_error if agent else None
-    )
+    last_error = agent.last_error if agent else None
+    return SecretKeys(secrets=stored, missing=missing, last_error=last_error)

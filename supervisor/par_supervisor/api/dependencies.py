@@ -1,4 +1,4 @@
-"""What the routes are given: the supervisor's parts, and the caller."""
+"""What the routes are given: the supervisor's services, and the caller."""
 
 import asyncio
 import sqlite3
@@ -33,13 +33,13 @@ class Services:
     ready: asyncio.Event
 
 
-# Async throughout: FastAPI would run plain functions in threads, and the parts belong to the loop.
-async def _parts(request: Request) -> Services:
-    parts: Services = request.app.state.parts
-    return parts
+# Async throughout: FastAPI would run plain functions in threads, and services belong to the loop.
+async def _services(request: Request) -> Services:
+    services: Services = request.app.state.services
+    return services
 
 
-Par = Annotated[Services, Depends(_parts)]
+Par = Annotated[Services, Depends(_services)]
 
 
 async def _caller(request: Request, par: Par, _: object = _BEARER) -> str:

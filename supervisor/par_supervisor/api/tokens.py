@@ -48,7 +48,8 @@ async def create_token(wanted: TokenRequest, par: Par) -> NewToken:
     if wanted.admin and wanted.agents is not None:
         message = "An admin token reaches every agent. Give either --admin or --agent."
         raise AgentError("invalid_input", message, 422)
-    return NewToken(**await par.tokens.create(wanted.label, wanted.agents, wanted.admin))
+    made = await par.tokens.create(wanted.label, wanted.agents, wanted.admin)
+    return NewToken(**wanted.model_dump(), **made)
 
 
 @router.get("")

@@ -19,30 +19,30 @@ _KEEP_ALIVE = 15.0
 
 
 class Trials:
-    def __init__(self, parts: Services) -> None:
-        self._parts = parts
+    def __init__(self, services: Services) -> None:
+        self._fleet = services.fleet
         self._reserved: set[str] = set()
         self._leaving: set[str] = set()
         self._tasks = Tasks()
         # A deploy goes on after its client has left, so the agent may appear after its name's end.
-        parts.fleet.listeners.append(lambda agent: self._discard(agent.name))
-        self._tasks.start(self._discard_leftovers())
+        services.fleet.listeners.append(lambda agent: self._discard(agent.name))
+        self._tasks.start(self._discard_leftovers(services.ready))
 
     @contextlib.asynccontextmanager
     async def reserve(self, secrets: Mapping[str, str]) -> AsyncIterator[str]:
         self._reserved.add(name := new_trial_name())
         try:
             for key, value in secrets.items():
-                await self._parts.fleet.store.set_secret(name, key, value)
+                await self._fleet.store.set_secret(name, key, value)
             yield name
         finally:
             self._reserved.remove(name)
             self._discard(name)
 
-    async def _discard_leftovers(self) -> None:
+    async def _discard_leftovers(self, ready: asyncio.Event) -> None:
         """Those of a supervisor that stopped during a trial."""
-        await self._parts.ready.wait()
-        for name in {*self._parts.fleet.agents, *self._parts.fleet.store.names_with_secrets()}:
+        await ready.wait()
+        for name in {*self._fleet.agents, *self._fleet.store.names_with_secrets()}:
             self._discard(name)
 
     def _discard(self, name: str) -> None:
@@ -51,13 +51,12 @@ class Trials:
             self._tasks.start(self._remove(name))
 
     async def _remove(self, name: str) -> None:
-        fleet = self._parts.fleet
         try:
-            if name in fleet.agents:
+            if name in self._fleet.agents:
                 with contextlib.suppress(AgentError):  # Just removed, or left for the next start.
-                    await fleet.remove(name, purge=True)
+                    await self._fleet.remove(name, purge=True)
             else:
-                await fleet.store.delete(name)
+                await self._fleet.store.delete(name)
         finally:
             self._leaving.remove(name)
 

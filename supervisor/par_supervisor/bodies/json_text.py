@@ -1,5 +1,6 @@
 """Checks and rewrites JSON a batch at a time, with the same results as if it were parsed whole."""
 
+import contextlib
 import heapq
 import io
 import json
@@ -39,11 +40,8 @@ def repaired(data: bytes) -> bytes | None:
     Raises ValueError if it is not JSON.
     """
     if b"\n" not in data and b"\r" not in data:
-        try:
+        with contextlib.suppress(ValueError):
             check(data)
-        except ValueError:
-            pass
-        else:
             return None
     check(data, allow_nan=True)
     return compact(load(data))

@@ -66,7 +66,11 @@ class Lease:
         memory, deadline = self._memory, time.monotonic() + self._patience
         while blocking := memory.in_the_way(self, size):
             if time.monotonic() >= deadline:
-                raise _no_room(memory.limit)
+                message = (
+                    "Large bodies in flight have used up this caller's share of "
+                    f"{memory.limit:,.0f} bytes. Try again shortly, or raise --max-body-memory."
+                )
+                raise AgentError("overloaded", message, 503)
             for other in sorted(blocking, key=lambda other: -other.size):
                 allowed = _SLOW_FOR_ITSELF if other.owner == self.owner else _SLOW_FOR_OTHERS
                 if other._evict_if_slower_than(allowed):
@@ -117,14 +121,6 @@ class Lease:
         if not timeout.expired():
             timeout.reschedule(0)
         return True
-
-
-def _no_room(limit: float) -> AgentError:
-    message = (
-        f"Large bodies in flight have used up this caller's share of {limit:,.0f} bytes. "
-        "Try again shortly, or raise --max-body-memory."
-    )
-    return AgentError("overloaded", message, 503)
 
 
 # The process has one supervisor, which sets the limit as it starts.

@@ -78,10 +78,8 @@ class Environments:
         runtime = await asyncio.to_thread(_runtime_key)
         record = self._record(key)
         if record is None or record["runtime"] != runtime:
-            if (
-                await asyncio.to_thread(runtime_libraries.satisfied_by_runtime, requirements)
-                is not None
-            ):
+            met = await asyncio.to_thread(runtime_libraries.satisfied_by_runtime, requirements)
+            if met is not None:
                 return Environment()
             progress(f"Resolving {', '.join(requirements)}")
             record = await self._resolve(requirements, record["pins"] if record else [])

@@ -52,7 +52,6 @@ class Installer:
         self, requirements: Sequence[str], earlier: Sequence[str], scratch: Path
     ) -> tuple[list[str], bool]:
         """The pinned set, and whether it needs other versions than the template has loaded."""
-        problem = ""
         for own_versions in (False, True):
             wanted = [*requirements, *(runtime_libraries.worker_ranges() if own_versions else ())]
             (scratch / "wanted.in").write_text("\n".join(wanted))

@@ -35,7 +35,7 @@ class TokenStore:
     def principal_of(self, token: bytes) -> str | None:
         return self._principals.get(_hash(token))
 
-    async def create(self, label: str, agents: list[str] | None, admin: bool) -> dict[str, Any]:
+    async def create(self, label: str, agents: list[str] | None, admin: bool) -> dict[str, str]:
         token, token_id = new_token(), secrets.token_hex(6)
         digest, created = _hash(token.encode()), datetime.now(UTC).isoformat(timespec="seconds")
         scope = None if agents is None else json.dumps(agents)
@@ -46,11 +46,13 @@ class TokenStore:
             message = f"A token is already labelled {label!r}. Revoke it, or use another label."
             raise AgentError("label_taken", message, 409) from None
         self._remember(digest, token_id, admin, scope)
-        return _shown(token_id, label, admin, scope, created) | {"token": token}
+        return {"id": token_id, "created": created, "token": token}
 
     def all(self) -> list[dict[str, Any]]:
         query = "SELECT id, label, admin, agents, created FROM tokens ORDER BY rowid"
-        return [_shown(*row) for row in self._db.execute(query)]
+        rows = self._db.execute(query)
+        rows.row_factory = sqlite3.Row
+        return [dict(row, agents=json.loads(row["agents"] or "null")) for row in rows]
 
     def disable(self, id_or_label: str) -> str:
         """Refuse the token from now on, and return its id. `delete` makes that last."""
@@ -81,16 +83,3 @@ class TokenStore:
 
 def _hash(token: bytes) -> bytes:
     return hashlib.sha256(token).digest()
-
-
-def _shown(
-    token_id: str, label: str, admin: int, scope: str | None, created: str
-) -> dict[str, Any]:
-    agents = None if scope is None else json.loads(scope)
-    return {
-        "id": token_id,
-        "label": label,
-        "admin": bool(admin),
-        "agents": agents,
-        "created": created,
-    }

@@ -10,8 +10,7 @@ import pytest
 from prometheus_client import parser as plain_text
 from prometheus_client.openmetrics import parser as open_metrics
 
-from par_supervisor.api.listing import in_slices
-from par_supervisor.api.short_lived import many_short_lived_objects
+from par_supervisor.api.listing import in_slices, many_short_lived_objects
 from tests.supervisor.agents.scene import Probe, wait_until_gone
 from tests.support.supervisor import Supervisor, wait_until
 from tests.support.wheels import write_wheel

@@ -31,25 +31,23 @@ def pack(
     entries: Iterable[Entry], about: dict[str, str], warnings: list[str]
 ) -> Generator[bytes, None, None]:
     """The archive, piece by piece. `warnings` may grow until the entries run out."""
+
+    def blocks() -> Iterator[bytes]:
+        """Not TarFile.addfile, which writes a whole member before it returns."""
+        yield from _member(*_record(HEADER, {"format": FORMAT, **about}))
+        for entry in entries:
+            yield from _member(*entry)
+        yield from _member(*_record(TRAILER, {"warnings": warnings}))
+        yield bytes(2 * tarfile.BLOCKSIZE)
+
     deflate = zlib.compressobj(_FASTEST, wbits=_GZIP_FRAMING)
     pending = bytearray()
-    for block in _blocks(entries, about, warnings):
+    for block in blocks():
         pending += block
         if len(pending) >= CHUNK:
             yield deflate.compress(pending)
             pending.clear()
     yield deflate.compress(pending) + deflate.flush()
-
-
-def _blocks(
-    entries: Iterable[Entry], about: dict[str, str], warnings: list[str]
-) -> Iterator[bytes]:
-    """Not TarFile.addfile, which writes a whole member before it returns."""
-    yield from _member(*_record(HEADER, {"format": FORMAT, **about}))
-    for entry in entries:
-        yield from _member(*entry)
-    yield from _member(*_record(TRAILER, {"warnings": warnings}))
-    yield bytes(2 * tarfile.BLOCKSIZE)
 
 
 def _member(member: tarfile.TarInfo, content: IO[bytes] | None) -> Iterator[bytes]:

@@ -7,12 +7,11 @@ from typing import Any
 
 from fastapi import APIRouter, Depends, HTTPException, Response
 from fastapi.responses import HTMLResponse
-from pydantic_core import to_json
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.dependencies import Par, require_admin
 from par_supervisor.api.host import Host
-from par_supervisor.api.listing import in_slices
+from par_supervisor.api.listing import list_of_agents
 
 router = APIRouter(include_in_schema=False)
 _STATIC = Path(__file__).with_name("static")
@@ -67,11 +66,8 @@ async def overview(par: Par, whole: str = "") -> Response:
 
     Full statuses would cost several times as much.
     """
-    entries = [
-        to_json(par.status.of(agent) if agent.name == whole else _row(agent))
-        async for agent in in_slices(par.fleet.by_name())
-    ]
-    return Response(b'{"agents":[%s]}' % b",".join(entries), media_type="application/json")
+    agents = par.fleet.by_name()
+    return await list_of_agents(par.status.of(a) if a.name == whole else _row(a) for a in agents)
 
 
 def _row(agent: ManagedAgent) -> dict[str, Any]:

@@ -13,28 +13,24 @@ from par_supervisor.api.dependencies import Par, TokenHolder
 from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.json_text import check
 from par_supervisor.bodies.offload import offload
+from par_supervisor.features.runs.idempotency import Claim
 from par_supervisor.features.runs.large_bodies import (
     JsonInPieces,
     RouteWithInput,
     body_of,
     reply_with_values,
 )
-from par_supervisor.features.runs.model import (
-    Run,
-    RunEvent,
-    RunFilter,
-    RunPage,
-    RunState,
-    Submission,
-)
+from par_supervisor.features.runs.model import Run, RunFilter, RunPage, RunState, Submission
 from par_supervisor.features.runs.service import Runs
-from par_supervisor.features.runs.topics import Topics
+from par_supervisor.features.runs.topics import deliveries
 from par_supervisor.features.runs.values import as_json
 from par_supervisor.gateway.proxy import BETWEEN_EVENTS
 from par_wire.errors import AgentError
 from par_wire.http.events import error_event
+from par_wire.tickets import Caller
 
 router = APIRouter(prefix="/v1", tags=["runs"])
+_with_input = APIRouter(route_class=RouteWithInput)
 _KEEP_ALIVE = 15.0
 _ANY_JSON: dict[str, Any] = {"requestBody": {"content": {"application/json": {"schema": {}}}}}
 _Cursor = Annotated[int | None, Query(ge=0, lt=2**63)]
@@ -72,6 +68,7 @@ class Published(BaseModel):
     runs: list[Run]
 
 
+@_with_input.post("/runs", status_code=202, response_model=Run)
 async def start_run(
     wanted: RunRequest,
     request: Request,
@@ -96,14 +93,7 @@ async def start_run(
     return reply
 
 
-router.add_api_route(
-    "/runs",
-    start_run,
-    methods=["POST"],
-    status_code=202,
-    response_model=Run,
-    route_class_override=RouteWithInput,
-)
+router.include_router(_with_input)
 
 
 @router.get("/runs", response_model=RunPage)
@@ -121,7 +111,7 @@ async def list_runs(
 ) -> Response:
     """Newest first. A token that is not an admin's sees only its own."""
     wanted = RunFilter(agent or None, principal or None, set(state or ()), source or None)
-    page = runs.list(wanted.seen_by(holder, par.access.policy), limit, before)
+    page = runs.queries.page(wanted.seen_by(holder, par.access.policy), limit, before)
     return await reply_with_values(request, page, page.runs)
 
 
@@ -173,7 +163,7 @@ async def follow_run(
                         while batch := await asyncio.wait_for(anext(coming, None), _KEEP_ALIVE):
                             runs.check_visible(run_id, holder)
                             seen = batch[-1].id
-                            yield b"".join(map(_framed, batch))
+                            yield b"".join(event.server_sent() for event in batch)
                     break
                 except TimeoutError:
                     yield b": waiting\n\n"
@@ -186,16 +176,13 @@ async def follow_run(
     return StreamingResponse(events(), media_type="text/event-stream", headers=headers)
 
 
-def _framed(event: RunEvent) -> bytes:
-    name = b"event: state\n" if event.kind == "state" else b""
-    return b"id: %d\n%sdata: %s\n\n" % (event.id, name, event.data)
-
-
 @router.post("/topics/{topic}", status_code=202, response_model=Published, openapi_extra=_ANY_JSON)
 async def publish(
     topic: str,
     request: Request,
     holder: TokenHolder,
+    par: Par,
+    runs: Service,
     idempotency_key: _Key = None,
     traceparent: _Parent = None,
 ) -> Response:
@@ -208,6 +195,7 @@ async def publish(
     except ValueError as error:
         message = f"The body is not valid JSON: {error}. Send the message as one JSON value."
         raise AgentError("malformed_json", message) from None
-    topics: Topics = request.app.state.topics
-    runs = await topics.publish(topic, body, holder, idempotency_key, traceparent)
-    return await reply_with_values(request, Published(topic=topic, runs=runs), runs, 202)
+    claim = await Claim.of(holder, idempotency_key, topic, body)
+    new = deliveries(par, topic, body, Caller(None, holder), traceparent, depth=0)
+    started = await runs.submit_together(new, claim)
+    return await reply_with_values(request, Published(topic=topic, runs=started), started, 202)

@@ -11,26 +11,17 @@ from functools import partial
 from typing import Any
 
 from par_supervisor.agents.agent import ManagedAgent
-from par_supervisor.auth.policy import Policy
+from par_supervisor.api.dependencies import Services
 from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.json_text import repaired
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.transfer import read_result
-from par_supervisor.core.settings import Settings
 from par_supervisor.features.runs import endings
 from par_supervisor.features.runs.changes import Changes
 from par_supervisor.features.runs.items import Items
 from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import RunState, check_still_allowed
-from par_supervisor.features.runs.outcomes import (
-    Crashed,
-    Failed,
-    Outcome,
-    Stopped,
-    Succeeded,
-    interruption,
-)
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.gateway.observed import ObservedCall
 from par_supervisor.workers.client import WholeBody
@@ -49,16 +40,9 @@ log = logging.getLogger("par")
 
 class Attempt:
     def __init__(
-        self,
-        row: Any,
-        agent: ManagedAgent,
-        policy: Policy,
-        journal: Journal,
-        queries: Queries,
-        settings: Settings,
+        self, row: Any, agent: ManagedAgent, services: Services, journal: Journal, queries: Queries
     ) -> None:
         self.seq: int = row["seq"]
-        self.lane: str = row["lane"]
         self.key = secrets.token_hex(16)
         self.agent = agent
         self.worker: Worker | None = None
@@ -70,17 +54,17 @@ class Attempt:
         self.over = asyncio.Event()
         self.items = Items(journal, self.seq)
         self.row = row
-        self._policy = policy
+        self._policy = services.access.policy
         self._journal = journal
         self._queries = queries
-        self._settings = settings
+        self._settings = services.settings
         self._input_size = 0
         # A run is on disk, so it waits for room however long that takes.
         self._lease = BODY_MEMORY.lease(row["principal"], agent.name, patience=math.inf)
-        self._imposed: Outcome | None = None
+        self._imposed: endings.Outcome | None = None
         self._call = asyncio.create_task(self._send())
 
-    def stop(self, outcome: Outcome) -> None:
+    def stop(self, outcome: endings.Outcome) -> None:
         """End it with this outcome, unless it has one. The worker sees the connection close."""
         if self._imposed is None:
             self._imposed = outcome
@@ -120,7 +104,7 @@ class Attempt:
             outcome = self._outcome(await self.items.settle())
             resume = self.agent.revision.manifest.resume == "auto"
             # Success stores the output and deletes the checkpoint.
-            large = isinstance(outcome, Succeeded) and (
+            large = isinstance(outcome, endings.Succeeded) and (
                 len(outcome.output) + self._queries.size(self.seq, "checkpoint") > LARGE
             )
             await self._journal.write_with_retry(
@@ -136,9 +120,9 @@ class Attempt:
             "The worker stopped answering during the run. Look for blocking code in an async "
             f"handler: par-supervisor logs {self.agent.name}"
         )
-        self.stop(Crashed(AgentError("worker_hung", message, 502)))
+        self.stop(endings.Crashed(AgentError("worker_hung", message, 502)))
 
-    def _outcome(self, items_lost: BaseException | None) -> Outcome:
+    def _outcome(self, items_lost: BaseException | None) -> endings.Outcome:
         if self._call.cancelled() and self._imposed is not None:
             return self._imposed
         error = self._call.exception()
@@ -146,17 +130,17 @@ class Attempt:
             self.over.set()
             # A stream that lacks its last items has not succeeded.
             if (error := items_lost) is None:
-                return Succeeded(self._call.result())
+                return endings.Succeeded(self._call.result())
         if isinstance(error, _WorkerLost):
             worker, name = self.worker, self.agent.name
             if worker and worker.told_to_exit and worker.reason is not Reason.HANG:
                 return stopped_by(worker.reason, name)
-            return Crashed(worker_died(name))
+            return endings.Crashed(worker_died(name))
         if isinstance(error, AgentError):
-            return Failed(error)
+            return endings.Failed(error)
         log.error("The run %s failed in PAR", self.row["id"], exc_info=error)
         message = f"PAR failed at this run: {error!r}. See the supervisor's log, then resume it."
-        return Failed(AgentError("internal", message, 500))
+        return endings.Failed(AgentError("internal", message, 500))
 
     async def _send(self) -> bytes:
         check_still_allowed(self.row, self._policy)  # Before it wakes the agent.
@@ -211,5 +195,5 @@ class _WorkerLost(AgentError):
     """The connection to the worker broke. No reply of a handler's can look like this."""
 
 
-def stopped_by(reason: Reason, agent: str) -> Stopped:
-    return Stopped(interruption(f"{reason.describe(agent)} during this run."))
+def stopped_by(reason: Reason, agent: str) -> endings.Stopped:
+    return endings.Stopped(endings.interruption(f"{reason.describe(agent)} during this run."))

@@ -58,21 +58,22 @@ class Changes:
         # Ids that rise with time keep the index's writes on a few pages, however large it is.
         run_id = f"run_{time.time_ns() // 10**6:011x}{secrets.token_hex(8)}"
         metadata = to_json(dict(new.metadata), inf_nan_mode="null").decode()
-        (seq,) = self.db.execute(
+        row = self.db.execute(
             "INSERT INTO runs (id, agent, export, state, source, principal, caller, depth, lane,"
             " step, metadata, created, size) VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?)"
-            " RETURNING seq",
+            " RETURNING seq, agent, attempt, error",
             (
                 *(run_id, new.agent, new.export, new.source, new.principal, new.caller),
                 *(new.depth, new.lane, new.step, metadata, time.time()),
                 _RUN_OVERHEAD + len(metadata) + len(new.input),
             ),
         ).fetchone()
+        seq: int = row["seq"]
         self.put(seq, "input", new.input)
         if new.traceparent and len(new.traceparent) <= _LONGEST_TRACEPARENT:
             self.put(seq, "traceparent", new.traceparent.encode(errors="replace"))
-        self._announce(seq, new.agent, RunState.QUEUED, {"attempt": 0})
-        return int(seq)
+        self._announce(row, RunState.QUEUED)
+        return seq
 
     def move(
         self,
@@ -86,24 +87,16 @@ class Changes:
         row = self.row(seq)
         if row is None or row["state"] not in REACHED_FROM[state]:
             return False
-        problem = error and _problem(error)
+        columns["error"] = error and json.dumps(_problem(error))
+        columns["finished"] = time.time() if state.ended else None
         if state.ended:
             columns["size"] = _RUN_OVERHEAD + len(row["metadata"]) + self._bytes_held(seq)
-        self.update(
-            seq,
-            state=state.value,
-            error=problem and json.dumps(problem),
-            finished=time.time() if state.ended else None,
-            **columns,
-        )
-        told = {"attempt": columns.get("attempt", row["attempt"])}
-        if problem:
-            told["error"] = problem
+        self.update(seq, state=state.value, **columns)
         if pause is not None:
             self.put(seq, "pause", pause)
         elif row["state"] == RunState.PAUSED:
             self.forget(seq, "pause")
-        self._announce(seq, row["agent"], state, told, pause)
+        self._announce(dict(row) | columns, state, pause)
         return True
 
     def update(self, seq: int, **columns: Any) -> None:
@@ -148,19 +141,15 @@ class Changes:
         (in_events,) = self.db.execute(events, (seq,)).fetchone() or (0,)
         return int(in_values + min(in_events, self._event_budget))
 
-    def _announce(
-        self,
-        seq: int,
-        agent: str,
-        state: RunState,
-        told: dict[str, Any],
-        pause: bytes | None = None,
-    ) -> None:
-        event = json.dumps({"type": "state", "state": state, **told}).encode()
+    def _announce(self, row: Any, state: RunState, pause: bytes | None = None) -> None:
+        told = {"type": "state", "state": state, "attempt": row["attempt"]}
+        if row["error"]:
+            told["error"] = json.loads(row["error"])
+        event = json.dumps(told).encode()
         if pause is not None:
             event = b'%s, "pause": %s}' % (event[:-1], pause)
-        self.add_events(seq, "state", [event])
-        self.moves.append((seq, agent, state))
+        self.add_events(row["seq"], "state", [event])
+        self.moves.append((row["seq"], row["agent"], state))
 
 
 def lack_of_room(changes: Changes, agent: str, settings: Settings) -> AgentError | None:

@@ -10,10 +10,8 @@ from functools import partial
 from typing import Any
 
 from par_supervisor.agents.agent import ManagedAgent
-from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
-from par_supervisor.auth.access import Access
-from par_supervisor.core.settings import Settings
+from par_supervisor.api.dependencies import Services
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs import endings
 from par_supervisor.features.runs.attempt import Attempt, stopped_by
@@ -21,7 +19,6 @@ from par_supervisor.features.runs.changes import Changes
 from par_supervisor.features.runs.eviction import ensure_stopped
 from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import UNDER_WAY, RunState, check_still_allowed
-from par_supervisor.features.runs.outcomes import Cancelled
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.workers.reasons import Reason
 from par_wire.backoff import backoff
@@ -36,24 +33,22 @@ log = logging.getLogger("par")
 class Dispatcher:
     """The store is the only queue. This holds just the attempts under way."""
 
-    def __init__(
-        self, fleet: Fleet, access: Access, journal: Journal, queries: Queries, settings: Settings
-    ):
+    def __init__(self, services: Services, journal: Journal, queries: Queries) -> None:
         self.by_key: dict[str, Attempt] = {}
         self.open = False
-        self._fleet = fleet
-        self._policy = access.policy
+        self._services = services
+        self._fleet = services.fleet
         self._journal = journal
         self._queries = queries
-        self._settings = settings
+        self._settings = services.settings
         self._attempts: dict[str, dict[int, Attempt]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._times_turned_away: dict[int, int] = {}  # By run, since its state last changed.
         self._tasks = Tasks()
         self._evictions = Tasks()
         self._closing = False
-        fleet.listeners.append(self._agent_changed)
-        access.listeners.append(lambda: self._end_pauses(self.by_key.values()))
+        services.fleet.listeners.append(self._agent_changed)
+        services.access.listeners.append(lambda: self._end_pauses(self.by_key.values()))
         journal.on_commit.append(self._runs_changed)
 
     async def start(self) -> None:
@@ -110,11 +105,11 @@ class Dispatcher:
                 reason = Reason.SHUTDOWN if self._closing else attempt.worker.reason
                 attempt.stop(stopped_by(reason, attempt.agent.name))
             elif refusal := self._refusal(attempt.row):
-                attempt.stop(Cancelled(refusal))
+                attempt.stop(endings.Cancelled(refusal))
 
     def _refusal(self, row: Any) -> AgentError | None:
         try:
-            check_still_allowed(row, self._policy)
+            check_still_allowed(row, self._services.access.policy)
         except AgentError as refusal:
             return refusal
         return None
@@ -127,7 +122,7 @@ class Dispatcher:
                 if state is RunState.RUNNING:
                     attempt.resumed.set()
                 elif state is RunState.CANCELLED:
-                    attempt.stop(Cancelled())
+                    attempt.stop(endings.Cancelled())
                 elif attempt.paused:
                     attempt.resumed.clear()
                     self._end_pauses([attempt])
@@ -146,7 +141,7 @@ class Dispatcher:
         room = min(room, max(1, self._settings.max_in_flight // 2) - len(attempts))
         if room <= 0:
             return
-        busy_lanes = {attempt.lane for attempt in attempts.values()} - {""}
+        busy_lanes = {attempt.row["lane"] for attempt in attempts.values()} - {""}
         starting = sum(not attempt.begun for attempt in attempts.values())
         rows = [
             row
@@ -156,9 +151,7 @@ class Dispatcher:
         now = time.time()
         due = sorted((row for row in rows if row["not_before"] <= now), key=lambda row: row["seq"])
         for row in due[:room]:
-            attempt = Attempt(
-                row, agent, self._policy, self._journal, self._queries, self._settings
-            )
+            attempt = Attempt(row, agent, self._services, self._journal, self._queries)
             self.by_key[attempt.key] = attempt
             self._attempts.setdefault(name, {})[attempt.seq] = attempt
             self._tasks.start(self._carry_out(attempt))

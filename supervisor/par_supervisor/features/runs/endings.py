@@ -1,20 +1,16 @@
-"""What an attempt's outcome means for its run: the end, a retry or an automatic resume."""
+"""How an attempt at a run can end, and what follows: the run's end, a retry or a resume.
+
+PAR tells outcomes apart by type, never by an error's code. A handler chooses its errors' codes, so
+by code it could pass its own failure off as a stop.
+"""
 
 import time
 from collections.abc import Collection
+from dataclasses import dataclass
 
 from par_supervisor.core.settings import Settings
 from par_supervisor.features.runs.changes import Changes
 from par_supervisor.features.runs.model import TOPIC, UNDER_WAY, RunState
-from par_supervisor.features.runs.outcomes import (
-    Cancelled,
-    Crashed,
-    Failed,
-    Outcome,
-    Stopped,
-    Succeeded,
-    interruption,
-)
 from par_wire.backoff import backoff
 from par_wire.errors import AgentError
 
@@ -25,6 +21,47 @@ _PUBLISHED = """
     SELECT seq FROM runs WHERE state = 'queued' AND caller = ?
     AND agent IN (SELECT agent FROM run_counts WHERE state = 'queued' AND runs > 0)
 """
+
+
+@dataclass(frozen=True)
+class Succeeded:
+    output: bytes
+
+
+@dataclass(frozen=True)
+class Failed:
+    """The handler raised or timed out, or its input or result was refused."""
+
+    error: AgentError
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """An operator's action ended it, through no fault of the run's."""
+
+    error: AgentError
+
+
+@dataclass(frozen=True)
+class Crashed:
+    """Its worker or its supervisor died or hung, and the run may be the cause."""
+
+    error: AgentError
+
+
+@dataclass(frozen=True)
+class Cancelled:
+    """By request, with no error, or because a right that it needs was withdrawn."""
+
+    error: AgentError | None = None
+
+
+Outcome = Succeeded | Failed | Stopped | Crashed | Cancelled
+
+
+def interruption(cause: str) -> AgentError:
+    message = f"{cause} Its work may be partly done. To go on: par-supervisor runs resume RUN_ID"
+    return AgentError("interrupted", message, 503)
 
 
 def settle(changes: Changes, seq: int, outcome: Outcome, resume: bool, settings: Settings) -> None:

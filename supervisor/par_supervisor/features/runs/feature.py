@@ -8,7 +8,6 @@ from par_supervisor.api.dependencies import Services
 from par_supervisor.api.host import Host
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs import api
-from par_supervisor.features.runs.cycles import Cycles
 from par_supervisor.features.runs.dispatcher import Dispatcher
 from par_supervisor.features.runs.journal import RETRY_AFTER, Journal
 from par_supervisor.features.runs.queries import Queries
@@ -16,26 +15,24 @@ from par_supervisor.features.runs.reports import Reports
 from par_supervisor.features.runs.retention import Retention
 from par_supervisor.features.runs.scheduler import Scheduler
 from par_supervisor.features.runs.service import Runs
-from par_supervisor.features.runs.topics import Topics
+from par_supervisor.features.runs.topics import publish_for_worker
 from par_supervisor.workers.worker import Worker
 from par_wire.ledger import UsageLedger
 from par_wire.messages import Publish, Usage
 
 
 def attach(host: Host) -> Runs:
-    parts, settings, fleet = host.parts, host.parts.settings, host.parts.fleet
-    journal = Journal(parts.writer, settings.max_run_events)
-    queries, policy = Queries(parts.db), parts.access.policy
-    dispatcher = Dispatcher(fleet, parts.access, journal, queries, settings)
-    runs = host.api.state.runs = Runs(fleet, policy, journal, queries, settings)
-    topics = host.api.state.topics = Topics(fleet, policy, runs, settings)
+    services, settings, fleet = host.parts, host.parts.settings, host.parts.fleet
+    journal = Journal(services.writer, settings.max_run_events)
+    queries = Queries(services.db)
+    dispatcher = Dispatcher(services, journal, queries)
+    runs = host.api.state.runs = Runs(services, journal, queries)
     host.api.include_router(api.router)
     Reports(dispatcher.by_key, journal, queries).attach(fleet)
-    fleet.answer(Usage, partial(_record_usage, parts))
-    fleet.answer(Publish, topics.publish_for_worker)
-    cycles = Cycles(runs, journal, queries, fleet.ledger)
-    scheduler = Scheduler(fleet, journal, queries, cycles, settings)
-    parts.status.contributors.append(scheduler.add_to_status)
+    fleet.answer(Usage, partial(_record_usage, services))
+    fleet.answer(Publish, partial(publish_for_worker, services, runs))
+    scheduler = Scheduler(services, journal, runs)
+    services.status.contributors.append(scheduler.add_to_status)
     tasks = Tasks()
 
     async def start() -> None:
@@ -62,8 +59,8 @@ def attach(host: Host) -> Runs:
     return runs
 
 
-async def _record_usage(parts: Services, worker: Worker, asked: Usage) -> Any:
+async def _record_usage(services: Services, worker: Worker, asked: Usage) -> Any:
     """Answers a request to the token ledger. An old worker is held to the agent's newest budget."""
-    name = worker.revision.manifest.name
-    budget = parts.fleet.get(name).newest_revision.manifest.budget
-    return await parts.writer.write(lambda db: UsageLedger(db).handle(name, budget, asked.request))
+    name, request = worker.revision.manifest.name, asked.request
+    budget = services.fleet.get(name).newest_revision.manifest.budget
+    return await services.writer.write(lambda db: UsageLedger(db).handle(name, budget, request))

@@ -20,7 +20,7 @@ from par_supervisor.features.runs.values import split_run_request
 
 
 async def body_of(request: Request) -> bytes:
-    limit = request.app.state.parts.settings.max_body
+    limit = request.app.state.services.settings.max_body
     return await read_request(request.scope, request.receive, limit, request.state.lease)
 
 
@@ -34,7 +34,7 @@ class RouteWithInput(APIRoute):
             body, request.state.input = await body_of(request), None
             try:
                 if len(body) > LARGE:
-                    limit = request.app.state.parts.settings.max_body
+                    limit = request.app.state.services.settings.max_body
                     body, request.state.input = await offload(split_run_request, body, limit)
                 return await handle(Request(request.scope, replaying(body, request.receive)))
             finally:

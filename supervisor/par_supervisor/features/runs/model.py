@@ -94,6 +94,10 @@ class RunEvent(NamedTuple):
     kind: EventKind
     data: bytes
 
+    def server_sent(self) -> bytes:
+        name = b"event: state\n" if self.kind == "state" else b""
+        return b"id: %d\n%sdata: %s\n\n" % (self.id, name, self.data)
+
 
 @dataclass(frozen=True)
 class Submission:

@@ -51,28 +51,21 @@ class Queries:
 
     def view(self, row: Any, largest: int = LARGEST_IN_LIST) -> Run:
         """An output or pause over `largest` bytes is not parsed, but named in `omitted`."""
-        values = dict.fromkeys(("output", "pause"))
-        omitted = []
+        fields: dict[str, Any] = dict(row, output=None, pause=None, omitted=[])
         if name := _SHOWN.get(row["state"]):
             if self.size(row["seq"], name) <= largest:
-                values[name] = json.loads(self.value(row["seq"], name) or b"null")
+                fields[name] = json.loads(self.value(row["seq"], name) or b"null")
             else:
-                omitted.append(name)
-        return Run.model_validate(
-            dict(row)
-            | values
-            | {
-                "omitted": omitted,
-                "error": json.loads(row["error"] or "null"),
-                "usage": json.loads(row["usage"] or "{}"),
-                "metadata": json.loads(row["metadata"]),
-                "created_at": utc_time(row["created"]),
-                "started_at": utc_time(row["started"]),
-                "finished_at": utc_time(row["finished"]),
-            }
-        )
+                fields["omitted"] = [name]
+        fields["error"] = json.loads(row["error"] or "null")
+        fields["usage"] = json.loads(row["usage"] or "{}")
+        fields["metadata"] = json.loads(row["metadata"])
+        for moment in ("created", "started", "finished"):
+            fields[f"{moment}_at"] = utc_time(row[moment])
+        return Run.model_validate(fields)
 
     def page(self, wanted: RunFilter, limit: int, before: int | None) -> RunPage:
+        """Newest first."""
         where, values = _conditions(wanted)
         if before is not None:
             where, values = f"{where} AND seq < ?", [*values, before]

@@ -1,35 +1,17 @@
 """Fires an agent's schedules. A slot is marked as handled in the commit that makes its run."""
 
-import asyncio
 import hashlib
 import json
 import time
 from datetime import UTC, datetime
-from functools import partial
 
 from apkg_tools.manifest import Manifest, Schedule
 from par_supervisor.core.settings import Settings
 from par_supervisor.features.runs.changes import Changes, lack_of_room
-from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import SCHEDULE, RunState, Submission
 from par_wire.errors import AgentError
 from par_wire.scheduling import Firing, due_firing, next_slot
 from par_wire.tickets import own_principal
-
-_LONGEST_SLEEP = 10.0
-
-
-async def sleep_towards(moment: float) -> None:
-    """Sleep a short while at most, since timers miss a change of the clock or a suspend."""
-    await asyncio.sleep(min(max(moment - time.time(), 0.005), _LONGEST_SLEEP))
-
-
-async def keep_schedules(manifest: Manifest, journal: Journal, settings: Settings) -> None:
-    while due := await journal.write_with_retry(
-        partial(fire_due, manifest=manifest, settings=settings)
-    ):
-        while due > time.time():
-            await sleep_towards(due)
 
 
 def fire_due(

@@ -6,11 +6,9 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 from typing import Any
 from weakref import WeakValueDictionary
 
-from par_supervisor.agents.fleet import Fleet
-from par_supervisor.auth.policy import Policy
+from par_supervisor.api.dependencies import Services
 from par_supervisor.bodies import LARGE
 from par_supervisor.core.pod import runs_refused
-from par_supervisor.core.settings import Settings
 from par_supervisor.features.runs.changes import Changes, lack_of_room
 from par_supervisor.features.runs.idempotency import Claim
 from par_supervisor.features.runs.journal import Journal
@@ -18,8 +16,6 @@ from par_supervisor.features.runs.model import (
     RESUMABLE,
     Run,
     RunEvent,
-    RunFilter,
-    RunPage,
     RunState,
     Submission,
     check_still_allowed,
@@ -30,16 +26,14 @@ from par_wire.errors import AgentError
 
 
 class Runs:
-    def __init__(
-        self, fleet: Fleet, policy: Policy, journal: Journal, queries: Queries, settings: Settings
-    ):
+    def __init__(self, services: Services, journal: Journal, queries: Queries) -> None:
         # Each is given the agent's name and the new state, once a change of state is on disk.
         self.listeners: list[Callable[[str, RunState], None]] = []
-        self._fleet = fleet
-        self._policy = policy
+        self.queries = queries
+        self._fleet = services.fleet
+        self._policy = services.access.policy
         self._journal = journal
-        self._queries = queries
-        self._settings = settings
+        self._settings = services.settings
         self._news: WeakValueDictionary[int, asyncio.Event] = WeakValueDictionary()
         self._following = True
         journal.on_commit.append(self._announce)
@@ -69,31 +63,24 @@ class Runs:
             return [changes.row(seq) for seq in seqs]
 
         large = sum(len(each.input) for each in new) > LARGE
-        return [self._queries.view(row) for row in await self._journal.write(add, large=large)]
+        return [self.queries.view(row) for row in await self._journal.write(add, large=large)]
 
     def get(self, run_id: str, viewer: str | None = None) -> Run:
         """A large output or pause is left out. `load` gives it."""
-        return self._queries.view(self._row(run_id, viewer))
+        return self.queries.view(self._row(run_id, viewer))
 
     def check_visible(self, run_id: str, viewer: str) -> None:
         self._row(run_id, viewer)
 
     def size_of(self, run_id: str, name: str) -> int:
         """Of its input, output or pause. 0 if it has none, or is gone."""
-        row = self._queries.by_id(run_id)
-        return self._queries.size(row["seq"], name) if row else 0
+        row = self.queries.by_id(run_id)
+        return self.queries.size(row["seq"], name) if row else 0
 
     async def load(self, run_id: str, name: str) -> bytes:
         """That value, as JSON. The caller's lease must cover its size."""
-        row = self._queries.by_id(run_id)
-        return await self._queries.load(row["seq"], name) if row else b""
-
-    def count(self, wanted: RunFilter) -> int:
-        return self._queries.count(wanted)
-
-    def list(self, wanted: RunFilter, limit: int = 50, before: int | None = None) -> RunPage:
-        """Newest first."""
-        return self._queries.page(wanted, limit, before)
+        row = self.queries.by_id(run_id)
+        return await self.queries.load(row["seq"], name) if row else b""
 
     async def follow(self, run_id: str, after: int = 0) -> AsyncGenerator[Sequence[RunEvent], None]:
         """The events after this one, in batches, until the run ends or the supervisor stops."""
@@ -101,8 +88,8 @@ class Runs:
         while True:
             news = self._news.setdefault(seq, asyncio.Event())
             # Read first: the last event and the end are one commit, which may come in between.
-            row = self._queries.by_seq(seq)
-            if events := self._queries.events(seq, after):
+            row = self.queries.by_seq(seq)
+            if events := self.queries.events(seq, after):
                 yield events
                 after = events[-1].id
                 await asyncio.sleep(0)
@@ -147,7 +134,7 @@ class Runs:
                 raise AgentError("not_resumable", message, 409)
             return changes.row(seq)
 
-        return self._queries.view(await self._journal.write(resume))
+        return self.queries.view(await self._journal.write(resume))
 
     def end_following(self) -> None:
         self._following = False
@@ -167,7 +154,7 @@ class Runs:
         return seqs
 
     def _row(self, run_id: str, viewer: str | None = None) -> Any:
-        row = self._queries.by_id(run_id) or _unknown(run_id)
+        row = self.queries.by_id(run_id) or _unknown(run_id)
         if viewer is None or self._policy.may_see_run(viewer, row["principal"], row["agent"]):
             return row
         self._policy.check_token(viewer)

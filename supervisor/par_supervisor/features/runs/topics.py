@@ -3,11 +3,8 @@
 import re
 from typing import Any
 
-from par_supervisor.agents.fleet import Fleet
-from par_supervisor.auth.policy import Policy
-from par_supervisor.core.settings import Settings
-from par_supervisor.features.runs.idempotency import Claim
-from par_supervisor.features.runs.model import TOPIC, Run, Submission
+from par_supervisor.api.dependencies import Services
+from par_supervisor.features.runs.model import TOPIC, Submission
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.features.runs.values import from_worker
 from par_supervisor.workers.worker import Worker
@@ -18,68 +15,52 @@ from par_wire.tickets import Caller
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
 
 
-class Topics:
-    def __init__(self, fleet: Fleet, policy: Policy, runs: Runs, settings: Settings) -> None:
-        self._fleet = fleet
-        self._policy = policy
-        self._runs = runs
-        self._settings = settings
+async def publish_for_worker(
+    services: Services, runs: Runs, worker: Worker, asked: Publish
+) -> list[str]:
+    topic, principal, depth = asked.topic, asked.principal, asked.depth
+    manifest, name = worker.revision.manifest, worker.revision.manifest.name
+    if services.settings.pod and all(each.topic != topic for each in manifest.subscriptions):
+        problem = "Topics don't reach other pods. Call the subscriber with ctx.call."
+        raise AgentError("pod_local", problem, 409)
+    data = await from_worker(asked.message, services.settings.max_body)
+    services.access.policy.check_acting(name, principal)
+    new = deliveries(services, topic, data, Caller(name, principal), asked.traceparent, depth + 1)
+    if not 0 <= depth < services.settings.max_call_depth:
+        problem = (
+            f"{name} published to {topic} at the depth limit of {depth} nested calls and "
+            "messages. Look for subscribers that publish in a cycle."
+        )
+        raise AgentError("call_depth_exceeded", problem, 508)
+    return [run.id for run in await runs.submit_together(new, None)]
 
-    async def publish(
-        self,
-        topic: str,
-        message: bytes,
-        principal: str,
-        idempotency_key: str | None,
-        traceparent: str | None,
-    ) -> list[Run]:
-        claim = await Claim.of(principal, idempotency_key, topic, message)
-        new = self._deliveries(topic, message, Caller(None, principal), traceparent)
-        return await self._runs.submit_together(new, claim)
 
-    async def publish_for_worker(self, worker: Worker, asked: Publish) -> list[str]:
-        topic, principal, depth = asked.topic, asked.principal, asked.depth
-        manifest, name = worker.revision.manifest, worker.revision.manifest.name
-        if self._settings.pod and all(each.topic != topic for each in manifest.subscriptions):
-            problem = "Topics don't reach other pods. Call the subscriber with ctx.call."
-            raise AgentError("pod_local", problem, 409)
-        data = await from_worker(asked.message, self._settings.max_body)
-        self._policy.check_acting(name, principal)
-        new = self._deliveries(topic, data, Caller(name, principal), asked.traceparent, depth + 1)
-        if not 0 <= depth < self._settings.max_call_depth:
-            problem = (
-                f"{name} published to {topic} at the depth limit of {depth} nested calls and "
-                "messages. Look for subscribers that publish in a cycle."
-            )
-            raise AgentError("call_depth_exceeded", problem, 508)
-        return [run.id for run in await self._runs.submit_together(new, None)]
-
-    def _deliveries(
-        self, topic: Any, message: bytes, sender: Caller, traceparent: str | None, depth: int = 0
-    ) -> list[Submission]:
-        """One for each subscribed export. Raises unless the sender may reach them all."""
-        if not isinstance(topic, str) or not _NAME.fullmatch(topic):
-            problem = f"{topic!r:.100} is not a topic. Use up to 128 letters, digits and . _ -."
-            raise AgentError("invalid_input", problem, 422)
-        subscribing = [a for a in self._fleet.agents.values() if a.revision.manifest.subscriptions]
-        deliveries = [
-            Submission(
-                agent.name,
-                export,
-                message,
-                sender.principal,
-                source=TOPIC,
-                metadata={"topic": topic, "publisher": sender.agent},
-                caller=sender.agent,
-                depth=depth,
-                lane=f"{TOPIC}:{topic}:{export}",
-                traceparent=traceparent,
-            )
-            for agent in sorted(subscribing, key=lambda agent: agent.name)
-            for export in dict.fromkeys(
-                s.export for s in agent.revision.manifest.subscriptions if s.topic == topic
-            )
-        ]
-        for delivery in deliveries:
-            self._policy.check_delivery(sender, topic, delivery.agent, delivery.export)
-        return deliveries
+def deliveries(
+    services: Services, topic: Any, message: bytes, sender: Caller, parent: str | None, depth: int
+) -> list[Submission]:
+    """One for each subscribed export. Raises unless the sender may reach them all."""
+    if not isinstance(topic, str) or not _NAME.fullmatch(topic):
+        problem = f"{topic!r:.100} is not a topic. Use up to 128 letters, digits and . _ -."
+        raise AgentError("invalid_input", problem, 422)
+    subscribing = [a for a in services.fleet.agents.values() if a.revision.manifest.subscriptions]
+    new = [
+        Submission(
+            agent.name,
+            export,
+            message,
+            sender.principal,
+            source=TOPIC,
+            metadata={"topic": topic, "publisher": sender.agent},
+            caller=sender.agent,
+            depth=depth,
+            lane=f"{TOPIC}:{topic}:{export}",
+            traceparent=parent,
+        )
+        for agent in sorted(subscribing, key=lambda agent: agent.name)
+        for export in dict.fromkeys(
+            s.export for s in agent.revision.manifest.subscriptions if s.topic == topic
+        )
+    ]
+    for delivery in new:
+        services.access.policy.check_delivery(sender, topic, delivery.agent, delivery.export)
+    return new

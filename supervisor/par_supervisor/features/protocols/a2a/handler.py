@@ -37,6 +37,7 @@ _LONGEST_CONTEXT_ID = 256
 _LONGEST_PAGE_TOKEN = 18
 _FULL_PAGE = 2 * 2**20
 _TIMESTAMP_ROUNDING = 1e-6
+_NO_PUSH = "PAR sends no notifications. Subscribe to the task."
 
 
 class RunsHandler(RequestHandler):
@@ -99,10 +100,10 @@ class RunsHandler(RequestHandler):
             if params.status and not wanted.states:
                 return reply
             before, carried = _position(params.page_token), 0
-            page = self._runs.list(wanted, size, before)
+            page = self._runs.queries.page(wanted, size, before)
             for run in page.runs:
-                if carried + request.stand_ins.size > _FULL_PAGE:
-                    page = self._runs.list(wanted, len(reply.tasks), before)  # For its cursor.
+                if carried + request.stand_ins.size > _FULL_PAGE:  # Read it again for its cursor.
+                    page = self._runs.queries.page(wanted, len(reply.tasks), before)
                     break
                 if params.include_artifacts:
                     reply.tasks.append(await tasks.whole_task(self._runs, run, request))
@@ -110,14 +111,14 @@ class RunsHandler(RequestHandler):
                     reply.tasks.append(tasks.bare_task(run))
                 carried += reply.tasks[-1].ByteSize()
             reply.next_page_token = "" if page.next is None else str(page.next)
-            reply.total_size = self._runs.count(wanted)
+            reply.total_size = self._runs.queries.count(wanted)
             return reply
 
     async def on_get_extended_agent_card(self, params: Any, context: Any) -> NoReturn:
         raise UnsupportedOperationError("There is no extended card. The public one is whole.")
 
     async def _refuse_push(self, params: Any, context: Any) -> NoReturn:
-        raise _no_push()
+        raise PushNotificationNotSupportedError(_NO_PUSH)
 
     on_create_task_push_notification_config = _refuse_push
     on_get_task_push_notification_config = _refuse_push
@@ -129,7 +130,7 @@ class RunsHandler(RequestHandler):
         messages.check_required_fields(params)
         validate_history_length(params.configuration)
         if params.configuration.HasField("task_push_notification_config"):
-            raise _no_push()
+            raise PushNotificationNotSupportedError(_NO_PUSH)
         if message.task_id:
             self._own_run(message.task_id, request)
             raise UnsupportedOperationError("A task takes one message. Leave out taskId.")
@@ -178,7 +179,3 @@ def _position(token: str) -> int | None:
     if token and not (token.isdecimal() and len(token) <= _LONGEST_PAGE_TOKEN):
         raise InvalidParamsError("pageToken must be the nextPageToken of an earlier page.")
     return int(token) if token else None
-
-
-def _no_push() -> PushNotificationNotSupportedError:
-    return PushNotificationNotSupportedError("PAR sends no notifications. Subscribe to the task.")

@@ -37,9 +37,10 @@ class _ContextBuilder(DefaultServerCallContextBuilder):
 
 
 class A2AOverHttp:
-    def __init__(self, parts: Services, runs: Runs) -> None:
-        self._parts = parts
-        handler, builder = RunsHandler(runs, parts.access.policy), _ContextBuilder()
+    def __init__(self, services: Services, runs: Runs) -> None:
+        self._settings = services.settings
+        self._policy = services.access.policy
+        handler, builder = RunsHandler(runs, services.access.policy), _ContextBuilder()
         routes = [
             *create_jsonrpc_routes(handler, "/", builder, enable_v0_3_compat=True),
             *create_rest_routes(handler, builder, enable_v0_3_compat=True),
@@ -60,7 +61,7 @@ class A2AOverHttp:
             await request.stand_ins.send(send, message, request.lease)
 
         try:
-            body = await read_request(scope, receive, self._parts.settings.max_body, request.lease)
+            body = await read_request(scope, receive, self._settings.max_body, request.lease)
             if not scope["path"].startswith(root):
                 await self._send_card(scope, send, request)
                 return
@@ -74,10 +75,9 @@ class A2AOverHttp:
     async def _send_card(self, scope: Scope, send: Send, request: A2ARequest) -> None:
         if scope["method"] not in ("GET", "HEAD"):
             raise AgentError("method_not_allowed", "Fetch the card with GET.", 405)
-        settings = self._parts.settings
-        address = public_address(settings, Request(scope).headers.get("host", ""))
-        needs_token = not self._parts.access.policy.may_call(ANONYMOUS, request.agent.name)
-        card = agent_card(request.agent, settings, address, needs_token=needs_token)
+        address = public_address(self._settings, Request(scope).headers.get("host", ""))
+        needs_token = not self._policy.may_call(ANONYMOUS, request.agent.name)
+        card = agent_card(request.agent, self._settings, address, needs_token=needs_token)
         # It depends on the Host and the token, so no shared cache may keep it.
         caching = [(b"cache-control", b"private, max-age=60")]
         await send_json(send, json.dumps(agent_card_to_dict(card)).encode(), extra=caching)

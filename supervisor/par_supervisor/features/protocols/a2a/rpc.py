@@ -35,10 +35,10 @@ class _ContextBuilder(GrpcServerCallContextBuilder):
 
 
 class A2AOverGrpc:
-    def __init__(self, parts: Services, runs: Runs) -> None:
-        self._auth = GrpcAuth(parts.access)
-        self._handler = RunsHandler(runs, parts.access.policy)
-        self._max_body = parts.settings.max_body
+    def __init__(self, services: Services, runs: Runs) -> None:
+        self._auth = GrpcAuth(services.access)
+        self._handler = RunsHandler(runs, services.access.policy)
+        self._max_body = services.settings.max_body
 
     async def serve(self, name: str, data: bytes, call: Call) -> None:
         if name not in METHODS:

@@ -2,6 +2,7 @@
 
 import base64
 import json
+from functools import partial
 from typing import Any
 
 from pydantic_core import to_json
@@ -12,14 +13,16 @@ from par_supervisor.bodies.outline import kind_of, load, whole
 
 def content_of(output: bytes) -> list[dict[str, str]]:
     """One text block, then a block for each image."""
-    images = _Images()
+    images: dict[tuple[str, str], int] = {}
     if kind_of(value := load(output)) is str:
         text = whole(value)
     elif b'"base64"' in output and b'"image' in output:
-        text = json.dumps(json.loads(output, object_hook=images.take), ensure_ascii=False)
+        without_images = json.loads(output, object_hook=partial(_take_image, images))
+        text = json.dumps(without_images, ensure_ascii=False)
     else:
         text = output.decode()
-    return [{"type": "text", "text": text}, *images.blocks()]
+    blocks = [{"type": "image", "mimeType": kind, "data": data} for kind, data in images]
+    return [{"type": "text", "text": text}, *blocks]
 
 
 def rendered(output: bytes) -> tuple[bytes, bytes | None, bool]:
@@ -33,21 +36,13 @@ def error_text(details: bytes, first_line: str) -> bytes:
     return json.dumps(f"{first_line}\n{details.decode(errors='replace')}").encode()
 
 
-class _Images:
-    """Takes images out of the text that a model reads. One that occurs twice is shown once."""
-
-    def __init__(self) -> None:
-        self._numbers: dict[tuple[str, str], int] = {}
-
-    def take(self, value: dict[str, Any]) -> dict[str, Any]:
-        match value:
-            case {"mime_type": str(kind), "base64": str(data)} if _is_image(kind, data):
-                number = self._numbers.setdefault((kind, data), len(self._numbers) + 1)
-                return value | {"base64": f"(image {number})"}
-        return value
-
-    def blocks(self) -> list[dict[str, str]]:
-        return [{"type": "image", "mimeType": kind, "data": data} for kind, data in self._numbers]
+def _take_image(numbers: dict[tuple[str, str], int], value: dict[str, Any]) -> dict[str, Any]:
+    """Takes an image out of the text that a model reads. One that occurs twice is shown once."""
+    match value:
+        case {"mime_type": str(kind), "base64": str(data)} if _is_image(kind, data):
+            number = numbers.setdefault((kind, data), len(numbers) + 1)
+            return value | {"base64": f"(image {number})"}
+    return value
 
 
 def _is_image(kind: str, data: str) -> bool:

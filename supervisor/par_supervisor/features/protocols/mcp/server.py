@@ -25,7 +25,7 @@ from starlette.types import Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.dependencies import Services
-from par_supervisor.api.short_lived import many_short_lived_objects
+from par_supervisor.api.listing import many_short_lived_objects
 from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.memory import BODY_MEMORY, Lease
 from par_supervisor.bodies.offload import offload
@@ -48,17 +48,17 @@ Context = ServerRequestContext[Any]
 
 
 class McpOverHttp:
-    def __init__(self, parts: Services) -> None:
-        self._parts = parts
+    def __init__(self, services: Services) -> None:
+        self._services = services
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        access, limit = self._parts.access, self._parts.settings.max_body
+        access, limit = self._services.access, self._services.settings.max_body
         agent: ManagedAgent | None = scope["state"].get("agent")
         principal = access.identify(dict(scope["headers"]).get(b"authorization"))
         if agent is None and principal == ANONYMOUS and not access.open_mode:
             access.visible_agents(principal)  # A 401, unless some agent takes anonymous callers.
         with BODY_MEMORY.lease(principal, agent.name if agent else "") as lease:
-            toolbox = _Toolbox(self._parts, scope, principal, lease)
+            toolbox = _Toolbox(self._services, scope, principal, lease)
             body = await read_request(scope, receive, limit, lease)
             if len(body) > LARGE:
                 body, toolbox.large_arguments = await offload(split_request, body)
@@ -76,9 +76,9 @@ class McpOverHttp:
 class _Toolbox:
     """The tools that one caller may use: of one agent, or of all."""
 
-    def __init__(self, parts: Services, scope: Scope, principal: str, lease: Lease) -> None:
-        self._access = parts.access
-        self._max_body = parts.settings.max_body
+    def __init__(self, services: Services, scope: Scope, principal: str, lease: Lease) -> None:
+        self._access = services.access
+        self._max_body = services.settings.max_body
         self._agent: ManagedAgent | None = scope["state"].get("agent")
         self._request_id: str = scope["state"]["request_id"]
         self._traceparent: bytes | None = dict(scope["headers"]).get(b"traceparent")

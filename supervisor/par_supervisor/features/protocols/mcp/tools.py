@@ -36,33 +36,27 @@ class ExportTool:
             name=self.name,
             title=f"{self.agent.name}: {self.export['name']}",
             description=about or None,
-            input_schema=_as_object(self._taken, _INPUT),
+            input_schema=_as_object(root_of(self.export["input_schema"]), _INPUT),
             output_schema=self._output_schema(),
         )
 
     @property
     def input_field(self) -> str | None:
         """The argument that is the export's input, unless the arguments themselves are."""
-        return _INPUT if _needs_wrapping(self._taken) else None
+        return _INPUT if _needs_wrapping(root_of(self.export["input_schema"])) else None
 
     def output_field(self, is_object: bool) -> str | None:
         """The same for structured content. A stream's output is the list of its items."""
         if self.export["streaming"]:
             return _ITEMS
-        return None if is_object and not _needs_wrapping(self._given) else _RESULT
-
-    @property
-    def _taken(self) -> Schema:
-        return root_of(self.export["input_schema"])
-
-    @property
-    def _given(self) -> Schema:
-        return root_of(self.export["output_schema"])
+        given = root_of(self.export["output_schema"])
+        return None if is_object and not _needs_wrapping(given) else _RESULT
 
     def _output_schema(self) -> Schema:
+        given = root_of(self.export["output_schema"])
         if not self.export["streaming"]:
-            return _as_object(self._given, _RESULT)
-        item, models = _without_models(self._given)
+            return _as_object(given, _RESULT)
+        item, models = _without_models(given)
         return _as_object({"type": "array", "items": item, **models}, _ITEMS)
 
 
