@@ -8,7 +8,8 @@ from typing import Any
 import grpc
 
 from par_wire.http.upstream_connection import Broken
-from par_wire.rpc.status import Call, ensure_connected, write_message
+from par_wire.rpc.status import Call, ensure_connected
+from par_wire.rpc.streams import StreamWriter
 
 _READ_AHEAD_TIME = 0.05
 _LOSS_SHOWS_WITHIN = 0.05
@@ -38,10 +39,11 @@ async def forward(
     begin: Any = channel.stream_stream(method) if request is None else channel.unary_stream(method)
     given = ahead.everything() if request is None else request
     onward = begin(given, metadata=tuple(metadata), timeout=call.time_remaining())
+    stream = StreamWriter(call)
     try:
-        await call.send_initial_metadata(tuple(await onward.initial_metadata() or ()))
+        await stream.begin(tuple(await onward.initial_metadata() or ()))
         async for message in onward:
-            await write_message(call, message)
+            await stream.write(message)
     except grpc.aio.AioRpcError:
         pass  # The status is passed on below, like any other.
     finally:

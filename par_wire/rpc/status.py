@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import resource
-import time
 from typing import Any, NoReturn
 
 import grpc
@@ -12,7 +11,6 @@ from grpc import StatusCode
 
 from par_wire.errors import AgentError
 from par_wire.http.upstream_connection import NotSent
-from par_wire.stalls import WAITING_SINCE
 
 Call = grpc.aio.ServicerContext[Any, Any]
 
@@ -82,18 +80,6 @@ async def abort(call: Call, error: AgentError, request_id: str = "") -> NoReturn
         await call.abort(*status_of(error, request_id))
     except grpc.aio.InternalError:  # The caller left while the status waited behind unread items.
         raise asyncio.CancelledError from None
-
-
-async def write_message(call: Call, message: Any) -> None:
-    """Write to a stream, and note since when the write has waited: that reveals an unread one."""
-    task = asyncio.current_task()
-    WAITING_SINCE[task] = time.monotonic()
-    try:
-        await call.write(message)
-    except grpc.aio.InternalError:  # The caller left while the write waited.
-        raise asyncio.CancelledError from None
-    finally:
-        WAITING_SINCE.pop(task, None)
 
 
 async def ensure_connected(channel: grpc.aio.Channel, timeout: float | None = None) -> None:

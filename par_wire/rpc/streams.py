@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import time
+from collections.abc import Sequence
 from typing import Any
 
 import grpc
 
-from par_wire.rpc.status import Call, write_message
+from par_wire.rpc.status import Call
+from par_wire.stalls import WAITING_SINCE
 
 
 class StreamWriter:
@@ -18,17 +21,31 @@ class StreamWriter:
 
     def __init__(self, call: Call) -> None:
         self._call = call
-        self._headers: asyncio.Task[None] | None = None
+        self._begun = False
+
+    async def begin(self, metadata: Sequence[tuple[str, Any]] = ()) -> None:
+        """Send the headers. The first `write` does so, if nothing else has."""
+        self._begun = True
+        sending = asyncio.create_task(self._send_headers(tuple(metadata)))
+        try:
+            await asyncio.shield(sending)
+        finally:
+            await sending
 
     async def write(self, message: Any) -> None:
-        if self._headers is None:
-            self._headers = asyncio.create_task(self._send_headers())
-            try:
-                await asyncio.shield(self._headers)
-            finally:
-                await self._headers
-        await write_message(self._call, message)
+        """Notes since when the write has waited, which reveals a stream that nobody reads."""
+        if not self._begun:
+            await self.begin()
+        task = asyncio.current_task()
+        WAITING_SINCE[task] = time.monotonic()
+        try:
+            await self._call.write(message)
+        except grpc.aio.InternalError:  # The caller left while the write waited.
+            raise asyncio.CancelledError from None
+        finally:
+            WAITING_SINCE.pop(task, None)
 
-    async def _send_headers(self) -> None:
-        with contextlib.suppress(grpc.aio.BaseError):  # The caller left, which the write shows too.
-            await self._call.send_initial_metadata(())
+    async def _send_headers(self, metadata: tuple[tuple[str, Any], ...]) -> None:
+        # The caller has left, which the write shows too; or an agent's handler has sent its own.
+        with contextlib.suppress(grpc.aio.BaseError, RuntimeError):
+            await self._call.send_initial_metadata(metadata)

@@ -6,7 +6,8 @@ from typing import Any
 from par_wire.errors import AgentError
 from par_wire.protos import agent_pb2, agent_pb2_grpc
 from par_wire.rpc.services import description, response
-from par_wire.rpc.status import Call, abort, write_message
+from par_wire.rpc.status import Call, abort
+from par_wire.rpc.streams import StreamWriter
 from par_worker._exports.agent import Agent
 from par_worker._runtime.tracing import ServedCall
 from par_worker._server.admission import Admission
@@ -31,11 +32,11 @@ class AgentService(agent_pb2_grpc.AgentServicer):
         try:
             export = self._agent.export(request.export, ctx.caller)
             with ServedCall(ctx, request.export), self._admission.admit(ctx) as admitted:
-                admitted.streaming = export.streaming
+                admitted.streaming, stream = export.streaming, StreamWriter(call)
                 async with aclosing(export.stream(request.input_json, ctx)) as items:
                     async for item in items:
                         if item:
-                            await write_message(call, response(item))
+                            await stream.write(response(item))
         except AgentError as error:
             await abort(call, error, ctx.request_id)
 

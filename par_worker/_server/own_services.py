@@ -9,7 +9,8 @@ from typing import Any
 import grpc
 
 from par_wire.errors import AgentError, CallError
-from par_wire.rpc.status import AGENT_SERVICE, Call, abort, write_message
+from par_wire.rpc.status import AGENT_SERVICE, Call, abort
+from par_wire.rpc.streams import StreamWriter
 from par_worker._exports.served import through_threads
 from par_worker._runtime.blocking import Blocking
 from par_worker._server.admission import Admission
@@ -95,8 +96,9 @@ async def _run(method: Any, kind: str, request: Any, call: Call, ctx: Context) -
         if kind.endswith("unary"):
             return result
         responses = through_threads(iter(result), ctx)
+    stream = StreamWriter(call)
     async for response in responses:
-        await write_message(call, response)
+        await stream.write(response)
     return None
 
 
