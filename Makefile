@@ -53,20 +53,20 @@ pins:
 
 # Tests
 
-.PHONY: test coverage test-heavy test-model test-deploy test-image test-cluster tools
+.PHONY: test test-heavy test-model test-deploy test-image test-cluster tools
 
-test: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope
-
-# The quick tests again, with every PAR process measured, confined workers included.
+# With COVERAGE=1, every PAR process is measured, confined workers included.
 MEASURED = /dev/shm/par-coverage-$(shell stat -c %i .)
-coverage: $(READY)
+test: $(READY)
+ifdef COVERAGE
 	rm -rf $(MEASURED) && mkdir -m 1777 $(MEASURED)
-	PYTHONPATH=$(CURDIR)/tests/support/measured \
-		$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope $(ARGS)
+	PYTHONPATH=$(CURDIR)/tests/support/measured $(BIN)/pytest --quiet --numprocesses 3 --dist loadscope
 	$(BIN)/coverage combine --quiet $(MEASURED)/data.*
 	rm -rf $(MEASURED)
 	$(BIN)/coverage report
+else
+	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope
+endif
 
 test-heavy: $(READY) tools
 	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope -m heavy

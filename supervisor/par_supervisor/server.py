@@ -21,7 +21,7 @@ from par_supervisor.agents.collector import Collector
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
 from par_supervisor.agents.status import StatusReporter
-from par_supervisor.api.app import Guarded, create_api
+from par_supervisor.api.app import CheckTokenAndSize, create_api
 from par_supervisor.api.dependencies import Services
 from par_supervisor.api.host import Host
 from par_supervisor.auth.access import Access
@@ -103,10 +103,12 @@ class Supervisor:
             if not await take_lock(data, self._stopping):
                 return
             listener = stack.enter_context(_listen(settings))
-            parts, sources = self._assemble(data, stack)
-            rpc = await public_grpc_server(settings, parts.access)
-            api = create_api(parts)
-            gateway = Gateway(settings, parts.access, parts.fleet, Guarded(api, parts))
+            services, sources = self._assemble(data, stack)
+            rpc = await public_grpc_server(settings, services.access)
+            api = create_api(services)
+            gateway = Gateway(
+                settings, services.access, services.fleet, CheckTokenAndSize(api, services)
+            )
             keep_alive = _KEEP_ALIVE_BEHIND_PROXY if settings.public_url else _KEEP_ALIVE
             http = HttpHost(
                 gateway,
@@ -116,16 +118,16 @@ class Supervisor:
                 client_timeout=settings.client_timeout,
             )
             after_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
-            stack.push_async_callback(self._drain, parts, sources, http, rpc)
+            stack.push_async_callback(self._drain, services, sources, http, rpc)
             before_drain = await stack.enter_async_context(contextlib.AsyncExitStack())
-            host = Host(parts, api, gateway, rpc, [], before_drain, after_drain)
+            host = Host(services, api, gateway, rpc, [], before_drain, after_drain)
             _attach_features(host)
-            parts.fleet.restore(shipped)
+            services.fleet.restore(shipped)
             for start in host.on_start:
                 await start()
             self._tasks.start(exit_on_lost_lock(data))
             self._tasks.start(sources.run(shipped))
-            self._tasks.start(self._report_ready(parts, sources))
+            self._tasks.start(self._report_ready(services, sources))
             await rpc.start()
             await http.start([listener], tls)
             self._tasks.start(self._announce(data))
@@ -180,38 +182,40 @@ class Supervisor:
         if settings.pod is None:  # In a pod, other agents are found through the cluster.
             fleet.answer(Route, directory.route)
         status = StatusReporter(fleet, limiter.mechanisms)
-        parts = Services(settings, data, db, writer, fleet, tokens, access, status, asyncio.Event())
-        return parts, Sources(settings, data, packages, fleet)
+        services = Services(
+            settings, data, db, writer, fleet, tokens, access, status, asyncio.Event()
+        )
+        return services, Sources(settings, data, packages, fleet)
 
     async def _announce(self, data: DataFolder) -> None:
         """On a full disk, agents are served meanwhile, and this waits for room."""
         while not data.announce(self._settings.local_url, self._settings.tls_cert):
             await asyncio.sleep(_ANNOUNCE_AGAIN_AFTER)
 
-    async def _report_ready(self, parts: Services, sources: Sources) -> None:
-        stored = [agent for agent in parts.fleet.agents.values() if not agent.record.bundled]
+    async def _report_ready(self, services: Services, sources: Sources) -> None:
+        stored = [agent for agent in services.fleet.agents.values() if not agent.record.bundled]
         await sources.settled.wait()
         for agent in stored:
             while agent.state in (State.INSTALLING, State.STARTING):
                 await asyncio.sleep(_POLL)
         if not self._stopping.is_set():
-            parts.ready.set()
-            self._on_ready(parts)
+            services.ready.set()
+            self._on_ready(services)
 
     def _on_signal(self) -> None:
         (self._hurry if self._stopping.is_set() else self._stopping).set()
 
     async def _drain(
-        self, parts: Services, sources: Sources, http: HttpHost, rpc: grpc.aio.Server
+        self, services: Services, sources: Sources, http: HttpHost, rpc: grpc.aio.Server
     ) -> None:
         """No worker stops until the calls in flight are done, as those may call other agents."""
-        patience, agents = self._settings.drain_timeout, parts.fleet.agents
+        patience, agents = self._settings.drain_timeout, services.fleet.agents
         deadline = time.monotonic() + patience
 
         def left() -> float:
             return 0.0 if self._hurry.is_set() else max(0.0, deadline - time.monotonic())
 
-        parts.ready.clear()
+        services.ready.clear()
         sources.stop()
         http.stop_accepting()
         # Its calls end with their workers, which say why. The second `stop` cuts this one short.
@@ -223,7 +227,7 @@ class Supervisor:
         await asyncio.sleep(_POLL)  # Requests that were just read have yet to be counted.
         while left() and any(agent.router.in_flight for agent in agents.values()):
             await asyncio.sleep(_POLL)
-        await parts.fleet.close(left())
+        await services.fleet.close(left())
         for agent in agents.values():
             agent.log.end_following()
         await http.close()

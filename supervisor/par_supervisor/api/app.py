@@ -53,7 +53,7 @@ def create_api(services: Services) -> FastAPI:
     return app
 
 
-class Guarded:
+class CheckTokenAndSize:
     """Checks a request's token and size ahead of FastAPI, which would read the whole body first."""
 
     def __init__(self, app: ASGIApp, services: Services) -> None:

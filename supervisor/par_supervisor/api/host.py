@@ -16,7 +16,7 @@ from par_supervisor.gateway.http import Gateway
 
 @dataclass(frozen=True)
 class Host:
-    parts: Services
+    services: Services
     api: FastAPI
     gateway: Gateway
     rpc: grpc.aio.Server

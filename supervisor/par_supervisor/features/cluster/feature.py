@@ -18,7 +18,7 @@ from par_wire.messages import Route
 
 
 def attach(host: Host) -> None:
-    if pod := host.parts.settings.pod:
+    if pod := host.services.settings.pod:
         _Member(host, pod).attach()
 
 
@@ -28,11 +28,11 @@ class _Member:
     def __init__(self, host: Host, pod: Pod) -> None:
         self._host = host
         self._pod = pod
-        self._settings, self._fleet = host.parts.settings, host.parts.fleet
+        self._settings, self._fleet = host.services.settings, host.services.fleet
         peers = PeersFile(pod.peers_file)
-        self._outbound = Outbound(host.parts, peers)
+        self._outbound = Outbound(host.services, peers)
         self._relay = hop_server(self._outbound.relay, self._settings.max_body)
-        inbound = Inbound(self._fleet, host.parts.access.policy, pod.agent, peers)
+        inbound = Inbound(self._fleet, host.services.access.policy, pod.agent, peers)
         self._peer_server = hop_server(inbound.serve, self._settings.max_body)
         self._tasks = Tasks()
         self._is_serving = False
@@ -52,7 +52,7 @@ class _Member:
         """A pod that can't serve exits, so that Kubernetes shows why and tries again."""
         changed = asyncio.Event()
         self._fleet.listeners.append(lambda _: changed.set())
-        await self._host.parts.ready.wait()
+        await self._host.services.ready.wait()
         self._failure = self._fault() or await self._listen_for_peers()
         while self._failure is None:
             self._is_serving = True

@@ -12,28 +12,28 @@ from par_wire.tickets import Caller
 
 
 class Outbound:
-    def __init__(self, parts: Services, peers: PeersFile) -> None:
-        self.socket = str(parts.data.sockets / "agents" / "cluster.grpc")
-        self._parts = parts
+    def __init__(self, services: Services, peers: PeersFile) -> None:
+        self.socket = str(services.data.sockets / "agents" / "cluster.grpc")
+        self._services = services
         self._peers = peers
         self._replicas: dict[tuple[str, int], Replicas] = {}
 
     async def route(self, worker: Worker, asked: Route) -> Destination:
         """The worker gets a ticket for this one callee, and never the key that signed it."""
-        own, policy = worker.revision.manifest, self._parts.access.policy
+        own, policy = worker.revision.manifest, self._services.access.policy
         policy.check_agent_call(own.name, asked.principal, asked.agent, own.calls)
         ticket = tickets.issue(self._callee(asked.agent).key, Caller(own.name, asked.principal))
         return Destination(ticket, [self.socket])
 
     async def relay(self, hop: Hop) -> None:
         """The callee's pod checks the ticket's signature. This one knows if it still holds."""
-        access, name = self._parts.access, hop.request.agent
+        access, name = self._services.access, hop.request.agent
         caller, callee = tickets.claims(hop.ticket)[0], self._callee(name)
         place = callee.host, callee.port
         if place not in self._replicas:
             self._replicas[place] = Replicas(*place)
         with access.grant(access.policy.check_agent_call, caller.agent, caller.principal, name):
-            await self._replicas[place].send(hop, self._parts.settings.wait_timeout)
+            await self._replicas[place].send(hop, self._services.settings.wait_timeout)
 
     async def close(self) -> None:
         for replicas in self._replicas.values():

@@ -22,8 +22,8 @@ log = logging.getLogger("par")
 
 
 def attach(host: Host, runs: Runs) -> None:
-    fleet = host.parts.fleet
-    metrics = host.api.state.metrics = FleetMetrics(fleet, Queries(host.parts.db))
+    fleet = host.services.fleet
+    metrics = host.api.state.metrics = FleetMetrics(fleet, Queries(host.services.db))
     runs.listeners.append(metrics.count_run)
     host.api.include_router(api.router)
     exporters = _trace_exporters()

@@ -19,13 +19,13 @@ _IMPORTING = threading.Lock()
 
 
 def attach(host: Host, runs: Runs) -> None:
-    a2a = _LazyApp("a2a.http:A2AOverHttp", host.parts, runs)
-    mcp = _LazyApp("mcp.server:McpOverHttp", host.parts)
+    a2a = _LazyApp("a2a.http:A2AOverHttp", host.services, runs)
+    mcp = _LazyApp("mcp.server:McpOverHttp", host.services)
     for path in (b"/.well-known/agent-card.json", b"/a2a", b"/a2a/"):
         host.gateway.agent_routes[path] = a2a
     host.gateway.agent_routes[b"/mcp"] = mcp
     host.api.router.add_route("/mcp", mcp, include_in_schema=False)  # type: ignore[arg-type]
-    host.rpc.add_generic_rpc_handlers([_LazyService("a2a.rpc:A2AOverGrpc", host.parts, runs)])
+    host.rpc.add_generic_rpc_handlers([_LazyService("a2a.rpc:A2AOverGrpc", host.services, runs)])
 
 
 class _Lazy:

@@ -22,7 +22,7 @@ from par_wire.messages import Publish, Usage
 
 
 def attach(host: Host) -> Runs:
-    services, settings, fleet = host.parts, host.parts.settings, host.parts.fleet
+    services, settings, fleet = host.services, host.services.settings, host.services.fleet
     journal = Journal(services.writer, settings.max_run_events)
     queries = Queries(services.db)
     dispatcher = Dispatcher(services, journal, queries)
