@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.runs import begun, deploy, ended, notes, open_gate, start, states
+from tests.support.runs import begun, deploy, ended, get, open_gate, start, states
 from tests.support.supervisor import Supervisor, wait_until
 
 
@@ -25,7 +25,7 @@ def test_a_run_that_meets_a_supervisors_crash_each_time_is_not_resumed_for_ever(
         deploy(sup, "worker", resume="auto")
         run_id = start(sup, "worker", "hold", {"gate": "never"})
         for attempts in (1, 2):
-            wait_until(lambda n=attempts: len(notes(sup, "worker", "never")) == n)
+            wait_until(lambda n=attempts: get(sup, run_id)["attempt"] == n)
             sup.restart(signal.SIGKILL)
         run = ended(sup, run_id)
         assert (run["state"], run["attempt"]) == ("interrupted", 2)

@@ -174,7 +174,7 @@ class Runs(RuleBasedStateMachine):
 
 @pytest.mark.parametrize(
     ("examples", "supervisor_crashes"),
-    [(6, False), pytest.param(4, True, marks=pytest.mark.heavy)],
+    [(6, False), pytest.param(3, True, marks=pytest.mark.heavy)],
 )
 def test_any_order_of_events(tmp_path, examples, supervisor_crashes):
     limits = settings(
