@@ -22,14 +22,8 @@ async def served_models(environment: Mapping[str, str]) -> str:
 
 
 async def _only_model(endpoint: Endpoint) -> str:
-    names = [] if endpoint.speaks_anthropic else await _list_models(endpoint)
-    if len(names) == 1:
-        return names[0]
-    offer = f"serves several: {', '.join(names[:10])}" if names else "lists none"
-    raise _unknown(endpoint, offer)
-
-
-async def _list_models(endpoint: Endpoint) -> list[str]:
+    if endpoint.speaks_anthropic:
+        raise _unknown(endpoint, "lists none")
     headers = {"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
     is_local = urlsplit(endpoint.url).hostname in ("localhost", "127.0.0.1", "::1")
     try:
@@ -39,9 +33,12 @@ async def _list_models(endpoint: Endpoint) -> list[str]:
     except httpx2.HTTPError as error:
         raise _unknown(endpoint, f"can't be asked ({type(error).__name__})") from None
     try:
-        return [str(model["id"]) for model in reply.json()["data"]]
+        names = [str(model["id"]) for model in reply.json()["data"]]
     except (ValueError, KeyError, TypeError):
         raise _unknown(endpoint, f"gave no list of models (status {reply.status_code})") from None
+    if len(names) == 1:
+        return names[0]
+    raise _unknown(endpoint, f"serves several: {', '.join(names[:10])}" if names else "lists none")
 
 
 def _unknown(endpoint: Endpoint, problem: str) -> AgentError:

@@ -9,9 +9,9 @@ from typing import Any, Literal, Protocol, Self
 from pydantic import BaseModel, Field, ValidationError
 
 from apkg_tools.workflow_format.definition import Formula, Workflow
-from apkg_tools.workflow_format.language import to_json
 from par_wire.errors import AgentError
 from par_worker._workflow.evaluator import Evaluator
+from par_worker._workflow.prompts import as_text
 from par_worker._workflow.records import Records, append_history
 from par_worker.context import Context
 
@@ -142,7 +142,6 @@ class _StepFailed(AgentError):
 
 
 def _preview(value: Any) -> Any:
-    text = value if isinstance(value, str) else to_json(value)
-    if len(text) <= _LONGEST_PREVIEW:
+    if len(text := as_text(value)) <= _LONGEST_PREVIEW:
         return value
     return f"{text[:_LONGEST_PREVIEW]}... ({len(text):,} characters in all)"

@@ -71,7 +71,14 @@ class Connection:
             body = self._wire.write_body(request, self.endpoint, quirks)
             try:
                 with self._as_failure(timeout):
-                    response = await self._post(body, request.stream, timeout)
+                    response = await self._client.post(
+                        "/messages" if self.endpoint.speaks_anthropic else "/chat/completions",
+                        body=body,
+                        cast_to=object,
+                        stream=request.stream,
+                        stream_cls=self._sdk.AsyncStream[object],
+                        options={"timeout": self._http.Timeout(timeout, connect=_CONNECT_TIMEOUT)},
+                    )
             except Failure as failure:
                 adaptable = failure.status in (400, 422) and body != last_body
                 if not (adaptable and quirks.learn(body, failure.message)):
@@ -80,16 +87,6 @@ class Connection:
             else:
                 self._quirks = quirks.for_next_request()
                 return response
-
-    async def _post(self, body: dict[str, Any], stream: bool, timeout: float) -> Any:
-        return await self._client.post(
-            "/messages" if self.endpoint.speaks_anthropic else "/chat/completions",
-            body=body,
-            cast_to=object,
-            stream=stream,
-            stream_cls=self._sdk.AsyncStream[object],
-            options={"timeout": self._http.Timeout(timeout, connect=_CONNECT_TIMEOUT)},
-        )
 
     def _load(self) -> None:
         endpoint = self.endpoint

@@ -60,8 +60,7 @@ class Draft:
         written = "".join([*self.pieces, *(call.arguments for call in self.calls.values())])
         input_tokens = _count(self.input_tokens) or estimate_prompt(request)
         output_tokens = _count(self.output_tokens) or estimate_tokens(written)
-        cost = endpoint.price.cost(input_tokens, output_tokens) if endpoint.price else None
-        return Usage(input_tokens, output_tokens, cost)
+        return Usage(input_tokens, output_tokens, endpoint.cost(input_tokens, output_tokens))
 
     def finish(self, request: Request, endpoint: Endpoint) -> Reply:
         # Half a surrogate pair is valid JSON, but can be neither stored nor sent on.

@@ -15,23 +15,12 @@ _HOW_TO_SET = (
 
 
 @dataclass(frozen=True)
-class Price:
-    """The cost of a million tokens."""
-
-    input: float
-    output: float
-
-    def cost(self, input_tokens: int, output_tokens: int) -> float:
-        return (input_tokens * self.input + output_tokens * self.output) / 1_000_000
-
-
-@dataclass(frozen=True)
 class Endpoint:
     url: str
     model: str
     key: str = field(default="", repr=False)
     query: str = field(default="", repr=False)
-    price: Price | None = None
+    price: tuple[float, float] | None = None  # of a million tokens: input, then output
 
     @property
     def speaks_anthropic(self) -> bool:
@@ -40,6 +29,11 @@ class Endpoint:
     @property
     def is_provider(self) -> bool:
         return _provider_key_name(self.url) is not None
+
+    def cost(self, input_tokens: int, output_tokens: int) -> float | None:
+        if self.price is None:
+            return None
+        return (input_tokens * self.price[0] + output_tokens * self.price[1]) / 1_000_000
 
 
 @dataclass(frozen=True)
@@ -126,7 +120,7 @@ def _choose_key(url: str, listed_key: str, environment: Mapping[str, str]) -> st
     return key
 
 
-def _read_prices(text: str) -> dict[str, Price]:
+def _read_prices(text: str) -> dict[str, tuple[float, float]]:
     prices = {}
     for entry in filter(None, _entries(text)):
         model, _, amounts = entry.rpartition("=")
@@ -135,7 +129,8 @@ def _read_prices(text: str) -> dict[str, Price]:
                 f"MODEL_PRICES has the entry {entry!r}. Write MODEL=INPUT/OUTPUT with the "
                 "prices of a million tokens, such as my-model=2.50/10."
             )
-        prices[model.strip()] = Price(*(_number(n, "MODEL_PRICES") for n in amounts.split("/")))
+        for_input, for_output = (_number(amount, "MODEL_PRICES") for amount in amounts.split("/"))
+        prices[model.strip()] = for_input, for_output
     return prices
 
 

@@ -6,9 +6,8 @@ a stray quote makes the reply unreadable: asking again is better than guessing a
 
 import json
 import re
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 _OPENING = r"""\{(?=\s*+(?:["'}]|//|\w++\s*+:))|\[(?=\s*+(?:[-\d"'\[\]{]|true|false|null))"""
 _VALUE_START = re.compile(_OPENING)
@@ -28,8 +27,7 @@ _PYTHON_WORDS = {"True": "true", "False": "false", "None": "null"}
 _CLOSER = {"{": "}", "[": "]"}
 
 
-@dataclass(frozen=True)
-class _ParseResult:
+class _ParseResult(NamedTuple):
     value: dict[str, Any] | list[Any] | None
     resume_at: int
     had_key: bool = False

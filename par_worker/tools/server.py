@@ -1,6 +1,7 @@
 """One MCP server: its tools, its current connection, and what each failure means."""
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
@@ -121,12 +122,10 @@ class Server:
 
 def _label(url: str) -> str:
     """The server's origin, for messages. The other parts of a URL often hold a key."""
-    try:
+    with contextlib.suppress(ValueError):
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname:
             return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-    except ValueError:
-        pass
     message = "Each entry of MCP_SERVERS must be a URL such as http://127.0.0.1:9000/mcp."
     raise ToolError("tools_misconfigured", message, status=503)
 
@@ -151,8 +150,6 @@ def _block_value(block: ContentBlock) -> Any:
     if not isinstance(block, TextContent):
         return block.model_dump(mode="json", exclude_none=True)
     if block.text.lstrip().startswith(("{", "[")):
-        try:
+        with contextlib.suppress(ValueError, RecursionError):
             return json.loads(block.text)
-        except (ValueError, RecursionError):
-            pass
     return block.text

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Callable, Coroutine, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from par_coder.checks.black import format_files
@@ -41,6 +42,7 @@ class Reviewer:
         self._task = task
         self._settings = settings
         self._suite = SuiteCheck(ctx, task, settings.test_timeout, deadline)
+        self._forbidden = partial(check_forbidden, apis=settings.forbidden_apis)
         self._known_lint: dict[str, list[Finding]] = {}
         self._known_types: list[Finding] | None = None
 
@@ -74,9 +76,6 @@ class Reviewer:
                 fixed |= await fix_lint(project, [name], rules, sorted(old_rules))
         formatted, findings = await format_files(fixed, self._task.texts)
         return {**files, **formatted}, findings
-
-    def _forbidden(self, files: Mapping[str, str]) -> list[Finding]:
-        return check_forbidden(files, self._settings.forbidden_apis)
 
     def _new_findings(
         self, check: Callable[[Mapping[str, str]], list[Finding]], files: Mapping[str, str]

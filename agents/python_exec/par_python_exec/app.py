@@ -46,7 +46,7 @@ async def _run_engine(app: FastAPI) -> AsyncIterator[None]:
     async with contextlib.AsyncExitStack() as stack:
         stack.callback(remove_tree, root)
         executor = await _choose_executor(settings, ctx.agent, root)
-        for gap in executor.isolation().missing:
+        for gap in executor.isolation.missing:
             log.warning(gap)
         engine = _engines[ctx.workspace] = Engine(executor, root, ctx.workspace)
         stack.callback(_engines.pop, ctx.workspace)

@@ -50,7 +50,7 @@ async def get_info(ctx: Context) -> Info:
         name=ctx.agent.name,
         version=ctx.agent.version,
         capabilities=CAPABILITIES,
-        isolation=executor.isolation(),
+        isolation=executor.isolation,
         tiers={
             name: TierInfo(memory_bytes=tier.memory, cpu_seconds=tier.cpu_seconds)
             for name, tier in executor.tiers.items()

@@ -64,7 +64,9 @@ class Folder:
             for count, (path, status) in enumerate(entries):
                 if count >= max_entries:
                     return Listing(files, complete=False)
-                if stat.S_ISREG(status.st_mode) and _is_utf8(path):
+                # A name must be valid UTF-8 to serve as a key in JSON.
+                is_utf8 = path.isascii() or path.encode(errors="replace").decode() == path
+                if stat.S_ISREG(status.st_mode) and is_utf8:
                     files[path] = FileVersion(status.st_size, status.st_ctime_ns, status.st_ino)
         return Listing(files, complete=True)
 
@@ -115,8 +117,3 @@ def _walk(
                     yield from _walk(entry.name, folder, f"{prefix}{entry.name}/")
     finally:
         os.close(folder)
-
-
-def _is_utf8(path: str) -> bool:
-    """Whether the name is valid UTF-8, which it must be to serve as a key in JSON."""
-    return path.isascii() or path.encode(errors="replace").decode() == path

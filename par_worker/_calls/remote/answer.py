@@ -16,6 +16,7 @@ _UNDER_WAY = (
     TaskState.TASK_STATE_WORKING,
 )
 _WAITING = (TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED)
+_COMPLETED = TaskState.TASK_STATE_COMPLETED
 
 
 class Answer:
@@ -37,9 +38,7 @@ class Answer:
         new: list[Part] = []
         match event.WhichOneof("payload"):
             case "message":
-                self._status = TaskStatus(
-                    state=TaskState.TASK_STATE_COMPLETED, message=event.message
-                )
+                self._status = TaskStatus(state=_COMPLETED, message=event.message)
             case "task":
                 self.task_id, self._status = event.task.id, event.task.status
                 for artifact in event.task.artifacts:
@@ -51,7 +50,7 @@ class Answer:
                 update = event.artifact_update
                 self.task_id = update.task_id
                 new += self._keep(update.artifact, append=update.append)
-        if self._status.state == TaskState.TASK_STATE_COMPLETED and not self._artifacts:
+        if self._status.state == _COMPLETED and not self._artifacts:
             new += self._keep(Artifact(parts=self._status.message.parts), append=False)
         return new
 
@@ -66,7 +65,7 @@ class Answer:
 
     def raise_failure(self) -> None:
         state, parts = self._status.state, self._status.message.parts
-        if state == TaskState.TASK_STATE_COMPLETED:
+        if state == _COMPLETED:
             return
         for part in parts:
             match item_of(part):

@@ -7,14 +7,13 @@ from pathlib import Path
 from par_coder.findings import Finding, checker_failed
 from par_worker.processes import PythonProcess
 
-_PROGRAM = Path(__file__).with_name("black_program.py")
-
 
 async def format_files(
     files: Mapping[str, str], originals: Mapping[str, str]
 ) -> tuple[dict[str, str], list[Finding]]:
     work = {name: (code, originals.get(name)) for name, code in files.items()}
-    done = await PythonProcess(str(_PROGRAM)).run(json.dumps(work))
+    program = Path(__file__).with_name("black_program.py")
+    done = await PythonProcess(str(program)).run(json.dumps(work))
     if done.returncode != 0:
         raise checker_failed("black", done)
     formatted, errors = json.loads(done.stdout)

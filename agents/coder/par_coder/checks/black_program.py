@@ -37,7 +37,7 @@ def _is_formatted(code: str, mode: black.Mode) -> bool:
         return False
 
 
-def main() -> None:
+if __name__ == "__main__":
     formatted, errors = {}, {}
     for name, (code, original) in json.load(sys.stdin).items():
         try:
@@ -45,7 +45,3 @@ def main() -> None:
         except Exception as error:  # black has no one type for "cannot format this"
             errors[name] = str(error)[:300]
     json.dump([formatted, errors], sys.stdout)
-
-
-if __name__ == "__main__":
-    main()

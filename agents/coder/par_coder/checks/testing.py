@@ -1,22 +1,38 @@
-"""Decides whether a test run shows that the code works."""
+"""Runs the tests in a python-exec session, and decides whether they show that the code works."""
 
 import ast
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-from par_coder.checks.pytest_session import SuiteRun, run_in_session
+from pydantic import BaseModel, ValidationError
+
 from par_coder.checks.syntax import parse, syntax_error
+from par_coder.checks.tree import import_roots
 from par_coder.findings import Finding
 from par_coder.paths import is_implementation, is_test
 from par_coder.request import Task
 from par_worker import CallError, Context
+from par_worker.files import Binary
+from par_worker.python_exec import Session
 
 TESTS_UNAVAILABLE = "unavailable"
+_PROGRAM = Path(__file__).with_name("pytest_program.py").read_text(encoding="utf-8")
 _SHARE_FOR_TESTS = 0.75  # Of the time left. The rest is for reporting a test that hangs.
 _FINISHED = (0, 1, 5)  # pytest: all passed, some failed, none collected
 _NEEDS_OWN_TESTS = ("implement_feature", "add_tests")
 _KEEPS_BEHAVIOUR = ("refactor_code", "add_tests")
+
+
+class SuiteRun(BaseModel):
+    """`status` is pytest's exit status, or None if it did not get that far."""
+
+    status: int | None
+    output: str
+    outcomes: dict[str, str] = {}
+    details: dict[str, str] = {}
+    imported: list[str] = []
 
 
 class SuiteCheck:
@@ -49,10 +65,21 @@ class SuiteCheck:
         return any(finding.code == old.code for old in _failed_tests(self._before))
 
     async def _run(self, texts: Mapping[str, str]) -> SuiteRun:
+        """Runs the tests in a new session. Raises CallError if python-exec cannot be used."""
         left = max(self._deadline - time.monotonic(), 0.1)
         timeout = min(self._timeout, left * _SHARE_FOR_TESTS)
         tests = sorted(filter(is_test, texts))
-        return await run_in_session(self._ctx, texts, self._task.binaries, tests, timeout)
+        binaries = {name: Binary(base64=data) for name, data in self._task.binaries.items()}
+        files = {f"project/{name}": content for name, content in (binaries | dict(texts)).items()}
+        code = f"{_PROGRAM}\nrun_tests('project', {tests!r}, {import_roots(texts)!r})"
+        async with Session(self._ctx) as session:
+            reply = await session.execute(code, files=files, timeout=timeout)
+        if not reply["success"]:
+            return SuiteRun(status=None, output=f"{reply['error_type']}: {reply['error']}"[-900:])
+        try:
+            return SuiteRun.model_validate(reply["result"])
+        except ValidationError:
+            return SuiteRun(status=None, output="its report was too large to read")
 
 
 def _missing_parts(task: Task, files: Mapping[str, str]) -> list[Finding]:

@@ -20,6 +20,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 
 
 class Executor(ABC):
+    isolation: Isolation
     limits_resources = True
 
     def __init__(self, settings: Settings, agent: AgentInfo) -> None:
@@ -27,9 +28,6 @@ class Executor(ABC):
         self.agent = agent
         self.tiers = make_tiers(settings, agent.memory)
         self.restricted_imports = settings.restricted_imports
-
-    @abstractmethod
-    def isolation(self) -> Isolation: ...
 
     @abstractmethod
     async def start(self, folder: Folder) -> Interpreter: ...

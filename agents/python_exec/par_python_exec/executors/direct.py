@@ -70,10 +70,8 @@ class DirectExecutor(Executor):
         super().__init__(settings, agent)
         self.restricted_imports += settings.direct_restricted_imports
         self._run_lock = asyncio.Lock()
-
-    def isolation(self) -> Isolation:
         missing = "Code runs inside the agent, with all its rights and no memory or CPU limit."
-        return Isolation(
+        self.isolation = Isolation(
             executor="direct", mechanisms=["restricted_imports"], missing=[missing], runs_code=True
         )
 

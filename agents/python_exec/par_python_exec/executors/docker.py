@@ -30,18 +30,15 @@ _EXIT_CODE = TypeAdapter(Annotated[int, Field(ge=-64, le=255)])
 
 async def docker(*arguments: str, timeout: float = _COMMAND_TIMEOUT, input: str = "") -> str | None:
     """Runs a `docker` command. Returns its error message, or None if it succeeded."""
-
-    def run() -> str | None:
-        try:
-            done = subprocess.run(
-                ["docker", *arguments], input=input.encode(), capture_output=True, timeout=timeout
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            return str(error)
-        problem = done.stderr.decode(errors="replace").strip()[-2000:]
-        return (problem or f"status {done.returncode}") if done.returncode else None
-
-    return await asyncio.to_thread(run)
+    command = ["docker", *arguments]
+    try:
+        done = await asyncio.to_thread(
+            subprocess.run, command, input=input.encode(), capture_output=True, timeout=timeout
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return str(error)
+    problem = done.stderr.decode(errors="replace").strip()[-2000:]
+    return (problem or f"status {done.returncode}") if done.returncode else None
 
 
 async def engine_problem() -> str | None:
@@ -80,10 +77,10 @@ class ContainerInterpreter(Interpreter):
         for kind, payload in self._relay_frames.feed(data):
             if kind == frames.CHANNEL:
                 flooding |= super()._receive(payload)
-            elif kind in (frames.STDOUT, frames.STDERR):
-                flooding |= self.output.write(
-                    "stdout" if kind == frames.STDOUT else "stderr", payload
-                )
+            elif kind == frames.STDOUT:
+                flooding |= self.output.write("stdout", payload)
+            elif kind == frames.STDERR:
+                flooding |= self.output.write("stderr", payload)
             elif kind == frames.USAGE:
                 meter = self.meter
                 meter.memory, meter.tasks, meter.cpu_seconds = _USAGE.validate_json(payload)
@@ -104,17 +101,9 @@ class ContainerInterpreter(Interpreter):
 class DockerExecutor(Executor):
     def __init__(self, settings: Settings, agent: AgentInfo, problem: str | None) -> None:
         super().__init__(settings, agent)
-        self._problem = problem
+        self.isolation = _isolation(problem)
         self._image: str | None = None
         self._preparing = asyncio.Lock()
-
-    def isolation(self) -> Isolation:
-        return Isolation(
-            executor="docker",
-            mechanisms=[] if self._problem else ["container", "rlimits", "seccomp"],
-            missing=[f"No Docker engine answers: {self._problem}"] if self._problem else [],
-            runs_code=not self._problem,
-        )
 
     async def start(self, folder: Folder) -> Interpreter:
         async with self._preparing:
@@ -133,9 +122,9 @@ class DockerExecutor(Executor):
         return interpreter
 
     async def _prepare_image(self) -> str:
-        if self._problem and (problem := await engine_problem()):
+        if not self.isolation.runs_code and (problem := await engine_problem()):
             raise _unavailable(f"No Docker engine answers: {problem}")
-        self._problem = None
+        self.isolation = _isolation(problem=None)
         recipe = _dockerfile()
         own = f"par-python-exec:{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
         image = self.settings.docker_image or own
@@ -161,6 +150,15 @@ class DockerExecutor(Executor):
             json.dumps({m: compile_filter(filters.ACCOUNTING, m).hex() for m in _MACHINES}),
             json.dumps(self._launch(folder)),
         ]
+
+
+def _isolation(problem: str | None) -> Isolation:
+    return Isolation(
+        executor="docker",
+        mechanisms=[] if problem else ["container", "rlimits", "seccomp"],
+        missing=[f"No Docker engine answers: {problem}"] if problem else [],
+        runs_code=not problem,
+    )
 
 
 def _mount(path: str) -> str:

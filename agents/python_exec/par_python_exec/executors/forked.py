@@ -59,17 +59,14 @@ class ForkExecutor(Executor):
         self._template: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._starting = asyncio.Lock()
         self._loop = asyncio.get_running_loop()
-        self._isolation = _isolation_here(agent)
-        if self._isolation.runs_code:
+        self.isolation = _isolation_here(agent)
+        if self.isolation.runs_code:
             self._template_socket()
 
-    def isolation(self) -> Isolation:
-        return self._isolation
-
     async def start(self, folder: Folder) -> Interpreter:
-        if not self._isolation.runs_code:
+        if not self.isolation.runs_code:
             message = (
-                f"This kernel can't sandbox code. {' '.join(self._isolation.missing)} "
+                f"This kernel can't sandbox code. {' '.join(self.isolation.missing)} "
                 "To run code anyway, start the supervisor with --isolation best-effort "
                 "(standalone: set PAR_ISOLATION=best-effort)."
             )
@@ -80,8 +77,8 @@ class ForkExecutor(Executor):
                 if interpreter.ended_by is None:
                     return interpreter
                 cause = interpreter.ended_by.message
-        message = f"{cause} Try again, or see the agent's log."
-        raise AgentError("session_not_started", f"Can't start a session. {message}", 503)
+        message = f"Can't start a session. {cause} Try again, or see the agent's log."
+        raise AgentError("session_not_started", message, 503)
 
     def measure(self) -> None:
         self._interpreters = {
@@ -181,13 +178,13 @@ class ForkExecutor(Executor):
 def _isolation_here(agent: AgentInfo) -> Isolation:
     support = sandbox.support()
     mechanisms, missing = ["process", "rlimits"], []
-    if not support.landlock_abi:
+    if support.landlock_abi:
+        mechanisms.append("landlock")
+    else:
         missing.append(
             "Without Landlock, code can read and change whatever this user can, "
             "other sessions included."
         )
-    else:
-        mechanisms.append("landlock")
     if support.seccomp:
         mechanisms.append("seccomp")
     else:

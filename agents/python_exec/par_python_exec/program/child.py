@@ -49,7 +49,7 @@ def _become_session(
     status = 1
     try:
         os.setsid()
-        kernel.set_mark(launch["mark"])
+        resource.setrlimit(kernel.MARK_LIMIT, (launch["mark"], launch["mark"]))
         _set_up_descriptors(*streams)
         _enter_folder(launch["folder"], launch["scratch"])
         kernel.set_limit(resource.RLIMIT_CORE, 0)

@@ -19,10 +19,6 @@ _INSTRUCTION_SIZE = 8
 libc = ctypes.CDLL(None, use_errno=True)
 
 
-def set_mark(mark: int) -> None:
-    resource.setrlimit(MARK_LIMIT, (mark, mark))
-
-
 def set_limit(kind: int, value: int, *, soft_only: bool = False) -> None:
     """Sets a resource limit, but no higher than its current hard limit."""
     hard = resource.getrlimit(kind)[1]

@@ -40,7 +40,10 @@ class Notebook:
             if not (isinstance(error, SystemExit) and error.code in (0, None)):
                 reply = {"error_type": type(error).__name__[:200], "error": _describe(error)}
                 assigned = []
-            _send_unfinished_figures()
+            try:
+                figures.send_open_figures()  # those that were drawn before the error
+            except Exception as failure:
+                traceback.print_exception(failure, limit=0, chain=False)
         changed = [
             (name, value)
             for name, value in self._public_items()
@@ -113,13 +116,6 @@ class Notebook:
             # An interrupted cell must not carry on when a later one awaits.
             if task.cancel():
                 self._loop.run_until_complete(asyncio.wait([task]))
-
-
-def _send_unfinished_figures() -> None:
-    try:
-        figures.send_open_figures()
-    except Exception as error:
-        traceback.print_exception(error, limit=0, chain=False)
 
 
 def _describe(error: BaseException) -> str:

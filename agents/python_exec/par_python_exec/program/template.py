@@ -5,7 +5,6 @@ that session's three streams. The template reports each start and each exit.
 """
 
 import contextlib
-import functools
 import gc
 import json
 import os
@@ -46,7 +45,7 @@ class Template:
 
     def _start(self, launch: Launch, streams: list[int]) -> None:
         try:
-            pid = fork_session(launch, streams, functools.partial(self._confine, launch))
+            pid = fork_session(launch, streams, lambda: self._confine(launch))
         except OSError as error:
             self._report(mark=launch["mark"], error=str(error))
         else:

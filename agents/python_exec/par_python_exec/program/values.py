@@ -1,11 +1,12 @@
 """Turns any Python value into JSON data of bounded size."""
 
 import binascii
+import contextlib
 import json
 import math
 import reprlib
 import sys
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Mapping, Sized
 from typing import Any
 
 MAX_DEPTH = 50
@@ -92,7 +93,9 @@ class _Converter:
             return [self.convert(item) for item in value]
         if isinstance(value, set | frozenset):
             self._require(len(value) * _ITEM_COST)
-            return [self.convert(item) for item in _sorted_if_possible(value)]
+            with contextlib.suppress(TypeError):  # the items may have no order
+                value = sorted(value)
+            return [self.convert(item) for item in value]
         if _is_instance(value, "pandas", "DataFrame"):
             return self._table(value)
         if _is_instance(value, "pandas", "Series"):
@@ -136,10 +139,3 @@ class _Converter:
     def _spend(self, size: int) -> None:
         self._require(size)
         self._budget -= size
-
-
-def _sorted_if_possible(items: Iterable[Any]) -> list[Any]:
-    try:
-        return sorted(items)
-    except TypeError:
-        return list(items)
