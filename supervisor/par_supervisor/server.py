@@ -41,7 +41,7 @@ from par_supervisor.features.observability import feature as observability
 from par_supervisor.features.protocols import feature as protocols
 from par_supervisor.features.runs import feature as runs
 from par_supervisor.features.sources.feature import Sources, check_sources, shipped_agents
-from par_supervisor.gateway.directory import Directory
+from par_supervisor.gateway.directory import answer_lookups
 from par_supervisor.gateway.http import Gateway
 from par_supervisor.gateway.rpc import public_grpc_server
 from par_supervisor.packages.store import PackageStore
@@ -59,7 +59,6 @@ from par_supervisor.workers.spawner import InterpreterSpawner, Spawner
 from par_supervisor.workers.template import ForkSpawner
 from par_wire.http.host import HttpHost, listen
 from par_wire.ledger import UsageLedger
-from par_wire.messages import CheckCall, Route
 from par_worker.sandbox.broker import Broker
 
 # The kinds of worker. The first that suits an agent is used.
@@ -106,9 +105,7 @@ class Supervisor:
             services, sources = self._assemble(data, stack)
             rpc = await public_grpc_server(settings, services.access)
             api = create_api(services)
-            gateway = Gateway(
-                settings, services.access, services.fleet, CheckTokenAndSize(api, services)
-            )
+            gateway = Gateway(services.access, services.fleet, CheckTokenAndSize(api, services))
             keep_alive = _KEEP_ALIVE_BEHIND_PROXY if settings.public_url else _KEEP_ALIVE
             http = HttpHost(
                 gateway,
@@ -166,21 +163,17 @@ class Supervisor:
             packages = PackageStore(settings, data, reaper, self._tasks)
         except PackageError as error:
             raise CannotServe(f"--trust-key: {error}") from None
-        environments = Environments(
-            data, Installer(reaper, data.cache, settings.allow_source_builds)
-        )
+        installer = Installer(reaper, data.cache, settings.allow_source_builds)
+        environments = Environments(data, installer)
         launcher = Launcher(
             settings, data, packages, environments, spawners, limiter, marks, broker.path
         )
         fleet = Fleet(settings, data, AgentStore(db, writer), UsageLedger(db), packages, launcher)
         fleet.listeners.append(monitor.note_change)
-        self._tasks.start(Collector(fleet, data, packages, environments, monitor).run())
+        self._tasks.start(Collector(fleet, environments, monitor).run())
         tokens = TokenStore(db, writer, _admin_token(data), data.local_token)
         access = Access(settings, tokens, fleet)
-        directory = Directory(fleet, access.policy, settings)
-        fleet.answer(CheckCall, directory.check_call)
-        if settings.pod is None:  # In a pod, other agents are found through the cluster.
-            fleet.answer(Route, directory.route)
+        answer_lookups(fleet, access.policy)
         status = StatusReporter(fleet, limiter.mechanisms)
         services = Services(
             settings, data, db, writer, fleet, tokens, access, status, asyncio.Event()

@@ -8,7 +8,6 @@ from dataclasses import dataclass, replace
 from par_supervisor.agents.catalogue import Catalogue
 from par_supervisor.agents.failures import Failures
 from par_supervisor.agents.generation import Generation
-from par_supervisor.agents.idling import wait_until_idle
 from par_supervisor.agents.retirement import Retirement
 from par_supervisor.agents.rights import Rights
 from par_supervisor.agents.router import Router
@@ -225,7 +224,6 @@ class ManagedAgent:
             self._idle_watch.cancel()
         if old is not None:
             old.retire(drain, reason)
-            self.retirement.include(old.launches_undone())
         if generation is not None:
             generation.keep()
             if timeout := generation.revision.idle_timeout:
@@ -234,7 +232,7 @@ class ManagedAgent:
                 )
 
     async def _stop_when_idle(self, generation: Generation, timeout: float) -> None:
-        await wait_until_idle(generation, self.router, self.retirement, timeout)
+        await generation.wait_until_idle(timeout)
         self._idle_watch = None
         self.log.note(f"No call for {timeout:g} s; stopping until the next one")
         self._switch(None, generation.call_drain, Reason.IDLE)

@@ -11,10 +11,9 @@ from pathlib import Path
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
-from par_supervisor.core.data_folder import DataFolder, remove_tree
+from par_supervisor.core.data_folder import remove_tree
 from par_supervisor.core.errors import storage_failure
 from par_supervisor.environments.cache import Environments
-from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.monitor import StoreMonitor
 from par_supervisor.store.revision import configured
 from par_wire.errors import AgentError
@@ -26,17 +25,9 @@ log = logging.getLogger("par")
 
 
 class Collector:
-    def __init__(
-        self,
-        fleet: Fleet,
-        data: DataFolder,
-        packages: PackageStore,
-        environments: Environments,
-        monitor: StoreMonitor,
-    ) -> None:
+    def __init__(self, fleet: Fleet, environments: Environments, monitor: StoreMonitor) -> None:
         self._fleet = fleet
-        self._data = data
-        self._packages = packages
+        self._data = fleet.data
         self._environments = environments
         self._monitor = monitor
         self._rest = 0.0
@@ -45,16 +36,15 @@ class Collector:
         fleet.listeners.append(self._agent_changed)
 
     async def run(self) -> None:
+        agents = self._fleet.agents
         while True:
             await self._due.wait()
-            pause = _SHORTEST_PAUSE + _PAUSE_PER_AGENT * len(self._fleet.agents)
+            pause = _SHORTEST_PAUSE + _PAUSE_PER_AGENT * len(agents)
             await asyncio.sleep(max(pause, self._rest))
             if self._is_busy():
                 continue
             self._due.clear()
-            self._unfinished = any(
-                agent.retirement.workers for agent in self._fleet.agents.values()
-            )
+            self._unfinished = any(agent.retirement.workers for agent in agents.values())
             try:
                 await self._collect()
             except (OSError, sqlite3.Error) as error:
@@ -105,4 +95,4 @@ class Collector:
         # uv's downloads are hard-linked into environments, and would keep old ones on disk.
         stale = any(path.is_dir() for path in environments) and self._data.cache.exists()
         downloads = [self._data.cache] if stale else []
-        return [*self._packages.unused(digests), *environments, *downloads]
+        return [*self._fleet.packages.unused(digests), *environments, *downloads]

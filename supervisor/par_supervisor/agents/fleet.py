@@ -43,6 +43,9 @@ class Fleet:
         launcher: Launcher,
     ) -> None:
         self.agents: dict[str, ManagedAgent] = {}
+        self.settings = settings
+        self.data = data
+        self.packages = packages
         self.store = store
         self.ledger = ledger
         self.operations = Operations()
@@ -50,9 +53,6 @@ class Fleet:
         self.listeners: list[Callable[[ManagedAgent], None]] = []
         # Each is awaited when an operation may have taken a right away, before that one ends.
         self.rights_listeners: list[Callable[[], Awaitable[None]]] = []
-        self._settings = settings
-        self._data = data
-        self._packages = packages
         self._tasks = Tasks()
         self.shared = Facilities(settings, store, launcher, self._tasks, self._changed)
 
@@ -62,10 +62,9 @@ class Fleet:
         self.shared.launcher.handlers[kind] = handler
 
     def get(self, name: str) -> ManagedAgent:
-        try:
-            return self.agents[name]
-        except KeyError:
-            raise unknown_agent(name) from None
+        if name not in self.agents:
+            raise unknown_agent(name)
+        return self.agents[name]
 
     def by_name(self) -> Iterator[ManagedAgent]:
         """Safe to pause in: an agent that is removed meanwhile is left out."""
@@ -81,7 +80,7 @@ class Fleet:
         """Take over an archive in the data folder's `tmp`. Await the result with `outcome`."""
 
         async def deploy() -> ManagedAgent:
-            package = await self._packages.add(archive)
+            package = await self.packages.add(archive)
             change = partial(changes.deploy, package=package, progress=progress)
             return await self._in_turn(self._agent_for(package), change)
 
@@ -119,7 +118,7 @@ class Fleet:
         return await self._operate(name, changes.stop)
 
     async def rollback(self, name: str) -> ManagedAgent:
-        return await self._operate(name, partial(changes.roll_back, packages=self._packages))
+        return await self._operate(name, partial(changes.roll_back, packages=self.packages))
 
     async def configure(self, name: str, overrides: Mapping[str, str | None]) -> ManagedAgent:
         return await self._operate(name, partial(changes.configure, changes=overrides))
@@ -136,12 +135,12 @@ class Fleet:
             with contextlib.suppress(StorageFailed):
                 await self.store.delete(name)
             agent.removed = True
-            await agent.stop(self._settings.drain_timeout, Reason.REMOVAL)
+            await agent.stop(self.settings.drain_timeout, Reason.REMOVAL)
             agent.log.delete()
             if purge:
-                workspace = self._data.workspaces / name
+                workspace = self.data.workspaces / name
                 with contextlib.suppress(OSError):  # Moved aside, so that half of it never stays.
-                    workspace = workspace.rename(self._data.scratch_path())
+                    workspace = workspace.rename(self.data.scratch_path())
                 await asyncio.to_thread(remove_tree, workspace)
             try:
                 await self.store.delete(name)
@@ -161,9 +160,9 @@ class Fleet:
         )
 
     def _add(self, record: AgentRecord) -> ManagedAgent:
-        if pod := self._settings.pod:  # There, the Agent resource decides.
+        if pod := self.settings.pod:  # There, the Agent resource decides.
             record = replace(record, overrides=pod.overrides)
-        agent_log = AgentLog(self._data.logs, record.name, self._settings.max_log)
+        agent_log = AgentLog(self.data.logs, record.name, self.settings.max_log)
         agent = self.agents[record.name] = ManagedAgent(record, agent_log, self.shared)
         return agent
 

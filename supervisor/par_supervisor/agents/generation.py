@@ -1,6 +1,7 @@
 """The workers of one revision: started together, kept alive one by one, retired together."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections.abc import Callable
@@ -8,6 +9,7 @@ from typing import Any, Protocol
 
 from par_supervisor.agents.failures import Failures
 from par_supervisor.agents.retirement import Retirement
+from par_supervisor.agents.router import Router
 from par_supervisor.agents.states import HEALTHY_AFTER, Event, RestartBudget
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import Shortage, shortage_behind
@@ -26,6 +28,7 @@ class Owner(Protocol):
 
     failures: Failures
     retirement: Retirement
+    router: Router
 
     def happened(self, generation: "Generation", event: Event) -> None: ...
 
@@ -39,6 +42,7 @@ class Generation:
         self.revision = launch.revision
         self.slots: list[Worker | None] = [None] * launch.revision.manifest.replicas
         self._launch = launch
+        self._log = launch.log
         self._launcher = launcher
         self._settings = settings
         self._owner = owner
@@ -76,10 +80,19 @@ class Generation:
         self._keepers.cancel()
         for worker in self.workers:
             self._owner.retirement.begin(worker, seconds, reason)
+        self._owner.retirement.include(self._keepers.wait())  # Cancelled starts clean up too.
 
-    async def launches_undone(self) -> None:
-        """After `retire`, wait until nothing is left of workers that were still starting."""
-        await self._keepers.wait()
+    async def wait_until_idle(self, timeout: float) -> None:
+        """The workers are asked, since other agents' calls don't pass through the supervisor."""
+        idle_for = 0.0
+        while idle_for < timeout:
+            await asyncio.sleep(timeout - idle_for)
+            idle_for, asked = 0.0, self.workers
+            with contextlib.suppress(AgentError):
+                replies = [await worker.control.ping() for worker in asked]
+                on_old_workers = sum(len(w.client.calls) for w in self._owner.retirement.workers)
+                if self._owner.router.in_flight == on_old_workers and asked == self.slots:
+                    idle_for = max(0.0, min(reply.idle_for for reply in replies))
 
     async def _start_slot(self, slot: int, progress: Callable[[str], None] | None = None) -> Worker:
         """Start one worker. Raises only AgentErrors, or the agent would stay `starting`."""
@@ -97,21 +110,19 @@ class Generation:
     async def _launch_into(self, slot: int, progress: Callable[[str], None] | None) -> Worker:
         def installing(step: str) -> None:
             self._owner.happened(self, Event.INSTALL)
-            self._launch.log.note(step)
+            self._log.note(step)
             if progress:
                 progress(step)
 
+        name, version = self.revision.manifest.name, self.revision.manifest.version
         self._owner.happened(self, Event.LAUNCH)
         environment = await self._launcher.install(self.revision, installing)
         self._owner.happened(self, Event.LAUNCH)
         if progress:
-            progress(f"Starting {self.revision.manifest.name} {self.revision.manifest.version}")
+            progress(f"Starting {name} {version}")
         worker = self.slots[slot] = await self._launcher.launch(self._launch, environment)
         self._owner.worker_started(worker)
-        version = self.revision.manifest.version
-        self._launch.log.note(
-            f"Started {version}: pid {worker.process.pid}, port {worker.http_port}"
-        )
+        self._log.note(f"Started {version}: pid {worker.process.pid}, port {worker.http_port}")
         return worker
 
     async def _keep(self, slot: int) -> None:

@@ -41,9 +41,7 @@ class Grant(Interruptible):
 class Access:
     def __init__(self, settings: Settings, tokens: TokenStore, fleet: Fleet) -> None:
         self.open_mode = settings.open_mode
-        self.policy = Policy(
-            tokens, fleet.agents, open_mode=settings.open_mode, in_pod=settings.pod is not None
-        )
+        self.policy = Policy(tokens, fleet.agents, self.open_mode, in_pod=settings.pod is not None)
         # Each is called when a right may have been withdrawn.
         self.listeners: list[Callable[[], None]] = []
         self._tokens = tokens

@@ -5,6 +5,7 @@ moment, so no request, run or worker carries a right past its withdrawal.
 """
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 
 from apkg_tools.manifest import ALL_AGENTS
 from par_supervisor.agents.agent import ManagedAgent
@@ -16,31 +17,31 @@ from par_wire.errors import AgentError
 from par_wire.tickets import ANONYMOUS, TOKEN_PRINCIPAL, Caller, own_principal
 
 
+@dataclass(frozen=True, eq=False)
 class Policy:
     """A `check_` method raises the error that the caller should see."""
 
-    def __init__(
-        self,
-        tokens: TokenStore,
-        agents: Mapping[str, ManagedAgent],
-        *,
-        open_mode: bool,
-        in_pod: bool = False,
-    ) -> None:
-        self._tokens = tokens
-        self._agents = agents
-        self._open_mode = open_mode
-        self._in_pod = in_pod
+    tokens: TokenStore
+    agents: Mapping[str, ManagedAgent]
+    open_mode: bool
+    in_pod: bool = False
 
     # Clients: whoever comes through a public port.
 
     def is_admin(self, principal: str) -> bool:
-        scope = self._tokens.scopes.get(principal)
+        scope = self.tokens.scopes.get(principal)
         return scope is not None and scope.admin
 
     def check_token(self, principal: str) -> None:
-        if principal not in self._tokens.scopes:
-            raise needs_token() if principal == ANONYMOUS else unknown_token()
+        if principal in self.tokens.scopes:
+            return
+        if principal != ANONYMOUS:
+            raise unknown_token()
+        message = (
+            "This needs a token: send `Authorization: Bearer TOKEN`. "
+            "The admin token is in the data folder, in admin-token."
+        )
+        raise AgentError("unauthenticated", message, 401)
 
     def check_admin(self, principal: str) -> None:
         self.check_token(principal)
@@ -53,22 +54,22 @@ class Policy:
 
     def may_call(self, principal: str, name: str) -> bool:
         """Whether or not an agent of that name is deployed."""
-        scope = self._tokens.scopes.get(principal)
+        scope = self.tokens.scopes.get(principal)
         if scope is None and principal != ANONYMOUS:
             return False
         if is_trial(name):
             return scope is not None and scope.admin
-        if self._open_mode if scope is None else scope.agents is None or name in scope.agents:
+        if self.open_mode if scope is None else scope.agents is None or name in scope.agents:
             return True
-        agent = self._agents.get(name)
+        agent = self.agents.get(name)
         return agent is not None and agent.rights.anonymous
 
     def check_call(self, principal: str, name: str) -> None:
         """Those who may not call an agent don't learn whether it exists."""
         if self.may_call(principal, name):
-            if name in self._agents:
+            if name in self.agents:
                 return
-        elif principal != ANONYMOUS or not self._open_mode:
+        elif principal != ANONYMOUS or not self.open_mode:
             self.check_token(principal)
             message = (
                 f"This token is not for {name[:100]}. "
@@ -79,15 +80,15 @@ class Policy:
 
     def callable_agents(self, principal: str) -> list[str]:
         """In order of name. A caller who needs a token and could call none is told so."""
-        names = [name for name in sorted(self._agents) if self.may_call(principal, name)]
-        if not names and not (principal == ANONYMOUS and self._open_mode):
+        names = [name for name in sorted(self.agents) if self.may_call(principal, name)]
+        if not names and not (principal == ANONYMOUS and self.open_mode):
             self.check_token(principal)
         return names
 
     def reach(self, principal: str) -> Collection[str] | None:
         """The names that a token may call, deployed or not. None for all."""
         self.check_token(principal)
-        names = self._tokens.scopes[principal].agents
+        names = self.tokens.scopes[principal].agents
         return None if names is None else {*names, *self.callable_agents(principal)}
 
     def may_see_run(self, principal: str, owner: str, name: str) -> bool:
@@ -96,7 +97,7 @@ class Policy:
 
     def needs_proof_to_list(self, principal: str) -> bool:
         """Whether strangers share this principal, so that it is not enough to list their work."""
-        return principal == ANONYMOUS and not self._open_mode
+        return principal == ANONYMOUS and not self.open_mode
 
     # Agents: each acts for a principal.
 
@@ -133,7 +134,7 @@ class Policy:
 
     def check_delivery(self, sender: Caller, topic: str, callee: str, export: str) -> None:
         """A topic takes nobody where a call could not."""
-        principal, internal = sender.principal, export in self._agents[callee].rights.internal
+        principal, internal = sender.principal, export in self.agents[callee].rights.internal
         if sender.agent is None:
             self.check_token(principal)
             if self.is_admin(principal) or (self.may_call(principal, callee) and not internal):
@@ -145,7 +146,7 @@ class Policy:
             raise AgentError("forbidden", message, 403)
         name, rights = sender.agent, self._rights(sender.agent)
         # In open mode any local process can call, so `calls` would stop nothing here.
-        as_any_process = self._open_mode and rights.network and not internal
+        as_any_process = self.open_mode and rights.network and not internal
         if not (name == callee or _lists(rights.calls, callee) or as_any_process):
             raise _refused(
                 f"{name} may not publish to {topic}, as it may not call its subscriber {callee}. "
@@ -159,7 +160,7 @@ class Policy:
                 "The token that started this run was revoked. Start it again with another token."
             )
             raise AgentError("token_revoked", message, 403)
-        if name not in self._agents:
+        if name not in self.agents:
             raise unknown_agent(name)
         if topic is not None:
             self.check_delivery(starter, topic, name, export)
@@ -167,14 +168,14 @@ class Policy:
             self.check_call(starter.principal, name)
 
     def _rights(self, name: str) -> Rights:
-        if name not in self._agents:
+        if name not in self.agents:
             raise _refused(f"{name} was removed, and its rights with it. Deploy it again.")
-        return self._agents[name].rights
+        return self.agents[name].rights
 
     def _is_revoked(self, principal: str) -> bool:
-        if self._in_pod:  # A token that this pod never had is another pod's, which checks it.
-            return principal in self._tokens.revoked
-        return principal.startswith(TOKEN_PRINCIPAL) and principal not in self._tokens.scopes
+        if self.in_pod:  # A token that this pod never had is another pod's, which checks it.
+            return principal in self.tokens.revoked
+        return principal.startswith(TOKEN_PRINCIPAL) and principal not in self.tokens.scopes
 
 
 def _lists(calls: Collection[str], callee: str) -> bool:
@@ -188,12 +189,4 @@ def _refused(message: str) -> AgentError:
 
 def unknown_token() -> AgentError:
     message = "This token is unknown or revoked. Make one with: par-supervisor token create LABEL"
-    return AgentError("unauthenticated", message, 401)
-
-
-def needs_token() -> AgentError:
-    message = (
-        "This needs a token: send `Authorization: Bearer TOKEN`. "
-        "The admin token is in the data folder, in admin-token."
-    )
     return AgentError("unauthenticated", message, 401)

@@ -4,27 +4,25 @@ import time
 
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.policy import Policy
-from par_supervisor.core.settings import Settings
 from par_supervisor.workers.worker import Worker
 from par_wire.messages import CheckCall, Destination, Route
 from par_wire.tickets import Caller
 
 
-class Directory:
-    def __init__(self, fleet: Fleet, policy: Policy, settings: Settings) -> None:
-        self._fleet = fleet
-        self._policy = policy
-        self._settings = settings
-
-    async def check_call(self, worker: Worker, asked: CheckCall | Route) -> None:
+def answer_lookups(fleet: Fleet, policy: Policy) -> None:
+    async def check_call(worker: Worker, asked: CheckCall | Route) -> None:
         own = worker.revision.manifest
-        self._policy.check_agent_call(own.name, asked.principal, asked.agent, own.calls)
+        policy.check_agent_call(own.name, asked.principal, asked.agent, own.calls)
 
-    async def route(self, worker: Worker, asked: Route) -> Destination:
-        await self.check_call(worker, asked)
-        callee = self._fleet.get(asked.agent)
-        deadline = time.monotonic() + self._settings.wait_timeout
+    async def route(worker: Worker, asked: Route) -> Destination:
+        await check_call(worker, asked)
+        callee = fleet.get(asked.agent)
+        deadline = time.monotonic() + fleet.settings.wait_timeout
         await callee.router.wait_for_worker(asked.slot, deadline)
-        await self.check_call(worker, asked)  # Again, as waking takes time.
+        await check_call(worker, asked)  # Again, as waking takes time.
         ticket = callee.tickets.hand_out(Caller(worker.revision.manifest.name, asked.principal))
         return Destination(ticket, callee.router.sockets_for(worker), callee.catalogue.affinity)
+
+    fleet.answer(CheckCall, check_call)
+    if fleet.settings.pod is None:  # In a pod, other agents are found through the cluster.
+        fleet.answer(Route, route)

@@ -10,7 +10,6 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.access import Access
 from par_supervisor.core.logs import logged_as
-from par_supervisor.core.settings import Settings
 from par_supervisor.gateway.exports import proxy_export
 from par_supervisor.gateway.proxy import AgentRequest, end_with
 from par_supervisor.gateway.routes import proxy_route
@@ -22,11 +21,11 @@ from par_wire.tickets import ANONYMOUS
 
 
 class Gateway:
-    def __init__(self, settings: Settings, access: Access, fleet: Fleet, api: ASGIApp) -> None:
+    def __init__(self, access: Access, fleet: Fleet, api: ASGIApp) -> None:
         self._agents = fleet.agents
         self._access = access
         self._api = api
-        secure = settings.tls_cert or (settings.public_url or "").startswith("https:")
+        secure = fleet.settings.tls_cert or (fleet.settings.public_url or "").startswith("https:")
         self._scheme = b"https" if secure else b"http"
         self._ids = RequestIds()
         # Paths under /agents/NAME that end in the supervisor, in full or as b"/first/".
@@ -64,12 +63,11 @@ class Gateway:
         self, scope: Scope, headers: dict[bytes, bytes]
     ) -> AbstractContextManager[object]:
         """Ends an upload or a stream of the API when its token is revoked."""
-        if not scope["path"].startswith(("/v1/", "/mcp")):
-            return nullcontext()
-        principal = self._access.identify(headers.get(b"authorization"))
-        if principal == ANONYMOUS:
-            return nullcontext()
-        return self._access.grant(self._access.policy.check_token, principal)
+        if scope["path"].startswith(("/v1/", "/mcp")):
+            principal = self._access.identify(headers.get(b"authorization"))
+            if principal != ANONYMOUS:
+                return self._access.grant(self._access.policy.check_token, principal)
+        return nullcontext()
 
     async def _to_agent(self, request: AgentRequest) -> None:
         scope, agent, path = request.scope, request.agent, request.path

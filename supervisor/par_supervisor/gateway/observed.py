@@ -4,12 +4,33 @@ import logging
 from time import perf_counter
 from typing import Self
 
+from grpc import StatusCode
+
 from par_supervisor.agents.agent import ManagedAgent
 from par_wire.counters import CALLER_LEFT, status_after
 from par_wire.http.messages import ClientGone
 
 # Stands for the export in a request to the agent's own app or gRPC service.
 OWN_ROUTE = ""
+# The ending of a call to an agent's own gRPC service counts as the nearest HTTP status.
+_STATUSES = {
+    StatusCode.OK: 200,
+    StatusCode.INVALID_ARGUMENT: 400,
+    StatusCode.FAILED_PRECONDITION: 400,
+    StatusCode.OUT_OF_RANGE: 400,
+    StatusCode.UNAUTHENTICATED: 401,
+    StatusCode.PERMISSION_DENIED: 403,
+    StatusCode.NOT_FOUND: 404,
+    StatusCode.ABORTED: 409,
+    StatusCode.ALREADY_EXISTS: 409,
+    StatusCode.RESOURCE_EXHAUSTED: 429,
+    StatusCode.CANCELLED: CALLER_LEFT,
+    StatusCode.UNIMPLEMENTED: 501,
+    StatusCode.UNAVAILABLE: 503,
+    StatusCode.DEADLINE_EXCEEDED: 504,
+}
+# A servicer context gives its code back as a number.
+_BY_NUMBER = {code.value[0]: status for code, status in _STATUSES.items()}
 log = logging.getLogger("par.calls")
 
 
@@ -39,6 +60,9 @@ class ObservedCall:
     def trace(self) -> str | None:
         """The traceparent with which the worker continues the trace."""
         return self.span.traceparent if self.span else None
+
+    def note_grpc_code(self, code: StatusCode | int) -> None:
+        self.status = _BY_NUMBER.get(code.value[0] if isinstance(code, StatusCode) else code, 500)
 
     def __enter__(self) -> Self:
         return self

@@ -15,7 +15,6 @@ from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.core.errors import CannotServe
 from par_supervisor.core.settings import Settings, authority
 from par_supervisor.gateway.calls import ExportCall, OnItem, call_export
-from par_supervisor.gateway.grpc_status import http_status_of
 from par_supervisor.gateway.observed import OWN_ROUTE, ObservedCall
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, body_too_large
@@ -143,7 +142,7 @@ class _OwnServices(grpc.aio.ServerInterceptor):
                 if seen.trace:
                     theirs.append((TRACE, seen.trace))
                 await agent.router.call(slot, use)
-                seen.status = http_status_of(call)
+                seen.note_grpc_code(call.code())
         except AgentError as error:
             await abort(call, error, request_id)
 

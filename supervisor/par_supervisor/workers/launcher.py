@@ -46,38 +46,30 @@ class Launch:
     ticket_key: str
 
 
+@dataclass
 class Launcher:
-    def __init__(
-        self,
-        settings: Settings,
-        data: DataFolder,
-        packages: PackageStore,
-        environments: Environments,
-        spawners: Sequence[Spawner],
-        limiter: Limiter,
-        marks: Marks,
-        broker: str,
-    ) -> None:
+    settings: Settings
+    data: DataFolder
+    packages: PackageStore
+    environments: Environments
+    spawners: Sequence[Spawner]
+    limiter: Limiter
+    marks: Marks
+    broker: str
+
+    def __post_init__(self) -> None:
         # What a worker may ask of the supervisor. Each handler takes the worker, then the message.
         self.handlers: dict[type[Message[Any]], Callable[[Worker, Any], Awaitable[Any]]] = {}
-        self._settings = settings
-        self._data = data
-        self._packages = packages
-        self._environments = environments
-        self._spawners = spawners
-        self._limiter = limiter
-        self._marks = marks
-        self._broker = broker
-        self._ports = Ports(settings)
-        self._peer_sockets = data.sockets / "agents"
+        self._ports = Ports(self.settings)
+        self._peer_sockets = self.data.sockets / "agents"
         self._peer_sockets.mkdir()
 
     async def install(self, revision: Revision, progress: Callable[[str], None]) -> Environment:
         """Make sure that its code and its dependencies are on disk. Instant if they are."""
-        agent_variables(revision.manifest, revision.secrets, self._settings)  # Fails sooner.
+        agent_variables(revision.manifest, revision.secrets, self.settings)  # Fails sooner.
         try:
-            await self._packages.ensure_unpacked(revision.package.digest)
-            return await self._environments.ensure(revision.manifest.dependencies, progress)
+            await self.packages.ensure_unpacked(revision.package.digest)
+            return await self.environments.ensure(revision.manifest.dependencies, progress)
         except OSError as error:
             raise storage_failure(error) from None
 
@@ -102,9 +94,9 @@ class Launcher:
                     raise
 
     async def _create(self, launch: Launch, environment: Environment) -> tuple[Worker, str]:
-        serial, mark = self._marks.next()
+        serial, mark = self.marks.next()
         async with contextlib.AsyncExitStack() as stack:
-            group = self._limiter.add(mark, launch.revision.manifest.resources)
+            group = self.limiter.add(mark, launch.revision.manifest.resources)
             stack.push_async_callback(group.destroy)
             spec = self._spec(launch, environment, serial, mark, group.join_files, stack)
             client = Client(f"{self._peer_sockets}/{serial}", launch.revision.manifest.timeout)
@@ -123,7 +115,7 @@ class Launcher:
         return worker, str(spec.sockets)
 
     async def _spawn(self, revision: Revision, environment: Environment) -> Child:
-        for spawner in self._spawners:
+        for spawner in self.spawners:
             if child := await spawner.spawn(revision, environment):
                 return child
         raise StartFailed("No kind of worker can run this agent here.")
@@ -138,9 +130,9 @@ class Launcher:
         stack: contextlib.AsyncExitStack,
     ) -> WorkerSpec:
         revision, manifest = launch.revision, launch.revision.manifest
-        workspace = self._data.workspaces / manifest.name
+        workspace = self.data.workspaces / manifest.name
         workspace.mkdir(exist_ok=True)
-        temp, sockets = self._data.temp / str(serial), self._data.sockets / str(serial)
+        temp, sockets = self.data.temp / str(serial), self.data.sockets / str(serial)
         for folder in (temp, sockets):
             folder.mkdir()
             stack.push_async_callback(asyncio.to_thread, remove_tree, folder)
@@ -151,32 +143,30 @@ class Launcher:
             return port
 
         port = take_port()
-        variables, secrets = agent_variables(manifest, revision.secrets, self._settings)
+        variables, secrets = agent_variables(manifest, revision.secrets, self.settings)
         own = {"HOME": str(temp), "TMPDIR": str(temp)}
         virtualenv = str(environment.path) if environment.path else None
         if virtualenv:
-            own |= {
-                "VIRTUAL_ENV": virtualenv,
-                "PATH": f"{virtualenv}/bin:{base_variables()['PATH']}",
-            }
+            own["VIRTUAL_ENV"] = virtualenv
+            own["PATH"] = f"{virtualenv}/bin:{base_variables()['PATH']}"
         return WorkerSpec(
             manifest=manifest.model_dump(mode="json"),
-            package=str(self._packages.code(revision.package.digest)),
+            package=str(self.packages.code(revision.package.digest)),
             workspace=str(workspace),
             temp=str(temp),
             environment=own | variables,
             http_port=port,
             grpc_port=port + GRPC_PORT_OFFSET,
             inner_port=take_port() if manifest.main else None,
-            isolation=self._settings.isolation,
-            limits=self._settings.call_limits,
+            isolation=self.settings.isolation,
+            limits=self.settings.call_limits,
             secrets=secrets,
             capabilities=[kind.method for kind in self.handlers],
             supervisor_pid=os.getpid(),
             ticket_key=launch.ticket_key,
             sockets=str(sockets),
             peer_sockets=str(self._peer_sockets),
-            broker=self._broker,
+            broker=self.broker,
             virtualenv=virtualenv,
             readable=[*certificate_paths(), *([virtualenv] if virtualenv else [])],
             mark=mark,
@@ -186,7 +176,7 @@ class Launcher:
     async def _await_ready(self, worker: Worker, sockets: str) -> None:
         handlers = {kind: partial(handle, worker) for kind, handle in self.handlers.items()}
         try:
-            await worker.control.handshake(handlers, self._settings.start_timeout)
+            await worker.control.handshake(handlers, self.settings.start_timeout)
         except StartFailed as failure:
             raise disk_full() if self._lacked_space(failure) else failure from None
         _take_socket(http_socket(sockets), worker.client.http_socket)
@@ -195,7 +185,7 @@ class Launcher:
 
     def _lacked_space(self, failure: StartFailed) -> bool:
         """A worker writes a little as it starts, and a full disk is not its fault."""
-        disk = os.statvfs(self._data.temp)
+        disk = os.statvfs(self.data.temp)
         few_bytes = disk.f_bavail * disk.f_frsize < _LITTLE_SPACE
         full = few_bytes or (disk.f_files > 0 and disk.f_favail < _FEW_INODES)
         return full and f"[Errno {errno.ENOSPC}]" in failure.message

@@ -73,13 +73,10 @@ class AgentLog:
     """Two files of half the size limit each: the current one and the one before."""
 
     def __init__(self, folder: Path, name: str, limit: int) -> None:
-        self._folder = folder
+        self._current, self._older = folder / f"{name}.log", folder / f"{name}.log.1"
         self._name = name
         self._limit = limit
         self._followers: set[_Follower] = set()
-
-    def _files(self) -> tuple[Path, Path]:
-        return self._folder / f"{self._name}.log.1", self._folder / f"{self._name}.log"
 
     def note(self, message: str) -> None:
         self.write("par", message)
@@ -92,10 +89,10 @@ class AgentLog:
         for follower in self._followers:
             follower.add(entry)
         data = entry.encode(errors="replace")
-        older, current = self._files()
+        current = self._current
         with contextlib.suppress(OSError):  # On a full disk, the log is what gives way.
             if current.exists() and current.stat().st_size + len(data) > self._limit // 2:
-                current.replace(older)
+                current.replace(self._older)
             with open(current, "ab", buffering=0) as file:
                 file.write(data[-(self._limit // 2) :])
         return len(data)
@@ -104,7 +101,7 @@ class AgentLog:
         """The last lines as of this call. What is written while they are read is not among them."""
         with contextlib.ExitStack() as stack:
             files = []
-            for path in reversed(self._files()):
+            for path in (self._current, self._older):
                 with contextlib.suppress(FileNotFoundError):
                     file = stack.enter_context(open(path, "rb"))
                     files.append((file, file.seek(0, os.SEEK_END)))
@@ -130,7 +127,7 @@ class AgentLog:
 
     def delete(self) -> None:
         self.end_following()
-        for path in self._files():
+        for path in (self._older, self._current):
             path.unlink(missing_ok=True)
 
 

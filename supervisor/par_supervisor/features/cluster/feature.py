@@ -32,7 +32,7 @@ class _Member:
         peers = PeersFile(pod.peers_file)
         self._outbound = Outbound(host.services, peers)
         self._relay = hop_server(self._outbound.relay, self._settings.max_body)
-        inbound = Inbound(self._fleet, host.services.access.policy, pod.agent, peers)
+        inbound = Inbound(host.services, pod.agent, peers)
         self._peer_server = hop_server(inbound.serve, self._settings.max_body)
         self._tasks = Tasks()
         self._is_serving = False

@@ -2,8 +2,7 @@
 
 from functools import lru_cache
 
-from par_supervisor.agents.fleet import Fleet
-from par_supervisor.auth.policy import Policy
+from par_supervisor.api.dependencies import Services
 from par_supervisor.features.cluster.hop import Hop
 from par_supervisor.features.cluster.peers import PeersFile
 from par_supervisor.workers.worker import Worker
@@ -14,15 +13,14 @@ _CLOCK_SKEW = 60.0
 
 
 class Inbound:
-    def __init__(self, fleet: Fleet, policy: Policy, name: str, peers: PeersFile) -> None:
-        self._fleet = fleet
-        self._policy = policy
+    def __init__(self, services: Services, name: str, peers: PeersFile) -> None:
+        self._services = services
         self._name = name
         self._peers = peers
 
     async def serve(self, hop: Hop) -> None:
         self._caller(hop.ticket)  # Now, and again once a worker is ready.
-        agent, request = self._fleet.get(self._name), hop.request
+        agent, request = self._services.fleet.get(self._name), hop.request
 
         async def use(worker: Worker) -> None:
             await hop.pass_on(worker.client.channel, agent.tickets.issue(self._caller(hop.ticket)))
@@ -34,7 +32,7 @@ class Inbound:
         """The name in a ticket picks the key, so no caller can sign as another."""
         claimed = ticket.partition("|")[0]
         keys = self._peers.current().callers
-        self._policy.check_peer(claimed, self._name, keys)
+        self._services.access.policy.check_peer(claimed, self._name, keys)
         try:
             return _checker(keys[claimed]).caller(ticket)
         except (AgentError, ValueError):

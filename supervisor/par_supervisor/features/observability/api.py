@@ -11,7 +11,7 @@ from pydantic_core import to_json
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.dependencies import Par, TokenHolder, require_admin
 from par_supervisor.api.listing import in_slices
-from par_supervisor.features.observability.exposition import Exposition
+from par_supervisor.features.observability.exposition import exposition
 from par_wire.counters import CALLER_LEFT
 
 router = APIRouter(tags=["observability"])
@@ -45,10 +45,8 @@ async def metrics(request: Request, par: Par, holder: TokenHolder) -> Response:
     """Prometheus metrics. A token that is not an admin's sees the agents that it may call."""
     agents = par.access.visible_agents(holder)
     encode, content_type = choose_encoder(request.headers.get("accept", ""))
-    exposition = Exposition(encode)
-    async for family in in_slices(request.app.state.metrics.read(agents)):
-        exposition.add(family)
-    return Response(exposition.text(), media_type=content_type)
+    pieces = in_slices(request.app.state.metrics.read(agents))
+    return Response(await exposition(pieces, encode), media_type=content_type)
 
 
 def _activity(agent: ManagedAgent) -> AgentActivity:

@@ -1,6 +1,6 @@
 """Writes one scrape's text from families that arrive in pieces."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterable, Callable
 from dataclasses import dataclass
 
 from prometheus_client import Metric
@@ -15,25 +15,19 @@ class _Families(Collector):
         return self.families
 
 
-class Exposition:
+async def exposition(pieces: AsyncIterable[Metric], encode: Callable[[Collector], bytes]) -> bytes:
     """Joins each family's pieces under one heading, as both text formats require."""
+    ending = encode(_Families([]))  # OpenMetrics ends with "# EOF".
 
-    def __init__(self, encode: Callable[[Collector], bytes]) -> None:
-        self._encode = encode
-        self._ending = encode(_Families([]))  # OpenMetrics ends with "# EOF".
-        self._pieces: dict[str, list[bytes]] = {}
+    def text_of(family: Metric) -> bytes:
+        return encode(_Families([family])).removesuffix(ending)
 
-    def add(self, family: Metric) -> None:
-        if family.name not in self._pieces:
-            heading = Metric(family.name, family.documentation, family.type, family.unit)
-            self._pieces[family.name] = [self._text_of(heading)]
-        if family.samples:
-            pieces = self._pieces[family.name]
-            pieces.append(self._text_of(family).removeprefix(pieces[0]))
-
-    def text(self) -> bytes:
-        pieces = (piece for family in self._pieces.values() for piece in family)
-        return b"".join([*pieces, self._ending])
-
-    def _text_of(self, family: Metric) -> bytes:
-        return self._encode(_Families([family])).removesuffix(self._ending)
+    families: dict[str, list[bytes]] = {}
+    async for piece in pieces:
+        if piece.name not in families:
+            heading = Metric(piece.name, piece.documentation, piece.type, piece.unit)
+            families[piece.name] = [text_of(heading)]
+        if piece.samples:
+            texts = families[piece.name]
+            texts.append(text_of(piece).removeprefix(texts[0]))
+    return b"".join([*(text for texts in families.values() for text in texts), ending])

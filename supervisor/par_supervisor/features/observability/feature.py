@@ -4,7 +4,6 @@ import asyncio
 import logging
 import os
 from functools import partial
-from typing import TYPE_CHECKING
 
 from par_supervisor.api.host import Host
 from par_supervisor.features.observability import api
@@ -13,9 +12,6 @@ from par_supervisor.features.observability.reports import receive_report
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.service import Runs
 from par_wire.messages import Observed
-
-if TYPE_CHECKING:
-    from par_supervisor.features.observability.traces import Traces
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
 log = logging.getLogger("par")
@@ -26,8 +22,16 @@ def attach(host: Host, runs: Runs) -> None:
     metrics = host.api.state.metrics = FleetMetrics(fleet, Queries(host.services.db))
     runs.listeners.append(metrics.count_run)
     host.api.include_router(api.router)
-    exporters = _trace_exporters()
-    traces = fleet.shared.tracer = _start_tracing(host, exporters) if exporters else None
+    traces = None
+    if exporters := _trace_exporters():
+        try:
+            from par_supervisor.features.observability.traces import Traces
+        except ImportError as error:
+            # The variables may be meant for other programs on the machine, so PAR still serves.
+            log.warning("No traces are sent: %s. Run: pip install 'par-supervisor[otel]'", error)
+        else:
+            traces = fleet.shared.tracer = Traces(exporters)
+            host.after_drain.push_async_callback(asyncio.to_thread, traces.close)
     fleet.answer(Observed, partial(receive_report, fleet, traces.export_spans if traces else None))
 
 
@@ -38,15 +42,3 @@ def _trace_exporters() -> list[str]:
     default = "otlp" if any(map(os.environ.get, _ENDPOINTS)) else "none"
     names = (os.environ.get("OTEL_TRACES_EXPORTER") or default).split(",")
     return [name.strip() for name in names if name.strip() not in ("", "none")]
-
-
-def _start_tracing(host: Host, exporters: list[str]) -> "Traces | None":
-    try:
-        from par_supervisor.features.observability.traces import Traces
-    except ImportError as error:
-        # The variables may be meant for other programs on the machine, so PAR still serves.
-        log.warning("No traces are sent: %s. Run: pip install 'par-supervisor[otel]'", error)
-        return None
-    traces = Traces(exporters)
-    host.after_drain.push_async_callback(asyncio.to_thread, traces.close)
-    return traces

@@ -7,7 +7,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.workers.worker import Worker
-from par_wire.counters import LATENCY_BOUNDS, MOST_SPANS, Tally
+from par_wire.counters import LATENCY_BOUNDS, MOST_SPANS
 from par_wire.errors import AgentError
 from par_wire.messages import Observed
 
@@ -21,12 +21,6 @@ class _Counts(BaseModel):
     statuses: dict[Annotated[int, Field(ge=100, le=599)], _Count]
     buckets: list[_Count] = Field(min_length=_BUCKETS, max_length=_BUCKETS)
     seconds: float = Field(ge=0, le=10**12)
-
-    def add_to(self, tally: Tally) -> None:
-        for status, count in self.statuses.items():
-            tally.statuses[status] += count
-        tally.buckets = [old + new for old, new in zip(tally.buckets, self.buckets, strict=True)]
-        tally.seconds += self.seconds
 
 
 class WorkerSpan(BaseModel):
@@ -58,6 +52,10 @@ async def receive_report(
     tallies = fleet.get(manifest.name).tallies
     for export in manifest.exports:
         if counts := report.calls.get(export.name):
-            counts.add_to(tallies[export.name, "agent"])
+            tally = tallies[export.name, "agent"]
+            for status, count in counts.statuses.items():
+                tally.statuses[status] += count
+            tally.buckets = [a + b for a, b in zip(tally.buckets, counts.buckets, strict=True)]
+            tally.seconds += counts.seconds
     if export_spans:
         export_spans(manifest.name, manifest.version, report.spans)
