@@ -82,6 +82,12 @@ class Container:
                 for first in psutil.Process(self.process.pid).children():
                     first.send_signal(number)
 
+    def remove(self):
+        while self.is_running:  # A pod that is only just starting has no first process yet.
+            self.send()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self.process.wait(0.1)
+
     def update_files(self):
         for name, volume in self._volumes.items():
             folder = self._folder / name

@@ -55,7 +55,7 @@ class Kubelet:
         self._stopping.set()
         self._thread.join()
         for tended in self._pods.values():
-            tended.container.send()
+            tended.container.remove()
 
     def container(self, pod):
         return self._pods[pod["metadata"]["name"]].container
@@ -70,7 +70,7 @@ class Kubelet:
             while not self._stopping.wait(_TICK):
                 pods = self._cluster.list("pods")
                 for name in self._pods.keys() - {pod["metadata"]["name"] for pod in pods}:
-                    self._pods.pop(name).container.send()
+                    self._pods.pop(name).container.remove()
                 for pod in pods:
                     self._tend(pod)
                 self._publish_names()
