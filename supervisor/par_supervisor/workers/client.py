@@ -56,7 +56,7 @@ class WorkerCall(Interruptible):
         self._client = client
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if self._client.in_flight == 1 and self._client.on_last_call:
+        if self._client.on_last_call and self._client.in_flight == 1:
             self._client.on_last_call()
         super().__exit__(kind, error, trace)
 
