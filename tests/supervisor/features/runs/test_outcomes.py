@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.runs import begun, deploy, ended, get, open_gate, start, states
+from tests.support.runs import begun, deploy, ended, get, notes, open_gate, start, states
 from tests.support.supervisor import Supervisor, wait_until
 
 
