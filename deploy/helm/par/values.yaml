@@ -1,4 +1,4 @@
-# No image is published: build both from deploy/Dockerfile, and push them to your registry.
+# No image is published: build both from deploy/docker/Dockerfile, and push them to your registry.
 image: ""
 operatorImage: ""
 imagePullSecrets: []

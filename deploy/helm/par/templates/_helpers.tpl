@@ -1,5 +1,5 @@
 {{- define "par.image" -}}
-{{ required "Set `image` to an image built from deploy/Dockerfile." .Values.image }}
+{{ required "Set `image` to an image built from deploy/docker/Dockerfile." .Values.image }}
 {{- end }}
 
 {{- define "par.labels" -}}

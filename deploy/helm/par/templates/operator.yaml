@@ -34,7 +34,7 @@ spec:
       {{- include "par.podSettings" . | nindent 6 }}
       containers:
         - name: operator
-          image: {{ required "Set `operatorImage` to the target `operator` of deploy/Dockerfile." .Values.operatorImage | quote }}
+          image: {{ required "Set `operatorImage` to the target `operator` of deploy/docker/Dockerfile." .Values.operatorImage | quote }}
           command: [python, -m, par_operator]
           env:
             - {name: HOME, value: /tmp}
