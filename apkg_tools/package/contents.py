@@ -93,10 +93,11 @@ def _collect(
             folders.update(parts[: end + 1] for end in range(depth))
             if member.kind == "hard link":
                 member = _as_copy(member, members)
-            first = member if member.kind == "folder" else members.setdefault(parts, member)
-            # GNU tar stores a file named twice on its command line as a hard link to itself.
-            if first.open is not member.open:
-                raise _refuse(member.name, "appears twice")
+            if member.kind != "folder":
+                # GNU tar stores a file named twice on its command line as a hard link to itself.
+                first = members.setdefault(parts, member)
+                if first.open is not member.open:
+                    raise _refuse(member.name, "appears twice")
         size += member.size
         limits.check_unpacked(size, max(len(members), len(folders), entries // _ENTRIES_PER_FILE))
     return folders, members

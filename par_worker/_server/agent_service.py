@@ -32,7 +32,8 @@ class AgentService(agent_pb2_grpc.AgentServicer):
         try:
             export = self._agent.export(request.export, ctx.caller)
             with ServedCall(ctx, request.export), self._admission.admit(ctx) as admitted:
-                admitted.streaming, stream = export.streaming, StreamWriter(call)
+                admitted.streaming = export.streaming
+                stream = StreamWriter(call)
                 async with aclosing(export.stream(request.input_json, ctx)) as items:
                     async for item in items:
                         if item:

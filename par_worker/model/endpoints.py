@@ -33,7 +33,8 @@ class Endpoint:
     def cost(self, input_tokens: int, output_tokens: int) -> float | None:
         if self.price is None:
             return None
-        return (input_tokens * self.price[0] + output_tokens * self.price[1]) / 1_000_000
+        for_input, for_output = self.price
+        return (input_tokens * for_input + output_tokens * for_output) / 1_000_000
 
 
 @dataclass(frozen=True)

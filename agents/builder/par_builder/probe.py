@@ -61,8 +61,8 @@ class Probe:
         names = dict(vars(module))
         exec(compile(tests, _TESTS, "exec"), names)
         for name, test in list(names.items()):
-            is_from_tests = test is not getattr(module, name, None)
-            if name.startswith("test") and is_from_tests and callable(test):
+            is_new_test = name.startswith("test") and test is not getattr(module, name, None)
+            if is_new_test and callable(test):
                 _finish(test())
                 self.passed += 1
 

@@ -28,6 +28,7 @@ class Transfers:
         return await asyncio.to_thread(self._collect)
 
     def upload(self, files: Mapping[str, str | Binary]) -> None:
+        """Write files into the session's folder. This blocks, so call it in a thread."""
         try:
             decoded = {path: decode_file(path, content) for path, content in files.items()}
         except ValueError as error:

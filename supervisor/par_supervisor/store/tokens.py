@@ -40,8 +40,9 @@ class TokenStore:
         digest, created = _hash(token.encode()), datetime.now(UTC).isoformat(timespec="seconds")
         scope = None if agents is None else json.dumps(agents)
         row = (token_id, label, digest, admin, scope, created)
+        columns = "id, label, hash, admin, agents, created"
         try:
-            await self._execute("INSERT INTO tokens VALUES (?, ?, ?, ?, ?, ?)", row)
+            await self._execute(f"INSERT INTO tokens ({columns}) VALUES (?, ?, ?, ?, ?, ?)", row)
         except sqlite3.IntegrityError:
             message = f"A token is already labelled {label!r}. Revoke it, or use another label."
             raise AgentError("label_taken", message, 409) from None
