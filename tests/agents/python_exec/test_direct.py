@@ -55,6 +55,8 @@ def test_a_timeout_interrupts_and_keeps_the_state(session):
 
 
 def test_a_blocked_thread_is_left_behind_and_the_loss_is_told(session):
-    answer = session.run("import time; time.sleep(2)", timeout=0.1)
+    # The thread must be blocked before the timeout, or the interrupt reaches it.
+    session.value("import time")
+    answer = session.run("time.sleep(5)", timeout=1)
     assert (answer["error_type"], answer["session_reset"]) == ("TimeoutError", True)
     assert session.value("1 + 1") == 2
