@@ -48,6 +48,7 @@ class Kubelet:
 
     def start(self):
         self._hosts.touch()
+        self._publish_names()  # The first pod looks up the API server at once.
         self._cluster.post("/api/v1/nodes", {"metadata": {"name": _NODE}})
         self._thread.start()
 
