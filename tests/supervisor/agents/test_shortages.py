@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import re
 import resource
 import signal
 import socket
@@ -94,7 +95,9 @@ def test_everything_recovers_from_a_lack_of_descriptors(sup, agent, cause):
         stub.Invoke(invocation(agent.name, "who"), timeout=30)
     assert sup.cli("status").returncode == 0
     wait_until(lambda: template_of(sup.process) and not agent.status["draining"])
-    assert sup.output()[logged:].count("PAR keeps trying") == 1
+    # Each cause is logged once. There can be two, as the template dies and the limit changes.
+    causes = re.findall("WARNING (.*) PAR keeps trying", sup.output()[logged:])
+    assert 1 <= len(causes) == len(set(causes)) <= 2, causes
     assert len(sup.output()[logged:].splitlines()) < 15, sup.output()[logged:]
 
 
