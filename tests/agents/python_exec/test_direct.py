@@ -3,6 +3,7 @@
 import gc
 import os
 
+import coverage
 import pytest
 
 from tests.agents.python_exec.harness import QUICK, Session, open_agent
@@ -54,9 +55,18 @@ def test_a_timeout_interrupts_and_keeps_the_state(session):
     assert session.value("kept") == 1
 
 
-def test_a_blocked_thread_is_left_behind_and_the_loss_is_told(session):
-    # The thread must be blocked before the timeout, or the interrupt reaches it.
-    session.value("import time")
-    answer = session.run("time.sleep(5)", timeout=1)
+@pytest.fixture
+def unmeasured():
+    """Pauses coverage: in Python 3.11, traced threads stall while another has an interrupt due."""
+    measuring = coverage.Coverage.current()
+    if measuring:
+        measuring.stop()
+    yield
+    if measuring:
+        measuring.start()
+
+
+def test_a_blocked_thread_is_left_behind_and_the_loss_is_told(unmeasured, session):
+    answer = session.run("import time; time.sleep(2)", timeout=0.1)
     assert (answer["error_type"], answer["session_reset"]) == ("TimeoutError", True)
     assert session.value("1 + 1") == 2
