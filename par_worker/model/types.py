@@ -87,6 +87,7 @@ class Request:
     max_tokens: int | None = None
     stop: Sequence[str] | None = None
     stream: bool = False
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
         if not self.messages or not all(

@@ -1,4 +1,4 @@
-"""A model server on loopback that follows a script, in OpenAI's or Anthropic's wire format.
+"""A model server on loopback that follows a script, in OpenAI's or Anthropic's wire formats.
 
     with ScriptedModel("Hello", Fail(429, retry_after=0), Say('{"a', cut_off=True)) as model:
         ...  # give the agent model.env, or model.anthropic_env
@@ -7,6 +7,9 @@
 Each request takes the next step: a str (the reply's text), a dict or list (sent as JSON text), a
 Say, a Fail, a Raw, or a function from the ModelRequest to one of those. After the last step comes
 `default`, or else a 400.
+
+The path chooses the format: /chat/completions, /responses, /embeddings (any Say gives vectors) or
+/messages. GET /models lists `name` and takes no step. `counted` has each reply's (input, output).
 """
 
 import json
@@ -27,6 +30,8 @@ class Say:
     broken: bool = False  # the connection drops before the reply ends
     usage: tuple | None = None  # (input, output); by default a token is four characters
     delay: float = 0
+    cached: tuple = (0, 0)  # of the input, how much was (read from, written to) the prompt cache
+    total: int | None = None  # total_tokens, for a server that counts reasoning only there
 
 
 @dataclass
@@ -34,6 +39,9 @@ class Fail:
     status: int = 500
     message: str = "scripted failure"
     retry_after: float | str | None = None
+    code: str | None = None
+    param: str | None = None
+    headers: dict = field(default_factory=dict)
 
 
 @dataclass
@@ -53,20 +61,26 @@ class ModelRequest:
 
     @property
     def is_anthropic(self):
-        return self.path.partition("?")[0].endswith("/messages")
+        return self.wire is model_formats.Anthropic
+
+    @property
+    def wire(self):
+        return model_formats.BY_PATH[self.path.partition("?")[0].rpartition("/")[2]]
 
     @property
     def messages(self):
-        return self.body["messages"]
+        return self.body["messages" if "messages" in self.body else "input"]
 
     @property
     def max_tokens(self):
-        return self.body.get("max_tokens") or self.body.get("max_completion_tokens")
+        names = ("max_tokens", "max_completion_tokens", "max_output_tokens")
+        return next((self.body[name] for name in names if self.body.get(name)), None)
 
     @property
     def text(self):
-        """All the text of the prompt, in either format."""
-        return "\n".join(_texts([self.body.get("system"), self.messages]))
+        """All the text of the prompt, in any format."""
+        system = self.body.get("system") or self.body.get("instructions")
+        return "\n".join(_texts([system, self.messages]))
 
 
 def _texts(value):
@@ -76,7 +90,7 @@ def _texts(value):
         for item in value:
             yield from _texts(item)
     elif isinstance(value, dict):
-        yield from _texts([value.get("content"), value.get("text")])
+        yield from _texts([value.get("content"), value.get("text"), value.get("output")])
 
 
 class ScriptedModel:
@@ -90,8 +104,10 @@ class ScriptedModel:
         self._server.model = self
         self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
         self.anthropic_url = f"{self.url}/messages"
+        self.responses_url = f"{self.url}/responses"
         self.env = {"MODEL_ENDPOINTS": self.url, "MODEL_NAME": name}
         self.anthropic_env = {**self.env, "MODEL_ENDPOINTS": self.anthropic_url}
+        self.responses_env = {**self.env, "MODEL_ENDPOINTS": self.responses_url}
         threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True).start()
 
     def script(self, *steps, default=None):
@@ -99,6 +115,8 @@ class ScriptedModel:
         self.steps = deque(steps)
         self.default = default
         self.requests = []
+        self.listings = []
+        self.counted = []
 
     def close(self):
         self._closing.set()
@@ -131,7 +149,11 @@ class ScriptedModel:
             step = replace(step, text=step.text[: 4 * limit], cut_off=True)
         written = step.text + "".join(json.dumps(call) for call in step.tool_calls)
         counted = (max(len(request.text) // 4, 1), max(len(written) // 4, 1))
-        return replace(step, usage=step.usage or counted)
+        usage = step.usage or counted
+        if request.wire is model_formats.Embeddings:
+            usage = (usage[0], 0)
+        self.counted.append(usage)
+        return replace(step, usage=usage)
 
 
 class _Server(ThreadingHTTPServer):
@@ -148,15 +170,28 @@ class _Handler(BaseHTTPRequestHandler):
         except ConnectionError:
             self.close_connection = True  # the client left, as some tests intend
 
+    def _request(self, body):
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        return ModelRequest(self.path, headers, body, time.monotonic())
+
+    def do_GET(self):
+        request, model = self._request({}), self.server.model
+        if not self.path.partition("?")[0].endswith("/models"):
+            return self._send(Raw("{}", status=404))
+        model.listings.append(request)
+        is_anthropic = "anthropic-version" in request.headers
+        wire = model_formats.Anthropic if is_anthropic else model_formats.OpenAI
+        return self._send(Raw(json.dumps(wire.models([model.name]))))
+
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        headers = {name.lower(): value for name, value in self.headers.items()}
-        request = ModelRequest(self.path, headers, body, time.monotonic())
-        wire = model_formats.Anthropic if request.is_anthropic else model_formats.OpenAI
+        request = self._request(body)
+        wire = request.wire
         step = self.server.model.answer(request)
         if isinstance(step, Fail):
             waiting = {} if step.retry_after is None else {"Retry-After": step.retry_after}
-            self._send(Raw(json.dumps(wire.error(step)), status=step.status, headers=waiting))
+            headers = {**waiting, **step.headers}
+            self._send(Raw(json.dumps(wire.error(step)), status=step.status, headers=headers))
         elif isinstance(step, Raw):
             self._send(step)
         elif body.get("stream"):

@@ -25,9 +25,24 @@ async def ask(request, connect, either_env):
     return model.complete if request.param == "complete" else streamed
 
 
-def test_importing_loads_no_sdk():
-    code = "import sys, par_worker.model; print({'openai', 'anthropic'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+def test_importing_loads_no_http_client():
+    code = "import sys, par_worker.model; print('httpx2' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
+async def test_neither_sdk_is_needed(ask, server, monkeypatch):
+    for name in ("openai", "anthropic"):
+        monkeypatch.setitem(sys.modules, name, None)  # Importing it now raises.
+    server.script("Hello")
+    assert (await ask(HI)).text == "Hello"
+
+
+async def test_a_stream_is_split_only_at_line_ends(connect, server):
+    choice = {"delta": {"content": "a\u2028b\x85c"}, "finish_reason": "stop"}
+    event = json.dumps({"choices": [choice]}, ensure_ascii=False)
+    server.script(Raw(f": waiting\r\n\r\ndata:{event}\r\n\r\ndata: [DONE]\r\n\r\n", "text/plain"))
+    *_, last = [chunk async for chunk in connect(server.env).stream(HI)]
+    assert last.reply.text == "a\u2028b\x85c"
 
 
 async def test_text_and_usage(ask, server):
