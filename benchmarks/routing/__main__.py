@@ -11,7 +11,7 @@ from pathlib import Path
 
 import yaml
 
-from par_worker.model.endpoints import is_configured
+from par_wire.models.endpoints import is_configured
 from par_worker.testing import TestAgent
 
 HERE = Path(__file__).parent

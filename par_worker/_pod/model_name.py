@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 import httpx2
 
 from par_wire.errors import AgentError
-from par_worker.model.endpoints import Endpoint, read_settings
+from par_wire.models.endpoints import Endpoint, read_settings
 
 _TIMEOUT = 10
 _FIX = "Name it with `model:` in the CONFIG_PATH file, or with MODEL_NAME."

@@ -5,8 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from par_wire.models.endpoints import Endpoint
 from par_worker.model.draft import Draft, DraftCall
-from par_worker.model.endpoints import Endpoint
 from par_worker.model.parsing import parse_json
 from par_worker.model.quirks import Quirks
 from par_worker.model.schemas import is_closed, with_schema_instruction
@@ -15,7 +15,6 @@ from par_worker.model.types import DEFAULT_MAX_TOKENS, Message, Request
 Block = dict[str, Any]
 
 _SYSTEM_ROLES = ("system", "developer")
-_INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 _FINISH_REASONS = {
     "end_turn": "stop",
     "stop_sequence": "stop",
@@ -111,20 +110,20 @@ def _image(url: str) -> Block:
 def read_reply(reply: Mapping[str, Any], draft: Draft) -> None:
     for index, block in enumerate(reply["content"]):
         _start_block(index, block, draft)
-    _read_ending(reply, reply.get("usage") or {}, draft)
+    draft.counts.read(reply)
+    _read_ending(reply, draft)
 
 
 def read_event(event: Mapping[str, Any], draft: Draft) -> str:
     """Adds one event of a stream to `draft`, and returns the new text."""
+    draft.counts.read(event)
     match event["type"]:
-        case "message_start":
-            draft.input_tokens = _input_tokens(event["message"].get("usage") or {})
         case "content_block_start":
             return _start_block(event["index"], event["content_block"], draft)
         case "content_block_delta":
             return _extend_block(event["index"], event["delta"], draft)
         case "message_delta":
-            _read_ending(event["delta"], event.get("usage") or {}, draft)
+            _read_ending(event["delta"], draft)
     return ""
 
 
@@ -155,12 +154,6 @@ def _extend_block(index: int, delta: Block, draft: Draft) -> str:
     return ""
 
 
-def _read_ending(ending: Mapping[str, Any], usage: Mapping[str, Any], draft: Draft) -> None:
+def _read_ending(ending: Mapping[str, Any], draft: Draft) -> None:
     if reason := ending.get("stop_reason"):
         draft.finish_reason = _FINISH_REASONS.get(reason, reason)
-    draft.input_tokens = _input_tokens(usage) or draft.input_tokens
-    draft.output_tokens = usage.get("output_tokens")
-
-
-def _input_tokens(usage: Mapping[str, Any]) -> int:
-    return sum(usage.get(name) or 0 for name in _INPUT_COUNTS)

@@ -8,12 +8,12 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from par_wire.models.endpoints import Endpoint, is_configured, read_settings
+from par_wire.models.failover import Failover
+from par_wire.models.failures import Failure
 from par_worker._runtime.tracing import traced_model_request
 from par_worker.model.connection import Connection
 from par_worker.model.draft import Draft, estimate_prompt
-from par_worker.model.endpoints import Endpoint, is_configured, read_settings
-from par_worker.model.failover import Failover
-from par_worker.model.failures import Failure
 from par_worker.model.meter import Meter
 from par_worker.model.types import DEFAULT_MAX_TOKENS, Chunk, Message, Reply, Request, Usage
 

@@ -10,11 +10,11 @@ from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
 from typing import TYPE_CHECKING, Any
 
+from par_wire.models.endpoints import Endpoint
+from par_wire.models.failures import Failure, error_message, from_response
 from par_worker.model import anthropic_wire, openai_wire
 from par_worker.model.draft import Draft
-from par_worker.model.endpoints import Endpoint
-from par_worker.model.failures import Failure, error_message, from_response
-from par_worker.model.http import new_client, read_events, request_headers
+from par_worker.model.http import new_client, read_events
 from par_worker.model.quirks import Quirks
 from par_worker.model.types import Request
 
@@ -91,12 +91,12 @@ class Connection:
         import httpx2
 
         endpoint = self.endpoint
-        url = endpoint.url if endpoint.speaks_anthropic else f"{endpoint.url}/chat/completions"
+        path = "/messages" if endpoint.speaks_anthropic else "/chat/completions"
         outgoing = self._client.build_request(
             "POST",
-            f"{url}?{endpoint.query}" if endpoint.query else url,
+            endpoint.address(path),
             json=body,
-            headers={**request_headers(endpoint), **request.headers},
+            headers={**endpoint.headers(), **request.headers},
             timeout=httpx2.Timeout(timeout, connect=_CONNECT_TIMEOUT),
         )
         with self._as_failure(timeout):

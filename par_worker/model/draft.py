@@ -1,23 +1,16 @@
 """A reply while it is arriving."""
 
 import json
-import math
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from par_worker.model.endpoints import Endpoint
+from par_wire.models.counts import TOKENS_PER_IMAGE, Counts, estimate_tokens
+from par_wire.models.endpoints import Endpoint
 from par_worker.model.parsing import parse_json
 from par_worker.model.types import Reply, Request, ToolCall, Usage
 
-_BYTES_PER_TOKEN = 3  # prose is nearer 4; a budget should err on the high side
 _TOKENS_PER_MESSAGE = 4
-_TOKENS_PER_IMAGE = 1600
-
-
-def estimate_tokens(text: str, bytes_per_token: float = _BYTES_PER_TOKEN) -> int:
-    """A token count that needs no tokenizer, since the model may be any model."""
-    return math.ceil(len(text.encode(errors="replace")) / bytes_per_token)
 
 
 def estimate_prompt(request: Request) -> int:
@@ -28,7 +21,7 @@ def estimate_prompt(request: Request) -> int:
         structures.append(message.get("tool_calls"))
         content = message.get("content") or ""
         for part in [{"text": content}] if isinstance(content, str) else content:
-            tokens += estimate_tokens(part["text"]) if "text" in part else _TOKENS_PER_IMAGE
+            tokens += estimate_tokens(part["text"]) if "text" in part else TOKENS_PER_IMAGE
     return tokens + sum(estimate_tokens(json.dumps(item)) for item in structures if item)
 
 
@@ -52,15 +45,15 @@ class Draft:
     calls: dict[object, DraftCall] = field(default_factory=dict)
     thinking: dict[int, dict[str, Any]] = field(default_factory=dict)
     finish_reason: str | None = None
-    input_tokens: int | None = None
-    output_tokens: int | None = None
+    counts: Counts = field(default_factory=Counts)
 
     def usage(self, request: Request, endpoint: Endpoint) -> Usage:
         """The server's counts, or estimates where it gave none."""
         written = "".join([*self.pieces, *(call.arguments for call in self.calls.values())])
-        input_tokens = _count(self.input_tokens) or estimate_prompt(request)
-        output_tokens = _count(self.output_tokens) or estimate_tokens(written)
-        return Usage(input_tokens, output_tokens, endpoint.cost(input_tokens, output_tokens))
+        input_tokens = self.counts.input_tokens or estimate_prompt(request)
+        output_tokens = self.counts.output_tokens or estimate_tokens(written)
+        counts = replace(self.counts, input_tokens=input_tokens, output_tokens=output_tokens)
+        return Usage(input_tokens, output_tokens, endpoint.cost(counts))
 
     def finish(self, request: Request, endpoint: Endpoint) -> Reply:
         # Half a surrogate pair is valid JSON, but can be neither stored nor sent on.
@@ -77,7 +70,3 @@ class Draft:
             model=endpoint.model,
             thinking_blocks=list(self.thinking.values()),
         )
-
-
-def _count(reported: object) -> int:
-    return reported if isinstance(reported, int) and reported > 0 else 0

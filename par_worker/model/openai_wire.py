@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from par_wire.models.endpoints import Endpoint
 from par_worker.model.draft import Draft, DraftCall
-from par_worker.model.endpoints import Endpoint
 from par_worker.model.quirks import Quirks
 from par_worker.model.schemas import is_closed, with_schema_instruction
 from par_worker.model.types import Request
@@ -48,9 +48,7 @@ def read_reply(reply: Mapping[str, Any], draft: Draft) -> None:
 
 def read_event(event: Mapping[str, Any], draft: Draft) -> str:
     """Adds one event of a stream to `draft`, and returns the new text."""
-    if usage := event.get("usage"):
-        draft.input_tokens = usage.get("prompt_tokens")
-        draft.output_tokens = usage.get("completion_tokens")
+    draft.counts.read(event)
     if not event.get("choices"):
         return ""
     choice = event["choices"][0]

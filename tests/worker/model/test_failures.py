@@ -45,7 +45,7 @@ async def test_no_wait_outlasts_the_deadline(start, server):
     assert (await failure_of(ctx.model.complete(HI))).code == "model_failed"
 
 
-@pytest.mark.parametrize(("status", "attempts"), [(500, 3), (529, 3), (400, 1), (404, 1)])
+@pytest.mark.parametrize(("status", "attempts"), [(500, 3), (529, 6), (400, 1), (404, 1)])
 async def test_attempts_are_bounded_and_cost_nothing(connect, server, either_env, status, attempts):
     server.script(default=Fail(status, "the server's words", retry_after=0))
     model = connect(either_env)

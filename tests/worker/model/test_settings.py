@@ -2,8 +2,8 @@ import traceback
 
 import pytest
 
+from par_wire.models.endpoints import read_settings
 from par_worker import AgentError
-from par_worker.model.endpoints import read_settings
 from tests.support.model_server import Fail, Raw, ScriptedModel
 
 HI = [{"role": "user", "content": "Hi"}]

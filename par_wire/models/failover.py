@@ -6,22 +6,35 @@ import random
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Generic, Protocol, TypeVar
 
 from par_wire.backoff import backoff
 from par_wire.errors import AgentError
-from par_worker.model.connection import Connection
-from par_worker.model.failures import Failure
+from par_wire.models.endpoints import Endpoint
+from par_wire.models.failures import Failure
 
 logger = logging.getLogger("par_worker.model")
 
 _FIRST_BACKOFF = 0.25
 _LONGEST_BACKOFF = 8.0
 _LONGEST_WAIT = 60.0
+_RETRIES = 2
+# A server that says it is busy is likely to come back. These retries span at least 7.75 s.
+_RETRIES_WHILE_BUSY = 5
+_BUSY = (429, 502, 503, 529)
+
+
+class Reachable(Protocol):
+    endpoint: Endpoint
+    retry_at: float  # On the monotonic clock; set by Retry-After.
+
+
+C = TypeVar("C", bound=Reachable)
 
 
 @dataclass
-class _Candidate:
-    connection: Connection
+class _Candidate(Generic[C]):
+    connection: C
     attempts: int = 0
     backoff_until: float = 0.0
     failure: Failure | None = None
@@ -29,6 +42,13 @@ class _Candidate:
     @property
     def ready_at(self) -> float:
         return max(self.backoff_until, self.connection.retry_at)
+
+    def may_be_tried(self, retries: int | None) -> bool:
+        if self.failure is None:
+            return True
+        if retries is None:
+            retries = _RETRIES_WHILE_BUSY if self.failure.status in _BUSY else _RETRIES
+        return self.failure.retry and self.attempts <= retries
 
     def describe(self) -> str:
         endpoint = self.connection.endpoint
@@ -38,21 +58,16 @@ class _Candidate:
         return f"{endpoint.model} at {endpoint.url}: {'; '.join(reasons) or 'not tried'}"
 
 
-class Failover:
+class Failover(Generic[C]):
     """Picks an endpoint for each attempt of a request, and waits only if none is ready."""
 
-    def __init__(self, connections: Sequence[Connection], retries: int) -> None:
+    def __init__(self, connections: Sequence[C], retries: int | None) -> None:
         self._candidates = [_Candidate(connection) for connection in connections]
         self._retries = retries
         self._current = self._candidates[0]
 
-    async def next_connection(self, remaining: float | None) -> Connection:
-        retryable = [
-            candidate
-            for candidate in self._candidates
-            if candidate.failure is None
-            or (candidate.failure.retry and candidate.attempts <= self._retries)
-        ]
+    async def next_connection(self, remaining: float | None) -> C:
+        retryable = [each for each in self._candidates if each.may_be_tried(self._retries)]
         if not retryable:
             raise self.error()
         now = time.monotonic()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
-from par_worker.model.endpoints import Endpoint
+from par_wire.models.endpoints import Endpoint
 
 _LONGEST_MESSAGE = 500
 _NO_TOOLS = r"not support (tools|function)|tools?\b.{0,40}(not supported|requires --)"
@@ -51,9 +51,12 @@ def error_message(endpoint: Endpoint, body: object) -> str:
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
+    exact = headers.get("retry-after-ms", "")
     written = headers.get("retry-after", "")
     try:
-        seconds = float(written)
+        seconds = (
+            float(exact) / 1000 if re.fullmatch(r"[0-9]+(\.[0-9]*)?", exact) else float(written)
+        )
     except ValueError:
         try:
             seconds = parsedate_to_datetime(written).timestamp() - time.time()

@@ -1,0 +1,1 @@
+"""What `ctx.model` and the model gateway share: endpoints, prices, retries and usage."""
