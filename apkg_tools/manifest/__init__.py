@@ -145,6 +145,9 @@ class Manifest(_Frozen):
     dependencies: Annotated[
         list[str], Key(DEPENDENCIES, "PEP 508 requirements, added to requirements.txt.")
     ] = []
+    setup: Annotated[
+        str | None, Key(TEXT, "A shell script that runs once for each version, like `npm ci`.")
+    ] = None
     environment: Annotated[
         dict[str, str],  # with its placeholders not yet filled
         Key(

@@ -51,6 +51,7 @@ from par_supervisor.store.database import open_database
 from par_supervisor.store.monitor import StoreMonitor
 from par_supervisor.store.tokens import TokenStore
 from par_supervisor.store.writer import Writer
+from par_supervisor.system.jobs import Jobs
 from par_supervisor.system.limits import Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.reaper import Reaper
@@ -159,8 +160,9 @@ class Supervisor:
         spawners = [stack.enter_context(contextlib.closing(kind(reaper))) for kind in SPAWNERS]
         stack.push_async_callback(self._tasks.close)
 
+        jobs = Jobs(settings, data, reaper, limiter, marks, broker.path)
         try:
-            packages = PackageStore(settings, data, reaper, self._tasks)
+            packages = PackageStore(settings, data, reaper, jobs, self._tasks)
         except PackageError as error:
             raise CannotServe(f"--trust-key: {error}") from None
         installer = Installer(reaper, data.cache, settings.allow_source_builds)

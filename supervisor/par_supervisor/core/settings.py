@@ -97,6 +97,8 @@ class Settings:
     max_manifest: int = flag(SIZE, ArchiveLimits.manifest, "The largest agent.yaml.")
     max_log: int = flag(SIZE, 10 * 2**20, "How much of each agent's log is kept.")
 
+    build_memory: int = flag(SIZE, 2 * 2**30, "The memory of one `setup` or source build.")
+    build_timeout: float = flag(TIME, 900.0, "How long one `setup` or source build may take.")
     start_timeout: float = flag(TIME, 60.0, "How long a worker may take to become ready.")
     wait_timeout: float = flag(TIME, 60.0, "How long a call waits for an agent that is starting.")
     drain_timeout: float = flag(TIME, 30.0, "How long calls in flight may go on after a stop.")

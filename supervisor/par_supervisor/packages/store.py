@@ -15,8 +15,10 @@ from par_supervisor.core.errors import StartFailed, package_lost, storage_failur
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.packages.repair import repair_tree
+from par_supervisor.packages.setup import Setups
 from par_supervisor.store.agents import Package
 from par_supervisor.store.database import connect
+from par_supervisor.system.jobs import Jobs
 from par_supervisor.system.reaper import Reaper, compile_bytecode
 from par_wire.disk import flush_to_disk
 from par_wire.errors import AgentError
@@ -28,7 +30,10 @@ _SETTLE_DELAY = 1.0
 
 
 class PackageStore:
-    def __init__(self, settings: Settings, data: DataFolder, reaper: Reaper, tasks: Tasks) -> None:
+    def __init__(
+        self, settings: Settings, data: DataFolder, reaper: Reaper, jobs: Jobs, tasks: Tasks
+    ) -> None:
+        self.setups = Setups(data, settings.archive_limits, reaper, jobs)
         self._limits = settings.archive_limits
         # The operator has checked it, and a replica's data folder remembers no earlier start.
         self._pod_digest = settings.pod.digest if settings.pod else None
@@ -41,7 +46,12 @@ class PackageStore:
         self._settling = asyncio.Lock()
 
     def code(self, digest: str) -> Path:
+        """Its files, as they were packed."""
         return self._folder(digest) / "code"
+
+    def served(self, digest: str) -> Path:
+        """The folder that its workers see: the same, or the copy in which its `setup` ran."""
+        return self.setups.folder(digest) or self.code(digest)
 
     async def add(self, archive: Path, *, shipped: bool = False) -> Package:
         """Check an archive in the data folder's `tmp`, and move it into the store."""
@@ -50,6 +60,7 @@ class PackageStore:
             package = await asyncio.to_thread(self._examine, archive, draft, shipped)
             # A thread can't be cancelled, so the lock must stay held until it is done.
             await asyncio.shield(self._tasks.start(self._store(draft, package.digest)))
+            self.setups.check_again(package.digest)
             return package
         except PackageTooLarge as error:
             raise AgentError("too_large", str(error), 413) from None
@@ -131,6 +142,7 @@ class PackageStore:
     def unused(self, digests: set[str]) -> list[Path]:
         """Forget every package but these, and return the folders to delete."""
         self._unpacked &= digests
+        self.setups.keep_only(digests)
         self._data.make_folders()
         names = os.listdir(self._data.packages)
         return [self._folder(name) for name in names if f"sha256:{name}" not in digests]

@@ -69,7 +69,12 @@ class Launcher:
         agent_variables(revision.manifest, revision.secrets, self.settings)  # Fails sooner.
         try:
             await self.packages.ensure_unpacked(revision.package.digest)
-            return await self.environments.ensure(revision.manifest.dependencies, progress)
+            environment = await self.environments.ensure(revision.manifest.dependencies, progress)
+            if script := revision.manifest.setup:
+                variables, readable = _path_variables(environment), _readable(environment)
+                digest = revision.package.digest
+                await self.packages.setups.ensure(digest, script, variables, readable, progress)
+            return environment
         except OSError as error:
             raise storage_failure(error) from None
 
@@ -144,14 +149,10 @@ class Launcher:
 
         port = take_port()
         variables, secrets = agent_variables(manifest, revision.secrets, self.settings)
-        own = {"HOME": str(temp), "TMPDIR": str(temp)}
-        virtualenv = str(environment.path) if environment.path else None
-        if virtualenv:
-            own["VIRTUAL_ENV"] = virtualenv
-            own["PATH"] = f"{virtualenv}/bin:{base_variables()['PATH']}"
+        own = {"HOME": str(temp), "TMPDIR": str(temp), **_path_variables(environment)}
         return WorkerSpec(
             manifest=manifest.model_dump(mode="json"),
-            package=str(self.packages.code(revision.package.digest)),
+            package=str(self.packages.served(revision.package.digest)),
             workspace=str(workspace),
             temp=str(temp),
             environment=own | variables,
@@ -167,8 +168,8 @@ class Launcher:
             sockets=str(sockets),
             peer_sockets=str(self._peer_sockets),
             broker=self.broker,
-            virtualenv=virtualenv,
-            readable=[*certificate_paths(), *([virtualenv] if virtualenv else [])],
+            virtualenv=str(environment.path) if environment.path else None,
+            readable=_readable(environment),
             mark=mark,
             join_files=join_files,
         )
@@ -189,6 +190,18 @@ class Launcher:
         few_bytes = disk.f_bavail * disk.f_frsize < _LITTLE_SPACE
         full = few_bytes or (disk.f_files > 0 and disk.f_favail < _FEW_INODES)
         return full and f"[Errno {errno.ENOSPC}]" in failure.message
+
+
+def _path_variables(environment: Environment) -> dict[str, str]:
+    """What makes a worker, or a `setup`, find the environment's programs."""
+    path = base_variables()["PATH"]
+    if environment.path is None:
+        return {"PATH": path}
+    return {"PATH": f"{environment.path}/bin:{path}", "VIRTUAL_ENV": str(environment.path)}
+
+
+def _readable(environment: Environment) -> list[str]:
+    return [*certificate_paths(), *([str(environment.path)] if environment.path else [])]
 
 
 def _take_socket(bound: str, destination: str) -> None:
