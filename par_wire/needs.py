@@ -8,7 +8,7 @@ each: `tests/worker/pins/` deploys projects from their old ends.
 from apkg_tools.manifest import Manifest
 
 # These releases allow an older protobuf than their own generated code accepts, and so fail to load.
-_GRPC_SERVICES = ">=1.49,!=1.66.*,!=1.67.*,!=1.68.*,!=1.69.*,!=1.70.*,!=1.71.*,!=1.73.*"
+_GRPC_SERVICES = ">=1.48,!=1.66.*,!=1.67.*,!=1.68.*,!=1.69.*,!=1.70.*,!=1.71.*,!=1.73.*"
 _EVERY_WORKER = (
     "grpcio>=1.49",
     f"grpcio-health-checking{_GRPC_SERVICES}",

@@ -8,8 +8,7 @@ from email.utils import formatdate
 from functools import lru_cache
 from typing import Any
 
-from starlette.types import ASGIApp
-
+from par_wire.http.asgi import ASGIApp
 from par_wire.http.flow import ClientConnection
 
 CLIENT_TIMEOUT = 60.0

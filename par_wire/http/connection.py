@@ -12,14 +12,13 @@ from typing import Any
 from urllib.parse import unquote
 
 import httptools
-from starlette.types import Scope
 
+from par_wire.http.asgi import Scope
 from par_wire.http.config import HostState
 from par_wire.http.exchange import Exchange
 from par_wire.http.flow import ClientConnection
 from par_wire.http.heads import PLAIN_TEXT, error_head
 from par_wire.http.messages import Headers
-from par_wire.http.websocket_connection import WebSocketConnection
 
 # An app may put a function in its scope under this key, to be called if the client leaves.
 ON_DISCONNECT = "par.on_disconnect"
@@ -190,11 +189,15 @@ class HttpConnection(ClientConnection):
     def _new_parser(self) -> httptools.HttpRequestParser:
         parser = httptools.HttpRequestParser(self)
         # Ignore what follows a request with `Connection: close`, so that it is still answered.
-        parser.set_dangerous_leniencies(lenient_data_after_close=True)
+        if hasattr(parser, "set_dangerous_leniencies"):  # A project may pin httptools below 0.6.3.
+            parser.set_dangerous_leniencies(lenient_data_after_close=True)
         return parser
 
     def _become_websocket(self, scope: Scope) -> None:
         """Hand the transport over, with the head for the websockets library to read again."""
+        # Imported here, so that a project that pins websockets below 11 loses only its WebSockets.
+        from par_wire.http.websocket_connection import WebSocketConnection
+
         if self.write_paused or not self._is_idle():
             # The transport would not tell the successor that it is full, so nothing would limit it.
             self.transport.abort()

@@ -4,9 +4,8 @@ import asyncio
 import math
 from collections.abc import Callable
 
-from starlette.types import Message, Receive, Scope
-
 from par_wire.errors import silent_body
+from par_wire.http.asgi import Message, Receive, Scope
 from par_wire.http.config import HostState, log
 from par_wire.http.flow import ClientConnection
 from par_wire.http.heads import PLAIN_TEXT, STATUS_LINES, check_header, error_head

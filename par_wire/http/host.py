@@ -9,9 +9,8 @@ import time
 from collections.abc import Sequence
 from functools import partial
 
-from starlette.types import ASGIApp
-
 from par_wire.heap import keep_room_for_bodies
+from par_wire.http.asgi import ASGIApp
 from par_wire.http.config import CLIENT_TIMEOUT, HostState
 from par_wire.http.connection import HttpConnection
 from par_wire.http.lifespan import Lifespan

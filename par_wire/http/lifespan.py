@@ -4,8 +4,7 @@ import asyncio
 import contextlib
 from typing import Any
 
-from starlette.types import ASGIApp, Message
-
+from par_wire.http.asgi import ASGIApp, Message
 from par_wire.http.config import log
 
 

@@ -6,9 +6,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from starlette.types import Receive, Scope, Send
-
 from par_wire.errors import AgentError, body_too_large
+from par_wire.http.asgi import Receive, Scope, Send
 
 Headers = list[tuple[bytes, bytes]]
 

@@ -2,9 +2,8 @@
 
 from collections.abc import AsyncIterator
 
-from starlette.types import Receive, Scope, Send
-
 from par_wire.errors import body_too_large
+from par_wire.http.asgi import Receive, Scope, Send
 from par_wire.http.messages import ClientGone, Headers
 from par_wire.http.upstream_connection import UpstreamConnection, UpstreamRequest
 

@@ -6,12 +6,12 @@ import socket
 from collections.abc import Awaitable, Callable
 from urllib.parse import quote
 
-from starlette.types import Receive, Scope, Send
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, InvalidStatus, WebSocketException
 from websockets.frames import EXTERNAL_CLOSE_CODES, CloseCode
 from websockets.http11 import Response
 
+from par_wire.http.asgi import Receive, Scope, Send
 from par_wire.http.host import MAX_MESSAGE
 from par_wire.http.messages import WEBSOCKET_OPEN, Headers, refuse_websocket
 from par_wire.http.relay import end_to_end

@@ -7,7 +7,6 @@ import asyncio
 from collections.abc import Iterable
 from email.utils import formatdate
 
-from starlette.types import Message, Scope
 from websockets.datastructures import Headers
 from websockets.extensions.permessage_deflate import ServerPerMessageDeflateFactory
 from websockets.frames import CloseCode, Frame, Opcode
@@ -15,6 +14,7 @@ from websockets.http11 import Request, Response
 from websockets.protocol import State
 from websockets.server import ServerProtocol
 
+from par_wire.http.asgi import Message, Scope
 from par_wire.http.config import HostState, log
 from par_wire.http.flow import ClientConnection
 from par_wire.http.heads import PHRASES, PLAIN_TEXT, check_header

@@ -4,13 +4,10 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI
-from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp
-
 from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Export, Manifest
 from par_wire.errors import internal_export, unknown_export
+from par_wire.http.asgi import ASGIApp
 from par_wire.tickets import Caller
 from par_worker._exports.loading import AgentCode, LoadError
 from par_worker._exports.served import FunctionExport, ServedExport
@@ -29,12 +26,14 @@ class Agent:
             if declared.kind == "workflow" and manifest.workflow:
                 self.exports[declared.name] = _workflow(declared, folder / manifest.workflow)
         self.app: ASGIApp | None = None
-        self.ui = StaticFiles(directory=folder / manifest.ui, html=True) if manifest.ui else None
+        self.ui = _static_files(folder / manifest.ui) if manifest.ui else None
 
     async def load_app(self) -> None:
         if self.manifest.app:
             self.app = await _app_from(self.code.resolve(self.manifest.app))
         if self.manifest.rest:
+            from fastapi import FastAPI  # Only here, since other agents' projects may lack it.
+
             self.app = self.app or FastAPI(title=self.manifest.name, version=self.manifest.version)
             await settle(self.code.resolve(self.manifest.rest)(self.app))
 
@@ -56,6 +55,12 @@ class Agent:
             return FunctionExport(declared, function)
         except (TypeError, NameError, ValueError, RuntimeError) as error:
             raise LoadError(f"{handler} can't be the export {declared.name!r}: {error}") from None
+
+
+def _static_files(folder: Path) -> ASGIApp:
+    from starlette.staticfiles import StaticFiles
+
+    return StaticFiles(directory=folder, html=True)
 
 
 def _workflow(declared: Export, file: Path) -> ServedExport:

@@ -16,8 +16,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
-import uvicorn
-
 from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec
 from par_worker._exports.loading import AgentCode
 from par_worker.sandbox.marks import die_with_parent
@@ -83,6 +81,8 @@ async def _finish(result: Any, port: int) -> None:
     if inspect.isawaitable(result):
         result = await result
     if callable(result):
+        import uvicorn
+
         config = uvicorn.Config(result, port=port, log_config=None, access_log=False)
         await uvicorn.Server(config).serve()
     elif servers := asyncio.all_tasks() - {asyncio.current_task()}:

@@ -15,7 +15,11 @@ _LOADED_LATE = (
     "par_worker._process.main",
     "anyio._backends._asyncio",
     "encodings.idna",
+    # A worker imports these only if its agent uses them, and many do.
     "fastapi.responses",
+    "starlette.staticfiles",
+    "uvicorn",
+    "par_wire.http.websocket_connection",
 )
 # Python rewrites a function's bytecode during its first runs, which in a fork copies the page.
 _REHEARSALS = 10

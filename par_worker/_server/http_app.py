@@ -1,14 +1,12 @@
 """A worker's ASGI app. It dispatches exports by hand, which is five times faster than a router."""
 
 import asyncio
-import inspect
 import time
 from contextlib import aclosing
 
-from starlette.types import Message, Receive, Scope, Send
-
 from par_wire.errors import AgentError
 from par_wire.headers import REQUEST_ID, RUN, TICKET, TIMEOUT, TRACE
+from par_wire.http.asgi import Message, Receive, Scope, Send
 from par_wire.http.connection import ON_DISCONNECT
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM, error_event, item_event
 from par_wire.http.exchange import Exchange, exchange_of
@@ -17,6 +15,7 @@ from par_wire.interrupts import Interrupted
 from par_worker._exports.agent import Agent
 from par_worker._exports.served import Body, ServedExport
 from par_worker._server.admission import Admission, AdmittedCall
+from par_worker._server.frameworks import PublicPrefix
 from par_worker._server.pages import Pages
 from par_worker._server.runs import serve_run
 from par_worker.context import CURRENT, Context
@@ -33,7 +32,8 @@ _STREAM_HEADERS = [EVENT_STREAM, (b"cache-control", b"no-cache"), (b"x-accel-buf
 
 
 class WorkerApp:
-    def __init__(self, agent: Agent, admission: Admission) -> None:
+    def __init__(self, agent: Agent, admission: Admission, supervised: bool) -> None:
+        self._prefix = PublicPrefix(agent.app, supervised)
         self._agent = agent
         self._admission = admission
         self._pages = Pages(agent)
@@ -116,7 +116,8 @@ class WorkerApp:
         path = scope["path"]
         scope["headers"] = [header for header in scope["headers"] if header[0] != _TICKET]
         if _TICKET in headers:
-            _as_the_client_sent_it(scope, headers, not inspect.isfunction(self._agent.app))
+            self._prefix.apply(scope, headers.get(b"x-forwarded-prefix", b""))
+            _as_the_client_sent_it(scope, headers)
         CURRENT.set(ctx)
         scope[ON_DISCONNECT] = ctx.cancel
         await self._pages.serve(path, scope, receive, send)
@@ -136,16 +137,8 @@ def _watched(send: Send, scope: Scope, call: AdmittedCall) -> Send:
     return watched
 
 
-def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes], full_path: bool) -> None:
-    """Make the URLs that the app builds point at the public port, under /agents/NAME.
-
-    Frameworks expect the prefix in `path` too; an app that is one function compares `path` as is.
-    """
-    prefix = headers.get(b"x-forwarded-prefix", b"")
-    scope["root_path"] = prefix.decode()
-    if full_path:
-        scope["path"] = scope["root_path"] + scope["path"]
-        scope["raw_path"] = prefix + scope["raw_path"]
+def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes]) -> None:
+    """Give the app the client's scheme and address, and not those of the supervisor's socket."""
     if headers.get(b"x-forwarded-proto") == b"https":
         scope["scheme"] = "https" if scope["type"] == "http" else "wss"
     if forwarded := headers.get(b"x-forwarded-for"):

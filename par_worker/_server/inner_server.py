@@ -10,10 +10,10 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 import grpc
-from starlette.types import Receive, Scope, Send
 
 from apkg_tools.manifest import Export, Manifest
 from par_wire.errors import AgentError, timed_out, worker_died
+from par_wire.http.asgi import Receive, Scope, Send
 from par_wire.http.connection import ON_DISCONNECT
 from par_wire.http.relay import (
     IncomingBody,

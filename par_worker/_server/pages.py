@@ -1,34 +1,32 @@
 """Everything but exports: the agent's own app, its static files, and PAR's default pages."""
 
+import html
 import json
 from typing import Any
 
-from fastapi import FastAPI
-from fastapi.openapi.docs import get_swagger_ui_html
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.responses import RedirectResponse, Response
-from starlette.staticfiles import StaticFiles
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
-
-from par_wire.errors import AgentError, CallError
-from par_wire.http.messages import error_headers, send_json
+from par_wire.errors import AgentError
+from par_wire.http.asgi import ASGIApp, Message, Receive, Scope, Send
+from par_wire.http.messages import send_json
 from par_worker._exports.agent import Agent
+from par_worker._server.frameworks import extend_app, starlette_strips_root_path
 from par_worker._server.openapi import with_exports
-from par_worker.context import current_context
 
+_SWAGGER_UI = "https://cdn.jsdelivr.net/npm/swagger-ui-dist@5"
+_DOCS_PAGE = """<!doctype html>
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>{title}</title>
+<link rel="stylesheet" href="{assets}/swagger-ui.css">
+<div id="docs"></div>
+<script src="{assets}/swagger-ui-bundle.js"></script>
+<script>SwaggerUIBundle({{url: "openapi.json", dom_id: "#docs", deepLinking: true}})</script>
+"""
 _DEFAULT_PAGES = ("/health", "/docs", "/openapi.json")
 
 
 class Pages:
     def __init__(self, agent: Agent) -> None:
         self._agent = agent
-        if isinstance(app := agent.app, Starlette):
-            for kind in (AgentError, CallError):
-                app.exception_handlers.setdefault(kind, _error_reply)
-        if isinstance(app, FastAPI):
-            own_document = app.openapi
-            app.openapi = lambda: with_exports(own_document(), agent.describe())  # type: ignore[method-assign]
+        extend_app(agent)
 
     async def serve(self, path: str, scope: Scope, receive: Receive, send: Send) -> None:
         app, is_http = self._agent.app, scope["type"] == "http"
@@ -46,8 +44,11 @@ class Pages:
         about = self._agent.manifest
         document: dict[str, Any]
         if path == "/docs":
-            page = get_swagger_ui_html(openapi_url="openapi.json", title=about.name)
-            await page(scope, receive, send)
+            page = _DOCS_PAGE.format(title=html.escape(about.name), assets=_SWAGGER_UI).encode()
+            headers = [(b"content-type", b"text/html; charset=utf-8")]
+            headers.append((b"content-length", b"%d" % len(page)))
+            await send({"type": "http.response.start", "status": 200, "headers": headers})
+            await send({"type": "http.response.body", "body": page})
             return
         if path == "/health":
             document = {"status": "ok", "name": about.name, "version": about.version}
@@ -57,15 +58,6 @@ class Pages:
             base = {"openapi": "3.1.0", "info": info, "servers": servers}
             document = with_exports(base, self._agent.describe())
         await send_json(send, json.dumps(document).encode())
-
-
-async def _error_reply(_request: object, failure: Exception) -> Response:
-    error = failure.uncaught() if isinstance(failure, CallError) else failure
-    assert isinstance(error, AgentError)
-    ctx = current_context()
-    body = ctx.runtime.redactor.error(error).to_json(ctx.request_id)
-    headers = {name.decode(): value.decode() for name, value in error_headers(error.status)}
-    return Response(body, error.status, headers, "application/json")
 
 
 async def _serves(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> bool:
@@ -82,15 +74,17 @@ async def _serves(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> b
     return found
 
 
-async def _static(
-    files: StaticFiles, path: str, scope: Scope, receive: Receive, send: Send
-) -> None:
+async def _static(files: ASGIApp, path: str, scope: Scope, receive: Receive, send: Send) -> None:
+    from starlette.exceptions import HTTPException
+    from starlette.responses import RedirectResponse
+
     if path == "/ui":
         await RedirectResponse("ui/")(scope, receive, send)
         return
     root = scope["root_path"]
+    inner = root + path if starlette_strips_root_path() else path.removeprefix("/ui")
     try:
-        await files(scope | {"root_path": f"{root}/ui", "path": root + path}, receive, send)  # type: ignore[operator]
+        await files(scope | {"root_path": f"{root}/ui", "path": inner}, receive, send)  # type: ignore[operator]
     except HTTPException:
         raise _not_found(path) from None
 

@@ -5,9 +5,8 @@ import contextlib
 import json
 from contextlib import aclosing
 
-from starlette.types import Receive
-
 from par_wire.errors import AgentError, timed_out
+from par_wire.http.asgi import Receive
 from par_wire.http.messages import read_body
 from par_wire.messages import LARGEST_VALUE, RunBegin, RunEnded
 from par_worker._exports.agent import Agent

@@ -91,7 +91,7 @@ class Worker:
             self.agent.app = inner
             self.agent.exports.update(inner.exports)
         self._http = HttpHost(
-            WorkerApp(self.agent, self._admission),
+            WorkerApp(self.agent, self._admission, supervised=self._link is not None),
             keep_alive=_SUPERVISED_KEEP_ALIVE if self._link else 75,
             client_timeout=math.inf if self._link else CLIENT_TIMEOUT,
             max_message=spec.limits.body,
