@@ -5,24 +5,7 @@ import warnings
 
 from par_wire.protos import agent_pb2 as par__wire_dot_protos_dot_agent__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
-GRPC_VERSION = grpc.__version__
-_version_not_supported = False
-
-try:
-    from grpc._utilities import first_version_is_lower
-    _version_not_supported = first_version_is_lower(GRPC_VERSION, GRPC_GENERATED_VERSION)
-except ImportError:
-    _version_not_supported = True
-
-if _version_not_supported:
-    raise RuntimeError(
-        f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in par_wire/protos/agent_pb2_grpc.py depends on'
-        + f' grpcio>={GRPC_GENERATED_VERSION}.'
-        + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
-        + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
-    )
+from par_wire.protos import registration
 
 
 class AgentStub:
@@ -41,17 +24,17 @@ class AgentStub:
                 '/par.v1.Agent/Invoke',
                 request_serializer=par__wire_dot_protos_dot_agent__pb2.InvokeRequest.SerializeToString,
                 response_deserializer=par__wire_dot_protos_dot_agent__pb2.InvokeResponse.FromString,
-                _registered_method=True)
+                **registration.CALL_OPTIONS)
         self.Stream = channel.unary_stream(
                 '/par.v1.Agent/Stream',
                 request_serializer=par__wire_dot_protos_dot_agent__pb2.InvokeRequest.SerializeToString,
                 response_deserializer=par__wire_dot_protos_dot_agent__pb2.InvokeResponse.FromString,
-                _registered_method=True)
+                **registration.CALL_OPTIONS)
         self.Describe = channel.unary_unary(
                 '/par.v1.Agent/Describe',
                 request_serializer=par__wire_dot_protos_dot_agent__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=par__wire_dot_protos_dot_agent__pb2.DescribeResponse.FromString,
-                _registered_method=True)
+                **registration.CALL_OPTIONS)
 
 
 class AgentServicer:
@@ -103,7 +86,7 @@ def add_AgentServicer_to_server(servicer, server):
     generic_handler = grpc.method_handlers_generic_handler(
             'par.v1.Agent', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('par.v1.Agent', rpc_method_handlers)
+    registration.register(server, 'par.v1.Agent', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -138,7 +121,7 @@ class Agent:
             wait_for_ready,
             timeout,
             metadata,
-            _registered_method=True)
+            **registration.CALL_OPTIONS)
 
     @staticmethod
     def Stream(request,
@@ -165,7 +148,7 @@ class Agent:
             wait_for_ready,
             timeout,
             metadata,
-            _registered_method=True)
+            **registration.CALL_OPTIONS)
 
     @staticmethod
     def Describe(request,
@@ -192,4 +175,4 @@ class Agent:
             wait_for_ready,
             timeout,
             metadata,
-            _registered_method=True)
+            **registration.CALL_OPTIONS)

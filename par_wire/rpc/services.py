@@ -1,12 +1,11 @@
 """What the gRPC servers of the supervisor and of a worker both answer with."""
 
 import json
+import logging
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 
 from par_wire.protos import agent_pb2
 
@@ -16,7 +15,13 @@ def response(output: bytes) -> agent_pb2.InvokeResponse:
 
 
 async def add_standard_services(server: grpc.aio.Server, services: list[str]) -> None:
-    """Add health and reflection for these services."""
+    """Add health and reflection for these services, if their libraries load."""
+    try:
+        from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+        from grpc_reflection.v1alpha import reflection
+    except Exception as error:  # A project may pin them and a protobuf that they refuse.
+        logging.getLogger("par").warning("gRPC health and reflection are off: %s", error)
+        return
     checks = health.aio.HealthServicer()
     health_pb2_grpc.add_HealthServicer_to_server(checks, server)
     for name in services:

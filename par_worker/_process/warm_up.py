@@ -15,6 +15,8 @@ _LOADED_LATE = (
     "par_worker._process.main",
     "anyio._backends._asyncio",
     "encodings.idna",
+    "grpc_health.v1.health",
+    "grpc_reflection.v1alpha.reflection",
     # A worker imports these only if its agent uses them, and many do.
     "fastapi.responses",
     "starlette.staticfiles",

@@ -5,24 +5,7 @@ import warnings
 
 from par_worker.protos import python_agent_pb2 as par__worker_dot_protos_dot_python__agent__pb2
 
-GRPC_GENERATED_VERSION = '1.86.0'
-GRPC_VERSION = grpc.__version__
-_version_not_supported = False
-
-try:
-    from grpc._utilities import first_version_is_lower
-    _version_not_supported = first_version_is_lower(GRPC_VERSION, GRPC_GENERATED_VERSION)
-except ImportError:
-    _version_not_supported = True
-
-if _version_not_supported:
-    raise RuntimeError(
-        f'The grpc package installed is at version {GRPC_VERSION},'
-        + ' but the generated code in par_worker/protos/python_agent_pb2_grpc.py depends on'
-        + f' grpcio>={GRPC_GENERATED_VERSION}.'
-        + f' Please upgrade your grpc module to grpcio>={GRPC_GENERATED_VERSION}'
-        + f' or downgrade your generated code using grpcio-tools<={GRPC_VERSION}.'
-    )
+from par_wire.protos import registration
 
 
 class PythonAgentStub:
@@ -41,22 +24,22 @@ class PythonAgentStub:
                 '/par.v1.PythonAgent/Execute',
                 request_serializer=par__worker_dot_protos_dot_python__agent__pb2.ExecuteRequest.SerializeToString,
                 response_deserializer=par__worker_dot_protos_dot_python__agent__pb2.ExecuteResponse.FromString,
-                _registered_method=True)
+                **registration.CALL_OPTIONS)
         self.ExecuteStream = channel.unary_stream(
                 '/par.v1.PythonAgent/ExecuteStream',
                 request_serializer=par__worker_dot_protos_dot_python__agent__pb2.ExecuteRequest.SerializeToString,
                 response_deserializer=par__worker_dot_protos_dot_python__agent__pb2.ExecuteEvent.FromString,
-                _registered_method=True)
+                **registration.CALL_OPTIONS)
         self.GetSessionState = channel.unary_unary(
                 '/par.v1.PythonAgent/GetSessionState',
                 request_serializer=par__worker_dot_protos_dot_python__agent__pb2.SessionRequest.SerializeToString,
                 response_deserializer=par__worker_dot_protos_dot_python__agent__pb2.SessionState.FromString,
-                _registered_method=True)
+                **registration.CALL_OPTIONS)
         self.CloseSession = channel.unary_unary(
                 '/par.v1.PythonAgent/CloseSession',
                 request_serializer=par__worker_dot_protos_dot_python__agent__pb2.SessionRequest.SerializeToString,
                 response_deserializer=par__worker_dot_protos_dot_python__agent__pb2.CloseSessionResponse.FromString,
-                _registered_method=True)
+                **registration.CALL_OPTIONS)
 
 
 class PythonAgentServicer:
@@ -120,7 +103,7 @@ def add_PythonAgentServicer_to_server(servicer, server):
     generic_handler = grpc.method_handlers_generic_handler(
             'par.v1.PythonAgent', rpc_method_handlers)
     server.add_generic_rpc_handlers((generic_handler,))
-    server.add_registered_method_handlers('par.v1.PythonAgent', rpc_method_handlers)
+    registration.register(server, 'par.v1.PythonAgent', rpc_method_handlers)
 
 
  # This class is part of an EXPERIMENTAL API.
@@ -155,7 +138,7 @@ class PythonAgent:
             wait_for_ready,
             timeout,
             metadata,
-            _registered_method=True)
+            **registration.CALL_OPTIONS)
 
     @staticmethod
     def ExecuteStream(request,
@@ -182,7 +165,7 @@ class PythonAgent:
             wait_for_ready,
             timeout,
             metadata,
-            _registered_method=True)
+            **registration.CALL_OPTIONS)
 
     @staticmethod
     def GetSessionState(request,
@@ -209,7 +192,7 @@ class PythonAgent:
             wait_for_ready,
             timeout,
             metadata,
-            _registered_method=True)
+            **registration.CALL_OPTIONS)
 
     @staticmethod
     def CloseSession(request,
@@ -236,4 +219,4 @@ class PythonAgent:
             wait_for_ready,
             timeout,
             metadata,
-            _registered_method=True)
+            **registration.CALL_OPTIONS)
