@@ -11,6 +11,9 @@ TIMEOUT = "par-timeout"
 TRACE = "par-trace"
 # Marks the call as a run, and holds its attempt's key. The body is the input, then any checkpoint.
 RUN = "par-run"
+# A program gets these in place of a ticket: whom the call is for, and the calling agent, if any.
+PRINCIPAL = "par-principal"
+CALLER = "par-caller"
 
 
 def call_lines(ticket: str, request_id: str, trace: str | None = None, more: str = "") -> bytes:

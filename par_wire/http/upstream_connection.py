@@ -1,7 +1,12 @@
 """A proxy's connection to an upstream server: a request goes out, httptools parses the reply."""
 
 import asyncio
+import contextlib
+import fcntl
 import os
+import socket
+import sys
+import termios
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from typing import cast
@@ -49,6 +54,9 @@ class UpstreamConnection(asyncio.Protocol):
         self._reusable = False
         self._expects_body = True
         self._atomic = False
+        self._sent_over_tcp = 0  # The size of a request that was written whole.
+        self._unread = False
+        self._released_at = 0.0
         self._paused = False
         self._silence = 0.0
         self._alarm = Alarm(self._loop)
@@ -78,6 +86,8 @@ class UpstreamConnection(asyncio.Protocol):
                 self._atomic = written <= _ATOMIC_WRITE
                 return
             data = memoryview(data)[written:]
+        else:
+            self._sent_over_tcp = len(data) if request.rest is None else 0
         self.transport.write(data)
         if request.rest is not None:
             self._upload = self._loop.create_task(self._send_rest(request.rest))
@@ -127,9 +137,21 @@ class UpstreamConnection(asyncio.Protocol):
         # A server may answer before it has the whole request.
         unsent = uploading or self._failure or self.transport.get_write_buffer_size()
         if self._reusable and not (unsent or self._chunks or self.transport.is_closing()):
+            self._released_at = self._loop.time()
             self._keep(self)
         else:
             self.transport.abort()  # This is also how the server learns that the caller left.
+
+    def rested(self, seconds: float) -> bool:
+        """Whether it has been in its pool for longer than this."""
+        return self._loop.time() - self._released_at > seconds
+
+    def acknowledge(self) -> None:
+        """Acknowledge the head at once. Without TCP_NODELAY, a server holds the body for that."""
+        if sys.platform == "linux" and not self.transport.is_closing():
+            with contextlib.suppress(OSError):
+                own = self.transport.get_extra_info("socket")
+                own.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
     async def _send_rest(self, rest: AsyncIterator[bytes]) -> None:
         try:
@@ -163,11 +185,19 @@ class UpstreamConnection(asyncio.Protocol):
         self.transport = cast(asyncio.Transport, transport)
         self._fd = transport.get_extra_info("socket").fileno()
 
+    def eof_received(self) -> None:
+        """A TCP server's FIN acknowledges all that it had got. So one that acknowledges none of
+        the request was sent before the request arrived. A reset proves nothing of the kind."""
+        if self._sent_over_tcp and not (self.status or self._received):
+            with contextlib.suppress(OSError):
+                waiting = fcntl.ioctl(self._fd, termios.TIOCOUTQ, bytes(4))
+                self._unread = int.from_bytes(waiting, sys.byteorder) >= self._sent_over_tcp
+
     def connection_lost(self, exc: Exception | None) -> None:
         if self.status and exc is None and not _is_framed(self.headers):
             self.complete = True
         # A Unix socket that closes with data unread resets its peer; otherwise it ends cleanly.
-        unread = self._atomic and isinstance(exc, ConnectionResetError)
+        unread = self._unread or (self._atomic and isinstance(exc, ConnectionResetError))
         self._fail(NotSent() if unread and not self.status and not self._received else Broken())
         self._writable.set()
         self._alarm.close()
