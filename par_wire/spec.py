@@ -11,6 +11,7 @@ VERSION = 1
 EXIT_LOAD_FAILED = 3
 EXIT_PORT_TAKEN = 98
 GRPC_PORT_OFFSET = 10_000
+MOUNT_PREFIX = "PAR_MOUNT_"
 # A worker that gets this signal prints the stack of each thread.
 STACK_SIGNAL = signal.SIGUSR2
 
@@ -20,6 +21,15 @@ class CallLimits:
     body: int = 100 * 2**20
     in_flight: int = 1024
     call_depth: int = 16
+
+
+@dataclass(frozen=True)
+class Mount:
+    """A host folder that the operator has granted. Its path holds no link."""
+
+    name: str
+    path: str
+    writable: bool
 
 
 @dataclass(frozen=True)
@@ -47,6 +57,7 @@ class WorkerSpec:
     broker: str | None = None
     virtualenv: str | None = None
     readable: list[str] = field(default_factory=list)
+    mounts: list[Mount] = field(default_factory=list)
     mark: int = 0
     join_files: list[str] = field(default_factory=list)
 
@@ -60,6 +71,7 @@ class WorkerSpec:
             raise SystemExit(problem)
         known = {each.name: given[each.name] for each in fields(cls) if each.name in given}
         known["limits"] = CallLimits(**given["limits"])
+        known["mounts"] = [Mount(**mount) for mount in given.get("mounts", ())]
         return cls(**known)
 
 
@@ -70,6 +82,10 @@ def version_mismatch(theirs: object) -> str | None:
         f"The other side speaks version {theirs} of the worker contract, and this one {VERSION}. "
         "PAR was probably upgraded while it ran: restart the supervisor."
     )
+
+
+def mount_variable(name: str) -> str:
+    return MOUNT_PREFIX + name.upper().replace("-", "_")
 
 
 def http_socket(folder: str) -> str:

@@ -87,6 +87,10 @@ class Context:
         return self.runtime.workspace
 
     @property
+    def mounts(self) -> dict[str, Path]:
+        return self.runtime.mounts
+
+    @property
     def state(self) -> State:
         return self.runtime.state
 

@@ -4,6 +4,7 @@ To add a key, add a field to `Manifest`. Only keys that are not stored as fields
 """
 
 from apkg_tools.manifest import Budget, Export, Manifest, Resources, record_of
+from apkg_tools.manifest.grants import GRANTS
 from apkg_tools.manifest.pixell import PIXELL_KEYS
 from apkg_tools.parsing.scalars import REFERENCE, VERSION
 from apkg_tools.parsing.shapes import Key, Record
@@ -30,6 +31,7 @@ MANIFEST = Record(
         "requirements": "Did you mean `dependencies`?",
         "config": "Did you mean `settings`?",
         "handler": "It belongs to an item of `exports`.",
+        **dict.fromkeys(GRANTS.keys, "Only the operator sets it, with `deploy --set` or `config`."),
         **{name: f"It belongs {place}." for name, place in _LIMITS.items()},
     },
 )

@@ -6,6 +6,7 @@ from typing import Any
 from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Manifest
 from apkg_tools.manifest.environment import usable_variables
+from apkg_tools.manifest.grants import GRANTS, Grants
 from apkg_tools.manifest.keys import MANIFEST
 from apkg_tools.manifest.surfaces import Values
 from apkg_tools.parsing.findings import Findings, suggest
@@ -26,11 +27,21 @@ OVERRIDABLE = (
     "dependencies",
     "settings",
 )
+_SETTABLE = {**{name: MANIFEST.keys[name] for name in OVERRIDABLE}, **GRANTS.keys}
 
 
 def apply_overrides(manifest: Manifest, overrides: Mapping[str, str]) -> Manifest:
     """A new manifest. `dependencies` adds to the package's, replacing those of the same name."""
-    values = manifest.model_dump()
+    return Manifest.model_validate(_overridden(manifest.model_dump(), overrides))
+
+
+def read_grants(overrides: Mapping[str, str]) -> Grants:
+    """The overrides that are no keys of a manifest."""
+    own = {key: text for key, text in overrides.items() if key.split(".")[0] in GRANTS.keys}
+    return Grants.model_validate(_overridden({}, own))
+
+
+def _overridden(values: Values, overrides: Mapping[str, str]) -> Values:
     findings = Findings("")
     # Shorter keys first, so that `settings.a.b` refines `settings.a` in any order given.
     for key in sorted(overrides, key=lambda key: (key.count("."), key)):
@@ -39,7 +50,7 @@ def apply_overrides(manifest: Manifest, overrides: Mapping[str, str]) -> Manifes
     # Warnings count as errors here, because the operator can correct an override at once.
     if problems := findings.errors + findings.warnings:
         raise PackageError("\n".join(problems))
-    return Manifest.model_validate(values)
+    return values
 
 
 def _read(key: str, text: str, findings: Findings) -> list[tuple[list[str], Any]]:
@@ -71,15 +82,15 @@ def _read(key: str, text: str, findings: Findings) -> list[tuple[list[str], Any]
 
 def _shape_at(path: list[str], findings: Findings) -> Shape | None:
     key = ".".join(path)
-    if path[0] not in OVERRIDABLE:
-        options = f"Set one of: {', '.join(OVERRIDABLE)}."
-        fix = MANIFEST.hints.get(path[0]) or suggest(path[0], OVERRIDABLE, options)
+    if path[0] not in _SETTABLE:
+        options = f"Set one of: {', '.join(_SETTABLE)}."
+        fix = MANIFEST.hints.get(path[0]) or suggest(path[0], _SETTABLE, options)
         findings.error(key, f"can't be overridden. {fix}")
         return None
     if "" in path or len(path) > DEEPEST:
         findings.error(key, f"not a key. Join up to {DEEPEST} names with single dots.")
         return None
-    shape = MANIFEST.keys[path[0]].shape
+    shape = _SETTABLE[path[0]].shape
     for depth, name in enumerate(path[1:], 1):
         if isinstance(shape, Record):
             if name not in shape.keys:

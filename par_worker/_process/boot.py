@@ -15,6 +15,7 @@ from typing import NoReturn
 
 from par_wire.spec import WorkerSpec
 from par_worker import sandbox
+from par_worker._process.mounts import with_mounts
 from par_worker.sandbox.marks import die_with_parent, set_mark
 from par_worker.sandbox.paths import site_packages
 from par_worker.sandbox.rlimits import apply_rlimits
@@ -28,7 +29,8 @@ def boot(link: socket.socket) -> NoReturn:
     spec = WorkerSpec.from_line(line)
     die_with_parent(spec.supervisor_pid)
     _take_limits(spec)
-    sandbox.confine(_policy(spec))
+    with with_mounts(_policy(spec), spec.mounts) as policy:
+        sandbox.confine(policy)
     enter_environment(spec)
 
     from par_worker._process.main import run_worker

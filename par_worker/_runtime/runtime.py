@@ -8,7 +8,7 @@ import copy
 import logging
 import os
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, ClassVar, Protocol, TypeVar
@@ -19,8 +19,9 @@ from par_wire.errors import AgentError
 from par_wire.link import Link
 from par_wire.messages import Message
 from par_wire.redaction import Redactor
-from par_wire.spec import CallLimits
+from par_wire.spec import CallLimits, Mount
 from par_wire.tickets import Caller, own_principal
+from par_worker._runtime.mounts import Mounts
 from par_worker._runtime.reporter import Reporter
 from par_worker.context import CURRENT, AgentInfo, Context, OutgoingCall
 from par_worker.run import Run
@@ -54,9 +55,11 @@ class Runtime:
         isolation: str = "auto",
         limits: CallLimits | None = None,
         secrets: Iterable[str] = (),
+        mounts: Sequence[Mount] | None = None,
     ) -> None:
         self.manifest = manifest
         self.workspace = workspace
+        self.mounts = Mounts(manifest.name, mounts)
         self.peers = peers
         self.link = link
         self.reporter = Reporter(link)

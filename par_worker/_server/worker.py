@@ -58,6 +58,7 @@ class Worker:
             isolation=spec.isolation,
             limits=spec.limits,
             secrets=spec.secrets,
+            mounts=spec.mounts if link else None,
         )
         self._admission = Admission(self._runtime, spec.ticket_key)
         if link:

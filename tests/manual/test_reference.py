@@ -6,6 +6,7 @@ import click
 import pytest
 
 from apkg_tools.cli import main as apkg
+from apkg_tools.manifest.grants import GRANTS
 from apkg_tools.manifest.keys import MANIFEST
 from apkg_tools.manifest.overrides import OVERRIDABLE
 from apkg_tools.parsing.shapes import ListOf, Record
@@ -86,7 +87,7 @@ def test_every_key_of_the_manifest_is_listed():
 def test_every_key_that_config_overrides_is_listed():
     rows = table_rows(section("docs/operating.md", "Config"))
     shown = {re.match(r"\w+", example)[0] for row in rows for example in code_spans(row[0])}
-    assert shown == {*OVERRIDABLE, "anonymous"}
+    assert shown == {*OVERRIDABLE, *GRANTS.keys}
 
 
 @pytest.mark.parametrize(

@@ -156,10 +156,10 @@ class ManagedAgent:
         self._move(Event.STOP)
         await self.retirement.all_gone()
 
-    async def end_holders_of(self, secret: str) -> None:
-        """A process can't be made to forget a secret, so old workers that have it are stopped."""
-        holders = [w for w in self.retirement.workers if secret in w.revision.secrets]
-        self.retirement.hasten(holders, self.shared.settings.drain_timeout, Reason.SECRET_REMOVED)
+    async def end_old_workers(self, holds: Callable[[Revision], bool], reason: Reason) -> None:
+        """Stop those that hold what no process can be made to give up: a secret, or a folder."""
+        holders = [worker for worker in self.retirement.workers if holds(worker.revision)]
+        self.retirement.hasten(holders, self.shared.settings.drain_timeout, reason)
         self.shared.on_change(self)
         await self.retirement.gone(holders)
 
@@ -198,7 +198,11 @@ class ManagedAgent:
         calls = {*manifest.calls, *self.newest_revision.manifest.calls}
         internal = {name for name, export in self.catalogue.declared.items() if export.internal}
         self.rights = Rights(
-            self.revision.anonymous, calls, manifest.network, internal, self.tickets.principals
+            self.revision.grants.anonymous,
+            calls,
+            manifest.network,
+            internal,
+            self.tickets.principals,
         )
 
     def _refuse(self, revision: Revision, error: AgentError) -> None:

@@ -9,14 +9,23 @@ from par_supervisor.agents.agent import ManagedAgent, Progress, quietly
 from par_supervisor.agents.states import State
 from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.agents import AgentRecord, Package
+from par_supervisor.store.revision import granted
 from par_supervisor.store.writer import StorageFailed
+from par_supervisor.workers.mounts import resolve_mounts
+from par_supervisor.workers.reasons import Reason
 from par_wire.errors import AgentError
 
 log = logging.getLogger("par")
 
 
-async def deploy(agent: ManagedAgent, package: Package, progress: Progress) -> None:
-    await _install(agent, replace(_succeeding(agent.record, package), bundled=False), progress)
+async def deploy(
+    agent: ManagedAgent, package: Package, changes: Mapping[str, str], progress: Progress
+) -> None:
+    overrides = _changed_overrides(agent, changes)
+    record = replace(_succeeding(agent.record, package), bundled=False, overrides=overrides)
+    await _install(agent, record, progress)
+    if changes:
+        await _end_withdrawn_access(agent)
 
 
 async def offer(agent: ManagedAgent, package: Package, bundled: bool) -> None:
@@ -74,6 +83,14 @@ async def roll_back(agent: ManagedAgent, packages: PackageStore) -> None:
 
 async def configure(agent: ManagedAgent, changes: Mapping[str, str | None]) -> None:
     """Set overrides, or unset those given as None, with all that lies beneath them."""
+    overrides = _changed_overrides(agent, changes)
+    if any(key.startswith("mounts") and text is not None for key, text in changes.items()):
+        resolve_mounts(granted(overrides).mounts, agent.shared.launcher.data)
+    await _apply(agent, replace(agent.record, overrides=overrides))
+    await _end_withdrawn_access(agent)
+
+
+def _changed_overrides(agent: ManagedAgent, changes: Mapping[str, str | None]) -> dict[str, str]:
     overrides = dict(agent.record.overrides)
     for key, value in changes.items():
         beneath = [old for old in overrides if f"{old}.".startswith(f"{key}.")]
@@ -83,7 +100,11 @@ async def configure(agent: ManagedAgent, changes: Mapping[str, str | None]) -> N
         overrides = {old: text for old, text in overrides.items() if old not in beneath}
         if value is not None:
             overrides[key] = value
-    await _apply(agent, replace(agent.record, overrides=overrides))
+    return overrides
+
+
+async def _end_withdrawn_access(agent: ManagedAgent) -> None:
+    await agent.end_old_workers(lambda old: old.exceeds(agent.revision), Reason.ACCESS_WITHDRAWN)
 
 
 async def change_secret(agent: ManagedAgent, key: str, value: str | None) -> None:
@@ -96,7 +117,7 @@ async def change_secret(agent: ManagedAgent, key: str, value: str | None) -> Non
         await store.set_secret(agent.name, key, before)
         raise
     if value is None:
-        await agent.end_holders_of(key)
+        await agent.end_old_workers(lambda old: key in old.secrets, Reason.SECRET_REMOVED)
 
 
 async def _install(agent: ManagedAgent, record: AgentRecord, progress: Progress) -> None:

@@ -18,9 +18,11 @@ from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.agents import AgentRecord, AgentStore, Package
+from par_supervisor.store.revision import configured, granted
 from par_supervisor.store.writer import StorageFailed
 from par_supervisor.workers.launcher import Launcher
 from par_supervisor.workers.logs import AgentLog
+from par_supervisor.workers.mounts import resolve_mounts
 from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
@@ -76,12 +78,17 @@ class Fleet:
             if not record.bundled or record.name in bundled:
                 self._add(record).resume()
 
-    def deploy(self, archive: Path, progress: Progress = quietly) -> asyncio.Task[ManagedAgent]:
+    def deploy(
+        self, archive: Path, overrides: Mapping[str, str], progress: Progress = quietly
+    ) -> asyncio.Task[ManagedAgent]:
         """Take over an archive in the data folder's `tmp`. Await the result with `outcome`."""
 
         async def deploy() -> ManagedAgent:
             package = await self.packages.add(archive)
-            change = partial(changes.deploy, package=package, progress=progress)
+            # Checked first, so that a mistake in them leaves no new agent behind.
+            configured(package.manifest, overrides)
+            resolve_mounts(granted(overrides).mounts, self.data)
+            change = partial(changes.deploy, package=package, changes=overrides, progress=progress)
             return await self._in_turn(self._agent_for(package), change)
 
         return self.operations.start(deploy)

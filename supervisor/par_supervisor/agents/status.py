@@ -33,6 +33,7 @@ class Permissions(BaseModel):
     model: bool
     network: bool
     anonymous: bool
+    mounts: dict[str, str]
 
 
 class ScheduleStatus(BaseModel):
@@ -93,7 +94,8 @@ class StatusReporter:
                 secrets=manifest.secrets,
                 model=manifest.model,
                 network=manifest.network,
-                anonymous=agent.revision.anonymous,
+                anonymous=agent.revision.grants.anonymous,
+                mounts=agent.revision.grants.mounts,
             ),
             exports=agent.catalogue.public_names,
             usage=self._fleet.ledger.summary(agent.name) if manifest.model else None,

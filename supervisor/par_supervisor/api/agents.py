@@ -8,7 +8,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from apkg_tools.errors import PackageTooLarge
 from par_supervisor.agents.status import AgentStatus
@@ -19,6 +19,7 @@ from par_wire.errors import AgentError
 from par_wire.http.events import DONE_EVENT, error_event, item_event
 
 router = APIRouter(prefix="/agents", tags=["agents"])
+_Pair = Annotated[str, Field(pattern=r"^[^\x00=]+=[^\x00]*$")]
 _BINARY_BODY = {
     "requestBody": {
         "required": True,
@@ -37,16 +38,23 @@ class AgentStatuses(BaseModel):
     responses={201: {"model": AgentStatus}},
     openapi_extra=_BINARY_BODY,
 )
-async def deploy(request: Request, response: Response, par: Par) -> AgentStatus | Response:
+async def deploy(
+    request: Request,
+    response: Response,
+    par: Par,
+    pairs: Annotated[tuple[_Pair, ...], Query(alias="set")] = (),
+) -> AgentStatus | Response:
     """Deploy the package in the body, and answer once it serves: 201 if the agent is new.
 
+    Each `set=KEY=VALUE` is an override that takes effect in the same change.
     With `Accept: text/event-stream`, the answer is a stream of `{"progress"}` items and then
     `{"status"}`.
     """
+    overrides = dict(pair.split("=", 1) for pair in pairs)
     archive = await _receive_package(request, par)
     if "text/event-stream" in request.headers.get("accept", ""):
         steps: asyncio.Queue[str | None] = asyncio.Queue()
-        deploying = par.fleet.deploy(archive, steps.put_nowait)
+        deploying = par.fleet.deploy(archive, overrides, steps.put_nowait)
         deploying.add_done_callback(lambda _: steps.put_nowait(None))
 
         async def events() -> AsyncIterator[bytes]:
@@ -60,7 +68,7 @@ async def deploy(request: Request, response: Response, par: Par) -> AgentStatus 
 
         return StreamingResponse(events(), media_type="text/event-stream")
     known = set(par.fleet.agents)
-    agent = await par.fleet.outcome(par.fleet.deploy(archive))
+    agent = await par.fleet.outcome(par.fleet.deploy(archive, overrides))
     response.status_code = 200 if agent.name in known else 201
     return par.status.of(agent)
 

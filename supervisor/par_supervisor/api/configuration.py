@@ -38,7 +38,7 @@ class SecretKeys(BaseModel):
 async def show_config(name: str, par: Par) -> Configuration:
     agent = par.fleet.get(name)
     effective = agent.revision.manifest.model_dump(mode="json", include=set(OVERRIDABLE))
-    effective["anonymous"] = agent.revision.anonymous
+    effective |= agent.revision.grants.model_dump(mode="json")
     return Configuration(overrides=dict(agent.record.overrides), effective=effective)
 
 

@@ -64,9 +64,13 @@ def show(client: Client, name: str, keys: tuple[str, ...], as_json: bool) -> Non
 @with_client
 def set_keys(client: Client, name: str, pairs: tuple[str, ...]) -> None:
     """Override keys, and roll the workers. A change that stops them starting is refused."""
+    check_pairs(pairs)
+    _change(client, name, dict(pair.split("=", 1) for pair in pairs))
+
+
+def check_pairs(pairs: tuple[str, ...]) -> None:
     if lacking := [pair for pair in pairs if "=" not in pair]:
         raise click.UsageError(f"Write {lacking[0]}=VALUE, as in resources.memory=1GB.")
-    _change(client, name, dict(pair.split("=", 1) for pair in pairs))
 
 
 @config.command(epilog=examples("par-supervisor config unset my-agent resources.memory"))

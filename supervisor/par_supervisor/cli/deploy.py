@@ -16,6 +16,7 @@ from apkg_tools.package.archive import file_digest
 from apkg_tools.package.checksum import verify_checksum
 from apkg_tools.package.contents import ArchiveLimits
 from par_supervisor.cli.client import Client
+from par_supervisor.cli.config import check_pairs
 from par_supervisor.cli.output import print_json, say, warn
 from par_supervisor.cli.parameters import json_option, with_client
 from par_supervisor.cli.status import print_permissions, summary
@@ -36,24 +37,38 @@ _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": False, "array": [], "obje
     help="An .apkg file, an agent's folder, or a package's URL.",
 )
 @click.option("--sha256", metavar="HEX", help="The package's checksum.  [default: from .sha256]")
+@click.option(
+    "--set",
+    "pairs",
+    metavar="KEY=VALUE",
+    multiple=True,
+    help="An override, as for `config set`, that takes effect with this deploy. Repeatable.",
+)
 @json_option
 @with_client
-def deploy(client: Client, source: str, sha256: str | None, as_json: bool) -> None:
+def deploy(
+    client: Client, source: str, sha256: str | None, pairs: tuple[str, ...], as_json: bool
+) -> None:
     """Deploy a package, or build a folder and deploy that.
 
     For an agent that is deployed already, this is an upgrade, and loses no call.
     """
-    deploy_and_report(client, source, sha256, as_json)
+    check_pairs(pairs)
+    deploy_and_report(client, source, sha256, as_json, pairs)
 
 
 def deploy_and_report(
-    client: Client, source: str, sha256: str | None = None, as_json: bool = False
+    client: Client,
+    source: str,
+    sha256: str | None = None,
+    as_json: bool = False,
+    pairs: tuple[str, ...] = (),
 ) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         package = _package_from(source, sha256, Path(scratch, "package.apkg"))
         try:
             with open(package, "rb") as file:
-                status = upload(client, file, partial(say, err=True))
+                status = upload(client, file, partial(say, err=True), pairs)
         except AgentError as error:
             if is_url(source) or not Path(source).is_dir():
                 raise

@@ -66,6 +66,7 @@ def print_permissions(status: Status) -> None:
         "Secrets": ", ".join(given["secrets"]) or "none",
         "Models": "gets the model settings and keys" if given["model"] else "no access",
         "Network": "yes" if given["network"] else "no",
+        "Mounts": ", ".join(f"{name}={path}" for name, path in given["mounts"].items()),
         "Callers": given["anonymous"] and "anyone, with no token",
     }
     print_facts(facts.items())

@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import IO, Any, BinaryIO
+from urllib.parse import urlencode
 
 from apkg_tools.layout import MANIFEST_FILE
 from par_supervisor.cli.client import Client, stream_items
@@ -23,9 +24,12 @@ def pack(folder: Path, file: BinaryIO, warn: Callable[[str], None]) -> None:
 
 
 def upload(
-    client: Client, package: IO[bytes], progress: Callable[[str], None] = lambda step: None
+    client: Client,
+    package: IO[bytes],
+    progress: Callable[[str], None] = lambda step: None,
+    pairs: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """Deploy the package. Returns the agent's status, once it serves."""
+    """Deploy the package, with KEY=VALUE overrides. Returns the agent's status once it serves."""
     headers = {
         "accept": "text/event-stream",
         "content-type": "application/octet-stream",
@@ -33,7 +37,8 @@ def upload(
     }
     package.seek(0)
     status: dict[str, Any] = {}
-    with client.open("POST", "/v1/agents", package, headers) as reply:
+    query = urlencode({"set": pairs}, doseq=True, errors="surrogateescape")
+    with client.open("POST", f"/v1/agents?{query}".removesuffix("?"), package, headers) as reply:
         for item in stream_items(reply):
             if "progress" in item:
                 progress(item["progress"])

@@ -1,16 +1,17 @@
 """Everything that decides what an agent's workers run."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Manifest
-from apkg_tools.manifest.overrides import apply_overrides
+from apkg_tools.manifest.grants import Grants
+from apkg_tools.manifest.overrides import apply_overrides, read_grants
 from par_supervisor.store.agents import AgentRecord, Package
 from par_wire.errors import AgentError
 
-ANONYMOUS = "anonymous"
 _SCHEDULED_IDLE_TIMEOUT = 1.0
 
 
@@ -19,7 +20,7 @@ class Revision:
     package: Package
     manifest: Manifest  # The package's, with the operator's overrides.
     secrets: Mapping[str, str]
-    anonymous: bool
+    grants: Grants
 
     @property
     def idle_timeout(self) -> float | None:
@@ -29,16 +30,28 @@ class Revision:
 
     @classmethod
     def of(cls, record: AgentRecord, secrets: Mapping[str, str]) -> Self:
-        anonymous = record.overrides.get(ANONYMOUS, "false").lower()
-        if anonymous not in ("true", "false"):
-            raise AgentError("invalid_config", "anonymous: write true or false.", 422)
         manifest = configured(record.package.manifest, record.overrides)
-        return cls(record.package, manifest, secrets, anonymous == "true")
+        return cls(record.package, manifest, secrets, granted(record.overrides))
+
+    def exceeds(self, newer: "Revision") -> bool:
+        """Whether its workers hold access that `newer` lacks. Only their end takes that away."""
+        kept = set(newer.grants.mounts.values())
+        return any(kept.isdisjoint((old, f"{old}:rw")) for old in self.grants.mounts.values())
 
 
 def configured(manifest: Manifest, overrides: Mapping[str, str]) -> Manifest:
-    changes = {key: value for key, value in overrides.items() if key != ANONYMOUS}
+    with _as_invalid_config():
+        return apply_overrides(manifest, overrides) if overrides else manifest
+
+
+def granted(overrides: Mapping[str, str]) -> Grants:
+    with _as_invalid_config():
+        return read_grants(overrides)
+
+
+@contextlib.contextmanager
+def _as_invalid_config() -> Iterator[None]:
     try:
-        return apply_overrides(manifest, changes) if changes else manifest
+        yield
     except PackageError as error:
         raise AgentError("invalid_config", str(error), 422) from None

@@ -23,6 +23,7 @@ from par_supervisor.system.marks import Marks
 from par_supervisor.system.ports import Ports
 from par_supervisor.workers.client import Client
 from par_supervisor.workers.logs import AgentLog, OutputReader
+from par_supervisor.workers.mounts import resolve_mounts
 from par_supervisor.workers.process import Process
 from par_supervisor.workers.spawner import Child, Spawner
 from par_supervisor.workers.variables import agent_variables, base_variables, certificate_paths
@@ -30,7 +31,14 @@ from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
 from par_wire.messages import Message
 from par_wire.redaction import Redactor
-from par_wire.spec import EXIT_PORT_TAKEN, GRPC_PORT_OFFSET, WorkerSpec, grpc_socket, http_socket
+from par_wire.spec import (
+    EXIT_PORT_TAKEN,
+    GRPC_PORT_OFFSET,
+    WorkerSpec,
+    grpc_socket,
+    http_socket,
+    mount_variable,
+)
 
 _PORT_ATTEMPTS = 10
 _LITTLE_SPACE = 2**20
@@ -150,6 +158,8 @@ class Launcher:
         port = take_port()
         variables, secrets = agent_variables(manifest, revision.secrets, self.settings)
         own = {"HOME": str(temp), "TMPDIR": str(temp), **_path_variables(environment)}
+        mounts = resolve_mounts(revision.grants.mounts, self.data)
+        variables |= {mount_variable(mount.name): mount.path for mount in mounts}
         return WorkerSpec(
             manifest=manifest.model_dump(mode="json"),
             package=str(self.packages.served(revision.package.digest)),
@@ -170,6 +180,7 @@ class Launcher:
             broker=self.broker,
             virtualenv=str(environment.path) if environment.path else None,
             readable=_readable(environment),
+            mounts=mounts,
             mark=mark,
             join_files=join_files,
         )

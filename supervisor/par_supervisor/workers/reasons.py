@@ -15,6 +15,7 @@ class Reason(Enum):
     FAILURE = "stopped", "was stopped after repeated crashes"
     UPGRADE = "replaced", "was upgraded or restarted, and its old worker's time ran out"
     SECRET_REMOVED = "replaced", "had a secret removed, so its old worker was stopped"
+    ACCESS_WITHDRAWN = "replaced", "had access withdrawn, so its old worker was stopped"
     HANG = "worker_hung", "had a worker that hung, which was stopped"
 
     def describe(self, agent: str) -> str:

@@ -1,0 +1,49 @@
+"""The keys that only an operator can set. A package can't, so they are no part of `Manifest`.
+
+To add one, add a field to `Grants`.
+"""
+
+import posixpath
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict
+
+from apkg_tools.manifest import record_of
+from apkg_tools.parsing.scalars import BOOLEAN, TEXT, matching
+from apkg_tools.parsing.shapes import Key, MapOf, Scalar
+
+
+def split_mount(text: str) -> tuple[str, bool]:
+    """A mount's path, and whether it is writable."""
+    return text.removesuffix(":rw"), text.endswith(":rw")
+
+
+def _mount(text: str) -> str:
+    typed: str = TEXT.parse(text).strip()
+    path, colon, mode = typed.rpartition(":")
+    if not colon or "/" in mode:
+        path, mode = typed, "ro"
+    if mode not in ("ro", "rw"):
+        raise ValueError(f"{mode!r} is not a mode. End the path with :rw, :ro or neither.")
+    if not path.startswith("/"):
+        fix = "Give the folder's full path on the supervisor's machine, like /srv/docs."
+        raise ValueError(f"{text!r} is not an absolute path. {fix}")
+    if ".." in path.split("/") or ":" in path:
+        raise ValueError(f"{text!r} holds `..` or `:`. Give one plain path, like /srv/docs.")
+    return posixpath.normpath(path) + (":rw" if mode == "rw" else "")
+
+
+_MOUNT_NAME = matching(
+    r"[A-Za-z][A-Za-z0-9_-]{0,63}", "a mount's name", "Use letters, digits, _ and -, like docs."
+)
+_MOUNTS = MapOf(Scalar(_mount, {"type": "string"}), "{docs: /srv/docs}", _MOUNT_NAME)
+
+
+class Grants(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    anonymous: Annotated[bool, Key(BOOLEAN, "Whether a caller needs no token.")] = False
+    mounts: Annotated[dict[str, str], Key(_MOUNTS, "Host folders, as PATH or PATH:rw.")] = {}
+
+
+GRANTS = record_of(Grants)

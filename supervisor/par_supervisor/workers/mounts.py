@@ -1,0 +1,76 @@
+"""Checks the host folders that an operator grants: when they are set, and at each start."""
+
+import os
+import stat
+from collections.abc import Iterable, Mapping
+from itertools import permutations
+from pathlib import Path
+
+from apkg_tools.manifest.grants import split_mount
+from par_supervisor.core.data_folder import DataFolder
+from par_wire.errors import AgentError
+from par_wire.spec import Mount, mount_variable
+from par_worker import sandbox
+
+
+def resolve_mounts(mounts: Mapping[str, str], data: DataFolder) -> list[Mount]:
+    """The mounts with their links followed. Raises if any can't be granted as things are now."""
+    resolved = [_resolve(name, text, data) for name, text in mounts.items()]
+    for mount, other in permutations(resolved, 2):
+        if (variable := mount_variable(mount.name)) == mount_variable(other.name):
+            raise _refusal(mount.name, f"it shares {variable} with mounts.{other.name}. Rename it.")
+        if other.writable and not (mount.writable and mount.path == other.path):
+            typed = Path(split_mount(mounts[mount.name])[0])
+            # The agent could write it, or replace a part of its path with a link to anywhere.
+            if _inside_any([Path(mount.path), *typed.parents], Path(other.path)):
+                problem = f"{typed} lies in mounts.{other.name}, which the agent may write."
+                raise _refusal(mount.name, f"{problem} Give folders that lie side by side.")
+    return resolved
+
+
+def _resolve(name: str, text: str, data: DataFolder) -> Mount:
+    typed, writable = split_mount(text)
+    try:
+        path = Path(os.path.realpath(typed, strict=True))
+        is_folder = stat.S_ISDIR(path.stat().st_mode)
+    except OSError as error:
+        fix = "Give a folder that the supervisor's user can reach on its machine."
+        raise _refusal(name, f"{typed} can't be used: {error.strerror}. {fix}") from None
+    if not is_folder:
+        raise _refusal(name, f"{typed} is not a folder. Give the folder that holds it.")
+    shown = typed if typed == str(path) else f"{typed}, which leads to {path},"
+    for private in (data.root, data.sockets):
+        if relation := _relation(path, private):
+            what = "data folder" if private == data.root else "socket folder"
+            problem = f"{shown} {relation} PAR's {what} {private}, which no agent may reach."
+            raise _refusal(name, f"{problem} Give a folder apart from it.")
+    for library in sandbox.library_paths() if writable else ():
+        if relation := _relation(path, Path(library)):
+            problem = f"{shown} {relation} {library}, which PAR itself relies on."
+            raise _refusal(name, f"{problem} Leave out :rw, or give a folder apart from it.")
+    return Mount(name, str(path), writable)
+
+
+def _relation(path: Path, other: Path) -> str | None:
+    if _inside_any([other], path):
+        return "holds"
+    return "lies in" if _inside_any([path], other) else None
+
+
+def _inside_any(paths: Iterable[Path], folder: Path) -> bool:
+    """Whether any path is the folder or lies in it. Inodes are compared, for bind mounts."""
+    resolved = [Path(os.path.realpath(path)) for path in paths]
+    above = {_identity(each) for path in resolved for each in (path, *path.parents)}
+    return _identity(folder) in above - {None}
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _refusal(name: str, problem: str) -> AgentError:
+    return AgentError("invalid_config", f"mounts.{name}: {problem}", 422)
