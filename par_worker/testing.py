@@ -165,7 +165,7 @@ class _TestPeers:
             message = f"No agent {agent!r} in this test. Pass it as TestAgent(..., agents=...)."
             raise AgentError("unknown_agent", message, 404)
         caller = Caller(ctx.agent.name, ctx.caller.principal)
-        return self._agents[agent]._prepare(call.export, caller, call.timeout, ctx.depth + 1)
+        return self._agents[agent]._prepare(call.export, caller, call.timeout, ctx.depth + 1)  # noqa: SLF001
 
     async def call(self, call: OutgoingCall) -> bytes:
         served, callee = self._prepare(call)

@@ -198,7 +198,7 @@ class HttpConnection(ClientConnection):
         # Imported here, so that a project that pins websockets below 11 loses only its WebSockets.
         from par_wire.http.websocket_connection import WebSocketConnection
 
-        if self.write_paused or not self._is_idle():
+        if self.write_paused or not self.is_idle():
             # The transport would not tell the successor that it is full, so nothing would limit it.
             self.transport.abort()
             return
@@ -226,12 +226,12 @@ class HttpConnection(ClientConnection):
 
     def _close_longest_idle(self) -> None:
         """Free descriptors for calls and workers. A quarter go at once, so that this is rare."""
-        idle = [c for c in self._host.connections if isinstance(c, HttpConnection) and c._is_idle()]
+        idle = [c for c in self._host.connections if isinstance(c, HttpConnection) and c.is_idle()]
         idle.sort(key=lambda each: each.alarm.due or 0)
         for connection in idle[:-_IDLE_SPARED][: len(idle) // 4]:
             connection.close()
 
-    def _is_idle(self) -> bool:
+    def is_idle(self) -> bool:
         answered = self._latest is None or self._latest.response_complete
         return answered and not self.transport.is_closing()
 

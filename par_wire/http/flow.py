@@ -1,13 +1,14 @@
 """Flow control for a client's connection, whether it speaks HTTP or WebSocket."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from typing import Any, cast
 
 from par_wire.alarms import Alarm
 from par_wire.http.unread import UnreadWatch
 
 
-class ClientConnection(asyncio.Protocol):
+class ClientConnection(asyncio.Protocol, ABC):
     """Is a member of `connections` while it is open."""
 
     def __init__(self, connections: set["ClientConnection"], client_timeout: float) -> None:
@@ -57,6 +58,6 @@ class ClientConnection(asyncio.Protocol):
         """Close once the client has read what was written, or has stopped reading it."""
         self._unread.close_when_read()
 
+    @abstractmethod
     def shutdown(self) -> None:
         """End the connection in good order, because the host is stopping."""
-        raise NotImplementedError

@@ -6,9 +6,10 @@ the route changed. It stops an old worker only once every caller has let go of i
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
@@ -23,6 +24,9 @@ from par_wire.rpc.status import error_from
 from par_wire.tickets import LIFETIME
 from par_worker._calls.channel import Peer
 from par_worker.context import OutgoingCall
+
+if TYPE_CHECKING:
+    from par_wire.protos.agent_pb2_grpc import AgentAsyncStub
 
 _MOST_ROUTES = 1024
 # A dead worker is reported within moments, so a socket that refuses for longer never will answer.
@@ -51,38 +55,38 @@ class LocalPeers:
         self._turn = 0
 
     async def call(self, call: OutgoingCall) -> str:
-        deadline = None if call.timeout is None else time.monotonic() + call.timeout
-        for attempt in range(_CONNECT_ATTEMPTS):
-            peer, arguments = await self._prepare(call, deadline)
-            try:
-                with peer:
-                    stub = await peer.connect(_time_left(deadline))
-                    response = await stub.Invoke(**arguments, timeout=_time_left(deadline))
-                    return response.output_json
-            except NotSent:
-                await self._forget_route(call, attempt)
-            except grpc.aio.AioRpcError as failure:
-                raise _cause_of(failure, call.agent, peer) from None
-        raise unavailable(call.agent, _UNREACHABLE)
+        async with self._connected(call) as (stub, arguments):
+            response = await stub.Invoke(**arguments)
+            return response.output_json
 
     async def stream(self, call: OutgoingCall) -> AsyncGenerator[str, None]:
+        async with self._connected(call) as (stub, arguments):
+            responses = stub.Stream(**arguments)
+            try:
+                async for response in responses:
+                    yield response.output_json
+            finally:
+                responses.cancel()
+
+    @asynccontextmanager
+    async def _connected(
+        self, call: OutgoingCall
+    ) -> AsyncIterator[tuple["AgentAsyncStub", dict[str, Any]]]:
+        """A stub that is connected to one of the callee's workers, and the call's arguments."""
         deadline = None if call.timeout is None else time.monotonic() + call.timeout
         for attempt in range(_CONNECT_ATTEMPTS):
             peer, arguments = await self._prepare(call, deadline)
             try:
                 with peer:
                     stub = await peer.connect(_time_left(deadline))
-                    responses = stub.Stream(**arguments, timeout=_time_left(deadline))
-                    try:
-                        async for response in responses:
-                            yield response.output_json
-                    finally:
-                        responses.cancel()
+                    yield stub, arguments | {"timeout": _time_left(deadline)}
                 return
-            except NotSent:
-                await self._forget_route(call, attempt)
+            except NotSent:  # Only from `connect`. The supervisor is asked for another worker.
+                self._routes.pop((call.agent, call.ctx.caller.principal), None)
+                await asyncio.sleep(_CONNECT_PAUSE if attempt else 0)
             except grpc.aio.AioRpcError as failure:
-                raise _cause_of(failure, call.agent, peer) from None
+                cause = error_from(failure, call.agent) or peer.ending or worker_died(call.agent)
+                raise cause from None
         raise unavailable(call.agent, _UNREACHABLE)
 
     async def route_changed(self, change: RouteChanged) -> None:
@@ -179,11 +183,6 @@ class LocalPeers:
         self._routes[agent, principal] = route
         return route
 
-    async def _forget_route(self, call: OutgoingCall, attempt: int) -> None:
-        """The worker took no connection, so the next attempt asks the supervisor for another."""
-        self._routes.pop((call.agent, call.ctx.caller.principal), None)
-        await asyncio.sleep(_CONNECT_PAUSE if attempt else 0)
-
 
 def _time_left(deadline: float | None) -> float | None:
     return None if deadline is None else deadline - time.monotonic()
@@ -192,7 +191,3 @@ def _time_left(deadline: float | None) -> float | None:
 def _slot(route: _Route, export: str, body: bytes) -> int | None:
     slot = route.affinity.slot_for_call(export, body) if route.affinity else None
     return None if slot is None else slot % len(route.sockets)
-
-
-def _cause_of(failure: grpc.aio.AioRpcError, agent: str, peer: Peer) -> AgentError:
-    return error_from(failure, agent) or peer.ending or worker_died(agent)

@@ -29,7 +29,7 @@ class Blocking:
             return attribute
 
         def method(*args: Any, **kwargs: Any) -> Any:
-            if asyncio._get_running_loop() is self._loop:
+            if _is_current(self._loop):
                 raise RuntimeError(f"sync.{name} would block the event loop. Use await instead.")
             result = attribute(*args, **kwargs)
             if isasyncgen(result):
@@ -61,3 +61,10 @@ class Blocking:
             # No waiting: the garbage collector may run this on the loop's own thread.
             with contextlib.suppress(RuntimeError):
                 self._loop.call_soon_threadsafe(lambda: asyncio.ensure_future(items.aclose()))
+
+
+def _is_current(loop: asyncio.AbstractEventLoop) -> bool:
+    try:
+        return asyncio.get_running_loop() is loop
+    except RuntimeError:
+        return False

@@ -73,7 +73,7 @@ class Lease:
                 raise AgentError("overloaded", message, 503)
             for other in sorted(blocking, key=lambda other: -other.size):
                 allowed = _SLOW_FOR_ITSELF if other.owner == self.owner else _SLOW_FOR_OTHERS
-                if other._evict_if_slower_than(allowed):
+                if other.evict_if_slower_than(allowed):
                     break
             memory.waiting.append(freed := asyncio.get_running_loop().create_future())
             try:
@@ -112,7 +112,7 @@ class Lease:
             self._transfer = None
             self._client_time += time.monotonic() - began
 
-    def _evict_if_slower_than(self, seconds: float) -> bool:
+    def evict_if_slower_than(self, seconds: float) -> bool:
         if self._transfer is None:
             return False
         began, timeout = self._transfer

@@ -1,4 +1,8 @@
-"""Lets multiprocessing work without /dev/shm, through which sessions could reach each other."""
+"""Lets multiprocessing work without /dev/shm, through which sessions could reach each other.
+
+Its locks and queues all rest on CPython's `_multiprocessing.SemLock`, and no public API chooses
+where that is kept. So this module, alone in PAR, replaces a private class.
+"""
 
 import ctypes
 import importlib

@@ -65,18 +65,20 @@ def lighten_json(body: bytes) -> tuple[bytes, Received]:
 def parse_protobuf(data: bytes, method: str) -> Any:
     try:
         return GetMessageClass(METHODS[method].input_type).FromString(data)
-    except (DecodeError, MemoryError) as error:
-        # Some versions of protobuf report a lack of memory as a DecodeError.
-        if isinstance(error, MemoryError) or "alloc" in str(error).lower():
-            raise _too_many_values() from None
+    except DecodeError as error:
         raise AgentError("malformed", f"{error}. Use the protos of A2A 1.0.") from None
 
 
 def lighten_protobuf(data: bytes, method: str) -> tuple[bytes, Received]:
     """Only for a helper process, since it limits the process's memory."""
     received: Received = {}
-    with _memory_limited(2 * len(data) + _PARSER_ALLOWANCE):
-        request = parse_protobuf(data, method)
+    try:
+        with _memory_limited(2 * len(data) + _PARSER_ALLOWANCE):
+            request = parse_protobuf(data, method)
+    except (AgentError, MemoryError):
+        # Protobuf raises the same error for a lack of memory as for a malformed message.
+        message = f"This is malformed, or too large: {too_many_values()}."
+        raise AgentError("too_large", message, 413) from None
     request.DiscardUnknownFields()
     holders = [request] if hasattr(request, "metadata") else []
     if isinstance(request, SendMessageRequest):
