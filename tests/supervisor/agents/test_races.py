@@ -142,11 +142,14 @@ def test_no_call_is_lost_to_an_agent_that_is_just_going_idle(agent, neighbour):
 def test_many_restarts_leak_nothing(sup, agent, neighbour):
     supervisor, caller = psutil.Process(sup.process.pid), psutil.Process(neighbour.pids[0])
 
+    def on_database():
+        return sum(file.path.endswith("par.db") for file in supervisor.open_files())
+
     def holdings():
         # Clients' connections come and go.
         clients = len(supervisor.net_connections("tcp"))
         return {
-            "descriptors": supervisor.num_fds() - clients,
+            "descriptors": supervisor.num_fds() - clients - on_database(),
             "caller's descriptors": caller.num_fds(),
             "children": len(supervisor.children()),
             "temporary folders": len(os.listdir(sup.data_dir / "tmp")),
@@ -164,11 +167,14 @@ def test_many_restarts_leak_nothing(sup, agent, neighbour):
 
     port = agent.deploy().status["workers"][0]["http_port"]
     churn()
-    before = holdings()
+    # A reading is one too low if a client's connection closes halfway through it.
+    before = wait_until(lambda: (first := holdings()) == holdings() == holdings() and first)
     for _ in range(6):
         churn()
     wait_until(
         lambda: all(count <= before[what] for what, count in holdings().items()),
         message=lambda: (before, holdings()),
     )
+    # The reader's, the writer's, and one that SQLite keeps for reuse after a check of the store.
+    assert on_database() <= 3
     assert agent.act("start")["workers"][0]["http_port"] <= port
