@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import AsyncIterator
 from contextlib import aclosing
@@ -12,13 +11,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import to_json
 
 from par_wire.alarms import TimeLimit
 from par_wire.errors import AgentError, CallError
 from par_wire.messages import Publish
 from par_wire.tickets import Caller
 from par_worker._runtime.blocking import Blocking
+from par_worker._runtime.encoding import encode_with, from_json
 from par_worker.run import Run, portable
 
 if TYPE_CHECKING:
@@ -134,7 +134,7 @@ class Context:
             output = await self.runtime.peers.call(self._outgoing(agent, export, input, timeout))
         except AgentError as error:
             raise CallError.of(error, agent) from None
-        return _decode(output)
+        return from_json(output)
 
     async def stream(
         self, agent: str, export: str, input: Any = None, *, timeout: float | None = None
@@ -144,7 +144,7 @@ class Context:
             items = self.runtime.peers.stream(self._outgoing(agent, export, input, timeout))
             async with aclosing(items):
                 async for item in items:
-                    yield _decode(item)
+                    yield from_json(item)
         except AgentError as error:
             raise CallError.of(error, agent) from None
 
@@ -164,15 +164,8 @@ class Context:
             )
         if (remaining := self.remaining) is not None:
             timeout = remaining if timeout is None else min(timeout, remaining)
-        body = b"{}" if input is None else to_json(input)
+        body = b"{}" if input is None else encode_with(to_json, input)
         return OutgoingCall(self, agent, export, body, timeout)
-
-
-def _decode(output: str | bytes) -> Any:
-    try:
-        return from_json(output)
-    except ValueError:  # The slower reader also takes deep nesting and half a surrogate pair.
-        return json.loads(output)
 
 
 CURRENT: ContextVar[Context] = ContextVar("par_context")

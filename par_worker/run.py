@@ -8,8 +8,6 @@ import math
 import time
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import to_json
-
 from par_wire.errors import AgentError
 from par_wire.messages import (
     LARGEST_EVENT,
@@ -20,6 +18,7 @@ from par_wire.messages import (
     RunUsage,
     RunWait,
 )
+from par_worker._runtime.encoding import to_json
 
 if TYPE_CHECKING:
     from par_worker.context import Context
@@ -43,7 +42,7 @@ class Run:
 
     async def emit(self, event: dict[str, Any]) -> None:
         """Add an event for those who follow the run. It is on disk on return."""
-        await self._record("event", _bounded(to_json(event, inf_nan_mode="null")))
+        await self._record("event", _bounded(to_json(event)))
 
     async def save(self, checkpoint: Any) -> None:
         """Keep this for a later attempt, as its `checkpoint`. It is on disk on return."""
@@ -60,7 +59,7 @@ class Run:
             began = time.monotonic()
             self._end_in(None)
             try:
-                await self._record("pause", _bounded(to_json(event, inf_nan_mode="null")))
+                await self._record("pause", _bounded(to_json(event)))
                 self.step_mode = await ctx.runtime.ask_supervisor(RunWait(self._key))
             finally:
                 self._end_in(left)
@@ -91,7 +90,7 @@ class Run:
 
 def portable(value: Any, what: str) -> bytes:
     """The value as JSON, if the link can carry it."""
-    data = to_json(value, inf_nan_mode="null")
+    data = to_json(value)
     if (size := len(data)) > LARGEST_VALUE:
         message = (
             f"The {what} is {size:,} bytes of JSON, and the limit is {LARGEST_VALUE:,}. "

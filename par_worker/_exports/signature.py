@@ -6,12 +6,22 @@ import typing
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError, create_model
+from pydantic import (
+    AliasChoices,
+    BaseModel,
+    ConfigDict,
+    Field,
+    TypeAdapter,
+    ValidationError,
+    create_model,
+)
 from pydantic.errors import PydanticUserError
-from pydantic.json_schema import JsonSchemaMode
+from pydantic.fields import FieldInfo
 
 from par_wire.errors import AgentError
 from par_wire.validation import describe_problems, field_path
+from par_worker._exports.annotations import adapt_typed_dicts, resolved_signature
+from par_worker._exports.results import Results
 from par_worker.context import Context
 
 _EMPTY = inspect.Parameter.empty
@@ -20,13 +30,15 @@ _PROBLEMS_SHOWN = 10
 
 class Signature:
     def __init__(self, function: Callable[..., Any], *, whole_body: bool, streaming: bool) -> None:
-        signature = inspect.signature(function, eval_str=True)
+        signature = resolved_signature(function)
         everything = list(signature.parameters.values())
         if any(p.kind is p.POSITIONAL_ONLY for p in everything):
             raise TypeError("its parameters are passed by name, so none can be positional-only")
         named = [p for p in everything if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
         self._context_names = [p.name for p in named if _wants_context(p)]
         fields = [p for p in named if p.name not in self._context_names]
+        for field in fields:
+            adapt_typed_dicts(field.annotation)
 
         self._body_name: str | None = None
         self._field_names: list[str] | None = None
@@ -40,7 +52,11 @@ class Signature:
             self._field_names = [p.name for p in fields]
             open_ended = any(p.kind is p.VAR_KEYWORD for p in everything)
             self._input = TypeAdapter(_input_model(fields, open_ended))
-        self._output = _output_adapter(signature.return_annotation, streaming)
+        result = signature.return_annotation
+        if streaming:
+            result = next(iter(typing.get_args(result)), Any)
+        self._results = Results(_annotation(result))
+        self.encode = self._results.encode
 
     def arguments(self, body: bytes | str, ctx: Context) -> dict[str, Any]:
         try:
@@ -57,16 +73,12 @@ class Signature:
             arguments[name] = ctx
         return arguments
 
-    def encode(self, result: Any) -> bytes:
-        return self._output.serializer.to_json(
-            result, by_alias=True, warnings=False, fallback=_plain_value
-        )
-
     def schemas(self) -> dict[str, Any]:
-        return {
-            "input_schema": _schema(self._input, "validation"),
-            "output_schema": _schema(self._output, "serialization"),
-        }
+        try:
+            given = self._input.json_schema()
+        except PydanticUserError:
+            given = {}
+        return {"input_schema": given, "output_schema": self._results.schema()}
 
 
 def _annotation(annotation: Any) -> Any:
@@ -95,7 +107,7 @@ def _input_model(parameters: list[inspect.Parameter], open_ended: bool) -> type[
     # Aliases let a parameter be called `schema`, `json` or `_x`, which a model's field can't.
     fields: dict[str, Any] = {
         f"field_{index}": (
-            Annotated[_annotation(p.annotation), Field(alias=p.name)],
+            Annotated[_annotation(p.annotation), _named(p)],
             ... if p.default is _EMPTY else p.default,
         )
         for index, p in enumerate(parameters)
@@ -104,26 +116,13 @@ def _input_model(parameters: list[inspect.Parameter], open_ended: bool) -> type[
     return create_model("Input", __config__=config, **fields)
 
 
-def _output_adapter(annotation: Any, streaming: bool) -> TypeAdapter[Any]:
-    if streaming:
-        annotation = next(iter(typing.get_args(annotation)), Any)
-    try:
-        return TypeAdapter(_annotation(annotation))
-    except PydanticUserError:  # Such as a numpy array: its values may still serialise.
-        return TypeAdapter(Any)
-
-
-def _plain_value(value: Any) -> Any:
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"a {type(value).__name__} is not JSON; return a dict, a list or a model")
-
-
-def _schema(adapter: TypeAdapter[Any], mode: JsonSchemaMode) -> dict[str, Any]:
-    try:
-        return adapter.json_schema(mode=mode)
-    except PydanticUserError:
-        return {}
+def _named(parameter: inspect.Parameter) -> Any:
+    """The field's name in JSON: the parameter's own, after any alias that the author gave it."""
+    for note in reversed(getattr(parameter.annotation, "__metadata__", ())):
+        if isinstance(note, FieldInfo) and (alias := note.validation_alias or note.alias):
+            choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
+            return Field(validation_alias=AliasChoices(*choices, parameter.name))
+    return Field(alias=parameter.name)
 
 
 def _refusal(error: ValidationError) -> AgentError:
