@@ -87,7 +87,8 @@ def init(folder: Path, template: str) -> None:
     default=".",
     help="An agent's folder, or a package.  [default: the current folder]",
 )
-def validate(path: Path) -> None:
+@click.option("--strict", is_flag=True, help="Fail on warnings too.")
+def validate(path: Path, strict: bool) -> None:
     """Check a folder or a package, without running its code."""
     if not path.exists():
         raise PackageError(f"{path} does not exist. Give an agent's folder or an .apkg file.")
@@ -100,6 +101,8 @@ def validate(path: Path) -> None:
             checked = draft.finish()
     refuse_near_misses(checked.near_misses)
     _warn(*checked.warnings)
+    if strict and checked.warnings:
+        raise PackageError("With --strict, a warning is a failure. Correct each one above.")
     click.echo(f"{checked.manifest.name} {checked.manifest.version} is valid.")
 
 

@@ -76,7 +76,7 @@ class Draft:
         found = []
         if ui and os.path.isdir(self.folder / ui) and is_inside(self.folder, ui):
             found.append(ui)
-        elif ui:
+        elif ui and not self.values.get("setup"):  # which may build it
             self.findings.error("ui.path", f"the package has no folder {ui!r}. Create it.")
         if workflow and is_file_inside(self.folder, workflow):
             found.append(workflow)
@@ -109,4 +109,7 @@ def _why_no_manifest(folder: Path) -> str:
     for path in folder.iterdir():
         if path.name.lower() in ("agent.yaml", "agent.yml", "agent.yaml.txt") and path.is_file():
             return f"{folder} has no {MANIFEST_FILE}. Rename {path.name} to {MANIFEST_FILE}."
-    return f"{folder} has no {MANIFEST_FILE}. Give an agent's folder; `apkg init DIR` makes one."
+    return (
+        f"{folder} has no {MANIFEST_FILE}. Give an agent's folder; `apkg init DIR` makes one, and "
+        "`apkg adopt DIR` makes one of a project."
+    )

@@ -28,6 +28,10 @@ _NEVER_PACKED = GitIgnoreSpec.from_lines(
 )
 # How every Ed25519 key from `apkg keygen` begins.
 _SIGNING_KEY_START = [b"-----BEGIN", b"PRIVATE", b"KEY-----", b"MC4CAQAwBQYDK2Vw"]
+# Left out unless .apkgignore brings them back: what servers store as they run, and what a `setup`
+# makes again.
+_STORED = (".langgraph_api/",)
+_INSTALLED = ("node_modules/", ".pnpm-store/", ".next/", ".turbo/")
 _IGNORE_FILES = (".apkgignore", ".gitignore")  # where they disagree, the first wins
 
 
@@ -49,10 +53,14 @@ class _Rule:
 _Rules = dict[str, list[_Rule]]
 
 
-def source_files(folder: Path) -> list[Path]:
+def source_files(folder: Path, has_setup: bool = False) -> list[Path]:
     """The files and links to pack, relative to the folder and sorted. Links are not followed."""
+    defaults = [
+        _Rule("", re.compile(rf"(?:^|/){re.escape(name[:-1])}$"), ignores=True, folders_only=True)
+        for name in (*_STORED, *(_INSTALLED if has_setup else ()))
+    ]
     try:
-        names = sorted(_walk(folder, "", {name: [] for name in _IGNORE_FILES}))
+        names = sorted(_walk(folder, "", {".apkgignore": defaults, ".gitignore": []}))
     except OSError as error:
         raise PackageError(
             f"{error.filename}: can't be read: {error.strerror}. "

@@ -16,11 +16,15 @@ TEMPLATES = {
 }
 
 
+def agent_name(text: str) -> str:
+    """The nearest name that an agent may have."""
+    name = as_dns_label(text)
+    return f"{name or 'my'}-agent" if name in ("", "null", *RESERVED_AGENT_NAMES) else name
+
+
 def create_agent(folder: Path, template: str) -> tuple[str, list[str]]:
     """Returns the agent's name, taken from the folder's, and the files written."""
-    name = as_dns_label(folder.resolve().name)
-    if name in ("", "null", *RESERVED_AGENT_NAMES):
-        name = f"{name or 'my'}-agent"
+    name = agent_name(folder.resolve().name)
     files = {
         file.name.removesuffix(".tmpl"): file.read_text("utf-8").replace("AGENT_NAME", name)
         for file in (resources.files("apkg_tools") / "templates" / template).iterdir()

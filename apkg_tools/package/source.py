@@ -34,7 +34,11 @@ def check_source(folder: Path, leave_out: Collection[Path] = ()) -> Source:
     needed = [*draft.needed_paths, *check_code(draft)]
     root = folder.resolve()
     left_out = {path.resolve() for path in leave_out}
-    paths = [path for path in source_files(folder) if root / path not in left_out]
+    paths = [
+        path
+        for path in source_files(folder, bool(draft.values.get("setup")))
+        if root / path not in left_out
+    ]
     packed = {*paths, *(parent for path in paths for parent in path.parents)}
 
     for name in needed:
