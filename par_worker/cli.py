@@ -74,7 +74,11 @@ def serve(
     folder = folder.resolve()
     loaded = read_manifest(folder)
     manifest = loaded.manifest
-    environment = fill_variables(manifest.environment, os.environ, "Run `export {name}=...` first")
+    workspace = (workspace or folder / ".par-workspace").resolve()
+    own = {"WORKSPACE_PATH": str(workspace), "AGENT_CODE_PATH": str(folder)}
+    own |= {"AGENT_NAME": manifest.name, "AGENT_MODE": manifest.mode, "PAR_MODE": "standalone"}
+    how_to_set = "Run `export {name}=...` first"
+    environment = fill_variables(manifest.environment, os.environ | own, how_to_set)
     unset = [
         f"The secret {name} is not set. Run `export {name}=...` first."
         for name in manifest.secrets
@@ -82,7 +86,6 @@ def serve(
     ]
     for warning in (*loaded.warnings, *unset):
         click.echo(f"Warning: {warning}", err=True)
-    workspace = (workspace or folder / ".par-workspace").resolve()
     temp = workspace / ".par"
     try:
         temp.mkdir(parents=True, exist_ok=True)

@@ -7,6 +7,7 @@ import sys
 import tempfile
 import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, aclosing
 from pathlib import Path
 from typing import Any, Self
@@ -21,6 +22,7 @@ from par_wire.errors import AgentError, CallError
 from par_wire.http.host import HttpHost
 from par_wire.tickets import Caller
 from par_worker._exports.agent import Agent
+from par_worker._exports.loading import AgentCode
 from par_worker._exports.served import ServedExport
 from par_worker._runtime.blocking import Blocking
 from par_worker._runtime.runtime import Runtime, merge
@@ -98,6 +100,8 @@ class TestAgent:
             self._runtime.settings = merge(self._runtime.settings, self._settings)
             stack.push_async_callback(self._runtime.close)
             stack.callback(self._forget_code, set(sys.modules), list(sys.path))
+            with mock.patch("asyncio.run", _run_beside_this_loop):
+                AgentCode(self._folder).import_all(self.manifest)
             self._agent = Agent(self.manifest, self._folder)
             await self._agent.load_app()
             if self._agent.app is not None:
@@ -131,15 +135,14 @@ class TestAgent:
     def _variables(self, workspace: Path) -> dict[str, str]:
         given = self._environment
         declared = {k: v for k, v in self.manifest.environment.items() if k not in given}
-        return {
-            **fill_variables(
-                declared, {**os.environ, **given}, "Pass it in TestAgent's `environment`"
-            ),
+        own = {
             "AGENT_NAME": self.manifest.name,
             "AGENT_CODE_PATH": str(self._folder),
             "WORKSPACE_PATH": str(workspace),
             **given,
         }
+        how_to_set = "Pass it in TestAgent's `environment`"
+        return fill_variables(declared, os.environ | own, how_to_set) | own
 
     def _forget_code(self, modules_before: set[str], path_before: list[str]) -> None:
         """Let the next test load this agent, or another with a `main` of its own, afresh."""
@@ -151,6 +154,12 @@ class TestAgent:
             if is_own and top not in modules_before and Path(file).is_relative_to(self._folder):
                 del sys.modules[name]
         sys.path[:] = path_before
+
+
+def _run_beside_this_loop(*arguments: Any, _run: Any = asyncio.run, **options: Any) -> Any:
+    """`asyncio.run` for the top of a module. A test imports it while an event loop is running."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_run, *arguments, **options).result()
 
 
 class _TestPeers:

@@ -1,11 +1,12 @@
 """An agent's environment variables: the manifest's, over the defaults in `.env`."""
 
 import io
+import logging
 import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from dotenv.parser import parse_stream
+from dotenv import dotenv_values
 
 from apkg_tools.layout import ENVIRONMENT_FILE
 from apkg_tools.manifest.variables import has_malformed_placeholder
@@ -25,6 +26,13 @@ SET_BY_PAR = (
 )
 _DOTENV_LIMIT = 128 * 2**10
 _MOST_SPACES = 500
+# A line, or the several lines of a quoted value. python-dotenv gives no line numbers, so it is
+# handed one of these at a time.
+_STATEMENT = re.compile(
+    r"""(?: [^=#\n]*+ = [^\S\n]*+ (?: '(?:\\.|[^'\\])*+' | "(?:\\.|[^"\\])*+" ) | \S ) [^\n]*+""",
+    re.VERBOSE | re.DOTALL,
+)
+logging.getLogger("dotenv").setLevel(logging.ERROR)  # Its warnings would all name line 1.
 
 
 def usable_variables(
@@ -51,11 +59,20 @@ def read_dotenv(folder: Path, findings: Findings) -> dict[str, str]:
         findings.error("", f"more than {_MOST_SPACES} spaces in a row. Remove them.", line)
         return {}
     variables = {}
-    for key, value, (source, first_line), unreadable in parse_stream(io.StringIO(text)):
-        line = first_line + source.removesuffix(source.lstrip()).count("\n")
-        if key is not None and value is not None and re.fullmatch(VARIABLE_PATTERN, key.strip()):
-            variables[key] = value
-            findings.lines[key] = line
-        elif unreadable or key is not None:  # the line is not shown: it may hold a secret
+    line, position = 1, 0
+    for statement in _STATEMENT.finditer(text):
+        line += text.count("\n", position, statement.start())
+        position = statement.start()
+        if assignment := _assignment(statement[0]):
+            variables[assignment[0]] = assignment[1]
+            findings.lines[assignment[0]] = line
+        elif not statement[0].startswith("#"):  # the line is not shown: it may hold a secret
             findings.warn("", "this line is ignored. Write NAME=value, and close any quote.", line)
     return usable_variables(variables, "", findings)
+
+
+def _assignment(statement: str) -> tuple[str, str] | None:
+    for key, value in dotenv_values(stream=io.StringIO(statement), interpolate=False).items():
+        if value is not None and re.fullmatch(VARIABLE_PATTERN, key.strip()):
+            return key, value
+    return None

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from apkg_tools.layout import import_roots
+from apkg_tools.manifest import Manifest
 
 
 class LoadError(Exception):
@@ -19,7 +20,15 @@ class LoadError(Exception):
 class AgentCode:
     def __init__(self, folder: Path) -> None:
         self.roots = [str(root) for root in import_roots(folder)]
-        sys.path[:0] = self.roots
+        if sys.path[: len(self.roots)] != self.roots:
+            sys.path[:0] = self.roots
+
+    def import_all(self, manifest: Manifest) -> None:
+        """Import each module that the worker itself will call into."""
+        handlers = [export.handler for export in manifest.exports if export.kind == "function"]
+        for reference in (*handlers, manifest.app, manifest.rest, manifest.grpc):
+            if reference:
+                self.resolve(reference)
 
     def resolve(self, reference: str) -> Any:
         """The object that `module:name` refers to."""

@@ -26,7 +26,12 @@ from par_supervisor.workers.logs import AgentLog, OutputReader
 from par_supervisor.workers.mounts import resolve_mounts
 from par_supervisor.workers.process import Process
 from par_supervisor.workers.spawner import Child, Spawner
-from par_supervisor.workers.variables import agent_variables, base_variables, certificate_paths
+from par_supervisor.workers.variables import (
+    agent_variables,
+    base_variables,
+    certificate_paths,
+    check_variables,
+)
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
 from par_wire.messages import Message
@@ -74,7 +79,7 @@ class Launcher:
 
     async def install(self, revision: Revision, progress: Callable[[str], None]) -> Environment:
         """Make sure that its code and its dependencies are on disk. Instant if they are."""
-        agent_variables(revision.manifest, revision.secrets, self.settings)  # Fails sooner.
+        check_variables(revision, self.settings)
         try:
             await self.packages.ensure_unpacked(revision.package.digest)
             environment = await self.environments.ensure(revision.manifest.dependencies, progress)
@@ -156,13 +161,16 @@ class Launcher:
             return port
 
         port = take_port()
-        variables, secrets = agent_variables(manifest, revision.secrets, self.settings)
+        package = str(self.packages.served(revision.package.digest))
         own = {"HOME": str(temp), "TMPDIR": str(temp), **_path_variables(environment)}
         mounts = resolve_mounts(revision.grants.mounts, self.data)
-        variables |= {mount_variable(mount.name): mount.path for mount in mounts}
+        mounted = {mount_variable(mount.name): mount.path for mount in mounts}
+        places = own | mounted | {"WORKSPACE_PATH": str(workspace), "AGENT_CODE_PATH": package}
+        variables, secrets = agent_variables(manifest, revision.secrets, self.settings, places)
+        variables |= mounted
         return WorkerSpec(
             manifest=manifest.model_dump(mode="json"),
-            package=str(self.packages.served(revision.package.digest)),
+            package=package,
             workspace=str(workspace),
             temp=str(temp),
             environment=own | variables,

@@ -10,16 +10,20 @@ from apkg_tools.manifest import Manifest
 from apkg_tools.manifest.variables import fill_variables
 from par_supervisor.core.errors import StartFailed
 from par_supervisor.core.settings import Settings
+from par_supervisor.store.revision import Revision
+from par_wire.spec import mount_variable
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 _CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"),
-    "GRPC_DEFAULT_SSL_ROOTS_FILE_PATH",
+    *("GRPC_DEFAULT_SSL_ROOTS_FILE_PATH", "AWS_CA_BUNDLE", "HTTPLIB2_CA_CERTS", "PIP_CERT"),
+    *("GIT_SSL_CAINFO", "GIT_SSL_CAPATH", "NODE_EXTRA_CA_CERTS", "DENO_CERT", "NIX_SSL_CERT_FILE"),
 )
 _HARMLESS = (
     *("LANG", "LC_ALL", "LC_CTYPE", "TZ", "LD_LIBRARY_PATH", "PYTHONPATH", "PYTHONHOME"),
-    *("OPENBLAS_CORETYPE", "PAR_DISABLE_KERNEL_FEATURES", *_CERTIFICATES),
+    *("OPENBLAS_CORETYPE", "PAR_DISABLE_KERNEL_FEATURES"),
 )
+_PLACES = ("WORKSPACE_PATH", "AGENT_CODE_PATH", "HOME", "TMPDIR", "VIRTUAL_ENV")
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _MODEL_KEYS = ("MODEL_API_KEYS", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "MCP_TOKENS")
 _MODEL_SETTINGS = (
@@ -40,6 +44,7 @@ def base_variables() -> dict[str, str]:
     return {
         "LANG": "C.UTF-8",
         **_inherited(_HARMLESS),
+        **_certificates(),
         **user_site,
         "PATH": f"{os.path.dirname(sys.executable)}:{SYSTEM_PATH}",
         "PYTHONUNBUFFERED": "1",
@@ -50,13 +55,30 @@ def base_variables() -> dict[str, str]:
 
 
 def certificate_paths() -> list[str]:
-    return list(_inherited(_CERTIFICATES).values())
+    return [path for paths in _certificates().values() for path in paths.split(":") if path]
+
+
+def _certificates() -> dict[str, str]:
+    """With absolute paths, as a worker has another working directory. A value may list several."""
+    return {
+        name: ":".join(path and os.path.abspath(path) for path in paths.split(":"))
+        for name, paths in _inherited(_CERTIFICATES).items()
+    }
+
+
+def check_variables(revision: Revision, settings: Settings) -> None:
+    """Fail as `agent_variables` will, before any time is spent on installing."""
+    places = dict.fromkeys([*_PLACES, *map(mount_variable, revision.grants.mounts)], "/")
+    agent_variables(revision.manifest, revision.secrets, settings, places)
 
 
 def agent_variables(
-    manifest: Manifest, secrets: Mapping[str, str], settings: Settings
+    manifest: Manifest, secrets: Mapping[str, str], settings: Settings, places: Mapping[str, str]
 ) -> tuple[dict[str, str], list[str]]:
-    """The agent's own variables, and those of their values that must never be shown."""
+    """The agent's own variables, and those of their values that must never be shown.
+
+    `places` has the variables that name this worker's folders, for placeholders to use.
+    """
     passed = _inherited(settings.pass_env)
     available = passed | dict(secrets)
     if missing := [key for key in manifest.secrets if key not in available]:
@@ -66,7 +88,9 @@ def agent_variables(
         message = f"It needs the secret {', '.join(missing)}. Store each with:\n{commands}"
         raise StartFailed(message, "missing_secret")
     try:
-        own = fill_variables(manifest.environment, available)
+        about = {"AGENT_NAME": manifest.name, "AGENT_MODE": manifest.mode, "PAR_MODE": "worker"}
+        defaults = base_variables() | about | dict(places)
+        own = fill_variables(manifest.environment, available, defaults=defaults)
     except PackageError as error:
         raise StartFailed(str(error), "missing_secret") from None
     declared = {key: available[key] for key in manifest.secrets}
