@@ -36,6 +36,14 @@ def test_a_template_builds_as_told_and_passes_its_own_test(apkg, template):
     subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd="My Agent", check=True)
 
 
+def test_strict_validation_fails_on_a_warning(apkg, folder_of):
+    assert "is valid" in apkg("validate", folder_of(), "--strict").stdout
+    doubtful = folder_of("colour: blue")
+    assert "is valid" in apkg("validate", doubtful).stdout
+    failed = apkg("validate", doubtful, "--strict", status=1)
+    assert "warning: agent.yaml:4: colour" in failed.stderr and failed.stdout == ""
+
+
 def test_init_overwrites_nothing(apkg):
     Path("main.py").write_text("mine")
     assert "main.py already" in apkg("init", ".", status=1).stderr

@@ -95,9 +95,7 @@ class Jobs:
                 command = [sys.executable, "-P", "-m", "par_worker.sandbox.job", str(spec)]
                 pid, exited = self._reaper.spawn(command, _own_variables(), output=theirs)
             group.watch(pid)
-            stack.callback(
-                lambda: exited.done() or os.kill(pid, signal.SIGKILL)
-            )  # If not yet marked.
+            stack.callback(_kill, pid, exited)
             output = asyncio.create_task(_read_output(pipe, on_line))
             stack.callback(output.cancel)
             problem = await self._wait(exited, group)
@@ -138,6 +136,12 @@ class Jobs:
         )
         (scratch / "job.json").write_text(json.dumps(asdict(spec)))
         return scratch / "job.json"
+
+
+def _kill(pid: int, exited: asyncio.Future[int]) -> None:
+    """In its first moments it has no mark, by which its group would find it."""
+    if not exited.done():
+        os.kill(pid, signal.SIGKILL)
 
 
 def _own_variables() -> dict[str, str]:
