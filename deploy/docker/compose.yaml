@@ -18,6 +18,7 @@ services:
       - PAR_BUNDLED
       - PAR_ISOLATION
       - PAR_PACKAGES
+      - PAR_SECRETS_KEY
       - MODEL_ENDPOINTS
       - MODEL_NAME
       - MODEL_API_KEYS

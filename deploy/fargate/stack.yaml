@@ -76,8 +76,13 @@ Parameters:
     Type: String
     Default: ""
     Description: The full ARN of a secret whose value is MODEL_API_KEYS.
+  SecretsKeyArn:
+    Type: String
+    Default: ""
+    Description: The full ARN of a secret whose value is PAR_SECRETS_KEY. With none, the key is kept on EFS.
 
 Conditions:
+  HasSecretsKey: !Not [!Equals [!Ref SecretsKeyArn, ""]]
   HasModel: !Not [!Equals [!Ref ModelEndpoints, ""]]
   HasModelKeys: !Not [!Equals [!Ref ModelKeysSecretArn, ""]]
 
@@ -158,6 +163,7 @@ Resources:
             - !If [HasModel, {Name: MODEL_NAME, Value: !Ref ModelName}, !Ref AWS::NoValue]
           Secrets:
             - {Name: PAR_ADMIN_TOKEN, ValueFrom: !Ref AdminToken}
+            - !If [HasSecretsKey, {Name: PAR_SECRETS_KEY, ValueFrom: !Ref SecretsKeyArn}, !Ref AWS::NoValue]
             - !If
               - HasModelKeys
               - {Name: MODEL_API_KEYS, ValueFrom: !Ref ModelKeysSecretArn}
@@ -264,6 +270,7 @@ Resources:
                 Resource:
                   - !Ref AdminToken
                   - !If [HasModelKeys, !Ref ModelKeysSecretArn, !Ref AWS::NoValue]
+                  - !If [HasSecretsKey, !Ref SecretsKeyArn, !Ref AWS::NoValue]
 
   # The data folder
 

@@ -49,6 +49,8 @@ from par_supervisor.store.agents import AgentStore
 from par_supervisor.store.checks import check_before_serving
 from par_supervisor.store.database import open_database
 from par_supervisor.store.monitor import StoreMonitor
+from par_supervisor.store.secrets import open_secrets
+from par_supervisor.store.secrets_key import Keys
 from par_supervisor.store.tokens import TokenStore
 from par_supervisor.store.writer import Writer
 from par_supervisor.system.jobs import Jobs
@@ -141,9 +143,11 @@ class Supervisor:
         marks = Marks(data.identity())
         marks.kill_all()
         check_before_serving(data)
+        keys = Keys.read(data, settings.secrets_key_file)
         data.prepare()
         stack.callback(data.clean_up)
         db = stack.enter_context(contextlib.closing(open_database(data.database)))
+        secrets_key = open_secrets(db, data, keys)
         db.execute("PRAGMA query_only = ON")  # A write on the loop would wait for an fsync.
         monitor = StoreMonitor(data, db)
         stack.push_async_callback(monitor.close)  # After the writer's last commit.
@@ -170,7 +174,8 @@ class Supervisor:
         launcher = Launcher(
             settings, data, packages, environments, spawners, limiter, marks, broker.path
         )
-        fleet = Fleet(settings, data, AgentStore(db, writer), UsageLedger(db), packages, launcher)
+        store = AgentStore(db, writer, secrets_key)
+        fleet = Fleet(settings, data, store, UsageLedger(db), packages, launcher)
         fleet.listeners.append(monitor.note_change)
         self._tasks.start(Collector(fleet, environments, monitor).run())
         tokens = TokenStore(db, writer, _admin_token(data), data.local_token)

@@ -10,6 +10,7 @@ from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.completion import complete_agent
 from par_supervisor.cli.output import indented, print_json, print_table, say, warn
 from par_supervisor.cli.parameters import agent_argument, json_option, with_client
+from par_supervisor.cli.secret_reset import reset_secrets
 
 _key_argument = click.argument("key", help="The name of its variable, such as API_KEY.")
 
@@ -83,6 +84,9 @@ def remove_secret(client: Client, name: str, key: str) -> None:
     """Delete a secret. Stop the agent first if it can't start without it."""
     client.json("DELETE", _secrets(name) + f"/{segment(key)}")
     say(f"Removed {key} from {name}.")
+
+
+secret.add_command(reset_secrets)
 
 
 def _secrets(name: str) -> str:

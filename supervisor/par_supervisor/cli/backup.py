@@ -35,8 +35,8 @@ from par_wire.disk import flush_to_disk
 def backup(client: Client, file: Path) -> None:
     """Copy the data folder to FILE, while serving.
 
-    The backup holds every secret, unencrypted. FILE is replaced only by a whole backup of a
-    store that has passed its checks.
+    The backup holds every secret, and their key unless you gave PAR one. FILE is replaced only by
+    a whole backup of a store that has passed its checks.
     """
     if str(file) == "-":
         if sys.stdout.isatty():

@@ -10,7 +10,10 @@ from par_supervisor.cli.output import print_json, print_table
 from par_supervisor.cli.parameters import data_dir_option, json_option
 from par_supervisor.core.data_folder import DataFolder, on_network_disk
 from par_supervisor.core.errors import CannotServe, StoreDamaged
+from par_supervisor.core.flags import FILE
 from par_supervisor.store.checks import check_database, check_packages, has_store, read_only
+from par_supervisor.store.secrets import KeyMissing, damage_in, read_secrets, stored_key_id
+from par_supervisor.store.secrets_key import Keys
 from par_supervisor.store.stamp import Stamp
 from par_supervisor.system.limits.discovery import CONTROLLERS, usable_hierarchies
 from par_supervisor.system.limits.process_stats import HAS_MARKS
@@ -47,18 +50,23 @@ class Finding:
 
 @click.command(epilog=examples("par-supervisor doctor", "par-supervisor doctor --data-dir data"))
 @data_dir_option("The data folder to check")
+@click.option(
+    "--secrets-key-file", envvar="PAR_SECRETS_KEY_FILE", type=FILE, help="As given to `serve`."
+)
 @json_option
-def doctor(data_dir: Path, as_json: bool) -> None:
+def doctor(data_dir: Path, secrets_key_file: Path | None, as_json: bool) -> None:
     """Say what this machine can enforce, and check the store.
 
     Run it as the user who will serve. It changes nothing, and needs no supervisor. It exits with
-    status 1 if the store is damaged or can't be read.
+    status 1 if the store or its secrets are damaged or can't be read.
     """
     try:
         findings = examine()
     except ValueError as error:  # A typo in PAR_DISABLE_KERNEL_FEATURES.
         raise click.UsageError(str(error)) from None
-    findings.append(store := examine_store(DataFolder(data_dir)))
+    findings.append(store := examine_store(data := DataFolder(data_dir)))
+    if store.ok and has_store(data):
+        findings.append(examine_secrets(data, secrets_key_file))
     if as_json:
         print_json({"findings": [asdict(finding) for finding in findings]})
     else:
@@ -66,7 +74,7 @@ def doctor(data_dir: Path, as_json: bool) -> None:
         print_table(["CHECK", "RESULT", "DETAIL"], rows)
         for fix in dict.fromkeys(found.fix for found in findings if found.fix and not found.ok):
             click.echo(f"\nTo improve on that: {fix}")
-    if store.damaged or store.unreadable:
+    if any(found.damaged or found.unreadable for found in findings):
         raise SystemExit(1)
 
 
@@ -98,6 +106,27 @@ def examine_store(data: DataFolder) -> Finding:
     if warnings:
         return Finding("store", False, " ".join(warnings), "Deploy it again if you need it.")
     return Finding("store", True, f"The database and packages in {data.root} are whole.")
+
+
+def examine_secrets(data: DataFolder, key_file: Path | None) -> Finding:
+    try:
+        keys = Keys.read(data, key_file)
+        with read_only(data.database) as db:
+            stored, key_id = read_secrets(db, data, keys), stored_key_id(db)
+    except KeyMissing as error:
+        if data.is_locked() and not keys.given:
+            detail = "Not checked: the supervisor has their key, and this command doesn't."
+            return Finding("secrets", False, detail, "Give doctor the key that `serve` was given.")
+        return Finding("secrets", False, error.cause, error.advice, unreadable=True)
+    except (AgentError, CannotServe) as error:
+        return Finding("secrets", False, str(error), unreadable=True)
+    if damage := damage_in(stored):
+        return Finding("secrets", False, "; ".join(damage), damaged=True)
+    if not stored:
+        return Finding("secrets", True, "No secret is stored.")
+    if (key := keys.find(key_id)) is None:
+        return Finding("secrets", False, "They are not encrypted yet.", "Start the supervisor.")
+    return Finding("secrets", True, f"They are encrypted, with the key in {key.source}.")
 
 
 def _isolation() -> list[Finding]:

@@ -31,6 +31,7 @@ class DataFolder:
         self.database = self.root / "par.db"
         self.stamp = self.root / "store.json"
         self.admin_token = self.root / "admin-token"
+        self.secrets_key = self.root / "secrets.key"
         self.endpoint = self.root / "endpoint.json"
         # endpoint.json is renamed to this at a stop, so a start on a full disk can reuse its space.
         self._spare_endpoint = self.root / "endpoint.spare"

@@ -60,6 +60,9 @@ class Settings:
     )
     tls_cert: Path | None = flag(FILE, None, "A PEM certificate chain for both public ports.")
     tls_key: Path | None = flag(FILE, None, "The certificate's private key.")
+    secrets_key_file: Path | None = flag(
+        FILE, None, "The key that encrypts agents' secrets.  [default: DATA_DIR/secrets.key]"
+    )
     public_url: str | None = flag(
         str, None, "The URL by which clients reach PAR, if it is behind a proxy.", metavar="URL"
     )

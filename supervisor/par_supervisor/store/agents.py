@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from apkg_tools.manifest import Manifest
+from par_supervisor.store.secrets_key import Key
 from par_supervisor.store.writer import Writer
 from par_wire.ledger import UsageLedger
 
@@ -41,7 +42,8 @@ class KeptPackage(NamedTuple):
 
 
 class AgentStore:
-    def __init__(self, db: sqlite3.Connection, writer: Writer) -> None:
+    def __init__(self, db: sqlite3.Connection, writer: Writer, secrets_key: Key) -> None:
+        self.secrets_key = secrets_key
         self._db = db
         self._writer = writer
 
@@ -93,8 +95,13 @@ class AgentStore:
         await self._writer.write(delete)
 
     def secrets(self, agent: str) -> dict[str, str]:
+        """A damaged value counts as not set. The start's log and `doctor` name it."""
         query = "SELECT key, value FROM secrets WHERE agent = ? ORDER BY key"
-        return dict(self._db.execute(query, (agent,)))
+        return {
+            key: value
+            for key, stored in self._db.execute(query, (agent,))
+            if (value := self.secrets_key.decrypt(agent, key, stored)) is not None
+        }
 
     def names_with_secrets(self) -> set[str]:
         return {row[0] for row in self._db.execute("SELECT DISTINCT agent FROM secrets")}
@@ -104,7 +111,8 @@ class AgentStore:
             if value is None:
                 db.execute("DELETE FROM secrets WHERE agent = ? AND key = ?", (agent, key))
             else:
-                db.execute("REPLACE INTO secrets VALUES (?, ?, ?)", (agent, key, value))
+                stored = self.secrets_key.encrypt(agent, key, value)
+                db.execute("REPLACE INTO secrets VALUES (?, ?, ?)", (agent, key, stored))
 
         await self._writer.write(write)
 

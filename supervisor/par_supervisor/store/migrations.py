@@ -165,4 +165,7 @@ INSERT INTO stamp VALUES (lower(hex(randomblob(16))), 0);
     for change in ("insert", "update", "delete")
 )
 
-MIGRATIONS = [_AGENTS + ledger.SCHEMA, _RUNS, _RUN_SIZES, _STAMP]
+# See secrets.py, which encrypts the values.
+_SECRETS_KEY = "CREATE TABLE secrets_key (id TEXT NOT NULL, old_pages_remain INTEGER NOT NULL)"
+
+MIGRATIONS = [_AGENTS + ledger.SCHEMA, _RUNS, _RUN_SIZES, _STAMP, _SECRETS_KEY]

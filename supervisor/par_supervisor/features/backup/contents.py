@@ -73,6 +73,7 @@ def _entries(data: DataFolder, snapshot: Path, warnings: list[str]) -> Generator
         member.size = status.st_size
         yield member, file
     yield from take(data.admin_token)
+    yield from take(data.secrets_key)
     yield bare(data.packages)
     for archive in sorted(data.packages.glob("*/package.apkg")):
         yield bare(archive.parent)

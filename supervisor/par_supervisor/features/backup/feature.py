@@ -14,6 +14,7 @@ from par_supervisor.api.dependencies import Par, require_admin
 from par_supervisor.api.host import Host
 from par_supervisor.core.data_folder import remove_tree
 from par_supervisor.features.backup.contents import backup_bytes, snapshot_database
+from par_supervisor.store.secrets import keep_own_key
 from par_wire.errors import AgentError
 
 # How long to wait for the last backup, which ends a moment after its client has the last byte.
@@ -37,6 +38,7 @@ async def _begin(request: Request, par: Par) -> AsyncIterator[Iterator[bytes]]:
     try:
         async with _one_at_a_time(request.app.state.backing_up):
             snapshot = folder / par.data.database.name
+            await asyncio.to_thread(keep_own_key, par.data, par.fleet.store.secrets_key)
             with par.fleet.operations.hold():
                 warnings = await asyncio.to_thread(snapshot_database, par.data, snapshot)
                 chunks = backup_bytes(par.data, snapshot, warnings)
@@ -65,5 +67,5 @@ async def _one_at_a_time(turn: asyncio.Lock) -> AsyncIterator[None]:
 
 @router.post("/backup", response_class=_Archive)
 async def back_up(chunks: Annotated[Iterator[bytes], Depends(_begin)]) -> _Archive:
-    """A gzip tarball of the data folder. It holds every secret."""
+    """A gzip tarball of the data folder. It holds the secrets, and their key if PAR made it."""
     return _Archive(chunks, headers={"cache-control": "no-store"})

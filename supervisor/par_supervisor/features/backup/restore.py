@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import sqlite3
 import tarfile
 from pathlib import Path
 from typing import IO
@@ -10,6 +11,8 @@ from par_supervisor.core.data_folder import DataFolder, remove_tree
 from par_supervisor.core.errors import StoreDamaged
 from par_supervisor.features.backup.archive import CHUNK, BadBackup, Reader, damaged
 from par_supervisor.store.checks import check_database, lost_packages, read_only
+from par_supervisor.store.secrets import KeyMissing, read_secrets
+from par_supervisor.store.secrets_key import Keys, own_key
 from par_supervisor.store.stamp import Stamp
 from par_wire.disk import flush_to_disk
 
@@ -80,7 +83,7 @@ def _check(database: Path, data: DataFolder) -> tuple[Stamp | None, list[str]]:
         with read_only(database) as db:
             check_database(db, None)
             # No reason to refuse it: release 7583088 took backups without checking the packages.
-            return Stamp.of_database(db), [
+            return Stamp.of_database(db), _key_warnings(db, data) + [
                 f"The stored package of {package} is missing or altered. Deploy that agent again."
                 for package, needed in lost_packages(db, data)
                 if needed
@@ -90,6 +93,17 @@ def _check(database: Path, data: DataFolder) -> tuple[Stamp | None, list[str]]:
             f"The store in this backup is damaged: {error.cause}. Use another backup, or take "
             "what you need out of this one with tar."
         ) from None
+
+
+def _key_warnings(db: sqlite3.Connection, data: DataFolder) -> list[str]:
+    try:
+        read_secrets(db, data, Keys([], own_key(data)))
+    except KeyMissing:
+        return [
+            "The key of the secrets is not in this backup. Serve it with the PAR_SECRETS_KEY or "
+            "--secrets-key-file that was in use when it was taken."
+        ]
+    return []
 
 
 def _set_metadata(path: Path, member: tarfile.TarInfo) -> None:
