@@ -1,7 +1,6 @@
 """Runs an app's start and stop hooks, by ASGI's lifespan protocol."""
 
 import asyncio
-import contextlib
 from typing import Any
 
 from par_wire.http.asgi import ASGIApp, Message
@@ -18,6 +17,7 @@ class Lifespan:
         self._state = state
         self._events: asyncio.Queue[Message] = asyncio.Queue()
         self._outcomes: dict[str, asyncio.Future[str]] = {}
+        self._raised: BaseException | None = None
 
     async def startup(self) -> None:
         loop = asyncio.get_running_loop()
@@ -25,7 +25,7 @@ class Lifespan:
         self._task = loop.create_task(self._run())
         if await self._fails("lifespan.startup"):
             log.error("The app's lifespan failed at startup.")
-            raise StartupFailed
+            raise StartupFailed from self._raised
 
     async def shutdown(self) -> None:
         if self._outcomes and await self._fails("lifespan.shutdown"):
@@ -42,8 +42,10 @@ class Lifespan:
         asgi = {"version": "3.0", "spec_version": "2.0"}
         scope = {"type": "lifespan", "asgi": asgi, "state": self._state}
         # An app reports a failure by message. One that only raises has no lifespan, says ASGI.
-        with contextlib.suppress(BaseException):
+        try:
             await self._app(scope, self._events.get, self._send)
+        except BaseException as error:
+            self._raised = error
 
     async def _send(self, message: Message) -> None:
         phase, _, outcome = message["type"].rpartition(".")

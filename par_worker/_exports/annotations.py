@@ -105,7 +105,8 @@ def _validate_as_twin(original: Any, fields: dict[str, Any]) -> None:
     for name, hint in fields.items():
         if typing.get_origin(hint) not in (Required, NotRequired):
             fields[name] = hint if name in original.__required_keys__ else NotRequired[hint]
-    twin: Any = typing_extensions.TypedDict(original.__name__, fields)  # type: ignore[operator]
+    make: Any = typing_extensions.TypedDict
+    twin = make(original.__name__, fields)
     for attribute in ("__doc__", "__module__", "__pydantic_config__"):
         if hasattr(original, attribute):
             setattr(twin, attribute, getattr(original, attribute))

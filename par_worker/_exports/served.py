@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from apkg_tools.manifest import Export
 from par_wire.alarms import TimeLimit
 from par_wire.errors import AgentError, CallError, streaming_export, timed_out
+from par_worker._exports.hints import add_hint
 from par_worker._exports.signature import Signature
 from par_worker.context import CURRENT, Context
 
@@ -75,9 +76,10 @@ class ServedExport(ABC):
             return error
         if isinstance(error, CallError):
             return error.uncaught()
-        name = self.declared.name
+        name, hint = self.declared.name, add_hint(error)
         log.error("The export %s failed (request %s)", name, ctx.request_id, exc_info=error)
-        return AgentError("handler_error", f"{type(error).__name__}: {error}"[:2000], 500)
+        message = f"{type(error).__name__}: {error}"[:2000]
+        return AgentError("handler_error", f"{message}\n{hint}" if hint else message, 500)
 
 
 def _is_our_cancellation(error: BaseException) -> bool:

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec
+from par_worker._exports.hints import add_hint
 from par_worker._exports.loading import AgentCode
 from par_worker.sandbox.marks import die_with_parent
 
@@ -71,7 +72,8 @@ def _run(spec: WorkerSpec, main: str) -> NoReturn:
                 thread.join()
     except SystemExit as request:
         status = request.code if isinstance(request.code, int) else int(request.code is not None)
-    except BaseException:
+    except BaseException as error:
+        add_hint(error)
         traceback.print_exc()
         status = 1
     os._exit(status)

@@ -14,18 +14,20 @@ from pathlib import Path
 from typing import NoReturn
 
 import setproctitle
-import uvloop
 import yaml
 
+from apkg_tools.layout import import_roots
 from apkg_tools.manifest import Manifest
 from par_wire.errors import AgentError
 from par_wire.http.lifespan import StartupFailed
 from par_wire.link import Link
 from par_wire.messages import Ready
 from par_wire.spec import EXIT_LOAD_FAILED, EXIT_PORT_TAKEN, STACK_SIGNAL, VERSION, WorkerSpec
+from par_worker._exports.hints import add_hint
 from par_worker._exports.loading import LoadError
 from par_worker._process.entrypoint import Entrypoint
 from par_worker._process.tagged_output import tag_output
+from par_worker._runtime.event_loop import new_loop
 from par_worker._runtime.runtime import settings_for
 from par_worker._server.worker import PortTaken, Worker
 
@@ -45,10 +47,8 @@ def run_worker(
     _publish_variables(spec, manifest, "worker" if link else "standalone")
     entrypoint = Entrypoint(spec, manifest.main, link) if manifest.main else None
     os.register_at_fork(after_in_child=partial(_default_signals, os.getpid()))
-    # Not asyncio.run: on the way out, that waits for tasks and threads that may never end.
-    loop = uvloop.new_event_loop()
-    asyncio.set_event_loop(loop)
-    status = loop.run_until_complete(_serve(spec, manifest, link, entrypoint, announce))
+    loop = new_loop([*map(str, import_roots(Path(spec.package))), *sys.path])
+    status = loop.run(_serve(spec, manifest, link, entrypoint, announce))
     exit_now(status if link else min(status, 1))  # Only a supervisor tells the failures apart.
 
 
@@ -70,7 +70,9 @@ async def _serve(
     except PortTaken as error:
         print(f"{error}: {error.__cause__}. Choose another port.", file=sys.stderr)
         return EXIT_PORT_TAKEN
-    except StartupFailed:
+    except StartupFailed as failure:
+        if hint := add_hint(failure):
+            print(hint, file=sys.stderr)
         return EXIT_LOAD_FAILED
     except BaseException as error:
         _explain(error)
@@ -132,6 +134,7 @@ def _explain(error: BaseException) -> None:
     if isinstance(error, LoadError | AgentError):
         print(error, file=sys.stderr)
         return
+    add_hint(error)
     report = traceback.TracebackException.from_exception(error)
     report.stack[:] = [
         frame

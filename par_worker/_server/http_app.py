@@ -13,6 +13,7 @@ from par_wire.http.exchange import Exchange, exchange_of
 from par_wire.http.messages import WEBSOCKET_OPEN, ClientGone, read_body, send_error, send_json
 from par_wire.interrupts import Interrupted
 from par_worker._exports.agent import Agent
+from par_worker._exports.hints import add_hint
 from par_worker._exports.served import Body, ServedExport
 from par_worker._server.admission import Admission, AdmittedCall
 from par_worker._server.frameworks import PublicPrefix
@@ -120,7 +121,11 @@ class WorkerApp:
             _as_the_client_sent_it(scope, headers)
         CURRENT.set(ctx)
         scope[ON_DISCONNECT] = ctx.cancel
-        await self._pages.serve(path, scope, receive, send)
+        try:
+            await self._pages.serve(path, scope, receive, send)
+        except Exception as error:
+            add_hint(error)
+            raise
 
 
 def _watched(send: Send, scope: Scope, call: AdmittedCall) -> Send:

@@ -6,8 +6,9 @@ import math
 import os
 import signal
 import socket
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import grpc
 
@@ -25,6 +26,8 @@ from par_worker import sandbox
 from par_worker._calls.peers import LocalPeers
 from par_worker._calls.remote import WithRemotes
 from par_worker._exports.agent import Agent, settle
+from par_worker._exports.loading import AgentCode
+from par_worker._runtime.event_loop import WorkerLoop
 from par_worker._runtime.runtime import Runtime
 from par_worker._server.admission import Admission
 from par_worker._server.agent_service import AgentService
@@ -84,6 +87,8 @@ class Worker:
         listeners = self._bind()
         if self._link and not manifest.network:
             sandbox.deny_sockets()
+        loop = cast(WorkerLoop, self._runtime.loop)
+        await loop.while_paused(partial(AgentCode(Path(spec.package)).import_all, manifest))
         self.agent = Agent(manifest, Path(spec.package))
         await self.agent.load_app()
         inner = InnerServer(manifest, spec.inner_port) if spec.inner_port else None
