@@ -79,6 +79,7 @@ class ExportFacts:
     streaming: bool
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
+    mcp: dict[str, Any] | None = None  # With `mcp_server`: the rest of the tool's definition.
 
 
 class Describe(Message[list[ExportFacts]]):
@@ -146,6 +147,10 @@ class Route(Message[Destination]):
     agent: str
     principal: str
     slot: int | None
+
+
+class DescribeCallees(Message[dict[str, list[ExportFacts]]]):
+    """Lists the exports of each deployed agent that this worker may call."""
 
 
 class Publish(Message[list[str]]):

@@ -9,6 +9,7 @@ import threading
 from collections.abc import AsyncGenerator, AsyncIterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, aclosing
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 from unittest import mock
@@ -20,6 +21,7 @@ from apkg_tools.manifest.variables import fill_variables
 from apkg_tools.reader import read_manifest
 from par_wire.errors import AgentError, CallError
 from par_wire.http.host import HttpHost
+from par_wire.messages import ExportFacts
 from par_wire.tickets import Caller
 from par_worker._exports.agent import Agent
 from par_worker._exports.loading import AgentCode
@@ -97,6 +99,7 @@ class TestAgent:
             stack.enter_context(mock.patch.dict(os.environ, self._variables(workspace)))
             stack.callback(setattr, Runtime, "current", Runtime.current)
             self._runtime = Runtime(self.manifest, workspace, self._peers)
+            self._runtime.describe_callees = partial(self._peers.describe, self.manifest.calls)
             self._runtime.settings = merge(self._runtime.settings, self._settings)
             stack.push_async_callback(self._runtime.close)
             stack.callback(self._forget_code, set(sys.modules), list(sys.path))
@@ -175,6 +178,13 @@ class _TestPeers:
             raise AgentError("unknown_agent", message, 404)
         caller = Caller(ctx.agent.name, ctx.caller.principal)
         return self._agents[agent]._prepare(call.export, caller, call.timeout, ctx.depth + 1)  # noqa: SLF001
+
+    async def describe(self, calls: list[str]) -> dict[str, list[ExportFacts]]:
+        return {
+            name: [ExportFacts(**export) for export in agent._agent.describe()]  # noqa: SLF001
+            for name, agent in self._agents.items()
+            if {name, "*"} & set(calls)
+        }
 
     async def call(self, call: OutgoingCall) -> bytes:
         served, callee = self._prepare(call)

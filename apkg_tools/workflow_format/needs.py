@@ -26,8 +26,11 @@ def _check_model(workflow: Workflow, values: Values, own: Findings) -> None:
     if not workflow.steps and "MODEL_ENDPOINTS" not in variables:
         own.error("objectives", f"with no steps, a model does the work. {fix}")
     for index, step in enumerate(workflow.steps):
-        if step.tools and "MCP_SERVERS" not in variables:
-            own.error(f"steps[{index}].tool", f"needs the supervisor's MCP servers. {fix}")
+        if step.tools and "MCP_SERVERS" not in variables and not values.get("calls"):
+            problem = (
+                "needs the supervisor's MCP servers, or an agent in `calls` that has the tool."
+            )
+            own.error(f"steps[{index}].tool", f"{problem} {fix}")
         elif step.asks_model and "MODEL_ENDPOINTS" not in variables:
             own.error(f"steps[{index}].instruction", f"needs a model. {fix}")
 

@@ -17,7 +17,7 @@ from apkg_tools.manifest import Manifest
 from par_wire.alarms import Alarm
 from par_wire.errors import AgentError
 from par_wire.link import Link
-from par_wire.messages import Message
+from par_wire.messages import DescribeCallees, ExportFacts, Message
 from par_wire.redaction import Redactor
 from par_wire.spec import CallLimits, Mount
 from par_wire.tickets import Caller, own_principal
@@ -62,6 +62,7 @@ class Runtime:
         self.mounts = Mounts(manifest.name, mounts)
         self.peers = peers
         self.link = link
+        self.describe_callees = self._ask_for_callees  # A TestAgent has its own.
         self.reporter = Reporter(link)
         self.limits = limits or CallLimits()
         self.redactor = Redactor(secrets)
@@ -123,6 +124,9 @@ class Runtime:
             return await self.link.ask(message)
         async with self._large_request:
             return await self.link.ask(message)
+
+    async def _ask_for_callees(self) -> dict[str, list[ExportFacts]]:
+        return await self.link.ask(DescribeCallees()) if self.link else {}
 
     def on_shutdown(self, hook: Callable[[], Awaitable[object]]) -> None:
         self._shutdown_hooks.append(hook)

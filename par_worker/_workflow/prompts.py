@@ -67,13 +67,15 @@ async def pick_call(
 
 
 async def _find_tools(ctx: Context, names: tuple[str, ...]) -> dict[str, Tool]:
-    known = {tool.name: tool for tool in await ctx.tools.list()}
-    if ALL_TOOLS in names and known:
-        return known
-    if missing := [name for name in names if name not in known]:
-        fix = " ".join(ctx.tools.problems) or "Check the name, and MCP_SERVERS."
+    """By the names that the model sees."""
+    tools = await ctx.tools.list()
+    if ALL_TOOLS in names and tools:
+        return {tool.for_model()["name"]: tool for tool in tools}
+    known = {name: tool for name in names if (tool := ctx.tools.find(name))}
+    if missing := [name for name in names if known.get(name) not in tools]:
+        fix = " ".join(ctx.tools.problems) or "Check the name, `calls` and MCP_SERVERS."
         raise AgentError("unknown_tool", f"no server offers the tool {missing[0]!r}. {fix}", 502)
-    return {name: known[name] for name in names}
+    return {tool.for_model()["name"]: tool for tool in known.values()}
 
 
 def _schema_without(tool: Tool, fixed: dict[str, Any]) -> dict[str, Any]:

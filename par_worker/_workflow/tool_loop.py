@@ -44,7 +44,8 @@ async def run_tool_loop(run: Execution) -> str:
     if not progress.messages:
         facts = {"input": run.input, "state": await run.state(), "started": progress.started}
         progress.messages = opening_messages(run.workflow, _TASK, to_json(facts))
-    tools = {tool.name: tool.for_model() for tool in await run.ctx.tools.list()} | _BUILTIN_TOOLS
+    offered = [tool.for_model() for tool in await run.ctx.tools.list()]
+    tools = {tool["name"]: tool for tool in offered} | _BUILTIN_TOOLS
     while True:
         while progress.pending:
             await _use_tool(run, ToolCall(**progress.pending[0]))

@@ -1,4 +1,4 @@
-"""`ctx.tools`: the tools of the MCP servers named in MCP_SERVERS."""
+"""`ctx.tools`: the tools of the MCP servers in MCP_SERVERS, and of the agents in `calls`."""
 
 from par_worker.tools.client import Tools
 from par_worker.tools.values import Tool, ToolError

@@ -1,4 +1,4 @@
-"""One list of tools across all servers, and calls routed by name."""
+"""One list of tools across all servers and agents, and calls routed by name."""
 
 import asyncio
 import builtins
@@ -9,6 +9,9 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
+from apkg_tools.manifest import ALL_AGENTS
+from par_worker.tools.agents import AgentTool
+from par_worker.tools.names import Callees, Route, routes_to
 from par_worker.tools.values import Tool, ToolError
 
 if TYPE_CHECKING:
@@ -19,6 +22,7 @@ DEFAULT_TIMEOUT = 300.0
 
 logger = logging.getLogger(__name__)
 _servers_by_worker: WeakKeyDictionary[object, list["Server"]] = WeakKeyDictionary()
+_callees_by_worker: WeakKeyDictionary[object, Callees] = WeakKeyDictionary()
 
 
 class Tools:
@@ -27,39 +31,53 @@ class Tools:
         #: Why each server missing from the last `list()` is missing.
         self.problems: builtins.list[str] = []
         # Keep the names as this call listed them: they can shift when a server comes back up.
-        self._listed: dict[str, tuple[Server, Tool]] = {}
+        self._listed: dict[str, Route] = {}
 
     async def list(self) -> builtins.list[Tool]:
-        """The tools of every server that answers. Raises only if servers are set and none does."""
-        servers = await self._servers()
+        """The tools of every source that answers. Raises only if servers are set and none does."""
+        servers, runtime = await self._servers(), self._ctx.runtime
         outcomes = await asyncio.gather(*map(_refresh, servers))
-        self.problems = [problem for problem in outcomes if problem]
-        if servers and all(outcomes):
+        callees = await runtime.describe_callees() if runtime.manifest.calls else {}
+        _callees_by_worker[runtime] = callees
+        self.problems = [problem for problem in outcomes if problem] + [
+            f"{name} is in `calls`, but is not deployed on this supervisor."
+            for name in runtime.manifest.calls
+            if name not in callees and name != ALL_AGENTS and "://" not in name
+        ]
+        if servers and all(outcomes) and not any(callees.values()):
             raise ToolError("tool_server_unavailable", " ".join(self.problems), status=503)
         silent = [server for server, problem in zip(servers, outcomes, strict=True) if problem]
-        self._listed = _routes(servers)
+        self._listed = self._routes(servers)
         return [
-            tool.model_copy(update={"name": name})
-            for name, (server, tool) in self._listed.items()
-            if server not in silent
+            route.tool
+            for name, route in self._listed.items()
+            if name == route.tool.name and route.source not in silent
         ]
+
+    def find(self, name: str) -> Tool | None:
+        """The tool that any of its names stood for in the last `list()`."""
+        return self._listed[name].tool if name in self._listed else None
 
     async def call(
         self, name: str, arguments: Mapping[str, Any] | None = None, *, timeout: float | None = None
     ) -> Any:
         """Call a tool and return its result as a JSON value. It never runs twice."""
-        servers = await self._servers()
-        routes = _routes(servers) | self._listed
-        if name not in routes:
+        route = self._listed.get(name) or self._routes(await self._servers()).get(name)
+        if route is None:
             await self.list()
-            routes = self._listed
-        if name not in routes:
-            raise self._unknown(name, routes)
-        server, tool = routes[name]
-        seconds = DEFAULT_TIMEOUT if timeout is None else timeout
-        return await server.call(tool.name, dict(arguments or {}), seconds)
+            route = self._listed.get(name)
+        if route is None:
+            raise self._unknown(name, {each.tool.name for each in self._listed.values()})
+        given, seconds = dict(arguments or {}), DEFAULT_TIMEOUT if timeout is None else timeout
+        if isinstance(route.source, AgentTool):
+            return await route.source.call(self._ctx, given, seconds)
+        return await route.source.call(route.own_name, given, seconds)
 
-    def _unknown(self, name: str, known: Mapping[str, object]) -> ToolError:
+    def _routes(self, servers: builtins.list["Server"]) -> dict[str, Route]:
+        runtime = self._ctx.runtime
+        return routes_to(servers, _callees_by_worker.get(runtime, {}), runtime.manifest)
+
+    def _unknown(self, name: str, known: set[str]) -> ToolError:
         if self.problems:
             message = f"No server that answers has the tool {name!r}. {' '.join(self.problems)}"
             return ToolError("tool_server_unavailable", message, status=503)
@@ -67,7 +85,7 @@ class Tools:
             nearest = difflib.get_close_matches(name, known, n=5, cutoff=0)
             fix = f"The nearest names are: {', '.join(nearest)}."
         else:
-            fix = "Set MCP_SERVERS to a server that has it, and `model: true` in agent.yaml."
+            fix = "Set MCP_SERVERS and `model: true`, or add the agent that has it to `calls`."
         return ToolError("unknown_tool", f"There is no tool {name!r}. {fix}", status=404)
 
     async def _servers(self) -> builtins.list["Server"]:
@@ -106,15 +124,3 @@ async def _refresh(server: "Server") -> str | None:
         logger.warning("%s", error.message)
         return error.message
     return None
-
-
-def _routes(servers: list["Server"]) -> dict[str, tuple["Server", Tool]]:
-    """Gives each tool a unique name. A server that is down keeps its names from others."""
-    routes: dict[str, tuple[Server, Tool]] = {}
-    for position, server in enumerate(servers, start=1):
-        for tool in server.tools:
-            name = tool.name
-            while name in routes:
-                name = f"{name}_{position}"
-            routes[name] = (server, tool)
-    return routes

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import json
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -10,10 +9,11 @@ from urllib.parse import urlsplit
 import httpx2
 from mcp import Client
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
-from mcp.types import CallToolResult, ContentBlock, TextContent
+from mcp.types import ContentBlock, TextContent
 from pydantic import ValidationError
 
 from par_worker.tools.connection import CLOSE_SECONDS, ConnectFailed, Connection
+from par_worker.tools.results import result_value, text_value
 from par_worker.tools.values import Tool, ToolError
 
 LIST_SECONDS = 30.0
@@ -40,7 +40,8 @@ class Server:
         if result.is_error:
             said = " ".join(block.text for block in result.content if block.type == "text")
             raise ToolError("tool_failed", f"The tool {name} failed: {said}", status=502)
-        return _value(result)
+        blocks = [_block_value(block) for block in result.content]
+        return result_value(blocks, result.structured_content)
 
     async def close(self) -> None:
         for connection in self._connections:
@@ -136,20 +137,7 @@ def _reason(error: BaseException | None) -> str:
     return error.message if isinstance(error, MCPError) else type(error).__name__
 
 
-def _value(result: CallToolResult) -> Any:
-    blocks = [_block_value(block) for block in result.content]
-    structured = result.structured_content
-    if structured is None:
-        return blocks[0] if len(blocks) == 1 else blocks or None
-    # Unwrap {"result": ...}, which servers put around non-objects, unless the text has it too.
-    wrapped = isinstance(structured, dict) and list(structured) == ["result"]
-    return structured["result"] if wrapped and structured not in blocks else structured
-
-
 def _block_value(block: ContentBlock) -> Any:
-    if not isinstance(block, TextContent):
-        return block.model_dump(mode="json", exclude_none=True)
-    if block.text.lstrip().startswith(("{", "[")):
-        with contextlib.suppress(ValueError, RecursionError):
-            return json.loads(block.text)
-    return block.text
+    if isinstance(block, TextContent):
+        return text_value(block.text)
+    return block.model_dump(mode="json", exclude_none=True)

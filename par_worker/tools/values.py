@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from par_worker import AgentError
 
@@ -15,10 +15,13 @@ class Tool(BaseModel):
     input_schema: dict[str, Any]
     read_only: bool
     server: str
+    # The name for models, if they would refuse `name`.
+    alias: str | None = Field(None, exclude=True)
 
     def for_model(self) -> dict[str, Any]:
         """The form that `ctx.model.complete(tools=...)` takes."""
-        return {"name": self.name, "description": self.description, "parameters": self.input_schema}
+        name = self.alias or self.name
+        return {"name": name, "description": self.description, "parameters": self.input_schema}
 
 
 class ToolError(AgentError):

@@ -65,7 +65,8 @@ class ModelRequest:
 
     @property
     def wire(self):
-        return model_formats.BY_PATH[self.path.partition("?")[0].rpartition("/")[2]]
+        last = self.path.partition("?")[0].rpartition("/")[2]
+        return model_formats.BY_PATH.get(last, model_formats.OpenAI)
 
     @property
     def messages(self):

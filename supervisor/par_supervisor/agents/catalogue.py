@@ -7,6 +7,7 @@ from apkg_tools.manifest import Export, Manifest
 from par_supervisor.bodies.affinity import slot_for_call
 from par_wire.affinity import Affinity
 from par_wire.errors import AgentError, internal_export, unknown_export
+from par_wire.mcp import EXPORT_NAME, RAW
 
 
 class Catalogue:
@@ -15,8 +16,13 @@ class Catalogue:
         self.declared = {
             export.name: export for export in manifest.exports if export.kind != "grpc"
         }
-        self.public_names = [name for name, export in self.declared.items() if not export.internal]
         self.reported = {export["name"]: export for export in reported or ()}
+        # What an MCP server has said of itself. Its tools are known only once it has started.
+        self.mcp_server: dict[str, Any] = self.reported.pop(RAW, {}).get("mcp", {})
+        if self.mcp_server:
+            self.reported = {k: v for k, v in self.reported.items() if EXPORT_NAME.fullmatch(k)}
+            self.declared = {name: Export(name=name) for name in self.reported}
+        self.public_names = [name for name, export in self.declared.items() if not export.internal]
         self.affinity = None
         if manifest.affinity and manifest.replicas > 1:
             defaults = {

@@ -30,6 +30,7 @@ class ExportCall:
     timeout: float | None = None
     route: str = "grpc"
     traceparent: str | bytes | None = None
+    prefix: str = ""  # Of the name that the worker is asked for. See `par_wire.mcp.RAW`.
 
 
 async def call_export(
@@ -52,7 +53,7 @@ async def _exchange(
     ticket = call.agent.tickets.for_client(call.principal)
     deadline = "" if call.timeout is None else f"{TIMEOUT}: {call.timeout:.3f}\r\n"
     lines = call_lines(ticket, call.request_id, seen.trace, deadline)
-    reply = await worker.client.call_export(call.export, lines, WholeBody(call.body))
+    reply = await worker.client.call_export(call.prefix + call.export, lines, WholeBody(call.body))
     limit = call.agent.router.max_body
     try:
         if EVENT_STREAM not in reply.headers:

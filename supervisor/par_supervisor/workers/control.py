@@ -58,7 +58,8 @@ class Control(Link):
     async def describe(self, patience: float) -> list[dict[str, Any]]:
         try:
             async with asyncio.timeout(patience):
-                return [vars(export) for export in await self.ask(messages.Describe())]
+                exports = await self.ask(messages.Describe())
+                return [{k: v for k, v in vars(it).items() if v is not None} for it in exports]
         except (AgentError, TimeoutError):
             died = await self._process.wait_exit(0.2)
             raise self._process.failure(None if died else "did not list its exports") from None

@@ -1,23 +1,28 @@
 """Tool names while servers come and go. The servers are scripted, as plain JSON-RPC."""
 
 import json
+import random
 from types import SimpleNamespace
 
 import pytest
 
+from apkg_tools.manifest import Manifest
+from par_wire.mcp import EXPORT_NAME, plain_names
+from par_worker.testing import TestAgent
 from par_worker.tools import Tools
-from tests.support.model_server import Raw, ScriptedModel
+from tests.support.model_server import Raw, Say, ScriptedModel
+from tests.support.supervisor import write_agent
 
 
-def serving(text):
+def serving(text, names=("search",)):
     result = {"content": [{"type": "text", "text": text}]}
-    listed = {"name": "search", "inputSchema": {"type": "object"}}
+    listed = [{"name": name, "inputSchema": {"type": "object"}} for name in names]
     greeting = {
         "protocolVersion": "2025-06-18",
         "capabilities": {"tools": {}},
         "serverInfo": {"name": "odd", "version": "1"},
     }
-    results = {"initialize": greeting, "tools/list": {"tools": [listed]}, "tools/call": result}
+    results = {"initialize": greeting, "tools/list": {"tools": listed}, "tools/call": result}
 
     def answer(request):
         body = request.body
@@ -31,6 +36,7 @@ def serving(text):
 
 class Worker:
     def __init__(self):
+        self.manifest = Manifest(name="user", version="1")
         self.closers = []
         self.on_shutdown = self.closers.append
 
@@ -57,3 +63,40 @@ async def test_a_listed_name_keeps_its_server_when_an_earlier_one_comes_up(worke
         first.script(default=serving("first"))
         assert [tool.name for tool in await worker.new_call().list()] == ["search", "search_2"]
         assert await tools.call("search") == "second"
+
+
+@pytest.mark.parametrize(
+    "plan",
+    [
+        "objectives: [List them]",
+        "steps: [{id: pick, tool: admin.tools.list, instruction: List them}]",
+        "steps: [{id: pick, tool: '*', instruction: List them}]",
+    ],
+)
+async def test_a_name_that_models_refuse_is_mapped_there_and_back(tmp_path, plan):
+    manifest = "name: lister\nversion: 1.0.0\nmodel: true\nworkflow: workflow.yaml"
+    write_agent(tmp_path, manifest, files={"workflow.yaml": plan})
+    with (
+        ScriptedModel(default=serving("listed", ["admin.tools.list", "7/up"])) as server,
+        ScriptedModel(Say(tool_calls=[("admin_tools_list", {})]), "Done") as model,
+    ):
+        variables = {**model.env, "MCP_SERVERS": server.url}
+        async with TestAgent(tmp_path, environment=variables) as agent:
+            await agent.call("run")
+    offered = [tool["function"]["name"] for tool in model.requests[0].body["tools"]]
+    assert "admin_tools_list" in offered and all(map(EXPORT_NAME.fullmatch, offered))
+    calls = [each.body["params"] for each in server.requests if each.body["method"] == "tools/call"]
+    assert [call["name"] for call in calls] == ["admin.tools.list"]
+
+
+def test_plain_names_are_valid_and_distinct_and_keep_what_was_valid():
+    rng = random.Random(17)
+    pieces = ["a", "a", "_", ".", "/", "é", "1", "tool_", "x" * 31, "\ud800"]
+    for _ in range(300):
+        names = ["".join(rng.choices(pieces, k=rng.randrange(5))) for _ in range(20)]
+        plain = plain_names(names)
+        assert plain == plain_names(reversed(names))
+        assert len(set(plain.values())) == len(set(names))
+        for name in names:
+            assert EXPORT_NAME.fullmatch(plain[name])
+            assert (plain[name] == name) == bool(EXPORT_NAME.fullmatch(name))

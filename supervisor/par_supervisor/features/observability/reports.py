@@ -49,10 +49,10 @@ async def receive_report(
     except ValidationError:
         raise AgentError("invalid_report", "This is not a report of calls and spans.") from None
     manifest = worker.revision.manifest
-    tallies = fleet.get(manifest.name).tallies
-    for export in manifest.exports:
-        if counts := report.calls.get(export.name):
-            tally = tallies[export.name, "agent"]
+    agent = fleet.get(manifest.name)
+    for export in {*agent.catalogue.declared, *(each.name for each in manifest.exports)}:
+        if counts := report.calls.get(export):
+            tally = agent.tallies[export, "agent"]
             for status, count in counts.statuses.items():
                 tally.statuses[status] += count
             tally.buckets = [a + b for a, b in zip(tally.buckets, counts.buckets, strict=True)]

@@ -12,8 +12,10 @@ import grpc
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from par_supervisor.api.host import Host
+from par_supervisor.features.protocols.callees import describe_callees
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.gateway.rpc import A2A_SERVICE
+from par_wire.messages import DescribeCallees
 from par_wire.rpc.status import Call
 
 if TYPE_CHECKING:
@@ -28,6 +30,7 @@ def attach(host: Host, runs: Runs) -> None:
     a2a, mcp = _LazyApp(partial(_a2a_over_http, host, runs)), _LazyApp(partial(_mcp, host))
     for path in (b"/.well-known/agent-card.json", b"/a2a", b"/a2a/"):
         host.gateway.agent_routes[path] = a2a
+    host.services.fleet.answer(DescribeCallees, partial(describe_callees, host.services))
     host.gateway.agent_routes[b"/mcp"] = mcp
     host.api.router.add_route("/mcp", mcp, include_in_schema=False)  # type: ignore[arg-type]
     host.rpc.add_generic_rpc_handlers([_LazyService(partial(_a2a_over_grpc, host, runs))])

@@ -7,7 +7,7 @@ from mcp import MCPError
 from mcp.shared.tool_name_validation import validate_tool_name
 
 from par_supervisor.features.protocols.mcp.tools import qualified_name
-from par_supervisor.features.protocols.schemas import root_of
+from par_wire.schemas import root_of
 from tests.supervisor.features.protocols.kit import PNG, mcp_client, new_gate
 from tests.support.supervisor import wait_until
 

@@ -20,8 +20,8 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.core.settings import Settings, authority, is_loopback
 from par_supervisor.features.protocols.a2a.inputs import text_parameter
 from par_supervisor.features.protocols.a2a.messages import default_export
-from par_supervisor.features.protocols.schemas import is_string, root_of
 from par_wire.a2a_parts import JSON, TEXT
+from par_wire.schemas import is_string, root_of
 
 _HOST = re.compile(r"([A-Za-z0-9._-]{1,253}|\[[0-9A-Fa-f:]{2,45}\])(:\d{1,5})?", re.ASCII)
 _SCHEME = "bearer"

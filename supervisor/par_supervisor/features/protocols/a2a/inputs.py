@@ -6,8 +6,8 @@ from pydantic_core import to_json
 
 from par_supervisor.bodies.json_text import check, compact
 from par_supervisor.bodies.outline import batches, kind_of, load
-from par_supervisor.features.protocols.schemas import Schema, is_string
 from par_wire.errors import AgentError
+from par_wire.schemas import Schema, is_string
 
 
 def text_parameter(schema: Schema, given: Collection[str] = ()) -> str | None:

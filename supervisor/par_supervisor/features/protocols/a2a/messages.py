@@ -14,9 +14,9 @@ from par_supervisor.bodies.offload import offload
 from par_supervisor.features.protocols.a2a.context import A2ARequest
 from par_supervisor.features.protocols.a2a.inputs import build_input
 from par_supervisor.features.protocols.a2a.requests import Received, unreadable
-from par_supervisor.features.protocols.schemas import root_of
 from par_wire.a2a_parts import DEPTH, EXPORT, is_plain_text, value_of
 from par_wire.errors import AgentError
+from par_wire.schemas import root_of
 
 _USUAL_DEFAULTS = ("invoke", "run")
 _DEEPEST = 10**6

@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from par_supervisor.bodies.json_text import repaired
+from par_supervisor.bodies.json_text import compact, few_members, repaired
 from par_supervisor.bodies.outline import kind_of, load, whole
 
 
@@ -29,6 +29,11 @@ def rendered(output: bytes) -> tuple[bytes, bytes | None, bool]:
     """For a large output: its blocks as JSON, its repaired form if any, and if it is an object."""
     is_object = output.lstrip()[:1] == b"{"
     return to_json(content_of(output))[1:-1], repaired(output), is_object
+
+
+def members_of(result: bytes) -> dict[str, bytes]:
+    """Each member of a large object, as JSON."""
+    return {name: compact(value) for name, value in (few_members(load(result)) or {}).items()}
 
 
 def error_text(details: bytes, first_line: str) -> bytes:

@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from typing import Any
@@ -32,10 +33,12 @@ from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.stand_ins import StandIns
 from par_supervisor.bodies.transfer import ErrorWithLargeDetails, read_request, replaying
 from par_supervisor.features.protocols.mcp import results
+from par_supervisor.features.protocols.mcp.relay import add_relays, read_result
 from par_supervisor.features.protocols.mcp.requests import field_of, split_request
-from par_supervisor.features.protocols.mcp.tools import SEPARATOR, ExportTool, tools_of
+from par_supervisor.features.protocols.mcp.tools import ExportTool, tools_of
 from par_supervisor.gateway.calls import ExportCall, call_export
 from par_wire.errors import AgentError
+from par_wire.mcp import RAW, SEPARATOR
 from par_wire.tickets import ANONYMOUS
 
 PAGE = 200
@@ -92,14 +95,18 @@ class _Toolbox:
 
     def server(self) -> Server[Any]:
         about = self._agent.revision.manifest if self._agent else None
-        return Server(
+        hosted = self._agent.catalogue.mcp_server if self._agent else {}
+        server: Server[Any] = Server(
             about.name if about else "par",
             version=about.version if about else _VERSION,
             description=about.description or None if about else None,
+            instructions=hosted.get("instructions"),
             get_tool_input_schema=self._input_schema,
             on_list_tools=self._list,
             on_call_tool=self._call,
         )
+        add_relays(server, hosted.get("capabilities", []), self._relay_method, self.stand_ins)
+        return server
 
     async def _list(self, _: Context, params: PaginatedRequestParams | None) -> ListToolsResult:
         """A page holds whole agents. Its cursor is the name of the next."""
@@ -120,9 +127,30 @@ class _Toolbox:
             message = f"There is no tool {params.name[:200]!r} for this caller. List the tools."
             raise MCPError(INVALID_PARAMS, message)
         try:
+            if tool.is_relayed:
+                body = await self._input(tool, params.arguments or {})
+                output = await self._relay(tool.agent, tool.export["name"], body)
+                return await read_result(CallToolResult, output, self.stand_ins)
             return await self._success(tool, await self._output(tool, params.arguments or {}, ctx))
         except AgentError as error:
             return await self._failure(error)
+
+    async def _relay_method(self, method: str, params: dict[str, Any]) -> bytes:
+        assert self._agent is not None
+        if self.large_arguments is not None:
+            params["arguments"] = self.stand_ins.mark(self.large_arguments)
+        body = b"".join(self.stand_ins.fill_in(to_json(params)))
+        return await self._relay(self._agent, method, body)
+
+    async def _relay(self, agent: ManagedAgent, name: str, body: bytes) -> bytes:
+        call = replace(self._export_call(agent, name, body), prefix=RAW)
+        return await call_export(self._access, call) or b"{}"
+
+    def _export_call(self, agent: ManagedAgent, name: str, body: bytes) -> ExportCall:
+        principal, lease, parent = self._principal, self._lease, self._traceparent
+        return ExportCall(
+            agent, name, body, principal, self._request_id, lease, None, "mcp", parent
+        )
 
     async def _input(self, tool: ExportTool, arguments: dict[str, Any]) -> bytes:
         field, large, self.large_arguments = tool.input_field, self.large_arguments, None
@@ -142,10 +170,8 @@ class _Toolbox:
             progress = item[:_LONGEST_PROGRESS].decode(errors="ignore")
             await ctx.session.report_progress(count, message=progress)
 
-        name, body = tool.export["name"], await self._input(tool, arguments)
-        principal, lease, parent = self._principal, self._lease, self._traceparent
-        call = ExportCall(
-            tool.agent, name, body, principal, self._request_id, lease, None, "mcp", parent
+        call = self._export_call(
+            tool.agent, tool.export["name"], await self._input(tool, arguments)
         )
         if (output := await call_export(self._access, call, keep)) is None:
             items.write(b"]" if count else b"[]")
@@ -198,4 +224,6 @@ class _Toolbox:
         except AgentError:
             return None
         tools = tools_of(agent, qualified=self._agent is None)
-        return next((tool for tool in tools if tool.name == name), None)
+        if self._agent is None:
+            return next((tool for tool in tools if tool.name == name), None)
+        return next((tool for tool in tools if name in (tool.name, tool.export["name"])), None)

@@ -1,18 +1,20 @@
 """An export as a tool. MCP wants an object both ways, so other values go in an object's field."""
 
+import contextlib
 import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 from mcp.types import Tool
+from pydantic import ValidationError
 
 from par_supervisor.agents.agent import ManagedAgent
-from par_supervisor.features.protocols.schemas import Schema, root_of
+from par_wire.mcp import SEPARATOR
+from par_wire.schemas import INPUT, Schema, as_object, needs_wrapping, root_of, without_models
 
-# An agent's name has no underscore, so the first of these ends it.
-SEPARATOR = "__"
 _LONGEST_NAME = 128
-_INPUT, _RESULT, _ITEMS = "input", "result", "items"
+_RESULT, _ITEMS = "result", "items"
+_RELAYED_KEYS = ("title", "annotations", "outputSchema", "icons", "_meta")
 
 
 def qualified_name(agent: str, export: str) -> str:
@@ -32,53 +34,52 @@ class ExportTool:
 
     def definition(self) -> Tool:
         about = self.export["description"] or self.agent.revision.manifest.description
-        return Tool(
+        tool = Tool(
             name=self.name,
             title=f"{self.agent.name}: {self.export['name']}",
             description=about or None,
-            input_schema=_as_object(root_of(self.export["input_schema"]), _INPUT),
-            output_schema=self._output_schema(),
+            input_schema=as_object(root_of(self.export["input_schema"]), INPUT),
+            output_schema=None if self.is_relayed else self._output_schema(),
         )
+        if self.is_relayed:
+            own = {key: value for key, value in self.export["mcp"].items() if key in _RELAYED_KEYS}
+            if root_of(own.get("outputSchema")).get("type") != "object":
+                own.pop("outputSchema", None)
+            with contextlib.suppress(ValidationError):  # One odd tool must not break a listing.
+                return Tool.model_validate(tool.model_dump(by_alias=True, exclude_none=True) | own)
+        return tool
+
+    @property
+    def is_relayed(self) -> bool:
+        """Whether it is the tool of an `mcp_server`, whose results are passed on as they are."""
+        return "mcp" in self.export
 
     @property
     def input_field(self) -> str | None:
         """The argument that is the export's input, unless the arguments themselves are."""
-        return _INPUT if _needs_wrapping(root_of(self.export["input_schema"])) else None
+        return INPUT if needs_wrapping(root_of(self.export["input_schema"])) else None
 
     def output_field(self, is_object: bool) -> str | None:
         """The same for structured content. A stream's output is the list of its items."""
         if self.export["streaming"]:
             return _ITEMS
         given = root_of(self.export["output_schema"])
-        return None if is_object and not _needs_wrapping(given) else _RESULT
+        return None if is_object and not needs_wrapping(given) else _RESULT
 
     def _output_schema(self) -> Schema:
         given = root_of(self.export["output_schema"])
         if not self.export["streaming"]:
-            return _as_object(given, _RESULT)
-        item, models = _without_models(given)
-        return _as_object({"type": "array", "items": item, **models}, _ITEMS)
+            return as_object(given, _RESULT)
+        item, models = without_models(given)
+        return as_object({"type": "array", "items": item, **models}, _ITEMS)
 
 
 def tools_of(agent: ManagedAgent, *, qualified: bool) -> list[ExportTool]:
     return [
-        ExportTool(qualified_name(agent.name, e["name"]) if qualified else e["name"], agent, e)
+        ExportTool(qualified_name(agent.name, e["name"]) if qualified else _own_name(e), agent, e)
         for e in agent.catalogue.public
     ]
 
 
-def _needs_wrapping(schema: Schema) -> bool:
-    return bool(schema) and schema.get("type") != "object"
-
-
-def _as_object(schema: Schema, field: str) -> Schema:
-    if not _needs_wrapping(schema):
-        return {"type": "object", **schema}
-    inner, models = _without_models(schema)
-    return {"type": "object", "properties": {field: inner}, "required": [field], **models}
-
-
-def _without_models(schema: Schema) -> tuple[Schema, Schema]:
-    """References count from the root, so `$defs` has to stay there."""
-    inner = dict(schema)
-    return inner, {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
+def _own_name(export: dict[str, Any]) -> str:
+    return str(export.get("mcp", {}).get("name", export["name"]))

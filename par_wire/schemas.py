@@ -3,6 +3,8 @@
 from typing import Any
 
 Schema = dict[str, Any]
+# A tool takes an object, so any other input goes in this field of one.
+INPUT = "input"
 
 
 def root_of(schema: Any) -> Schema:
@@ -26,3 +28,20 @@ def is_string(schema: Any) -> bool:
         case {"type": "string"} | {"anyOf": [{"type": "string"}, {"type": "null"}]}:
             return True
     return False
+
+
+def needs_wrapping(schema: Schema) -> bool:
+    return bool(schema) and schema.get("type") != "object"
+
+
+def as_object(schema: Schema, field: str) -> Schema:
+    if not needs_wrapping(schema):
+        return {"type": "object", **schema}
+    inner, models = without_models(schema)
+    return {"type": "object", "properties": {field: inner}, "required": [field], **models}
+
+
+def without_models(schema: Schema) -> tuple[Schema, Schema]:
+    """References count from the root, so `$defs` has to stay there."""
+    inner = dict(schema)
+    return inner, {"$defs": inner.pop("$defs")} if "$defs" in inner else {}
