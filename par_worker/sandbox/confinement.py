@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import os
 import socket
 import struct
@@ -9,13 +10,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from par_worker.sandbox import filters, landlock, paths, seccomp, syscalls
-from par_worker.sandbox.features import support
+from par_worker.sandbox.features import disabled_features, may_read_descendants, support
 from par_worker.sandbox.landlock import Right
+from par_worker.sandbox.marks import read_mark
+from par_worker.sandbox.seccomp import forbid_new_privileges
+from par_worker.sandbox.socket_filters import Sockets, unix_sockets_only_filter
 
 _USE_WITHOUT_LISTING = landlock.USE_FILE | Right.MAKE_REG | Right.REMOVE_FILE
 _PR_CAPBSET_DROP = 24
-_PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
+_NOT_ROUTED = "This process needs a broker for its sockets, and can't have one here."
 
 
 @dataclass(frozen=True)
@@ -34,22 +38,28 @@ class Policy:
     """Whether it may use /dev/shm, which multiprocessing's locks need and others share."""
     broker: str | None = None
     """A `Broker`'s socket. Without one, changing a file's mode or times does nothing."""
+    routed: bool = False
+    """Whether the broker decides where it may connect and listen, by the `Network` that it holds
+    for this process's mark. With `network=False`, the broker is then the only way out."""
 
 
 def prepare() -> None:
     """Do once, before forking, the work that every `confine` would repeat."""
     paths.library_paths()
     if support().seccomp:
-        filters.unix_sockets_only_filter()
-        for network, brokered in itertools.product((True, False), repeat=2):
-            filters.confinement_filter(support().landlock_abi, network, brokered)
+        unix_sockets_only_filter()
+        for network, routed in itertools.product((True, False), repeat=2):
+            _brokered_filter(network, routed)
+            filters.confinement_filter(support().landlock_abi, Sockets(network), False)
 
 
 def confine(policy: Policy) -> None:
     """Confine this process and all it starts, for good. Call it while single-threaded."""
+    kernel = support()
+    if policy.routed and not (policy.broker and kernel.seccomp):
+        raise OSError(_NOT_ROUTED)
     if not syscalls.AVAILABLE:
         return
-    kernel = support()
     forbid_new_privileges()
     _drop_capabilities()
     if kernel.seccomp:  # first, since Landlock then puts the broker's socket out of reach
@@ -63,13 +73,8 @@ def deny_sockets() -> None:
     if not support().seccomp:
         return
     forbid_new_privileges()
-    if thread := seccomp.load(filters.unix_sockets_only_filter(), seccomp.ALL_THREADS):
+    if thread := seccomp.load(unix_sockets_only_filter(), seccomp.ALL_THREADS):
         raise OSError(f"Can't deny sockets to thread {thread}: it has its own seccomp filter.")
-
-
-def forbid_new_privileges() -> None:
-    """Stop exec from granting anything: not by setuid, file capabilities or being uid 0."""
-    syscalls.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
 
 
 def _drop_capabilities() -> None:
@@ -84,25 +89,54 @@ def _drop_capabilities() -> None:
 
 
 def _load_filter(policy: Policy, landlock_abi: int) -> None:
-    if policy.broker is not None:
-        brokered = filters.confinement_filter(landlock_abi, policy.network, True)
-        if (listener := seccomp.load_with_listener(brokered)) is not None:
-            try:
-                _hand_to_broker(policy.broker, listener, policy.write)
-            finally:
-                os.close(listener)
-            return
-    seccomp.load(filters.confinement_filter(landlock_abi, policy.network, False))
+    if policy.broker is not None and _load_brokered_filter(policy, policy.broker):
+        return
+    if policy.routed:
+        raise OSError(_NOT_ROUTED)
+    # An outer policy's broker would connect for this process, where its own Landlock can't see.
+    sockets = Sockets(policy.network, may_connect=policy.network or not _broker_connects())
+    seccomp.load(filters.confinement_filter(landlock_abi, sockets, False))
 
 
-def _hand_to_broker(broker: str, listener: int, folders: Sequence[str]) -> None:
-    message = b"\0".join(os.fsencode(os.path.realpath(folder)) for folder in folders)
-    rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))
+def _brokered_filter(network: bool, routed: bool) -> bytes:
+    abi = support().landlock_abi
+    guard_unix = 0 < abi < landlock.UNIX_ABI and may_read_descendants()
+    return filters.confinement_filter(abi, Sockets(network, routed, guard_unix), True)
+
+
+def _load_brokered_filter(policy: Policy, broker: str) -> bool:
+    """Load it and hand its listener to the broker. False if there can be no listener."""
+    if "broker" in disabled_features():
+        return False
+    sockets = [*policy.write, *policy.sockets, *(paths.RESOLVER_SOCKETS if policy.network else ())]
+    tree = {
+        "folders": [os.path.realpath(folder) for folder in policy.write],
+        "sockets": [os.path.realpath(folder) for folder in sockets],
+        "network": policy.network,
+        "mark": read_mark(os.getpid()),
+    }
+    # Made first, since the filter may refuse datagram sockets.
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
+        listener = seccomp.load_with_listener(_brokered_filter(policy.network, policy.routed))
+        if listener is None:
+            return False
+        rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))
         try:
-            channel.sendmsg([message], [rights], 0, broker)
+            channel.sendmsg([json.dumps(tree).encode()], [rights], 0, broker)
         except OSError as error:
             raise OSError(error.errno, f"No broker answers at {broker}: {error}") from error
+        finally:
+            os.close(listener)
+    return True
+
+
+def _broker_connects() -> bool:
+    """Whether `connect` already goes to a broker, which reports success for no descriptor."""
+    try:
+        syscalls.call("connect", -1)
+    except OSError:
+        return False
+    return True
 
 
 def _grants(policy: Policy) -> Iterator[tuple[str, Right]]:

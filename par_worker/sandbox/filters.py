@@ -16,7 +16,9 @@ from par_worker.sandbox.seccomp import (
     Rule,
     compile_filter,
     fail,
+    has_flag,
 )
+from par_worker.sandbox.socket_filters import Sockets, socket_rules
 
 _REFUSE = fail(errno.EPERM)
 _ABSENT = fail(errno.ENOSYS)
@@ -51,35 +53,21 @@ _F_SETOWN, _F_SETOWN_EX, _F_SETLEASE = 8, 15, 1024
 _FIOSETOWN, _SIOCSPGRP = 0x8901, 0x8902
 _TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 _IOCTL_FAMILY, _TERMINAL_IOCTLS, _SOCKET_IOCTLS = 0xFF00, 0x5400, 0x8900
-_AF_UNIX, _AF_INET, _AF_INET6, _AF_NETLINK = 1, 2, 10, 16
-_SOCKET_TYPE, _SOCK_STREAM, _IPPROTO_TCP, _NETLINK_ROUTE = 0xF, 1, 6, 0
-_MSG_FASTOPEN = 0x20000000
 
 
 @functools.cache
-def confinement_filter(landlock_abi: int, network: bool, brokered: bool) -> bytes:
+def confinement_filter(landlock_abi: int, sockets: Sockets, brokered: bool) -> bytes:
     return compile_filter(
         [
             *_signal_rules(landlock_abi, brokered),
             *_opening_rules(landlock_abi),
             *_metadata_rules(brokered),
             *_process_rules(brokered),
-            *_socket_rules(network),
+            *socket_rules(sockets),
             *(Rule(call, _REFUSE) for call in (*_SHARED_BY_USER, *_KERNEL_INTERFACES)),
             *(Rule(call, _ABSENT) for call in _OPAQUE),
         ]
     )
-
-
-@functools.cache
-def unix_sockets_only_filter() -> bytes:
-    return compile_filter(
-        [Rule("socket", ALLOW, (Argument(0, _AF_UNIX),)), Rule("socket", _NO_ACCESS)]
-    )
-
-
-def _has_flag(position: int, flag: int) -> tuple[Argument]:
-    return (Argument(position, flag, mask=flag),)
 
 
 def _signal_rules(landlock_abi: int, brokered: bool) -> Iterator[Rule]:
@@ -101,7 +89,7 @@ def _opening_rules(landlock_abi: int) -> Iterator[Rule]:
     guard_truncation = 0 < landlock_abi < landlock.TRUNCATE_ABI
     for call, flags in (("open", 1), ("openat", 2)):
         # Access mode 3 is neither reading nor writing, so Landlock would open any file with it.
-        yield Rule(call, _NO_ACCESS, _has_flag(flags, _O_ACCMODE))
+        yield Rule(call, _NO_ACCESS, has_flag(flags, _O_ACCMODE))
         if guard_truncation:
             yield Rule(call, _NO_ACCESS, (Argument(flags, _O_TRUNC, _O_TRUNC | _O_ACCMODE),))
     if guard_truncation:
@@ -110,10 +98,10 @@ def _opening_rules(landlock_abi: int) -> Iterator[Rule]:
     # Refuse to create setuid or setgid files: under a root supervisor they would hand out root.
     for bit in (stat.S_ISUID, stat.S_ISGID):
         for call, mode in (("creat", 1), ("mknod", 1), ("mknodat", 2)):
-            yield Rule(call, _REFUSE, _has_flag(mode, bit))
+            yield Rule(call, _REFUSE, has_flag(mode, bit))
         for call, flags in (("open", 1), ("openat", 2)):
             for create in (_O_CREAT, _O_TMPFILE):
-                yield Rule(call, _REFUSE, _has_flag(flags, create) + _has_flag(flags + 1, bit))
+                yield Rule(call, _REFUSE, has_flag(flags, create) + has_flag(flags + 1, bit))
 
 
 def _metadata_rules(brokered: bool) -> Iterator[Rule]:
@@ -130,8 +118,8 @@ def _metadata_rules(brokered: bool) -> Iterator[Rule]:
 def _process_rules(brokered: bool) -> Iterator[Rule]:
     yield from (Rule(call, _REFUSE) for call in _REACH_INTO_PROCESSES)
     # Deny user namespaces. Without capabilities, they are the only way to any other namespace.
-    yield from (Rule(call, _REFUSE, _has_flag(0, _CLONE_NEWUSER)) for call in ("clone", "unshare"))
-    yield Rule("seccomp", _REFUSE, _has_flag(1, NEW_LISTENER))  # it could answer for the broker
+    yield from (Rule(call, _REFUSE, has_flag(0, _CLONE_NEWUSER)) for call in ("clone", "unshare"))
+    yield Rule("seccomp", _REFUSE, has_flag(1, NEW_LISTENER))  # it could answer for the broker
 
     yield Rule("setrlimit", _REFUSE, (Argument(0, RLIMIT_LOCKS),))
     yield Rule("prlimit64", ALLOW, (Argument(2, 0), Argument(2, 0, high_half=True)))  # only reads
@@ -149,22 +137,3 @@ def _process_rules(brokered: bool) -> Iterator[Rule]:
         yield Rule(call, ALLOW, (Argument(0, process), Argument(1, 0)))
         yield Rule(call, by_id, (Argument(0, process),))
         yield Rule(call, _REFUSE)
-
-
-def _socket_rules(network: bool) -> Iterator[Rule]:
-    for call in ("socket", "socketpair"):
-        yield Rule(call, ALLOW, (Argument(0, _AF_UNIX),))
-    yield Rule("socket", ALLOW, (Argument(0, _AF_NETLINK), Argument(2, _NETLINK_ROUTE)))
-    for family in (Argument(0, _AF_INET), Argument(0, _AF_INET6)):
-        if network:
-            yield Rule("socket", ALLOW, (family,))
-            continue
-        # Allow only plain TCP, for listening. Landlock stops TCP connecting, but not MPTCP or SCTP.
-        stream = Argument(1, _SOCK_STREAM, _SOCKET_TYPE)
-        for protocol in (0, _IPPROTO_TCP):
-            yield Rule("socket", ALLOW, (family, stream, Argument(2, protocol)))
-    yield from (Rule(call, _NO_ACCESS) for call in ("socket", "socketpair"))
-    if not network:
-        # Deny TCP Fast Open, which connects without the connect() that Landlock checks.
-        for call, flags in (("sendto", 3), ("sendmsg", 2), ("sendmmsg", 3)):
-            yield Rule(call, _NO_ACCESS, _has_flag(flags, _MSG_FASTOPEN))

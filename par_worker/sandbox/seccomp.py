@@ -18,6 +18,7 @@ ALL_THREADS = 1
 NEW_LISTENER = 8
 _WAIT_UNINTERRUPTED = 32
 _SET_FILTER = 1
+_PR_SET_NO_NEW_PRIVS = 38
 _AUDIT_ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 _LOAD, _AND, _JUMP_EQUAL, _JUMP_GREATER, _RETURN = 0x20, 0x54, 0x15, 0x25, 0x06
 _NUMBER_AT, _ARCH_AT, _ARGUMENTS_AT = 0, 4, 16
@@ -48,6 +49,10 @@ class Rule(NamedTuple):
 
 def fail(code: int) -> int:
     return _FAIL | code
+
+
+def has_flag(position: int, flag: int) -> tuple[Argument]:
+    return (Argument(position, flag, mask=flag),)
 
 
 def compile_filter(rules: Iterable[Rule], machine: str = syscalls.MACHINE) -> bytes:
@@ -81,6 +86,11 @@ def _compile_rule(rule: Rule) -> list[_Instruction]:
             load.append((_AND, 0, 0, test.mask))
         code = [*load, (_JUMP_EQUAL, 0, len(code), test.value & _WHOLE_WORD), *code]
     return code
+
+
+def forbid_new_privileges() -> None:
+    """Stop exec from granting anything: not by setuid, file capabilities or being uid 0."""
+    syscalls.call("prctl", _PR_SET_NO_NEW_PRIVS, 1)
 
 
 def load(program: bytes, flags: int = 0) -> int:

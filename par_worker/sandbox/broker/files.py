@@ -10,22 +10,22 @@ from collections.abc import Iterator, Sequence
 from par_worker.sandbox import syscalls
 from par_worker.sandbox.broker.request import Request, failure
 
-_AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
+AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 _TWO_TIMESPECS = 32
 _OWN_DESCRIPTOR = re.compile(r"/(?:proc/self|proc/thread-self|dev)/fd/(\d+)(?:/+(.*))?", re.DOTALL)
 
 
 def change_metadata(request: Request, folders: Sequence[str]) -> None:
     """Performs the chmod or utimensat. It checks an open descriptor, so no link can be swapped."""
-    with _pinned(request, *_named_file(request)) as pinned:
+    with pinned_file(request, *_named_file(request)) as pinned:
         link = f"/proc/self/fd/{pinned}"
         status = os.fstat(pinned)
-        if status.st_uid != os.geteuid() or not _is_inside(os.readlink(link), status, folders):
+        if status.st_uid != os.geteuid() or not is_inside(os.readlink(link), status, folders):
             raise failure(errno.EPERM)
         if request.call == "utimensat":
             times = request.read(2, _TWO_TIMESPECS) if request.arguments[2] else 0
             request.check_still_waiting()
-            syscalls.call("utimensat", _AT_FDCWD, link.encode(), times)
+            syscalls.call("utimensat", AT_FDCWD, link.encode(), times)
             return
         if stat.S_ISLNK(status.st_mode):
             raise failure(errno.ENOTSUP)
@@ -39,7 +39,7 @@ def change_metadata(request: Request, folders: Sequence[str]) -> None:
 def _named_file(request: Request) -> tuple[int, str, int]:
     """The file that the call names: a descriptor, a path relative to it, and AT_ flags."""
     if request.call == "chmod":
-        return _AT_FDCWD, request.read_path(0), 0
+        return AT_FDCWD, request.read_path(0), 0
     if request.call == "fchmod" or (request.call == "utimensat" and not request.arguments[1]):
         if request.integer(0) < 0:
             raise failure(errno.EBADF)
@@ -49,11 +49,11 @@ def _named_file(request: Request) -> tuple[int, str, int]:
 
 
 @contextlib.contextmanager
-def _pinned(request: Request, descriptor: int, path: str, flags: int) -> Iterator[int]:
+def pinned_file(request: Request, descriptor: int, path: str, flags: int) -> Iterator[int]:
     # libc's lchmod uses a /proc/self path. Translate it, or it would name the broker's own file.
     if own := _OWN_DESCRIPTOR.fullmatch(path):
         descriptor, path, flags = int(own[1]), own[2] or "", flags | _AT_EMPTY_PATH
-    start = "cwd" if descriptor == _AT_FDCWD or path.startswith("/") else f"fd/{descriptor}"
+    start = "cwd" if descriptor == AT_FDCWD or path.startswith("/") else f"fd/{descriptor}"
     with contextlib.ExitStack() as opened:
         try:
             pinned = request.open_own(start, os.O_PATH)
@@ -67,7 +67,7 @@ def _pinned(request: Request, descriptor: int, path: str, flags: int) -> Iterato
         yield pinned
 
 
-def _is_inside(path: str, status: os.stat_result, folders: Sequence[str]) -> bool:
+def is_inside(path: str, status: os.stat_result, folders: Sequence[str]) -> bool:
     if not any(f"{path}/".startswith(f"{folder.rstrip('/')}/") for folder in folders):
         return False
     # A file in another mount namespace can have the same path as one of ours.

@@ -15,7 +15,7 @@ def check_targets(request: Request) -> None:
     if request.call == "kill" and target <= 0:
         targets = list(_process_group(-target or os.getpgid(request.thread)))
     mark = read_mark(request.thread)
-    foreign = {pid: not _is_in_same_tree(request.thread, mark, pid) for pid in targets}
+    foreign = {pid: not is_in_same_tree(request.thread, mark, pid) for pid in targets}
     # Check this last, so that a process which has just ended gives ESRCH and not EPERM.
     living = [pid for pid in targets if os.path.exists(f"/proc/{pid}")]
     if not living:
@@ -24,7 +24,7 @@ def check_targets(request: Request) -> None:
         raise failure(errno.EPERM)
 
 
-def _is_in_same_tree(thread: int, mark: int | None, target: int) -> bool:
+def is_in_same_tree(thread: int, mark: int | None, target: int) -> bool:
     if mark is not None:
         return read_mark(target) == mark
     return os.path.exists(f"/proc/{thread}/task/{target}")

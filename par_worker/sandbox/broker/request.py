@@ -1,17 +1,22 @@
 """One system call that waits for the broker's answer (see seccomp_unotify(2))."""
 
 import contextlib
+import copy
 import ctypes
 import errno
 import fcntl
 import os
 import struct
+from collections.abc import Iterator
+from typing import Self
 
 from par_worker.sandbox import syscalls
 
 _NOTIFICATION = struct.Struct("=QIIiIQ6Q")
 _RESPONSE = struct.Struct("=QqiI")
 _RECEIVE, _SEND, _STILL_WAITING = 0xC0502100, 0xC0182101, 0x80082102
+_NEW_DESCRIPTOR = struct.Struct("=QIIII")
+_ADD_DESCRIPTOR, _AT_THIS_NUMBER = 0x40182103, 1
 _LET_THROUGH = 1
 _PATH_MAX = 4096
 
@@ -39,13 +44,16 @@ class Request:
         return ctypes.c_int(self.arguments[position]).value
 
     def read(self, position: int, size: int) -> bytes:
-        data = self._read_up_to(position, size)
+        return self.read_at(self.arguments[position], size)
+
+    def read_at(self, pointer: int, size: int) -> bytes:
+        data = self._read_up_to(pointer, size)
         if len(data) < size:
             raise failure(errno.EFAULT)
         return data
 
     def read_path(self, position: int) -> str:
-        path, end, _ = self._read_up_to(position, _PATH_MAX).partition(b"\0")
+        path, end, _ = self._read_up_to(self.arguments[position], _PATH_MAX).partition(b"\0")
         if not end:
             raise failure(errno.ENAMETOOLONG)
         return os.fsdecode(path)
@@ -61,18 +69,47 @@ class Request:
         """Raises if the caller is gone, in which case its pid may now be another process's."""
         fcntl.ioctl(self._listener, _STILL_WAITING, struct.pack("=Q", self._id))
 
-    def answer(self, error: int = 0, flags: int = 0) -> None:
+    def write(self, pointer: int, data: bytes) -> None:
+        with self._memory(os.O_WRONLY) as memory:
+            self.check_still_waiting()
+            os.pwrite(memory, data, pointer)
+
+    def give(self, descriptor: int, close_on_exec: bool, number: int | None = None) -> int:
+        """Copy a descriptor into the caller, at this number or the lowest that is free.
+
+        It waits until the caller runs, so the broker's own thread must not call it.
+        """
+        where, flags = (0, 0) if number is None else (number, _AT_THIS_NUMBER)
+        new_flags = os.O_CLOEXEC if close_on_exec else 0
+        order = bytearray(_NEW_DESCRIPTOR.pack(self._id, flags, descriptor, where, new_flags))
+        return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, order)
+
+    def answer(self, error: int = 0, flags: int = 0, result: int = 0) -> None:
         with contextlib.suppress(FileNotFoundError):  # the caller was killed meanwhile
-            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, 0, -error, flags))
+            fcntl.ioctl(self._listener, _SEND, _RESPONSE.pack(self._id, result, -error, flags))
 
     def let_through(self) -> None:
         """Lets the kernel run the call. Unsafe after reading memory, which may since change."""
         self.answer(flags=_LET_THROUGH)
 
-    def _read_up_to(self, position: int, size: int) -> bytes:
-        memory = self.open_own("mem", os.O_RDONLY)
+    def detached(self) -> Self:
+        """A copy that holds the listener open until its `close`, for another thread to answer."""
+        other = copy.copy(self)
+        other._listener = os.dup(self._listener)
+        return other
+
+    def close(self) -> None:
+        os.close(self._listener)
+
+    def _read_up_to(self, pointer: int, size: int) -> bytes:
+        with self._memory(os.O_RDONLY) as memory:
+            return os.pread(memory, size, pointer)
+
+    @contextlib.contextmanager
+    def _memory(self, flags: int) -> Iterator[int]:
+        memory = self.open_own("mem", flags)
         try:
-            return os.pread(memory, size, self.arguments[position])
+            yield memory
         except (OSError, OverflowError) as error:
             raise failure(errno.EFAULT) from error
         finally:

@@ -2,7 +2,7 @@
 
 import array
 import contextlib
-import errno
+import json
 import logging
 import os
 import select
@@ -11,10 +11,10 @@ import threading
 import time
 
 from par_worker.sandbox import syscalls
-from par_worker.sandbox.broker.files import change_metadata
-from par_worker.sandbox.broker.processes import check_targets
-from par_worker.sandbox.broker.request import HiddenProcessError, Request
-from par_worker.sandbox.filters import MODES_AND_TIMES
+from par_worker.sandbox.broker.network import Network
+from par_worker.sandbox.broker.request import Request
+from par_worker.sandbox.broker.rules import Rules
+from par_worker.sandbox.broker.tree import Tree
 
 log = logging.getLogger(__name__)
 
@@ -30,6 +30,8 @@ class Broker:
 
     def __init__(self, path: str) -> None:
         self.path = path
+        # By mark. Add a tree's network before the tree confines itself.
+        self.networks: dict[int, Network] = {}
         self._thread: threading.Thread | None = None
         if not syscalls.AVAILABLE:
             return
@@ -39,7 +41,7 @@ class Broker:
         self._socket.bind(path)
         os.chmod(path, 0o600)
         self._stop = os.eventfd(0)
-        self._folders: dict[int, list[str]] = {}  # by listener
+        self._trees: dict[int, Tree] = {}  # by listener
         self._poll = select.epoll()
         self._poll.register(self._socket, select.EPOLLIN)
         self._poll.register(self._stop, select.EPOLLIN)
@@ -53,7 +55,7 @@ class Broker:
         os.eventfd_write(self._stop, 1)
         self._thread.join()
         self._thread = None
-        for descriptor in (*self._folders, self._stop):
+        for descriptor in (*self._trees, self._stop):
             os.close(descriptor)
         self._poll.close()
         self._socket.close()
@@ -79,10 +81,10 @@ class Broker:
             self._take_listener()
         elif events & select.EPOLLIN:
             with contextlib.suppress(FileNotFoundError):
-                _answer(Request(descriptor), self._folders[descriptor])
+                self._trees[descriptor].answer(Request(descriptor))
         elif events & select.EPOLLHUP:  # the last process of that tree is gone
             self._poll.unregister(descriptor)
-            del self._folders[descriptor]
+            del self._trees[descriptor]
             os.close(descriptor)
 
     def _take_listener(self) -> None:
@@ -95,24 +97,11 @@ class Broker:
         for descriptor in received:
             # Accept only a real listener. A confined process can't make one to claim more folders.
             if os.readlink(f"/proc/self/fd/{descriptor}") == _LISTENER_LINK:
-                self._folders[descriptor] = [os.fsdecode(f) for f in message.split(b"\0") if f]
+                self._trees[descriptor] = self._tree(**json.loads(message))
                 self._poll.register(descriptor, select.EPOLLIN)
             else:
                 os.close(descriptor)
 
-
-def _answer(request: Request, folders: list[str]) -> None:
-    try:
-        if request.call in MODES_AND_TIMES:
-            change_metadata(request, folders)
-            request.answer()
-        else:
-            check_targets(request)
-            request.let_through()
-    except HiddenProcessError:
-        request.answer()  # as without a broker: nothing changes, and copying files still works
-    except OSError as error:
-        request.answer(error.errno or errno.EPERM)
-    except Exception:
-        request.answer(errno.EPERM)  # never leave the caller waiting
-        raise
+    def _tree(self, folders: list[str], sockets: list[str], network: bool, mark: int) -> Tree:
+        given = self.networks.get(mark) or Network(Rules(everything=network))
+        return Tree(folders, sockets, given)
