@@ -9,6 +9,7 @@ import select
 import socket
 import threading
 import time
+from collections.abc import Iterator
 
 from par_worker.sandbox import syscalls
 from par_worker.sandbox.broker.network import Network
@@ -30,8 +31,7 @@ class Broker:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        # By mark. Add a tree's network before the tree confines itself.
-        self.networks: dict[int, Network] = {}
+        self._networks: dict[int, Network] = {}  # by mark
         self._thread: threading.Thread | None = None
         if not syscalls.AVAILABLE:
             return
@@ -47,6 +47,16 @@ class Broker:
         self._poll.register(self._stop, select.EPOLLIN)
         self._thread = threading.Thread(target=self._serve, name="par-broker", daemon=True)
         self._thread.start()
+
+    @contextlib.contextmanager
+    def serving(self, mark: int, network: Network) -> Iterator[None]:
+        """Give this network to the tree with this mark, which confines itself during the block."""
+        self._networks[mark] = network
+        try:
+            yield
+        finally:
+            del self._networks[mark]
+            network.close()
 
     def close(self) -> None:
         """Stops the broker. The system calls that it used to answer now fail with ENOSYS."""
@@ -103,5 +113,5 @@ class Broker:
                 os.close(descriptor)
 
     def _tree(self, folders: list[str], sockets: list[str], network: bool, mark: int) -> Tree:
-        given = self.networks.get(mark) or Network(Rules(everything=network))
+        given = self._networks.get(mark) or Network(Rules(everything=network))
         return Tree(folders, sockets, given)

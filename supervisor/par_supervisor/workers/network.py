@@ -1,0 +1,107 @@
+"""Gives each worker its view of the network, which the broker enforces."""
+
+import asyncio
+import contextlib
+import socket
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+
+from apkg_tools.manifest import Manifest
+from apkg_tools.manifest.network import parse_host
+from par_supervisor.core.errors import StartFailed
+from par_supervisor.core.settings import Settings
+from par_supervisor.store.revision import Revision
+from par_supervisor.workers.logs import AgentLog
+from par_supervisor.workers.refusals import RefusalLog
+from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec
+from par_worker import sandbox
+from par_worker.sandbox.broker import Allowed, Broker, Network, Rules
+from par_worker.sandbox.broker.addresses import LOOPBACK
+
+_RETRY_SECONDS = 0.005
+
+
+def private_ports(manifest: Manifest) -> list[int]:
+    """The ports that its programs bind, and that only PAR and they may reach."""
+    return []
+
+
+@dataclass
+class WorkerNetwork:
+    routed: bool
+    """Whether the broker makes all its connections."""
+    sealed: bool
+    """Whether it has no way out but those that the broker makes."""
+    view: Network
+    refusals: RefusalLog
+
+    async def connect(self, port: int) -> socket.socket:
+        """A non-blocking connection to what the worker's tree knows as this port of loopback."""
+        private = self.view.private_port(LOOPBACK, port)
+        while True:
+            with contextlib.ExitStack() as unless_connected:
+                client = unless_connected.enter_context(socket.socket())
+                client.setblocking(False)
+                with contextlib.suppress(BlockingIOError):  # Its queue of connections is full.
+                    if private:
+                        private.connect(client, 0)
+                    else:
+                        await asyncio.get_running_loop().sock_connect(client, ("127.0.0.1", port))
+                    unless_connected.pop_all()
+                    return client
+            await asyncio.sleep(_RETRY_SECONDS)
+
+
+class Networks:
+    def __init__(self, settings: Settings, broker: Broker) -> None:
+        # Each gives the ports of 127.0.0.1 on which PAR serves an agent, whatever its `network`.
+        self.services: list[Callable[[Manifest], Collection[int]]] = []
+        self.broker = broker
+        self._settings = settings
+
+    def check(self, manifest: Manifest) -> None:
+        """Refuse an agent whose `network` this machine can't enforce."""
+        if isinstance(manifest.network, list):
+            problem = "can't hold an agent to the hosts in `network`"
+        elif not manifest.network and self._services_of(manifest):
+            problem = "can't let an agent with `network: false` reach PAR's services alone"
+        else:
+            return
+        if gap := sandbox.network_gap():
+            fix = "To run it with the whole network, deploy it with --set network=true."
+            raise StartFailed(f"This machine {problem}. {gap} {fix}")
+
+    @contextlib.contextmanager
+    def open(self, revision: Revision, spec: WorkerSpec, log: AgentLog) -> Iterator[WorkerNetwork]:
+        """Have the broker know this worker while the block runs."""
+        manifest = revision.manifest
+        self.check(manifest)
+        private = private_ports(manifest)
+        if private and sandbox.private_port_gap():
+            private = []
+        own = [spec.http_port, *([spec.inner_port] if spec.inner_port else [])]
+        public = {port + offset for port in own for offset in (0, GRPC_PORT_OFFSET)} - {*private}
+        rules, services = self._rules(revision), self._services_of(manifest)
+        refusals = RefusalLog(log, manifest, in_pod=self._settings.pod is not None)
+        view = Network(rules, refusals.report, private=private, public=public, services=services)
+        sealed = not rules.everything or bool(rules.denied)
+        # With all of the network or none, the kernel needs no help.
+        routed = bool(private) or (sealed and bool(manifest.network or services))
+        with self.broker.serving(spec.mark, view):
+            yield WorkerNetwork(routed, sealed, view, refusals)
+
+    def narrow(self, network: WorkerNetwork, revision: Revision) -> None:
+        """Hold an old worker's next connections to a newer revision's rules, if it can be held."""
+        if network.sealed:
+            network.view.rules = self._rules(revision)
+            network.refusals.manifest = revision.manifest
+
+    def _services_of(self, manifest: Manifest) -> list[int]:
+        return [port for service in self.services for port in service(manifest)]
+
+    def _rules(self, revision: Revision) -> Rules:
+        network, denied = revision.manifest.network, self._settings.deny_network
+        if isinstance(network, bool):
+            return Rules(everything=network, denied=denied)
+        allowed = [Allowed(host.where, host.ports) for host in map(parse_host, network)]
+        return Rules(allowed=allowed, trusted=revision.operator_set_network, denied=denied)

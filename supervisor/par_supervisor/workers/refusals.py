@@ -1,0 +1,69 @@
+"""Tells an agent's log which hosts it was refused, and what would allow them."""
+
+import asyncio
+import contextlib
+import json
+import shlex
+import threading
+import time
+from ipaddress import ip_network
+
+from apkg_tools.manifest import Manifest
+from apkg_tools.manifest.network import WEB_PORTS, Host
+from par_supervisor.workers.logs import AgentLog
+from par_worker.sandbox.broker import Refusal
+
+# Each refusal is noted once in this long, and no more than this many of them.
+_PERIOD = 60.0
+_MOST = 50
+
+
+class RefusalLog:
+    def __init__(self, log: AgentLog, manifest: Manifest, in_pod: bool) -> None:
+        self.manifest = manifest
+        self.latest: str | None = None
+        self._log = log
+        self._in_pod = in_pod
+        self._loop = asyncio.get_running_loop()
+        self._lock = threading.Lock()
+        self._noted: set[Refusal] = set()
+        self._period_ends = 0.0
+
+    def report(self, refusal: Refusal) -> None:
+        """The broker's threads call this."""
+        with self._lock:
+            if time.monotonic() > self._period_ends:
+                self._noted.clear()
+                self._period_ends = time.monotonic() + _PERIOD
+            # A client tries each of a name's addresses, and one line says it all.
+            key = refusal._replace(address=None) if refusal.name else refusal
+            if key in self._noted or len(self._noted) == _MOST:
+                return
+            self._noted.add(key)
+        self.latest = self._describe(refusal)
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            self._loop.call_soon_threadsafe(self._log.note, self.latest)
+
+    def _describe(self, refusal: Refusal) -> str:
+        if refusal.address is None:
+            assert refusal.name
+            fix = self._allowing(Host(refusal.name), " on ports 80 and 443")
+            return f"Refused to look up {refusal.name}, which is not in `network`. {fix}"
+        address = Host(ip_network(refusal.address), refusal.port)
+        host = Host(refusal.name, refusal.port) if refusal.name else address
+        what = f"Refused a connection to {host}" + (f" ({address})" if refusal.name else "")
+        if refusal.reason == "denied":
+            return f"{what}. To allow it, take that address out of the supervisor's --deny-network."
+        if refusal.reason == "private":
+            why = "only a list that the operator set may lead a name to a private address"
+            return f"{what}: {why}. {self._allowing(None)}"
+        entry = Host(host.where) if host.port in WEB_PORTS else host
+        return f"{what}, which is not in `network`. {self._allowing(entry)}"
+
+    def _allowing(self, more: Host | None, ports: str = "") -> str:
+        listed = self.manifest.network if isinstance(self.manifest.network, list) else []
+        hosts = json.dumps([*listed, *([str(more)] if more else [])])
+        if self._in_pod:
+            return f"To allow it{ports}, give the Agent's spec.config the key network: '{hosts}'"
+        command = ["par-supervisor", "config", "set", self.manifest.name, f"network={hosts}"]
+        return f"To allow it{ports}: {shlex.join(command)}"
