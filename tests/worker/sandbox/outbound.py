@@ -6,7 +6,7 @@ import struct
 import threading
 from concurrent.futures import Future
 
-from par_worker.sandbox.landlock import TCP_ABI, UDP_ABI
+from par_worker.sandbox.landlock import UDP_ABI
 from tests.worker.sandbox.scene import checked, libc, needs
 
 _IPPROTO_MPTCP = 262
@@ -33,7 +33,6 @@ def connect(scene):
     socket.socket().connect(server.getsockname())
 
 
-@needs(abi=TCP_ABI)
 def connect_before_sockets_are_denied(scene):
     server = _server()
     yield
@@ -61,7 +60,6 @@ def make_a_socket_in_an_older_thread(scene):
     result.result()
 
 
-@needs(abi=TCP_ABI)
 def reconnect_an_accepted_socket(scene):
     own, target = _server(), _server()
     caller = socket.create_connection(own.getsockname())

@@ -49,8 +49,7 @@ def needing_broker(module):
 @each_trial(forbidden)
 def test_a_confined_process_cannot(name, user):
     check_control(forbidden, name, outcomes(forbidden, user, "open")[name])
-    outcome = outcomes(forbidden, user, "confined")[name]
-    assert outcome == "ok" if name in past_abi(forbidden, ABI) else refused(outcome), outcome
+    assert refused(outcome := outcomes(forbidden, user, "confined")[name]), outcome
 
 
 @each_user
@@ -99,8 +98,8 @@ def test_without_a_broker_modes_and_times_stay_as_they_are_and_the_rest_holds(us
 )
 def test_an_older_kernel_loses_exactly_what_is_documented(user, abi):
     cap, abi = f"landlock>{abi}", min(abi, ABI)
-    for module, mode in ((forbidden, "confined"), (outbound, "offline")):
-        assert got_through(outcomes(module, user, mode, cap)) == past_abi(module, abi)
+    assert got_through(outcomes(forbidden, user, "confined", cap)) == set()
+    assert got_through(outcomes(outbound, user, "offline", cap)) == past_abi(outbound, abi)
     results = outcomes(ordinary, user, "offline", cap)
     failed = {name: outcome for name, outcome in results.items() if outcome != "ok"}
     assert failed.keys() == past_abi(ordinary, abi), failed

@@ -25,9 +25,25 @@ def python(code):
         (11, False, ["seccomp is not"]),
     ],
 )
-def test_missing_says_what_is_lost(abi, seccomp, lost):
+def test_missing_says_what_is_lost_without_a_broker(abi, seccomp, lost, monkeypatch):
+    monkeypatch.setenv("PAR_DISABLE_KERNEL_FEATURES", "broker")
     for words, sentence in zip(lost, Support(abi, seccomp).missing, strict=True):
         assert words in sentence
+
+
+@pytest.mark.parametrize("abi", range(1, 10))
+def test_with_a_broker_nothing_is_missing_from_the_first_landlock_on(abi):
+    assert Support(abi, True).missing == []
+
+
+def test_a_listener_that_is_taken_is_noticed():
+    printed = python(
+        "from par_worker import sandbox; from par_worker.sandbox import seccomp\n"
+        "seccomp.forbid_new_privileges()\n"
+        "seccomp.load(seccomp.compile_filter([]), seccomp.NEW_LISTENER)\n"
+        "print(sandbox.network_gap(), sandbox.private_port_gap(), sandbox.Support(8, True).missing)"
+    )
+    assert printed.count("one listener") == 3
 
 
 def test_features_can_be_switched_off(monkeypatch):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from par_worker.sandbox import filters, syscalls
 from par_worker.sandbox.seccomp import ALLOW, Argument, Rule, compile_filter, fail
+from par_worker.sandbox.socket_filters import Sockets
 
 ARCH = {"x86_64": 0xC000003E, "aarch64": 0xC00000B7}
 CALLS = ["open", "socket", "kill"]
@@ -87,5 +88,5 @@ def test_other_abis_have_no_calls(machine):
     ],
 )
 def test_refused_even_with_the_network(call, arguments, error):
-    program = filters.confinement_filter(11, True, True)
+    program = filters.confinement_filter(11, Sockets(network=True), True)
     assert run(program, ARCH[syscalls.MACHINE], syscalls.number(call), *arguments) == fail(error)
