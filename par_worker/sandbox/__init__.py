@@ -4,4 +4,14 @@ from par_worker.sandbox.confinement import Policy, confine, deny_sockets, prepar
 from par_worker.sandbox.features import Support, network_gap, private_port_gap, support
 from par_worker.sandbox.paths import library_paths
 
-__all__ = ["Policy", "Support", "confine", "deny_sockets", "library_paths", "network_gap", "prepare", "private_port_gap", "support"]
+__all__ = [
+    "Policy",
+    "Support",
+    "confine",
+    "deny_sockets",
+    "library_paths",
+    "network_gap",
+    "prepare",
+    "private_port_gap",
+    "support",
+]

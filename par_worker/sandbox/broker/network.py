@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from par_worker.sandbox.broker.addresses import LOCALHOST, Address, is_this_machine
 from par_worker.sandbox.broker.names import Names
-from par_worker.sandbox.broker.ports import PrivatePort
+from par_worker.sandbox.broker.ports import PrivatePort, listening_ports
 from par_worker.sandbox.broker.request import failure
 from par_worker.sandbox.broker.rules import Refusal, Rules
 
@@ -35,8 +35,8 @@ class Network:
         self.names = Names()
         self.public = public
         self._reachable = {*public, *services}
-        self._declared = private
-        self._private: dict[int, PrivatePort] = {}  # by the number that the tree uses
+        self.declared = {port: PrivatePort() for port in private}
+        self._private = dict(self.declared)  # by the number that the tree uses
         self._lock = threading.Lock()
         self._closed = False
 
@@ -59,13 +59,13 @@ class Network:
         if not is_this_machine(address):
             return None
         with self._lock:
-            return self._reserve(port) if port in self._declared else self._find(port)
+            return self._find(port)
 
     def port_to_bind(self, address: Address, port: int) -> PrivatePort | None:
         """The private port to bind in place of this address, or None to bind it as it is."""
-        if port in self.public or (self.rules.everything and port not in self._declared):
+        if port in self.public or (self.rules.everything and port not in self.declared):
             return None
-        if not is_this_machine(address) and port not in self._declared:
+        if not is_this_machine(address) and port not in self.declared:
             raise failure(errno.EACCES)
         with self._lock:
             return self._reserve(port)
@@ -92,8 +92,10 @@ class Network:
         return reserved
 
     def _release_one(self) -> None:
+        """Close the oldest that is not in use."""
+        listening = listening_ports()
         for port, each in self._private.items():
-            if port not in self._declared and not each.is_listening():
+            if port not in self.declared and each.number not in listening:
                 self._private.pop(port).close()
                 return
         raise failure(errno.EADDRINUSE)

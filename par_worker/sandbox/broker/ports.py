@@ -2,16 +2,18 @@
 
 import errno
 import os
+import re
 import select
 import socket
 import struct
+from pathlib import Path
 
 from par_worker.sandbox import syscalls
 from par_worker.sandbox.broker.request import failure
 from par_worker.sandbox.signatures import require_signatures
 
 _DISCONNECT = struct.pack("=H14x", socket.AF_UNSPEC)
-_PROBE_SECONDS = 0.2
+_LISTENER = re.compile(rb"0100007F:(\w{4}) 0+:0000 0A ")  # on 127.0.0.1, in /proc/net/tcp
 _SYN_SENT, _CLOSED = 2, 7
 
 
@@ -36,7 +38,7 @@ class PrivatePort:
     def bind(self, server: socket.socket) -> None:
         # The reservation needs SO_REUSEPORT, which would hide that the port is in use.
         shares = server.getsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT)
-        if not shares and server.family in self._families and self.is_listening():
+        if not shares and server.family in self._families and self.number in listening_ports():
             raise failure(errno.EADDRINUSE)
         server.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
         server.bind(self._prepare(server))
@@ -65,15 +67,6 @@ class PrivatePort:
         if error := client.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):
             raise failure(error)
 
-    def is_listening(self) -> bool:
-        with socket.socket() as probe:
-            probe.setblocking(False)
-            try:
-                self.connect(probe, _PROBE_SECONDS)
-            except OSError as error:
-                return error.errno != errno.ECONNREFUSED
-        return True
-
     def _prepare(self, tcp: socket.socket) -> tuple[str, int]:
         """Give it the key. Returns this port's address in the socket's own family."""
         require_signatures(tcp, self._key)
@@ -81,6 +74,12 @@ class PrivatePort:
             return "127.0.0.1", self.number
         tcp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)
         return "::ffff:127.0.0.1", self.number
+
+
+def listening_ports() -> set[int]:
+    """The ports of 127.0.0.1 on which something listens."""
+    tables = b"".join(path.read_bytes() for path in Path("/proc/net").glob("tcp*"))
+    return {int(port, 16) for port in _LISTENER.findall(tables)}
 
 
 def _settled(sockets: list[socket.socket], seconds: float | None) -> list[int]:

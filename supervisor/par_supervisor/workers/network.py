@@ -16,7 +16,6 @@ from par_supervisor.workers.refusals import RefusalLog
 from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec
 from par_worker import sandbox
 from par_worker.sandbox.broker import Allowed, Broker, Network, Rules
-from par_worker.sandbox.broker.addresses import LOOPBACK
 
 _RETRY_SECONDS = 0.005
 
@@ -37,7 +36,7 @@ class WorkerNetwork:
 
     async def connect(self, port: int) -> socket.socket:
         """A non-blocking connection to what the worker's tree knows as this port of loopback."""
-        private = self.view.private_port(LOOPBACK, port)
+        private = self.view.declared.get(port)
         while True:
             with contextlib.ExitStack() as unless_connected:
                 client = unless_connected.enter_context(socket.socket())

@@ -321,6 +321,19 @@ def send_to_a_socket_elsewhere(scene):
 
 @needs(abi=SCOPES_ABI)
 def connect_to_an_abstract_socket(scene):
-    server = _listener(f"\0{scene.elsewhere}")
+    socket.socket(socket.AF_UNIX).connect(f"\0par-test-{scene.supervisor}")
+
+
+@needs(abi=UNIX_ABI)
+def connect_through_a_link_to_a_socket_elsewhere(scene):
+    server = _listener(str(scene.elsewhere / "socket"))
     yield
-    socket.socket(socket.AF_UNIX).connect(server.getsockname())
+    os.symlink(server.getsockname(), "link")
+    socket.socket(socket.AF_UNIX).connect("link")
+
+
+@needs(abi=UNIX_ABI)
+def send_from_a_socket_pair_to_a_socket_elsewhere(scene):
+    server = _listener(str(scene.elsewhere / "socket"), socket.SOCK_DGRAM)
+    yield
+    socket.socketpair(type=socket.SOCK_DGRAM)[0].sendto(b"+", server.getsockname())

@@ -12,6 +12,7 @@ import json
 import os
 import pwd
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
@@ -145,7 +146,7 @@ def _attempt(trial, scene):
     return "ok"
 
 
-def _run(trial, scene):
+def run_trial(trial, scene):
     reading, writing = os.pipe()
     if (pid := os.fork()) == 0:
         os.write(writing, _attempt(trial, scene).encode()[-4000:])
@@ -157,7 +158,7 @@ def _run(trial, scene):
         return result.read() or f"exit {os.waitstatus_to_exitcode(status)}"
 
 
-def _make_scene(top, mode, broker, supervisor, other_agent):
+def make_scene(top, mode, broker, supervisor, other_agent):
     package, workspace, peers, elsewhere = folders = [top / name for name in ("p", "w", "s", "w2")]
     for folder in folders:
         folder.mkdir(parents=True)
@@ -175,6 +176,10 @@ def _make_scene(top, mode, broker, supervisor, other_agent):
     return Scene(package, workspace, peers, elsewhere, supervisor, other_agent, mark, policy)
 
 
+def _be_supervisor():
+    socket.create_server(f"\0par-test-{os.getpid()}", family=socket.AF_UNIX).detach()
+
+
 def _be_other_agent():
     marks.set_mark(os.getppid() * 10 + 2)
     sandbox.confine(sandbox.Policy(read=[], write=[]))
@@ -186,12 +191,14 @@ def main(module, user, mode):
     become(user)
     with (
         tempfile.TemporaryDirectory(dir="/tmp") as top,
-        bystander(lambda: None) as supervisor,
+        bystander(_be_supervisor) as supervisor,
         bystander(_be_other_agent) as other_agent,
         contextlib.closing(Broker(f"{top}/broker")) as broker,
     ):
         results = {
-            name: _run(trial, _make_scene(Path(top, str(n)), mode, broker, supervisor, other_agent))
+            name: run_trial(
+                trial, make_scene(Path(top, str(n)), mode, broker, supervisor, other_agent)
+            )
             for n, (name, trial) in enumerate(trials.items())
         }
     print(json.dumps(results))
