@@ -55,6 +55,8 @@ class WorkerSpec:
     sockets: str | None = None
     peer_sockets: str | None = None
     broker: str | None = None
+    routed: bool = False  # Whether the broker makes its connections, and redirects its ports.
+    sealed: bool = False  # Whether it has no other way to the network.
     virtualenv: str | None = None
     readable: list[str] = field(default_factory=list)
     mounts: list[Mount] = field(default_factory=list)

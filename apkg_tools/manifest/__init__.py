@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from apkg_tools.manifest.network import NETWORK
 from apkg_tools.parsing import scalars
 from apkg_tools.parsing.requirements import DEPENDENCIES
 from apkg_tools.parsing.scalars import ALL_AGENTS as ALL_AGENTS
@@ -179,7 +180,10 @@ class Manifest(_Frozen):
         float, Key(DURATION, "For one call; for a stream, the longest silence.", restricts=True)
     ] = 300.0
 
-    network: Annotated[bool, Key(BOOLEAN, "Whether it may open IP sockets.", restricts=True)] = True
+    network: Annotated[
+        bool | list[str],
+        Key(NETWORK, "true, false, or the only hosts it may reach. Default true.", restricts=True),
+    ] = True
     calls: Annotated[
         list[str],
         Key(

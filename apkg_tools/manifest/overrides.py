@@ -22,6 +22,7 @@ OVERRIDABLE = (
     "idle_timeout",
     "timeout",
     "cycle_pause",
+    "network",
     "calls",
     "budget",
     "dependencies",

@@ -6,6 +6,7 @@ from typing import Any
 
 from apkg_tools.layout import SIGNATURE_FILE
 from apkg_tools.manifest import Export, Manifest
+from apkg_tools.manifest.network import describe_network
 from apkg_tools.package.archive import file_digest
 from apkg_tools.package.signing import find_signer, fingerprint
 from apkg_tools.parsing.findings import printable
@@ -52,7 +53,7 @@ def as_table(summary: dict[str, Any]) -> str:
         "Also serves": [f"{key} ({value})" for key, value in surfaces.items() if value],
         "Dependencies": manifest.dependencies,
         "Resources": [f"{manifest.resources.cpu:g} CPU, {format_size(manifest.resources.memory)}"],
-        "Network": ["yes" if manifest.network else "no"],
+        "Network": [describe_network(manifest.network)],
         "Model access": ["yes" if manifest.model else "no"],
         "May call": [", ".join(manifest.calls) or "nobody"],
         "Secrets": manifest.secrets,

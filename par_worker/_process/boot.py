@@ -67,9 +67,10 @@ def _policy(spec: WorkerSpec) -> sandbox.Policy:
     return sandbox.Policy(
         read=[spec.package, *spec.readable, *sandbox.library_paths()],
         write=[spec.workspace, spec.temp, spec.sockets],
-        network=spec.manifest["network"],
+        network=not spec.sealed,
         sockets=[spec.peer_sockets],
         broker=spec.broker,
+        routed=spec.routed,
     )
 
 

@@ -85,7 +85,7 @@ class Worker:
             interceptors=[AdmissionInterceptor(self._admission)] if has_own_services else None,
         )
         listeners = self._bind()
-        if self._link and not manifest.network:
+        if spec.sealed and not spec.routed:
             sandbox.deny_sockets()
         loop = cast(WorkerLoop, self._runtime.loop)
         await loop.while_paused(partial(AgentCode(Path(spec.package)).import_all, manifest))

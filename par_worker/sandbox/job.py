@@ -28,6 +28,7 @@ class JobSpec:
     read: list[str]
     write: list[str]
     network: bool
+    routed: bool
     broker: str
     supervisor_pid: int
     mark: int
@@ -43,7 +44,8 @@ def run(spec: JobSpec) -> NoReturn:
     for path in spec.join_files:
         Path(path).write_text("0")
     apply_rlimits(spec.memory, spec.open_files, spec.file_size)
-    confine(Policy([*spec.read, *library_paths()], spec.write, spec.network, broker=spec.broker))
+    read = [*spec.read, *library_paths()]
+    confine(Policy(read, spec.write, spec.network, broker=spec.broker, routed=spec.routed))
     os.chdir(spec.cwd)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)

@@ -58,6 +58,7 @@ from par_supervisor.system.limits import Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.reaper import Reaper
 from par_supervisor.workers.launcher import Launcher
+from par_supervisor.workers.network import Networks
 from par_supervisor.workers.spawner import InterpreterSpawner, Spawner
 from par_supervisor.workers.template import ForkSpawner
 from par_wire.http.host import HttpHost, listen
@@ -164,15 +165,16 @@ class Supervisor:
         spawners = [stack.enter_context(contextlib.closing(kind(reaper))) for kind in SPAWNERS]
         stack.push_async_callback(self._tasks.close)
 
-        jobs = Jobs(settings, data, reaper, limiter, marks, broker.path)
+        jobs = Jobs(settings, data, reaper, limiter, marks, broker)
         try:
             packages = PackageStore(settings, data, reaper, jobs, self._tasks)
         except PackageError as error:
             raise CannotServe(f"--trust-key: {error}") from None
         installer = Installer(reaper, data.cache, settings.allow_source_builds)
         environments = Environments(data, installer)
+        networks = Networks(settings, broker)
         launcher = Launcher(
-            settings, data, packages, environments, spawners, limiter, marks, broker.path
+            settings, data, packages, environments, spawners, limiter, marks, networks
         )
         store = AgentStore(db, writer, secrets_key)
         fleet = Fleet(settings, data, store, UsageLedger(db), packages, launcher)

@@ -32,7 +32,7 @@ class Names:
 
     def of(self, address: Address) -> list[str]:
         """The names that lead there, the likeliest last. Programs read /etc/hosts by themselves."""
-        names = []
+        names: list[str] = []
         for listed, *aliases in _lines("/etc/hosts"):
             with contextlib.suppress(ValueError):
                 if unmapped(ip_address(listed)) == address:

@@ -1,14 +1,12 @@
 """One system call that waits for the broker's answer (see seccomp_unotify(2))."""
 
 import contextlib
-import copy
 import ctypes
 import errno
 import fcntl
 import os
 import struct
 from collections.abc import Iterator
-from typing import Self
 
 from par_worker.sandbox import syscalls
 
@@ -82,7 +80,7 @@ class Request:
         where, flags = (0, 0) if number is None else (number, _AT_THIS_NUMBER)
         new_flags = os.O_CLOEXEC if close_on_exec else 0
         order = bytearray(_NEW_DESCRIPTOR.pack(self._id, flags, descriptor, where, new_flags))
-        return fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, order)
+        return int(fcntl.ioctl(self._listener, _ADD_DESCRIPTOR, order))
 
     def answer(self, error: int = 0, flags: int = 0, result: int = 0) -> None:
         with contextlib.suppress(FileNotFoundError):  # the caller was killed meanwhile
@@ -92,11 +90,9 @@ class Request:
         """Lets the kernel run the call. Unsafe after reading memory, which may since change."""
         self.answer(flags=_LET_THROUGH)
 
-    def detached(self) -> Self:
-        """A copy that holds the listener open until its `close`, for another thread to answer."""
-        other = copy.copy(self)
-        other._listener = os.dup(self._listener)
-        return other
+    def detach(self) -> None:
+        """Hold the listener open until `close`, so that another thread can answer later."""
+        self._listener = os.dup(self._listener)
 
     def close(self) -> None:
         os.close(self._listener)

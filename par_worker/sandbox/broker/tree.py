@@ -53,15 +53,15 @@ class Tree:
         if not self._threads.acquire(blocking=False):
             raise failure(errno.ENOBUFS)
         try:
-            own = request.detached()
+            request.detach()
         except OSError:
             self._threads.release()
             raise
         try:
-            threading.Thread(target=self._answer_slowly, args=[own], daemon=True).start()
+            threading.Thread(target=self._answer_slowly, args=[request], daemon=True).start()
         except RuntimeError:  # the supervisor can have no more threads
-            self._finish(own)
-            raise failure(errno.ENOBUFS) from None
+            request.answer(errno.ENOBUFS)
+            self._finish(request)
 
     def _answer_slowly(self, request: Request) -> None:
         try:

@@ -200,7 +200,7 @@ class ManagedAgent:
         self.rights = Rights(
             self.revision.grants.anonymous,
             calls,
-            manifest.network,
+            manifest.network is True,
             internal,
             self.tickets.principals,
         )

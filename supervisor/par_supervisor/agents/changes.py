@@ -24,8 +24,7 @@ async def deploy(
     overrides = _changed_overrides(agent, changes)
     record = replace(_succeeding(agent.record, package), bundled=False, overrides=overrides)
     await _install(agent, record, progress)
-    if changes:
-        await _end_withdrawn_access(agent)
+    await _end_withdrawn_access(agent)
 
 
 async def offer(agent: ManagedAgent, package: Package, bundled: bool) -> None:
@@ -44,6 +43,7 @@ async def offer(agent: ManagedAgent, package: Package, bundled: bool) -> None:
         await agent.save(record)
     else:
         await _install(agent, record, quietly)
+        await _end_withdrawn_access(agent)
 
 
 async def start(agent: ManagedAgent) -> None:
@@ -79,6 +79,7 @@ async def roll_back(agent: ManagedAgent, packages: PackageStore) -> None:
     if not agent.record.bundled:
         await packages.check_trust(previous.digest)
     await agent.roll(_succeeding(agent.record, previous))
+    await _end_withdrawn_access(agent)
 
 
 async def configure(agent: ManagedAgent, changes: Mapping[str, str | None]) -> None:
@@ -104,6 +105,9 @@ def _changed_overrides(agent: ManagedAgent, changes: Mapping[str, str | None]) -
 
 
 async def _end_withdrawn_access(agent: ManagedAgent) -> None:
+    for worker in agent.retirement.workers:
+        if worker.revision.reaches_more_than(agent.revision):
+            agent.shared.launcher.networks.narrow(worker.network, agent.revision)
     await agent.end_old_workers(lambda old: old.exceeds(agent.revision), Reason.ACCESS_WITHDRAWN)
 
 

@@ -31,7 +31,7 @@ class Permissions(BaseModel):
     calls: list[str]
     secrets: list[str]
     model: bool
-    network: bool
+    network: bool | list[str]
     anonymous: bool
     mounts: dict[str, str]
 

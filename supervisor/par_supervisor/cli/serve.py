@@ -62,6 +62,8 @@ def _check(settings: Settings) -> None:
         gaps = sandbox.support().missing
     except ValueError as error:  # A typo in PAR_DISABLE_KERNEL_FEATURES.
         raise click.UsageError(str(error)) from None
+    if settings.deny_network and (gap := sandbox.network_gap()):
+        raise click.ClickException(f"This machine can't enforce --deny-network. {gap}")
     if gaps and settings.isolation == "strict":
         raise click.ClickException(
             f"--isolation strict could start no worker on this machine. {' '.join(gaps)} "

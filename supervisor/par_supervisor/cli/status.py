@@ -5,6 +5,7 @@ from typing import Any
 import click
 
 from apkg_tools.command_line import examples
+from apkg_tools.manifest.network import describe_network
 from apkg_tools.parsing.units import format_size
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.output import (
@@ -65,7 +66,7 @@ def print_permissions(status: Status) -> None:
         "May call": ", ".join(given["calls"]).replace("*", "every agent") or "no agent",
         "Secrets": ", ".join(given["secrets"]) or "none",
         "Models": "gets the model settings and keys" if given["model"] else "no access",
-        "Network": "yes" if given["network"] else "no",
+        "Network": describe_network(given["network"]),
         "Mounts": ", ".join(f"{name}={path}" for name, path in given["mounts"].items()),
         "Callers": given["anonymous"] and "anyone, with no token",
     }

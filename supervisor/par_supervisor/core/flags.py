@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from apkg_tools.manifest.network import parse_block
 from apkg_tools.parsing.units import format_duration, format_size, parse_duration, parse_size
 
 
@@ -28,6 +29,10 @@ class _Listed(click.types.StringParamType):
     envvar_list_splitter = ","
 
 
+class _ParsedList(Parsed):
+    envvar_list_splitter = ","
+
+
 SIZE = Parsed("size", parse_size)
 TIME = Parsed("time", parse_duration)
 PORT = click.IntRange(1, 65535)
@@ -35,13 +40,15 @@ COUNT = click.IntRange(1)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(path_type=Path, readable=False)
 LISTED = _Listed()
+BLOCKS = _ParsedList("cidr", parse_block)
 
 
 def flag(kind: Any, default: Any, text: str, metavar: str | None = None) -> Any:
     """A field that is also a flag. `kind` is its Click type, and `default` may be a function."""
+    repeatable = isinstance(kind, _Listed | _ParsedList)
     if kind is SIZE or kind is TIME:
         text += f"  [default: {format_size(default) if kind is SIZE else format_duration(default)}]"
-    elif kind is LISTED:
+    elif repeatable:
         text += " Repeatable."
     elif isinstance(kind, click.IntRange):
         metavar = metavar or ("PORT" if kind is PORT else "N")
@@ -49,7 +56,7 @@ def flag(kind: Any, default: Any, text: str, metavar: str | None = None) -> Any:
         "type": kind,
         "metavar": metavar,
         "is_flag": kind is bool,
-        "multiple": kind is LISTED,
+        "multiple": repeatable,
         "show_default": bool(default) and not isinstance(kind, Parsed),
         "help": text,
     }

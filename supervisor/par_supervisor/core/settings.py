@@ -9,8 +9,20 @@ from urllib.parse import urlsplit
 
 import click
 
+from apkg_tools.manifest.network import Block
 from apkg_tools.package.contents import ArchiveLimits
-from par_supervisor.core.flags import COUNT, FILE, FOLDER, LISTED, PORT, SIZE, TIME, Parsed, flag
+from par_supervisor.core.flags import (
+    BLOCKS,
+    COUNT,
+    FILE,
+    FOLDER,
+    LISTED,
+    PORT,
+    SIZE,
+    TIME,
+    Parsed,
+    flag,
+)
 from par_supervisor.core.pod import Pod, parse_pod
 from par_wire.spec import GRPC_PORT_OFFSET, CallLimits
 
@@ -68,6 +80,9 @@ class Settings:
     )
     allowed_host: tuple[str, ...] = flag(
         LISTED, (), "A further Host name to accept where no token is needed.", metavar="NAME"
+    )
+    deny_network: tuple[Block, ...] = flag(
+        BLOCKS, (), "Addresses that no agent may reach, whatever its `network`.", metavar="CIDR"
     )
     trust_key: tuple[Path, ...] = flag(
         LISTED, (), "A public key file. With any, only packages they signed deploy.", metavar="FILE"

@@ -8,6 +8,7 @@ from typing import Self
 from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Manifest
 from apkg_tools.manifest.grants import Grants
+from apkg_tools.manifest.network import allows_more
 from apkg_tools.manifest.overrides import apply_overrides, read_grants
 from par_supervisor.store.agents import AgentRecord, Package
 from par_wire.errors import AgentError
@@ -21,6 +22,7 @@ class Revision:
     manifest: Manifest  # The package's, with the operator's overrides.
     secrets: Mapping[str, str]
     grants: Grants
+    operator_set_network: bool = False  # Only then may its names lead to private addresses.
 
     @property
     def idle_timeout(self) -> float | None:
@@ -31,10 +33,23 @@ class Revision:
     @classmethod
     def of(cls, record: AgentRecord, secrets: Mapping[str, str]) -> Self:
         manifest = configured(record.package.manifest, record.overrides)
-        return cls(record.package, manifest, secrets, granted(record.overrides))
+        return cls(
+            record.package,
+            manifest,
+            secrets,
+            granted(record.overrides),
+            "network" in record.overrides,
+        )
+
+    def reaches_more_than(self, newer: "Revision") -> bool:
+        old, new = self.manifest.network, newer.manifest.network
+        lost_trust = self.operator_set_network and not newer.operator_set_network
+        return allows_more(old, new) or (lost_trust and bool(old) and new is not True)
 
     def exceeds(self, newer: "Revision") -> bool:
         """Whether its workers hold access that `newer` lacks. Only their end takes that away."""
+        if self.reaches_more_than(newer):
+            return True
         kept = set(newer.grants.mounts.values())
         return any(kept.isdisjoint((old, f"{old}:rw")) for old in self.grants.mounts.values())
 

@@ -19,6 +19,7 @@ from par_supervisor.system.limits import Group, Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.reaper import Reaper, describe_exit
 from par_supervisor.system.registries import certificate_files, npm_settings, registry_variables
+from par_worker.sandbox.broker import Broker, Network, Rules
 from par_worker.sandbox.job import JobSpec
 
 _CONCURRENT_JOBS = 4
@@ -60,13 +61,14 @@ class Jobs:
         reaper: Reaper,
         limiter: Limiter,
         marks: Marks,
-        broker: str,
+        broker: Broker,
     ) -> None:
         self._data = data
         self._reaper = reaper
         self._limiter = limiter
         self._marks = marks
         self._broker = broker
+        self._denied = settings.deny_network
         self._timeout = settings.build_timeout
         self._resources = Resources(
             cpu=_CORES,
@@ -83,6 +85,8 @@ class Jobs:
             stack.push_async_callback(asyncio.to_thread, remove_tree, scratch)
             group = self._limiter.add(self._marks.next()[1], self._resources)
             stack.push_async_callback(group.destroy)
+            rules = Rules(everything=job.network, denied=self._denied)
+            stack.enter_context(self._broker.serving(group.mark, Network(rules)))
             spec = await asyncio.to_thread(self._write_spec, job, group, scratch)
             pipe = asyncio.StreamReader()
             ours, theirs = os.pipe()
@@ -125,8 +129,9 @@ class Jobs:
             variables=_DEFAULT_VARIABLES | registries | private | dict(job.variables),
             read=[*map(str, job.read), *certificate_files(registries, npm)],
             write=[*map(str, job.write), str(home)],
-            network=job.network,
-            broker=self._broker,
+            network=job.network and not self._denied,
+            routed=job.network and bool(self._denied),
+            broker=self._broker.path,
             supervisor_pid=os.getpid(),
             mark=group.mark,
             join_files=group.join_files,

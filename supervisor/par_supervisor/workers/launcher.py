@@ -6,7 +6,7 @@ import errno
 import os
 import stat
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from par_supervisor.system.ports import Ports
 from par_supervisor.workers.client import Client
 from par_supervisor.workers.logs import AgentLog, OutputReader
 from par_supervisor.workers.mounts import resolve_mounts
+from par_supervisor.workers.network import Networks, private_ports
 from par_supervisor.workers.process import Process
 from par_supervisor.workers.spawner import Child, Spawner
 from par_supervisor.workers.variables import (
@@ -68,7 +69,7 @@ class Launcher:
     spawners: Sequence[Spawner]
     limiter: Limiter
     marks: Marks
-    broker: str
+    networks: Networks
 
     def __post_init__(self) -> None:
         # What a worker may ask of the supervisor. Each handler takes the worker, then the message.
@@ -79,6 +80,7 @@ class Launcher:
 
     async def install(self, revision: Revision, progress: Callable[[str], None]) -> Environment:
         """Make sure that its code and its dependencies are on disk. Instant if they are."""
+        self.networks.check(revision.manifest)
         check_variables(revision, self.settings)
         try:
             await self.packages.ensure_unpacked(revision.package.digest)
@@ -117,6 +119,8 @@ class Launcher:
             group = self.limiter.add(mark, launch.revision.manifest.resources)
             stack.push_async_callback(group.destroy)
             spec = self._spec(launch, environment, serial, mark, group.join_files, stack)
+            network = stack.enter_context(self.networks.open(launch.revision, spec, launch.log))
+            spec = replace(spec, routed=network.routed, sealed=network.sealed)
             client = Client(f"{self._peer_sockets}/{serial}", launch.revision.manifest.timeout)
             for path in (client.http_socket, client.grpc_socket):
                 stack.callback(Path(path).unlink, missing_ok=True)
@@ -124,7 +128,7 @@ class Launcher:
             group.watch(child.pid)
             output = OutputReader(child.output, child.pid, launch.log, Redactor(spec.secrets))
             process = Process(child, group, output)
-            worker = Worker(launch.revision, spec, process, client, stack.pop_all())
+            worker = Worker(launch.revision, spec, process, client, network, stack.pop_all())
         try:
             await worker.control.open(child.link, spec.to_line())
         except BaseException:
@@ -158,7 +162,8 @@ class Launcher:
         def take_port() -> int:
             port = self._ports.take()
             stack.callback(self._ports.release, port)
-            return port
+            is_the_programs = {port, port + GRPC_PORT_OFFSET} & {*private_ports(manifest)}
+            return take_port() if is_the_programs else port
 
         port = take_port()
         package = str(self.packages.served(revision.package.digest))
@@ -185,7 +190,7 @@ class Launcher:
             ticket_key=launch.ticket_key,
             sockets=str(sockets),
             peer_sockets=str(self._peer_sockets),
-            broker=self.broker,
+            broker=self.networks.broker.path,
             virtualenv=str(environment.path) if environment.path else None,
             readable=_readable(environment),
             mounts=mounts,

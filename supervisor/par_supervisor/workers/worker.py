@@ -8,6 +8,7 @@ import signal
 from par_supervisor.store.revision import Revision
 from par_supervisor.workers.client import Client
 from par_supervisor.workers.control import Control
+from par_supervisor.workers.network import WorkerNetwork
 from par_supervisor.workers.process import EXIT_GRACE, Process
 from par_supervisor.workers.reasons import Reason
 from par_wire.errors import AgentError, worker_died
@@ -24,6 +25,7 @@ class Worker:
         spec: WorkerSpec,
         process: Process,
         client: Client,
+        network: WorkerNetwork,
         resources: contextlib.AsyncExitStack,
     ) -> None:
         self.revision = revision
@@ -31,6 +33,7 @@ class Worker:
         self.process = process
         self.control = Control(process)
         self.client = client
+        self.network = network
         self.exited = process.exited
         self.reason = Reason.STOP  # Why it is ended, once it retires.
         self.stop_by = math.inf  # When a stop cuts off its runs, on the monotonic clock.

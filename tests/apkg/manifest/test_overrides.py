@@ -72,7 +72,7 @@ def test_a_mode_does_not_hide_an_override():
     ("key", "text", "cause"),
     [
         ("name", "b", "can't be overridden"),
-        ("network", "true", "can't be overridden"),
+        ("affinity", "user", "can't be overridden"),
         ("replica", "2", "Did you mean `replicas`?"),
         ("resources.memroy", "1GB", "Did you mean `memory`?"),
         ("resources", "{memroy: 1GB}", "Did you mean `memory`?"),

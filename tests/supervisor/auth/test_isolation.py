@@ -219,7 +219,11 @@ def test_isolation_decides_where_the_kernel_cannot_confine(supervisor_for, probe
 
 @pytest.mark.parametrize(
     ("without", "cause"),
-    [("landlock", "Landlock is not"), ("seccomp", "seccomp is not"), ("landlock>5", "Linux 6.12")],
+    [
+        ("landlock", "Landlock is not"),
+        ("seccomp", "seccomp is not"),
+        ("landlock>5,broker", "Linux 6.12"),
+    ],
 )
 def test_strict_refuses_to_serve_where_no_worker_could_start(supervisor_for, without, cause):
     sup = supervisor_for("--isolation", "strict", env={"PAR_DISABLE_KERNEL_FEATURES": without})

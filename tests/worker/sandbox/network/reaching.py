@@ -1,7 +1,6 @@
 """Where a process can connect when the broker decides, and which names it can look up."""
 
 import asyncio
-import contextlib
 import errno
 import os
 import select

@@ -177,7 +177,7 @@ def main(module, user, container, programs):
         tempfile.TemporaryDirectory(dir="/tmp") as top,
         contextlib.closing(Broker(f"{top}/broker")) as broker,
     ):
-        for name, rules in ((name, rules) for name in trials for rules in trials[name].rules):
+        for name, rules in [(key, each) for key in trials for each in trials[key].rules]:
             scene = make_scene(Path(top, str(len(results))), "confined", broker, 0, 0)
             read = [*scene.policy.read, *programs.split(os.pathsep)]
             scene.policy = dataclasses.replace(

@@ -91,7 +91,7 @@ export function permissionFacts({ permissions: { calls, secrets, model, network,
     ["May call", calls.includes("*") ? "every agent" : calls.join(", ") || "no agent"],
     ["Secrets", secrets.join(", ") || "none"],
     ["Model", yesOrNo(model)],
-    ["Network", yesOrNo(network)],
+    ["Network", Array.isArray(network) ? `only ${network.join(", ")}` : yesOrNo(network)],
     ["Anonymous", yesOrNo(anonymous)],
   ]);
 }
