@@ -70,6 +70,11 @@ class Network:
         with self._lock:
             return self._reserve(port)
 
+    def bound(self) -> list[int]:
+        """The private ports on which it listens, by its own numbers."""
+        listening = listening_ports()
+        return [port for port, each in self._private.copy().items() if each.number in listening]
+
     def is_private(self, number: int) -> bool:
         """Whether a socket that is really bound to this port is on a private one."""
         with self._lock:
