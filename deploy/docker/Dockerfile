@@ -48,6 +48,13 @@ CMD []
 
 # Last, and so the default target.
 FROM runtime AS supervisor
+# Debian packages that agents need for their `setup` or `command`, such as "nodejs npm git".
+ARG PACKAGES=""
+USER root
+RUN [ -z "$PACKAGES" ] || { apt-get update -qq \
+    && DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $PACKAGES \
+    && rm -rf /var/lib/apt/lists/*; }
+USER 10001:10001
 COPY --from=supervisor-build /opt/par /opt/par
 COPY deploy/docker/healthcheck.py /opt/par/healthcheck.py
 ENV PAR_HOST=0.0.0.0 PAR_DATA_DIR=/var/lib/par

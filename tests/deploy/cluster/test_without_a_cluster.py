@@ -72,6 +72,12 @@ def test_state_that_is_local_to_a_pod_keeps_an_agent_to_one(keys):
             plan_for(agent(**spec), manifest)
 
 
+@pytest.mark.parametrize("config", [{"mounts.docs": "/srv"}, {"mounts": "{docs: /srv}"}])
+def test_a_host_folder_is_refused(config):
+    with pytest.raises(Problem, match=r"Name a claim under spec\.mounts"):
+        plan_for(agent(config=config), Manifest(name="a", version="1"))
+
+
 def test_a_gateway_route_leads_to_the_service():
     route = {"kind": "gateway", "host": "example.com", "parentRefs": [{"name": "edge"}]}
     made = network.route(agent(), config(route=route))

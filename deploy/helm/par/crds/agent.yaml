@@ -75,6 +75,19 @@ spec:
                   properties:
                     claimName: {description: A claim that all its pods share., type: string}
                     scratch: {description: Each pod has its own., type: boolean}
+                mounts:
+                  description: Claims whose files it may use, at the path in PAR_MOUNT_NAME.
+                  type: array
+                  maxItems: 20
+                  x-kubernetes-list-type: map
+                  x-kubernetes-list-map-keys: [name]
+                  items:
+                    type: object
+                    required: [name, claimName]
+                    properties:
+                      name: {type: string, pattern: "^[a-z]([a-z0-9-]{0,48}[a-z0-9])?$"}
+                      claimName: {type: string}
+                      writable: {type: boolean}
                 secrets:
                   description: Variables, each from a key of a Secret in this namespace.
                   type: array

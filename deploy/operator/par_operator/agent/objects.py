@@ -4,7 +4,7 @@ import json
 import math
 
 from par_operator import pods
-from par_operator.agent.plan import Plan
+from par_operator.agent.plan import MOUNTS, Plan
 from par_operator.config import Config, Json
 from par_operator.network import GRPC_PORT, HTTP_PORT, PEER_PORT
 from par_operator.resource import Resource
@@ -13,6 +13,7 @@ SCHEDULER = "scheduler"
 _DATA = "/var/lib/par"
 _PEERS = "/run/par"
 _SUPERVISOR_MIB = 384
+_SETUP_MIB = 2048  # The default of --build-memory.
 _SUPERVISOR_CPU = 0.5
 # Long enough for DNS and the Ingress to drop a pod before it refuses connections.
 _PRE_STOP_SECONDS = 5
@@ -28,6 +29,9 @@ def deployment(
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": _PRE_STOP_SECONDS}}}
     # Replicas can't write to a workspace unless the spec sets one up.
     is_read_only = plan.replicated and not any(agent.spec.get("workspace", {}).values())
+    read_only = ["peers", "workspace"] if is_read_only else ["peers"]
+    mounts = agent.spec.get("mounts", [])
+    read_only += [f"mount-{each['name']}" for each in mounts if not each.get("writable")]
     return pods.deployment(
         agent,
         config,
@@ -36,7 +40,7 @@ def deployment(
         role=role,
         replicas=replicas,
         rolling=is_replica,
-        read_only=("peers", "workspace") if is_read_only else ("peers",),
+        read_only=tuple(read_only),
     )
 
 
@@ -93,9 +97,12 @@ def _container(agent: Resource, config: Config, plan: Plan, is_replica: bool) ->
 def _resources(agent: Resource, plan: Plan) -> Json:
     """The pod's resources: by default, enough for the supervisor and each worker's limit."""
     each, workers = plan.manifest.resources, plan.manifest.replicas
+    memory = math.ceil(each.memory * workers / 2**20)
+    if plan.manifest.setup:  # It runs in the pod, before the workers.
+        memory = max(memory, _SETUP_MIB)
     limits = {
         "cpu": f"{math.ceil((each.cpu * workers + _SUPERVISOR_CPU) * 1000)}m",
-        "memory": f"{math.ceil(each.memory * workers / 2**20) + _SUPERVISOR_MIB}Mi",
+        "memory": f"{memory + _SUPERVISOR_MIB}Mi",
     }
     given = agent.spec.get("resources", {})
     # Kubernetes fills in a missing request from its limit, and refuses one above it.
@@ -117,4 +124,7 @@ def _volumes(agent: Resource, plan: Plan, persistent: bool) -> dict[str, tuple[s
         volumes["workspace"] = path, pods.claimed(claim_name)
     elif plan.replicated:
         volumes["workspace"] = path, {"emptyDir": {}}
+    for mount in agent.spec.get("mounts", []):
+        name = mount["name"]
+        volumes[f"mount-{name}"] = f"{MOUNTS}/{name}", pods.claimed(mount["claimName"])
     return volumes

@@ -8,6 +8,7 @@ from apkg_tools.manifest import Manifest
 from apkg_tools.manifest.overrides import apply_overrides
 from par_operator.resource import Problem, Resource
 
+MOUNTS = "/mnt/par"
 _ONE_POD = "Use one replica and no autoscaling."
 
 
@@ -32,6 +33,12 @@ def plan_for(agent: Resource, packaged: Manifest) -> Plan:
     overrides: dict[str, str] = dict(spec.get("config", {}))
     if "calls" in spec:
         overrides["calls"] = json.dumps(spec["calls"])
+    if any(key.partition(".")[0] == "mounts" for key in overrides):
+        message = "A pod has no folder of the host to mount. Name a claim under spec.mounts."
+        raise Problem("InvalidConfig", message)
+    for mount in spec.get("mounts", []):
+        mode = ":rw" if mount.get("writable") else ""
+        overrides[f"mounts.{mount['name']}"] = f"{MOUNTS}/{mount['name']}{mode}"
     try:
         manifest = apply_overrides(packaged, overrides)
     except PackageError as error:
