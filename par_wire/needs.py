@@ -5,6 +5,9 @@ version that fits the project's pins. So the ranges are wide, and the worker mus
 each: `tests/worker/pins/` deploys projects from their old ends.
 """
 
+from collections.abc import Iterable
+from itertools import product
+
 from apkg_tools.manifest import Manifest
 
 # These releases allow an older protobuf than their own generated code accepts, and so fail to load.
@@ -41,3 +44,26 @@ def worker_needs(manifest: Manifest) -> list[str]:
     """The requirements of a worker that runs this agent."""
     by_key = [needs for key, needs in _BY_MANIFEST_KEY.items() if getattr(manifest, key)]
     return [*_EVERY_WORKER, *(need for needs in by_key for need in needs)]
+
+
+def installed(requirements: Iterable[str]) -> bool:
+    """Whether this process can import these, and all that they need, at versions that fit."""
+    from importlib import metadata
+
+    from packaging.requirements import Requirement
+
+    waiting, seen = [(text, "") for text in requirements], set()
+    while waiting:
+        text, extra = entry = waiting.pop()
+        need = Requirement(text)
+        if entry in seen or (need.marker and not need.marker.evaluate({"extra": extra})):
+            continue
+        seen.add(entry)
+        try:
+            found = metadata.distribution(need.name)
+        except metadata.PackageNotFoundError:
+            return False
+        if not need.specifier.contains(found.version, prereleases=True):
+            return False
+        waiting += product(found.requires or (), need.extras or [""])
+    return True

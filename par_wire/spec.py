@@ -33,6 +33,14 @@ class Mount:
 
 
 @dataclass(frozen=True)
+class RuntimePython:
+    """How to start the supervisor's own Python, which has all of PAR's libraries."""
+
+    executable: str
+    variables: dict[str, str]
+
+
+@dataclass(frozen=True)
 class WorkerSpec:
     manifest: dict[str, Any]
     package: str
@@ -58,6 +66,7 @@ class WorkerSpec:
     routed: bool = False  # Whether the broker makes its connections, and redirects its ports.
     sealed: bool = False  # Whether it has no other way to the network.
     virtualenv: str | None = None
+    runtime_python: RuntimePython | None = None  # Set with `virtualenv`.
     readable: list[str] = field(default_factory=list)
     mounts: list[Mount] = field(default_factory=list)
     mark: int = 0
@@ -74,6 +83,8 @@ class WorkerSpec:
         known = {each.name: given[each.name] for each in fields(cls) if each.name in given}
         known["limits"] = CallLimits(**given["limits"])
         known["mounts"] = [Mount(**mount) for mount in given.get("mounts", ())]
+        if python := given.get("runtime_python"):
+            known["runtime_python"] = RuntimePython(**python)
         return cls(**known)
 
 

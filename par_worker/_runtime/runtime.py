@@ -19,10 +19,11 @@ from par_wire.errors import AgentError
 from par_wire.link import Link
 from par_wire.messages import DescribeCallees, ExportFacts, Message
 from par_wire.redaction import Redactor
-from par_wire.spec import CallLimits, Mount
+from par_wire.spec import CallLimits, Mount, RuntimePython
 from par_wire.tickets import Caller, own_principal
 from par_worker._runtime.mounts import Mounts
 from par_worker._runtime.reporter import Reporter
+from par_worker._runtime.sdk_process import SdkProcess
 from par_worker.context import CURRENT, AgentInfo, Context, OutgoingCall
 from par_worker.run import Run
 from par_worker.state import State
@@ -56,11 +57,13 @@ class Runtime:
         limits: CallLimits | None = None,
         secrets: Iterable[str] = (),
         mounts: Sequence[Mount] | None = None,
+        runtime_python: RuntimePython | None = None,
     ) -> None:
         self.manifest = manifest
         self.workspace = workspace
         self.mounts = Mounts(manifest.name, mounts)
         self.peers = peers
+        self.sdks = SdkProcess(runtime_python)
         self.link = link
         self.describe_callees = self._ask_for_callees  # A TestAgent has its own.
         self.reporter = Reporter(link)
@@ -75,7 +78,7 @@ class Runtime:
         self.threads = ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler")
         self._busy_threads: dict[object, tuple[float, Run | None]] = {}
         self._large_request = asyncio.Lock()
-        self._shutdown_hooks: list[Callable[[], Awaitable[object]]] = []
+        self._shutdown_hooks: list[Callable[[], Awaitable[object]]] = [self.sdks.close]
         self._tasks: set[asyncio.Task[None]] = set()
         Runtime.current = self
 

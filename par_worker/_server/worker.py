@@ -61,6 +61,7 @@ class Worker:
             isolation=spec.isolation,
             limits=spec.limits,
             secrets=spec.secrets,
+            runtime_python=spec.runtime_python,
             mounts=spec.mounts if link else None,
         )
         self._admission = Admission(self._runtime, spec.ticket_key)

@@ -10,18 +10,19 @@ from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 from apkg_tools.manifest import ALL_AGENTS
+from par_worker._runtime.sdk_process import SdkProcess
 from par_worker.tools.agents import AgentTool
+from par_worker.tools.hosted import SDK, HostedServer
 from par_worker.tools.names import Callees, Route, routes_to
-from par_worker.tools.values import Tool, ToolError
+from par_worker.tools.values import Tool, ToolError, ToolServer
 
 if TYPE_CHECKING:
     from par_worker import Context
-    from par_worker.tools.server import Server
 
 DEFAULT_TIMEOUT = 300.0
 
 logger = logging.getLogger(__name__)
-_servers_by_worker: WeakKeyDictionary[object, list["Server"]] = WeakKeyDictionary()
+_servers_by_worker: WeakKeyDictionary[object, list[ToolServer]] = WeakKeyDictionary()
 _callees_by_worker: WeakKeyDictionary[object, Callees] = WeakKeyDictionary()
 
 
@@ -73,7 +74,7 @@ class Tools:
             return await route.source.call(self._ctx, given, seconds)
         return await route.source.call(route.own_name, given, seconds)
 
-    def _routes(self, servers: builtins.list["Server"]) -> dict[str, Route]:
+    def _routes(self, servers: builtins.list[ToolServer]) -> dict[str, Route]:
         runtime = self._ctx.runtime
         return routes_to(servers, _callees_by_worker.get(runtime, {}), runtime.manifest)
 
@@ -88,18 +89,18 @@ class Tools:
             fix = "Set MCP_SERVERS and `model: true`, or add the agent that has it to `calls`."
         return ToolError("unknown_tool", f"There is no tool {name!r}. {fix}", status=404)
 
-    async def _servers(self) -> builtins.list["Server"]:
+    async def _servers(self) -> builtins.list[ToolServer]:
         runtime = self._ctx.runtime
         if runtime not in _servers_by_worker:
             # Importing the SDK takes most of a second, which other calls should not wait for.
-            servers = await asyncio.to_thread(_configured_servers, dict(os.environ))
+            servers = await asyncio.to_thread(_configured_servers, dict(os.environ), runtime.sdks)
             if _servers_by_worker.setdefault(runtime, servers) is servers:
                 for server in servers:
                     runtime.on_shutdown(server.close)
         return _servers_by_worker[runtime]
 
 
-def _configured_servers(environment: Mapping[str, str]) -> list["Server"]:
+def _configured_servers(environment: Mapping[str, str], sdks: SdkProcess) -> list[ToolServer]:
     urls = [url.strip() for url in environment.get("MCP_SERVERS", "").split(",") if url.strip()]
     if not urls:
         return []
@@ -111,13 +112,15 @@ def _configured_servers(environment: Mapping[str, str]) -> list["Server"]:
             "Give one for each server, empty where it needs none."
         )
         raise ToolError("tools_misconfigured", message, status=503)
+    if sdks.needed_for(*SDK):
+        return [HostedServer(sdks, url, token) for url, token in zip(urls, tokens, strict=True)]
 
     from par_worker.tools.server import Server
 
     return [Server(url, token) for url, token in zip(urls, tokens, strict=True)]
 
 
-async def _refresh(server: "Server") -> str | None:
+async def _refresh(server: ToolServer) -> str | None:
     try:
         await server.refresh()
     except ToolError as error:

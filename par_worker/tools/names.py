@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from apkg_tools.manifest import Manifest
 from par_wire.mcp import plain_names
 from par_wire.messages import ExportFacts
 from par_worker.tools.agents import AgentTool
-from par_worker.tools.values import Tool
-
-if TYPE_CHECKING:
-    from par_worker.tools.server import Server
+from par_worker.tools.values import Tool, ToolServer
 
 Callees = dict[str, list[ExportFacts]]
 # What OpenAI, Anthropic and Gemini all accept.
@@ -20,11 +17,11 @@ _FOR_MODELS = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
 
 class Route(NamedTuple):
     tool: Tool
-    source: "Server | AgentTool"
+    source: ToolServer | AgentTool
     own_name: str  # What its source calls it.
 
 
-def routes_to(servers: Sequence["Server"], callees: Callees, own: Manifest) -> dict[str, Route]:
+def routes_to(servers: Sequence[ToolServer], callees: Callees, own: Manifest) -> dict[str, Route]:
     """By every name that a call may use. A server that is down keeps its names from others."""
     routes: dict[str, Route] = {}
 

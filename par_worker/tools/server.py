@@ -1,10 +1,8 @@
 """One MCP server: its tools, its current connection, and what each failure means."""
 
 import asyncio
-import contextlib
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
-from urllib.parse import urlsplit
 
 import httpx2
 from mcp import Client
@@ -14,7 +12,7 @@ from pydantic import ValidationError
 
 from par_worker.tools.connection import CLOSE_SECONDS, ConnectFailed, Connection
 from par_worker.tools.results import result_value, text_value
-from par_worker.tools.values import Tool, ToolError
+from par_worker.tools.values import Tool, ToolError, server_label
 
 LIST_SECONDS = 30.0
 MOST_PAGES = 1000
@@ -24,7 +22,7 @@ T = TypeVar("T")
 
 class Server:
     def __init__(self, url: str, token: str) -> None:
-        self.label = _label(url)
+        self.label = server_label(url)
         self.tools: list[Tool] = []
         self._url = url
         self._token = token
@@ -119,16 +117,6 @@ class Server:
         if not self._connections or self._connections[-1].retired:
             self._connections.append(Connection(self._url, self._token))
         return self._connections[-1]
-
-
-def _label(url: str) -> str:
-    """The server's origin, for messages. The other parts of a URL often hold a key."""
-    with contextlib.suppress(ValueError):
-        parts = urlsplit(url)
-        if parts.scheme in ("http", "https") and parts.hostname:
-            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-    message = "Each entry of MCP_SERVERS must be a URL such as http://127.0.0.1:9000/mcp."
-    raise ToolError("tools_misconfigured", message, status=503)
 
 
 def _reason(error: BaseException | None) -> str:

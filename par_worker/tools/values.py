@@ -1,6 +1,8 @@
 """What callers of `ctx.tools` get back. Nothing here needs the MCP SDK."""
 
-from typing import Any
+import contextlib
+from typing import Any, Protocol
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -26,3 +28,26 @@ class Tool(BaseModel):
 
 class ToolError(AgentError):
     """A tool failed, or its server could not be reached. `code` says which."""
+
+
+class ToolServer(Protocol):
+    """An MCP server, reached from this process or from the SDK process."""
+
+    label: str
+    tools: list[Tool]
+
+    async def refresh(self) -> None: ...
+
+    async def call(self, name: str, arguments: dict[str, Any], timeout: float) -> Any: ...
+
+    async def close(self) -> None: ...
+
+
+def server_label(url: str) -> str:
+    """The server's origin, for messages. The other parts of a URL often hold a key."""
+    with contextlib.suppress(ValueError):
+        parts = urlsplit(url)
+        if parts.scheme in ("http", "https") and parts.hostname:
+            return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
+    message = "Each entry of MCP_SERVERS must be a URL such as http://127.0.0.1:9000/mcp."
+    raise ToolError("tools_misconfigured", message, status=503)

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 
 from par_wire.errors import AgentError
 from par_wire.messages import CheckCall
-from par_worker._runtime.runtime import Peers
+from par_worker._calls.remote.hosted import SDK, HostedAgent
+from par_worker._runtime.runtime import Peers, Runtime
 from par_worker.context import OutgoingCall
 
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ class WithRemotes:
 
     def __init__(self, local: Peers) -> None:
         self._local = local
-        self._remotes: dict[str, RemoteAgent] = {}
+        self._remotes: dict[str, RemoteAgent | HostedAgent] = {}
         self._loading = asyncio.Lock()
 
     async def call(self, call: OutgoingCall) -> str | bytes:
@@ -40,7 +41,7 @@ class WithRemotes:
             async for item in items:
                 yield item
 
-    async def _remote(self, call: OutgoingCall) -> RemoteAgent:
+    async def _remote(self, call: OutgoingCall) -> RemoteAgent | HostedAgent:
         url, runtime = call.agent.rstrip("/"), call.ctx.runtime
         listed = next((each for each in runtime.manifest.calls if each.rstrip("/") == url), None)
         if listed is None:
@@ -51,16 +52,19 @@ class WithRemotes:
         if url not in self._remotes:
             async with self._loading:
                 if url not in self._remotes:
-                    remote = await asyncio.to_thread(_load, url, runtime.limits.body)
+                    remote = await asyncio.to_thread(_load, url, runtime)
                     self._remotes[url] = remote
                     runtime.on_shutdown(remote.close)
         return self._remotes[url]
 
 
-def _load(url: str, largest_reply: int) -> RemoteAgent:
+def _load(url: str, runtime: Runtime) -> RemoteAgent | HostedAgent:
+    if runtime.sdks.needed_for(*SDK):
+        return HostedAgent(runtime.sdks, url, _token_for(url), runtime.limits.body)
+
     from par_worker._calls.remote.agent import RemoteAgent
 
-    return RemoteAgent(url, _token_for(url), largest_reply)
+    return RemoteAgent(url, _token_for(url), runtime.limits.body)
 
 
 def _token_for(url: str) -> str:

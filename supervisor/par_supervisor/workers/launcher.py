@@ -26,7 +26,7 @@ from par_supervisor.workers.logs import AgentLog, OutputReader
 from par_supervisor.workers.mounts import resolve_mounts
 from par_supervisor.workers.network import Networks, private_ports
 from par_supervisor.workers.process import Process
-from par_supervisor.workers.spawner import Child, Spawner
+from par_supervisor.workers.spawner import Child, Spawner, runtime_python
 from par_supervisor.workers.variables import (
     agent_variables,
     base_variables,
@@ -45,6 +45,7 @@ from par_wire.spec import (
     http_socket,
     mount_variable,
 )
+from par_worker.sandbox import library_paths
 
 _PORT_ATTEMPTS = 10
 _LITTLE_SPACE = 2**20
@@ -192,7 +193,8 @@ class Launcher:
             peer_sockets=str(self._peer_sockets),
             broker=self.networks.broker.path,
             virtualenv=str(environment.path) if environment.path else None,
-            readable=_readable(environment),
+            runtime_python=runtime_python() if environment.path else None,
+            readable=[*_readable(environment), *(library_paths() if environment.path else ())],
             mounts=mounts,
             mark=mark,
             join_files=join_files,

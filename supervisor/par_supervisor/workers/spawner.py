@@ -13,6 +13,7 @@ from par_supervisor.environments.cache import Environment
 from par_supervisor.store.revision import Revision
 from par_supervisor.system.reaper import Reaper
 from par_supervisor.workers.variables import base_variables
+from par_wire.spec import RuntimePython
 
 # A process's pid, and its exit status to come.
 Started = tuple[int, asyncio.Future[int]]
@@ -65,6 +66,11 @@ async def connected_child(start: Callable[[int, int], Awaitable[Started]]) -> Ch
         pid, exited = await start(their_link.fileno(), their_output)
         on_failure.pop_all()
     return Child(pid, exited, link, output)
+
+
+def runtime_python() -> RuntimePython:
+    variables = {name: value for name, value in base_variables().items() if "PYTHON" in name}
+    return RuntimePython(sys.executable, variables)
 
 
 def python_command(module: str, link: int) -> list[str]:

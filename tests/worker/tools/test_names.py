@@ -8,6 +8,7 @@ import pytest
 
 from apkg_tools.manifest import Manifest
 from par_wire.mcp import EXPORT_NAME, plain_names
+from par_worker._runtime.sdk_process import SdkProcess
 from par_worker.testing import TestAgent
 from par_worker.tools import Tools
 from tests.support.model_server import Raw, Say, ScriptedModel
@@ -37,6 +38,7 @@ def serving(text, names=("search",)):
 class Worker:
     def __init__(self):
         self.manifest = Manifest(name="user", version="1")
+        self.sdks = SdkProcess(None)
         self.closers = []
         self.on_shutdown = self.closers.append
 
