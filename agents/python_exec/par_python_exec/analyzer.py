@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
+from par_python_exec.program.syntax import as_plain_line, has_additions
 from par_python_exec.settings import TierName
 
 _PATTERN_MODULES = {
@@ -62,11 +63,10 @@ def restricted_part(name: str, restricted: Collection[str]) -> str | None:
 
 def analyze(code: str) -> Analysis:
     analysis = Analysis()
-    try:
-        with warnings.catch_warnings(action="ignore"):  # the session prints them when it runs
-            tree = ast.parse(code)
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
-        return analysis  # the session fails to compile it too, and reports why
+    if (tree := _parse(code)) is None:
+        if not has_additions(code):
+            return analysis  # the session fails to compile it too, and reports why
+        tree = _parse_by_line(code)
     # Walk the tree with a stack, since code can nest deeper than Python can recurse.
     pending: list[tuple[ast.AST, int, bool]] = [(tree, 0, True)]
     while pending:
@@ -90,6 +90,23 @@ def analyze(code: str) -> Analysis:
         top_level = top_level and not isinstance(node, _SCOPES)
         pending.extend((child, loops, top_level) for child in ast.iter_child_nodes(node))
     return analysis
+
+
+def _parse(code: str) -> ast.Module | None:
+    try:
+        with warnings.catch_warnings(action="ignore"):  # the session prints them when it runs
+            return ast.parse(code)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return None
+
+
+def _parse_by_line(code: str) -> ast.Module:
+    """For a cell in IPython's syntax: the lines that are Python by themselves."""
+    body = []
+    for number, line in enumerate(code.split("\n")):
+        if tree := _parse(as_plain_line(line)):
+            body += ast.increment_lineno(tree, number).body
+    return ast.Module(body, [])
 
 
 def _patterns_of(name: str, table: dict[str, str]) -> list[str]:

@@ -1,14 +1,17 @@
 """Runs cells of code in one lasting namespace, as a notebook does."""
 
-import ast
-import linecache
+import builtins
+import contextlib
 import os
+import sys
 import traceback
 import types
 from collections.abc import Callable
 from typing import Any
 
-from par_python_exec.program import figures
+from par_python_exec.program import figures, syntax
+from par_python_exec.program.cells import CellRunner, ends_with_semicolon
+from par_python_exec.program.display import display
 from par_python_exec.program.values import preview, to_json
 
 RESULT_BUDGET = 8 * 1024 * 1024
@@ -16,7 +19,8 @@ VARIABLE_BUDGET = 16 * 1024
 MAX_VARIABLES = 200
 MAX_TRACEBACK = 32 * 1024
 
-_CO_COROUTINE = 0x80  # importing inspect for this flag would add a megabyte to the template
+_LAST_RESULTS = ("_", "__", "___")
+_LARGEST_REMEMBERED = 8 * 1024 * 1024
 _PROGRAM_FOLDER = os.path.dirname(__file__) + os.sep
 _NOT_DATA = (types.ModuleType, types.FunctionType, type)
 
@@ -26,7 +30,11 @@ class Notebook:
         self.interruptible = False
         self._namespace = namespace
         self._cells = 0
-        self._loop: Any = None
+        self._runner = CellRunner(namespace)
+        self._shell: Any = None
+        self._results: list[object] = [None]
+        self._builtins: dict[str, Any] = namespace.get("__builtins__", vars(builtins))
+        self._builtins["display"] = display
 
     def run(self, code: str, context: dict[str, Any], assigned: list[str]) -> dict[str, Any]:
         """Runs one cell. Variables in `assigned` are reported even if their object is the same."""
@@ -60,8 +68,7 @@ class Notebook:
         )
 
     def close(self) -> None:
-        if self._loop:
-            self._loop.close()
+        self._runner.close()
 
     def _interruptibly(self, work: Callable[[], Any]) -> Any:
         try:
@@ -89,39 +96,49 @@ class Notebook:
     def _evaluate(self, code: str) -> object:
         self._cells += 1
         name = f"<cell {self._cells}>"
-        linecache.cache[name] = (len(code), None, [f"{line}\n" for line in code.split("\n")], name)
-        tree = compile(code, name, "exec", ast.PyCF_ONLY_AST)
-        assert isinstance(tree, ast.Module)
-        last = tree.body[-1] if tree.body else None
-        if not isinstance(last, ast.Expr):
-            return self._run_code(compile(tree, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT))
-        tree.body.pop()
-        body = compile(tree, name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-        result = compile(ast.Expression(last.value), name, "eval", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
-        self._run_code(body)
-        return self._run_code(result)
-
-    def _run_code(self, code: types.CodeType) -> object:
-        outcome = eval(code, self._namespace)
-        if not code.co_flags & _CO_COROUTINE:
-            return outcome
-        import asyncio  # only now: most sessions never await, and it is large
-
-        if self._loop is None or self._loop.is_closed():
-            self._loop = asyncio.SelectorEventLoop()
-        task = self._loop.create_task(outcome)
         try:
-            return self._loop.run_until_complete(task)
-        finally:
-            # An interrupted cell must not carry on when a later one awaits.
-            if task.cancel():
-                self._loop.run_until_complete(asyncio.wait([task]))
+            tree = self._runner.parse(code, name)
+        except SyntaxError:
+            if not syntax.has_additions(code):
+                raise
+            tree = None
+        if (word := syntax.bare_magic(code)) and word == code.strip() not in self._namespace:
+            tree = None
+        if tree is None or self._shell or "IPython" in code or "get_ipython" in code:
+            from par_python_exec.program.shell import shell_for
+
+            self._shell = shell_for(self._namespace)
+            self._builtins["get_ipython"] = self._shell.get_ipython
+        if tree is None:
+            tree = self._runner.parse(code := self._shell.transform_cell(code), name)
+        value = self._runner.run(tree, name)
+        if self._shell and self._shell.caught:
+            raise self._shell.caught
+        if value is None or ends_with_semicolon(code):
+            return None
+        self._remember(value)
+        return value
+
+    def _remember(self, value: object) -> None:
+        """Set `_`, `__` and `___`. A variable of the code's own hides the builtin of its name."""
+        if self._builtins.get("_") is not self._results[0]:
+            return  # `gettext.install` has taken it.
+        # Keeping a large value would spend the memory that the next cell needs.
+        with contextlib.suppress(Exception):
+            if sys.getsizeof(value) > _LARGEST_REMEMBERED:
+                value = "The result was too large to keep. Assign it to a variable."
+        self._results = [value, *self._results[:2]]
+        self._builtins.update(zip(_LAST_RESULTS, self._results, strict=False))
 
 
 def _describe(error: BaseException) -> str:
     """The traceback, from the user's first line on and without this program's frames."""
     report = traceback.TracebackException.from_exception(error)
-    frames = [frame for frame in report.stack if not frame.filename.startswith(_PROGRAM_FOLDER)]
+    frames = [
+        frame
+        for frame in report.stack
+        if not frame.filename.startswith(_PROGRAM_FOLDER) and "/IPython/" not in frame.filename
+    ]
     first = next((i for i, frame in enumerate(frames) if frame.filename.startswith("<cell")), 0)
     report.stack[:] = frames[first:]
     text = "".join(report.format()).rstrip()

@@ -36,6 +36,20 @@ def to_json(value: object, budget: int) -> Any:
         return preview(value)
 
 
+def to_text(value: Any) -> str:
+    """What a notebook would show, as text. An object that only a browser draws gives its source."""
+    if _is_instance(value, "pandas", "DataFrame"):
+        return str(value.to_string(max_rows=TABLE_ROWS, max_cols=TABLE_COLUMNS))
+    kind: Any = type(value)
+    if kind.__repr__ is object.__repr__ or _is_instance(value, "IPython.display", "DisplayObject"):
+        for form in ("markdown", "latex", "html", "svg", "json", "pretty"):
+            with contextlib.suppress(Exception):
+                source = getattr(kind, f"_repr_{form}_")(value)
+                if source := source[0] if isinstance(source, tuple) else source:
+                    return source if isinstance(source, str) else json.dumps(source)
+    return repr(value)
+
+
 def preview(value: object) -> str:
     try:
         # reprlib sorts a whole dict, and takes the whole repr of most types, before it shortens.
@@ -110,7 +124,7 @@ class _Converter:
         if _is_instance(value, "decimal", "Decimal") or _is_instance(value, "pathlib", "PurePath"):
             return self._text(str(value))
         self._require(_length(value) * _ITEM_COST)
-        return self._text(repr(value))
+        return self._text(to_text(value))
 
     def _table(self, frame: Any) -> dict[str, Any]:
         shown = frame.iloc[:TABLE_ROWS, :TABLE_COLUMNS]
@@ -121,7 +135,7 @@ class _Converter:
             "columns": self.convert(shown.columns.tolist()),
             "index": self.convert(shown.index.tolist()),
             "rows": self.convert(cells.to_numpy().tolist()),
-            "text": self._text(frame.to_string(max_rows=TABLE_ROWS, max_cols=TABLE_COLUMNS)),
+            "text": self._text(to_text(frame)),
         }
 
     def _key(self, key: object) -> str:
