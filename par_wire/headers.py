@@ -11,6 +11,8 @@ TIMEOUT = "par-timeout"
 TRACE = "par-trace"
 # Marks the call as a run, and holds its attempt's key. The body is the input, then any checkpoint.
 RUN = "par-run"
+# The caller takes no stream: if a program replies with one, it gets the items as a list.
+WHOLE = "par-whole"
 # A program gets these in place of a ticket: whom the call is for, and the calling agent, if any.
 PRINCIPAL = "par-principal"
 CALLER = "par-caller"

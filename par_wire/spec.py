@@ -53,7 +53,7 @@ class WorkerSpec:
     host: str = "127.0.0.1"
     limits: CallLimits = field(default_factory=CallLimits)
     secrets: list[str] = field(default_factory=list)
-    # Where a self-serving entrypoint listens; its gRPC port is GRPC_PORT_OFFSET above.
+    # Where a command or a self-serving entrypoint listens; its gRPC port is GRPC_PORT_OFFSET above.
     inner_port: int | None = None
     # The rest is set only under a supervisor.
     version: int = VERSION
@@ -71,6 +71,10 @@ class WorkerSpec:
     mounts: list[Mount] = field(default_factory=list)
     mark: int = 0
     join_files: list[str] = field(default_factory=list)
+    # Seconds after which the worker gives up on its program, and says why.
+    start_timeout: float | None = None
+    # Whether the agent's code runs in a program beside the worker, and none of it in the worker.
+    runs_program: bool = False
 
     def to_line(self) -> bytes:
         return json.dumps(asdict(self)).encode() + b"\n"
@@ -111,11 +115,14 @@ def grpc_socket(folder: str) -> str:
 
 def ports_free(http_port: int) -> bool:
     """Whether a worker could bind this port and its gRPC twin right now."""
+    return port_free(http_port) and port_free(http_port + GRPC_PORT_OFFSET)
+
+
+def port_free(port: int) -> bool:
     try:
-        for port in (http_port, http_port + GRPC_PORT_OFFSET):
-            with socket.socket() as probe:
-                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-                probe.bind(("127.0.0.1", port))
+        with socket.socket() as probe:
+            probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            probe.bind(("127.0.0.1", port))
     except OSError:
         return False
     return True

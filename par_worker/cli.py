@@ -7,9 +7,10 @@ from pathlib import Path
 import click
 
 from apkg_tools.command_line import Program, examples
+from apkg_tools.manifest import Manifest
 from apkg_tools.manifest.variables import fill_variables
 from apkg_tools.reader import read_manifest
-from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec, ports_free
+from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec, port_free, ports_free
 
 Command = Callable[..., None]
 _MODEL_KEYS = ("MODEL_API_KEYS", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "MCP_TOKENS")
@@ -103,7 +104,8 @@ def serve(
         host=host,
         http_port=port,
         grpc_port=grpc_port or port + GRPC_PORT_OFFSET,
-        inner_port=_free_inner_port(port) if manifest.main else None,
+        inner_port=_inner_port(manifest, port),
+        runs_program=manifest.runs_program,
         isolation=os.environ.get("PAR_ISOLATION", "auto"),
         secrets=[os.environ[name] for name in manifest.secrets if name in os.environ],
     )
@@ -157,5 +159,13 @@ def _run(spec: WorkerSpec, title: str) -> None:
     run_worker(spec, None, announce)
 
 
-def _free_inner_port(port: int) -> int:
+def _inner_port(manifest: Manifest, port: int) -> int | None:
+    """Where the agent's own server is to listen, if it has one."""
+    if not manifest.serves_itself:
+        return None
+    if manifest.port is not None:
+        if manifest.port == port or not port_free(manifest.port):
+            fix = "Choose another --port." if manifest.port == port else "Stop what listens there."
+            raise click.ClickException(f"The program's own port, {manifest.port}, is taken. {fix}")
+        return manifest.port
     return next(candidate for candidate in range(port + 1, port + 1000) if ports_free(candidate))

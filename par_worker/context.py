@@ -154,7 +154,8 @@ class Context:
         request = Publish(topic, message, self.caller.principal, self.depth, self.traceparent)
         return await self.runtime.ask_supervisor(request, len(message))
 
-    def _outgoing(self, agent: str, export: str, input: Any, timeout: float | None) -> OutgoingCall:
+    def check_depth(self, agent: str) -> None:
+        """Raises if a call to that agent would be nested too deeply."""
         if self.depth >= self.runtime.limits.call_depth:
             raise AgentError(
                 "call_depth_exceeded",
@@ -162,6 +163,9 @@ class Context:
                 "calls. Look for agents that call each other in a cycle.",
                 508,
             )
+
+    def _outgoing(self, agent: str, export: str, input: Any, timeout: float | None) -> OutgoingCall:
+        self.check_depth(agent)
         if (remaining := self.remaining) is not None:
             timeout = remaining if timeout is None else min(timeout, remaining)
         body = b"{}" if input is None else encode_with(to_json, input)

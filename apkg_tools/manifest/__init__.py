@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from apkg_tools.manifest.network import NETWORK
 from apkg_tools.parsing import scalars
+from apkg_tools.parsing.commands import CommandLine
 from apkg_tools.parsing.requirements import DEPENDENCIES
 from apkg_tools.parsing.scalars import ALL_AGENTS as ALL_AGENTS
 from apkg_tools.parsing.scalars import BOOLEAN, DURATION, EXPORT_NAME, REFERENCE, TEXT, count
@@ -42,7 +43,7 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
-_HANDLER = "module:function; or http or grpc, if the entrypoint serves it."
+_HANDLER = "module:function; or http or grpc, if the command or entrypoint serves it."
 
 
 class Export(_Frozen):
@@ -50,14 +51,17 @@ class Export(_Frozen):
 
     name: Annotated[str, Key(EXPORT_NAME, "What callers call.", required="count")]
     kind: Literal["function", "workflow", "http", "grpc"] = "function"
-    handler: Annotated[str | None, Key(scalars.HANDLER, _HANDLER, required="main:count")] = None
+    handler: Annotated[str | None, Key(scalars.HANDLER, _HANDLER)] = None
     internal: Annotated[
         bool, Key(BOOLEAN, "Whether only other agents may call it.", restricts=True)
     ] = False
     description: Annotated[str, Key(TEXT, "What it does.")] = ""
     whole_body: bool = False  # the handler takes the whole input as one argument
     path: Annotated[
-        str | None, Key(scalars.URL_PATH, "With `handler: http`, the entrypoint's route.")
+        str | None, Key(scalars.URL_PATH, "The command's route, to which the input is posted.")
+    ] = None
+    input_schema: Annotated[
+        Any, Key(FreeForm(), "With `command`, a JSON Schema that the input must fit.")
     ] = None
     service: Annotated[
         str | None, Key(scalars.SERVICE, "With `handler: grpc`, the entrypoint's service.")
@@ -131,6 +135,19 @@ class Manifest(_Frozen):
 
     exports: Annotated[list[Export], Key(_EXPORTS, "What callers can call.")] = []
     main: str | None = None  # `entrypoint`, if the agent runs its own server
+    command: Annotated[
+        list[str], Key(CommandLine(), "A program that serves HTTP on $PORT, and its arguments.")
+    ] = []
+    port: Annotated[
+        int | None, Key(count(1, 65535), "The command's port, if it ignores $PORT.")
+    ] = None
+    health: Annotated[
+        str | None, Key(scalars.URL_PATH, "The command's route that answers 2xx once it is ready.")
+    ] = None
+    workdir: Annotated[
+        Literal["package", "workspace"],
+        Key(_CHOICE, "The current folder. A command's is the package, unless this is set."),
+    ] = "workspace"
     app: Annotated[
         str | None, Key(REFERENCE, "The agent's own ASGI app, or a factory for one.")
     ] = None
@@ -206,3 +223,13 @@ class Manifest(_Frozen):
     )
     schedules: Annotated[list[Schedule], Key(_SCHEDULES, "Calls made on a schedule.")] = []
     subscriptions: Annotated[list[Subscription], Key(_SUBSCRIPTIONS, "Topics it follows.")] = []
+
+    @property
+    def serves_itself(self) -> bool:
+        """Whether it runs an HTTP server of its own, to which its worker passes calls."""
+        return bool(self.command or self.main)
+
+    @property
+    def runs_program(self) -> bool:
+        """Whether the worker only stands beside a program, and loads none of the agent's code."""
+        return bool(self.command)

@@ -3,12 +3,15 @@
 from apkg_tools.manifest.surfaces import WORKFLOW_EXPORT, Values
 from apkg_tools.parsing.findings import Findings, suggest
 
-_SURFACES = ("exports", "entrypoint", "app", "http_server", "grpc", "rest", "ui", "workflow")
+_SURFACES = (
+    *("exports", "entrypoint", "app", "http_server", "grpc", "rest", "ui", "workflow"),
+    "command",
+)
 
 
 def check_rules(values: Values, findings: Findings) -> None:
     if not any(values.get(key) for key in _SURFACES) and not findings.failed(*_SURFACES):
-        fix = "Add `exports: [{name: count, handler: main:count}]`, or an `app`."
+        fix = "Add `exports: [{name: count, handler: main:count}]`, an `app` or a `command`."
         findings.error("exports", f"the agent serves nothing. {fix}")
     if not values.get("network", True):
         _check_no_network(values, findings)
@@ -19,9 +22,6 @@ def check_rules(values: Values, findings: Findings) -> None:
 def _check_no_network(values: Values, findings: Findings) -> None:
     if values.get("model"):
         findings.error("network", "`model: true` needs the network. Remove one of the two.")
-    if "main" in values:
-        fix = "Allow the network, or serve through `app` and `grpc`."
-        findings.error("network", f"an entrypoint that serves by itself needs sockets. {fix}")
     if any("://" in (callee or "") for callee in values.get("calls", [])):
         findings.error("network", "a URL in `calls` needs the network. Remove one of the two.")
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from apkg_tools.manifest.program import normalise_program
 from apkg_tools.parsing.findings import Findings
 
 Values = dict[str, Any]
@@ -13,6 +14,8 @@ _ADDRESS_OF = {"http": ("path", "/count"), "grpc": ("service", "shop.v1.Orders")
 
 def normalise_surfaces(values: Values, findings: Findings) -> dict[str, str]:
     """Rewrites `values` to fit the model. Returns each `module:name` by the key that holds it."""
+    normalise_program(values, findings)
+    has_command = "command" in values or findings.failed("command")
     references: dict[str, str] = {
         key: values[key] for key in ("entrypoint", "app", "http_server", "grpc") if key in values
     }
@@ -22,13 +25,12 @@ def normalise_surfaces(values: Values, findings: Findings) -> dict[str, str]:
         for index, export in enumerate(values.get("exports", []))
         if export is not None
     }
-    self_serving = any(export.get("handler") in _ADDRESS_OF for export in listed.values())
     for key, export in listed.items():
-        _normalise_export(export, key, findings)
+        _normalise_export(export, key, has_command, findings)
         if "handler" in export:
             references[f"{key}.handler"] = export["handler"]
-        elif "kind" in export and not entrypoint and not findings.failed("entrypoint"):
-            fix = "Add `entrypoint: main:main`, or give a module:function here."
+        elif "kind" in export and not (has_command or entrypoint or findings.failed("entrypoint")):
+            fix = "Add a `command` or `entrypoint: main:main`, or give a module:function here."
             findings.error(f"{key}.handler", f"no entrypoint serves this export. {fix}")
 
     values["exports"] = list(listed.values())
@@ -36,7 +38,7 @@ def normalise_surfaces(values: Values, findings: Findings) -> dict[str, str]:
     if "workflow" in values:
         taken[WORKFLOW_EXPORT] = "`workflow`"
         values["exports"].append({"name": WORKFLOW_EXPORT, "kind": "workflow"})
-    if entrypoint and self_serving:
+    if entrypoint and any("kind" in export for export in listed.values()):
         values["main"] = entrypoint
     elif entrypoint:
         taken[ENTRYPOINT_EXPORT] = "`entrypoint`"
@@ -52,9 +54,16 @@ def normalise_surfaces(values: Values, findings: Findings) -> dict[str, str]:
     return references
 
 
-def _normalise_export(export: Values, key: str, findings: Findings) -> None:
+def _normalise_export(export: Values, key: str, has_command: bool, findings: Findings) -> None:
     if export.get("handler") in _ADDRESS_OF:
         export["kind"] = export.pop("handler")
+    elif "handler" not in export and not findings.failed(f"{key}.handler", f"{key}.path"):
+        if "path" in export:
+            export["kind"] = "http"
+        elif has_command:
+            findings.error(f"{key}.path", "missing. Add `path: /count`.")
+        else:
+            findings.error(f"{key}.handler", "missing. Add `handler: main:count`.")
     for kind, (address, example) in _ADDRESS_OF.items():
         if export.get("kind") != kind and export.pop(address, None):
             findings.warn(f"{key}.{address}", f"ignored without `handler: {kind}`. Remove it.")

@@ -1,6 +1,7 @@
 """What `apkg inspect` says about a package."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 
@@ -40,7 +41,7 @@ def as_table(summary: dict[str, Any]) -> str:
     ]
     if (unshown := len(files) - _MOST_FILES_SHOWN) > 0:
         files[_MOST_FILES_SHOWN:] = [f"and {unshown} more; --json lists all"]
-    surfaces = {"entrypoint": manifest.main}
+    surfaces = {"command": shlex.join(manifest.command), "entrypoint": manifest.main}
     surfaces |= {key: getattr(manifest, key) for key in ("app", "grpc", "rest", "ui")}
     rows = {
         "Name": [manifest.name],

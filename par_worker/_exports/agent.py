@@ -16,7 +16,8 @@ from par_worker._exports.served import FunctionExport, ServedExport
 class Agent:
     def __init__(self, manifest: Manifest, folder: Path) -> None:
         self.manifest = manifest
-        self.code = AgentCode(folder)
+        if not manifest.runs_program:  # Or its modules could stand in for the worker's libraries.
+            self.code = AgentCode(folder)
         self.exports: dict[str, ServedExport] = {
             declared.name: self._bind(declared, declared.handler)
             for declared in manifest.exports

@@ -25,6 +25,8 @@ log = logging.getLogger("par")
 
 class ServedExport(ABC):
     streaming = False
+    # Whether only its reply shows if it streams. Call it by `stream`, to get items as they come.
+    may_stream = False
 
     def __init__(self, declared: Export) -> None:
         self.declared = declared
@@ -34,6 +36,7 @@ class ServedExport(ABC):
         """The result as JSON. Every failure is an AgentError."""
 
     async def stream(self, body: Body, ctx: Context) -> AsyncGenerator[bytes, None]:
+        """Yields the one result; or b"" once a stream has begun, and then each item."""
         yield await self.call(body, ctx)
 
     def describe(self) -> dict[str, Any]:
@@ -122,7 +125,6 @@ class FunctionExport(ServedExport):
         return self._signature.encode(result)
 
     async def stream(self, body: Body, ctx: Context) -> AsyncGenerator[bytes, None]:
-        """Yields each item as JSON; a generator first yields b"", once its input is accepted."""
         if not self.streaming:
             yield await self.call(body, ctx)
             return

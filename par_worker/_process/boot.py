@@ -40,10 +40,10 @@ def boot(link: socket.socket) -> NoReturn:
 
 def enter_environment(spec: WorkerSpec) -> None:
     os.environ.update(spec.environment)
-    os.chdir(spec.workspace)
+    os.chdir(spec.package if spec.manifest["workdir"] == "package" else spec.workspace)
     tempfile.tempdir = None
     time.tzset()
-    if spec.virtualenv is None:
+    if spec.virtualenv is None or spec.runs_program:
         return
     sys.prefix = sys.exec_prefix = spec.virtualenv
     sys.executable = os.path.join(spec.virtualenv, "bin", "python")
@@ -59,7 +59,9 @@ def _take_limits(spec: WorkerSpec) -> None:
     for path in spec.join_files:
         Path(path).write_text("0")
     given = spec.manifest["resources"]
-    apply_rlimits(given["memory"], given["open_files"], given["file_size"])
+    # Runtimes such as Bun and the JVM reserve far more than they use, so they get no backstop.
+    memory = sys.maxsize if spec.runs_program else given["memory"]
+    apply_rlimits(memory, given["open_files"], given["file_size"])
 
 
 def _policy(spec: WorkerSpec) -> sandbox.Policy:

@@ -25,8 +25,10 @@ from par_wire.messages import Ready
 from par_wire.spec import EXIT_LOAD_FAILED, EXIT_PORT_TAKEN, STACK_SIGNAL, VERSION, WorkerSpec
 from par_worker._exports.hints import add_hint
 from par_worker._exports.loading import LoadError
-from par_worker._process.entrypoint import Entrypoint
+from par_worker._process.program import start_program
 from par_worker._process.tagged_output import tag_output
+from par_worker._program.outbound import OutboundCalls
+from par_worker._program.process import Program
 from par_worker._runtime.event_loop import new_loop
 from par_worker._runtime.runtime import settings_for
 from par_worker._server.worker import PortTaken, Worker
@@ -45,10 +47,15 @@ def run_worker(
         tag_output()
     _show_logs()
     _publish_variables(spec, manifest, "worker" if link else "standalone")
-    entrypoint = Entrypoint(spec, manifest.main, link) if manifest.main else None
+    outbound = OutboundCalls() if manifest.serves_itself else None
+    try:
+        program = start_program(spec, manifest, link, outbound) if outbound else None
+    except LoadError as error:
+        print(error, file=sys.stderr)
+        exit_now(EXIT_LOAD_FAILED if link else 1)
     os.register_at_fork(after_in_child=partial(_default_signals, os.getpid()))
     loop = new_loop([*map(str, import_roots(Path(spec.package))), *sys.path])
-    status = loop.run(_serve(spec, manifest, link, entrypoint, announce))
+    status = loop.run(_serve(spec, manifest, link, program, outbound, announce))
     exit_now(status if link else min(status, 1))  # Only a supervisor tells the failures apart.
 
 
@@ -56,15 +63,18 @@ async def _serve(
     spec: WorkerSpec,
     manifest: Manifest,
     link_socket: socket.socket | None,
-    entrypoint: Entrypoint | None,
+    program: Program | None,
+    outbound: OutboundCalls | None,
     announce: Callable[[], None],
 ) -> int:
     link = Link(trusts=True) if link_socket else None
     worker = Worker(spec, manifest, link)
     if link and link_socket:
         await link.open(link_socket)
-    if entrypoint:
-        entrypoint.watch(exit_now)
+    if program:
+        program.watch(exit_now)
+    if outbound:
+        await outbound.serve(worker.runtime)
     try:
         await worker.start()
     except PortTaken as error:
@@ -81,8 +91,8 @@ async def _serve(
         await link.ask(Ready(VERSION, link.capabilities))
     announce()
     await worker.serve_until_stopped()
-    if entrypoint:
-        await entrypoint.stop()
+    if program:
+        await program.stop()
     return 0
 
 

@@ -32,12 +32,13 @@ class AgentService(agent_pb2_grpc.AgentServicer):
         try:
             export = self._agent.export(request.export, ctx.caller)
             with ServedCall(ctx, request.export), self._admission.admit(ctx) as admitted:
-                admitted.streaming = export.streaming
                 stream = StreamWriter(call)
                 async with aclosing(export.stream(request.input_json, ctx)) as items:
                     async for item in items:
                         if item:
                             await stream.write(response(item))
+                        else:
+                            admitted.streaming = True
         except AgentError as error:
             await abort(call, error, ctx.request_id)
 

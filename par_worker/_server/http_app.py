@@ -5,7 +5,7 @@ import time
 from contextlib import aclosing
 
 from par_wire.errors import AgentError
-from par_wire.headers import REQUEST_ID, RUN, TICKET, TIMEOUT, TRACE
+from par_wire.headers import REQUEST_ID, RUN, TICKET, TIMEOUT, TRACE, WHOLE
 from par_wire.http.asgi import Message, Receive, Scope, Send
 from par_wire.http.connection import ON_DISCONNECT
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM, error_event, item_event
@@ -28,6 +28,7 @@ _TICKET = TICKET.encode()
 _RUN = RUN.encode()
 _TIMEOUT = TIMEOUT.encode()
 _TRACE = TRACE.encode()
+_WHOLE = WHOLE.encode()
 _REQUEST_ID = REQUEST_ID.encode()
 _STREAM_HEADERS = [EVENT_STREAM, (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
@@ -83,7 +84,11 @@ class WorkerApp:
             return
         with self._admission.admit(ctx) as call:
             name = self._paths.get(path)
-            if name is None and path.startswith("/exports/") and not self._agent.manifest.main:
+            if (
+                name is None
+                and path.startswith("/exports/")
+                and not self._agent.manifest.serves_itself
+            ):
                 name = path.removeprefix("/exports/")
             if name is None:
                 await self._own_route(scope, receive, _watched(send, scope, call), ctx, headers)
@@ -105,9 +110,8 @@ class WorkerApp:
                 raise AgentError("method_not_allowed", "Call an export with POST.", 405)
             body = await read_body(receive, ctx.runtime.limits.body)
             scope[ON_DISCONNECT] = call.task.cancel
-            if export.streaming:
-                call.streaming = True
-                await _stream(export, body, ctx, scope, exchange_of(receive))
+            if export.streaming or (export.may_stream and _WHOLE not in headers):
+                await _stream(export, body, call, scope, exchange_of(receive))
             else:
                 await exchange_of(receive).reply_json(await export.call(body, ctx))
 
@@ -152,12 +156,16 @@ def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes]) -> None:
 
 
 async def _stream(
-    export: ServedExport, body: Body, ctx: Context, scope: Scope, exchange: Exchange
+    export: ServedExport, body: Body, call: AdmittedCall, scope: Scope, exchange: Exchange
 ) -> None:
     """Send the items as events. `WorkerApp` sends an error's, after the call has been released."""
     send, rest_at = exchange.send, 0.0
-    async with aclosing(export.stream(body, ctx)) as items:
-        await anext(items)  # Invalid input is refused here, while a status can still say so.
+    async with aclosing(export.stream(body, call.ctx)) as items:
+        # Invalid input is refused here, while a status can still say so.
+        if result := await anext(items):
+            await exchange.reply_json(result)
+            return
+        call.streaming = True
         await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
         scope[_STREAMS_EVENTS] = True
         async for item in items:

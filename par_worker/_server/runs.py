@@ -43,11 +43,12 @@ async def _work(agent: Agent, key: str, name: str, ctx: Context, receive: Receiv
     body, run.checkpoint = body[:size], json.loads(body[size:] or b"null")
     # The agent's own schedules and subscriptions may name an internal export.
     export = agent.exports.get(name) or agent.export(name, ctx.caller)
-    if not export.streaming:
+    if not (export.streaming or export.may_stream):
         return await export.call(body, ctx)
     last = b"null"
     async with aclosing(export.stream(body, ctx)) as items:
-        await anext(items)
+        if result := await anext(items):
+            return result
         async for last in items:
             await run.add_item(last)
     return last

@@ -27,12 +27,12 @@ from par_worker._calls.peers import LocalPeers
 from par_worker._calls.remote import WithRemotes
 from par_worker._exports.agent import Agent, settle
 from par_worker._exports.loading import AgentCode
+from par_worker._program.server import ProgramServer
 from par_worker._runtime.event_loop import WorkerLoop
 from par_worker._runtime.runtime import Runtime
 from par_worker._server.admission import Admission
 from par_worker._server.agent_service import AgentService
 from par_worker._server.http_app import WorkerApp
-from par_worker._server.inner_server import InnerServer
 from par_worker._server.own_services import AdmissionInterceptor, RecordingServer
 
 _SIGNAL_DRAIN = 30.0
@@ -52,7 +52,7 @@ class Worker:
         self._drain_for: asyncio.Future[float] = asyncio.get_running_loop().create_future()
         self._cause = cut_off("stopped", f"A signal stopped this worker of {manifest.name}")
         peers = LocalPeers(link)
-        self._runtime = Runtime(
+        self.runtime = Runtime(
             manifest,
             Path(spec.workspace),
             WithRemotes(peers),
@@ -64,13 +64,14 @@ class Worker:
             runtime_python=spec.runtime_python,
             mounts=spec.mounts if link else None,
         )
-        self._admission = Admission(self._runtime, spec.ticket_key)
+        self._admission = Admission(self.runtime, spec.ticket_key)
+        self._program = ProgramServer(spec, self.runtime) if manifest.serves_itself else None
         if link:
             link.answer(
                 {
                     messages.Ping: self._ping,
                     messages.Describe: self._describe,
-                    messages.CallsFinished: lambda _: self._admission.calls_finished(),
+                    messages.CallsFinished: self._calls_finished,
                     messages.EndStreams: self._admission.end_streams,
                     messages.Exit: self._exit,
                     messages.Withdraw: self._admission.withdraw,
@@ -80,7 +81,7 @@ class Worker:
 
     async def start(self) -> None:
         spec, manifest = self._spec, self._manifest
-        has_own_services = bool(manifest.grpc or manifest.main)
+        has_own_services = bool(manifest.grpc or manifest.serves_itself)
         self._grpc = grpc.aio.server(
             options=server_options(spec.limits.body),
             interceptors=[AdmissionInterceptor(self._admission)] if has_own_services else None,
@@ -88,12 +89,12 @@ class Worker:
         listeners = self._bind()
         if spec.sealed and not spec.routed:
             sandbox.deny_sockets()
-        loop = cast(WorkerLoop, self._runtime.loop)
-        await loop.while_paused(partial(AgentCode(Path(spec.package)).import_all, manifest))
+        if not manifest.runs_program:
+            loop = cast(WorkerLoop, self.runtime.loop)
+            await loop.while_paused(partial(AgentCode(Path(spec.package)).import_all, manifest))
         self.agent = Agent(manifest, Path(spec.package))
         await self.agent.load_app()
-        inner = InnerServer(manifest, spec.inner_port) if spec.inner_port else None
-        if inner is not None:
+        if (inner := self._program) is not None:
             await inner.ready()
             self.agent.app = inner
             self.agent.exports.update(inner.exports)
@@ -117,8 +118,10 @@ class Worker:
             self._http.stop_accepting()
         await self._admission.drain(seconds, self._cause)
         await self._http.close()
+        if self._program is not None:
+            self._program.close()
         await self._grpc.stop(0.2)
-        await self._runtime.close()
+        await self.runtime.close()
         orphaned.cancel()
 
     def _bind(self) -> list[socket.socket]:
@@ -136,7 +139,7 @@ class Worker:
             self._grpc.add_insecure_port(f"unix:{grpc_socket(spec.sockets)}")
         return listeners
 
-    async def _start_grpc(self, inner: InnerServer | None) -> None:
+    async def _start_grpc(self, inner: ProgramServer | None) -> None:
         server: Any = RecordingServer(self._grpc)
         add_AgentServicer_to_server(AgentService(self.agent, self._admission), server)
         if self._manifest.grpc:
@@ -157,7 +160,14 @@ class Worker:
             os._exit(1)
 
     async def _ping(self, _: messages.Ping) -> messages.Liveness:
-        return messages.Liveness(self._admission.idle_for(), self._runtime.longest_overrun())
+        busy = self._program is not None and await self._program.health.is_busy()
+        idle_for = 0.0 if busy else self._admission.idle_for()
+        return messages.Liveness(idle_for, self.runtime.longest_overrun())
+
+    async def _calls_finished(self, _: messages.CallsFinished) -> None:
+        await self._admission.calls_finished()
+        if self._program is not None:
+            await self._program.health.work_finished()
 
     async def _describe(self, _: messages.Describe) -> list[dict[str, Any]]:
         return self.agent.describe()

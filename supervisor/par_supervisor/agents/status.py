@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
+from par_supervisor.workers.network import open_port_warning
 from par_supervisor.workers.worker import Worker
 from par_worker import sandbox
 
@@ -109,11 +110,8 @@ class StatusReporter:
 
     def _warnings(self, agent: ManagedAgent) -> list[str]:
         warnings = list(agent.record.package.warnings)
-        if agent.revision.manifest.main:
-            warnings.append(
-                "Its entrypoint serves on inner ports that take no credential, so any process on "
-                "this machine can call those. To avoid that, use `app:` or function exports."
-            )
+        if open_port := open_port_warning(agent.revision.manifest):
+            warnings.append(open_port)
         return warnings + [f"Not fully confined: {gap}" for gap in sandbox.support().missing]
 
 

@@ -12,7 +12,7 @@ from par_supervisor.gateway.observed import ObservedCall
 from par_supervisor.workers.client import WholeBody
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import result_too_large, streaming_export
-from par_wire.headers import TIMEOUT, call_lines
+from par_wire.headers import TIMEOUT, WHOLE, call_lines
 from par_wire.http.events import EVENT_STREAM, EventReader
 from par_wire.http.upstream_connection import Broken, UpstreamConnection
 
@@ -52,7 +52,8 @@ async def _exchange(
 ) -> bytes | None:
     ticket = call.agent.tickets.for_client(call.principal)
     deadline = "" if call.timeout is None else f"{TIMEOUT}: {call.timeout:.3f}\r\n"
-    lines = call_lines(ticket, call.request_id, seen.trace, deadline)
+    whole = "" if on_item else f"{WHOLE}: 1\r\n"
+    lines = call_lines(ticket, call.request_id, seen.trace, deadline + whole)
     reply = await worker.client.call_export(call.prefix + call.export, lines, WholeBody(call.body))
     limit = call.agent.router.max_body
     try:

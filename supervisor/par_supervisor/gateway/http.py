@@ -95,7 +95,7 @@ def _export_named(agent: ManagedAgent, path: bytes) -> str | None:
     if path.startswith(b"/exports/"):
         name = unquote(path[9:].decode("latin-1"))
         # A self-serving agent may have routes of its own there.
-        return name if name in declared or not agent.revision.manifest.main else None
+        return name if name in declared or not agent.revision.manifest.serves_itself else None
     if path == b"/invoke" and "invoke" in declared and declared["invoke"].whole_body:
         return "invoke"
     return None

@@ -24,7 +24,7 @@ class Control(Link):
         # A child that the worker forked may hold the other end open.
         process.exited.add_done_callback(lambda _: self.close())
 
-    async def handshake(self, handlers: Handlers, patience: float) -> None:
+    async def handshake(self, handlers: Handlers, patience: float, grace: float = 0) -> None:
         """Answer these messages, and wait for the worker to be ready. Raises StartFailed."""
         ready: asyncio.Future[messages.Ready] = asyncio.get_running_loop().create_future()
 
@@ -33,7 +33,7 @@ class Control(Link):
 
         self.answer({**handlers, messages.Ready: note_ready})
         either: list[asyncio.Future[Any]] = [ready, self._process.exited]
-        await asyncio.wait(either, timeout=patience, return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait(either, timeout=patience + grace, return_when=asyncio.FIRST_COMPLETED)
         if self._process.exited.done():
             raise self._process.failure()
         if not ready.done():

@@ -21,10 +21,11 @@ from par_supervisor.store.revision import Revision
 from par_supervisor.system.limits import Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.ports import Ports
+from par_supervisor.system.programs import SYSTEM_PATH, find_programs
 from par_supervisor.workers.client import Client
 from par_supervisor.workers.logs import AgentLog, OutputReader
 from par_supervisor.workers.mounts import resolve_mounts
-from par_supervisor.workers.network import Networks, private_ports
+from par_supervisor.workers.network import Networks, private_ports, program_port
 from par_supervisor.workers.process import Process
 from par_supervisor.workers.spawner import Child, Spawner, runtime_python
 from par_supervisor.workers.variables import (
@@ -48,6 +49,7 @@ from par_wire.spec import (
 from par_worker.sandbox import library_paths
 
 _PORT_ATTEMPTS = 10
+_TIME_TO_EXPLAIN = 10.0
 _LITTLE_SPACE = 2**20
 _FEW_INODES = 16
 
@@ -87,7 +89,7 @@ class Launcher:
             await self.packages.ensure_unpacked(revision.package.digest)
             environment = await self.environments.ensure(revision.manifest.dependencies, progress)
             if script := revision.manifest.setup:
-                variables, readable = _path_variables(environment), _readable(environment)
+                variables, readable = self._programs(environment, [script])
                 digest = revision.package.digest
                 await self.packages.setups.ensure(digest, script, variables, readable, progress)
             return environment
@@ -168,7 +170,8 @@ class Launcher:
 
         port = take_port()
         package = str(self.packages.served(revision.package.digest))
-        own = {"HOME": str(temp), "TMPDIR": str(temp), **_path_variables(environment)}
+        path_variables, readable = self._programs(environment, manifest.command)
+        own = {"HOME": str(temp), "TMPDIR": str(temp), **path_variables}
         mounts = resolve_mounts(revision.grants.mounts, self.data)
         mounted = {mount_variable(mount.name): mount.path for mount in mounts}
         places = own | mounted | {"WORKSPACE_PATH": str(workspace), "AGENT_CODE_PATH": package}
@@ -182,7 +185,7 @@ class Launcher:
             environment=own | variables,
             http_port=port,
             grpc_port=port + GRPC_PORT_OFFSET,
-            inner_port=take_port() if manifest.main else None,
+            inner_port=program_port(manifest, take_port),
             isolation=self.settings.isolation,
             limits=self.settings.call_limits,
             secrets=secrets,
@@ -194,16 +197,31 @@ class Launcher:
             broker=self.networks.broker.path,
             virtualenv=str(environment.path) if environment.path else None,
             runtime_python=runtime_python() if environment.path else None,
-            readable=[*_readable(environment), *(library_paths() if environment.path else ())],
+            readable=[*readable, *(library_paths() if environment.path else ())],
             mounts=mounts,
             mark=mark,
             join_files=join_files,
+            start_timeout=self.settings.start_timeout,
+            runs_program=manifest.runs_program,
         )
+
+    def _programs(
+        self, environment: Environment, words: Sequence[str]
+    ) -> tuple[dict[str, str], list[str]]:
+        """The variables and readable paths with which a command or a `setup` finds its programs."""
+        variables, readable = _path_variables(environment), _readable(environment)
+        if not words:
+            return variables, readable
+        folders, installed = find_programs(words, self.data.root)
+        path = variables["PATH"].replace(SYSTEM_PATH, ":".join([*folders, SYSTEM_PATH]))
+        return variables | {"PATH": path}, [*readable, *installed]
 
     async def _await_ready(self, worker: Worker, sockets: str) -> None:
         handlers = {kind: partial(handle, worker) for kind, handle in self.handlers.items()}
+        # A worker times its program itself, and can say why that is not ready.
+        grace = _TIME_TO_EXPLAIN if worker.revision.manifest.serves_itself else 0
         try:
-            await worker.control.handshake(handlers, self.settings.start_timeout)
+            await worker.control.handshake(handlers, self.settings.start_timeout, grace)
         except StartFailed as failure:
             raise disk_full() if self._lacked_space(failure) else failure from None
         _take_socket(http_socket(sockets), worker.client.http_socket)

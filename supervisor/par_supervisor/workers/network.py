@@ -18,11 +18,33 @@ from par_worker import sandbox
 from par_worker.sandbox.broker import Allowed, Broker, Network, Rules
 
 _RETRY_SECONDS = 0.005
+# Every program's $PORT. It hides the machine's own port of that number, so it is an unusual one.
+_PROGRAM_PORT = 4717
 
 
 def private_ports(manifest: Manifest) -> list[int]:
     """The ports that its programs bind, and that only PAR and they may reach."""
-    return []
+    if not manifest.serves_itself:
+        return []
+    port = manifest.port or _PROGRAM_PORT
+    has_grpc = manifest.main or any(export.service for export in manifest.exports)
+    return [port, port + GRPC_PORT_OFFSET] if has_grpc else [port]
+
+
+def program_port(manifest: Manifest, take_port: Callable[[], int]) -> int | None:
+    """Where its program is to listen. Only a port that is not private must be a free one."""
+    if not manifest.serves_itself:
+        return None
+    return take_port() if sandbox.private_port_gap() else private_ports(manifest)[0]
+
+
+def open_port_warning(manifest: Manifest) -> str | None:
+    if not (manifest.serves_itself and (gap := sandbox.private_port_gap())):
+        return None
+    return (
+        "Its program's port can't be made private here, so any process on this machine can call "
+        f"it with no token. {gap}"
+    )
 
 
 @dataclass
@@ -60,6 +82,7 @@ class Networks:
 
     def check(self, manifest: Manifest) -> None:
         """Refuse an agent whose `network` this machine can't enforce."""
+        self._check_program_port(manifest)
         if isinstance(manifest.network, list):
             problem = "can't hold an agent to the hosts in `network`"
         elif not manifest.network and self._services_of(manifest):
@@ -94,6 +117,20 @@ class Networks:
         if network.sealed:
             network.view.rules = self._rules(revision)
             network.refusals.manifest = revision.manifest
+
+    def _check_program_port(self, manifest: Manifest) -> None:
+        if not (manifest.serves_itself and (gap := sandbox.private_port_gap())):
+            return
+        if manifest.port:
+            # An upgrade would take the old version's answers for the new one's.
+            fix = "Have the program listen on $PORT, and remove `port`."
+        elif manifest.network is not True:
+            fix = "To run it with an open port, deploy it with --set network=true."
+        elif self._settings.isolation == "strict":
+            fix = "--isolation strict allows no port that takes calls with no token."
+        else:
+            return
+        raise StartFailed(f"This machine can't give the program a private port. {gap} {fix}")
 
     def _services_of(self, manifest: Manifest) -> list[int]:
         return [port for service in self.services for port in service(manifest)]

@@ -112,6 +112,8 @@ class ForkSpawner(Spawner):
         A module that the template looked for in vain counts too: libraries such as FastAPI
         decide at import what they can do.
         """
+        if revision.manifest.runs_program:  # Only the program uses the environment.
+            environment = Environment()
         attempts = 0
         while not environment.own_versions:
             async with self._turn:

@@ -85,7 +85,7 @@ def test_a_tar_of_a_self_serving_entrypoint(sup, tmp_path):
     write_agent(tmp_path / "legacy", manifest, SELF_SERVING)
     subprocess.run(["tar", "-czf", "legacy.apkg", "legacy"], cwd=tmp_path, check=True)
     status = sup.deploy(tmp_path / "legacy.apkg")
-    assert "take no credential" in status["warnings"][0]
+    assert not any("no token" in warning for warning in status["warnings"])
     assert sup.result("legacy", "add", {"a": 1, "b": 2}) == {"sum": 3}
     assert sup.call("legacy", "add").status_code == 400
     assert sup.result("legacy", "check")["port"] != status["workers"][0]["http_port"]

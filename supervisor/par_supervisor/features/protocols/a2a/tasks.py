@@ -97,7 +97,8 @@ async def updates(
         await request.lease.cover(runs.size_of(run.id, "output") + at_once * request.stand_ins.size)
         output = await runs.load(run.id, "output") or b"null"
         # A stream's output is its last item. It differs only where that was too large for an event.
-        streams = request.agent.catalogue.reported.get(run.export, {}).get("streaming")
+        described = request.agent.catalogue.reported.get(run.export, {})
+        streams = items or described.get("streaming")
         if not (streams and _same_json(output, last_item)):
             yield _artifact_update(run, RESULT, await request.part(output))
     yield TaskStatusUpdateEvent(task_id=run.id, context_id=_context(run), status=_status(run))

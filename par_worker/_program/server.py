@@ -1,0 +1,110 @@
+"""The worker's proxy to a program that runs its own HTTP or gRPC server."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+from functools import cached_property, partial
+from typing import Any
+
+import grpc
+
+from par_wire.errors import AgentError, timed_out, worker_died
+from par_wire.http.asgi import Receive, Scope, Send
+from par_wire.http.connection import ON_DISCONNECT
+from par_wire.http.program import InternalPaths, caller_headers, for_program
+from par_wire.http.relay import (
+    IncomingBody,
+    end_to_end,
+    header_lines,
+    pass_reply,
+    reply_headers,
+    request_target,
+)
+from par_wire.http.upstream import Upstream
+from par_wire.http.upstream_connection import Broken, NotSent
+from par_wire.rpc.forward import forward, passed_metadata
+from par_wire.rpc.status import Call, open_channel
+from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec
+from par_worker._program.exports import PathExport
+from par_worker._program.health import Health
+from par_worker._runtime.runtime import Runtime
+from par_worker.context import current_context
+
+
+class ProgramServer(grpc.GenericRpcHandler):
+    """An ASGI app and a gRPC handler that pass everything on."""
+
+    def __init__(self, spec: WorkerSpec, runtime: Runtime) -> None:
+        assert spec.inner_port is not None
+        self._manifest = manifest = runtime.manifest
+        self._port = spec.inner_port
+        self._start_timeout = spec.start_timeout
+        # An entrypoint may serve one connection at a time, so none of them is kept open.
+        self._upstream = Upstream(self._port, reuse=not manifest.main)
+        self._internal = InternalPaths(manifest.exports)
+        self.health = Health(manifest, self._upstream, self._port)
+        self.services = [export.service for export in manifest.exports if export.service]
+        paths = [export for export in manifest.exports if export.kind == "http"]
+        self.exports = {export.name: PathExport(export, self._upstream) for export in paths}
+
+    @cached_property
+    def _channel(self) -> grpc.aio.Channel:
+        return open_channel(f"127.0.0.1:{self._port + GRPC_PORT_OFFSET}")
+
+    async def ready(self) -> None:
+        """Wait until it serves HTTP and, if it declares services, gRPC."""
+        if self.exports or not self.services:
+            await self.health.wait_until_ready(self._start_timeout)
+        if self.services:
+            await self._channel.channel_ready()
+
+    def close(self) -> None:
+        """Many servers don't exit while a connection is open."""
+        self._upstream.close()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            return
+        path = scope["raw_path"].removeprefix(scope["root_path"].encode())
+        self._internal.check(path)
+        ctx, target = current_context(), request_target(path, scope)
+        headers = for_program(end_to_end(scope["headers"])) + caller_headers(ctx.caller, ctx.depth)
+        try:
+            if scope["type"] == "websocket":
+                from par_wire.http.websocket import relay_websocket
+
+                await relay_websocket(scope, receive, send, self._port, target, headers)
+                return
+            length = dict(scope["headers"]).get(b"content-length")
+            body = IncomingBody(receive, None if length is None else int(length))
+            await body.read_start()
+            task = asyncio.current_task()
+            scope[ON_DISCONNECT] = task and task.cancel
+            request = body.request(scope["method"].encode(), target, header_lines(headers))
+            reply = await self._upstream.send(request, self._manifest.timeout)
+        except (NotSent, Broken):
+            raise worker_died(self._manifest.name) from None
+        except TimeoutError:
+            raise timed_out(self._manifest.timeout) from None
+        except asyncio.CancelledError:
+            return
+        try:
+            with contextlib.suppress(Broken, TimeoutError, asyncio.CancelledError):
+                await pass_reply(reply, reply_headers(reply), send)
+        finally:
+            reply.release()
+
+    def service(self, handler_call_details: grpc.HandlerCallDetails) -> Any:
+        method = handler_call_details.method
+        return grpc.stream_stream_rpc_method_handler(partial(self._forward, method))
+
+    async def _forward(self, method: str, requests: AsyncIterator[bytes], call: Call) -> None:
+        internal = [f"/{e.service}/" for e in self._manifest.exports if e.internal and e.service]
+        if method.startswith(tuple(internal)) and current_context().caller.agent is None:
+            raise AgentError("internal_export", "Only other agents may call this service.", 403)
+        try:
+            await forward(self._channel, method, requests, call, passed_metadata(call))
+        except Broken:
+            raise worker_died(self._manifest.name) from None
+        except NotSent:
+            raise AgentError("unavailable", "The agent serves no gRPC of its own.", 501) from None
