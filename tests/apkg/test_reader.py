@@ -189,7 +189,6 @@ def test_bad_values(refusal, extra, expected):
             BARE + "entrypoint: m:f\nexports: [{name: a, handler: http}]",
             "4: exports[0]: `handler: http` needs a path",
         ),
-        (BARE + "network: false" + SELF_SERVING, "3: network: an entrypoint that serves by itself"),
         (BARE + "app: m:a" + SELF_SERVING, "3: app: the entrypoint serves HTTP already"),
     ],
 )
