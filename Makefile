@@ -72,7 +72,7 @@ test-heavy: $(READY) tools
 	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope -m heavy
 
 # Programs that the heavy tests run.
-tools: .venv-tools/bin/grpcurl
+tools: .venv-python313/bin/python3.13 .venv-tools/bin/grpcurl
 
 # ctx.model and the coder in front of a real, small model server.
 test-model: $(READY) .venv-model/.ready
@@ -164,6 +164,9 @@ conda = micromamba $(if $(wildcard $(1)/conda-meta),install,create) --quiet --ye
 .venv-compose/.ready:
 	$(call conda,.venv-compose) docker-compose=5.5.1
 	touch $@
+
+.venv-python313/bin/python3.13:
+	$(call conda,.venv-python313) python=3.13
 
 .venv-tools/bin/grpcurl:
 	$(call conda,.venv-tools) grpcurl=1.9.3

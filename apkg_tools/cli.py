@@ -24,6 +24,7 @@ from apkg_tools.package.checksum import verify_checksum
 from apkg_tools.package.scaffold import TEMPLATES, create_agent
 from apkg_tools.package.source import check_source
 from apkg_tools.package.summary import as_table, summarise
+from apkg_tools.project.carried import lay_out
 from apkg_tools.reader import Draft, Loaded
 
 # Not checked by Click: a missing file is a failure (status 1), not wrong usage (2).
@@ -96,7 +97,8 @@ def validate(path: Path, strict: bool) -> None:
         checked: Loaded = check_source(path if path.is_dir() else path.parent)
     else:
         with _unpacked(path) as folder:
-            draft = Draft(folder)
+            top = folder.with_name("sources")
+            draft = Draft(lay_out(folder, top), top=top)
             check_code(draft)
             checked = draft.finish()
     refuse_near_misses(checked.near_misses)

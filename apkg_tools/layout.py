@@ -5,8 +5,15 @@ from pathlib import Path
 
 MANIFEST_FILE = "agent.yaml"
 REQUIREMENTS_FILE = "requirements.txt"
+PYPROJECT_FILE = "pyproject.toml"
+UV_LOCK_FILE = "uv.lock"
+PYLOCK_FILE = "pylock.toml"
+PYTHON_VERSION_FILE = ".python-version"
+OUTSIDE_FOLDER = ".apkg-outside"
 ENVIRONMENT_FILE = ".env"
 SIGNATURE_FILE = ".apkg-signature.json"
+# An agent may list PAR for its editor's sake. It always gets the PAR that runs it.
+OWN_DISTRIBUTION = "par-supervisor"
 
 
 def import_roots(folder: Path) -> list[Path]:

@@ -13,9 +13,11 @@ from apkg_tools.manifest.near_misses import find_near_misses
 from apkg_tools.manifest.rules import check_rules
 from apkg_tools.manifest.surfaces import Values, normalise_surfaces
 from apkg_tools.parsing.findings import Findings
-from apkg_tools.parsing.requirements import RequirementFiles, without_repeats
+from apkg_tools.parsing.requirements import RequirementFiles
 from apkg_tools.parsing.text_files import read_text
 from apkg_tools.parsing.yaml_tree import parse_yaml
+from apkg_tools.project.declared import merge_project
+from apkg_tools.project.folder import Project
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,8 @@ def read_manifest(folder: Path) -> Loaded:
 class Draft:
     """A manifest that is being checked. More checks may add to `findings` before `finish`."""
 
-    def __init__(self, folder: Path, with_dotenv: bool = True) -> None:
+    def __init__(self, folder: Path, with_dotenv: bool = True, top: Path | None = None) -> None:
+        """The project's files may lie anywhere under `top`: by default, only in the folder."""
         self.folder = folder
         self.findings = Findings(MANIFEST_FILE)
         self.values = self._read_keys()
@@ -42,7 +45,13 @@ class Draft:
         self._choose_version()
         check_rules(self.values, self.findings)
         pixell.warn_about_unserved_parts(self.values, self.findings)
-        self.needed_paths = [MANIFEST_FILE, *self._check_paths(), *self._merge_requirements()]
+        self.project = Project(folder, self.findings, top or folder)
+        self.listed = RequirementFiles(folder, self.findings)
+        by_pixell = pixell.made_by_pixell(folder)
+        self.python = merge_project(
+            self.project, self.listed, self.values, self.findings, by_pixell
+        )
+        self.needed_paths = [MANIFEST_FILE, *self._check_paths(), *self.listed.files]
         own = usable_variables(self.values.get("environment", {}), "environment.", self.findings)
         defaults = read_dotenv(folder, self.findings) if with_dotenv else {}
         self.values["environment"] = defaults | own
@@ -93,14 +102,6 @@ class Draft:
         own = self.findings.about(file)
         if workflow := check_workflow(read_text(self.folder / file, own), own):
             check_needs(workflow, self.values, self.findings, own)
-
-    def _merge_requirements(self) -> list[str]:
-        included = RequirementFiles(self.folder, self.findings)
-        requirements = [*filter(None, self.values.get("dependencies", [])), *included.requirements]
-        if pixell.made_by_pixell(self.folder):
-            requirements += pixell.pyproject_dependencies(self.folder, self.findings)
-        self.values["dependencies"] = without_repeats(requirements)
-        return included.files
 
 
 def _why_no_manifest(folder: Path) -> str:

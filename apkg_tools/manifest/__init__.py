@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from apkg_tools.manifest.network import NETWORK
 from apkg_tools.parsing import scalars
 from apkg_tools.parsing.commands import CommandLine
+from apkg_tools.parsing.python_versions import PYTHON
 from apkg_tools.parsing.requirements import DEPENDENCIES
 from apkg_tools.parsing.scalars import ALL_AGENTS as ALL_AGENTS
 from apkg_tools.parsing.scalars import BOOLEAN, DURATION, EXPORT_NAME, REFERENCE, TEXT, count
@@ -160,8 +161,12 @@ class Manifest(_Frozen):
         str | None, Key(scalars.INNER_PATH, "A workflow file, which adds the export `run`.")
     ] = None
 
+    python: Annotated[
+        str | None, Key(PYTHON, 'The Python that runs it, like "3.13". Ahead of .python-version.')
+    ] = None
+    project: bool = False  # its own files, such as pyproject.toml or a lock, say what to install
     dependencies: Annotated[
-        list[str], Key(DEPENDENCIES, "PEP 508 requirements, added to requirements.txt.")
+        list[str], Key(DEPENDENCIES, "PEP 508 requirements, added to the project's own.")
     ] = []
     setup: Annotated[
         str | None, Key(TEXT, "A shell script that runs once for each version, like `npm ci`.")

@@ -1,16 +1,13 @@
 """What is particular to packages made by `pixell build`."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from apkg_tools.parsing.findings import Findings
 from apkg_tools.parsing.nodes import Node
-from apkg_tools.parsing.requirements import check_requirement
 from apkg_tools.parsing.scalars import RESERVED_AGENT_NAMES, as_dns_label
 from apkg_tools.parsing.shapes import FreeForm, Key
-from apkg_tools.parsing.text_files import read_text
 
 _DESCRIPTIVE = ("display_name", "author", "license", "capabilities", "runtime")
 _NOT_SERVED = {
@@ -54,23 +51,7 @@ def warn_about_unserved_parts(values: Mapping[str, Any], findings: Findings) -> 
         switches = (part.get("enabled"), part.get("supported")) if isinstance(part, dict) else ()
         if part and False not in switches:
             findings.warn(name, why)
-    if not str(runtime := values.get("runtime", "python")).lower().startswith("python"):
+    runtime = values.get("runtime", "python")
+    is_python = isinstance(runtime, dict) and "python" in runtime
+    if not is_python and not str(runtime).lower().startswith("python"):
         findings.warn("runtime", f"PAR runs only Python, not {runtime}. Give Python handlers.")
-
-
-def pyproject_dependencies(folder: Path, findings: Findings) -> list[str]:
-    """The dependencies in pyproject.toml, which pixell packs in place of requirements.txt."""
-    if not (folder / "pyproject.toml").is_file():
-        return []
-    findings = findings.about("pyproject.toml")
-    try:
-        project = tomllib.loads(read_text(folder / "pyproject.toml", findings)).get("project", {})
-        listed = project.get("dependencies", []) if isinstance(project, dict) else None
-        if not isinstance(listed, list):
-            raise ValueError('give a list, like ["regex>=2024.1"].')
-        return [check_requirement(str(requirement)) for requirement in listed]
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        findings.error("", f"not valid TOML: {error}. Fix it and build again.")
-    except ValueError as error:
-        findings.error("project.dependencies", str(error))
-    return []

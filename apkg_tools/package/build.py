@@ -80,13 +80,14 @@ def _explain(error: OSError, path: Path | None) -> PackageError:
 
 def _sign(source: Source, key_path: Path) -> bytes:
     key = signing.load_private_key(key_path)
-    entries = {
-        file.name: signing.link_entry(file.link)
-        if file.link
-        else signing.file_entry(source.folder / file.name, file.executable)
-        for file in source.files
-    }
-    return signing.sign_files(entries, key)
+    return signing.sign_files({file.name: _entry(source, file) for file in source.files}, key)
+
+
+def _entry(source: Source, file: SourceFile) -> signing.Entry:
+    if file.link:
+        return signing.link_entry(file.link)
+    with source.open(file) as content:
+        return signing.content_entry(content, file.executable)
 
 
 def _write_archive(source: Source, signature: bytes | None, output: BinaryIO) -> None:
@@ -101,20 +102,23 @@ def _write_archive(source: Source, signature: bytes | None, output: BinaryIO) ->
                 if folder not in folders:
                     folders.add(folder)
                     archive.addfile(_header(folder, tarfile.DIRTYPE, 0o755))
-            _add_file(archive, top / file.name, file, source.folder)
+            _add_file(archive, top / file.name, file, source)
         if signature:
             header = _header(top / SIGNATURE_FILE, tarfile.REGTYPE, 0o644, len(signature))
             archive.addfile(header, io.BytesIO(signature))
 
 
-def _add_file(archive: tarfile.TarFile, name: PurePosixPath, file: SourceFile, root: Path) -> None:
+def _add_file(
+    archive: tarfile.TarFile, name: PurePosixPath, file: SourceFile, source: Source
+) -> None:
     if file.link:
         header = _header(name, tarfile.SYMTYPE, 0o777)
         header.linkname = packed_name(file.link)
         archive.addfile(header)
         return
-    with (root / file.name).open("rb") as content:
-        size = os.fstat(content.fileno()).st_size  # an editor may have saved it since the check
+    with source.open(file) as content:
+        size = content.seek(0, os.SEEK_END)  # an editor may have saved it since the check
+        content.seek(0)
         mode = 0o755 if file.executable else 0o644
         archive.addfile(_header(name, tarfile.REGTYPE, mode, size), content)
 

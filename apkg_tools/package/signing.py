@@ -5,6 +5,7 @@ What is signed is a listing of the unpacked tree, so the signature can be one of
 
 import base64
 import hashlib
+import io
 import json
 import os
 import stat
@@ -18,7 +19,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey,
 
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import SIGNATURE_FILE, packed_name
-from apkg_tools.package.archive import file_digest
 
 Entry = tuple[str, str]  # a kind, and a file's digest or a link's target
 
@@ -66,7 +66,13 @@ def fingerprint(key: Ed25519PublicKey) -> str:
 
 
 def file_entry(path: Path, executable: bool) -> Entry:
-    return ("executable" if executable else "file", file_digest(path))
+    with path.open("rb") as content:
+        return content_entry(content, executable)
+
+
+def content_entry(content: io.BufferedIOBase, executable: bool) -> Entry:
+    digest = hashlib.file_digest(content, "sha256").hexdigest()
+    return ("executable" if executable else "file", f"sha256:{digest}")
 
 
 def link_entry(target: str) -> Entry:

@@ -1,5 +1,6 @@
 """Checks a folder as the source of a package, and works out what would be packed."""
 
+import io
 import os
 import stat
 from collections.abc import Collection
@@ -10,6 +11,8 @@ from apkg_tools.code_check import check_code
 from apkg_tools.layout import ENVIRONMENT_FILE, is_inside
 from apkg_tools.package.contents import ArchiveLimits, split_path
 from apkg_tools.package.ignore import source_files
+from apkg_tools.package.outside import outside_files
+from apkg_tools.project.carried import LAYOUT_FILE, find_parts, layout_record
 from apkg_tools.reader import Draft, Loaded
 
 
@@ -19,6 +22,7 @@ class SourceFile:
     size: int = 0
     executable: bool = False
     link: str | None = None
+    origin: Path | bytes | None = None  # for one that is not in the folder: its path, or content
 
 
 @dataclass(frozen=True)
@@ -27,10 +31,16 @@ class Source(Loaded):
     files: list[SourceFile]
     top_folder: str  # NAME-VERSION, the one folder in the archive
 
+    def open(self, file: SourceFile) -> io.BufferedIOBase:
+        if isinstance(file.origin, bytes):
+            return io.BytesIO(file.origin)
+        return (file.origin or self.folder / file.name).open("rb")
+
 
 def check_source(folder: Path, leave_out: Collection[Path] = ()) -> Source:
     """Lists the files to pack. Raises for all that would stop a deploy, except near misses."""
-    draft = Draft(folder, with_dotenv=False)
+    is_unpacked = (folder / LAYOUT_FILE).exists()  # It has all its parts already.
+    draft = Draft(folder, with_dotenv=False, top=folder if is_unpacked else Path(os.sep))
     needed = [*draft.needed_paths, *check_code(draft)]
     root = folder.resolve()
     left_out = {path.resolve() for path in leave_out}
@@ -49,6 +59,8 @@ def check_source(folder: Path, leave_out: Collection[Path] = ()) -> Source:
                 f"Remove the rule, or add `!{_outermost_unpacked(name, packed)}` to .apkgignore.",
             )
     files = [_describe(root, path, packed, draft) for path in paths]
+    if draft.values["project"] and not is_unpacked:
+        files += _project_files(draft, packed)
     if (folder / ENVIRONMENT_FILE).is_file():
         fix = "Put defaults under `environment`, and name secrets under `secrets`."
         draft.findings.about(ENVIRONMENT_FILE).warn("", f"never packed. {fix}")
@@ -59,6 +71,23 @@ def check_source(folder: Path, leave_out: Collection[Path] = ()) -> Source:
         split_path(f"{top_folder}/{file.name}")
     ArchiveLimits().check_unpacked(sum(file.size for file in files), len(files))
     return Source(loaded.manifest, loaded.warnings, loaded.near_misses, folder, files, top_folder)
+
+
+def _project_files(draft: Draft, packed: set[Path]) -> list[SourceFile]:
+    """Checks that the project's parts in the folder are packed, and lists those outside it."""
+    project = draft.project
+    parts = find_parts(project, draft.listed)
+    for path in sorted(parts.files):
+        name = Path(os.path.relpath(path, project.folder))
+        if path.is_relative_to(project.folder) and not _is_packed(project.folder, name, packed):
+            fix = f"Add `!{_outermost_unpacked(str(name), packed)}` to .apkgignore."
+            project.about(path).warn("", f"an ignore rule leaves it out of the package. {fix}")
+    outside, place = outside_files(project, parts)
+    files = [
+        SourceFile(name, path.stat().st_size, bool(path.stat().st_mode & stat.S_IXUSR), None, path)
+        for name, path in outside.items()
+    ]
+    return [*files, SourceFile(LAYOUT_FILE, origin=layout_record(place))] if files else []
 
 
 def _is_packed(root: Path, path: Path, packed: set[Path]) -> bool:

@@ -10,6 +10,7 @@ from apkg_tools.parsing.findings import Findings
 from apkg_tools.parsing.units import format_size
 
 TEXT_FILE_LIMIT = 2**20
+LOCK_LIMIT = 16 * 2**20
 
 
 def read_text(path: Path, findings: Findings, limit: int = TEXT_FILE_LIMIT) -> str:

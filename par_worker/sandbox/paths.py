@@ -52,13 +52,21 @@ def _fixed_paths() -> list[str]:
     paths = [f"{top}/{name}" for top in ("", "/usr", "/usr/local") for name in _PROGRAM_FOLDERS]
     paths += [f"/etc/{name}" for name in _ETC]
     paths += [*_ELSEWHERE, *glob.glob("/etc/python3*")]
-    # Grant only parts of a prefix: the whole may be a project's folder, or ~/.local.
-    for prefix in (sys.prefix, sys.base_prefix):
-        paths += [f"{prefix}/{name}" for name in ("bin", "lib", "lib64", "pyvenv.cfg")]
-        paths += [f"{prefix}/ssl/cert.pem", f"{prefix}/ssl/openssl.cnf", f"{prefix}/share/zoneinfo"]
+    paths += [*python_paths(sys.prefix), *python_paths(sys.base_prefix)]
     paths += [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "include")]
-    paths += [sys.executable, *(f"{_CHECKOUT}/{name}" for name in _OWN_PACKAGES)]
+    paths += [sys.executable, *own_packages()]
     return sorted({os.path.realpath(path) for path in paths if os.path.exists(path)})
+
+
+def python_paths(prefix: str) -> list[str]:
+    """Only parts of a Python's prefix: the whole may be a project's folder, or ~/.local."""
+    parts = ("bin", "lib", "lib64", "include", "pyvenv.cfg", "share/zoneinfo")
+    return [f"{prefix}/{name}" for name in (*parts, "ssl/cert.pem", "ssl/openssl.cnf")]
+
+
+def own_packages() -> list[str]:
+    """The folders of PAR's code that a worker imports."""
+    return [f"{_CHECKOUT}/{name}" for name in _OWN_PACKAGES]
 
 
 def site_packages(virtualenv: Path) -> Path:

@@ -33,7 +33,6 @@ from par_supervisor.core.folder_lock import exit_on_lost_lock, take_lock
 from par_supervisor.core.settings import Settings, authority
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.environments.cache import Environments
-from par_supervisor.environments.installer import Installer
 from par_supervisor.features.backup import feature as backup
 from par_supervisor.features.cluster import feature as cluster
 from par_supervisor.features.dashboard import feature as dashboard
@@ -170,8 +169,7 @@ class Supervisor:
             packages = PackageStore(settings, data, reaper, jobs, self._tasks)
         except PackageError as error:
             raise CannotServe(f"--trust-key: {error}") from None
-        installer = Installer(reaper, data.cache, settings.allow_source_builds)
-        environments = Environments(data, installer)
+        environments = Environments(settings, data, reaper, jobs)
         networks = Networks(settings, broker)
         launcher = Launcher(
             settings, data, packages, environments, spawners, limiter, marks, networks

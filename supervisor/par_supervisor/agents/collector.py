@@ -83,15 +83,16 @@ class Collector:
         live = [agent.revision for agent in agents]
         live += [worker.revision for agent in agents for worker in agent.retirement.workers]
         digests = {revision.package.digest for revision in live}
-        dependencies = [revision.manifest.dependencies for revision in live]
+        needed = [(revision.package.digest, revision.manifest.dependencies) for revision in live]
         for kept in store.kept_packages():
             digests.add(kept.digest)
             if "dependencies" not in kept.overrides:
-                dependencies.append(kept.dependencies)
+                needed.append((kept.digest, kept.dependencies))
             elif package := store.package(kept.digest):
                 with contextlib.suppress(AgentError):
-                    dependencies.append(configured(package.manifest, kept.overrides).dependencies)
-        environments = self._environments.unused(dependencies)
+                    manifest = configured(package.manifest, kept.overrides)
+                    needed.append((kept.digest, manifest.dependencies))
+        environments = self._environments.unused(needed)
         # uv's downloads are hard-linked into environments, and would keep old ones on disk.
         stale = any(path.is_dir() for path in environments) and self._data.cache.exists()
         downloads = [self._data.cache] if stale else []

@@ -91,7 +91,10 @@ class Settings:
         LISTED, (), "A variable that agents may use in `environment` or `secrets`.", metavar="NAME"
     )
     allow_source_builds: bool = flag(
-        bool, False, "Build dependencies that have no wheel. Builds run unconfined."
+        bool, False, "Let builds use the supervisor's passwords for its index and for git."
+    )
+    allow_python_downloads: bool = flag(
+        bool, False, "Let uv download a Python that an agent needs and this machine lacks."
     )
     pod: Pod | None = flag(
         Parsed("json", parse_pod), None, "Set by the Kubernetes operator, for its pods."

@@ -1,160 +1,149 @@
-"""Finds or makes the environment for a list of requirements.
+"""Finds or makes the environment of a revision.
 
-`resolved/KEY.json` holds what a list resolved to, so a restart or a rollback needs no network.
-Lists that resolve to the same additions share one folder.
+A plain list of dependencies has one record, under the list's key. A project has a second, under
+its package's digest: which Python and libraries it needs, and whether it has parts to build. Those
+parts get a folder for each version, which shares its libraries' files by hard links.
 """
 
 import asyncio
-import hashlib
 import json
 import os
-import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from functools import cache
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
-from par_supervisor.core.data_folder import DataFolder, remove_tree, write_private
-from par_supervisor.environments import runtime_libraries
-from par_supervisor.environments.installer import Installer, Progress, pinned_name
-from par_worker.sandbox.paths import site_packages
+from apkg_tools.errors import PackageError
+from apkg_tools.manifest import Manifest
+from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.errors import StartFailed
+from par_supervisor.core.settings import Settings
+from par_supervisor.environments.environment import Environment, Libraries, key_of
+from par_supervisor.environments.folders import (
+    is_complete,
+    link_files,
+    mark_complete,
+    scratch_folder,
+)
+from par_supervisor.environments.installer import Installer
+from par_supervisor.environments.libraries import LibraryEnvironments, located
+from par_supervisor.environments.project import ProjectCopy
+from par_supervisor.environments.python import OWN_PYTHON, Pythons
+from par_supervisor.environments.records import Record, Records
+from par_supervisor.environments.runtime_libraries import without_par
+from par_supervisor.environments.uv import Progress, Uv
+from par_supervisor.store.revision import Revision
+from par_supervisor.system.jobs import Jobs
+from par_supervisor.system.reaper import Reaper, compile_bytecode
+from par_wire.needs import worker_needs
 
-FORMAT = 1
-_COMPLETE = "par-complete"
-_CONCURRENT_INSTALLS = 4
-
-
-@dataclass(frozen=True)
-class Environment:
-    path: Path | None = None  # None where the runtime's own libraries suffice.
-    own_versions: bool = False
-    modules: frozenset[str] = frozenset()
+# Agents with the same plain list share an environment, so it must suit any kind of worker.
+_ANY_WORKER = [*worker_needs(Manifest(name="any", version="0")), "fastapi", "uvicorn"]
 
 
 class Environments:
-    def __init__(self, data: DataFolder, installer: Installer) -> None:
+    def __init__(self, settings: Settings, data: DataFolder, reaper: Reaper, jobs: Jobs) -> None:
+        uv = Uv(reaper, jobs, data.cache, share_passwords=settings.allow_source_builds)
         self._data = data
-        self._installer = installer
+        self._installer = Installer(uv, reaper, data)
+        self._pythons = Pythons(uv, data.root / "pythons", settings.allow_python_downloads)
+        self._records = Records(self._data.resolved)
+        self._libraries = LibraryEnvironments(self._installer, self._records)
         self._ready: dict[str, Environment] = {}
-        # Those that this run has used, in case their files are deleted.
-        self._records: dict[str, dict[str, Any]] = {}
-        self._locks: dict[str, asyncio.Lock] = {}
-        self._installs = asyncio.Semaphore(_CONCURRENT_INSTALLS)
 
-    async def ensure(self, dependencies: Sequence[str], progress: Progress) -> Environment:
-        if not dependencies:
+    async def ensure(self, revision: Revision, package: Path, progress: Progress) -> Environment:
+        """`package` is the folder of its unpacked code."""
+        manifest = revision.manifest
+        plain = not (manifest.project or manifest.python)
+        if plain and not manifest.dependencies:
             return Environment()
-        key = _key(dependencies)
-        if (environment := self._intact(key)) is None:
-            async with self._locks.setdefault(key, asyncio.Lock()):
-                environment = self._intact(key) or await self._prepare(key, dependencies, progress)
-                self._ready[key] = environment
+        plain = plain and not manifest.runs_program
+        key = key_of([*manifest.dependencies, *([] if plain else [revision.package.digest])])
+        if (environment := self._intact(key)) is not None:
+            return environment
+        async with self._libraries.lock(key):
+            if (environment := self._intact(key)) is None and plain:
+                libraries = Libraries(without_par(manifest.dependencies))
+                environment = await self._libraries.ensure(
+                    key, libraries, OWN_PYTHON, _ANY_WORKER, progress
+                )
+            elif environment is None:
+                try:
+                    environment = await self._for_project(key, revision, package, progress)
+                except PackageError as error:
+                    raise StartFailed(str(error), "install_failed") from None
+            self._ready[key] = environment
         return environment
 
-    def unused(self, in_use: Iterable[Sequence[str]]) -> list[Path]:
-        """Forget every environment but those of these lists, and return what to delete."""
+    def unused(self, in_use: Iterable[tuple[str, Sequence[str]]]) -> list[Path]:
+        """Keep the environments of these digests and dependencies, and return what to delete."""
         self._data.make_folders()
-        keys = {_key(dependencies) for dependencies in set(map(tuple, in_use))}
+        pairs = {(digest, tuple(dependencies)) for digest, dependencies in in_use}
+        keys = {key_of(parts) for digest, listed in pairs for parts in (listed, [*listed, digest])}
         self._ready = {key: found for key, found in self._ready.items() if key in keys}
-        self._records = {key: record for key, record in self._records.items() if key in keys}
-        self._locks = {key: lock for key, lock in self._locks.items() if lock.locked()}
-        records = [file for file in self._data.resolved.iterdir() if file.stem not in keys]
-        kept = {record["folder"] for key in keys if (record := self._record(key))}
-        kept.add(self._data.resolved.name)
-        return [*records, *(p for p in self._data.environments.iterdir() if p.name not in kept)]
+        records = list(filter(None, map(self._records.get, keys)))
+        beneath = {record["beneath"] for record in records if "beneath" in record}
+        records += filter(None, map(self._records.get, beneath))
+        kept = {self._data.resolved.name, *(record["folder"] for record in records)}
+        folders = [path for path in self._data.environments.iterdir() if path.name not in kept]
+        return [*self._records.unused(keys | beneath), *folders]
 
     def _intact(self, key: str) -> Environment | None:
         """One that was ready before, unless some of it has been deleted since."""
         found = self._ready.get(key)
-        if found and found.path and not (_is_complete(found.path) and self._file(key).exists()):
-            return None
+        if found is None or found.path is None:
+            return found
+        needed = (found.python.executable, found.runtime or found.path)
+        whole = is_complete(found.path, found.python.site_packages(found.path))
+        present = self._records.is_stored(key) and all(map(os.path.exists, needed))
+        return found if whole and present else None
+
+    async def _for_project(
+        self, key: str, revision: Revision, package: Path, progress: Progress
+    ) -> Environment:
+        manifest, record = revision.manifest, self._records.get(key)
+        if record and (found := await self._assemble(key, record, manifest, None, progress)):
+            return found
+        stated = revision.package.manifest.dependencies
+        overridden = [text for text in manifest.dependencies if text not in stated]
+        async with scratch_folder(self._data) as scratch:
+            copy = ProjectCopy(self._installer, scratch, manifest, overridden, progress)
+            versions = await asyncio.to_thread(copy.open, package)
+            python = await self._pythons.find(versions, progress)
+            libraries = asdict(await copy.prepare(python))
+            record = {"python": versions, "chosen": python.version, "libraries": libraries}
+            record["builds"] = copy.built.exists()
+            if not python.is_own:  # A worker can't write bytecode.
+                await compile_bytecode(self._installer.reaper, package, python.executable)
+            found = await self._assemble(key, record, manifest, copy.built, progress)
+        assert found is not None
         return found
 
-    async def _prepare(
-        self, key: str, dependencies: Sequence[str], progress: Progress
-    ) -> Environment:
-        requirements = runtime_libraries.without_par(dependencies)
-        runtime = await asyncio.to_thread(_runtime_key)
-        record = self._record(key)
-        if record is None or record["runtime"] != runtime:
-            met = await asyncio.to_thread(runtime_libraries.satisfied_by_runtime, requirements)
-            if met is not None:
-                return Environment()
-            progress(f"Resolving {', '.join(requirements)}")
-            record = await self._resolve(requirements, record["pins"] if record else [])
-        if record != self._stored_record(key):
-            await asyncio.to_thread(write_private, self._file(key), json.dumps(record))
-        self._records[key] = record
-        folder = self._data.environments / record["folder"]
-        async with self._locks.setdefault(folder.name, asyncio.Lock()):
-            if not _is_complete(folder):
-                await self._install(_additions(record["pins"]), folder, progress)
-        modules = frozenset(name.partition(".")[0] for name in os.listdir(site_packages(folder)))
-        return Environment(folder, record["own_versions"], modules)
-
-    async def _resolve(self, requirements: list[str], earlier: list[str]) -> dict[str, Any]:
-        scratch = self._data.scratch_path()
-        scratch.mkdir()
-        try:
-            pins, own_versions = await self._installer.resolve(requirements, earlier, scratch)
-        finally:
-            remove_tree(scratch)
-        return {
-            "format": FORMAT,
-            "runtime": _runtime_key(),
-            "pins": pins,
-            "own_versions": own_versions,
-            "folder": _key([_runtime_key(), *_additions(pins)]),
-        }
-
-    async def _install(self, pins: list[str], folder: Path, progress: Progress) -> None:
-        progress(f"Installing {', '.join(pins)}")
-        async with self._installs:
-            await asyncio.to_thread(remove_tree, folder)
-            await self._installer.install(pins, folder, progress)
-            names = os.listdir(bytes(site_packages(folder)))
-            listed = [name for name in names if name != b"__pycache__"]
-            (folder / _COMPLETE).write_bytes(b"\0".join([bytes(folder), *listed]))
-
-    def _file(self, key: str) -> Path:
-        return self._data.resolved / f"{key}.json"
-
-    def _record(self, key: str) -> dict[str, Any] | None:
-        return self._records.get(key) or self._stored_record(key)
-
-    def _stored_record(self, key: str) -> dict[str, Any] | None:
-        try:
-            record: dict[str, Any] = json.loads(self._file(key).read_text())
-        except (FileNotFoundError, ValueError):
+    async def _assemble(
+        self, key: str, record: Record, manifest: Manifest, built: Path | None, progress: Progress
+    ) -> Environment | None:
+        """The record's environment. None if the project must be read or built again for it."""
+        python = await self._pythons.find(record["python"], progress)
+        if python.version != record["chosen"]:
             return None
-        return record if record.get("format") == FORMAT else None
+        needs = [] if manifest.runs_program else worker_needs(manifest)
+        minor = python.site_packages(Path()).parent.name
+        beneath = key_of([json.dumps([record["libraries"], minor, needs])])
+        libraries = Libraries(**record["libraries"])
+        environment = await self._libraries.ensure(beneath, libraries, python, needs, progress)
+        folder = self._data.environments / key_of([key, str(environment.path), python.version])
+        if record["builds"] and not is_complete(folder, python.site_packages(folder)):
+            if built is None:
+                return None
+            await self._join(folder, built, environment)
+        await self._records.put(key, {**record, "beneath": beneath, "folder": folder.name})
+        return located(environment, folder) if record["builds"] else environment
 
-
-def _is_complete(folder: Path) -> bool:
-    """Its marker holds its path, then the names that were installed in its site-packages.
-
-    A virtual environment's scripts hold its path, so a moved one must be made again.
-    """
-    try:
-        path, *installed = (folder / _COMPLETE).read_bytes().split(b"\0")
-        present = set(os.listdir(bytes(site_packages(folder))))
-    except FileNotFoundError:
-        return False
-    return path == bytes(folder) and present.issuperset(installed)
-
-
-def _key(parts: Iterable[str]) -> str:
-    return hashlib.sha256("\n".join(sorted(parts)).encode()).hexdigest()[:16]
-
-
-@cache
-def _runtime_key() -> str:
-    """A hash of Python and PAR's libraries. When it changes, environments are made again."""
-    versions = runtime_libraries.installed_versions()
-    return _key([sys.version, sys.prefix, *(f"{name}=={versions[name]}" for name in versions)])
-
-
-def _additions(pins: list[str]) -> list[str]:
-    installed = runtime_libraries.installed_versions()
-    return [pin for pin in pins if pin.partition("==")[2] != installed.get(pinned_name(pin))]
+    async def _join(self, folder: Path, built: Path, libraries: Environment) -> None:
+        python = libraries.python
+        await self._installer.create(folder, python)
+        if libraries.path:
+            await asyncio.to_thread(link_files, libraries.path, folder)
+        else:
+            await self._installer.add_runtime(folder, python)
+        await asyncio.to_thread(link_files, built, folder)
+        mark_complete(folder, python.site_packages(folder))

@@ -7,9 +7,11 @@ from importlib import metadata
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-_OWN_DISTRIBUTION = "par-supervisor"
-# A worker can't run without these.
-_WORKER_LIBRARIES = {
+from apkg_tools.layout import OWN_DISTRIBUTION
+from apkg_tools.parsing.requirements import requirement_name
+
+# The template loads these.
+_TEMPLATE_LIBRARIES = {
     *("fastapi", "httptools", "pydantic", "python-multipart", "uvicorn", "uvloop", "websockets"),
     *("grpcio", "grpcio-health-checking", "grpcio-reflection", "protobuf"),
     *("pyyaml", "setproctitle"),
@@ -58,22 +60,17 @@ def satisfied_by_runtime(requirements: Iterable[str]) -> set[str] | None:
 
 def without_par(requirements: Iterable[str]) -> list[str]:
     """An agent may list PAR for its editor's sake; it always gets the one that runs it."""
-    return sorted(
-        text
-        for text in requirements
-        if canonicalize_name(Requirement(text).name) != _OWN_DISTRIBUTION
-    )
+    return sorted(text for text in requirements if requirement_name(text) != OWN_DISTRIBUTION)
 
 
-@cache
-def worker_ranges() -> list[str]:
-    """The versions that a worker can run on."""
-    needs = _needs(_OWN_DISTRIBUTION, frozenset())
-    return [str(need) for need in needs if canonicalize_name(need.name) in _WORKER_LIBRARIES]
+def additions(pins: Iterable[str]) -> list[str]:
+    """Those of these pins that the runtime doesn't have."""
+    installed = installed_versions()
+    return [pin for pin in pins if pin.partition("==")[2] != installed.get(requirement_name(pin))]
 
 
 @cache
 def template_pins() -> list[str]:
     """The versions that the template has loaded, and that a fork of it can't change."""
-    names = satisfied_by_runtime(_WORKER_LIBRARIES) or _WORKER_LIBRARIES
+    names = satisfied_by_runtime(_TEMPLATE_LIBRARIES) or _TEMPLATE_LIBRARIES
     return [f"{name}=={installed_versions()[name]}" for name in sorted(names)]

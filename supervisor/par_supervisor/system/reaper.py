@@ -106,7 +106,7 @@ def describe_exit(status: int) -> str:
         return f"was killed by signal {-status}"
 
 
-async def compile_bytecode(reaper: Reaper, folder: Path) -> None:
+async def compile_bytecode(reaper: Reaper, folder: Path, python: str = sys.executable) -> None:
     # -I -S: nothing in the folder or the environment gets to run. From inside the folder, since
     # by its full path compileall would bring back one that is collected meanwhile.
-    await reaper.run([sys.executable, "-I", "-S", "-m", "compileall", "-qq", "."], {}, folder)
+    await reaper.run([python, "-I", "-S", "-m", "compileall", "-qq", "."], {}, folder)

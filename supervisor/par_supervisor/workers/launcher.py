@@ -15,7 +15,8 @@ from par_supervisor.core.data_folder import DataFolder, remove_tree
 from par_supervisor.core.errors import StartFailed, storage_failure
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import disk_full, no_worker, shortage_behind
-from par_supervisor.environments.cache import Environment, Environments
+from par_supervisor.environments.cache import Environments
+from par_supervisor.environments.environment import Environment
 from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.revision import Revision
 from par_supervisor.system.limits import Limiter
@@ -87,7 +88,8 @@ class Launcher:
         check_variables(revision, self.settings)
         try:
             await self.packages.ensure_unpacked(revision.package.digest)
-            environment = await self.environments.ensure(revision.manifest.dependencies, progress)
+            code = self.packages.code(revision.package.digest)
+            environment = await self.environments.ensure(revision, code, progress)
             if script := revision.manifest.setup:
                 variables, readable = self._programs(environment, [script])
                 digest = revision.package.digest
@@ -245,7 +247,7 @@ def _path_variables(environment: Environment) -> dict[str, str]:
 
 
 def _readable(environment: Environment) -> list[str]:
-    return [*certificate_paths(), *([str(environment.path)] if environment.path else [])]
+    return [*certificate_paths(), *environment.readable]
 
 
 def _take_socket(bound: str, destination: str) -> None:

@@ -9,12 +9,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
-from par_supervisor.environments.cache import Environment
+from par_supervisor.environments.environment import Environment
 from par_supervisor.store.revision import Revision
 from par_supervisor.system.reaper import Reaper
 from par_supervisor.workers.variables import base_variables
 from par_wire.spec import RuntimePython
 
+_OF_OWN_PYTHON = ("PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
 # A process's pid, and its exit status to come.
 Started = tuple[int, asyncio.Future[int]]
 
@@ -47,11 +48,16 @@ class InterpreterSpawner(Spawner):
     """A new Python. It suits every environment, and takes longer to start than a fork."""
 
     async def spawn(self, revision: Revision, environment: Environment) -> Child:
-        return await connected_child(self._start)
+        python, variables = sys.executable, base_variables()
+        if environment.runtime:  # Another Python, which the settings of PAR's own would break.
+            python = str(environment.runtime / "bin" / "python")
+            variables = {k: v for k, v in variables.items() if k not in _OF_OWN_PYTHON}
 
-    async def _start(self, link: int, output: int) -> Started:
-        command = python_command("boot", link)
-        return self.reaper.spawn(command, base_variables(), output=output, keep=[link])
+        async def start(link: int, output: int) -> Started:
+            command = python_command("boot", link, python)
+            return self.reaper.spawn(command, variables, output=output, keep=[link])
+
+        return await connected_child(start)
 
 
 async def connected_child(start: Callable[[int, int], Awaitable[Started]]) -> Child:
@@ -73,5 +79,5 @@ def runtime_python() -> RuntimePython:
     return RuntimePython(sys.executable, variables)
 
 
-def python_command(module: str, link: int) -> list[str]:
-    return [sys.executable, "-P", "-m", f"par_worker._process.{module}", str(link)]
+def python_command(module: str, link: int, python: str = sys.executable) -> list[str]:
+    return [python, "-P", "-m", f"par_worker._process.{module}", str(link)]

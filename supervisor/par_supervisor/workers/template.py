@@ -9,7 +9,7 @@ import socket
 
 from par_supervisor.core.shortage import no_worker
 from par_supervisor.core.tasks import Tasks
-from par_supervisor.environments.cache import Environment
+from par_supervisor.environments.environment import Environment
 from par_supervisor.store.revision import Revision
 from par_supervisor.system.reaper import Reaper, describe_exit
 from par_supervisor.workers.spawner import Child, Spawner, Started, connected_child, python_command

@@ -28,5 +28,5 @@ def test_manifests_share_no_default():
     assert Manifest(name="b", version="1").settings == {}
 
 
-def test_only_main_is_derived():
-    assert set(Manifest.model_fields) - set(MANIFEST.keys) == {"main"}
+def test_which_fields_are_derived():
+    assert set(Manifest.model_fields) - set(MANIFEST.keys) == {"main", "project"}

@@ -28,7 +28,7 @@ def test_a_file_as_tools_and_people_write_it(load):
         "d",
         "e",
     ]
-    assert [warning[:26] for warning in loaded.warnings] == ["requirements.txt:4: --hash"]
+    assert loaded.manifest.project and not loaded.warnings  # A deploy checks the hashes.
 
 
 @pytest.mark.parametrize(

@@ -114,13 +114,10 @@ def test_a_module_that_the_template_missed_means_a_new_interpreter(sup, tmp_path
     assert not is_fork(sup, "optional")
 
 
-@pytest.mark.parametrize(
-    ("dependency", "words"),
-    [("no-such-library", "no-such-library"), ("unbuilt", "--allow-source-builds")],
-)
-def test_what_cannot_be_installed_is_named(sup, tmp_path, dependency, words):
+@pytest.mark.parametrize("dependency", ["no-such-library", "unbuilt"])
+def test_what_cannot_be_installed_is_named(sup, tmp_path, dependency):
     reply = sup.try_deploy(agent(tmp_path, "lacking", dependency))
-    assert reply.status_code == 422 and words in reply.json()["error"]["message"]
+    assert reply.status_code == 422 and dependency in reply.json()["error"]["message"]
 
 
 def test_a_restart_and_a_rollback_need_no_index(sup, tmp_path):
@@ -150,4 +147,4 @@ def test_real_libraries_from_the_registry(tmp_path):
         assert here == in_child != fastapi.__version__
         assert not is_fork(real, "older")
         clash = real.try_deploy(agent(tmp_path, "clash", "pydantic<2")).json()["error"]["message"]
-        assert "pydantic<2" in clash and "every worker needs" in clash
+        assert "pydantic==1." in clash and "every worker needs" in clash

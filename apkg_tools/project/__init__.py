@@ -1,0 +1,1 @@
+"""The files of a Python project: pyproject.toml, its lock, and the Python that it asks for."""

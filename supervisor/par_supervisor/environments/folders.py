@@ -1,0 +1,61 @@
+"""The folders of environments: joining them, and telling whether one is whole."""
+
+import asyncio
+import contextlib
+import os
+import shutil
+import stat
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from par_supervisor.core.data_folder import DataFolder, remove_tree
+
+_COMPLETE = "par-complete"
+
+
+@contextlib.asynccontextmanager
+async def scratch_folder(data: DataFolder) -> AsyncIterator[Path]:
+    scratch = data.scratch_path()
+    scratch.mkdir()
+    try:
+        yield scratch
+    finally:
+        await asyncio.to_thread(remove_tree, scratch)
+
+
+def link_files(source: Path, target: Path) -> None:
+    """Give `target` each plain file that it lacks. A build's symbolic links could lead anywhere."""
+    for parent, _, names in os.walk(source):
+        folder = target / Path(parent).relative_to(source)
+        folder.mkdir(parents=True, exist_ok=True)
+        for name in names:
+            path = Path(parent, name)
+            if stat.S_ISREG(path.lstat().st_mode) and not os.path.lexists(folder / name):
+                try:
+                    os.link(path, folder / name)
+                except OSError:  # Not every disk has hard links.
+                    shutil.copy2(path, folder / name)
+
+
+def write_new(path: Path, content: bytes) -> None:
+    """Never into a file that is there, which other environments and uv's cache may share."""
+    path.unlink(missing_ok=True)
+    path.write_bytes(content)
+
+
+def mark_complete(folder: Path, site_packages: Path) -> None:
+    listed = [name for name in os.listdir(bytes(site_packages)) if name != b"__pycache__"]
+    write_new(folder / _COMPLETE, b"\0".join([bytes(folder), *listed]))
+
+
+def is_complete(folder: Path, site_packages: Path) -> bool:
+    """Its marker holds its path, then the names that were installed in its site-packages.
+
+    Some of a virtual environment's files hold its path, so a moved one must be made again.
+    """
+    try:
+        path, *installed = (folder / _COMPLETE).read_bytes().split(b"\0")
+        present = set(os.listdir(bytes(site_packages)))
+    except FileNotFoundError:
+        return False
+    return path == bytes(folder) and present.issuperset(installed)

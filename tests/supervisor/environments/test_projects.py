@@ -1,0 +1,264 @@
+"""Projects as people have them, locked by the real uv against one index and deployed on another."""
+
+import functools
+import http.server
+import io
+import re
+import shutil
+import tarfile
+import threading
+from hashlib import sha256
+
+import pytest
+
+from tests.support.projects import UV_BUILD, lock, pyproject, uv, write_files
+from tests.support.supervisor import Supervisor
+from tests.support.wheels import write_wheel
+
+pytestmark = pytest.mark.heavy
+
+MAIN = """
+import importlib, subprocess
+from importlib import metadata
+
+def versions(names: list[str]):
+    installed = {found.name: found.version for found in list(metadata.distributions())[::-1]}
+    return [installed.get(name) for name in names]
+
+def value(module: str):
+    return importlib.import_module(module).VALUE
+
+def run(program: str):
+    return subprocess.check_output([program], text=True).strip()
+"""
+EXPORTS = ", ".join(f"{{name: {n}, handler: 'main:{n}'}}" for n in ("versions", "value", "run"))
+# A build backend with no requirements. It runs build.py, whose VALUE goes into the wheel.
+BACKEND = """
+import runpy, zipfile
+
+def build_wheel(folder, *_, **__):
+    made = runpy.run_path("build.py")
+    name, needs = made["NAME"], "".join(f"Requires-Dist: {n}\\n" for n in made.get("NEEDS", ()))
+    info, file = f"{name}-1.0.dist-info", f"{name}-1.0-py3-none-any.whl"
+    with zipfile.ZipFile(f"{folder}/{file}", "w") as wheel:
+        wheel.writestr(f"{name}.py", f"VALUE = {made.get('VALUE')!r}")
+        wheel.writestr(f"{info}/METADATA", f"Metadata-Version: 2.1\\nName: {name}\\nVersion: 1.0\\n{needs}")
+        wheel.writestr(f"{info}/WHEEL", "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n")
+        wheel.writestr(f"{info}/RECORD", "")
+    return file
+"""  # noqa: E501
+OWN_BACKEND = '[build-system]\nrequires = []\nbuild-backend = "backend"\nbackend-path = ["."]\n'
+LOOK_AROUND = """
+import os
+def tried(action):
+    try:
+        action().close()
+    except OSError as error:
+        return error.strerror
+VALUE = [tried(lambda: open({0!r})), tried(lambda: open({0!r} + "-new", "w")), "hush" in str(os.environ)]
+"""  # noqa: E501
+DENIED = ["Permission denied", "Permission denied", False]
+
+
+def buildable(name, code):
+    build = f"NAME = {name!r}\n{code}"
+    return {"pyproject.toml": OWN_BACKEND, "backend.py": BACKEND, "build.py": build}
+
+
+class Index(http.server.SimpleHTTPRequestHandler):
+    """Serves the files of a folder, each path below /HOST/ alike, and notes what is asked."""
+
+    def do_GET(self):
+        self.server.asked.append(self.path)
+        _, host, rest = self.path.split("/", 2)
+        if host == "private" and "Authorization" not in self.headers:
+            self.send_error(401)
+        elif rest.startswith("simple/"):
+            self.send_links(host, rest.split("/")[1])
+        else:
+            self.path = f"/{rest}"
+            super().do_GET()
+
+    def send_links(self, host, name):
+        page = "".join(
+            f'<a href="/{host}/{f.name}#sha256={sha256(f.read_bytes()).hexdigest()}">{f.name}</a>'
+            for f in self.server.files.glob(f"{name}-*")
+        ).encode()
+        self.send_response(200 if page else 404)
+        self.send_header("Content-Type", "text/html")
+        self.end_headers()
+        self.wfile.write(page)
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture(scope="module")
+def index(tmp_path_factory):
+    files = tmp_path_factory.mktemp("index")
+    for version in ("1.0", "2.0"):
+        write_wheel(files, "shapes", version, {"shapes.py": f"VALUE = '{version}'"})
+    write_wheel(files, "colours", "1.0", {"colours.py": ""}, ["shapes"])
+    write_wheel(files, "linter", "1.0", {"linter.py": ""})
+    (files / "private").write_text("the host's")
+    with tarfile.open(files / "unbuilt-1.0.tar.gz", "w:gz") as source:
+        for name, text in buildable("unbuilt", LOOK_AROUND.format(str(files / "private"))).items():
+            member = tarfile.TarInfo(f"unbuilt-1.0/{name}")
+            member.size = len(text)
+            source.addfile(member, io.BytesIO(text.encode()))
+    handler = functools.partial(Index, directory=files)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        server.files, server.asked = files, []
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        server.authors = ("--default-index", f"{server.url}/authors/simple", "--no-cache")
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def sup(tmp_path_factory, index):
+    variables = {"UV_DEFAULT_INDEX": f"{index.url}/operators/simple", "UV_INDEX_A_PASSWORD": "hush"}
+    with Supervisor(tmp_path_factory.mktemp("projects"), env=variables) as supervisor:
+        yield supervisor
+
+
+def agent(folder, name, files, more=""):
+    manifest = f"name: {name}\nversion: 1\nexports: [{EXPORTS}]\n{more}"
+    return write_files(folder / name, {"agent.yaml": manifest, "main.py": MAIN, **files})
+
+
+def versions(sup, name, *names):
+    return sup.result(name, "versions", {"names": names})
+
+
+def refusal(sup, folder):
+    reply = sup.try_deploy(folder)
+    assert reply.status_code == 422, reply.text
+    return reply.json()["error"]["message"]
+
+
+def locked(folder, name, index, more=""):
+    """A project that is locked at shapes 1.0, though it allows 2.0."""
+    groups = f'[dependency-groups]\ndev = ["linter"]\n{more}'
+    made = agent(folder, name, {"pyproject.toml": pyproject(name, "colours", more=groups)})
+    lock(made, *index.authors, "--upgrade-package", "shapes==1.0")
+    return made
+
+
+def workspace(folder, name):
+    """A member that needs a sibling and a folder outside the workspace, but not a third member."""
+    sources = '[tool.uv.sources]\nsibling = {workspace = true}\nfar = {path = "../../../far"}\n'
+    scripts = f'[project.scripts]\nhello = "{name}:hello"\n'
+    files = {
+        "pyproject.toml": pyproject(
+            name, "sibling[drawn]", "far", more=UV_BUILD + scripts + sources
+        ),
+        f"src/{name}/__init__.py": "import far\ndef hello(): print(far.VALUE)",
+    }
+    extra = '[project.optional-dependencies]\ndrawn = ["shapes<2"]\n'
+    others = {
+        "repo/pyproject.toml": '[tool.uv.workspace]\nmembers = ["parts/*"]',
+        "repo/parts/sibling/pyproject.toml": pyproject("sibling", more=UV_BUILD + extra),
+        "repo/parts/sibling/src/sibling/__init__.py": "VALUE = 'near'",
+        "repo/parts/third/pyproject.toml": pyproject("third", "linter"),
+        "far/pyproject.toml": pyproject("far", more=UV_BUILD),
+        "far/src/far/__init__.py": "VALUE = 'far'",
+    }
+    return agent(write_files(folder, others) / "repo/parts", name, files)
+
+
+def test_dependencies_in_pyproject_alone_are_installed_from_the_operators_index(
+    sup, index, tmp_path
+):
+    own = f'[[tool.uv.index]]\nname = "a"\nurl = "{index.url}/own/simple"\ndefault = true\n'
+    own += '[tool.uv.sources]\ncolours = {index = "a"}\n'
+    files = {
+        "pyproject.toml": pyproject("alone", "colours", "linter; python_version<'3'", more=own),
+        "uv.toml": f'index-url = "{index.url}/own/simple"',
+    }
+    sup.deploy(agent(tmp_path, "alone", files))
+    assert versions(sup, "alone", "colours", "shapes", "linter") == ["1.0", "2.0", None]
+    assert not [path for path in index.asked if path.startswith("/own")]
+
+
+@pytest.mark.parametrize("kind", ["uv.lock", "pylock.toml", "requirements.txt"])
+def test_a_lock_is_installed_exactly_and_a_wrong_hash_is_refused(sup, index, tmp_path, kind):
+    name = kind.partition(".")[0]
+    folder = locked(tmp_path, name, index)
+    if kind != "uv.lock":
+        uv(folder, "export", "--frozen", "--no-dev", "-o", kind)
+        (folder / "uv.lock").unlink()
+    index.asked.clear()
+    sup.deploy(folder)
+    assert versions(sup, name, "colours", "shapes", "linter") == ["1.0", "1.0", None]
+    assert all(path.startswith("/operators") for path in index.asked)
+
+    text = (folder / kind).read_text()
+    (folder / kind).write_text(re.sub("[0-9a-f]{64}", "0" * 64, text))
+    assert "hash mismatch" in refusal(sup, folder).lower()
+    assert versions(sup, name, "shapes") == ["1.0"]
+
+
+@pytest.mark.parametrize("kind", ["uv.lock", "pylock.toml"])
+def test_a_stale_lock_is_refused(sup, index, tmp_path, kind):
+    folder = locked(tmp_path, "stale", index)
+    if kind != "uv.lock":
+        uv(folder, "export", "--frozen", "-o", kind)
+        (folder / "uv.lock").unlink()
+    (folder / "pyproject.toml").write_text(pyproject("stale", "colours", "shapes>=2"))
+    assert f"{kind} is out of date" in refusal(sup, folder)
+
+
+def test_a_lock_made_with_other_options_or_urls_is_not_stale(sup, index, tmp_path):
+    by_url = f"linter @ {index.url}/authors/linter-1.0-py3-none-any.whl"
+    settings = '[tool.uv]\nconstraint-dependencies = ["colours<5"]\noverride-dependencies = ["a"]\n'
+    files = {
+        "pyproject.toml": pyproject("options", "shapes>=1", by_url, more=settings),
+        "requirements.txt": "shapes==2.0",
+    }
+    folder = agent(tmp_path, "options", files)
+    lock(folder, *index.authors, "--resolution", "lowest", "--prerelease", "allow")
+    sup.deploy(folder)
+    assert versions(sup, "options", "shapes", "linter") == ["1.0", "1.0"]
+
+
+@pytest.mark.parametrize("name", ["member", "unlocked"])
+def test_a_workspace_member_is_installed_with_its_local_dependencies(sup, index, tmp_path, name):
+    folder = workspace(tmp_path, name)
+    if name == "member":
+        lock(folder, *index.authors)
+    sup.deploy(folder)
+    shutil.rmtree(tmp_path / "far")
+    assert sup.result(name, "run", {"program": "hello"}) == "far"
+    assert sup.result(name, "value", {"module": "sibling"}) == "near"
+    assert versions(sup, name, name, "shapes", "third", "linter") == ["1.0", "1.0", None, None]
+
+
+def test_the_operator_can_replace_a_locked_version_and_a_package_cannot(sup, index, tmp_path):
+    folder = locked(tmp_path, "patched", index)
+    sup.deploy(folder)
+    assert sup.cli("config", "set", "patched", "dependencies=shapes>=2,linter").returncode == 0
+    assert versions(sup, "patched", "shapes", "linter", "colours") == ["2.0", "1.0", "1.0"]
+    agent(tmp_path, "patched", {}, "dependencies: [shapes>=2]")
+    assert sup.cli("config", "unset", "patched", "dependencies").returncode == 0
+    assert "can't be resolved" in refusal(sup, folder)
+
+
+def test_a_source_distribution_and_the_project_build_confined(sup, index, tmp_path):
+    code = "NEEDS = ['unbuilt']\n" + LOOK_AROUND.format(str(index.files / "private"))
+    sup.deploy(agent(tmp_path, "curious", buildable("curious", code)))
+    assert sup.result("curious", "value", {"module": "curious"}) == DENIED
+    assert sup.result("curious", "value", {"module": "unbuilt"}) == DENIED
+
+
+def test_a_failed_build_shows_its_last_output(sup, tmp_path):
+    sup.deploy(agent(tmp_path, "broken", buildable("broken", "VALUE = 1")))
+    message = refusal(sup, agent(tmp_path, "broken", buildable("broken", "exit('no compiler')")))
+    assert "can't be built" in message and "no compiler" in message
+    assert sup.result("broken", "value", {"module": "broken"}) == 1
+
+
+def test_a_python_that_is_not_there_is_named(sup, tmp_path):
+    message = refusal(sup, agent(tmp_path, "future", {".python-version": "3.29\n"}))
+    assert "Python 3.29" in message and "--allow-python-downloads" in message

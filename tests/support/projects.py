@@ -1,0 +1,49 @@
+"""Python projects for tests: their files, their locks, and a Python that is not PAR's."""
+
+import fcntl
+import json
+import os
+import subprocess
+from pathlib import Path
+
+from uv import find_uv_bin
+
+REPO = Path(__file__).parents[2]
+UV_BUILD = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'
+
+
+def python313():
+    """The bin folder of conda-forge's Python 3.13. For heavy tests."""
+    with open(REPO / "Makefile") as makefile:
+        fcntl.flock(makefile, fcntl.LOCK_EX)  # Tests run side by side.
+        subprocess.run(["make", "-s", "-C", REPO, ".venv-python313/bin/python3.13"], check=True)
+    return REPO / ".venv-python313/bin"
+
+
+def with_python313():
+    """Variables under which uv finds it."""
+    return {"PATH": f"{os.environ['PATH']}:{python313()}"}
+
+
+def pyproject(name, *dependencies, python=">=3.11", more=""):
+    return (
+        f'[project]\nname = "{name}"\nversion = "1.0"\nrequires-python = "{python}"\n'
+        f"dependencies = {json.dumps(dependencies)}\n{more}"
+    )
+
+
+def write_files(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text)
+    return folder
+
+
+def uv(folder, *arguments, env=None):
+    command = [find_uv_bin(), *map(str, arguments), "--quiet", "--no-python-downloads"]
+    subprocess.run(command, cwd=folder, env=os.environ | (env or {}), check=True)
+
+
+def lock(folder, *flags, env=None):
+    """Run `uv lock`. For a project that needs 3.13, pass `env=with_python313()`."""
+    uv(folder, "lock", *flags, env=env)
