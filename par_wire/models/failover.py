@@ -10,6 +10,7 @@ from typing import Generic, Protocol, TypeVar
 
 from par_wire.backoff import backoff
 from par_wire.errors import AgentError
+from par_wire.models.causes import Cause
 from par_wire.models.endpoints import Endpoint
 from par_wire.models.failures import Failure
 
@@ -95,7 +96,9 @@ class Failover(Generic[C]):
         code, status = "model_failed", 502
         if failures and all(failure.timed_out for failure in failures):
             code, status = "model_timeout", 504
-        elif any(failure.refuses_tools for failure in failures):
+        elif any(Cause.TOOLS in failure.causes for failure in failures):
             code = "model_tools_unsupported"
         reasons = " | ".join(candidate.describe() for candidate in self._candidates)
-        return AgentError(code, f"The model gave no reply. {reasons}", status=status)
+        too_long = any(Cause.PROMPT_TOO_LONG in failure.causes for failure in failures)
+        details = {"cause": "prompt_too_long"} if too_long else None
+        return AgentError(code, f"The model gave no reply. {reasons}", status, details)

@@ -7,10 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
+from par_wire.models.causes import Cause, causes_of
 from par_wire.models.endpoints import Endpoint
 
 _LONGEST_MESSAGE = 500
-_NO_TOOLS = r"not support (tools|function)|tools?\b.{0,40}(not supported|requires --)"
 
 
 @dataclass
@@ -21,10 +21,7 @@ class Failure(Exception):
     retry_after: float | None = None
     timed_out: bool = False
     may_have_run: bool = False
-
-    @property
-    def refuses_tools(self) -> bool:
-        return self.status is not None and bool(re.search(_NO_TOOLS, self.message, re.IGNORECASE))
+    causes: frozenset[Cause] = frozenset()
 
 
 def from_response(
@@ -33,11 +30,12 @@ def from_response(
     if status == 401:
         # Providers quote part of a wrong key, so their message is not passed on.
         return Failure("HTTP 401: the key is wrong or missing (see MODEL_API_KEYS)", status)
-    message = f"HTTP {status}: {error_message(endpoint, body)}"
+    said = error_message(endpoint, body)
+    message, causes = f"HTTP {status}: {said}", causes_of(body, said)
     if status == 404:
         message += " (check MODEL_NAME, and that the URL ends in /v1 or /messages)"
     retry = status in (408, 409, 429) or status >= 500
-    return Failure(message, status, retry, _retry_after(headers) if retry else None)
+    return Failure(message, status, retry, _retry_after(headers) if retry else None, causes=causes)
 
 
 def error_message(endpoint: Endpoint, body: object) -> str:

@@ -54,8 +54,12 @@ class Model:
         temperature: float | None = None,
         max_tokens: int | None = None,
         stop: Sequence[str] | None = None,
+        reasoning_effort: str | None = None,
+        extra_body: Mapping[str, Any] | None = None,
     ) -> Reply:
-        request = Request(messages, tools, schema, temperature, max_tokens, stop)
+        request = Request(
+            messages, tools, schema, temperature, max_tokens, stop, reasoning_effort, extra_body
+        )
         (reply,) = [chunk.reply async for chunk in self._send(request) if chunk.reply]
         return reply
 
@@ -68,9 +72,21 @@ class Model:
         temperature: float | None = None,
         max_tokens: int | None = None,
         stop: Sequence[str] | None = None,
+        reasoning_effort: str | None = None,
+        extra_body: Mapping[str, Any] | None = None,
     ) -> AsyncGenerator[Chunk, None]:
         """Yields the text as it comes, then one chunk that carries the whole reply."""
-        request = Request(messages, tools, schema, temperature, max_tokens, stop, stream=True)
+        request = Request(
+            messages,
+            tools,
+            schema,
+            temperature,
+            max_tokens,
+            stop,
+            reasoning_effort,
+            extra_body,
+            stream=True,
+        )
         async with aclosing(self._send(request)) as chunks:
             async for chunk in chunks:
                 yield chunk

@@ -6,23 +6,42 @@ stray from their typed models.
 
 import asyncio
 import json
-from collections.abc import AsyncGenerator, Iterator
+import logging
+from collections.abc import AsyncGenerator, Iterator, Mapping
 from contextlib import aclosing, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
+from par_wire.models.causes import Cause, causes_of
 from par_wire.models.endpoints import Endpoint
 from par_wire.models.failures import Failure, error_message, from_response
-from par_worker.model import anthropic_wire, openai_wire
+from par_worker.model import anthropic_wire, openai_wire, responses_wire
 from par_worker.model.draft import Draft
 from par_worker.model.http import new_client, read_events
 from par_worker.model.quirks import Quirks
+from par_worker.model.truncation import check_prompt_was_read
 from par_worker.model.types import Request
 
 if TYPE_CHECKING:
     import httpx2
 
+logger = logging.getLogger("par_worker.model")
+
 _CONNECT_TIMEOUT = 10
-_BROKEN_OFF = ("abort", "error")  # finish reasons of vLLM and of OpenRouter
+# Finish reasons of vLLM, OpenRouter and DeepSeek.
+_BROKEN_OFF = ("abort", "error", "insufficient_system_resource")
+
+
+class Wire(Protocol):
+    """A module that writes and reads one API's format."""
+
+    NAME: str
+    PATH: str
+
+    def write_body(
+        self, request: Request, endpoint: Endpoint, quirks: Quirks
+    ) -> dict[str, Any]: ...
+    def read_reply(self, reply: Mapping[str, Any], draft: Draft) -> None: ...
+    def read_event(self, event: Mapping[str, Any], draft: Draft) -> str: ...
 
 
 class Connection:
@@ -34,7 +53,6 @@ class Connection:
         # OpenAI's reasoning models refuse max_tokens, and some other servers ignore the new name.
         is_openai = endpoint.is_provider and not endpoint.speaks_anthropic
         self._quirks = Quirks("max_completion_tokens" if is_openai else "max_tokens")
-        self._wire = anthropic_wire if endpoint.speaks_anthropic else openai_wire
         self._opening = asyncio.Lock()
         self._is_open = False
 
@@ -53,53 +71,78 @@ class Connection:
         self, request: Request, draft: Draft, timeout: float
     ) -> AsyncGenerator[str, None]:
         """Fills `draft` with the reply, yielding a stream's text as it comes. Raises Failure."""
-        async with aclosing(await self._post_adapting(request, timeout)) as response:
-            with self._as_failure(timeout):
+        wire, response = await self._post_adapting(request, timeout)
+        async with aclosing(response):
+            with self._as_failure(wire, timeout):
                 if not request.stream:
-                    self._wire.read_reply(self._checked(json.loads(await response.aread())), draft)
+                    wire.read_reply(self._counted(json.loads(await response.aread()), draft), draft)
                 else:
                     async with aclosing(read_events(response)) as events:
                         async for event in events:
-                            if text := self._wire.read_event(self._checked(event), draft):
+                            if text := wire.read_event(self._counted(event, draft), draft):
                                 yield text
         if draft.finish_reason in _BROKEN_OFF:
             message = f"the server broke the reply off ({draft.finish_reason})"
             raise Failure(message, retry=True, may_have_run=True)
         if request.stream and draft.finish_reason is None:
             raise Failure("the stream ended before the reply did", retry=True, may_have_run=True)
+        if not self.endpoint.is_provider:
+            check_prompt_was_read(request, draft)
 
-    async def _post_adapting(self, request: Request, timeout: float) -> "httpx2.Response":
-        quirks = self._quirks.for_next_request()
-        last_body = None
+    async def _post_adapting(
+        self, request: Request, timeout: float
+    ) -> tuple[Wire, "httpx2.Response"]:
+        """Asks again, in another way, for as long as a refusal suggests one."""
+        quirks, tried, refusal = self._quirks, [], None
         while True:
-            body = self._wire.write_body(request, self.endpoint, quirks)
+            wire, body = self._write(request, quirks)
+            tried.append(body)
             try:
-                response = await self._post(body, request, timeout)
+                response = await self._post(wire, body, request, timeout)
             except Failure as failure:
-                adaptable = failure.status in (400, 422) and body != last_body
-                if not (adaptable and quirks.learn(body, failure.message)):
+                if refusal and failure.status in (404, 405):  # The server has no other API.
+                    raise refusal from None
+                if refusal and not quirks.replays and failure.status == refusal.status:
+                    raise refusal from None  # It was not about the signatures.
+                limit = body.get(quirks.limit_name) or body.get("max_output_tokens")
+                remedies = quirks.remedies(request, limit, failure)
+                untried = (each for each in remedies if self._write(request, each)[1] not in tried)
+                if (remedy := next(untried, None)) is None:
                     raise
-                last_body = body
+                quirks, refusal = remedy, failure
+                logger.info("%s: %s. Asking another way.", self.endpoint.model, failure.message)
             else:
-                self._quirks = quirks.for_next_request()
-                return response
+                if refusal:
+                    self._quirks = quirks.for_next_request()
+                return wire, response
+
+    def _write(self, request: Request, quirks: Quirks) -> tuple[Wire, dict[str, Any]]:
+        wire: Wire = openai_wire
+        if self.endpoint.speaks_anthropic:
+            wire = anthropic_wire
+        elif self.endpoint.speaks_responses or quirks.uses_responses(request):
+            wire = responses_wire
+        body = wire.write_body(request, self.endpoint, quirks)
+        for name, value in (request.extra_body or {}).items():
+            mergeable = isinstance(value, dict) and isinstance(body.get(name), dict)
+            body[name] = body[name] | value if mergeable else value
+        return wire, body
 
     async def _post(
-        self, body: dict[str, Any], request: Request, timeout: float
+        self, wire: Wire, body: dict[str, Any], request: Request, timeout: float
     ) -> "httpx2.Response":
         """Returns a successful response with its body unread."""
         import httpx2
 
         endpoint = self.endpoint
-        path = "/messages" if endpoint.speaks_anthropic else "/chat/completions"
         outgoing = self._client.build_request(
             "POST",
-            endpoint.address(path),
+            endpoint.address(wire.PATH),
             json=body,
             headers={**endpoint.headers(), **request.headers},
             timeout=httpx2.Timeout(timeout, connect=_CONNECT_TIMEOUT),
         )
-        with self._as_failure(timeout):
+        with self._as_failure(wire, timeout):
             response = await self._client.send(outgoing, stream=True)
             if response.is_success:
                 return response
@@ -111,14 +154,18 @@ class Connection:
             complaint = response.text
         raise from_response(endpoint, response.status_code, response.headers, complaint)
 
-    def _checked(self, answer: Any) -> Any:
-        """Raises the error that a server sent after it had answered 200."""
-        if answer.get("error") or answer.get("type") == "error":
-            raise _broken_off(error_message(self.endpoint, answer))
+    def _counted(self, answer: Any, draft: Draft) -> Any:
+        """Reads the usage, and raises the error that a server sent after it had answered 200."""
+        draft.counts.read(answer)
+        inner = answer["response"] if answer.get("type") == "response.failed" else answer
+        if inner.get("error") or inner.get("type") == "error":
+            reason = error_message(self.endpoint, inner)
+            causes = causes_of(inner, reason) & {Cause.PROMPT_TOO_LONG}
+            raise Failure(reason, causes=causes) if causes else _broken_off(reason)
         return answer
 
     @contextmanager
-    def _as_failure(self, timeout: float) -> Iterator[None]:
+    def _as_failure(self, wire: Wire, timeout: float) -> Iterator[None]:
         import httpx2
 
         try:
@@ -133,8 +180,8 @@ class Connection:
         except httpx2.HTTPError:
             raise _broken_off("connection lost") from None
         except (ValueError, LookupError, TypeError, AttributeError):
-            api = "Anthropic's Messages" if self.endpoint.speaks_anthropic else "Chat Completions"
-            raise Failure(f"the answer is not in the {api} format", may_have_run=True) from None
+            message = f"the answer is not in the {wire.NAME} format"
+            raise Failure(message, may_have_run=True) from None
 
 
 def _broken_off(reason: str) -> Failure:

@@ -8,6 +8,15 @@ from typing import Any
 Message = Mapping[str, Any]
 
 DEFAULT_MAX_TOKENS = 4096  # where a budget or the API needs a limit and the caller gave none
+# What every chat server knows of a message and of a tool call. Other fields are a provider's own.
+MESSAGE_FIELDS = {"role", "content", "name", "refusal", "tool_calls", "tool_call_id"}
+CALL_FIELDS = {"id", "type", "function", "index"}
+WHOLE = ("stop", "tool_calls")  # The finish reasons of a reply that may be acted on.
+# PAR reads the reply and keeps the budget by these fields, so `extra_body` can't set them.
+_RESERVED = {
+    *("model", "messages", "input", "stream", "n", "background"),
+    *("max_tokens", "max_completion_tokens", "max_output_tokens"),
+}
 
 
 @dataclass(frozen=True)
@@ -50,17 +59,26 @@ class Reply:
     usage: Usage = Usage()
     model: str = ""
     thinking_blocks: list[dict[str, Any]] = field(default_factory=list, repr=False)
+    # What else the provider wants back with this turn. Under "tool_calls", that of each, by id.
+    provider_fields: dict[str, Any] = field(default_factory=dict, repr=False)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether the model ended it, rather than a limit, a filter or anything unknown."""
+        return self.finish_reason in WHOLE
 
     @property
     def message(self) -> dict[str, Any]:
         """This reply as the assistant's turn, to append to the conversation."""
-        message: dict[str, Any] = {"role": "assistant", "content": self.text}
+        message = {"role": "assistant", "content": self.text, **self.provider_fields}
+        of_calls = message.pop("tool_calls", {})
         if self.tool_calls:
             message["tool_calls"] = [
                 {
                     "id": call.id,
                     "type": "function",
                     "function": {"name": call.name, "arguments": json.dumps(call.arguments)},
+                    **of_calls.get(call.id, {}),
                 }
                 for call in self.tool_calls
             ]
@@ -86,6 +104,8 @@ class Request:
     temperature: float | None = None
     max_tokens: int | None = None
     stop: Sequence[str] | None = None
+    reasoning_effort: str | None = None
+    extra_body: Mapping[str, Any] | None = None
     stream: bool = False
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
 
@@ -102,9 +122,22 @@ class Request:
             raise ValueError("max_tokens must be at least 1.")
         if isinstance(self.stop, str):
             raise ValueError(f"stop must be a list of strings, such as [{self.stop!r}].")
+        if not isinstance(self.reasoning_effort, str | None):
+            raise ValueError('reasoning_effort must be a word, such as "low" or "high".')
+        if not isinstance(self.extra_body, Mapping | None):
+            raise ValueError('extra_body must be a dict, such as {"top_p": 0.9}.')
+        if reserved := sorted(_RESERVED.intersection(self.extra_body or ())):
+            raise ValueError(f"extra_body can't set {reserved[0]}: PAR sets it. Leave it out.")
         try:
-            json.dumps([self.messages, self.tools, self.schema], ensure_ascii=False).encode()
+            data = [self.messages, self.tools, self.schema, self.extra_body]
+            json.dumps(data, ensure_ascii=False).encode()
         except (TypeError, ValueError) as error:
             fix = "Pass only dicts, lists, text and numbers."
-            problem = f"messages, tools and schema must be JSON data: {error}."
+            problem = f"messages, tools, schema and extra_body must be JSON data: {error}."
             raise ValueError(f"{problem} {fix}") from None
+
+    def added_fields(self) -> set[str]:
+        """The names of the fields of a provider's own in the messages and their tool calls."""
+        calls = [call for message in self.messages for call in message.get("tool_calls") or ()]
+        of_messages = {name for message in self.messages for name in message} - MESSAGE_FIELDS
+        return of_messages | {name for call in calls for name in call} - CALL_FIELDS

@@ -1,6 +1,5 @@
 """One agent's conversation with the model, kept inside the model's context window."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -13,7 +12,6 @@ from par_worker import AgentError
 from par_worker.model import Message, Reply
 from par_worker.model.parsing import strip_thinking
 
-TOO_LONG = re.compile(r"context.{0,20}(length|window|size)|prompt is too long", re.IGNORECASE)
 SUMMARY_TOKENS = 800
 
 
@@ -74,7 +72,7 @@ class Conversation:
         if error.code == "model_tools_unsupported" and self._tools:
             self._tools = None
             return True
-        if TOO_LONG.search(error.message) and self._memory.spare:
+        if error.details == {"cause": "prompt_too_long"} and self._memory.spare:
             self._memory.window = min(self._memory.window, self._memory.tokens) * 9 // 10
             return self._memory.spare > 0
         return False

@@ -70,6 +70,10 @@ class Memory:
         if kept < 1:
             return []
         old, self._turns = self._turns[:-kept], self._turns[-kept:]
+        # Claude's thinking is signed for the messages before it, which have now changed.
+        for said, *_ in self._turns:
+            said.pop("thinking_blocks", None)
+            said.pop("content_blocks", None)
         return old
 
     def truncate_latest(self) -> None:

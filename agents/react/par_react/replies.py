@@ -53,12 +53,16 @@ def one_line(text: str, width: int) -> str:
 
 def read_reply(reply: Reply) -> ParsedReply:
     text = encodable(strip_thinking(reply.text))
-    if reply.finish_reason in ("length", "content_filter"):
+    if not reply.is_whole:
         return ParsedReply("", _assistant_message(f"{text[:200]} [cut off]"), cut_off=True)
     if reply.tool_calls:
         thought = _prose(text)
         calls = [_action(c.name, c.arguments, c.id, c.error) for c in reply.tool_calls]
-        return ParsedReply(thought, {**reply.message, "content": thought}, calls)
+        # A provider that signs its reasoning checks the text beside it too.
+        is_signed = reply.thinking_blocks or "output_items" in reply.provider_fields
+        return ParsedReply(
+            thought, reply.message | ({} if is_signed else {"content": thought}), calls
+        )
 
     thought, action, problem = _first_action(text)
     if action is None:

@@ -124,7 +124,8 @@ async def test_a_tool_conversation_is_translated_for_anthropic(connect, server):
     assert body["tools"][0]["input_schema"] == TOOL["parameters"]
     question, action, outcome = body["messages"]
     source = {"type": "base64", "media_type": "image/png", "data": "AAAA"}
-    assert question == {"role": "user", "content": [{"type": "image", "source": source}]}
+    cached = {"type": "image", "source": source, "cache_control": {"type": "ephemeral"}}
+    assert question == {"role": "user", "content": [cached]}
     assert action == {"role": "assistant", "content": [thinking, *uses]}
     assert [block["tool_use_id"] for block in outcome["content"]] == ["a", "b"]
 
