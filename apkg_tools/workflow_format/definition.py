@@ -36,6 +36,7 @@ class Step:
     when: Formula | None = None
     for_each: Formula | None = None
     retries: int = 0
+    max_tokens: int | None = None
 
     @property
     def asks_model(self) -> bool:
@@ -56,6 +57,7 @@ class Workflow:
     steps: tuple[Step, ...]
     max_iterations: int
     timeout: float | None
+    max_reply_tokens: int | None = None
 
     @property
     def reads(self) -> frozenset[Reference]:

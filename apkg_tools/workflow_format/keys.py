@@ -29,6 +29,7 @@ _STEP = Record(
         "when": Key(TEXT, "The step runs only if this is true."),
         "for_each": Key(FreeForm(), "The step runs once for each item of this list."),
         "retries": Key(count(0, 1000), "Further attempts after a failure."),
+        "max_tokens": Key(count(1, 10**7), "The longest reply to the `instruction`."),
     },
     hints={
         "name": "Did you mean `id`?",
@@ -45,6 +46,7 @@ _STEP = Record(
 _CONSTRAINTS = Record(
     {
         "max_iterations": Key(count(1, 10**9), "The most actions, or model turns, in one run."),
+        "max_reply_tokens": Key(count(1, 10**7), "The longest reply of the model."),
         "timeout": Key(DURATION, "The longest run."),
     },
     strict=True,

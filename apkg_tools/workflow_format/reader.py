@@ -45,4 +45,5 @@ def check_workflow(text: str, findings: Findings) -> Workflow | None:
     if findings.failed(""):
         return None
     description = values.get("description", "").strip()
-    return Workflow(description, objectives, steps, most, constraints.get("timeout"))
+    timeout, longest_reply = constraints.get("timeout"), constraints.get("max_reply_tokens")
+    return Workflow(description, objectives, steps, most, timeout, longest_reply)

@@ -59,6 +59,8 @@ def _check_inputs(action: Action, values: Values, key: str, findings: Findings) 
     for name in ("input", "export"):
         if name in values and name not in _EXTRA_KEYS[action]:
             findings.error(f"{key}.{name}", f"a step with `{action}` has no use for it. Remove it.")
+    if "max_tokens" in values and "instruction" not in values:
+        findings.error(f"{key}.max_tokens", "only a step with `instruction` uses it. Remove it.")
     if "when" not in values and f"{key}.when" in findings.lines:
         findings.error(f"{key}.when", "has no value. Give a condition, or remove the key.")
     if "instruction" in values and not values["instruction"].strip():
@@ -101,6 +103,7 @@ def _step(action: Action, values: Values, key: str, reader: FormulaReader) -> St
         when=None if when is None else reader.condition(when, f"{key}.when", loops),
         for_each=_items(values["for_each"], f"{key}.for_each", reader) if loops else None,
         retries=values.get("retries", Step.retries),
+        max_tokens=values.get("max_tokens"),
     )
 
 

@@ -23,7 +23,7 @@ async def perform(ctx: Context, workflow: Workflow, step: Step, inputs: dict[str
             content = inputs["input"]
             return await asyncio.to_thread(write_file, ctx.workspace, inputs["write"], content)
         case _:
-            return await ask(ctx, workflow, inputs)
+            return await ask(ctx, workflow, step, inputs)
 
 
 async def _call_tool(ctx: Context, workflow: Workflow, step: Step, inputs: dict[str, Any]) -> Any:

@@ -32,21 +32,41 @@ def as_text(value: Any) -> str:
     return value if isinstance(value, str) else to_json(value)
 
 
-def reply_text(reply: Reply) -> str:
+async def whole_reply(
+    ctx: Context,
+    workflow: Workflow,
+    step: Step | None,
+    messages: list[dict[str, Any]],
+    tools: list[dict[str, Any]] | None = None,
+) -> Reply:
+    own_limit = step.max_tokens if step else None
+    limit = own_limit or workflow.max_reply_tokens
+    reply = await ctx.model.complete(messages, tools=tools, max_tokens=limit)
+    if reply.is_whole:
+        return reply
+    message = f"the model ended its reply with {reply.finish_reason!r:.100}. Reword the request."
     if reply.finish_reason == "length":
-        message = "the model's reply was cut off. Ask for less, or raise the agent's `budget`."
-        raise AgentError("model_reply_unusable", message, 502)
+        key = "the step's `max_tokens`" if step else "`constraints.max_reply_tokens`"
+        message = (
+            f"the model's reply was cut off at {reply.usage.output_tokens:,} tokens. Ask for less, "
+            f"or raise {key}, and the agent's `budget` if little of that is left."
+        )
+    raise AgentError("model_reply_unusable", message, 502)
+
+
+def reply_text(reply: Reply) -> str:
     if not (text := strip_thinking(reply.text).strip()):
         message = "the model's reply was empty. Reword the instruction, or give the step `retries`."
         raise AgentError("model_reply_unusable", message, 502)
     return text
 
 
-async def ask(ctx: Context, workflow: Workflow, inputs: dict[str, Any]) -> str:
+async def ask(ctx: Context, workflow: Workflow, step: Step, inputs: dict[str, Any]) -> str:
     prompt = as_text(inputs["instruction"])
     if "input" in inputs:
         prompt += f"\n\nInput:\n{as_text(inputs['input'])}"
-    return reply_text(await ctx.model.complete(opening_messages(workflow, _ANSWER, prompt)))
+    messages = opening_messages(workflow, _ANSWER, prompt)
+    return reply_text(await whole_reply(ctx, workflow, step, messages))
 
 
 async def pick_call(
@@ -58,7 +78,7 @@ async def pick_call(
     prompt = as_text(instruction)
     for _ in range(_PICK_ATTEMPTS):
         messages = opening_messages(workflow, _PICK, prompt)
-        calls = (await ctx.model.complete(messages, tools=offer)).tool_calls
+        calls = (await whole_reply(ctx, workflow, step, messages, offer)).tool_calls
         if (problem := _problem_with(calls, tools)) is None:
             return calls[0].name, calls[0].arguments | _args_for(tools[calls[0].name], fixed, tools)
         prompt += f"\n\nYour last reply {problem}. {_PICK}"

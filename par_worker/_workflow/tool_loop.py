@@ -9,7 +9,7 @@ from par_wire.errors import AgentError
 from par_worker._workflow.actions import call_tool
 from par_worker._workflow.execution import Execution
 from par_worker._workflow.files import read_file, write_file
-from par_worker._workflow.prompts import as_text, opening_messages, reply_text
+from par_worker._workflow.prompts import as_text, opening_messages, reply_text, whole_reply
 from par_worker.model import ToolCall
 
 LONGEST_OBSERVATION = 20_000
@@ -60,7 +60,7 @@ async def _take_turn(run: Execution, tools: list[dict[str, Any]]) -> None:
     label = {"step": "model", "index": progress.iterations}
     with run.attributing_errors(f"model[{progress.iterations}]", label):
         await run.begin(label, "instruction", {"input": progress.messages[-1]["content"]})
-        reply = await run.ctx.model.complete(progress.messages, tools=tools)
+        reply = await whole_reply(run.ctx, run.workflow, None, progress.messages, tools)
         if len(reply.tool_calls) > MOST_CALLS_PER_TURN:
             message = (
                 f"the model asked for over {MOST_CALLS_PER_TURN} tool calls at once. "

@@ -4,6 +4,7 @@ import pytest
 
 from par_worker import CallError
 from tests.support.model_server import Fail, Say
+from tests.worker.model.providers import chat
 
 
 @pytest.fixture
@@ -79,6 +80,27 @@ async def test_failures_name_the_step_and_the_item(run, model, mcp):
 async def test_a_cut_off_or_empty_reply_is_not_a_result(run, model):
     model.script(Say("Half a", cut_off=True), "", Fail(500), "Whole")
     assert (await run("steps: [{id: a, instruction: Go, retries: 3}]"))["result"] == "Whole"
+
+
+async def test_the_limit_on_a_reply_can_be_raised(run, model):
+    budget, longer = "budget: {tokens_per_run: 100000}", "constraints: {max_reply_tokens: 9000}\n"
+    model.script("a", calls(("add", {"a": 1, "b": 2})), "b")
+    steps = (
+        "steps: [{id: a, instruction: Go}, {id: b, instruction: Go, tool: add, max_tokens: 7000}]"
+    )
+    await run(longer + steps, extra=budget)
+    await run(longer + "objectives: [Go]", extra=budget)
+    assert [sent.max_tokens for sent in model.requests] == [9000, 7000, 9000]
+
+    model.script(default=Say("Half a", cut_off=True, usage=(1, 4096)))
+    error = await run("steps: [{id: a, instruction: Go}]", extra=budget)
+    assert "at 4,096 tokens" in error.message and "the step's `max_tokens`" in error.message
+    assert "max_reply_tokens" in (await run("objectives: [Go]", extra=budget)).message
+
+
+async def test_a_reply_with_an_unknown_ending_is_not_a_result(run, model):
+    model.script(lambda sent: chat(sent, {"content": "I can"}, reason="content_filter"))
+    assert "content_filter" in (await run("steps: [{id: a, instruction: Go}]")).message
 
 
 async def test_a_spent_budget_is_not_retried(run, model, tmp_path, history_of):
