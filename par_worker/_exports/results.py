@@ -8,7 +8,7 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.errors import PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from par_worker._runtime.encoding import encode_with
+from par_worker._runtime.encoding import encode_with, without_nan
 
 _OPTION = "serialize_by_alias"
 _SCALARS = frozenset({str, int, float, bool, type(None), bytes})
@@ -30,11 +30,10 @@ class Results:
         except PydanticUserError:  # Such as a numpy array: its values may still serialise.
             self._adapter = TypeAdapter(Any)
         self._declines_aliases = _declines_aliases(self._adapter.core_schema)
-        kinds = [node.get("type") for node in _nodes(self._adapter.core_schema)]
-        self._untyped_parts = any(kind in ("any", "dict", "list") for kind in kinds)
+        self._untyped_parts = any(n.get("type") == "any" for n in _nodes(self._adapter.core_schema))
 
     def encode(self, result: Any) -> bytes:
-        return encode_with(self._serialize, result)
+        return without_nan(encode_with(self._serialize, result))
 
     def schema(self) -> dict[str, Any]:
         generator = _ByOwnAliases if self._declines_aliases else _WithBase64

@@ -17,6 +17,7 @@ from pydantic import (
 )
 from pydantic.errors import PydanticUserError
 from pydantic.fields import FieldInfo
+from pydantic_core import PydanticUndefined
 
 from par_wire.errors import AgentError
 from par_wire.validation import describe_problems, field_path
@@ -104,29 +105,31 @@ def _wants_body(parameter: inspect.Parameter) -> bool:
 
 
 def _input_model(parameters: list[inspect.Parameter], open_ended: bool) -> type[BaseModel]:
-    # Aliases let a parameter be called `schema`, `json` or `_x`, which a model's field can't.
-    fields: dict[str, Any] = {
-        f"field_{index}": (
-            Annotated[_annotation(p.annotation), _named(p)],
-            ... if p.default is _EMPTY else p.default,
-        )
-        for index, p in enumerate(parameters)
-    }
+    fields: dict[str, Any] = {}
+    for index, parameter in enumerate(parameters):
+        name, annotation = parameter.name, _keeping_its_name(parameter)
+        # An alias lets a parameter be called `schema`, `json` or `_x`, which a model's field can't.
+        if name.startswith(("_", "model_", "field_", "Config")) or hasattr(BaseModel, name):
+            name, annotation = f"field_{index}", Annotated[annotation, Field(alias=name)]
+        default = PydanticUndefined if parameter.default is _EMPTY else parameter.default
+        fields[name] = (annotation, default)
     config = ConfigDict(extra="allow" if open_ended else "forbid")
     return create_model("Input", __config__=config, **fields)
 
 
-def _named(parameter: inspect.Parameter) -> Any:
-    """The field's name in JSON: the parameter's own, after any alias that the author gave it."""
-    for note in reversed(getattr(parameter.annotation, "__metadata__", ())):
+def _keeping_its_name(parameter: inspect.Parameter) -> Any:
+    """Its type. If that gives it an alias, it still answers to its own name too."""
+    annotation = _annotation(parameter.annotation)
+    for note in reversed(getattr(annotation, "__metadata__", ())):
         if isinstance(note, FieldInfo) and (alias := note.validation_alias or note.alias):
             choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-            return Field(validation_alias=AliasChoices(*choices, parameter.name))
-    return Field(alias=parameter.name)
+            either = AliasChoices(*choices, parameter.name)
+            return Annotated[annotation, Field(validation_alias=either)]
+    return annotation
 
 
 def _refusal(error: ValidationError) -> AgentError:
-    problems = error.errors(include_url=False, include_context=False, include_input=False)
+    problems = error.errors(include_url=False, include_context=False)
     if problems[0]["type"] == "json_invalid" and not problems[0]["loc"]:
         return AgentError("malformed_json", f"{problems[0]['msg']}. Send a JSON object.", 400)
     shown = problems[:_PROBLEMS_SHOWN]

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+import math
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -14,11 +15,14 @@ from par_worker.files import encode_file
 
 _ANY: TypeAdapter[Any] = TypeAdapter(Any)
 _NUL = b"\\u0000"
+_BACKSLASH = _NUL[0]  # One byte is found many times faster than six.
+# Pydantic 2.5 and 2.6 do so for a value without a type.
+_WRITES_NAN = _ANY.dump_json(math.nan) != b"null"
 
 
 def to_json(value: Any) -> bytes:
     """Strict JSON: NaN and infinity become null."""
-    return encode_with(_serialize, value)
+    return without_nan(encode_with(_serialize, value))
 
 
 def from_json(text: str | bytes) -> Any:
@@ -36,8 +40,14 @@ def encode_with(serialize: Callable[[Any], bytes], value: Any) -> bytes:
         if (replaced := _with_base64(value)) is value:
             raise
         return serialize(replaced)
-    if _NUL in data and (replaced := _with_base64(value)) is not value:
+    if _BACKSLASH in data and _NUL in data and (replaced := _with_base64(value)) is not value:
         return serialize(replaced)
+    return data
+
+
+def without_nan(data: bytes) -> bytes:
+    if _WRITES_NAN and (b"NaN" in data or b"Infinity" in data):
+        return json.dumps(json.loads(data, parse_constant=lambda _: None)).encode()
     return data
 
 
