@@ -72,7 +72,7 @@ test-heavy: $(READY) tools
 	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope -m heavy
 
 # Programs that the heavy tests run.
-tools: .venv-python313/bin/python3.13 .venv-tools/bin/grpcurl
+tools: .venv-python313/bin/python3.13 .venv-python314/bin/python3.14 .venv-tools/bin/grpcurl
 
 # ctx.model and the coder in front of a real, small model server.
 test-model: $(READY) .venv-model/.ready
@@ -167,6 +167,9 @@ conda = micromamba $(if $(wildcard $(1)/conda-meta),install,create) --quiet --ye
 
 .venv-python313/bin/python3.13:
 	$(call conda,.venv-python313) python=3.13
+
+.venv-python314/bin/python3.14:
+	$(call conda,.venv-python314) python=3.14
 
 .venv-tools/bin/grpcurl:
 	$(call conda,.venv-tools) grpcurl=1.9.3

@@ -12,12 +12,17 @@ REPO = Path(__file__).parents[2]
 UV_BUILD = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\n'
 
 
-def python313():
-    """The bin folder of conda-forge's Python 3.13. For heavy tests."""
+def conda_python(version):
+    """The bin folder of conda-forge's Python 3.13 or 3.14. For heavy tests."""
+    folder = f".venv-python{version.replace('.', '')}/bin"
     with open(REPO / "Makefile") as makefile:
         fcntl.flock(makefile, fcntl.LOCK_EX)  # Tests run side by side.
-        subprocess.run(["make", "-s", "-C", REPO, ".venv-python313/bin/python3.13"], check=True)
-    return REPO / ".venv-python313/bin"
+        subprocess.run(["make", "-s", "-C", REPO, f"{folder}/python{version}"], check=True)
+    return REPO / folder
+
+
+def python313():
+    return conda_python("3.13")
 
 
 def with_python313():
