@@ -80,16 +80,32 @@ def test_a_host_folder_is_refused(config):
 
 def test_a_gateway_route_leads_to_the_service():
     route = {"kind": "gateway", "host": "example.com", "parentRefs": [{"name": "edge"}]}
-    made = network.route(agent(), config(route=route))
+    made = network.route(agent(), config(route=route), 300)
     match = {"path": {"type": "PathPrefix", "value": "/agents/a"}}
     assert (made["kind"], made["spec"]) == (
         "HTTPRoute",
         {
             "parentRefs": [{"name": "edge"}],
             "hostnames": ["example.com"],
-            "rules": [{"matches": [match], "backendRefs": [{"name": "a", "port": 8000}]}],
+            "rules": [
+                {
+                    "matches": [match],
+                    "backendRefs": [{"name": "a", "port": 8000}],
+                    "timeouts": {"request": "0s"},
+                }
+            ],
         },
     )
+
+
+def test_an_ingress_outlasts_the_agents_timeout_unless_the_operator_says_otherwise():
+    manifest = Manifest(name="a", version="1.0.0")
+    timeout = plan_for(agent(config={"timeout": "20m"}), manifest).manifest.timeout
+    own = {"haproxy.org/timeout-server": "5s"}
+    made = network.route(agent(), config(route={"annotations": own}), timeout)
+    annotations = made["metadata"]["annotations"]
+    assert annotations["nginx.ingress.kubernetes.io/proxy-read-timeout"] == "1270"
+    assert annotations["haproxy.org/timeout-server"] == "5s"
 
 
 def test_no_clients_and_no_callers_admit_nobody():

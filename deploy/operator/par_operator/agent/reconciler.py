@@ -30,7 +30,7 @@ class AgentReconciler:
         agent.status["version"] = plan.manifest.version
         agent.status["calls"] = [name for name in plan.manifest.calls if "://" not in name]
         await self._grant_access(agent)
-        await self._expose(agent)
+        await self._expose(agent, plan)
         deployments = await self._deploy(agent, plan)
         agent.status["readyReplicas"] = deployments[0].get("status", {}).get("readyReplicas", 0)
         check_rollout(deployments, await self._cluster.list("Pod", agent.labels))
@@ -46,7 +46,7 @@ class AgentReconciler:
         for wanted in access.access_objects(agent, self._config, self._root_key, calls):
             await self._cluster.apply(agent, wanted)
 
-    async def _expose(self, agent: Resource) -> None:
+    async def _expose(self, agent: Resource, plan: Plan) -> None:
         cluster = self._cluster
         await cluster.ensure(agent, access.token_secret(agent))
         public = {"http": network.HTTP_PORT, "grpc": network.GRPC_PORT}
@@ -56,7 +56,9 @@ class AgentReconciler:
         await cluster.apply(agent, headless)
         for choice, kind in network.ROUTE_KINDS.items():
             if choice == self._config.route.kind and agent.spec["route"]:
-                await cluster.apply(agent, network.route(agent, self._config))
+                await cluster.apply(
+                    agent, network.route(agent, self._config, plan.manifest.timeout)
+                )
             else:
                 await cluster.prune(agent, kind, agent.name)
 

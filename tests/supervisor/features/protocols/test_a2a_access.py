@@ -112,6 +112,25 @@ def test_grpc_needs_a_tenant_that_is_an_agent(sup):
             assert failure.value.code().name == code
 
 
+@pytest.mark.parametrize("method", ["SendMessage", "SendStreamingMessage"])
+def test_grpc_refuses_another_version(sup, method):
+    def send(version):
+        message = request("Ada", export="greet")
+        message.tenant = "kit"
+        metadata = [*bearer(sup.token).items(), ("a2a-version", version)]
+        reply = getattr(a2a_pb2_grpc.A2AServiceStub(channel), method)(message, metadata=metadata)
+        first, *_ = [reply] if method == "SendMessage" else reply
+        return first
+
+    with grpc.insecure_channel(sup.grpc_target) as channel:
+        assert send("1.0").task.id and send("1.1").task.id and send("").task.id
+        for version in ("99.0", "0.3", "10", "new"):
+            with pytest.raises(grpc.RpcError) as failure:
+                send(version)
+            status = dict(failure.value.trailing_metadata())["grpc-status-details-bin"]
+            assert b"VERSION_NOT_SUPPORTED" in status
+
+
 @pytest.mark.parametrize("path", ["/mcp", "/agents/kit/mcp", "/agents/kit/a2a/message:send"])
 def test_bodies_are_bounded(sup, path):
     for content in (b" " * (MAX_BODY + 1), iter([b" " * MAX_BODY, b" "])):

@@ -6,6 +6,7 @@ from typing import Any
 import grpc
 from a2a.server.context import ServerCallContext
 from a2a.server.request_handlers.grpc_handler import GrpcHandler, GrpcServerCallContextBuilder
+from a2a.utils.errors import VersionNotSupportedError
 
 from par_supervisor.api.dependencies import Services
 from par_supervisor.bodies import LARGE
@@ -31,6 +32,12 @@ class _ContextBuilder(GrpcServerCallContextBuilder):
         self._request = request
 
     def build(self, context: Call) -> ServerCallContext:
+        # The SDK checks the version only over HTTP. This service's name says 1, so none is needed.
+        version = metadata_of(context).get("a2a-version") or "1.0"
+        if version.strip().partition(".")[0] != "1":
+            raise VersionNotSupportedError(
+                f"A2A version {version[:20]!r} is not served over gRPC. Use a 1.0 client."
+            )
         return ServerCallContext(state={REQUEST_KEY: self._request})
 
 

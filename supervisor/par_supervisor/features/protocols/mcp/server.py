@@ -2,8 +2,8 @@
 
 import io
 import json
-from collections.abc import Mapping
-from contextlib import ExitStack
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
@@ -22,6 +22,7 @@ from mcp.types import (
     Tool,
 )
 from pydantic_core import to_json
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from par_supervisor.agents.agent import ManagedAgent
@@ -33,6 +34,11 @@ from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.stand_ins import StandIns
 from par_supervisor.bodies.transfer import ErrorWithLargeDetails, read_request, replaying
 from par_supervisor.features.protocols.mcp import results
+from par_supervisor.features.protocols.mcp.cancelling import (
+    SESSION_HEADER,
+    Cancellations,
+    giving_session,
+)
 from par_supervisor.features.protocols.mcp.relay import add_relays, read_result
 from par_supervisor.features.protocols.mcp.requests import field_of, split_request
 from par_supervisor.features.protocols.mcp.tools import ExportTool, tools_of
@@ -53,6 +59,7 @@ Context = ServerRequestContext[Any]
 class McpOverHttp:
     def __init__(self, services: Services) -> None:
         self._services = services
+        self._cancellations = Cancellations()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         access, limit = self._services.access, self._services.settings.max_body
@@ -60,17 +67,25 @@ class McpOverHttp:
         principal = access.identify(dict(scope["headers"]).get(b"authorization"))
         if agent is None and principal == ANONYMOUS and not access.open_mode:
             access.visible_agents(principal)  # A 401, unless some agent takes anonymous callers.
+        session_id = dict(scope["headers"]).get(SESSION_HEADER)
+        session = (principal, session_id) if session_id else None
+        if session and scope["method"] == "GET":  # There are no notices to listen for.
+            await Response(status_code=405, headers={"allow": "POST"})(scope, receive, send)
+            return
         with BODY_MEMORY.lease(principal, agent.name if agent else "") as lease:
-            toolbox = _Toolbox(self._services, scope, principal, lease)
+            cancellable = partial(self._cancellations.cancellable, session)
+            toolbox = _Toolbox(self._services, scope, principal, lease, cancellable)
             body = await read_request(scope, receive, limit, lease)
             if len(body) > LARGE:
                 body, toolbox.large_arguments = await offload(split_request, body)
+            if session:
+                self._cancellations.note(session, body)
             # Both last for one request, so its end cancels the call. The gateway has checked Host
             # and Origin, by the rules of every other route.
             manager = StreamableHTTPSessionManager(
                 toolbox.server(), stateless=True, max_request_body_size=max(limit, len(body))
             )
-            send_for_sdk = partial(toolbox.stand_ins.send, send, lease=lease)
+            send_for_sdk = partial(toolbox.stand_ins.send, giving_session(body, send), lease=lease)
             with toolbox.until_sent:
                 async with manager.run():
                     await manager.handle_request(scope, replaying(body, receive), send_for_sdk)
@@ -79,7 +94,15 @@ class McpOverHttp:
 class _Toolbox:
     """The tools that one caller may use: of one agent, or of all."""
 
-    def __init__(self, services: Services, scope: Scope, principal: str, lease: Lease) -> None:
+    def __init__(
+        self,
+        services: Services,
+        scope: Scope,
+        principal: str,
+        lease: Lease,
+        cancellable: Callable[[object], AbstractAsyncContextManager[None]],
+    ) -> None:
+        self._cancellable = cancellable
         self._access = services.access
         self._max_body = services.settings.max_body
         self._agent: ManagedAgent | None = scope["state"].get("agent")
@@ -103,7 +126,7 @@ class _Toolbox:
             instructions=hosted.get("instructions"),
             get_tool_input_schema=self._input_schema,
             on_list_tools=self._list,
-            on_call_tool=self._call,
+            on_call_tool=self._call_until_cancelled,
         )
         add_relays(server, hosted.get("capabilities", []), self._relay_method, self.stand_ins)
         return server
@@ -120,6 +143,12 @@ class _Toolbox:
             if agent.name >= first:
                 page += [t.definition() for t in tools_of(agent, qualified=self._agent is None)]
         return ListToolsResult(tools=page)
+
+    async def _call_until_cancelled(
+        self, ctx: Context, params: CallToolRequestParams
+    ) -> CallToolResult:
+        async with self._cancellable(ctx.request_id):
+            return await self._call(ctx, params)
 
     async def _call(self, ctx: Context, params: CallToolRequestParams) -> CallToolResult:
         tool = self._find(params.name)

@@ -9,6 +9,7 @@ from mcp.types import Tool
 from pydantic import ValidationError
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.features.protocols.mcp.output_schemas import widened
 from par_wire.mcp import SEPARATOR
 from par_wire.schemas import INPUT, Schema, as_object, needs_wrapping, root_of, without_models
 
@@ -67,7 +68,7 @@ class ExportTool:
         return None if is_object and not needs_wrapping(given) else _RESULT
 
     def _output_schema(self) -> Schema:
-        given = root_of(self.export["output_schema"])
+        given = widened(root_of(self.export["output_schema"]))
         if not self.export["streaming"]:
             return as_object(given, _RESULT)
         item, models = without_models(given)
