@@ -145,9 +145,13 @@ class Manifest(_Frozen):
     health: Annotated[
         str | None, Key(scalars.URL_PATH, "The command's route that answers 2xx once it is ready.")
     ] = None
+    mcp_server: Annotated[
+        list[str],
+        Key(CommandLine(), "A stdio MCP server and its arguments. Each tool is an export."),
+    ] = []
     workdir: Annotated[
         Literal["package", "workspace"],
-        Key(_CHOICE, "The current folder. A command's is the package, unless this is set."),
+        Key(_CHOICE, "The current folder. A program's is the package, unless this is set."),
     ] = "workspace"
     app: Annotated[
         str | None, Key(REFERENCE, "The agent's own ASGI app, or a factory for one.")
@@ -237,4 +241,4 @@ class Manifest(_Frozen):
     @property
     def runs_program(self) -> bool:
         """Whether the worker only stands beside a program, and loads none of the agent's code."""
-        return bool(self.command)
+        return bool(self.command or self.mcp_server)

@@ -1,4 +1,4 @@
-"""The keys of an agent that is a program of its own: `command`, `port`, `health` and `workdir`."""
+"""The keys of an agent that is a program of its own: `command`, `mcp_server` and their options."""
 
 from typing import Any
 
@@ -13,6 +13,9 @@ _PYTHON_KEYS = ("entrypoint", "app", "http_server", "grpc", "rest", "workflow")
 def normalise_program(values: Values, findings: Findings) -> None:
     """Call it before the exports are normalised."""
     exports = {f"exports[{i}]": export or {} for i, export in enumerate(values.get("exports", []))}
+    if "mcp_server" in values or findings.failed("mcp_server"):
+        _check_mcp_server(values, findings)
+        values.setdefault("workdir", "package")
     if "command" in values or findings.failed("command"):
         _check_command(values, exports, findings)
         values.setdefault("workdir", "package")
@@ -24,6 +27,16 @@ def normalise_program(values: Values, findings: Findings) -> None:
         if export.pop("input_schema", None):
             fix = "A Python handler's schema comes from its type hints."
             findings.warn(f"{key}.input_schema", f"ignored without `command`. {fix}")
+
+
+def _check_mcp_server(values: Values, findings: Findings) -> None:
+    if not findings.failed("mcp_server") and not any(values["mcp_server"][:1]):
+        findings.error("mcp_server", "names no program. Write it like [mcp-server-time].")
+    for key in ("exports", "command", *_PYTHON_KEYS):
+        if values.get(key):
+            findings.error(
+                key, "can't go with `mcp_server`, whose tools are the exports. Keep one."
+            )
 
 
 def _check_command(values: Values, exports: dict[str, Values], findings: Findings) -> None:

@@ -5,7 +5,7 @@ from apkg_tools.parsing.findings import Findings, suggest
 
 _SURFACES = (
     *("exports", "entrypoint", "app", "http_server", "grpc", "rest", "ui", "workflow"),
-    "command",
+    *("command", "mcp_server"),
 )
 
 
@@ -28,15 +28,16 @@ def _check_no_network(values: Values, findings: Findings) -> None:
 
 def _check_triggers(values: Values, findings: Findings) -> None:
     names = {export["name"] for export in values["exports"]}
+    is_known = "mcp_server" not in values  # Its worker checks them, once it has the tools.
     for key in ("schedules", "subscriptions"):
         for index, trigger in enumerate(values.get(key, [])):
             name = (trigger or {}).get("export")
-            if name and name not in names:
+            if is_known and name and name not in names:
                 known = () if findings.full else names
                 fix = suggest(name, known, "Name one of the agent's `exports`.")
                 findings.error(f"{key}[{index}].export", f"there is no export {name!r}. {fix}")
     mode = values.get("mode")
     if mode == "scheduled" and not values.get("schedules") and not findings.failed("schedules"):
         findings.error("mode", "nothing is scheduled. Add `schedules`, or remove this key.")
-    if mode == "autonomous" and WORKFLOW_EXPORT not in names:
+    if is_known and mode == "autonomous" and WORKFLOW_EXPORT not in names:
         findings.error("mode", "autonomous cycles the export `run`. Add it, or a `workflow`.")

@@ -42,6 +42,7 @@ def as_table(summary: dict[str, Any]) -> str:
     if (unshown := len(files) - _MOST_FILES_SHOWN) > 0:
         files[_MOST_FILES_SHOWN:] = [f"and {unshown} more; --json lists all"]
     surfaces = {"command": shlex.join(manifest.command), "entrypoint": manifest.main}
+    surfaces["mcp_server"] = shlex.join(manifest.mcp_server)
     surfaces |= {key: getattr(manifest, key) for key in ("app", "grpc", "rest", "ui")}
     rows = {
         "Name": [manifest.name],

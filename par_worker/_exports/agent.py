@@ -8,6 +8,7 @@ from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Export, Manifest
 from par_wire.errors import internal_export, unknown_export
 from par_wire.http.asgi import ASGIApp
+from par_wire.mcp import RAW
 from par_wire.tickets import Caller
 from par_worker._exports.loading import AgentCode, LoadError
 from par_worker._exports.served import FunctionExport, ServedExport
@@ -41,14 +42,17 @@ class Agent:
     def export(self, name: str, caller: Caller) -> ServedExport:
         export = self.exports.get(name)
         if export is None:
-            public = [key for key, known in self.exports.items() if not known.declared.internal]
+            public = [it.declared.name for it in self._listed() if not it.declared.internal]
             raise unknown_export(self.manifest.name, name, public)
         if export.declared.internal and caller.agent is None:
             raise internal_export(name)
         return export
 
     def describe(self) -> list[dict[str, Any]]:
-        return [export.describe() for export in self.exports.values()]
+        return [export.describe() for export in self._listed()]
+
+    def _listed(self) -> list[ServedExport]:
+        return [export for name, export in self.exports.items() if not name.startswith(RAW)]
 
     def _bind(self, declared: Export, handler: str) -> FunctionExport:
         function = self.code.resolve(handler)

@@ -25,6 +25,7 @@ from par_wire.messages import Ready
 from par_wire.spec import EXIT_LOAD_FAILED, EXIT_PORT_TAKEN, STACK_SIGNAL, VERSION, WorkerSpec
 from par_worker._exports.hints import add_hint
 from par_worker._exports.loading import LoadError
+from par_worker._mcp.server import McpServer
 from par_worker._process.program import start_program
 from par_worker._process.tagged_output import tag_output
 from par_worker._program.outbound import OutboundCalls
@@ -50,12 +51,14 @@ def run_worker(
     outbound = OutboundCalls() if manifest.serves_itself else None
     try:
         program = start_program(spec, manifest, link, outbound) if outbound else None
+        if mcp_server := (McpServer(spec, manifest) if manifest.mcp_server else None):
+            program = mcp_server.program
     except LoadError as error:
         print(error, file=sys.stderr)
         exit_now(EXIT_LOAD_FAILED if link else 1)
     os.register_at_fork(after_in_child=partial(_default_signals, os.getpid()))
     loop = new_loop([*map(str, import_roots(Path(spec.package))), *sys.path])
-    status = loop.run(_serve(spec, manifest, link, program, outbound, announce))
+    status = loop.run(_serve(spec, manifest, link, program, outbound, mcp_server, announce))
     exit_now(status if link else min(status, 1))  # Only a supervisor tells the failures apart.
 
 
@@ -65,10 +68,11 @@ async def _serve(
     link_socket: socket.socket | None,
     program: Program | None,
     outbound: OutboundCalls | None,
+    mcp_server: McpServer | None,
     announce: Callable[[], None],
 ) -> int:
     link = Link(trusts=True) if link_socket else None
-    worker = Worker(spec, manifest, link)
+    worker = Worker(spec, manifest, link, mcp_server)
     if link and link_socket:
         await link.open(link_socket)
     if program:

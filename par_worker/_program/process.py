@@ -82,6 +82,12 @@ class Program:
         while self._is_running() and time.monotonic() < deadline:
             await asyncio.sleep(_STOP_POLL)
 
+    def kill(self, what_it_did: str) -> None:
+        """End a program that can no longer serve. `watch` then ends the worker."""
+        if not self._stopping:
+            print(f"{self._label} {what_it_did}, so it is stopped.", file=sys.stderr)
+            self._group.send_signal(signal.SIGKILL)
+
     def _is_running(self) -> bool:
         return self._waiter is not None and (self._waiter.is_alive() or self._group.is_in_use())
 

@@ -27,6 +27,7 @@ from par_worker._calls.peers import LocalPeers
 from par_worker._calls.remote import WithRemotes
 from par_worker._exports.agent import Agent, settle
 from par_worker._exports.loading import AgentCode
+from par_worker._mcp.server import McpServer
 from par_worker._program.server import ProgramServer
 from par_worker._runtime.event_loop import WorkerLoop
 from par_worker._runtime.runtime import Runtime
@@ -45,7 +46,14 @@ class PortTaken(Exception):
 
 
 class Worker:
-    def __init__(self, spec: WorkerSpec, manifest: Manifest, link: Link | None) -> None:
+    def __init__(
+        self,
+        spec: WorkerSpec,
+        manifest: Manifest,
+        link: Link | None,
+        mcp_server: McpServer | None = None,
+    ) -> None:
+        self._mcp_server = mcp_server
         self._spec = spec
         self._manifest = manifest
         self._link = link
@@ -98,6 +106,8 @@ class Worker:
             await inner.ready()
             self.agent.app = inner
             self.agent.exports.update(inner.exports)
+        if self._mcp_server is not None:
+            self.agent.exports.update(await self._mcp_server.open())
         self._http = HttpHost(
             WorkerApp(self.agent, self._admission, supervised=self._link is not None),
             keep_alive=_SUPERVISED_KEEP_ALIVE if self._link else 75,
@@ -170,7 +180,7 @@ class Worker:
             await self._program.health.work_finished()
 
     async def _describe(self, _: messages.Describe) -> list[dict[str, Any]]:
-        return self.agent.describe()
+        return self.agent.describe() + ([self._mcp_server.describe()] if self._mcp_server else [])
 
     async def _exit(self, message: messages.Exit) -> None:
         self._cause = AgentError(*message.cause)

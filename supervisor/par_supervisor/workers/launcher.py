@@ -172,7 +172,9 @@ class Launcher:
 
         port = take_port()
         package = str(self.packages.served(revision.package.digest))
-        path_variables, readable = self._programs(environment, manifest.command)
+        path_variables, readable = self._programs(
+            environment, manifest.command or manifest.mcp_server
+        )
         own = {"HOME": str(temp), "TMPDIR": str(temp), **path_variables}
         mounts = resolve_mounts(revision.grants.mounts, self.data)
         mounted = {mount_variable(mount.name): mount.path for mount in mounts}
@@ -221,7 +223,11 @@ class Launcher:
     async def _await_ready(self, worker: Worker, sockets: str) -> None:
         handlers = {kind: partial(handle, worker) for kind, handle in self.handlers.items()}
         # A worker times its program itself, and can say why that is not ready.
-        grace = _TIME_TO_EXPLAIN if worker.revision.manifest.serves_itself else 0
+        grace = (
+            _TIME_TO_EXPLAIN
+            if worker.revision.manifest.main or worker.revision.manifest.runs_program
+            else 0
+        )
         try:
             await worker.control.handshake(handlers, self.settings.start_timeout, grace)
         except StartFailed as failure:
