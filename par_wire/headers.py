@@ -13,6 +13,8 @@ TRACE = "par-trace"
 RUN = "par-run"
 # The caller takes no stream: if a program replies with one, it gets the items as a list.
 WHOLE = "par-whole"
+# The body is no input, but a program's reply to this call. Holds that reply's status and type.
+REPLY = "par-reply"
 # A program gets these in place of a ticket: whom the call is for, and the calling agent, if any.
 PRINCIPAL = "par-principal"
 CALLER = "par-caller"

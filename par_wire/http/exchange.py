@@ -13,7 +13,6 @@ from par_wire.http.heads import PLAIN_TEXT, STATUS_LINES, check_header, error_he
 _READ_AHEAD = 256 * 1024
 # Past this size, joining a body to its head costs more than writing the two with `writelines`.
 _WORTH_JOINING = 16 * 1024
-_JSON_HEAD = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n%s\r\n"
 
 
 class Exchange:
@@ -192,6 +191,10 @@ class Exchange:
 
         `lines` are further header lines. They are not checked.
         """
+        await self.reply_whole(200, b"content-type: application/json\r\n" + lines, body)
+
+    async def reply_whole(self, status: int, lines: bytes, body: bytes) -> None:
+        """The same for any status that has a body, and any method but HEAD."""
         if self._connection.write_paused and not self.disconnected:
             await self._connection.writable.wait()
         if self.disconnected:
@@ -200,7 +203,7 @@ class Exchange:
             lines += self._host.date_line()
         if not self.keep_alive:
             lines += b"connection: close\r\n"
-        head = _JSON_HEAD % (len(body), lines)
+        head = b"%s%scontent-length: %d\r\n\r\n" % (STATUS_LINES[status], lines, len(body))
         if len(body) < _WORTH_JOINING:
             self.transport.write(head + body)
         else:

@@ -10,9 +10,12 @@ from apkg_tools.manifest import Export
 from par_wire.errors import AgentError
 from par_wire.headers import CALLER, DEPTH, PRINCIPAL, REQUEST_ID
 from par_wire.http.messages import Headers
+from par_wire.http.upstream import Upstream
+from par_wire.http.upstream_connection import UpstreamConnection, UpstreamRequest
 from par_wire.tickets import Caller
 
 _MOST_DECODINGS = 3
+_PLAIN = re.compile(rb"(/[a-z0-9_-]+)+")
 # What some servers ignore at the end of a path's segment: parameters, dots and white space.
 _IGNORED_ENDING = re.compile(r";[^/]*|(?<=[^/.\s])[.\s]+(?=/|$)")
 
@@ -21,29 +24,40 @@ def export_target(export: Export) -> bytes:
     return quote(export.path or f"/exports/{export.name}", safe="/%?=&:@+,").encode()
 
 
-def export_lines(request_id: str, traceparent: str | None) -> bytes:
-    """The header lines of a call to a `path` export, but for its caller and its length."""
+def export_lines(request_id: str, traceparent: str | None, principal: str) -> bytes:
+    """The header lines of a call to a `path` export."""
     trace = f"traceparent: {traceparent}\r\n" if traceparent else ""
     return (
         "host: localhost\r\ncontent-type: application/json\r\n"
-        "accept: application/json, text/event-stream, */*\r\n"
-        f"{REQUEST_ID}: {request_id}\r\n{trace}"
+        f"{REQUEST_ID}: {request_id}\r\n{PRINCIPAL}: {principal}\r\n{trace}"
     ).encode()
 
 
-def for_program(headers: Headers) -> Headers:
-    """Without what could pass for PAR's own headers. CGI and WSGI read `_` in a name as `-`."""
-    return [header for header in headers if not header[0].startswith((b"par-", b"par_"))]
+async def post_input(
+    upstream: Upstream, target: bytes, lines: bytes, body: bytes, silence: float
+) -> UpstreamConnection:
+    """Call a `path` export. With no input, a path that refuses POST is asked with GET."""
+    body = body or b"{}"
+    head = b"POST %s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n" % (target, lines, len(body))
+    reply = await upstream.send(UpstreamRequest(head + body), silence)
+    if reply.status != 405 or body.strip() != b"{}":
+        return reply
+    reply.release()
+    return await upstream.send(
+        UpstreamRequest(b"GET %s HTTP/1.1\r\n%s\r\n" % (target, lines)), silence
+    )
 
 
-def caller_headers(caller: Caller, depth: int) -> Headers:
-    """Who calls. A program may send these back with the calls that it makes in turn."""
-    known = {PRINCIPAL: caller.principal, CALLER: caller.agent, DEPTH: depth}
+def for_program(headers: Headers, principal: str) -> Headers:
+    """A route's headers, less any that could pass for PAR's. CGI and WSGI read `_` as `-`."""
+    kept = [header for header in headers if not header[0].startswith((b"par-", b"par_"))]
+    return [*kept, (PRINCIPAL.encode(), principal.encode())]
+
+
+def calling_agent(caller: Caller, depth: int) -> Headers:
+    """Headers for a call that another agent makes, or that is nested in one."""
+    known = {CALLER: caller.agent, DEPTH: depth}
     return [(name.encode(), str(value).encode()) for name, value in known.items() if value]
-
-
-def caller_lines(caller: Caller, depth: int) -> bytes:
-    return b"".join(b"%s: %s\r\n" % header for header in caller_headers(caller, depth))
 
 
 class InternalPaths:
@@ -64,6 +78,8 @@ class InternalPaths:
 
 def _readings(raw_path: bytes) -> set[str]:
     """The paths that servers may make of this one. They differ in what they decode, and when."""
+    if _PLAIN.fullmatch(raw_path):
+        return {raw_path.decode()}
     texts = [raw_path.decode(errors="replace")]
     for _ in range(_MOST_DECODINGS):
         texts.append(unquote(texts[-1]))

@@ -72,7 +72,7 @@ class IncomingBody:
             head += b"content-length: %d\r\n\r\n" % self._length
             return UpstreamRequest(head + self.start, self._rest(), expects_body)
         head += b"transfer-encoding: chunked\r\n\r\n"
-        return UpstreamRequest(head + _chunk(self.start), self._chunked_rest(), expects_body)
+        return UpstreamRequest(head + as_chunk(self.start), self._chunked_rest(), expects_body)
 
     async def _next(self) -> bytes:
         message = await self._receive()
@@ -93,11 +93,11 @@ class IncomingBody:
 
     async def _chunked_rest(self) -> AsyncIterator[bytes]:
         async for chunk in self._rest():
-            yield _chunk(chunk)
+            yield as_chunk(chunk)
         yield b"0\r\n\r\n"
 
 
-def _chunk(data: bytes) -> bytes:
+def as_chunk(data: bytes) -> bytes:
     return b"%x\r\n%s\r\n" % (len(data), data) if data else b""
 
 

@@ -136,7 +136,8 @@ class UpstreamConnection(asyncio.Protocol):
         self._upload = None
         # A server may answer before it has the whole request.
         unsent = uploading or self._failure or self.transport.get_write_buffer_size()
-        if self._reusable and not (unsent or self._chunks or self.transport.is_closing()):
+        unread = self._chunks or self._waiter  # The reader may be a task that was just cancelled.
+        if self._reusable and not (unsent or unread or self.transport.is_closing()):
             self._released_at = self._loop.time()
             self._keep(self)
         else:

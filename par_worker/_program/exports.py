@@ -7,12 +7,38 @@ from typing import Any
 
 from apkg_tools.manifest import Export
 from par_wire.errors import AgentError, result_too_large, timed_out, worker_died
-from par_wire.http.program import caller_lines, export_lines, export_target
+from par_wire.http.asgi import Receive
+from par_wire.http.program import calling_agent, export_lines, export_target, post_input
+from par_wire.http.relay import header_lines
 from par_wire.http.upstream import Upstream
-from par_wire.http.upstream_connection import Broken, NotSent, UpstreamConnection, UpstreamRequest
+from par_wire.http.upstream_connection import Broken, NotSent, UpstreamConnection
 from par_worker._exports.served import Body, ServedExport
 from par_worker._program.replies import JsonLines, as_json, stream_reader
 from par_worker.context import Context
+
+# As `ServedExport.stream` yields them: the result; or b"" and then each item.
+Outputs = AsyncGenerator[bytes, None]
+
+
+class HandedReply:
+    """The program's reply to a call that the supervisor made, arriving as a request's body."""
+
+    def __init__(self, header: bytes, receive: Receive) -> None:
+        status, _, content_type = header.partition(b" ")
+        self.status = int(status) if status.isdigit() else 502
+        self.headers = [(b"content-type", content_type)]
+        self.complete = False
+        self._receive = receive
+
+    async def read(self) -> bytes:
+        message = await self._receive()
+        if message["type"] != "http.request":
+            raise Broken
+        self.complete = not message["more_body"]
+        return bytes(message["body"])
+
+
+Reply = UpstreamConnection | HandedReply
 
 
 class PathExport(ServedExport):
@@ -33,72 +59,82 @@ class PathExport(ServedExport):
 
     async def call(self, body: Body, ctx: Context) -> bytes:
         """The work has begun by the time a reply turns out to stream, so its items are a list."""
-        return await self._guarded(partial(self._whole, body, ctx), ctx)
+        return await self._guarded(partial(_whole, self._exchange(body, ctx), ctx), ctx)
 
-    async def stream(self, body: Body, ctx: Context) -> AsyncGenerator[bytes, None]:
-        async with contextlib.aclosing(self._outputs(body, ctx)) as outputs:
+    def stream(self, body: Body, ctx: Context) -> Outputs:
+        return self._each_guarded(self._exchange(body, ctx), ctx)
+
+    def translate(self, reply: HandedReply, ctx: Context) -> Outputs:
+        return self._each_guarded(_outputs_of(reply, ctx), ctx)
+
+    async def _each_guarded(self, outputs: Outputs, ctx: Context) -> Outputs:
+        async with contextlib.aclosing(outputs):
             while (output := await self._guarded(partial(anext, outputs, None), ctx)) is not None:
                 yield output
 
-    async def _whole(self, body: Body, ctx: Context) -> bytes:
-        async with contextlib.aclosing(self._outputs(body, ctx)) as outputs:
-            if result := await anext(outputs):
-                return result
-            items = bytearray()
-            async for item in outputs:
-                items += b"," + item
-                if len(items) > ctx.runtime.limits.body:
-                    raise result_too_large(ctx.runtime.limits.body)
-            return b"[%s]" % items[1:]
-
-    async def _outputs(self, body: Body, ctx: Context) -> AsyncGenerator[bytes, None]:
-        """The result; or b"" and then each item, as `ServedExport.stream` has it."""
-        with _failures(ctx):
-            reply = await self._send((body.encode() if isinstance(body, str) else body), ctx)
-            try:
-                limit = ctx.runtime.limits.body
-                if reply.status >= 300:
-                    raise AgentError.from_json(await reply.read_all(limit), reply.status)
-                if (reader := stream_reader(dict(reply.headers).get(b"content-type", b""))) is None:
-                    yield as_json(await reply.read_all(limit))
-                    return
-                yield b""
-                async for item in _items(reply, reader, limit):
-                    yield item
-            finally:
-                reply.release()
-
-    async def _send(self, body: bytes, ctx: Context) -> UpstreamConnection:
-        body = body or b"{}"
+    async def _exchange(self, body: Body, ctx: Context) -> Outputs:
+        data = body.encode() if isinstance(body, str) else body
         if self._schema is not None:
-            self._schema.check(body)
-        reply = await self._request(b"POST", body, ctx)
-        if reply.status == 405 and body.strip() == b"{}":  # The path may take only GET.
+            self._schema.check(data or b"{}")
+        lines = export_lines(ctx.request_id, ctx.traceparent, ctx.caller.principal)
+        lines += header_lines(calling_agent(ctx.caller, ctx.depth))
+        with _failures(ctx):
+            silence = ctx.runtime.manifest.timeout + 1  # The call's own limit comes first.
+            reply = await post_input(self._upstream, self._target, lines, data, silence)
+        try:
+            async with contextlib.aclosing(_outputs_of(reply, ctx)) as outputs:
+                async for output in outputs:
+                    yield output
+        finally:
             reply.release()
-            return await self._request(b"GET", b"", ctx)
-        return reply
-
-    async def _request(self, method: bytes, body: bytes, ctx: Context) -> UpstreamConnection:
-        lines = export_lines(ctx.request_id, ctx.traceparent) + caller_lines(ctx.caller, ctx.depth)
-        head = b"%s %s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n"
-        request = UpstreamRequest(head % (method, self._target, lines, len(body)) + body)
-        return await self._upstream.send(request, ctx.runtime.manifest.timeout + 1)
 
 
-async def _items(
-    reply: UpstreamConnection, reader: JsonLines, limit: int
-) -> AsyncGenerator[bytes, None]:
-    ended = False
-    while not ended:
-        items = reader.feed(await reply.read())
-        if ended := reply.complete:
-            items += reader.finish()
-        for item in items:
-            yield item
-        if reader.error is not None:
-            raise reader.error
-        if reader.pending > limit:
-            raise OverflowError
+async def _outputs_of(reply: Reply, ctx: Context) -> Outputs:
+    limit = ctx.runtime.limits.body
+    reader = stream_reader(dict(reply.headers).get(b"content-type", b""))
+    with _failures(ctx):
+        if reply.status >= 300:
+            raise AgentError.from_json(await _body(reply, limit), reply.status)
+        if reader is None:
+            yield as_json(await _body(reply, limit))
+            return
+        yield b""
+        ended = False
+        while not ended:
+            items = reader.feed(await reply.read())
+            if ended := reply.complete:
+                items += reader.finish()
+            for item in items:
+                yield item
+            _check(reader, limit)
+
+
+def _check(reader: JsonLines, limit: int) -> None:
+    if reader.error is not None:
+        raise reader.error
+    if reader.pending > limit:
+        raise result_too_large(limit)
+
+
+async def _body(reply: Reply, limit: int) -> bytes:
+    body = bytearray(await reply.read())
+    while len(body) <= limit and not reply.complete:
+        body += await reply.read()
+    if len(body) > limit:
+        raise result_too_large(limit)
+    return bytes(body)
+
+
+async def _whole(outputs: Outputs, ctx: Context) -> bytes:
+    async with contextlib.aclosing(outputs):
+        if result := await anext(outputs):
+            return result
+        items = bytearray()
+        async for item in outputs:
+            items += b"," + item
+            if len(items) > ctx.runtime.limits.body:
+                raise result_too_large(ctx.runtime.limits.body)
+        return b"[%s]" % items[1:]
 
 
 @contextlib.contextmanager
@@ -109,5 +145,3 @@ def _failures(ctx: Context) -> Iterator[None]:
         raise worker_died(ctx.agent.name) from None
     except TimeoutError:
         raise timed_out(ctx.runtime.manifest.timeout) from None
-    except OverflowError:
-        raise result_too_large(ctx.runtime.limits.body) from None

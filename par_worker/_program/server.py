@@ -11,7 +11,7 @@ import grpc
 from par_wire.errors import AgentError, timed_out, worker_died
 from par_wire.http.asgi import Receive, Scope, Send
 from par_wire.http.connection import ON_DISCONNECT
-from par_wire.http.program import InternalPaths, caller_headers, for_program
+from par_wire.http.program import InternalPaths, calling_agent, for_program
 from par_wire.http.relay import (
     IncomingBody,
     end_to_end,
@@ -68,7 +68,8 @@ class ProgramServer(grpc.GenericRpcHandler):
         path = scope["raw_path"].removeprefix(scope["root_path"].encode())
         self._internal.check(path)
         ctx, target = current_context(), request_target(path, scope)
-        headers = for_program(end_to_end(scope["headers"])) + caller_headers(ctx.caller, ctx.depth)
+        headers = for_program(end_to_end(scope["headers"]), ctx.caller.principal)
+        headers += calling_agent(ctx.caller, ctx.depth)
         try:
             if scope["type"] == "websocket":
                 from par_wire.http.websocket import relay_websocket

@@ -2,10 +2,11 @@
 
 import asyncio
 import time
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
 
 from par_wire.errors import AgentError
-from par_wire.headers import REQUEST_ID, RUN, TICKET, TIMEOUT, TRACE, WHOLE
+from par_wire.headers import REPLY, REQUEST_ID, RUN, TICKET, TIMEOUT, TRACE, WHOLE
 from par_wire.http.asgi import Message, Receive, Scope, Send
 from par_wire.http.connection import ON_DISCONNECT
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM, error_event, item_event
@@ -14,7 +15,7 @@ from par_wire.http.messages import WEBSOCKET_OPEN, ClientGone, read_body, send_e
 from par_wire.interrupts import Interrupted
 from par_worker._exports.agent import Agent
 from par_worker._exports.hints import add_hint
-from par_worker._exports.served import Body, ServedExport
+from par_worker._program.exports import HandedReply, PathExport
 from par_worker._server.admission import Admission, AdmittedCall
 from par_worker._server.frameworks import PublicPrefix
 from par_worker._server.pages import Pages
@@ -25,6 +26,7 @@ from par_worker.context import CURRENT, Context
 _STREAMS_EVENTS = "par.streams_events"
 _LONGEST_TURN = 0.0005  # Seconds for which a stream may hold the loop.
 _TICKET = TICKET.encode()
+_REPLY = REPLY.encode()
 _RUN = RUN.encode()
 _TIMEOUT = TIMEOUT.encode()
 _TRACE = TRACE.encode()
@@ -108,10 +110,15 @@ class WorkerApp:
             export = self._agent.export(name, ctx.caller)
             if scope.get("method") != "POST":
                 raise AgentError("method_not_allowed", "Call an export with POST.", 405)
+            if _REPLY in headers and isinstance(export, PathExport):
+                scope[ON_DISCONNECT] = call.task.cancel
+                outputs = export.translate(HandedReply(headers[_REPLY], receive), ctx)
+                await _stream(outputs, call, scope, exchange_of(receive))
+                return
             body = await read_body(receive, ctx.runtime.limits.body)
             scope[ON_DISCONNECT] = call.task.cancel
             if export.streaming or (export.may_stream and _WHOLE not in headers):
-                await _stream(export, body, call, scope, exchange_of(receive))
+                await _stream(export.stream(body, ctx), call, scope, exchange_of(receive))
             else:
                 await exchange_of(receive).reply_json(await export.call(body, ctx))
 
@@ -156,11 +163,11 @@ def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes]) -> None:
 
 
 async def _stream(
-    export: ServedExport, body: Body, call: AdmittedCall, scope: Scope, exchange: Exchange
+    outputs: AsyncGenerator[bytes, None], call: AdmittedCall, scope: Scope, exchange: Exchange
 ) -> None:
     """Send the items as events. `WorkerApp` sends an error's, after the call has been released."""
     send, rest_at = exchange.send, 0.0
-    async with aclosing(export.stream(body, call.ctx)) as items:
+    async with aclosing(outputs) as items:
         # Invalid input is refused here, while a status can still say so.
         if result := await anext(items):
             await exchange.reply_json(result)

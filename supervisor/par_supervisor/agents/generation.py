@@ -89,10 +89,11 @@ class Generation:
             await asyncio.sleep(timeout - idle_for)
             idle_for, asked = 0.0, self.workers
             with contextlib.suppress(AgentError):
-                replies = [await worker.control.ping() for worker in asked]
+                replies = {worker: await worker.control.ping() for worker in asked}
                 on_old_workers = sum(len(w.client.calls) for w in self._owner.retirement.workers)
                 if self._owner.router.in_flight == on_old_workers and asked == self.slots:
-                    idle_for = max(0.0, min(reply.idle_for for reply in replies))
+                    each = (w.client.idle_for(reply.idle_for) for w, reply in replies.items())
+                    idle_for = max(0.0, min(each))
 
     async def _start_slot(self, slot: int, progress: Callable[[str], None] | None = None) -> Worker:
         """Start one worker. Raises only AgentErrors, or the agent would stay `starting`."""

@@ -11,7 +11,7 @@ from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
-from par_wire.messages import CallsFinished, EndStreams
+from par_wire.messages import CallsFinished
 
 # How many replaced workers may linger for each replica. Past this, the oldest lose their streams.
 _MOST_REPLACED = 8
@@ -44,7 +44,7 @@ class Retirement:
         if reason is Reason.UPGRADE:
             replaced = [each for each in self._deadlines if each.reason is Reason.UPGRADE]
             for old in replaced[: -_MOST_REPLACED * worker.revision.manifest.replicas]:
-                self._tasks.start(old.control.tell(EndStreams(old.cause)))
+                self._tasks.start(old.end_streams())
 
     def include(self, cleanup: Coroutine[object, object, None]) -> None:
         """Run this in the background, and have `all_gone` wait for it too."""
@@ -72,7 +72,7 @@ class Retirement:
 
     async def _limit_streams(self, worker: Worker) -> None:
         await asyncio.sleep(self._settings.upgrade_timeout)
-        await worker.control.tell(EndStreams(worker.cause))
+        await worker.end_streams()
 
     async def _end_if_hung(self, worker: Worker) -> None:
         """Take over its generation's hang check. A stuck thread is tolerated, as streams flow."""

@@ -1,17 +1,20 @@
 """Carries an HTTP call to an export, and its result or its stream back."""
 
+from collections.abc import Awaitable
 from functools import partial
 
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.transfer import read_request
 from par_supervisor.gateway.observed import ObservedCall
+from par_supervisor.gateway.programs import hand_over, is_small, read_result
 from par_supervisor.gateway.proxy import BETWEEN_EVENTS, AgentRequest, pass_or_cut, public_headers
 from par_supervisor.workers.client import Body, WholeBody
 from par_supervisor.workers.worker import Worker
 from par_wire.headers import call_lines
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM
 from par_wire.http.exchange import exchange_of
-from par_wire.http.messages import JSON, Headers
+from par_wire.http.messages import JSON, Headers, read_body
+from par_wire.http.program import export_lines
 from par_wire.http.upstream_connection import UpstreamConnection
 
 
@@ -19,7 +22,9 @@ async def proxy_export(request: AgentRequest, export: str) -> None:
     """Its handler sees no headers, so none are copied."""
     router = request.agent.router
     with request.observed(export) as seen:
-        if request.agent.catalogue.affinity:
+        if request.agent.revision.manifest.command and is_small(request):
+            await _call_program(request, seen)
+        elif request.agent.catalogue.affinity:
             await _call_with_affinity(request, seen)
         else:
             body = request.body(router.max_body)
@@ -39,13 +44,56 @@ async def _call_with_affinity(request: AgentRequest, seen: ObservedCall) -> None
         await agent.router.call(slot, partial(_exchange, request, seen, body))
 
 
+async def _call_program(request: AgentRequest, seen: ObservedCall) -> None:
+    agent, slot = request.agent, None
+    data = await read_body(request.receive, agent.router.max_body)
+    if agent.catalogue.affinity:
+        slot = await agent.catalogue.slot_for_input(seen.export, data)
+    await agent.router.call(slot, partial(_exchange_with_program, request, seen, data))
+
+
+async def _exchange_with_program(
+    request: AgentRequest, seen: ObservedCall, data: bytes, worker: Worker
+) -> None:
+    program = worker.client.program
+    if program is None or seen.export not in program.targets:
+        await _exchange(request, seen, WholeBody(data), worker)
+        return
+    request.agent.tickets.principals.add(request.principal)
+    lines = export_lines(request.id, seen.trace, request.principal)
+    try:
+        reply = await program.post(seen.export, lines, data)
+        try:
+            body, is_result = await read_result(reply)
+            if is_result and len(body) <= request.agent.router.max_body:
+                await _send_result(request, body)
+                return
+            translated = hand_over(worker.client, seen.export, _lines(request, seen), reply, body)
+            await _pass_on(request, seen, await translated)
+        finally:
+            reply.release()
+    finally:
+        program.note_call()
+
+
 async def _exchange(request: AgentRequest, seen: ObservedCall, body: Body, worker: Worker) -> None:
-    lines = call_lines(request.agent.tickets.for_client(request.principal), request.id, seen.trace)
-    reply = await worker.client.call_export(seen.export, lines, body)
+    reply = await worker.client.call_export(seen.export, _lines(request, seen), body)
+    await _pass_on(request, seen, reply)
+
+
+def _lines(request: AgentRequest, seen: ObservedCall) -> bytes:
+    return call_lines(request.agent.tickets.for_client(request.principal), request.id, seen.trace)
+
+
+def _send_result(request: AgentRequest, result: bytes) -> Awaitable[None]:
+    named = b"x-request-id: %s\r\n" % request.id.encode()
+    return exchange_of(request.receive).reply_json(result, named)
+
+
+async def _pass_on(request: AgentRequest, seen: ObservedCall, reply: UpstreamConnection) -> None:
     try:
         if _is_whole_result(reply):
-            named = b"x-request-id: %s\r\n" % request.id.encode()
-            await exchange_of(request.receive).reply_json(reply.take(), named)
+            await _send_result(request, reply.take())
             return
         headers = [*public_headers(reply), (b"x-request-id", request.id.encode())]
         if EVENT_STREAM in headers:

@@ -9,10 +9,13 @@ from par_supervisor.gateway.proxy import AgentRequest, pass_or_cut, public_heade
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
 from par_wire.headers import REQUEST_ID, TICKET, TRACE
+from par_wire.http.exchange import exchange_of
 from par_wire.http.messages import Headers, send_json
+from par_wire.http.program import for_program
 from par_wire.http.relay import IncomingBody, end_to_end, header_lines, request_target
-from par_wire.http.upstream_connection import Broken
+from par_wire.http.upstream_connection import Broken, UpstreamConnection
 from par_wire.http.websocket import relay_websocket
+from par_wire.interrupts import Interruptible
 
 _OURS = (b"par-", b"x-forwarded-for", b"x-forwarded-pr", b"x-request-id")
 # A process's sockets close a moment before its exit can be collected.
@@ -91,13 +94,32 @@ async def _exchange(
     request: AgentRequest, headers: Headers, body: IncomingBody, worker: Worker
 ) -> int:
     method, target = request.scope["method"].encode(), request_target(request.path, request.scope)
-    lines = header_lines(_with_ticket(request, headers))
-    reply = await worker.client.send(body.request(method, target, lines))
+    program = worker.client.program
+    if program is None or not program.serves(request.path):
+        lines = header_lines(_with_ticket(request, headers))
+        reply = await worker.client.send(body.request(method, target, lines))
+        return await _pass_back(request, headers, reply)
+    request.agent.tickets.principals.add(request.principal)
+    lines = header_lines(for_program(headers, request.principal))
+    try:
+        reply = await program.send(body.request(method, target, lines))
+        with Interruptible(program.streams):
+            return await _pass_back(request, headers, reply)
+    finally:
+        program.note_call()
+
+
+async def _pass_back(request: AgentRequest, sent: Headers, reply: UpstreamConnection) -> int:
     try:
         returned = [
-            (name, _under_prefix(value, dict(headers)) if name == b"location" else value)
+            (name, _under_prefix(value, dict(sent)) if name == b"location" else value)
             for name, value in public_headers(reply)
         ]
+        if reply.complete and (body := reply.take()):
+            await exchange_of(request.receive).reply_whole(
+                reply.status, header_lines(returned), body
+            )
+            return reply.status
         return await pass_or_cut(reply, returned, request.send)
     finally:
         reply.release()

@@ -2,12 +2,14 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cached_property
 from typing import Protocol
 
 import grpc
 
+from par_supervisor.workers.program import ProgramClient
 from par_wire.errors import AgentError
 from par_wire.http.upstream import Upstream
 from par_wire.http.upstream_connection import UpstreamConnection, UpstreamRequest
@@ -63,6 +65,7 @@ class WorkerCall(Interruptible):
 
 class Client:
     def __init__(self, sockets: str, timeout: float) -> None:
+        self.program: ProgramClient | None = None  # If the worker runs a command.
         self.http_socket, self.grpc_socket = f"{sockets}.http", f"{sockets}.grpc"
         self.calls: set[Interruptible] = set()
         self.runs = 0
@@ -74,6 +77,12 @@ class Client:
     @property
     def in_flight(self) -> int:
         return len(self.calls) + len(self._probes)
+
+    def idle_for(self, reported: float) -> float:
+        """Seconds since its last call, given what the worker reports of those that it saw."""
+        return (
+            min(reported, time.monotonic() - self.program.last_call) if self.program else reported
+        )
 
     @cached_property
     def channel(self) -> grpc.aio.Channel:
@@ -116,6 +125,8 @@ class Client:
     async def close(self, loss: AgentError) -> None:
         """End the calls on a worker that has gone. One whose client isn't reading needs telling."""
         self._upstream.close()
+        if self.program is not None:
+            self.program.close()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_LAST_WORDS):
                 await self.calls_finished()

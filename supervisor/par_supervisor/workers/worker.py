@@ -4,15 +4,17 @@ import asyncio
 import contextlib
 import math
 import signal
+from functools import partial
 
 from par_supervisor.store.revision import Revision
 from par_supervisor.workers.client import Client
 from par_supervisor.workers.control import Control
 from par_supervisor.workers.network import WorkerNetwork
 from par_supervisor.workers.process import EXIT_GRACE, Process
+from par_supervisor.workers.program import ProgramClient
 from par_supervisor.workers.reasons import Reason
 from par_wire.errors import AgentError, worker_died
-from par_wire.messages import Cause, Exit
+from par_wire.messages import Cause, EndStreams, Exit
 from par_wire.spec import WorkerSpec
 
 _TERM_GRACE = 0.5
@@ -33,6 +35,9 @@ class Worker:
         self.process = process
         self.control = Control(process)
         self.client = client
+        if revision.manifest.command and spec.inner_port:
+            connect = partial(network.connect, spec.inner_port)
+            client.program = ProgramClient(revision.manifest, connect)
         self.network = network
         self.exited = process.exited
         self.reason = Reason.STOP  # Why it is ended, once it retires.
@@ -69,9 +74,17 @@ class Worker:
         if deadline < self.stop_by and not self.told_to_exit:
             self.stop_by, self.reason = deadline, reason
 
+    async def end_streams(self) -> None:
+        if self.client.program is not None:
+            self.client.program.end_streams(AgentError(*self.cause))
+        await self.control.tell(EndStreams(self.cause))
+
     async def finish(self) -> None:
         """Have it cut off its calls and exit; then SIGTERM. `destroy` deals with what is left."""
         self.condemn(self.reason)
+        if self.client.program is not None:  # A server may wait for these before it exits.
+            self.client.program.end_streams(AgentError(*self.cause))
+            self.client.program.close()
         with contextlib.suppress(TimeoutError, AgentError):
             async with asyncio.timeout(EXIT_GRACE):
                 await self.control.ask(Exit(self.cause))
