@@ -116,7 +116,7 @@ class Networks:
         """Hold an old worker's next connections to a newer revision's rules, if it can be held."""
         if network.sealed:
             network.view.rules = self._rules(revision)
-            network.refusals.manifest = revision.manifest
+            network.refusals.narrowed(revision.manifest)
 
     def _check_program_port(self, manifest: Manifest) -> None:
         if not (manifest.serves_itself and (gap := sandbox.private_port_gap())):

@@ -20,7 +20,7 @@ _MOST = 50
 
 class RefusalLog:
     def __init__(self, log: AgentLog, manifest: Manifest, in_pod: bool) -> None:
-        self.manifest = manifest
+        self._manifest = manifest
         self.latest: str | None = None
         self._log = log
         self._in_pod = in_pod
@@ -28,6 +28,10 @@ class RefusalLog:
         self._lock = threading.Lock()
         self._noted: set[Refusal] = set()
         self._period_ends = 0.0
+
+    def narrowed(self, manifest: Manifest) -> None:
+        self._manifest = manifest
+        self._log.note("Old workers are now held to the new `network`")
 
     def report(self, refusal: Refusal) -> None:
         """The broker's threads call this."""
@@ -61,9 +65,9 @@ class RefusalLog:
         return f"{what}, which is not in `network`. {self._allowing(entry)}"
 
     def _allowing(self, more: Host | None, ports: str = "") -> str:
-        listed = self.manifest.network if isinstance(self.manifest.network, list) else []
+        listed = self._manifest.network if isinstance(self._manifest.network, list) else []
         hosts = json.dumps([*listed, *([str(more)] if more else [])])
         if self._in_pod:
             return f"To allow it{ports}, give the Agent's spec.config the key network: '{hosts}'"
-        command = ["par-supervisor", "config", "set", self.manifest.name, f"network={hosts}"]
+        command = ["par-supervisor", "config", "set", self._manifest.name, f"network={hosts}"]
         return f"To allow it{ports}: {shlex.join(command)}"

@@ -2,9 +2,12 @@
 
 import asyncio
 import errno
+import os
+import select
 import socket
 from concurrent.futures import thread  # noqa: F401  (imported before changing user)
 
+from par_worker.sandbox.signatures import require_signatures
 from tests.worker.sandbox.network.world import PRIVATE, PUBLIC, fails, reach, under
 
 
@@ -74,3 +77,28 @@ def bind_a_public_port_as_it_is(scene):
 @under("open", "denying")
 def bind_any_other_port_as_it_is(scene):
     assert socket.create_server(("0.0.0.0", 7777)).getsockname() == ("0.0.0.0", 7777)
+
+
+@under("offline", "open")
+def take_no_connection_from_outside_its_tree(scene):
+    ours, theirs = socket.socketpair()
+    if os.fork() == 0:  # Not confined, as another agent's or another user's process might be.
+        port, attempts = int(theirs.recv(10)), []
+        for source, key in (("127.0.0.1", None), ("127.0.0.2", None), ("127.0.0.1", b"guess")):
+            attempts.append(client := socket.socket())
+            client.setblocking(False)
+            client.bind((source, 0))
+            if key:
+                require_signatures(client, key)
+            client.connect_ex(("127.0.0.1", port))
+        theirs.send(b"tried")
+        theirs.recv(1)
+        theirs.send(b"%d got in" % len(select.select([], attempts, [], 0)[1]))
+        os._exit(0)
+    yield
+    server = socket.create_server(("::", PRIVATE), family=socket.AF_INET6, dualstack_ipv6=True)
+    ours.send(b"%d" % server.getsockname()[1])
+    assert ours.recv(10) == b"tried"
+    _exchange(server, "127.0.0.1", PRIVATE)
+    ours.send(b"+")
+    assert ours.recv(10) == b"0 got in"

@@ -1,10 +1,14 @@
 """Where a process can connect when the broker decides, and which names it can look up."""
 
 import asyncio
+import ctypes
 import errno
+import itertools
+import mmap
 import os
 import select
 import socket
+import struct
 import threading
 import time
 from concurrent.futures import thread  # noqa: F401  (imported before changing user)
@@ -19,6 +23,7 @@ from tests.worker.sandbox.network.world import (
     reach,
     under,
 )
+from tests.worker.sandbox.scene import libc
 
 _QUESTION = b"\0\1\1\0\0\1\0\0\0\0\0\0\6secret\5other\4test\0\0\1\0\1"
 
@@ -163,6 +168,26 @@ def use_no_other_protocol_or_route(scene):
         socket.socket().sendto(b"+", socket.MSG_FASTOPEN, ("203.0.113.66", 443))
     with fails():
         socket.socket().setsockopt(socket.IPPROTO_IP, socket.IP_OPTIONS, b"\1\1\1\0")
+
+
+@under("listed")
+def gain_nothing_by_changing_the_address_meanwhile(scene):
+    listed, unlisted = (
+        struct.pack("=H", socket.AF_INET) + (6379).to_bytes(2) + socket.inet_aton(host) + bytes(8)
+        for host in ("10.9.1.7", "10.9.0.5")
+    )
+    address, reached = mmap.mmap(-1, 16), []
+    address[:] = listed
+    pointer = ctypes.byref(ctypes.c_char.from_buffer(address))
+    if os.fork() == 0:  # It shares that memory, and is killed when the trial ends.
+        for each in itertools.cycle((unlisted, listed)):
+            address[:] = each
+            time.sleep(0)
+    while len(reached) < 20 or len(set(reached)) < 2:
+        with socket.socket() as client:
+            refused = libc.connect(client.fileno(), pointer, 16)
+            reached.append(None if refused else client.getpeername()[0])
+    assert set(reached) == {None, "10.9.1.7"}
 
 
 @under("listed")

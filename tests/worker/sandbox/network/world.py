@@ -179,13 +179,13 @@ def main(module, user, container, programs):
     ):
         for name, rules in [(key, each) for key in trials for each in trials[key].rules]:
             scene = make_scene(Path(top, str(len(results))), "confined", broker, 0, 0)
-            read = [*scene.policy.read, *programs.split(os.pathsep)]
+            read = [*scene.policy.read, programs]
             scene.policy = dataclasses.replace(
                 scene.policy, read=read, network=rules == "open", routed=True
             )
             (seen := scene.package / "seen").touch()
             scene.seen = lambda seen=seen: seen.read_text().splitlines()
-            scene.container, scene.programs = container, programs.split(os.pathsep)
+            scene.container, scene.programs = container, programs
             ports = {"private": [PRIVATE], "public": [PUBLIC], "services": [SERVICE]}
             with broker.serving(scene.mark, Network(RULES[rules], report, **ports)):
                 results[f"{name} ({rules})"] = run_trial(trials[name], scene)
