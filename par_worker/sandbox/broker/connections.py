@@ -9,11 +9,11 @@ import contextlib
 import errno
 import os
 import socket
-import struct
+import threading
+import weakref
 from collections.abc import Sequence
 from ipaddress import ip_address
 
-from par_worker.sandbox import syscalls
 from par_worker.sandbox.broker.addresses import (
     LOOPBACK,
     copy_address,
@@ -21,32 +21,47 @@ from par_worker.sandbox.broker.addresses import (
     parse_address,
     unmapped,
 )
-from par_worker.sandbox.broker.files import AT_FDCWD, is_inside, pinned_file
 from par_worker.sandbox.broker.network import Network
 from par_worker.sandbox.broker.ports import PrivatePort
-from par_worker.sandbox.broker.processes import is_in_same_tree
 from par_worker.sandbox.broker.request import Request, failure
-from par_worker.sandbox.broker.sockets import callers_socket, is_tcp, new_socket_like, replacing
-from par_worker.sandbox.marks import read_mark
+from par_worker.sandbox.broker.sockets import (
+    callers_socket,
+    connect_to,
+    is_tcp,
+    new_socket_like,
+    replacing,
+)
+from par_worker.sandbox.broker.unix import UnixSockets, is_abstract
 
 _IP_FAMILIES = (socket.AF_INET, socket.AF_INET6)
-_CREDENTIALS = struct.Struct("=iII")
 # How long a non-blocking connect to a private port is held, to learn whether anything listens.
 _BRIEFLY = 0.2
 _REMEMBERED = 256
+_LOCKS: "weakref.WeakValueDictionary[int, threading.Lock]" = weakref.WeakValueDictionary()
+_LOCKS_GUARD = threading.Lock()
 
 
 class Connections:
     def __init__(self, network: Network, socket_folders: Sequence[str]) -> None:
         self._network = network
-        self._socket_folders = socket_folders
-        self._abstract_names: collections.deque[bytes] = collections.deque(maxlen=_REMEMBERED)
+        self._unix = UnixSockets(socket_folders)
         self._replacements: collections.deque[int] = collections.deque(maxlen=_REMEMBERED)
 
     def connect(self, request: Request) -> None:
         if request.integer(0) == -1 and not request.arguments[1]:
             return request.answer()  # A nested `confine` asks so whether there is a broker.
-        raw = copy_address(request)
+        try:
+            self._connect(request, copy_address(request))
+        except OSError as error:
+            # Before Linux 5.19, a signal makes the caller repeat a call that the broker has made.
+            # The repeat gets the answer that the first one missed.
+            if error.errno == errno.EALREADY:
+                raise failure(errno.EINPROGRESS) from None
+            if error.errno != errno.EISCONN:
+                raise
+        return request.answer()
+
+    def _connect(self, request: Request, raw: bytes) -> None:
         with contextlib.ExitStack() as stack:
             if own := callers_socket(request):
                 stack.enter_context(own)
@@ -55,12 +70,11 @@ class Connections:
                 stack.enter_context(replacing(request, own))
             request.check_still_waiting()
             if own.family == socket.AF_UNIX:
-                self._connect_unix(request, own, raw)
+                self._unix.connect(request, own, raw)
             elif own.family in _IP_FAMILIES:
                 self._connect_ip(own, raw)
             else:
                 raise failure(errno.EACCES)
-        return request.answer()
 
     def bind(self, request: Request) -> None:
         """Redirect it if the port is private. Only `listen` has to hold against a cheat."""
@@ -76,7 +90,9 @@ class Connections:
             request.check_still_waiting()
             if taken is None:
                 stack.enter_context(replacing(request, own))
-            port.bind(own)
+            with _alone_with(own):
+                if not self._network.is_private(own.getsockname()[1]):  # or it is such a repeat
+                    port.bind(own)
         return request.answer()
 
     def listen(self, request: Request) -> None:
@@ -89,7 +105,7 @@ class Connections:
                 raise failure(errno.EACCES)
             own.listen(request.integer(1) if request.integer(1) >= 0 else socket.SOMAXCONN)
             if isinstance(name, bytes):
-                self._abstract_names.append(name)
+                self._unix.abstract_names.append(name)
         return request.answer()
 
     def _may_listen(self, host: str, port: int) -> bool:
@@ -98,7 +114,7 @@ class Connections:
 
     def _must_be_replaced(self, own: socket.socket, raw: bytes) -> bool:
         if own.family == socket.AF_UNIX:
-            return _is_abstract(raw)  # It mustn't be able to send before its peer is checked.
+            return is_abstract(raw)  # It mustn't be able to send before its peer is checked.
         # A client that bound a source address was given a private port, which leads nowhere.
         return is_tcp(own) and self._network.is_private(own.getsockname()[1])
 
@@ -122,42 +138,20 @@ class Connections:
             if refusal := self._network.refusal(address, port):
                 self._network.report(refusal)
                 raise failure(errno.EACCES)
-        return _connect(own, raw)
-
-    def _connect_unix(self, request: Request, own: socket.socket, raw: bytes) -> None:
-        if family_of(raw) != socket.AF_UNIX or len(raw) == 2:
-            raise failure(errno.EINVAL)
-        if _is_abstract(raw):
-            _connect(own, raw)
-            if not self._peer_is_in_tree(request, own, raw[2:]):
-                raise failure(errno.EPERM)
-            return
-        with pinned_file(request, AT_FDCWD, os.fsdecode(raw[2:].partition(b"\0")[0]), 0) as pinned:
-            link = f"/proc/self/fd/{pinned}"
-            if not is_inside(os.readlink(link), os.fstat(pinned), self._socket_folders):
-                raise failure(errno.EACCES)
-            _connect(own, raw[:2] + link.encode())
-
-    def _peer_is_in_tree(self, request: Request, own: socket.socket, name: bytes) -> bool:
-        credentials = own.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        peer = _CREDENTIALS.unpack(credentials)[0]
-        if peer == os.getpid():  # The kernel names whoever called listen(), which was the broker.
-            return name in self._abstract_names
-        return peer > 0 and is_in_same_tree(request.thread, read_mark(request.thread), peer)
-
-
-def _is_abstract(raw: bytes) -> bool:
-    return raw[2:3] == b"\0"
-
-
-def _connect(own: socket.socket, raw: bytes) -> None:
-    syscalls.call("connect", own.fileno(), raw, len(raw))
+        return connect_to(own, raw)
 
 
 def _connect_privately(own: socket.socket, port: PrivatePort) -> None:
-    blocking = os.get_blocking(own.fileno())
-    os.set_blocking(own.fileno(), False)
-    try:
-        port.connect(own, None if blocking else _BRIEFLY)
-    finally:
-        os.set_blocking(own.fileno(), blocking)
+    with _alone_with(own):
+        blocking = os.get_blocking(own.fileno())
+        os.set_blocking(own.fileno(), False)
+        try:
+            port.connect(own, None if blocking else _BRIEFLY)
+        finally:
+            os.set_blocking(own.fileno(), blocking)
+
+
+def _alone_with(own: socket.socket) -> contextlib.AbstractContextManager[bool]:
+    """A lock for this socket, so that a call and its repeat take turns."""
+    with _LOCKS_GUARD:
+        return _LOCKS.setdefault(os.fstat(own.fileno()).st_ino, threading.Lock())

@@ -17,6 +17,7 @@ from par_worker.sandbox.broker import dns
 from par_worker.sandbox.broker.addresses import copy_address, parse_address
 from par_worker.sandbox.broker.names import without_search_domain
 from par_worker.sandbox.broker.network import Network
+from par_worker.sandbox.broker.pacing import CpuShare
 from par_worker.sandbox.broker.request import Request, failure
 from par_worker.sandbox.broker.rules import Refusal
 from par_worker.sandbox.socket_filters import LOOKUP_DESCRIPTORS
@@ -37,7 +38,8 @@ class _StandIn:
 
 
 class Lookups:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, share: CpuShare) -> None:
+        self._share = share
         self._network = network
         self._stand_ins: dict[int, _StandIn] = {}  # by inode
         self._numbering = threading.Lock()
@@ -50,12 +52,11 @@ class Lookups:
             self._stand_ins[inode] = _StandIn(request.integer(0))
             try:
                 theirs.setblocking(not request.integer(1) & socket.SOCK_NONBLOCK)
-                request.answer(result=self._give(request, theirs))
-                theirs.close()
+                with self._share.spending(), theirs:
+                    request.answer(result=self._give(request, theirs))
                 with contextlib.suppress(ConnectionError):
-                    while message := ours.recv(dns.LARGEST_MESSAGE):
-                        if question := dns.parse_question(message):
-                            ours.send(self._reply(question), socket.MSG_NOSIGNAL)
+                    while self._serve_question(ours):
+                        pass
             finally:
                 del self._stand_ins[inode]
 
@@ -73,6 +74,14 @@ class Lookups:
         else:
             request.let_through()  # Safe whatever it changes: these calls reach nothing new.
         return True
+
+    def _serve_question(self, ours: socket.socket) -> bool:
+        """False once the program has closed its end."""
+        with self._share.spending():
+            message = ours.recv(dns.LARGEST_MESSAGE)
+            if question := dns.parse_question(message):
+                ours.send(self._reply(question), socket.MSG_NOSIGNAL)
+        return bool(message)
 
     def _stand_in(self, request: Request) -> _StandIn | None:
         if not self._stand_ins:

@@ -8,11 +8,11 @@ import os
 import select
 import socket
 import threading
-import time
 from collections.abc import Iterator
 
 from par_worker.sandbox import syscalls
 from par_worker.sandbox.broker.network import Network
+from par_worker.sandbox.broker.pacing import CpuShare
 from par_worker.sandbox.broker.request import Request
 from par_worker.sandbox.broker.rules import Rules
 from par_worker.sandbox.broker.tree import Tree
@@ -21,9 +21,6 @@ log = logging.getLogger(__name__)
 
 _LARGEST_MESSAGE = 1 << 16
 _LISTENER_LINK = "anon_inode:seccomp notify"
-# The broker runs in the supervisor, so it sleeps enough to use a quarter of a core at most.
-_SLEEP_PER_CPU_SECOND = 3
-_CPU_SECONDS_BETWEEN_SLEEPS = 0.002
 
 
 class Broker:
@@ -73,18 +70,16 @@ class Broker:
             os.unlink(self.path)
 
     def _serve(self) -> None:
-        rested_at = time.thread_time()
+        share = CpuShare()
         while True:
             for descriptor, events in self._poll.poll():
                 if descriptor == self._stop:
                     return
                 try:
-                    self._handle(descriptor, events)
+                    with share.spending():
+                        self._handle(descriptor, events)
                 except Exception:
                     log.exception("The sandbox's broker could not handle a call")
-            if (work := time.thread_time() - rested_at) > _CPU_SECONDS_BETWEEN_SLEEPS:
-                time.sleep(work * _SLEEP_PER_CPU_SECOND)
-                rested_at = time.thread_time()
 
     def _handle(self, descriptor: int, events: int) -> None:
         if descriptor == self._socket.fileno():

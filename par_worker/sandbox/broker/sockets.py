@@ -22,27 +22,23 @@ _KINDS = {
 }
 
 
-def take_socket(process: int, descriptor: int) -> socket.socket | None:
-    """The process's own socket. None where pidfd_getfd is refused, as Docker does by default."""
-    handle = syscalls.call("pidfd_open", process)
+def callers_socket(request: Request) -> socket.socket | None:
+    """The socket that the call names. None where pidfd_getfd is refused, as Docker does."""
     try:
-        copy = syscalls.call("pidfd_getfd", handle, descriptor)
+        handle = syscalls.call("pidfd_open", _field(request, "status", "Tgid", 10))
+        try:
+            copy = syscalls.call("pidfd_getfd", handle, request.integer(0))
+        finally:
+            os.close(handle)
     except OSError as error:
         if error.errno in (errno.EPERM, errno.ENOSYS):
             return None
         raise
-    finally:
-        os.close(handle)
     try:
         return socket.socket(fileno=copy)
     except OSError:
         os.close(copy)
         raise
-
-
-def callers_socket(request: Request) -> socket.socket | None:
-    """The socket in the call's first argument, or None as for `take_socket`."""
-    return take_socket(_field(request, "status", "Tgid", 10), request.integer(0))
 
 
 def new_socket_like(request: Request) -> socket.socket:
@@ -83,6 +79,10 @@ def replacing(request: Request, new: socket.socket) -> Iterator[None]:
             replace()
         raise
     replace()
+
+
+def connect_to(client: socket.socket, raw: bytes) -> None:
+    syscalls.call("connect", client.fileno(), raw, len(raw))
 
 
 def is_tcp(each: socket.socket) -> bool:

@@ -10,6 +10,7 @@ from par_worker.sandbox.broker.connections import Connections
 from par_worker.sandbox.broker.files import change_metadata
 from par_worker.sandbox.broker.lookups import Lookups
 from par_worker.sandbox.broker.network import Network
+from par_worker.sandbox.broker.pacing import CpuShare
 from par_worker.sandbox.broker.processes import check_targets
 from par_worker.sandbox.broker.request import HiddenProcessError, Request, failure
 from par_worker.sandbox.filters import MODES_AND_TIMES
@@ -23,7 +24,8 @@ _MOST_THREADS = 256
 class Tree:
     def __init__(self, folders: list[str], sockets: list[str], network: Network) -> None:
         self._folders = folders
-        self._lookups = Lookups(network)
+        self._share = CpuShare()  # for its own threads
+        self._lookups = Lookups(network, self._share)
         connections = Connections(network, sockets)
         # These may wait for long, so each call gets a thread.
         self._slow_handlers: dict[str, Callable[[Request], None]] = {
@@ -64,8 +66,10 @@ class Tree:
             self._finish(request)
 
     def _answer_slowly(self, request: Request) -> None:
+        # A stand-in's thread lasts as long as the socket, and pays for each question instead.
+        pace = contextlib.nullcontext() if request.call == "socket" else self._share.spending()
         try:
-            with _answering_errors(request):
+            with pace, _answering_errors(request):
                 self._slow_handlers[request.call](request)
         finally:
             self._finish(request)

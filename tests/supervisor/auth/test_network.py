@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import runs
 from tests.support.supervisor import wait_until, write_agent
+from tests.worker.sandbox.network.world import refuse_pidfd_getfd
 
 MAIN = """
     import socket, time
@@ -54,11 +55,12 @@ def package(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def sup(supervisor_for):
-    """As on Ubuntu 22.04."""
+def sup(supervisor_for, user):
+    """As on Ubuntu 22.04. The ordinary user's is as in a pod there."""
+    in_container = {"preexec_fn": refuse_pidfd_getfd} if user == "user" else {}
     old_kernel = {"PAR_DISABLE_KERNEL_FEATURES": "landlock>1"}
     flags = ("--isolation", "strict", "--deny-network", "127.0.9.0/24", "--drain-timeout", "120")
-    with supervisor_for(*flags, env=old_kernel) as sup:
+    with supervisor_for(*flags, env=old_kernel, popen=in_container) as sup:
         yield sup
 
 

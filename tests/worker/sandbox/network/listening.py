@@ -102,3 +102,15 @@ def take_no_connection_from_outside_its_tree(scene):
     _exchange(server, "127.0.0.1", PRIVATE)
     ours.send(b"+")
     assert ours.recv(10) == b"0 got in"
+
+
+@under("offline")
+def repeat_a_call_as_a_signal_does_before_linux_5_19(scene):
+    server, client = socket.socket(), socket.socket()
+    for _ in range(2):
+        server.bind(("0.0.0.0", PRIVATE))
+    for _ in range(2):
+        server.listen()
+    for _ in range(2):
+        client.connect(("127.0.0.1", PRIVATE))
+    assert server.accept()[1] == client.getsockname()

@@ -62,7 +62,8 @@ def keep_a_sockets_flags_and_options(scene):
     assert client.getpeername() == ("203.0.113.1", 80)
     assert os.get_blocking(client.fileno()) and not client.get_inheritable()
     assert client.getsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE) == (not scene.container)
-    assert client.connect_ex(("203.0.113.1", 80)) == errno.EISCONN
+    client.connect(("203.0.113.1", 80))  # A repeat leaves the connection as it is.
+    assert client.recv(100) == b"203.0.113.1 80"
 
 
 @under("listed")
@@ -148,6 +149,17 @@ def send_no_datagram(scene):
     assert not any(line.startswith("datagram") for line in scene.seen())
 
 
+@under("listed")
+def get_a_reply_from_the_name_server_that_it_asked(scene):
+    """By recvmsg, as musl does from version 1.2.4."""
+    udp = socket.socket(type=socket.SOCK_DGRAM)
+    udp.sendto(_QUESTION, (NAME_SERVER, 53))
+    sender = ctypes.create_string_buffer(16)
+    header = ctypes.create_string_buffer(struct.pack("PI", ctypes.addressof(sender), 16), 56)
+    assert libc.recvmsg(udp.fileno(), header, 0) == 0
+    assert sender.raw[2:8] == (53).to_bytes(2) + socket.inet_aton(NAME_SERVER)
+
+
 @under("open")
 def send_a_datagram(scene):
     udp = socket.socket(type=socket.SOCK_DGRAM)
@@ -201,6 +213,8 @@ def go_on_while_a_connect_waits(scene):
     assert reach("api.test", 80) == "203.0.113.1 80"
     (client := socket.socket()).setblocking(False)
     assert client.connect_ex(("203.0.113.1", STUCK)) == errno.EINPROGRESS
+    if not scene.container:  # A signal can make it repeat the call.
+        assert client.connect_ex(("203.0.113.1", STUCK)) == errno.EINPROGRESS
     assert select.select([], [client], [], 0)[1] == []
 
 

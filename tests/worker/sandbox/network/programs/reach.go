@@ -7,16 +7,12 @@ import (
 	"fmt"
 	"io"
 	"net"
-	"net/http"
 	"os"
 )
 
 func main() {
 	if len(os.Args) == 1 {
-		panic(http.ListenAndServe(":8080", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			host, _, _ := net.SplitHostPort(r.RemoteAddr)
-			fmt.Fprint(w, host)
-		})))
+		serve()
 	}
 	var lookup *net.DNSError
 	if connection, err := net.Dial("tcp", os.Args[1]+":443"); err == nil {
@@ -27,5 +23,18 @@ func main() {
 		fmt.Print("refused")
 	} else {
 		fmt.Print(err)
+	}
+}
+
+func serve() {
+	listener, err := net.Listen("tcp", ":8080")
+	if err != nil {
+		panic(err)
+	}
+	for {
+		connection, _ := listener.Accept()
+		connection.Read(make([]byte, 4096))
+		fmt.Fprint(connection, "HTTP/1.0 200 OK\r\n\r\n", connection.RemoteAddr().(*net.TCPAddr).IP)
+		connection.Close()
 	}
 }
