@@ -84,15 +84,17 @@ class Connections:
         with contextlib.ExitStack() as stack:
             taken = callers_socket(request)
             own = stack.enter_context(taken or new_socket_like(request))
-            port = self._network.port_to_bind(*parse_address(raw)) if is_tcp(own) else None
-            if port is None:
-                return request.let_through()
+            stack.enter_context(_alone_with(own))
             request.check_still_waiting()
+            if not is_tcp(own):
+                return request.let_through()
+            if self._network.is_private(own.getsockname()[1]):
+                return request.answer()  # A repeat, as in `connect`.
+            if (port := self._network.port_to_bind(*parse_address(raw))) is None:
+                return request.let_through()
             if taken is None:
                 stack.enter_context(replacing(request, own))
-            with _alone_with(own):
-                if not self._network.is_private(own.getsockname()[1]):  # or it is such a repeat
-                    port.bind(own)
+            port.bind(own)
         return request.answer()
 
     def listen(self, request: Request) -> None:

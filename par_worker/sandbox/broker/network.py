@@ -91,16 +91,17 @@ class Network:
         if found := self._find(port):
             return found
         if len(self._private) >= _MOST_PRIVATE_PORTS:
-            self._release_one()
+            self._release_unused()
         reserved = PrivatePort()
         self._private[port or reserved.number] = reserved
         return reserved
 
-    def _release_one(self) -> None:
-        """Close the oldest that is not in use."""
+    def _release_unused(self) -> None:
+        """Close the older half of those that are not in use. Finding them takes a while."""
         listening = listening_ports()
-        for port, each in self._private.items():
-            if port not in self.declared and each.number not in listening:
-                self._private.pop(port).close()
-                return
-        raise failure(errno.EADDRINUSE)
+        others = [port for port in self._private if port not in self.declared]
+        unused = [port for port in others if self._private[port].number not in listening]
+        if not unused:
+            raise failure(errno.EADDRINUSE)
+        for port in unused[: len(unused) // 2 + 1]:
+            self._private.pop(port).close()

@@ -70,6 +70,7 @@ class Tree:
         pace = contextlib.nullcontext() if request.call == "socket" else self._share.spending()
         try:
             with pace, _answering_errors(request):
+                request.check_still_waiting()
                 self._slow_handlers[request.call](request)
         finally:
             self._finish(request)
