@@ -231,7 +231,8 @@ class Launcher:
         try:
             await worker.control.handshake(handlers, self.settings.start_timeout, grace)
         except StartFailed as failure:
-            raise disk_full() if self._lacked_space(failure) else failure from None
+            explained = worker.network.refusals.explain(failure)
+            raise disk_full() if self._lacked_space(failure) else explained from None
         _take_socket(http_socket(sockets), worker.client.http_socket)
         _take_socket(grpc_socket(sockets), worker.client.grpc_socket)
         worker.process.group.end_startup()

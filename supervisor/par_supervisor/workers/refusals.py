@@ -10,6 +10,7 @@ from ipaddress import ip_network
 
 from apkg_tools.manifest import Manifest
 from apkg_tools.manifest.network import WEB_PORTS, Host
+from par_supervisor.core.errors import StartFailed, summary_of
 from par_supervisor.workers.logs import AgentLog
 from par_worker.sandbox.broker import Refusal
 
@@ -21,7 +22,7 @@ _MOST = 50
 class RefusalLog:
     def __init__(self, log: AgentLog, manifest: Manifest, in_pod: bool) -> None:
         self._manifest = manifest
-        self.latest: str | None = None
+        self._latest: str | None = None
         self._log = log
         self._in_pod = in_pod
         self._loop = asyncio.get_running_loop()
@@ -32,6 +33,15 @@ class RefusalLog:
     def narrowed(self, manifest: Manifest) -> None:
         self._manifest = manifest
         self._log.note("Old workers are now held to the new `network`")
+
+    def explain(self, failure: StartFailed) -> StartFailed:
+        """Add the latest refusal, since a program's own error seldom says that there was one."""
+        if self._latest is None:
+            return failure
+        hint = "" if self._in_pod else "\nTo set it together with a package, use deploy --set."
+        explained = StartFailed(f"{failure.message.rstrip()}\n{self._latest}{hint}", failure.code)
+        explained.details = {"summary": summary_of(failure)}
+        return explained
 
     def report(self, refusal: Refusal) -> None:
         """The broker's threads call this."""
@@ -44,9 +54,9 @@ class RefusalLog:
             if key in self._noted or len(self._noted) == _MOST:
                 return
             self._noted.add(key)
-        self.latest = self._describe(refusal)
+        self._latest = self._describe(refusal)
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self._log.note, self.latest)
+            self._loop.call_soon_threadsafe(self._log.note, self._latest)
 
     def _describe(self, refusal: Refusal) -> str:
         if refusal.address is None:

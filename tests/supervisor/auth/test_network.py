@@ -157,3 +157,10 @@ def test_nothing_starts_where_the_kernel_cannot_enforce_it(supervisor_for, packa
     sup = supervisor_for("--deny-network", DENIED, env=env)
     with pytest.raises(AssertionError, match="can't enforce --deny-network"), sup:
         pass
+
+
+@pytest.mark.heavy
+def test_a_start_that_fails_after_a_refusal_says_so(sup, package):
+    folder = package("eager", "network: [api.test]")
+    (folder / "main.py").write_text("import socket; socket.getaddrinfo('other.test', 443)")
+    assert "Refused to look up other.test" in sup.try_deploy(folder).json()["error"]["message"]
