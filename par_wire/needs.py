@@ -35,8 +35,8 @@ _BY_MANIFEST_KEY = {
 
 # With a version outside these ranges, no worker can start. Any other pin is the project's affair.
 REQUIRED = ("grpcio>=1.49", "protobuf>=3.20", "pydantic>=2,<3")
-# httpx2 asks for later versions of these than it uses, and than many lock files have. Resolve
-# with them as uv's `--overrides`, so that the project's pins stand.
+# httpx2 asks for later versions of these than many lock files have. Resolve with them as uv's
+# `--overrides`, so that the project's pins stand. Only anyio can be too old: see `model/hosted.py`.
 OVERRIDES = ("anyio", "h11", "idna")
 
 

@@ -38,7 +38,8 @@ class Language(ImmutableSandboxedEnvironment):
             undefined=Missing, finalize=_as_text, keep_trailing_newline=True, optimized=False
         )
         self.globals = {name: self.globals[name] for name in _FUNCTIONS}
-        self.filters |= {name: _eager(self.filters[name]) for name in _LAZY_FILTERS}
+        lazy = self.filters.keys() & _LAZY_FILTERS  # Jinja2 has had `items` only since 3.1.
+        self.filters |= {name: _eager(self.filters[name]) for name in lazy}
         self.filters |= {"tojson": to_json, "fromjson": json.loads}
 
     def getitem(self, obj: Any, argument: Any) -> Any:

@@ -36,6 +36,20 @@ def _remote(url: str, token: str, largest_reply: int) -> Any:
     return remote
 
 
+@cache
+def _http_client(use_proxies: bool) -> Any:
+    from par_worker.model.http import new_client
+
+    _closers.append((client := new_client(use_proxies)).aclose)
+    return client
+
+
+def _exchange(use_proxies: bool, **request: Any) -> Any:
+    from par_worker.model.hosted import exchange
+
+    return exchange(_http_client(use_proxies), **request)
+
+
 async def _list_tools(server: list[str]) -> AsyncGenerator[Any, None]:
     await _server(*server).refresh()
     yield [tool.model_dump() for tool in _server(*server).tools]
@@ -59,6 +73,7 @@ def _outgoing(url: str, depth: int, export: str, body: str, timeout: float | Non
 
 
 _OPERATIONS: dict[str, Callable[..., AsyncGenerator[Any, None]]] = {
+    "exchange": _exchange,
     "list_tools": _list_tools,
     "call_tool": _call_tool,
     "call_remote": _call_remote,

@@ -1,4 +1,4 @@
-"""Runs the MCP and A2A SDKs in a child process, for a project whose libraries don't suit them.
+"""Runs the MCP SDK, the A2A SDK or httpx2 in a child, if the project's libraries don't suit it.
 
 The child is PAR's own Python, with PAR's own libraries. It inherits the worker's confinement and
 limits, starts at the first request, and ends with the worker. `_process/sdk_host.py` is its code.
@@ -26,7 +26,7 @@ LONGEST_LINE = 2**31  # The child bounds what it reads from the network.
 _CLOSE_SECONDS = 6.0
 _DIED = [
     "unavailable",
-    "The process that runs the MCP and A2A SDKs ended, and the server may have acted. "
+    "PAR's SDK process ended, and the server may have acted. "
     "The agent's log says why; if it was memory, raise `resources.memory`.",
     502,
 ]
@@ -93,7 +93,7 @@ class SdkProcess:
             reader, self._writer, process = await self._start()
         except OSError as error:
             self._connected = None
-            problem = f"The process that runs the MCP and A2A SDKs can't start: {error}"
+            problem = f"PAR's SDK process can't start: {error}"
             connected.set_exception(AgentError("unavailable", problem, 503))
             return
         connected.set_result(None)

@@ -136,6 +136,6 @@ class Model:
     def _connect(self, endpoint: Endpoint) -> Connection:
         key = (id(self._ctx.runtime), asyncio.get_running_loop(), endpoint)
         if key not in _connections:
-            _connections[key] = Connection(endpoint)
+            _connections[key] = Connection(endpoint, self._ctx.runtime.sdks)
             self._ctx.runtime.on_shutdown(lambda: _connections.pop(key).close())
         return _connections[key]

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from par_wire.models.causes import Cause, causes_of
 from par_wire.models.endpoints import Endpoint
 from par_wire.models.failures import Failure, error_message, from_response
+from par_worker._runtime.sdk_process import SdkProcess
 from par_worker.model import anthropic_wire, openai_wire, responses_wire
 from par_worker.model.draft import Draft
 from par_worker.model.http import new_client, read_events
@@ -47,8 +48,9 @@ class Wire(Protocol):
 class Connection:
     _client: "httpx2.AsyncClient"
 
-    def __init__(self, endpoint: Endpoint) -> None:
+    def __init__(self, endpoint: Endpoint, sdks: SdkProcess) -> None:
         self.endpoint = endpoint
+        self._sdks = sdks
         self.retry_at = 0.0  # on the monotonic clock; set by Retry-After
         # OpenAI's reasoning models refuse max_tokens, and some other servers ignore the new name.
         is_openai = endpoint.is_provider and not endpoint.speaks_anthropic
@@ -60,7 +62,9 @@ class Connection:
         async with self._opening:
             if not self._is_open:
                 # In a thread, as it imports the library and reads the trusted certificates.
-                self._client = await asyncio.to_thread(new_client, self.endpoint)
+                self._client = await asyncio.to_thread(
+                    new_client, not self.endpoint.is_local, self._sdks
+                )
                 self._is_open = True
 
     async def close(self) -> None:

@@ -4,19 +4,24 @@ import json
 from collections.abc import AsyncGenerator
 from typing import TYPE_CHECKING, Any
 
-from par_wire.models.endpoints import Endpoint
+from par_worker._runtime.sdk_process import SdkProcess
 
 if TYPE_CHECKING:
     import httpx2
 
+_ANYIO = "anyio>=4.5"  # What httpx2 needs in order to connect.
 
-def new_client(endpoint: Endpoint) -> "httpx2.AsyncClient":
+
+def new_client(use_proxies: bool, sdks: SdkProcess | None = None) -> "httpx2.AsyncClient":
     import httpx2  # Here, so that an agent that asks no model doesn't load it.
+
+    from par_worker.model.hosted import HostedTransport
 
     return httpx2.AsyncClient(
         follow_redirects=False,  # a redirect would carry the key to another host
-        trust_env=not endpoint.is_local,
+        trust_env=use_proxies,
         limits=httpx2.Limits(max_connections=1000, max_keepalive_connections=100),
+        transport=HostedTransport(sdks, use_proxies) if sdks and sdks.needed_for(_ANYIO) else None,
     )
 
 
