@@ -11,6 +11,8 @@ from typing import IO, Any
 
 import click
 
+from apkg_tools import adopt as adoption
+from apkg_tools.adopt import report
 from apkg_tools.code_check import check_code
 from apkg_tools.command_line import Program, examples
 from apkg_tools.errors import PackageError
@@ -78,6 +80,17 @@ def init(folder: Path, template: str) -> None:
     click.echo(f"  apkg build {shlex.quote(str(folder))}")
     click.echo(f"  par-supervisor deploy {name}-0.1.0.apkg")
     click.echo(f"  par-supervisor call {name} {export} {shlex.quote(example)}")
+
+
+@main.command(epilog=examples("apkg adopt my-project", "apkg adopt . --entry app/main.py"))
+@click.argument("folder", metavar="DIR", type=_PATH, help="A project that has no agent.yaml.")
+@click.option("--entry", metavar="FILE", help="The file in DIR to run, if there are several.")
+def adopt(folder: Path, entry: str | None) -> None:
+    """Write agent.yaml for an existing project."""
+    proposal = adoption.adopt(folder, entry)
+    click.echo(report.findings(folder, proposal))
+    _warn(*check_source(folder).warnings)
+    click.echo(report.next_steps(folder, proposal))
 
 
 @main.command(epilog=examples("apkg validate my-agent"))

@@ -22,7 +22,7 @@ def check_code(draft: Draft) -> list[str]:
     read = _outliner(draft) if draft.references else outline
     for key, reference in draft.references.items():
         module, _, attribute = reference.partition(":")
-        files = _module_files(draft.folder, module)
+        files = _module_files(draft.folder, module) or _in_a_member(draft, module)
         if not files:
             _report_missing_module(draft, key, module)
             continue
@@ -50,6 +50,14 @@ def _module_files(folder: Path, module: str) -> list[Path]:
                 above = [root.joinpath(*packages[:end], "__init__.py") for end in ends]
                 return [*filter(Path.is_file, above), path]
     return []
+
+
+def _in_a_member(draft: Draft, module: str) -> list[Path]:
+    """The same, in a project of the workspace whose root is the agent's folder."""
+    root = draft.project.folder
+    inner = (path for path in draft.project.members(root).values() if path.is_relative_to(root))
+    found = (_module_files(draft.folder / path.relative_to(root), module) for path in inner)
+    return next(filter(None, found), [])
 
 
 def _report_missing_module(draft: Draft, key: str, module: str) -> None:
