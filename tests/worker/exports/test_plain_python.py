@@ -109,6 +109,15 @@ def test_a_relative_path_into_the_package_names_workdir(sup):
     assert "workdir" not in failure(sup, "read", path="nowhere.txt")
 
 
+def test_workdir_package_is_the_cure_also_with_no_network(sup, tmp_path):
+    manifest = MANIFEST.replace(
+        "name: plain", "name: cured\n    workdir: package\n    network: false"
+    )
+    sup.deploy(write_agent(tmp_path, manifest, MAIN, FILES))
+    assert sup.result("cured", "read", {"path": "prompt.txt"}) == "Be brief."
+    assert sup.result("cured", "loaded")[:3] == ["old way", "tools", "task"]
+
+
 def test_an_own_route_logs_the_hint(sup):
     before = sup.logs("plain").count("`workdir: package`")
     assert sup.http.get("/agents/plain/prompt").status_code == 500
