@@ -9,6 +9,8 @@ DEPTH = "par-depth"
 TIMEOUT = "par-timeout"
 # A W3C traceparent, under a name that no client can send through the public port.
 TRACE = "par-trace"
+# The same for each try of one step of a durable run.
+IDEMPOTENCY_KEY = "idempotency-key"
 # Marks the call as a run, and holds its attempt's key. The body is the input, then any checkpoint.
 RUN = "par-run"
 # The caller takes no stream: if a program replies with one, it gets the items as a list.

@@ -6,7 +6,7 @@ new field with a default, needs no new VERSION.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import (
     Any,
     ClassVar,
@@ -28,6 +28,11 @@ RecordKind = Literal["event", "item", "checkpoint", "pause"]
 LARGEST_EVENT = 2**20
 # Of a checkpoint or a published message: half of what the link carries.
 LARGEST_VALUE = 8 * 2**20
+# How a step's outcome is stored. A "retake" failed, and its run was resumed since.
+StepForm = Literal["json", "pickle", "error", "timeout", "cancelled", "retake"]
+LARGEST_STEP = 4 * 2**20
+LARGEST_QUESTION = 32 * 1024  # With its schema.
+LONGEST_WAIT = 100 * 365 * 86400
 
 
 @dataclass_transform(frozen_default=True)
@@ -161,6 +166,7 @@ class Publish(Message[list[str]]):
     principal: str
     depth: int
     traceparent: str | None
+    idempotency_key: str | None = None
 
 
 class Usage(Message[Any]):
@@ -182,6 +188,7 @@ class AttemptFacts:
     usage: dict[str, Any]
     depth: int
     input_size: int
+    has_history: bool = False
 
 
 class RunBegin(Message[AttemptFacts]):
@@ -213,3 +220,84 @@ class RunEnded(Message[None]):
     """The handler of a run that was stopped is over, and so are its threads."""
 
     key: str
+
+
+class StoredStep(NamedTuple):
+    id: int
+    position: str
+    name: str
+    fingerprint: str
+    form: StepForm
+    value: str  # JSON.
+
+
+class RunHistory(Message[list[StoredStep]]):
+    """The run's next stored steps, in the order in which they ended. Empty after the last."""
+
+    key: str
+    after: int
+
+
+class RunStep(Message[bool]):
+    """Stores a step. Answered once it is on disk, with True if no further step should begin."""
+
+    key: str
+    position: str
+    name: str
+    fingerprint: str
+    started: float
+    input: str  # JSON, to be shown.
+    form: StepForm
+    told: str  # JSON, to be shown in place of a value that is pickled.
+    value: bytes
+
+
+@dataclass(frozen=True)
+class Wait:
+    position: str
+    name: str
+    fingerprint: str
+    seconds: float | None
+    by: Literal["caller", "approver"] | None = None  # Who may answer. None for a sleep.
+    question: str = ""
+    schema: dict[str, Any] = field(default_factory=dict)
+
+
+class RunSuspend(Message[None]):
+    """Ends the attempt. The next follows once one of the waits is over, or at once with `go_on`."""
+
+    key: str
+    waits: list[Wait]
+    go_on: bool
+
+
+class RunRetake(Message[None]):
+    """The run is about to fail. A resume is to take the steps at these positions again."""
+
+    key: str
+    positions: bytes
+
+
+class RunCall(Message[str]):
+    """Stores another agent's call to a durable export of this one. Answered with the run's id."""
+
+    export: str
+    input: bytes
+    caller: str | None
+    principal: str
+    depth: int
+    traceparent: str | None
+    idempotency_key: str | None
+
+
+class RunProgress(NamedTuple):
+    items: list[str]  # Each is JSON, as is the output.
+    after: int
+    output: str | None  # None until the run has succeeded.
+
+
+class RunFollow(Message[RunProgress]):
+    """What that run has done after this event. Refused with its error, or once it waits."""
+
+    run: str
+    after: int

@@ -30,13 +30,14 @@ class Redactor:
         if self._pattern is None:
             return error
         message = self.text(str(error.message))
-        return AgentError(error.code, message, error.status, self._value(error.details))
+        return AgentError(error.code, message, error.status, self.value(error.details))
 
-    def _value(self, value: Any) -> Any:
+    def value(self, value: Any) -> Any:
+        """JSON data, with its texts masked."""
         if isinstance(value, dict):
-            return {self._value(key): self._value(item) for key, item in value.items()}
+            return {self.value(key): self.value(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
-            return [self._value(item) for item in value]
+            return [self.value(item) for item in value]
         if value is None or isinstance(value, int | float):
             return value
         return self.text(str(value))

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
 from contextvars import ContextVar
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,7 @@ from par_worker._runtime.encoding import encode_with, from_json
 from par_worker.run import Run, portable
 
 if TYPE_CHECKING:
+    from par_worker._durable.steps import Steps
     from par_worker._runtime.runtime import Runtime
     from par_worker.model import Model
     from par_worker.state import State
@@ -50,6 +52,7 @@ class OutgoingCall:
     export: str
     body: bytes
     timeout: float | None
+    idempotency_key: str | None = None
 
 
 class Context:
@@ -61,6 +64,8 @@ class Context:
     timer: TimeLimit | None = None
     # The W3C traceparent of this call's span, if it is traced.
     traceparent: str | None = None
+    # Given if the caller is a durable run. It is the same each time that run tries this call.
+    idempotency_key: str | None = None
 
     def __init__(
         self,
@@ -118,7 +123,15 @@ class Context:
     @cached_property
     def sync(self) -> Blocking:
         """The same methods for sync handlers: `ctx.sync.call(...)`, `ctx.sync.model...`."""
-        return Blocking(self, self.runtime.loop)
+        if self.run is None or self.run.steps is None:
+            return Blocking(self, self.runtime.loop)
+        # A wait cancels the handler, and `except Exception` must not take that for a failure.
+        return Blocking(self, self.runtime.loop, cancellation=asyncio.CancelledError)
+
+    @property
+    def steps(self) -> Steps | None:
+        """What stores this call's steps. None unless the run is durable, and inside a step."""
+        return self.run.steps if self.run and self.run.steps and self.run.steps.storing else None
 
     def cancel(self) -> None:
         """Tell a sync handler, whose thread can't be interrupted, that nobody waits for it."""
@@ -130,28 +143,52 @@ class Context:
         self, agent: str, export: str, input: Any = None, *, timeout: float | None = None
     ) -> Any:
         """Call another agent's export and return its result."""
+        call = self._outgoing(agent, export, input, timeout)
+        if steps := self.steps:
+            step = steps.begin(f"call {agent}.{export}", input)
+            call.idempotency_key = steps.key_of(step)
+            return await steps.take(step, partial(self._call, call))
+        return await self._call(call)
+
+    async def _call(self, call: OutgoingCall) -> Any:
         try:
-            output = await self.runtime.peers.call(self._outgoing(agent, export, input, timeout))
+            output = await self.runtime.peers.call(call)
         except AgentError as error:
-            raise CallError.of(error, agent) from None
+            raise CallError.of(error, call.agent) from None
         return from_json(output)
 
     async def stream(
         self, agent: str, export: str, input: Any = None, *, timeout: float | None = None
     ) -> AsyncIterator[Any]:
         """Call another agent's export and yield its items as they come."""
+        call = self._outgoing(agent, export, input, timeout)
+        if steps := self.steps:
+            step = steps.begin(f"stream {agent}.{export}", input)
+            call.idempotency_key = steps.key_of(step)
+            items = steps.stream(step, partial(self._stream, call))
+        else:
+            items = self._stream(call)
+        async with aclosing(items):
+            async for item in items:
+                yield item
+
+    async def _stream(self, call: OutgoingCall) -> AsyncGenerator[Any, None]:
         try:
-            items = self.runtime.peers.stream(self._outgoing(agent, export, input, timeout))
-            async with aclosing(items):
+            async with aclosing(self.runtime.peers.stream(call)) as items:
                 async for item in items:
                     yield from_json(item)
         except AgentError as error:
-            raise CallError.of(error, agent) from None
+            raise CallError.of(error, call.agent) from None
 
     async def publish(self, topic: str, input: Any = None) -> list[str]:
         """Start a run for each of the topic's subscribers. Returns their ids once on disk."""
         message = portable({} if input is None else input, "message")
         request = Publish(topic, message, self.caller.principal, self.depth, self.traceparent)
+        if steps := self.steps:
+            step = steps.begin(f"publish {topic}", input)
+            request = replace(request, idempotency_key=steps.key_of(step))
+            send = partial(self.runtime.ask_supervisor, request, len(message))
+            return list(await steps.take(step, send))
         return await self.runtime.ask_supervisor(request, len(message))
 
     def check_depth(self, agent: str) -> None:
@@ -165,7 +202,10 @@ class Context:
             )
 
     def _outgoing(self, agent: str, export: str, input: Any, timeout: float | None) -> OutgoingCall:
-        self.check_depth(agent)
+        try:
+            self.check_depth(agent)
+        except AgentError as error:
+            raise CallError.of(error, agent) from None
         if (remaining := self.remaining) is not None:
             timeout = remaining if timeout is None else min(timeout, remaining)
         body = b"{}" if input is None else encode_with(to_json, input)

@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import asyncio
+import inspect
 import json
 import math
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal
+
+from pydantic import ValidationError
 
 from par_wire.errors import AgentError
 from par_wire.messages import (
@@ -17,7 +22,13 @@ from par_wire.messages import (
     RunRecord,
     RunUsage,
     RunWait,
+    Wait,
 )
+from par_worker._durable.history import History
+from par_worker._durable.questions import Question, check_name, checked_seconds
+from par_worker._durable.step import Step
+from par_worker._durable.steps import STEP, Steps
+from par_worker._runtime.blocking import in_blocked_thread
 from par_worker._runtime.encoding import to_json
 
 if TYPE_CHECKING:
@@ -39,6 +50,70 @@ class Run:
         self._ctx = ctx
         self._key = key
         self._pausing = asyncio.Lock()
+        self._has_own_timeout = False
+        # Stores and replays its steps. None unless the export is durable or a workflow.
+        self.steps: Steps | None = None
+
+    @property
+    def idempotency_key(self) -> str:
+        """Inside a step: a key that is the same each time that step is tried, and only then."""
+        if self.steps is None or (step := STEP.get(None)) is None:
+            raise RuntimeError("Read ctx.run.idempotency_key inside the function of a step.")
+        return self.steps.key_of(step)
+
+    async def step(
+        self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any
+    ) -> Any:
+        """Call the function, sync or async, unless an earlier attempt has stored its outcome."""
+        check_name(name)
+        if not callable(function):
+            raise TypeError(f"Pass the step's function without calling it: step({name!r}, f, x).")
+        work = partial(self._call, partial(function, *args, **kwargs))
+        if not (steps := self._durable_steps("step")).storing:
+            return await work()
+        step = steps.begin(name, {"args": args, "kwargs": kwargs})
+        if step.branch is None and not step.position.endswith(".1"):
+            raise RuntimeError(
+                f"Two steps in threads of the handler's own are both {name!r}, with the same "
+                "arguments. A replay could not tell them apart: give each its own name."
+            )
+        return await steps.take(step, work)
+
+    async def ask(
+        self,
+        name: str,
+        question: str,
+        schema: Any = None,
+        *,
+        by: Literal["caller", "approver"] = "caller",
+        timeout: float | None = None,
+    ) -> Any:
+        """Wait, with no process, for an answer that fits `schema`: a type or a JSON Schema."""
+        asked, text = Question(question, schema, by), question
+        seconds = None if timeout is None else checked_seconds(timeout)
+        while True:
+            steps, step = self._begin_wait("ask", name, [question, by])
+            wait = Wait(step.position, name, step.fingerprint, seconds, by, text, asked.schema)
+            answer = await steps.wait(step, wait)
+            try:
+                return asked.read(answer)
+            except ValidationError as error:
+                text = f"{question}\n\nThe last answer was refused: {error.errors()[0]['msg']}"
+
+    async def sleep(self, name: str, seconds: float) -> None:
+        """Wait this long, with no process. The time counts from when the run first got here."""
+        seconds = checked_seconds(seconds)
+        steps, step = self._begin_wait("sleep", name, "sleep")
+        await steps.wait(step, Wait(step.position, name, step.fingerprint, seconds))
+
+    async def load_steps(self, has_history: bool) -> Steps:
+        """Call it in the task that will call the handler."""
+        runtime = self._ctx.runtime
+        stored = (
+            await History.load(runtime.ask_supervisor, self._key) if has_history else History([])
+        )
+        self.steps = Steps(runtime, self.id, self._key, stored, self._renew_timeout)
+        return self.steps
 
     async def emit(self, event: dict[str, Any]) -> None:
         """Add an event for those who follow the run. It is on disk on return."""
@@ -53,6 +128,8 @@ class Run:
     async def pause(self, event: dict[str, Any]) -> None:
         """Pause the run with this event until it is resumed. The wait uses none of its timeout."""
         ctx = self._ctx
+        if self.steps and self.steps.replaying:
+            return  # An earlier attempt was resumed from here.
         async with self._pausing:
             due = ctx.timer.when() if ctx.timer else None
             left = self.timeout if due is None else due - ctx.runtime.loop.time()
@@ -68,7 +145,7 @@ class Run:
 
     async def set_timeout(self, seconds: float) -> None:
         """Time this attempt out `seconds` from now, in place of the agent's `timeout`."""
-        self.timeout = seconds
+        self.timeout, self._has_own_timeout = seconds, True
         self._ctx.deadline = time.monotonic() + seconds
         self._end_in(seconds)
 
@@ -78,6 +155,34 @@ class Run:
     async def report_usage(self, usage: dict[str, Any]) -> None:
         await self._ctx.runtime.ask_supervisor(RunUsage(self._key, usage))
 
+    def _durable_steps(self, method: str) -> Steps:
+        if self.steps is None:
+            raise RuntimeError(
+                f"ctx.run.{method} needs `durable: true` on its export in agent.yaml."
+            )
+        return self.steps
+
+    def _begin_wait(self, method: str, name: str, identity: Any) -> tuple[Steps, Step]:
+        check_name(name)
+        if not (steps := self._durable_steps(method)).storing:
+            raise RuntimeError(
+                f"ctx.run.{method} can't be used inside a step. Call it before or after."
+            )
+        return steps, steps.begin(name, identity)
+
+    async def _call(self, function: Callable[[], Any]) -> Any:
+        if inspect.iscoroutinefunction(function):
+            return await function()
+        result = await (in_blocked_thread(function) or self._ctx.runtime.in_thread(function))
+        return await result if inspect.isawaitable(result) else result
+
+    def _renew_timeout(self) -> None:
+        """The agent's timeout counts from the last step that ended."""
+        if not (self._has_own_timeout or self._pausing.locked()):
+            self._end_in(self.timeout)
+            if self._ctx.deadline is not None:
+                self._ctx.deadline = time.monotonic() + self.timeout
+
     def _end_in(self, seconds: float | None) -> None:
         ctx = self._ctx
         self.excused_until = math.inf if seconds is None else time.monotonic() + seconds
@@ -85,6 +190,8 @@ class Run:
             ctx.timer.reschedule(None if seconds is None else ctx.runtime.loop.time() + seconds)
 
     async def _record(self, kind: RecordKind, value: bytes) -> None:
+        if kind in ("event", "item") and self.steps and self.steps.replaying:
+            return  # An earlier attempt has reported it.
         await self._ctx.runtime.ask_supervisor(RunRecord(self._key, kind, value), len(value))
 
 

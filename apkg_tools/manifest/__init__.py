@@ -67,6 +67,17 @@ class Export(_Frozen):
     service: Annotated[
         str | None, Key(scalars.SERVICE, "With `handler: grpc`, the entrypoint's service.")
     ] = None
+    durable: Annotated[
+        bool | Literal["runs"],
+        Key(
+            scalars.boolean_or("runs"),
+            "Store its steps, so that it outlives crashes. With runs, direct calls stay plain.",
+        ),
+    ] = False
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self.durable)
 
 
 class Resources(_Frozen):

@@ -64,6 +64,9 @@ def _normalise_export(export: Values, key: str, has_command: bool, findings: Fin
             findings.error(f"{key}.path", "missing. Add `path: /count`.")
         else:
             findings.error(f"{key}.handler", "missing. Add `handler: main:count`.")
+    if export.get("durable") and "kind" in export:
+        fix = "Give a Python `handler`, or remove it."
+        findings.error(f"{key}.durable", f"PAR can't store the steps of a program's route. {fix}")
     for kind, (address, example) in _ADDRESS_OF.items():
         if export.get("kind") != kind and export.pop(address, None):
             findings.warn(f"{key}.{address}", f"ignored without `handler: {kind}`. Remove it.")

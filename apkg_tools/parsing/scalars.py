@@ -93,6 +93,16 @@ def _boolean(text: str) -> bool:
     return text.strip().lower() in _TRUE
 
 
+def boolean_or(word: str) -> Scalar:
+    def parse(text: str) -> bool | str:
+        if text.strip().lower() not in (*_TRUE, *_FALSE, word):
+            raise ValueError(f"found {text!r}. Write true, false or {word}.")
+        return word if text.strip().lower() == word else _boolean(text)
+
+    schema = {"enum": [*BOOLEAN.json_schema["enum"], word]}
+    return Scalar(parse, schema, lambda value: str(value).lower())
+
+
 def _agent_name(text: str) -> str:
     name = text.strip()
     if name in RESERVED_AGENT_NAMES:

@@ -15,7 +15,7 @@ import grpc
 
 from par_wire.affinity import Affinity
 from par_wire.errors import AgentError, unavailable, worker_died
-from par_wire.headers import DEPTH, REQUEST_ID, TICKET, TRACE
+from par_wire.headers import DEPTH, IDEMPOTENCY_KEY, REQUEST_ID, TICKET, TRACE
 from par_wire.http.upstream_connection import NotSent
 from par_wire.link import Link
 from par_wire.messages import Route, RouteChanged
@@ -124,6 +124,8 @@ class LocalPeers:
             metadata.add(DEPTH, str(ctx.depth + 1))
         if ctx.traceparent:
             metadata.add(TRACE, ctx.traceparent)
+        if call.idempotency_key:
+            metadata.add(IDEMPOTENCY_KEY, call.idempotency_key)
         return peer, {
             "request": InvokeRequest(agent=agent, export=export, input_json=body),  # type: ignore[arg-type]
             "metadata": metadata,

@@ -10,6 +10,7 @@ from par_wire.errors import internal_export, unknown_export
 from par_wire.http.asgi import ASGIApp
 from par_wire.mcp import RAW
 from par_wire.tickets import Caller
+from par_worker._exports.durable import DurableExport
 from par_worker._exports.loading import AgentCode, LoadError
 from par_worker._exports.served import FunctionExport, ServedExport
 
@@ -27,6 +28,9 @@ class Agent:
         for declared in manifest.exports:
             if declared.kind == "workflow" and manifest.workflow:
                 self.exports[declared.name] = _workflow(declared, folder / manifest.workflow)
+        for name, export in self.exports.items():
+            if export.declared.durable is True:
+                self.exports[name] = DurableExport(export)
         self.app: ASGIApp | None = None
         self.ui = _static_files(folder / manifest.ui) if manifest.ui else None
 

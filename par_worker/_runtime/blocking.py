@@ -2,21 +2,33 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncGenerator, Awaitable, Iterator
-from concurrent.futures import Future
+import contextvars
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from concurrent.futures import CancelledError, Future
 from inspect import isasyncgen, isawaitable
+from queue import SimpleQueue
 from typing import Any
 
 _ASYNC_PARTS = ("model", "tools", "run")
 _END = object()
+# The name of the coroutine that a blocked thread waits for.
+BLOCKING_CALL = "blocking_call"
+_JOBS: contextvars.ContextVar[SimpleQueue[Callable[[], None] | None]] = contextvars.ContextVar(
+    "jobs"
+)
 
 
 class Blocking:
     """Mirrors an object: its coroutines block, and its async generators become iterators."""
 
     def __init__(
-        self, target: Any, loop: asyncio.AbstractEventLoop, pending: set[Future[Any]] | None = None
+        self,
+        target: Any,
+        loop: asyncio.AbstractEventLoop,
+        pending: set[Future[Any]] | None = None,
+        cancellation: type[BaseException] = CancelledError,
     ) -> None:
+        self._cancellation = cancellation
         self._target = target
         self._loop = loop
         self._pending = set() if pending is None else pending
@@ -24,7 +36,7 @@ class Blocking:
     def __getattr__(self, name: str) -> Any:
         attribute = getattr(self._target, name)
         if name in _ASYNC_PARTS and attribute is not None:
-            return Blocking(attribute, self._loop, self._pending)
+            return Blocking(attribute, self._loop, self._pending, self._cancellation)
         if not callable(attribute):
             return attribute
 
@@ -43,13 +55,22 @@ class Blocking:
             future.cancel()
 
     def wait(self, awaitable: Awaitable[Any]) -> Any:
-        async def result() -> Any:
+        """Block until it is done, and meanwhile run what it gives to `in_blocked_thread`."""
+        jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
+
+        async def blocking_call() -> Any:
+            _JOBS.set(jobs)
             return await awaitable
 
-        future = asyncio.run_coroutine_threadsafe(result(), self._loop)
+        future = asyncio.run_coroutine_threadsafe(blocking_call(), self._loop)
+        future.add_done_callback(lambda _: jobs.put(None))
         self._pending.add(future)
         try:
+            while job := jobs.get():
+                job()
             return future.result()
+        except CancelledError:
+            raise self._cancellation() from None
         finally:
             self._pending.discard(future)
 
@@ -68,3 +89,23 @@ def _is_current(loop: asyncio.AbstractEventLoop) -> bool:
         return asyncio.get_running_loop() is loop
     except RuntimeError:
         return False
+
+
+def in_blocked_thread(function: Callable[[], Any]) -> Awaitable[Any] | None:
+    """Run it in the thread blocked on this task, if any, as objects can be tied to it."""
+    if (jobs := _JOBS.get(None)) is None:
+        return None
+    outcome: Future[Any] = Future()
+    context = contextvars.copy_context()
+
+    def job() -> None:
+        if outcome.set_running_or_notify_cancel():
+            try:
+                outcome.set_result(context.run(function))
+            except StopIteration as error:  # A future can't carry it.
+                outcome.set_exception(RuntimeError(f"the step raised {error!r}"))
+            except BaseException as error:
+                outcome.set_exception(error)
+
+    jobs.put(job)
+    return asyncio.wrap_future(outcome)

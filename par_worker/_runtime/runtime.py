@@ -87,7 +87,7 @@ class Runtime:
 
     def start_task(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Start work that may outlast its caller. The loop alone would not keep the task alive."""
-        task = asyncio.create_task(work)
+        task = asyncio.Task(work)  # `create_task` would make it a branch of a durable run.
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
         return task

@@ -5,7 +5,7 @@ import contextlib
 import time
 
 from par_wire.errors import AgentError, overloaded
-from par_wire.headers import DEPTH, REQUEST_ID, TICKET, TRACE
+from par_wire.headers import DEPTH, IDEMPOTENCY_KEY, REQUEST_ID, TICKET, TRACE
 from par_wire.http.messages import RequestIds
 from par_wire.interrupts import Interruptible
 from par_wire.messages import EndStreams, Withdraw
@@ -63,6 +63,7 @@ class Admission:
         elif ctx.caller.agent is not None:
             ctx.depth = 1
         ctx.traceparent = metadata.get(TRACE)
+        ctx.idempotency_key = metadata.get(IDEMPOTENCY_KEY)
         return ctx
 
     def admit(self, ctx: Context) -> AdmittedCall:

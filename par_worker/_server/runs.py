@@ -10,6 +10,7 @@ from par_wire.http.asgi import Receive
 from par_wire.http.messages import read_body
 from par_wire.messages import LARGEST_VALUE, RunBegin, RunEnded
 from par_worker._exports.agent import Agent
+from par_worker._exports.served import ServedExport
 from par_worker.context import Context
 from par_worker.run import Run
 
@@ -24,10 +25,14 @@ async def serve_run(agent: Agent, key: str, export: str, ctx: Context, receive: 
         overdue = False
         while not (await asyncio.wait([work], timeout=_TIMEOUT_CHECK))[0] and not overdue:
             overdue = _out_of_time(ctx)
-        if ctx.run and _out_of_time(ctx):
+        if ctx.run and ctx.run.steps and ctx.run.steps.failure:
+            raise ctx.run.steps.failure
+        if ctx.run and _out_of_time(ctx) and not (work.done() and ctx.run.steps):
             raise timed_out(ctx.run.timeout)
         return work.result()
     except BaseException:
+        if ctx.run and ctx.run.steps:
+            ctx.run.steps.close()
         ctx.cancel()
         work.cancel()
         ctx.runtime.start_task(_report_end(key, work, ctx))
@@ -43,6 +48,21 @@ async def _work(agent: Agent, key: str, name: str, ctx: Context, receive: Receiv
     body, run.checkpoint = body[:size], json.loads(body[size:] or b"null")
     # The agent's own schedules and subscriptions may name an internal export.
     export = agent.exports.get(name) or agent.export(name, ctx.caller)
+    if not export.declared.has_steps:
+        return await _output(export, body, ctx, run)
+    steps = await run.load_steps(facts.has_history)
+    try:
+        output = await _output(export, body, ctx, run)
+    except AgentError as error:
+        await steps.failed(error, _out_of_time(ctx))
+        raise
+    finally:
+        steps.close()
+    steps.succeeded()
+    return output
+
+
+async def _output(export: ServedExport, body: bytes, ctx: Context, run: Run) -> bytes:
     if not (export.streaming or export.may_stream):
         return await export.call(body, ctx)
     last = b"null"

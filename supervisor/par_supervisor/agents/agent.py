@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from par_supervisor.agents.catalogue import Catalogue
 from par_supervisor.agents.failures import Failures
@@ -45,6 +45,8 @@ class Facilities:
     tasks: Tasks
     on_change: Callable[["ManagedAgent"], None]
     tracer: Tracer | None = None
+    # Set by the feature `runs`. Stands in for the gateway's `call_export` if an export is durable.
+    call_as_run: Callable[..., Awaitable[bytes | None]] = field(init=False)
 
 
 class ManagedAgent:

@@ -16,6 +16,8 @@ class Catalogue:
         self.declared = {
             export.name: export for export in manifest.exports if export.kind != "grpc"
         }
+        # Those whose direct calls are runs.
+        self.durable = {name for name, export in self.declared.items() if export.durable is True}
         self.reported = {export["name"]: export for export in reported or ()}
         # What an MCP server has said of itself. Its tools are known only once it has started.
         self.mcp_server: dict[str, Any] = self.reported.pop(RAW, {}).get("mcp", {})
@@ -35,6 +37,9 @@ class Catalogue:
     def public(self) -> list[dict[str, Any]]:
         """The exports that a client may call, with their schemas."""
         return [export for export in self.reported.values() if not export["internal"]]
+
+    def is_streaming(self, export: str) -> bool:
+        return bool(self.reported.get(export, {}).get("streaming"))
 
     async def slot_for_input(self, export: str, body: bytes) -> int | None:
         """The affinity slot of a call to an export. None if any replica will do."""

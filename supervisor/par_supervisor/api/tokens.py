@@ -19,6 +19,11 @@ class TokenRequest(BaseModel):
         default=None, description="The agents that it may call; null for all."
     )
     admin: bool = False
+    approve: list[Annotated[str, Field(pattern=NAME_PATTERN)]] = Field(
+        default=[],
+        description="The agents whose questions for an approver it may answer. "
+        "Without `agents`, it may call only these.",
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -48,7 +53,9 @@ async def create_token(wanted: TokenRequest, par: Par) -> NewToken:
     if wanted.admin and wanted.agents is not None:
         message = "An admin token reaches every agent. Give either --admin or --agent."
         raise AgentError("invalid_input", message, 422)
-    made = await par.tokens.create(wanted.label, wanted.agents, wanted.admin)
+    if wanted.approve and wanted.agents is None and not wanted.admin:
+        wanted.agents = wanted.approve
+    made = await par.tokens.create(wanted.label, wanted.agents, wanted.admin, wanted.approve)
     return NewToken(**wanted.model_dump(), **made)
 
 

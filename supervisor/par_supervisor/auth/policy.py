@@ -115,9 +115,7 @@ class Policy:
         """`own_calls` is the list that the asking worker began with. It gains no later right."""
         listed_now = _lists(self._rights(name).calls, callee)
         if not (listed_now and (ALL_AGENTS in own_calls or callee in own_calls)):
-            raise _refused(
-                f"{name} may not call {callee}. Add it to `calls` in {name}'s agent.yaml."
-            )
+            raise _not_in_calls(name, callee)
         self.check_acting(name, principal)
         if is_trial(callee):
             raise unknown_agent(callee)
@@ -164,8 +162,35 @@ class Policy:
             raise unknown_agent(name)
         if topic is not None:
             self.check_delivery(starter, topic, name, export)
+        elif starter.agent is not None:  # A caller in another pod was checked as it called.
+            if not self.in_pod and not _lists(self._rights(starter.agent).calls, name):
+                raise _not_in_calls(starter.agent, name)
         elif starter.principal != own_principal(name):
             self.check_call(starter.principal, name)
+
+    def approves(self, principal: str) -> Collection[str]:
+        """The agents for which this token was made an approver."""
+        scope = self.tokens.scopes.get(principal)
+        return scope.approve if scope and not scope.admin else ()
+
+    def may_answer(self, principal: str, owner: str, name: str, by: str) -> bool:
+        """Whether it may answer a question for `by`, in a run that `owner` started."""
+        if by == "caller":
+            return self.may_see_run(principal, owner, name)
+        return principal != owner and (self.is_admin(principal) or name in self.approves(principal))
+
+    def check_answer(self, principal: str, owner: str, name: str, by: str) -> None:
+        if self.may_answer(principal, owner, name, by):
+            return
+        if by == "caller":
+            message = "This question is for whoever started the run, or for an admin."
+        else:
+            own = "Whoever started a run can't approve it. " if principal == owner else ""
+            message = (
+                f"{own}This question needs another admin token, or one from: "
+                f"par-supervisor token create LABEL --approve {name}"
+            )
+        raise AgentError("forbidden", message, 403)
 
     def _rights(self, name: str) -> Rights:
         if name not in self.agents:
@@ -181,6 +206,10 @@ class Policy:
 def _lists(calls: Collection[str], callee: str) -> bool:
     """The wildcard covers every agent here, and no URL."""
     return callee in calls or (ALL_AGENTS in calls and "://" not in callee)
+
+
+def _not_in_calls(name: str, callee: str) -> AgentError:
+    return _refused(f"{name} may not call {callee}. Add it to `calls` in {name}'s agent.yaml.")
 
 
 def _refused(message: str) -> AgentError:

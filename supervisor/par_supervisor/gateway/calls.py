@@ -3,6 +3,7 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.auth.access import Access
@@ -11,7 +12,7 @@ from par_supervisor.bodies.transfer import read_result
 from par_supervisor.gateway.observed import ObservedCall
 from par_supervisor.workers.client import WholeBody
 from par_supervisor.workers.worker import Worker
-from par_wire.errors import result_too_large, streaming_export
+from par_wire.errors import AgentError, result_too_large, streaming_export
 from par_wire.headers import TIMEOUT, WHOLE, call_lines
 from par_wire.http.events import EVENT_STREAM, EventReader
 from par_wire.http.upstream_connection import Broken, UpstreamConnection
@@ -31,6 +32,18 @@ class ExportCall:
     route: str = "grpc"
     traceparent: str | bytes | None = None
     prefix: str = ""  # Of the name that the worker is asked for. See `par_wire.mcp.RAW`.
+    idempotency_key: str | None = None
+
+
+class RunUnfinished(AgentError):
+    """The call became a run, which now waits or is slow. HTTP answers 202 with it instead."""
+
+    def __init__(self, run_id: str, state: str, run: dict[str, Any]) -> None:
+        message = (
+            f"The call goes on as the run {run_id}, which is {state}. "
+            f"See: par-supervisor runs show {run_id}"
+        )
+        super().__init__("run_unfinished", message, 409, run)
 
 
 async def call_export(
@@ -41,6 +54,9 @@ async def call_export(
     Failures are AgentErrors. Cancelling this cancels the handler.
     """
     agent = call.agent
+    if call.export in agent.catalogue.durable:  # Each attempt is observed by itself.
+        with access.calling(agent.name, call.principal):
+            return await agent.shared.call_as_run(call, on_item)
     seen = ObservedCall(agent, call.export, call.route, call.request_id, call.traceparent)
     with seen, access.calling(agent.name, call.principal):
         slot = await agent.catalogue.slot_for_input(call.export, call.body)

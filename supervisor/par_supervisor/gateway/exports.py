@@ -5,6 +5,7 @@ from functools import partial
 
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.transfer import read_request
+from par_supervisor.gateway.durable import call_as_run
 from par_supervisor.gateway.observed import ObservedCall
 from par_supervisor.gateway.programs import hand_over, is_small, read_result
 from par_supervisor.gateway.proxy import BETWEEN_EVENTS, AgentRequest, pass_or_cut, public_headers
@@ -20,6 +21,9 @@ from par_wire.http.upstream_connection import UpstreamConnection
 
 async def proxy_export(request: AgentRequest, export: str) -> None:
     """Its handler sees no headers, so none are copied."""
+    if export in request.agent.catalogue.durable:
+        await call_as_run(request, export)
+        return
     router = request.agent.router
     with request.observed(export) as seen:
         if request.agent.revision.manifest.command and is_small(request):

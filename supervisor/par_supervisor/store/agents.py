@@ -71,10 +71,10 @@ class AgentStore:
         return row[0] if row else None
 
     def kept_packages(self) -> list[KeptPackage]:
-        """Each agent's package and the one before it, without parsing their manifests."""
+        """Each agent's package, the one before it and those of its runs. No manifest is parsed."""
         rows = self._db.execute(
             "SELECT packages.digest, json_extract(manifest, '$.dependencies'), overrides"
-            " FROM agents JOIN packages ON packages.digest IN (agents.digest, previous_digest)"
+            " FROM packages JOIN agents ON name = json_extract(manifest, '$.name')"
         )
         parse = cache(json.loads)  # Most are alike.
         return [KeptPackage(row[0], parse(row[1]), parse(row[2])) for row in rows]
@@ -147,7 +147,11 @@ def _digests_of(db: sqlite3.Connection, name: str) -> set[str]:
 
 def _forget_packages(db: sqlite3.Connection, digests: set[str]) -> None:
     """A package holds its agent's name, so no other agent can be using it."""
-    db.executemany("DELETE FROM packages WHERE digest = ?", [(digest,) for digest in digests])
+    db.executemany(  # One that a run began on goes when the last such run ends.
+        "DELETE FROM packages WHERE digest = ?1"
+        " AND NOT EXISTS (SELECT 1 FROM runs WHERE digest = ?1)",
+        [(digest,) for digest in digests],
+    )
 
 
 def _package(digest: str, manifest: str, warnings: str, exports: str | None) -> Package:

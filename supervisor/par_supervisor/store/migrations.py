@@ -168,4 +168,59 @@ INSERT INTO stamp VALUES (lower(hex(randomblob(16))), 0);
 # See secrets.py, which encrypts the values.
 _SECRETS_KEY = "CREATE TABLE secrets_key (id TEXT NOT NULL, old_pages_remain INTEGER NOT NULL)"
 
-MIGRATIONS = [_AGENTS + ledger.SCHEMA, _RUNS, _RUN_SIZES, _STAMP, _SECRETS_KEY]
+# Durable runs: their steps, what they wait for, and the version that they began on.
+_STEPS = """
+ALTER TABLE runs ADD COLUMN digest TEXT;  -- The package that must finish it, until it ends.
+ALTER TABLE runs ADD COLUMN durable INTEGER NOT NULL DEFAULT 0;  -- It goes on by itself.
+ALTER TABLE runs ADD COLUMN steps INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN steps_size INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD COLUMN steps_at_crash INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE tokens ADD COLUMN approve TEXT NOT NULL DEFAULT '[]';
+DROP INDEX runs_open;
+CREATE INDEX runs_open ON runs (agent, lane, state) WHERE finished IS NULL;
+CREATE INDEX runs_by_digest ON runs (digest) WHERE digest IS NOT NULL;
+CREATE TRIGGER run_let_go AFTER UPDATE OF digest ON runs
+WHEN old.digest IS NOT NULL AND new.digest IS NULL BEGIN
+    DELETE FROM packages WHERE digest = old.digest
+        AND NOT EXISTS (SELECT 1 FROM runs WHERE digest = old.digest)
+        AND NOT EXISTS (
+            SELECT 1 FROM agents WHERE name = old.agent AND old.digest IN (digest, previous_digest)
+        );
+END;
+
+CREATE TABLE run_steps (
+    id INTEGER PRIMARY KEY,
+    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    position TEXT NOT NULL,
+    name TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    form TEXT NOT NULL,  -- A StepForm.
+    retake INTEGER NOT NULL DEFAULT 0,  -- A resume takes it again.
+    answered_by TEXT,
+    started REAL NOT NULL,
+    ended REAL NOT NULL,
+    input TEXT NOT NULL,
+    told TEXT NOT NULL,
+    value BLOB NOT NULL,
+    UNIQUE (run, position)
+);
+CREATE INDEX run_steps_in_order ON run_steps (run);
+CREATE TABLE run_waits (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    run INTEGER NOT NULL REFERENCES runs ON DELETE CASCADE,
+    position TEXT NOT NULL,
+    name TEXT NOT NULL,
+    fingerprint TEXT NOT NULL,
+    answerer TEXT,  -- caller or approver. NULL for a sleep.
+    started REAL NOT NULL,
+    until REAL,
+    ended REAL,
+    answered_by TEXT,
+    input TEXT NOT NULL,
+    answer BLOB,
+    UNIQUE (run, position)
+);
+CREATE INDEX run_waits_due ON run_waits (until) WHERE ended IS NULL AND until IS NOT NULL
+"""
+
+MIGRATIONS = [_AGENTS + ledger.SCHEMA, _RUNS, _RUN_SIZES, _STAMP, _SECRETS_KEY, _STEPS]

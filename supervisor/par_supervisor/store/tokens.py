@@ -4,6 +4,7 @@ import hashlib
 import json
 import secrets
 import sqlite3
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
@@ -18,6 +19,7 @@ from par_wire.tickets import ADMIN, token_principal
 class Scope:
     admin: bool = False
     agents: frozenset[str] | None = None  # None for all.
+    approve: frozenset[str] = frozenset()  # The agents whose approvers' questions it may answer.
 
 
 class TokenStore:
@@ -29,31 +31,38 @@ class TokenStore:
         self._db = db
         self._writer = writer
         self._principals = {_hash(token.encode()): ADMIN for token in admin_tokens}
-        for row in db.execute("SELECT hash, id, admin, agents FROM tokens"):
+        for row in db.execute("SELECT hash, id, admin, agents, approve FROM tokens"):
             self._remember(*row)
 
     def principal_of(self, token: bytes) -> str | None:
         return self._principals.get(_hash(token))
 
-    async def create(self, label: str, agents: list[str] | None, admin: bool) -> dict[str, str]:
+    async def create(
+        self, label: str, agents: list[str] | None, admin: bool, approve: Sequence[str] = ()
+    ) -> dict[str, str]:
         token, token_id = new_token(), secrets.token_hex(6)
         digest, created = _hash(token.encode()), datetime.now(UTC).isoformat(timespec="seconds")
         scope = None if agents is None else json.dumps(agents)
-        row = (token_id, label, digest, admin, scope, created)
-        columns = "id, label, hash, admin, agents, created"
+        row = (token_id, label, digest, admin, scope, created, approves := json.dumps(approve))
+        columns = "id, label, hash, admin, agents, created, approve"
         try:
-            await self._execute(f"INSERT INTO tokens ({columns}) VALUES (?, ?, ?, ?, ?, ?)", row)
+            await self._execute(f"INSERT INTO tokens ({columns}) VALUES (?, ?, ?, ?, ?, ?, ?)", row)
         except sqlite3.IntegrityError:
             message = f"A token is already labelled {label!r}. Revoke it, or use another label."
             raise AgentError("label_taken", message, 409) from None
-        self._remember(digest, token_id, admin, scope)
+        self._remember(digest, token_id, admin, scope, approves)
         return {"id": token_id, "created": created, "token": token}
 
     def all(self) -> list[dict[str, Any]]:
-        query = "SELECT id, label, admin, agents, created FROM tokens ORDER BY rowid"
+        query = "SELECT id, label, admin, agents, approve, created FROM tokens ORDER BY rowid"
         rows = self._db.execute(query)
         rows.row_factory = sqlite3.Row
-        return [dict(row, agents=json.loads(row["agents"] or "null")) for row in rows]
+        return [
+            dict(
+                row, agents=json.loads(row["agents"] or "null"), approve=json.loads(row["approve"])
+            )
+            for row in rows
+        ]
 
     def disable(self, id_or_label: str) -> str:
         """Refuse the token from now on, and return its id. `delete` makes that last."""
@@ -76,10 +85,12 @@ class TokenStore:
     async def _execute(self, statement: str, values: tuple[Any, ...]) -> None:
         await self._writer.write(lambda db: db.execute(statement, values).rowcount)
 
-    def _remember(self, digest: bytes, token_id: str, admin: int, agents: str | None) -> None:
+    def _remember(
+        self, digest: bytes, token_id: str, admin: int, agents: str | None, approve: str
+    ) -> None:
         principal = self._principals[digest] = token_principal(token_id)
         names = None if agents is None else frozenset(json.loads(agents))
-        self.scopes[principal] = Scope(bool(admin), names)
+        self.scopes[principal] = Scope(bool(admin), names, frozenset(json.loads(approve)))
 
 
 def _hash(token: bytes) -> bytes:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Header, Query, Request, Response
@@ -22,6 +23,7 @@ from par_supervisor.features.runs.large_bodies import (
 )
 from par_supervisor.features.runs.model import Run, RunFilter, RunPage, RunState, Submission
 from par_supervisor.features.runs.service import Runs
+from par_supervisor.features.runs.steps import StepPage
 from par_supervisor.features.runs.topics import deliveries
 from par_supervisor.features.runs.values import as_json
 from par_supervisor.gateway.proxy import BETWEEN_EVENTS
@@ -61,6 +63,16 @@ class Resumption(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     step: bool | None = Field(default=None, description="Enter or leave step mode.")
+
+
+class Answer(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    value: Any
+    name: str | None = Field(default=None, description="The question's, if several are open.")
+    id: int | None = Field(
+        default=None, description="The question's, so that no other is answered."
+    )
 
 
 class Published(BaseModel):
@@ -109,15 +121,18 @@ async def list_runs(
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     before: _Cursor = None,
 ) -> Response:
-    """Newest first. A token that is not an admin's sees only its own."""
+    """Newest first. A token that is not an admin's sees its own, and those that it may approve."""
     wanted = RunFilter(agent or None, principal or None, set(state or ()), source or None)
-    page = runs.queries.page(wanted.seen_by(holder, par.access.policy), limit, before)
+    policy = par.access.policy
+    to_approve = () if principal else policy.approves(holder)
+    wanted = replace(wanted.seen_by(holder, policy), to_approve=to_approve)
+    page = runs.queries.page(wanted, limit, before)
     return await reply_with_values(request, page, page.runs)
 
 
 @router.get("/runs/{run_id}", response_model=Run)
 async def get_run(run_id: str, request: Request, holder: TokenHolder, runs: Service) -> Response:
-    run = runs.get(run_id, holder)
+    run = runs.get_as_approver_too(run_id, holder)
     return await reply_with_values(request, run, [run])
 
 
@@ -126,6 +141,31 @@ async def get_input(run_id: str, request: Request, holder: TokenHolder, runs: Se
     runs.check_visible(run_id, holder)
     await request.state.lease.cover(runs.size_of(run_id, "input"))
     return JsonInPieces([await runs.load(run_id, "input")])
+
+
+@router.get("/runs/{run_id}/steps")
+async def list_steps(
+    run_id: str,
+    holder: TokenHolder,
+    runs: Service,
+    limit: Annotated[int, Query(ge=1, le=1000)] = 1000,
+    after: _Cursor = None,
+) -> StepPage:
+    """The steps of a durable run or a workflow that have ended, in that order."""
+    return runs.steps(run_id, holder, after or 0, limit)
+
+
+@router.post("/runs/{run_id}/answer")
+async def answer_run(run_id: str, answer: Answer, holder: TokenHolder, runs: Service) -> Run:
+    """Answer the run's open question. 422 if the value doesn't fit, 409 if none is open."""
+    return await runs.answer(run_id, holder, answer.value, answer.name, answer.id)
+
+
+@router.post("/runs/{run_id}/move")
+async def move_run(run_id: str, holder: TokenHolder, par: Par, runs: Service) -> Run:
+    """Have a waiting or queued run go on with the agent's present version. Admins only."""
+    par.access.policy.check_admin(holder)
+    return await runs.move(run_id)
 
 
 @router.post("/runs/{run_id}/cancel")

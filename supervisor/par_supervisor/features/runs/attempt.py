@@ -11,13 +11,14 @@ from functools import partial
 from typing import Any
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.old_versions import CannotStart, OldVersions
 from par_supervisor.api.dependencies import Services
 from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.json_text import repaired
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.transfer import read_result
-from par_supervisor.features.runs import endings
+from par_supervisor.features.runs import endings, waits
 from par_supervisor.features.runs.changes import Changes
 from par_supervisor.features.runs.items import Items
 from par_supervisor.features.runs.journal import Journal
@@ -40,7 +41,13 @@ log = logging.getLogger("par")
 
 class Attempt:
     def __init__(
-        self, row: Any, agent: ManagedAgent, services: Services, journal: Journal, queries: Queries
+        self,
+        row: Any,
+        agent: ManagedAgent,
+        services: Services,
+        journal: Journal,
+        queries: Queries,
+        old_versions: OldVersions,
     ) -> None:
         self.seq: int = row["seq"]
         self.key = secrets.token_hex(16)
@@ -48,6 +55,7 @@ class Attempt:
         self.worker: Worker | None = None
         self.begun = False
         self.paused = False
+        self.durable = False
         self.resumed = asyncio.Event()
         self.stopped = asyncio.Event()
         # Set once the handler and its threads are known to be over.
@@ -57,6 +65,7 @@ class Attempt:
         self._policy = services.access.policy
         self._journal = journal
         self._queries = queries
+        self._old_versions = old_versions
         self._settings = services.settings
         self._input_size = 0
         # A run is on disk, so it waits for room however long that takes.
@@ -79,20 +88,38 @@ class Attempt:
             if self._call.done() or not self.worker or not row or row["state"] != RunState.QUEUED:
                 raise AgentError("run_ended", "This run is no longer waiting to begin.", 409)
             check_still_allowed(row, self._policy)
+            revision = self.worker.revision
+            digest = revision.package.digest
+            # It was moved, or its agent upgraded, on its way here.
+            if row["digest"] != self.row["digest"] or row["digest"] not in (None, digest):
+                raise AgentError("run_ended", "This run belongs to another version.", 409)
+            export = next((e for e in revision.manifest.exports if e.name == row["export"]), None)
+            self.durable = bool(export and export.durable)
+            if has_steps := bool(export and export.has_steps):
+                waits.deliver(changes, self.seq)
             changes.move(
                 self.seq,
                 RunState.RUNNING,
                 attempt=row["attempt"] + 1,
                 started=row["started"] or time.time(),
                 not_before=0,
-                version=self.worker.revision.manifest.version,
+                version=revision.manifest.version,
+                digest=digest if has_steps else None,
+                durable=self.durable,
             )
             return row
 
         row = await self._journal.write(mark)
         self.begun = True
         number, usage = row["attempt"] + 1, json.loads(row["usage"] or "{}")
-        return AttemptFacts(row["id"], number, row["step"], usage, row["depth"], self._input_size)
+        sizes = self._input_size, row["steps"] > 0
+        return AttemptFacts(row["id"], number, row["step"], usage, row["depth"], *sizes)
+
+    @property
+    def lost_version(self) -> AgentError | None:
+        """Why the version on which the run began can't take it, if that is what failed."""
+        error = None if self._call.cancelled() else self._call.exception()
+        return error if isinstance(error, CannotStart) else None
 
     async def finish(self) -> None:
         """Wait for the call to end, and store its outcome."""
@@ -154,7 +181,16 @@ class Attempt:
         route = "a2a" if self.row["source"] == "a2a" else "run"
         parent = self._queries.value(self.seq, "traceparent")
         with ObservedCall(self.agent, self.row["export"], route, self.row["id"], parent) as seen:
-            return await self.agent.router.call(slot, partial(self._exchange, seen))
+            try:
+                if self.row["digest"] in (None, self.agent.revision.package.digest):
+                    return await self.agent.router.call(slot, partial(self._exchange, seen))
+                async with self._old_versions.worker(self.agent, self.row["digest"]) as worker:
+                    return await self._exchange(seen, worker)
+            except asyncio.CancelledError:
+                if not isinstance(self._imposed, endings.Suspended):
+                    raise
+                seen.status = 202  # To wait is no failure.
+        raise asyncio.CancelledError
 
     async def _load_body(self) -> WholeBody:
         """The input, then any checkpoint. Their room is freed once they are sent."""

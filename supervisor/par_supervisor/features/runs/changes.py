@@ -26,6 +26,11 @@ _EVENT_OVERHEAD = 64
 _RUN_OVERHEAD = 1024
 _TRIMS_PER_BUDGET = 8
 _LONGEST_TRACEPARENT = 512
+# Runs that wait for an answer or a time take room, but no place in the queue.
+_BACKLOG = """
+    SELECT coalesce(sum(runs) FILTER (WHERE state = 'queued'), 0), coalesce(sum(bytes), 0)
+    FROM run_counts WHERE agent = ? AND state IN ('queued', 'waiting')
+"""
 
 
 class Changes:
@@ -89,8 +94,13 @@ class Changes:
             return False
         columns["error"] = error and json.dumps(_problem(error))
         columns["finished"] = time.time() if state.ended else None
-        if state.ended:
-            columns["size"] = _RUN_OVERHEAD + len(row["metadata"]) + self._bytes_held(seq)
+        if state.ended or state is RunState.WAITING:
+            held = self._bytes_held(seq) + row["steps_size"]
+            columns["size"] = _RUN_OVERHEAD + len(row["metadata"]) + held
+        if state.ended and row["digest"]:
+            columns["digest"] = None  # A resume goes on with the agent's present version.
+        if state in (RunState.SUCCEEDED, RunState.CANCELLED) and row["attempt"]:
+            self.db.execute("DELETE FROM run_waits WHERE run = ?", (seq,))
         self.update(seq, state=state.value, **columns)
         if pause is not None:
             self.put(seq, "pause", pause)
@@ -154,8 +164,7 @@ class Changes:
 
 def lack_of_room(changes: Changes, agent: str, settings: Settings) -> AgentError | None:
     """The refusal, if the agent's queue is full. No other agent's runs count against it."""
-    waiting = "SELECT runs, bytes FROM run_counts WHERE agent = ? AND state = 'queued'"
-    runs, size = changes.db.execute(waiting, (agent,)).fetchone() or (0, 0)
+    runs, size = changes.db.execute(_BACKLOG, (agent,)).fetchone()
     if runs >= settings.max_queued_runs:
         problem, flag = f"{runs:,} runs", "--max-queued-runs"
     elif size >= settings.max_run_storage:  # Retention frees only the runs that have ended.

@@ -7,9 +7,9 @@ import math
 import time
 from collections.abc import Iterable
 from functools import partial
-from typing import Any
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.old_versions import OldVersions
 from par_supervisor.agents.states import State
 from par_supervisor.api.dependencies import Services
 from par_supervisor.core.tasks import Tasks
@@ -18,11 +18,10 @@ from par_supervisor.features.runs.attempt import Attempt, stopped_by
 from par_supervisor.features.runs.changes import Changes
 from par_supervisor.features.runs.eviction import ensure_stopped
 from par_supervisor.features.runs.journal import Journal
-from par_supervisor.features.runs.model import UNDER_WAY, RunState, check_still_allowed
+from par_supervisor.features.runs.model import UNDER_WAY, RunState, refusal_of
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.workers.reasons import Reason
 from par_wire.backoff import backoff
-from par_wire.errors import AgentError
 
 # The wait after a worker or the disk has turned a run away. It doubles each time in a row.
 _FIRST_REST, _LONGEST_REST = 0.25, 10.0
@@ -38,6 +37,7 @@ class Dispatcher:
         self.open = False
         self._services = services
         self._fleet = services.fleet
+        self._old = OldVersions(services.fleet)
         self._journal = journal
         self._queries = queries
         self._settings = services.settings
@@ -46,7 +46,7 @@ class Dispatcher:
         self._times_turned_away: dict[int, int] = {}  # By run, since its state last changed.
         self._tasks = Tasks()
         self._evictions = Tasks()
-        self._closing = False
+        self.closing = False
         services.fleet.listeners.append(self._agent_changed)
         services.access.listeners.append(lambda: self._end_pauses(self.by_key.values()))
         journal.on_commit.append(self._runs_changed)
@@ -65,7 +65,7 @@ class Dispatcher:
 
     def stop(self) -> None:
         """Runs that work get the drain's time to finish. The others would only hold it up."""
-        self.open, self._closing = False, True
+        self.open, self.closing = False, True
         self._evictions.cancel()
         for attempt in self.by_key.values():
             if attempt.paused or not attempt.begun:
@@ -89,9 +89,8 @@ class Dispatcher:
 
     def _agent_changed(self, agent: ManagedAgent) -> None:
         if agent.name not in self._fleet.agents:
-            self._tasks.start(
-                self._journal.write_with_retry(partial(endings.forget_agent, agent=agent.name))
-            )
+            forget = partial(endings.forget_agent, agent=agent.name)
+            self._tasks.start(self._journal.write_with_retry(forget, large=True))
         else:
             self._end_pauses(self._attempts.get(agent.name, {}).values())
             self._dispatch(agent.name)
@@ -101,18 +100,11 @@ class Dispatcher:
         for attempt in attempts:
             if not attempt.paused or attempt.worker is None:
                 continue
-            if self._closing or attempt.worker.stop_by < math.inf:
-                reason = Reason.SHUTDOWN if self._closing else attempt.worker.reason
+            if self.closing or attempt.worker.stop_by < math.inf:
+                reason = Reason.SHUTDOWN if self.closing else attempt.worker.reason
                 attempt.stop(stopped_by(reason, attempt.agent.name))
-            elif refusal := self._refusal(attempt.row):
+            elif refusal := refusal_of(attempt.row, self._services.access.policy):
                 attempt.stop(endings.Cancelled(refusal))
-
-    def _refusal(self, row: Any) -> AgentError | None:
-        try:
-            check_still_allowed(row, self._services.access.policy)
-        except AgentError as refusal:
-            return refusal
-        return None
 
     def _runs_changed(self, changes: Changes) -> None:
         for seq, name, state in changes.moves:
@@ -151,7 +143,7 @@ class Dispatcher:
         now = time.time()
         due = sorted((row for row in rows if row["not_before"] <= now), key=lambda row: row["seq"])
         for row in due[:room]:
-            attempt = Attempt(row, agent, self._services, self._journal, self._queries)
+            attempt = Attempt(row, agent, self._services, self._journal, self._queries, self._old)
             self.by_key[attempt.key] = attempt
             self._attempts.setdefault(name, {})[attempt.seq] = attempt
             self._tasks.start(self._carry_out(attempt))
@@ -164,7 +156,7 @@ class Dispatcher:
     async def _carry_out(self, attempt: Attempt) -> None:
         try:
             await attempt.finish()
-            if self._closing:
+            if self.closing:
                 return
             if not attempt.begun:
                 await self._put_back(attempt)
@@ -184,8 +176,10 @@ class Dispatcher:
     async def _put_back(self, attempt: Attempt) -> None:
         """No handler saw the run, so it is still queued. Wait, or end it if it can never begin."""
         catalogue, export = attempt.agent.catalogue, attempt.row["export"]
-        state, error = RunState.CANCELLED, self._refusal(attempt.row)
-        if error is None and export not in catalogue.declared:
+        state, error = RunState.CANCELLED, refusal_of(attempt.row, self._services.access.policy)
+        if error is None and attempt.lost_version:
+            state, error = RunState.FAILED, attempt.lost_version
+        elif error is None and export not in catalogue.declared and not attempt.row["digest"]:
             state, error = RunState.FAILED, catalogue.unknown(export)
         if error is not None:
             await self._journal.write_with_retry(

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from par_supervisor.core.settings import Settings
 from par_supervisor.features.runs.changes import Changes
 from par_supervisor.features.runs.model import TOPIC, UNDER_WAY, RunState
+from par_supervisor.features.runs.steps import retake
 from par_wire.backoff import backoff
 from par_wire.errors import AgentError
 
@@ -50,13 +51,18 @@ class Crashed:
 
 
 @dataclass(frozen=True)
+class Suspended:
+    """It waits for an answer or a time, which is stored already."""
+
+
+@dataclass(frozen=True)
 class Cancelled:
     """By request, with no error, or because a right that it needs was withdrawn."""
 
     error: AgentError | None = None
 
 
-Outcome = Succeeded | Failed | Stopped | Crashed | Cancelled
+Outcome = Succeeded | Failed | Stopped | Crashed | Suspended | Cancelled
 
 
 def interruption(cause: str) -> AgentError:
@@ -76,8 +82,18 @@ def settle(changes: Changes, seq: int, outcome: Outcome, resume: bool, settings:
             changes.move(seq, RunState.SUCCEEDED)
         case Failed(error):
             retry = row["source"] == TOPIC and error.code not in _PERMANENT_ERRORS
-            if not (retry and _try_again(changes, seq, error, settings)):
+            if retry and _try_again(changes, seq, error, settings):
+                retake(changes, seq)
+            else:
                 changes.move(seq, RunState.FAILED, error)
+        # A run that has steps goes straight back to the queue, so that it keeps its version.
+        case Stopped() if row["durable"] or (resume and row["digest"]):
+            changes.move(seq, RunState.QUEUED)
+        case Crashed(error) if row["durable"] or (resume and row["digest"]):
+            if row["steps"] > row["steps_at_crash"]:  # Only crashes with no progress add up.
+                changes.move(seq, RunState.QUEUED, error, retries=0, steps_at_crash=row["steps"])
+            elif not _try_again(changes, seq, error, settings):
+                changes.move(seq, RunState.INTERRUPTED, error)
         case Stopped(error):
             changes.move(seq, RunState.INTERRUPTED, error)
             if resume:  # It costs no retry, since only an operator can make it happen again.
@@ -92,12 +108,12 @@ def settle(changes: Changes, seq: int, outcome: Outcome, resume: bool, settings:
 
 def recover(changes: Changes, resuming: Collection[str], settings: Settings) -> None:
     """At start-up, interrupt the runs that were under way, and end those of removed agents."""
-    crash = Crashed(interruption("The supervisor ended during this run."))
-    under_way = "SELECT seq, agent FROM runs WHERE state IN ('running', 'paused')"
-    for seq, agent in changes.db.execute(under_way).fetchall():
-        settle(changes, seq, crash, agent in resuming, settings)
+    error = interruption("The supervisor ended during this run.")
+    under_way = "SELECT seq, agent, durable FROM runs WHERE state IN ('running', 'paused')"
+    for seq, agent, durable in changes.db.execute(under_way).fetchall():
+        settle(changes, seq, (Stopped if durable else Crashed)(error), agent in resuming, settings)
     gone = (
-        "SELECT agent FROM run_counts WHERE state = 'queued' AND runs > 0"
+        "SELECT agent FROM run_counts WHERE state IN ('queued', 'waiting') AND runs > 0"
         " UNION SELECT agent FROM schedules EXCEPT SELECT name FROM agents"
     )
     for (agent,) in changes.db.execute(gone).fetchall():

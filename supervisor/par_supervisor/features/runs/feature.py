@@ -8,6 +8,7 @@ from par_supervisor.api.dependencies import Services
 from par_supervisor.api.host import Host
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs import api
+from par_supervisor.features.runs.direct import DirectCalls
 from par_supervisor.features.runs.dispatcher import Dispatcher
 from par_supervisor.features.runs.journal import RETRY_AFTER, Journal
 from par_supervisor.features.runs.queries import Queries
@@ -16,9 +17,10 @@ from par_supervisor.features.runs.retention import Retention
 from par_supervisor.features.runs.scheduler import Scheduler
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.features.runs.topics import publish_for_worker
+from par_supervisor.features.runs.waits import Waker
 from par_supervisor.workers.worker import Worker
 from par_wire.ledger import UsageLedger
-from par_wire.messages import Publish, Usage
+from par_wire.messages import Publish, RunCall, RunFollow, Usage
 
 
 def attach(host: Host) -> Runs:
@@ -28,9 +30,13 @@ def attach(host: Host) -> Runs:
     dispatcher = Dispatcher(services, journal, queries)
     runs = host.api.state.runs = Runs(services, journal, queries)
     host.api.include_router(api.router)
-    Reports(dispatcher.by_key, journal, queries).attach(fleet)
+    Reports(dispatcher, journal, queries).attach(fleet)
     fleet.answer(Usage, partial(_record_usage, services))
     fleet.answer(Publish, partial(publish_for_worker, services, runs))
+    direct = DirectCalls(services, runs)
+    fleet.shared.call_as_run = direct.for_client
+    fleet.answer(RunCall, direct.for_agent)
+    fleet.answer(RunFollow, direct.follow)
     scheduler = Scheduler(services, journal, runs)
     services.status.contributors.append(scheduler.add_to_status)
     tasks = Tasks()
@@ -40,6 +46,7 @@ def attach(host: Host) -> Runs:
         if not (settings.pod and settings.pod.replica):  # Another pod keeps its schedules.
             scheduler.start()
         tasks.start(Retention(journal, settings).run())
+        tasks.start(Waker(journal, queries).run())
 
     async def end_following() -> None:
         await dispatcher.settled()

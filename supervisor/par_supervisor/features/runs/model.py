@@ -6,9 +6,10 @@ from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, ConfigDict, Field
 
 from par_supervisor.auth.policy import Policy
+from par_wire.errors import AgentError
 from par_wire.tickets import Caller
 
 
@@ -16,6 +17,7 @@ class RunState(StrEnum):
     QUEUED = "queued"
     RUNNING = "running"
     PAUSED = "paused"
+    WAITING = "waiting"
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     CANCELLED = "cancelled"
@@ -29,14 +31,15 @@ class RunState(StrEnum):
 
 
 UNDER_WAY = frozenset({RunState.RUNNING, RunState.PAUSED})
-OPEN = UNDER_WAY | {RunState.QUEUED}
+OPEN = UNDER_WAY | {RunState.QUEUED, RunState.WAITING}
 RESUMABLE = frozenset({RunState.INTERRUPTED, RunState.FAILED})
 
 # State: the states that lead to it.
 REACHED_FROM: Mapping[RunState, Collection[RunState]] = {
-    RunState.QUEUED: RESUMABLE | UNDER_WAY,
+    RunState.QUEUED: RESUMABLE | UNDER_WAY | {RunState.WAITING},
     RunState.RUNNING: {RunState.QUEUED, RunState.PAUSED},
     RunState.PAUSED: {RunState.RUNNING},
+    RunState.WAITING: UNDER_WAY,
     RunState.SUCCEEDED: UNDER_WAY,
     RunState.FAILED: OPEN,
     RunState.CANCELLED: OPEN | {RunState.INTERRUPTED},
@@ -44,7 +47,7 @@ REACHED_FROM: Mapping[RunState, Collection[RunState]] = {
     RunState.SKIPPED: {RunState.QUEUED},
 }
 
-SCHEDULE, CYCLE, TOPIC = "schedule", "cycle", "topic"
+SCHEDULE, CYCLE, TOPIC, CALL = "schedule", "cycle", "topic", "call"
 
 
 class RunUsage(BaseModel):
@@ -60,6 +63,18 @@ class RunError(BaseModel):
     details: Any = None
 
 
+class WaitingFor(BaseModel):
+    model_config = ConfigDict(serialize_by_alias=True)
+
+    id: int = Field(description="Tells it from another question of the same name.")
+    kind: Literal["ask", "sleep"]
+    name: str
+    question: str | None = None
+    answer_schema: Any = Field(default=None, alias="schema", description="A JSON Schema.")
+    by: Literal["caller", "approver"] | None = Field(default=None, description="Who may answer.")
+    until: datetime | None = Field(description="When the sleep ends, or the question times out.")
+
+
 class Run(BaseModel):
     id: str
     agent: str
@@ -69,10 +84,14 @@ class Run(BaseModel):
     error: RunError | None = Field(description="Why it ended, or why it waits for a retry.")
     usage: RunUsage = Field(description="What its `ctx.model` spent, over all attempts.")
     pause: Any = Field(description="What a paused run shows.")
+    waiting_for: WaitingFor | None = Field(description="The first of `waits`.")
+    waits: list[WaitingFor] = Field(
+        description="All that a waiting run waits for, questions first."
+    )
     omitted: list[str] = Field(description="Fields too large for a list. Get the run for them.")
     attempt: int = Field(description="How often it has begun.")
     step: bool
-    source: str = Field(description="What started it, such as api, schedule, cycle or topic.")
+    source: str = Field(description="What started it, such as api, call, schedule or topic.")
     principal: str
     metadata: dict[str, Any]
     version: str | None = Field(description="The agent's version at the last attempt.")
@@ -125,6 +144,8 @@ class RunFilter:
     metadata: Mapping[str, str] = field(default_factory=dict)
     changed_since: float | None = None
     among_agents: Collection[str] | None = None
+    # Also the runs of these agents that wait for an approver, whoever started them.
+    to_approve: Collection[str] = ()
 
     def seen_by(self, viewer: str, policy: Policy) -> Self:
         """Narrowed to the runs for which `Policy.may_see_run` holds."""
@@ -138,3 +159,11 @@ def check_still_allowed(row: Any, policy: Policy) -> None:
     """Raises unless whoever started this stored run could start it now."""
     topic = row["lane"].split(":")[1] if row["source"] == TOPIC else None
     policy.check_run(Caller(row["caller"], row["principal"]), row["agent"], row["export"], topic)
+
+
+def refusal_of(row: Any, policy: Policy) -> AgentError | None:
+    try:
+        check_still_allowed(row, policy)
+    except AgentError as refusal:
+        return refusal
+    return None

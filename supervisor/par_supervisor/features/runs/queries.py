@@ -5,6 +5,7 @@ import json
 import sqlite3
 from collections.abc import Iterator, Sequence
 from contextlib import closing
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,10 @@ from par_supervisor.store.database import connect
 
 LARGEST_IN_LIST = 64 * 1024
 _EVENT_BATCH = 2**20
+_FOR_APPROVER = """
+    principal != ? AND state = 'waiting'
+    AND seq IN (SELECT run FROM run_waits WHERE answerer = 'approver' AND ended IS NULL)
+"""
 _SHOWN = {"succeeded": "output", "paused": "pause"}
 
 
@@ -25,28 +30,28 @@ class Queries:
         self._db = db
 
     def by_id(self, run_id: str) -> Any:
-        rows = self._rows("SELECT * FROM runs WHERE id = ?", (run_id,))
+        rows = self.rows("SELECT * FROM runs WHERE id = ?", (run_id,))
         return rows[0] if rows else None
 
     def by_seq(self, seq: int) -> Any:
-        rows = self._rows("SELECT * FROM runs WHERE seq = ?", (seq,))
+        rows = self.rows("SELECT * FROM runs WHERE seq = ?", (seq,))
         return rows[0] if rows else None
 
     def value(self, seq: int, name: str) -> bytes:
         query = "SELECT data FROM run_values WHERE run = ? AND name = ?"
-        rows = self._rows(query, (seq, name))
+        rows = self.rows(query, (seq, name))
         return rows[0][0] if rows else b""
 
     def size(self, seq: int, name: str) -> int:
         query = "SELECT length(data) FROM run_values WHERE run = ? AND name = ?"
-        rows = self._rows(query, (seq, name))
+        rows = self.rows(query, (seq, name))
         return rows[0][0] if rows else 0
 
     async def load(self, seq: int, name: str) -> bytes:
         """As `value`, for one that may be large."""
         if self.size(seq, name) <= LARGE:
             return self.value(seq, name)
-        path = Path(self._rows("PRAGMA database_list")[0]["file"])
+        path = Path(self.rows("PRAGMA database_list")[0]["file"])
         return await asyncio.to_thread(_read_large_value, path, seq, name)
 
     def view(self, row: Any, largest: int = LARGEST_IN_LIST) -> Run:
@@ -57,6 +62,9 @@ class Queries:
                 fields[name] = json.loads(self.value(row["seq"], name) or b"null")
             else:
                 fields["omitted"] = [name]
+        waits = self.open_waits(row["seq"]) if row["state"] == RunState.WAITING else []
+        fields["waits"] = [_waiting_for(wait) for wait in waits]
+        fields["waiting_for"] = next(iter(fields["waits"]), None)
         fields["error"] = json.loads(row["error"] or "null")
         fields["usage"] = json.loads(row["usage"] or "{}")
         fields["metadata"] = json.loads(row["metadata"])
@@ -70,7 +78,7 @@ class Queries:
         if before is not None:
             where, values = f"{where} AND seq < ?", [*values, before]
         query = f"SELECT * FROM runs WHERE {where} ORDER BY seq DESC LIMIT ?"
-        rows = self._rows(query, (*values, limit + 1))
+        rows = self.rows(query, (*values, limit + 1))
         runs, left = [], 2 * LARGE  # Many values of a modest size add up to a large one.
         for row in rows[:limit]:
             runs.append(run := self.view(row, min(left, LARGEST_IN_LIST)))
@@ -80,48 +88,59 @@ class Queries:
 
     def count(self, wanted: RunFilter) -> int:
         where, values = _conditions(wanted)
-        return int(self._rows(f"SELECT count(*) FROM runs WHERE {where}", values)[0][0])
+        return int(self.rows(f"SELECT count(*) FROM runs WHERE {where}", values)[0][0])
 
     def counts_of(self, agent: str) -> dict[str, int]:
         query = "SELECT state, runs FROM run_counts WHERE agent = ? AND runs > 0"
-        return dict(self._rows(query, (agent,)))
+        return dict(self.rows(query, (agent,)))
 
     def agents_with(self, *states: RunState) -> set[str]:
         """Those that have a run in one of these states."""
         query = "SELECT agent FROM run_counts WHERE state = ? AND runs > 0"
-        return {row[0] for state in states for row in self._rows(query, (state.value,))}
+        return {row[0] for state in states for row in self.rows(query, (state.value,))}
 
     def agents_with_schedules(self) -> set[str]:
-        return {row[0] for row in self._rows("SELECT DISTINCT agent FROM schedules")}
+        return {row[0] for row in self.rows("SELECT DISTINCT agent FROM schedules")}
 
     def events(self, seq: int, after: int) -> list[RunEvent]:
         """The run's events after this one, up to about a megabyte of them."""
         query = "SELECT id, kind, data FROM run_events WHERE run = ? AND id > ? ORDER BY id"
-        cursor, events, size = self._db.execute(query, (seq, after)), [], 0
-        while size < _EVENT_BATCH and (row := cursor.fetchone()):
-            events.append(RunEvent(*row))
-            size += len(row[2]) + 1024
-        cursor.close()
-        return events
+        return [RunEvent(*row) for row in self.batch(query, (seq, after), _EVENT_BATCH)]
+
+    def open_waits(self, seq: int) -> list[Any]:
+        """Questions first, in the order asked. Then sleeps, the shortest first."""
+        return self.rows(
+            "SELECT * FROM run_waits WHERE run = ? AND ended IS NULL"
+            " ORDER BY iif(answerer IS NULL, until, 0), id",
+            (seq,),
+        )
 
     def next_in_lanes(self, agent: str, without_lane: int) -> Iterator[Any]:
-        """The oldest queued run of each lane, and so many of those in none."""
+        """The oldest queued run of each lane where none waits, and so many of those in none."""
         source = "FROM runs INDEXED BY runs_open WHERE finished IS NULL AND agent = ?"
         lanes = [("",)]
         while lanes:
             (lane,) = lanes[0]
-            yield from self._rows(
-                f"SELECT * {source} AND lane = ? AND state = 'queued' ORDER BY seq LIMIT ?",
-                (agent, lane, 1 if lane else without_lane),
-            )
+            in_state = f"SELECT * {source} AND lane = ? AND state = ? ORDER BY seq LIMIT ?"
+            if not (lane and self.rows(in_state, (agent, lane, "waiting", 1))):
+                yield from self.rows(in_state, (agent, lane, "queued", 1 if lane else without_lane))
             following = f"SELECT lane {source} AND lane > ? ORDER BY lane LIMIT 1"
-            lanes = self._rows(following, (agent, lane))
+            lanes = self.rows(following, (agent, lane))
 
     def last_cycles(self, agent: str, limit: int) -> list[Any]:
         query = "SELECT * FROM runs WHERE source = ? AND agent = ? ORDER BY seq DESC LIMIT ?"
-        return self._rows(query, (CYCLE, agent, limit))
+        return self.rows(query, (CYCLE, agent, limit))
 
-    def _rows(self, query: str, values: Sequence[Any] = ()) -> list[Any]:
+    def batch(self, query: str, values: Sequence[Any], size: int) -> list[Any]:
+        """The first rows, until their texts add up to about `size` bytes."""
+        rows = []
+        with closing(self._db.execute(query, values)) as cursor:
+            while size > 0 and (row := cursor.fetchone()):
+                rows.append(row)
+                size -= 1024 + sum(len(cell) for cell in row if isinstance(cell, str | bytes))
+        return rows
+
+    def rows(self, query: str, values: Sequence[Any] = ()) -> list[Any]:
         cursor = self._db.cursor()
         cursor.row_factory = sqlite3.Row
         return cursor.execute(query, values).fetchall()
@@ -141,7 +160,17 @@ def _read_large_value(path: Path, seq: int, name: str) -> bytes:
             return blob.read()
 
 
+def _waiting_for(wait: Any) -> dict[str, Any]:
+    asked = {"kind": "ask", **json.loads(wait["input"])} if wait["answerer"] else {"kind": "sleep"}
+    return asked | {"id": wait["id"], "name": wait["name"], "until": utc_time(wait["until"])}
+
+
 def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
+    if wanted.to_approve:
+        own, own_values = _conditions(replace(wanted, to_approve=()))
+        anyones = replace(wanted, principal=None, among_agents=wanted.to_approve, to_approve=())
+        others, theirs = _conditions(anyones)
+        return f"({own} OR {others} AND {_FOR_APPROVER})", [*own_values, *theirs, wanted.principal]
     terms: list[str] = ["1"]
     values: list[Any] = []
     for name in ("agent", "principal", "source"):

@@ -1,23 +1,28 @@
 """What a worker tells the supervisor about a run, over its link."""
 
-from collections.abc import Mapping
+import math
+from functools import partial
 
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.bodies import LARGE
-from par_supervisor.features.runs.attempt import Attempt
+from par_supervisor.features.runs import endings, steps, waits
+from par_supervisor.features.runs.answers import check_schema
+from par_supervisor.features.runs.attempt import Attempt, stopped_by
 from par_supervisor.features.runs.changes import Changes, run_ended
+from par_supervisor.features.runs.dispatcher import Dispatcher
 from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import RunState, RunUsage
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.values import from_worker
 from par_supervisor.workers.worker import Worker
 from par_wire import messages
-from par_wire.messages import LARGEST_EVENT, LARGEST_VALUE
+from par_wire.errors import AgentError, result_too_large
+from par_wire.messages import LARGEST_EVENT, LARGEST_VALUE, StoredStep
 
 
 class Reports:
-    def __init__(self, attempts: Mapping[str, Attempt], journal: Journal, queries: Queries) -> None:
-        self._attempts = attempts
+    def __init__(self, dispatcher: Dispatcher, journal: Journal, queries: Queries) -> None:
+        self._dispatcher = dispatcher
         self._journal = journal
         self._queries = queries
 
@@ -27,9 +32,13 @@ class Reports:
         fleet.answer(messages.RunWait, self._wait)
         fleet.answer(messages.RunUsage, self._usage)
         fleet.answer(messages.RunEnded, self._ended)
+        fleet.answer(messages.RunHistory, self._history)
+        fleet.answer(messages.RunStep, self._step)
+        fleet.answer(messages.RunSuspend, self._suspend)
+        fleet.answer(messages.RunRetake, self._retake)
 
     def _attempt(self, worker: Worker, key: str) -> Attempt:
-        attempt = self._attempts.get(key)
+        attempt = self._dispatcher.by_key.get(key)
         if attempt is None or attempt.worker is not worker:
             raise run_ended()
         return attempt
@@ -69,3 +78,36 @@ class Reports:
 
     async def _ended(self, worker: Worker, message: messages.RunEnded) -> None:
         self._attempt(worker, message.key).over.set()
+
+    async def _history(self, worker: Worker, message: messages.RunHistory) -> list[StoredStep]:
+        return steps.history(self._queries, self._attempt(worker, message.key).seq, message.after)
+
+    async def _step(self, worker: Worker, step: messages.RunStep) -> bool:
+        attempt = self._attempt(worker, step.key)
+        if len(step.value) > messages.LARGEST_STEP:
+            raise result_too_large(messages.LARGEST_STEP)
+        stopping = attempt.durable and (self._dispatcher.closing or worker.stop_by < math.inf)
+        if stopping and step.form == "error":
+            # The stop may be its cause, as when the agent that it called was stopped first.
+            attempt.stop(stopped_by(worker.reason, attempt.agent.name))
+            raise run_ended()
+        add = partial(steps.add_step, seq=attempt.seq, step=step)
+        await self._journal.write_with_retry(add, large=len(step.value) > LARGE)
+        return stopping
+
+    async def _suspend(self, worker: Worker, message: messages.RunSuspend) -> None:
+        attempt = self._attempt(worker, message.key)
+        for wait in message.waits:
+            if not 0 <= (wait.seconds or 0) <= messages.LONGEST_WAIT:
+                raise AgentError("invalid_input", f"{wait.seconds} s is no time to wait.", 422)
+            if wait.by:
+                await check_schema(wait.schema, wait.name)
+        store = partial(waits.suspend, seq=attempt.seq, waits=message.waits, go_on=message.go_on)
+        await self._journal.write_with_retry(store)
+        attempt.stop(endings.Suspended())
+
+    async def _retake(self, worker: Worker, message: messages.RunRetake) -> None:
+        seq, positions = self._attempt(worker, message.key).seq, message.positions
+        await from_worker(positions, LARGEST_VALUE)
+        mark = partial(steps.mark_to_retake, seq=seq, positions=positions)
+        await self._journal.write_with_retry(mark, large=len(positions) > LARGE)

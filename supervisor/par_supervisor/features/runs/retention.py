@@ -19,7 +19,7 @@ _BATCH = 100
 _BATCH_BYTES = 4 * 2**20
 _SHARES = """
     SELECT agent, sum(runs), sum(bytes) FROM run_counts
-    WHERE state NOT IN ('queued', 'running', 'paused') AND runs > 0 GROUP BY agent
+    WHERE state NOT IN ('queued', 'running', 'paused', 'waiting') AND runs > 0 GROUP BY agent
 """
 _OLDEST = "SELECT seq, agent, size, finished FROM runs WHERE {} ORDER BY finished LIMIT ?"
 # One large result can make its agent the one that has the most, and its caller has yet to read it.

@@ -1,4 +1,4 @@
-"""Starts, reads, follows, cancels and resumes runs, for the API and for other features."""
+"""Starts, reads, follows, answers, cancels and resumes runs, for the API and for other features."""
 
 import asyncio
 import contextlib
@@ -9,6 +9,8 @@ from weakref import WeakValueDictionary
 from par_supervisor.api.dependencies import Services
 from par_supervisor.bodies import LARGE
 from par_supervisor.core.pod import runs_refused
+from par_supervisor.features.runs import steps
+from par_supervisor.features.runs.answers import Answers
 from par_supervisor.features.runs.changes import Changes, lack_of_room
 from par_supervisor.features.runs.idempotency import Claim
 from par_supervisor.features.runs.journal import Journal
@@ -33,6 +35,7 @@ class Runs:
         self._fleet = services.fleet
         self._policy = services.access.policy
         self._journal = journal
+        self._answers = Answers(self._policy, journal, queries)
         self._settings = services.settings
         self._news: WeakValueDictionary[int, asyncio.Event] = WeakValueDictionary()
         self._following = True
@@ -69,6 +72,18 @@ class Runs:
         """A large output or pause is left out. `load` gives it."""
         return self.queries.view(self._row(run_id, viewer))
 
+    def get_as_approver_too(self, run_id: str, viewer: str) -> Run:
+        """As `get`. An approver also sees a run while it waits for their answer."""
+        row = self._row(run_id)
+        if self._policy.may_answer(viewer, row["principal"], row["agent"], "approver"):
+            run = self.queries.view(row)
+            if any(wait.by == "approver" for wait in run.waits):
+                return run
+        return self.get(run_id, viewer)
+
+    def steps(self, run_id: str, viewer: str, after: int, limit: int) -> steps.StepPage:
+        return steps.page(self.queries, self._row(run_id, viewer)["seq"], after, limit)
+
     def check_visible(self, run_id: str, viewer: str) -> None:
         self._row(run_id, viewer)
 
@@ -82,7 +97,9 @@ class Runs:
         row = self.queries.by_id(run_id)
         return await self.queries.load(row["seq"], name) if row else b""
 
-    async def follow(self, run_id: str, after: int = 0) -> AsyncGenerator[Sequence[RunEvent], None]:
+    async def follow(
+        self, run_id: str, after: int = 0, *, past_waits: bool = True
+    ) -> AsyncGenerator[Sequence[RunEvent], None]:
         """The events after this one, in batches, until the run ends or the supervisor stops."""
         seq = self._row(run_id)["seq"]
         while True:
@@ -93,7 +110,7 @@ class Runs:
                 yield events
                 after = events[-1].id
                 await asyncio.sleep(0)
-            elif row is None or RunState(row["state"]).ended or not self._following:
+            elif row is None or not self._following or _has_stopped(row, past_waits):
                 return
             else:
                 await news.wait()
@@ -125,16 +142,47 @@ class Runs:
             elif row["state"] in RESUMABLE:
                 if refusal := lack_of_room(changes, row["agent"], self._settings):
                     raise refusal
+                steps.retake(changes, seq)
                 changes.move(seq, RunState.QUEUED, step=stepping, retries=0, not_before=0)
             else:
                 message = (
                     f"This run is {row['state']}. Only one that is paused, interrupted or failed "
                     "can be resumed."
                 )
+                if row["state"] == RunState.WAITING:
+                    message += " To answer its question: par-supervisor runs answer RUN_ID JSON"
                 raise AgentError("not_resumable", message, 409)
             return changes.row(seq)
 
         return self.queries.view(await self._journal.write(resume))
+
+    async def answer(
+        self, run_id: str, viewer: str, value: Any, name: str | None, question: int | None = None
+    ) -> Run:
+        """`name` or `question`, an id, says which one, if several are open."""
+        row = self._row(run_id)
+        approves = self._policy.may_answer(viewer, row["principal"], row["agent"], "approver")
+        if not (approves and self._answers.has_asked_approver(row)):
+            self.check_visible(run_id, viewer)
+        await self._answers.take(row, viewer, value, name, question)
+        run = self.get(run_id)
+        if self._policy.may_see_run(viewer, run.principal, run.agent):
+            return run
+        return run.model_copy(update={"output": None, "pause": None, "error": None, "omitted": []})
+
+    async def move(self, run_id: str) -> Run:
+        """Let a run that began on an earlier version go on with the present one."""
+        seq = self._row(run_id)["seq"]
+
+        def move(changes: Changes) -> None:
+            state = (changes.row(seq) or _unknown(run_id))["state"]
+            if state not in (RunState.QUEUED, RunState.WAITING):
+                message = f"This run is {state}. Only one that is waiting or queued can be moved."
+                raise AgentError("not_movable", message, 409)
+            changes.update(seq, digest=None)
+
+        await self._journal.write(move)
+        return self.get(run_id)
 
     def end_following(self) -> None:
         self._following = False
@@ -167,6 +215,11 @@ class Runs:
         for _, agent, state in changes.moves:
             for listener in self.listeners:
                 listener(agent, state)
+
+
+def _has_stopped(row: Any, past_waits: bool) -> bool:
+    state = RunState(row["state"])
+    return state.ended or (state is RunState.WAITING and not past_waits)
 
 
 def _unknown(run_id: str) -> Any:

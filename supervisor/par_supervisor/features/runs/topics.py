@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from par_supervisor.api.dependencies import Services
+from par_supervisor.features.runs.idempotency import Claim
 from par_supervisor.features.runs.model import TOPIC, Submission
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.features.runs.values import from_worker
@@ -32,7 +33,8 @@ async def publish_for_worker(
             "messages. Look for subscribers that publish in a cycle."
         )
         raise AgentError("call_depth_exceeded", problem, 508)
-    return [run.id for run in await runs.submit_together(new, None)]
+    claim = await Claim.of(principal, asked.idempotency_key, topic, data)
+    return [run.id for run in await runs.submit_together(new, claim)]
 
 
 def deliveries(

@@ -35,6 +35,7 @@ STATES = {
     RunState.RUNNING: TaskState.TASK_STATE_WORKING,
     # It waits for its operator. No message from the client would move it on.
     RunState.PAUSED: TaskState.TASK_STATE_WORKING,
+    RunState.WAITING: TaskState.TASK_STATE_WORKING,
     RunState.SUCCEEDED: TaskState.TASK_STATE_COMPLETED,
     RunState.FAILED: TaskState.TASK_STATE_FAILED,
     RunState.INTERRUPTED: TaskState.TASK_STATE_FAILED,
