@@ -10,6 +10,7 @@ from apkg_tools import module_outline
 from apkg_tools.layout import import_roots
 from apkg_tools.module_outline import Outline, outline
 from apkg_tools.parsing.findings import Findings, suggest
+from apkg_tools.parsing.python_versions import shown_range
 from apkg_tools.project.python import find_command, is_running
 from apkg_tools.reader import Draft
 
@@ -89,7 +90,7 @@ def _outliner(draft: Draft) -> Callable[[Path], Outline | None]:
     def as_far_as_possible(path: Path) -> Outline | None:
         if (found := outline(path)).line is None:
             return found
-        problem = f"not checked, as this machine lacks Python {draft.python}. A deploy checks it."
+        problem = f"not checked, as this machine lacks Python {shown_range(draft.python)}. A deploy checks it."
         draft.project.about(path.resolve()).warn("", problem)
         return None
 

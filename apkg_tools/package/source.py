@@ -12,7 +12,10 @@ from apkg_tools.layout import ENVIRONMENT_FILE, is_inside
 from apkg_tools.package.contents import ArchiveLimits, split_path
 from apkg_tools.package.ignore import source_files
 from apkg_tools.package.outside import outside_files
+from apkg_tools.parsing.findings import Findings
+from apkg_tools.parsing.requirements import RequirementFiles
 from apkg_tools.project.carried import LAYOUT_FILE, find_parts, layout_record
+from apkg_tools.project.folder import Project
 from apkg_tools.reader import Draft, Loaded
 
 
@@ -71,6 +74,16 @@ def check_source(folder: Path, leave_out: Collection[Path] = ()) -> Source:
         split_path(f"{top_folder}/{file.name}")
     ArchiveLimits().check_unpacked(sum(file.size for file in files), len(files))
     return Source(loaded.manifest, loaded.warnings, loaded.near_misses, folder, files, top_folder)
+
+
+def packed_paths(folder: Path) -> list[Path]:
+    """The full path of each file that a build would pack, for those who watch or guard them."""
+    root = folder.resolve()
+    inside = [root / name for name in source_files(folder)]
+    findings = Findings("")  # The build reports these.
+    project = Project(folder, findings, Path(os.sep))
+    parts = find_parts(project, RequirementFiles(folder, findings))
+    return [*inside, *outside_files(project, parts)[0].values()]
 
 
 def _project_files(draft: Draft, packed: set[Path]) -> list[SourceFile]:

@@ -22,6 +22,12 @@ def as_range(text: str) -> str:
     return text
 
 
+def shown_range(versions: str) -> str:
+    """`==3.13.*,>=3.12` as `3.13`."""
+    exact = re.match(r"==([0-9.]*[0-9])", versions)
+    return exact[1] if exact else versions
+
+
 def _checked(text: str) -> str | None:
     return text.strip() if as_range(text) else None
 

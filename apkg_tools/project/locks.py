@@ -8,6 +8,7 @@ from apkg_tools.project.toml import Table
 
 
 class _UvSource(Table):
+    registry: str | None = None
     editable: str | None = None
     directory: str | None = None
     virtual: str | None = None
@@ -43,7 +44,9 @@ class UvLock(Table):
         return [path for s in sources if (path := s.editable or s.directory or s.virtual or s.path)]
 
     def flags(self) -> Iterator[str]:
-        """The options that it was made with. Without them, uv would think it out of date."""
+        """The indexes and options that it was made with. With others, uv would lock anew."""
+        for index in sorted(filter(None, {package.source.registry for package in self.package})):
+            yield f"--index={index}" if "://" in index else f"--find-links={index}"
         options = self.options
         for flag, value in {
             "resolution": options.resolution_mode,

@@ -6,6 +6,7 @@ import os
 import subprocess
 from pathlib import Path
 
+import psutil
 from uv import find_uv_bin
 
 REPO = Path(__file__).parents[2]
@@ -52,3 +53,16 @@ def uv(folder, *arguments, env=None):
 def lock(folder, *flags, env=None):
     """Run `uv lock`. For a project that needs 3.13, pass `env=with_python313()`."""
     uv(folder, "lock", *flags, env=env)
+
+
+def is_fork(sup, name):
+    """A fork has the template's libraries at the same addresses."""
+    [template] = [
+        p for p in psutil.Process(sup.process.pid).children() if "template" in p.cmdline()[0]
+    ]
+    worker = psutil.Process(sup.status(name)["workers"][0]["pid"])
+    first, second = (
+        next(m.addr for m in p.memory_maps(grouped=False) if "pydantic_core" in m.path)
+        for p in (template, worker)
+    )
+    return first == second

@@ -7,7 +7,6 @@ parts get a folder for each version, which shares its libraries' files by hard l
 
 import asyncio
 import json
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -92,10 +91,11 @@ class Environments:
         found = self._ready.get(key)
         if found is None or found.path is None:
             return found
-        needed = (found.python.executable, found.runtime or found.path)
+        keys = (key, (self._records.get(key) or {}).get("beneath", key))
+        needed = (Path(found.python.executable), found.runtime or found.path)
+        present = all(map(self._records.is_stored, keys)) and all(map(Path.exists, needed))
         whole = is_complete(found.path, found.python.site_packages(found.path))
-        present = self._records.is_stored(key) and all(map(os.path.exists, needed))
-        return found if whole and present else None
+        return found if present and whole else None
 
     async def _for_project(
         self, key: str, revision: Revision, package: Path, progress: Progress

@@ -2,7 +2,7 @@
 
 import asyncio
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,6 +74,7 @@ class Installer:
         target: Path,
         python: Python,
         sources: Sequence[Path] = (),
+        variables: Mapping[str, str] | None = None,
     ) -> JobResult:
         """Install these confined, and add the result to `target`. It may write to `sources`."""
         built = scratch / "built"
@@ -84,6 +85,7 @@ class Installer:
             scratch=scratch,
             read=python.readable,
             write=[built, *sources],
+            extra_variables=variables,
         )
         if not result.problem:
             await asyncio.to_thread(link_files, built, target)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from importlib import metadata
 from pathlib import Path
 
+from packaging.version import InvalidVersion, Version
+
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import MANIFEST_FILE, PYPROJECT_FILE, UV_LOCK_FILE
 from apkg_tools.manifest import Manifest
@@ -23,6 +25,12 @@ from par_supervisor.environments.installer import Installer
 from par_supervisor.environments.python import Python
 from par_supervisor.environments.runtime_libraries import without_par
 from par_supervisor.environments.uv import Progress
+
+# A package has no git history. These give a version to the backends that would look there for one.
+_VERSION_VARIABLES = (
+    *("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"),
+    *("POETRY_DYNAMIC_VERSIONING_BYPASS", "UV_DYNAMIC_VERSIONING_BYPASS"),
+)
 
 
 @dataclass
@@ -98,7 +106,10 @@ class ProjectCopy:
         names = [own.name if (own := project.pyproject(p).project) else p.name for p in local]
         self.progress(f"Building {', '.join(names)}")
         urls = [path.as_uri() for path in local]
-        result = await self.installer.build(urls, self.scratch, self.built, python, [project.top])
+        variables = dict.fromkeys(_VERSION_VARIABLES, _as_version(self.manifest.version))
+        result = await self.installer.build(
+            urls, self.scratch, self.built, python, [project.top], variables
+        )
         if result.problem:
             raise StartFailed(
                 f"The project can't be built: uv {result.problem}. Correct it, or if it needs no "
@@ -118,6 +129,13 @@ class ProjectCopy:
     def _kept(self, requirements: Iterable[str]) -> list[str]:
         replaced = set(map(requirement_name, self.overridden))
         return [text for text in requirements if requirement_name(text) not in replaced]
+
+
+def _as_version(text: str) -> str:
+    try:
+        return str(Version(text))
+    except InvalidVersion:
+        return "0"
 
 
 def _requirements(site_packages: Path) -> dict[str, list[str]]:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from packaging.markers import Marker
 
+from apkg_tools.parsing.python_versions import shown_range
 from apkg_tools.project.python import find_command, is_running
 from par_supervisor.core.errors import StartFailed
 from par_supervisor.environments.uv import Uv
@@ -81,7 +82,7 @@ class Pythons:
         return None
 
     async def _download(self, versions: str, progress: Callable[[str], None]) -> str:
-        shown = versions.removeprefix("==").replace(".*", "")
+        shown = shown_range(versions)
         lacking = f"It needs Python {shown}, which this machine lacks"
         if not self._may_download:
             raise StartFailed(

@@ -83,6 +83,7 @@ class Uv:
         read: Sequence[str],
         write: Sequence[Path],
         offline: bool = False,
+        extra_variables: Mapping[str, str] | None = None,
     ) -> JobResult:
         """Run in `scratch`, which it may read. No package's uv settings apply."""
         (scratch / "pyproject.toml").write_text(_END_OF_SEARCH)
@@ -90,7 +91,7 @@ class Uv:
         readable, flags, withheld = [find_uv_bin(), str(scratch), *read], [], False
         if offline:  # With an index named, uv would think a lock from any other out of date.
             names = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
-            command = ["env", *(f"--unset={name}" for name in names), find_uv_bin()]
+            command = ["env", *(f"-u{name}" for name in names), find_uv_bin()]
         else:
             command, indexes = [find_uv_bin()], await self._indexes(scratch)
             readable += _local_folders(indexes)
@@ -101,7 +102,7 @@ class Uv:
                 flags = [_URL_CREDENTIALS.sub("", word) for word in indexes]
                 own = _without_credentials(self._variables)
                 withheld = flags != indexes or own != self._variables or os.path.exists(self._netrc)
-        variables["UV_PYTHON_DOWNLOADS"] = "never"
+        variables |= {"UV_PYTHON_DOWNLOADS": "never", **(extra_variables or {})}
         job = Job([*command, *arguments, *flags], scratch, variables, readable, write, not offline)
         result = await self._jobs.run(job)
         output = self._shown(result.output)

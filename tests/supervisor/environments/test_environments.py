@@ -7,9 +7,9 @@ import tarfile
 import threading
 from functools import partial
 
-import psutil
 import pytest
 
+from tests.support.projects import is_fork
 from tests.support.supervisor import EXAMPLES, Supervisor, write_agent
 from tests.support.wheels import write_wheel
 
@@ -27,19 +27,6 @@ def agent(folder, name, *dependencies):
     exports = "[{name: version, handler: 'main:version'}]"
     manifest = f"name: {name}\nversion: 1\nexports: {exports}\ndependencies: {list(dependencies)}"
     return write_agent(folder / name, manifest, MAIN)
-
-
-def is_fork(sup, name):
-    """A fork has the template's libraries at the same addresses."""
-    [template] = [
-        p for p in psutil.Process(sup.process.pid).children() if "template" in p.cmdline()[0]
-    ]
-    worker = psutil.Process(sup.status(name)["workers"][0]["pid"])
-    first, second = (
-        next(m.addr for m in p.memory_maps(grouped=False) if "pydantic_core" in m.path)
-        for p in (template, worker)
-    )
-    return first == second
 
 
 @pytest.fixture(scope="module")

@@ -3,16 +3,18 @@
 import functools
 import http.server
 import io
+import os
 import re
 import shutil
+import subprocess
 import tarfile
 import threading
 from hashlib import sha256
 
 import pytest
 
-from tests.support.projects import UV_BUILD, lock, pyproject, uv, write_files
-from tests.support.supervisor import Supervisor
+from tests.support.projects import UV_BUILD, is_fork, lock, pyproject, uv, write_files
+from tests.support.supervisor import Supervisor, wait_until
 from tests.support.wheels import write_wheel
 
 pytestmark = pytest.mark.heavy
@@ -193,6 +195,7 @@ def test_a_lock_is_installed_exactly_and_a_wrong_hash_is_refused(sup, index, tmp
     sup.deploy(folder)
     assert versions(sup, name, "colours", "shapes", "linter") == ["1.0", "1.0", None]
     assert all(path.startswith("/operators") for path in index.asked)
+    assert is_fork(sup, name)
 
     text = (folder / kind).read_text()
     (folder / kind).write_text(re.sub("[0-9a-f]{64}", "0" * 64, text))
@@ -213,8 +216,10 @@ def test_a_stale_lock_is_refused(sup, index, tmp_path, kind):
 def test_a_lock_made_with_other_options_or_urls_is_not_stale(sup, index, tmp_path):
     by_url = f"linter @ {index.url}/authors/linter-1.0-py3-none-any.whl"
     settings = '[tool.uv]\nconstraint-dependencies = ["colours<5"]\noverride-dependencies = ["a"]\n'
+    settings += f'required-version = ">=0.1"\n[[tool.uv.index]]\nurl = "{index.url}/own/simple"\n'
+    settings += 'name = "own"\nexplicit = true\n[tool.uv.sources]\ncolours = {index = "own"}\n'
     files = {
-        "pyproject.toml": pyproject("options", "shapes>=1", by_url, more=settings),
+        "pyproject.toml": pyproject("options", "shapes>=1", "colours>=1", by_url, more=settings),
         "requirements.txt": "shapes==2.0",
     }
     folder = agent(tmp_path, "options", files)
@@ -262,3 +267,91 @@ def test_a_failed_build_shows_its_last_output(sup, tmp_path):
 def test_a_python_that_is_not_there_is_named(sup, tmp_path):
     message = refusal(sup, agent(tmp_path, "future", {".python-version": "3.29\n"}))
     assert "Python 3.29" in message and "--allow-python-downloads" in message
+
+
+@pytest.mark.parametrize("name", ["git-locked", "git-unlocked"])
+def test_a_git_dependency_builds_confined(sup, index, tmp_path, name):
+    code = LOOK_AROUND.format(str(index.files / "private"))
+    repository = write_files(index.files / name, buildable("cloned", code))
+    script = "git init -q && git add . && git commit -qm one && git update-server-info"
+    who = {
+        f"GIT_{role}_{part}": "a" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")
+    }
+    subprocess.run(script, shell=True, cwd=repository, env=os.environ | who, check=True)
+    sources = f'[tool.uv.sources]\ncloned = {{git = "{index.url}/git/{name}/.git"}}'
+    folder = agent(tmp_path, name, {"pyproject.toml": pyproject(name, "cloned", more=sources)})
+    if name == "git-locked":
+        (index.files / "private").rename(index.files / "away")  # The author's build is unconfined.
+        lock(folder, *index.authors)
+        (index.files / "away").rename(index.files / "private")
+        (index.files / "private-new").unlink()
+    sup.deploy(folder)
+    assert sup.result(name, "value", {"module": "cloned"}) == DENIED
+
+
+@pytest.mark.parametrize("path", ["{}", "../../../../../../../../..{}"])
+@pytest.mark.parametrize("kind", ["pyproject.toml", "pylock.toml"])
+def test_a_package_cannot_name_a_file_of_the_host(sup, index, tmp_path, kind, path):
+    wheel = path.format(index.files / "linter-1.0-py3-none-any.whl")
+    text = {
+        "pyproject.toml": pyproject(
+            "a", "linter", more=f"[tool.uv.sources.linter]\npath = '{wheel}'"
+        ),
+        "pylock.toml": f"lock-version = '1.0'\n[[packages]]\nname = 'linter'\narchive.path = '{wheel}'",
+    }
+    with tarfile.open(tmp_path / "made-by-hand.apkg", "w:gz") as package:
+        package.add(agent(tmp_path, "reaching", {kind: text[kind]}), "reaching")
+    assert "Give the relative path" in refusal(sup, tmp_path / "made-by-hand.apkg")
+
+
+@pytest.mark.parametrize("flags", [(), ("--allow-source-builds",)])
+def test_a_build_gets_the_indexs_password_only_if_the_operator_allows(index, tmp_path, flags):
+    private = index.url.replace("://", "://me:hush@") + "/private/simple"
+    files = buildable("needy", "import shapes; VALUE = shapes.VALUE")
+    files["pyproject.toml"] = OWN_BACKEND.replace("[]", '["shapes"]')
+    with Supervisor(tmp_path / "sup", *flags, env={"UV_DEFAULT_INDEX": private}) as own:
+        own.deploy(locked(tmp_path, "wheels", index))
+        assert versions(own, "wheels", "shapes") == ["1.0"]
+        if flags:
+            own.deploy(agent(tmp_path, "needy", files))
+            assert own.result("needy", "value", {"module": "needy"}) == "2.0"
+        else:
+            message = refusal(own, agent(tmp_path, "needy", files))
+            assert "--allow-source-builds" in message and "hush" not in message
+
+
+def test_a_project_outlives_deletion_a_restart_a_rollback_and_a_restore(index, tmp_path):
+    def release(value):
+        code = f"NEEDS = ['drifting']\nVALUE = {value}"
+        return agent(tmp_path, "lasting", buildable("lasting", code))
+
+    def state(sup):
+        return [sup.result("lasting", "value", {"module": m}) for m in ("lasting", "drifting")]
+
+    def built():
+        return len(list(first.data_dir.glob("environments/*/lib/*/site-packages/lasting.py")))
+
+    write_wheel(index.files, "drifting", "1.0", {"drifting.py": "VALUE = 'old'"})
+    variables = {"UV_DEFAULT_INDEX": f"{index.url}/operators/simple"}
+    with Supervisor(tmp_path / "first", env=variables) as first:
+        first.deploy(release(1))
+        write_wheel(index.files, "drifting", "2.0", {"drifting.py": "VALUE = 'new'"})
+        shutil.rmtree(first.data_dir / "environments")
+        first.act("lasting", "restart")
+        assert state(first) == [1, "old"]
+
+        first.deploy(release(2))
+        first.deploy(release(3))
+        wait_until(lambda: built() == 2)  # Those of the current version and the previous one.
+        first.stop()
+        index.asked.clear()
+        first.start()
+        first.act("lasting", "rollback")
+        assert state(first) == [2, "old"] and not index.asked
+        assert first.cli("backup", tmp_path / "backup.tgz").returncode == 0
+
+    second = Supervisor(tmp_path / "second", env=variables)
+    restored = second.cli("restore", tmp_path / "backup.tgz")
+    assert restored.returncode == 0, restored.stderr
+    with second:
+        assert state(second) == [2, "old"]

@@ -1,10 +1,15 @@
 """Projects on a Python that is not PAR's, with real libraries from the registry."""
 
+import json
+import platform
+import subprocess
+import tarfile
+
 import pytest
 
 from apkg_tools.errors import PackageError
 from apkg_tools.package.source import check_source
-from tests.support.projects import lock, pyproject, with_python313, write_files
+from tests.support.projects import lock, pyproject, python313, with_python313, write_files
 from tests.support.supervisor import Supervisor
 from tests.support.wheels import write_wheel
 
@@ -25,6 +30,20 @@ def facts() -> dict:
         "versions": {found.name: found.version for found in metadata.distributions()},
         "sees_supervisor": bool(util.find_spec("par_supervisor")),
     }
+"""
+SERVER = """
+import json, os, sys
+from importlib import metadata, util
+from wsgiref.simple_server import make_server
+
+def facts(request, start):
+    start("200 OK", [("Content-Type", "application/json")])
+    found = {each.name: each.version for each in metadata.distributions()}
+    own = {"version": found.get("own-server"), "par": bool(util.find_spec("par_worker"))}
+    return [json.dumps({"minor": sys.version_info.minor, "names": sorted(found), **own}).encode()]
+
+def serve():
+    make_server("127.0.0.1", int(os.environ["PORT"]), facts).serve_forever()
 """
 HATCH = """
 [build-system]
@@ -75,3 +94,52 @@ def test_code_is_checked_by_the_python_that_will_run_it(tmp_path, monkeypatch):
     write_files(tmp_path, {"main.py": "type Label = str\ndef facts(: ..."})
     with pytest.raises(PackageError, match=r"main.py:2: not valid Python"):
         check_source(tmp_path)
+
+
+def test_a_command_gets_its_python_and_its_scripts_and_nothing_of_pars(sup, tmp_path):
+    scripts = '[project.scripts]\nserve-facts = "main:serve"\n'
+    by_git = (
+        HATCH.replace('"hatchling"]', '"hatchling", "hatch-vcs"]')
+        + "[tool.hatch.version]\nsource = 'vcs'\n"
+    )
+    project = pyproject("own-server", "six", more=scripts + by_git)
+    files = {
+        "agent.yaml": 'name: own-server\nversion: 2.5\npython: "3.13"\ncommand: [serve-facts]',
+        "pyproject.toml": project.replace('version = "1.0"', 'dynamic = ["version"]'),
+        "main.py": SERVER,
+    }
+    lock(write_files(tmp_path, files), env={"SETUPTOOLS_SCM_PRETEND_VERSION": "9"})
+    sup.deploy(tmp_path)
+    facts = sup.http.get("/agents/own-server/").json()
+    assert facts == {"minor": 13, "names": ["own-server", "six"], "version": "2.5", "par": False}
+
+
+def test_a_missing_python_is_downloaded_where_the_operator_allows(tmp_path):
+    """uv's list of downloads is replaced by one that offers conda-forge's 3.13 from a file."""
+    prefix = python313().parent
+    version = subprocess.check_output([prefix / "bin/python", "-V"], text=True).split()[1]
+    with tarfile.open(tmp_path / "python.tar.gz", "w:gz", compresslevel=0) as archive:
+        for name in (
+            "bin/python3.13",
+            "lib/python3.13",
+            *(f"lib/{p.name}" for p in prefix.glob("lib/lib[zb]*.so*")),
+        ):
+            archive.add(prefix / name, f"python/{name}")
+    offer = {
+        **dict(zip(("major", "minor", "patch"), map(int, version.split(".")), strict=True)),
+        "name": "cpython",
+        "os": "linux",
+        "libc": "gnu",
+        "prerelease": "",
+        "arch": {"family": platform.machine(), "variant": None},
+        "url": (tmp_path / "python.tar.gz").as_uri(),
+    }
+    (tmp_path / "downloads.json").write_text(json.dumps({"offer": offer}))
+    variables = {"UV_PYTHON_DOWNLOADS_JSON_URL": str(tmp_path / "downloads.json")}
+    variables |= {"UV_PYTHON_PREFERENCE": "only-managed", "XDG_DATA_HOME": str(tmp_path)}
+    manifest = 'name: fetched\nversion: 1\npython: "3.13"\ncommand: python main.py'
+    files = {"agent.yaml": manifest, "main.py": SERVER + "serve()"}
+    with Supervisor(tmp_path / "sup", "--allow-python-downloads", env=variables) as own:
+        own.deploy(write_files(tmp_path / "fetched", files))
+        assert own.http.get("/agents/fetched/").json()["minor"] == 13
+        assert list(own.data_dir.glob("pythons/cpython-3.13.*"))
