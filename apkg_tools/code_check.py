@@ -90,8 +90,8 @@ def _outliner(draft: Draft) -> Callable[[Path], Outline | None]:
     def as_far_as_possible(path: Path) -> Outline | None:
         if (found := outline(path)).line is None:
             return found
-        problem = f"not checked, as this machine lacks Python {shown_range(draft.python)}. A deploy checks it."
-        draft.project.about(path.resolve()).warn("", problem)
+        problem = f"not checked, as this machine lacks Python {shown_range(draft.python)}."
+        draft.project.about(path.resolve()).warn("", f"{problem} A deploy checks it.")
         return None
 
     return by_that_python if python else as_far_as_possible

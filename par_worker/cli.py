@@ -9,7 +9,9 @@ import click
 from apkg_tools.command_line import Program, examples
 from apkg_tools.manifest import Manifest
 from apkg_tools.manifest.variables import fill_variables
-from apkg_tools.reader import read_manifest
+from apkg_tools.parsing.python_versions import shown_range
+from apkg_tools.project.python import is_running
+from apkg_tools.reader import Draft
 from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec, port_free, ports_free
 
 Command = Callable[..., None]
@@ -73,19 +75,22 @@ def serve(
     It runs in this Python environment, unconfined: install its dependencies first.
     """
     folder = folder.resolve()
-    loaded = read_manifest(folder)
+    draft = Draft(folder)
+    loaded = draft.finish()
     manifest = loaded.manifest
     workspace = (workspace or folder / ".par-workspace").resolve()
     own = {"WORKSPACE_PATH": str(workspace), "AGENT_CODE_PATH": str(folder)}
     own |= {"AGENT_NAME": manifest.name, "AGENT_MODE": manifest.mode, "PAR_MODE": "standalone"}
     how_to_set = "Run `export {name}=...` first"
     environment = fill_variables(manifest.environment, os.environ | own, how_to_set)
-    unset = [
+    notes = [
         f"The secret {name} is not set. Run `export {name}=...` first."
         for name in manifest.secrets
         if name not in os.environ and name not in environment
     ]
-    for warning in (*loaded.warnings, *unset):
+    if not is_running(draft.python):
+        notes.append(f"It asks for Python {shown_range(draft.python)}. Run this with that Python.")
+    for warning in (*loaded.warnings, *notes):
         click.echo(f"Warning: {warning}", err=True)
     temp = workspace / ".par"
     try:

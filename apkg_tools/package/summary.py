@@ -53,7 +53,11 @@ def as_table(summary: dict[str, Any]) -> str:
         "Signed by": [summary["signed_by"] or "nobody"],
         "Exports": [_export(export) for export in manifest.exports],
         "Also serves": [f"{key} ({value})" for key, value in surfaces.items() if value],
-        "Dependencies": manifest.dependencies,
+        "Python": [manifest.python] if manifest.python else [],
+        "Dependencies": [
+            *manifest.dependencies,
+            *(["as its project's files say"] if manifest.project else []),
+        ],
         "Resources": [f"{manifest.resources.cpu:g} CPU, {format_size(manifest.resources.memory)}"],
         "Network": [describe_network(manifest.network)],
         "Model access": ["yes" if manifest.model else "no"],

@@ -1,8 +1,11 @@
 """Which Python runs an agent."""
 
+import json
 import os
 import platform
+import subprocess
 from collections.abc import Mapping
+from functools import lru_cache
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -52,12 +55,24 @@ def is_running(versions: str) -> bool:
 
 def find_command(versions: str) -> list[str]:
     """Has uv print the path of a Python in this range. It reads no project's settings."""
+    return _uv_python("find", "--system", "--no-project", f"cpython{versions}")
+
+
+def installed_versions() -> list[str]:
+    """The versions of Python that uv finds on this machine, newest first."""
+    command = _uv_python("list", "--only-installed", "--output-format", "json", "cpython")
+    listing = subprocess.run(command, capture_output=True).stdout or "[]"
+    return list(dict.fromkeys(python["version"] for python in json.loads(listing)))
+
+
+def _uv_python(*arguments: str) -> list[str]:
     from uv import find_uv_bin
 
-    flags = ("--system", "--no-project", "--no-config", "--no-cache", "--directory", os.sep)
-    return [find_uv_bin(), "python", "find", *flags, f"cpython{versions}"]
+    flags = ("--no-config", "--no-cache", "--offline", "--directory", os.sep)
+    return [find_uv_bin(), "python", *arguments, *flags]
 
 
+@lru_cache
 def overlap(*ranges: str) -> bool:
     """Whether some version of Python 3 is in all of these ranges."""
     both = SpecifierSet(",".join(filter(None, ranges)))

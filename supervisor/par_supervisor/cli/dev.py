@@ -3,6 +3,7 @@
 import contextlib
 import os
 import signal
+from collections.abc import Iterable
 from pathlib import Path
 
 import click
@@ -10,7 +11,7 @@ import click
 from apkg_tools.command_line import examples
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import MANIFEST_FILE
-from apkg_tools.package.ignore import source_files
+from apkg_tools.package.source import packed_paths
 from apkg_tools.reader import read_manifest
 from par_supervisor.cli.dev_session import DevSession
 from par_supervisor.cli.dev_supervisor import Check, find_or_start_supervisor
@@ -70,6 +71,7 @@ def _watch(folder: Path, session: DevSession, check: Check) -> None:
     from watchfiles import watch
 
     deployed = None
+    outside: dict[Path, object] = {}
     # The first deploy waits for the watch to begin, so that no save falls between the two.
     for changes in watch(
         folder,
@@ -80,15 +82,33 @@ def _watch(folder: Path, session: DevSession, check: Check) -> None:
         ignore_permission_denied=True,
     ):
         check()
-        if (changes or deployed is None) and (stamps := _stamps(folder)) != deployed:
+        if not changes and deployed is not None and _stamp_each(outside) == outside:
+            continue
+        stamps = _stamps(folder)
+        outside = _stamp_each(_carried(folder, stamps))
+        if stamps != deployed:
             deployed = stamps
             session.deploy()
+
+
+def _carried(folder: Path, stamps: object) -> set[Path]:
+    """The packed files outside the folder, and their folders. These are polled, not watched."""
+    root, packed = folder.resolve(), stamps if isinstance(stamps, dict) else {}
+    return {each for p in packed if not p.is_relative_to(root) for each in (p, p.parent)}
 
 
 def _stamps(folder: Path) -> object:
     """Changes when a file that would be packed does, and for no other file."""
     try:
-        files = {path: (folder / path).lstat() for path in source_files(folder)}
+        return _stamp_each(packed_paths(folder))
     except (PackageError, OSError):
         return object()
-    return {path: (s.st_ino, s.st_size, s.st_ctime_ns) for path, s in files.items()}
+
+
+def _stamp_each(paths: Iterable[Path]) -> dict[Path, object]:
+    stamps: dict[Path, object] = {}
+    for path in paths:
+        with contextlib.suppress(OSError):
+            status = path.lstat()
+            stamps[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
+    return stamps

@@ -1,11 +1,13 @@
 """`par-supervisor doctor`: what this machine can enforce, and whether the store is whole."""
 
+import platform
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import click
 
 from apkg_tools.command_line import examples
+from apkg_tools.project.python import installed_versions
 from par_supervisor.cli.output import print_json, print_table
 from par_supervisor.cli.parameters import data_dir_option, json_option
 from par_supervisor.core.data_folder import DataFolder, on_network_disk
@@ -64,6 +66,7 @@ def doctor(data_dir: Path, secrets_key_file: Path | None, as_json: bool) -> None
         findings = examine()
     except ValueError as error:  # A typo in PAR_DISABLE_KERNEL_FEATURES.
         raise click.UsageError(str(error)) from None
+    findings.append(examine_pythons())
     findings.append(store := examine_store(data := DataFolder(data_dir)))
     if store.ok and has_store(data):
         findings.append(examine_secrets(data, secrets_key_file))
@@ -84,6 +87,12 @@ def examine() -> list[Finding]:
         detail = f"{DISABLE_VARIABLE} switches off: {', '.join(sorted(disabled))}."
         findings.append(Finding("settings", False, detail, f"Unset {DISABLE_VARIABLE}."))
     return [*findings, *_isolation(), *_limits()]
+
+
+def examine_pythons() -> Finding:
+    others = [version for version in installed_versions() if version != platform.python_version()]
+    also = f"Agents can also use {', '.join(others)}." if others else "uv finds no other."
+    return Finding("python", True, f"PAR runs on {platform.python_version()}. {also}")
 
 
 def examine_store(data: DataFolder) -> Finding:

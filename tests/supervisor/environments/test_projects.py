@@ -7,14 +7,18 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import tarfile
+import tempfile
 import threading
 from hashlib import sha256
+from pathlib import Path
 
 import pytest
 
+from tests.support import as_nobody
 from tests.support.projects import UV_BUILD, is_fork, lock, pyproject, uv, write_files
-from tests.support.supervisor import Supervisor, wait_until
+from tests.support.supervisor import BIN, Supervisor, wait_until
 from tests.support.wheels import write_wheel
 
 pytestmark = pytest.mark.heavy
@@ -257,6 +261,33 @@ def test_a_source_distribution_and_the_project_build_confined(sup, index, tmp_pa
     assert sup.result("curious", "value", {"module": "unbuilt"}) == DENIED
 
 
+def test_an_ordinary_user_builds_in_a_data_folder_inside_another_workspace(index, tmp_path):
+    with tempfile.TemporaryDirectory() as home:
+        command = [str(BIN / "par-supervisor")]
+        if os.getuid() == 0:
+            os.chown(home, as_nobody.NOBODY, as_nobody.NOBODY)
+            command = [sys.executable, as_nobody.__file__, *command]
+        Path(home, "pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["data/*/*/*/*"]')
+        variables = {"UV_DEFAULT_INDEX": f"{index.url}/operators/simple", "HOME": home}
+        variables["UV_CACHE_DIR"] = f"{home}/cache"
+        with Supervisor(home, command=command, env=variables) as own:
+            folder = workspace(tmp_path, "users")
+            lock(folder, *index.authors)
+            own.deploy(folder)
+            assert own.result("users", "run", {"program": "hello"}) == "far"
+
+
+def test_dev_follows_an_edit_to_a_path_dependency(sup, tmp_path):
+    command = [BIN / "par-supervisor", "dev", workspace(tmp_path, "edited")]
+    with subprocess.Popen(command, env=sup.env, stdout=subprocess.DEVNULL) as dev:
+        try:
+            wait_until(lambda: sup.call("edited", "run", {"program": "hello"}).is_success, 120)
+            (tmp_path / "far/src/far/__init__.py").write_text("VALUE = 'farther'")
+            wait_until(lambda: sup.result("edited", "run", {"program": "hello"}) == "farther", 120)
+        finally:
+            dev.terminate()
+
+
 def test_a_failed_build_shows_its_last_output(sup, tmp_path):
     sup.deploy(agent(tmp_path, "broken", buildable("broken", "VALUE = 1")))
     message = refusal(sup, agent(tmp_path, "broken", buildable("broken", "exit('no compiler')")))
@@ -297,7 +328,7 @@ def test_a_package_cannot_name_a_file_of_the_host(sup, index, tmp_path, kind, pa
         "pyproject.toml": pyproject(
             "a", "linter", more=f"[tool.uv.sources.linter]\npath = '{wheel}'"
         ),
-        "pylock.toml": f"lock-version = '1.0'\n[[packages]]\nname = 'linter'\narchive.path = '{wheel}'",
+        "pylock.toml": f"lock-version='1.0'\n[[packages]]\nname='linter'\narchive.path='{wheel}'",
     }
     with tarfile.open(tmp_path / "made-by-hand.apkg", "w:gz") as package:
         package.add(agent(tmp_path, "reaching", {kind: text[kind]}), "reaching")

@@ -16,7 +16,7 @@ from packaging.version import InvalidVersion, Version
 from apkg_tools.errors import PackageError
 from apkg_tools.package.build import write_package
 from apkg_tools.package.checksum import verify_checksum
-from apkg_tools.package.ignore import source_files
+from apkg_tools.package.source import packed_paths
 from apkg_tools.reader import read_manifest
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.core.data_folder import DataFolder
@@ -164,8 +164,7 @@ class Sources:
         if is_url(candidate):
             download(candidate, archive, limits)
         elif path.is_dir():
-            folder = path.resolve()
-            if any((folder / name).is_relative_to(self._data.root) for name in source_files(path)):
+            if any(file.is_relative_to(self._data.root) for file in packed_paths(path)):
                 raise PackageError(
                     "The data folder is inside it, and would be packed with its secrets. "
                     "Move --data-dir, or list it in .apkgignore."

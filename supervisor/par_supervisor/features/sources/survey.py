@@ -9,7 +9,7 @@ from pathlib import Path
 
 from apkg_tools.errors import PackageError
 from apkg_tools.package.checksum import checksum_path
-from apkg_tools.package.ignore import source_files
+from apkg_tools.package.source import packed_paths
 from par_supervisor.features.sources import s3
 from par_supervisor.features.sources.download import is_url
 
@@ -41,8 +41,7 @@ def _stamp(path: Path, data_folder: Path) -> int:
     try:
         if not path.is_dir():
             return hash((_file_stamp(path), _file_stamp(checksum_path(path))))
-        folder = path.resolve()
-        files = (folder / name for name in source_files(folder))
+        files = packed_paths(path)
         return hash(tuple((f, _file_stamp(f)) for f in files if not f.is_relative_to(data_folder)))
     except (OSError, PackageError):
         return 0
