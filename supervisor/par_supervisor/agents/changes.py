@@ -86,7 +86,7 @@ async def configure(agent: ManagedAgent, changes: Mapping[str, str | None]) -> N
     """Set overrides, or unset those given as None, with all that lies beneath them."""
     overrides = _changed_overrides(agent, changes)
     if any(key.startswith("mounts") and text is not None for key, text in changes.items()):
-        resolve_mounts(granted(overrides).mounts, agent.shared.launcher.data)
+        resolve_mounts(granted(overrides).mounts, agent.shared.launcher.data, agent.shared.settings)
     await _apply(agent, replace(agent.record, overrides=overrides))
     await _end_withdrawn_access(agent)
 

@@ -87,7 +87,7 @@ class Fleet:
             package = await self.packages.add(archive)
             # Checked first, so that a mistake in them leaves no new agent behind.
             configured(package.manifest, overrides)
-            resolve_mounts(granted(overrides).mounts, self.data)
+            resolve_mounts(granted(overrides).mounts, self.data, self.settings)
             change = partial(changes.deploy, package=package, changes=overrides, progress=progress)
             return await self._in_turn(self._agent_for(package), change)
 

@@ -8,7 +8,7 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.policy import Policy, unknown_token
 from par_supervisor.core.data_folder import TOKEN_PREFIX
-from par_supervisor.core.settings import Settings, is_loopback
+from par_supervisor.core.settings import Settings, host_name, is_loopback
 from par_supervisor.store.tokens import TokenStore
 from par_supervisor.store.writer import StorageFailed
 from par_wire.errors import AgentError
@@ -106,12 +106,14 @@ class Access:
         if notices:
             await asyncio.wait(notices, timeout=_CONFIRMATION_TIME)
 
-    def check_site(self, host: bytes | None, origin: bytes | None) -> None:
+    def check_site(
+        self, host: bytes | None, origin: bytes | None, *, of_agent: bool = False
+    ) -> None:
         """With no token to ask for, a web page must not be able to call through its visitor."""
         if not self.open_mode:
             return
-        if host is not None and host != self._last_good_host:
-            name = _host_name(host)
+        if host is not None and not of_agent and host != self._last_good_host:
+            name = host_name(host)
             if not is_loopback(name) and name not in self._names:
                 message = (
                     f"The Host {name[:100]!r} is not this machine's. If it should be, serve with "
@@ -127,8 +129,3 @@ class Access:
                     "Serve with --require-auth and send a token, or call from a server."
                 )
                 raise AgentError("cross_site", message, 403)
-
-
-def _host_name(host: bytes) -> str:
-    name = host.decode("latin-1").lower()
-    return name[1:].partition("]")[0] if name.startswith("[") else name.partition(":")[0]

@@ -3,6 +3,7 @@
 
 import ipaddress
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -29,6 +30,13 @@ from par_wire.spec import GRPC_PORT_OFFSET, CallLimits
 
 def default_data_dir() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "par"
+
+
+def _domain(text: str) -> str:
+    domain = text.strip().lower().removeprefix("*").strip(".")
+    if not re.fullmatch(r"([a-z0-9-]+\.)*[a-z][a-z0-9-]*", domain):
+        raise ValueError("write a domain with no scheme or port, like agents.example.com.")
+    return domain
 
 
 @dataclass(frozen=True)
@@ -83,6 +91,11 @@ class Settings:
     )
     deny_network: tuple[Block, ...] = flag(
         BLOCKS, (), "Addresses that no agent may reach, whatever its `network`.", metavar="CIDR"
+    )
+    agent_domain: str | None = flag(
+        Parsed("domain", _domain),
+        None,
+        "Also serve each agent at NAME.DOMAIN, as at NAME.localhost.",
     )
     trust_key: tuple[Path, ...] = flag(
         LISTED, (), "A public key file. With any, only packages they signed deploy.", metavar="FILE"
@@ -189,6 +202,12 @@ class Settings:
 
 def authority(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def host_name(host: bytes) -> str:
+    """The name in a Host header."""
+    name = host.decode("latin-1").lower()
+    return name[1:].partition("]")[0] if name.startswith("[") else name.partition(":")[0]
 
 
 def is_loopback(host: str) -> bool:

@@ -11,6 +11,7 @@ from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.access import Access
 from par_supervisor.core.logs import logged_as
 from par_supervisor.gateway.exports import proxy_export
+from par_supervisor.gateway.hosts import AgentHosts
 from par_supervisor.gateway.proxy import AgentRequest, end_with
 from par_supervisor.gateway.routes import proxy_route
 from par_wire.errors import AgentError
@@ -27,6 +28,7 @@ class Gateway:
         self._api = api
         secure = fleet.settings.tls_cert or (fleet.settings.public_url or "").startswith("https:")
         self._scheme = b"https" if secure else b"http"
+        self._agent_at = AgentHosts(fleet.settings).agent_at
         self._ids = RequestIds()
         # Paths under /agents/NAME that end in the supervisor, in full or as b"/first/".
         # The app finds the agent and the caller in its scope's state, as `agent` and `principal`.
@@ -37,17 +39,28 @@ class Gateway:
         offered = headers.get(b"x-request-id")
         request_id = self._ids.choose(offered.decode("latin-1") if offered else None)
         try:
-            self._access.check_site(headers.get(b"host"), headers.get(b"origin"))
-            parts = scope["raw_path"].split(b"/", 3)
-            if len(parts) == 4 and parts[1] == b"agents":
+            host, path = headers.get(b"host"), scope["raw_path"]
+            name = self._agent_at(host)
+            own_origin = name is not None
+            self._access.check_site(host, headers.get(b"origin"), of_agent=own_origin)
+            if name is None and len(parts := path.split(b"/", 3)) == 4 and parts[1] == b"agents":
+                name, path = parts[2].decode("latin-1"), b"/" + parts[3]
+            if name is not None:
                 if scope["type"] == "http":
                     scope[ON_DISCONNECT] = exchange_of(receive).task.cancel
-                name, path = parts[2].decode("latin-1"), b"/" + parts[3]
                 principal = self._access.identify(headers.get(b"authorization"))
                 with self._access.calling(name, principal):
                     agent = self._agents[name]
                     request = AgentRequest(
-                        scope, receive, send, headers, agent, path, principal, request_id
+                        scope,
+                        receive,
+                        send,
+                        headers,
+                        agent,
+                        path,
+                        principal,
+                        request_id,
+                        own_origin,
                     )
                     await self._to_agent(request)
             else:
@@ -78,7 +91,8 @@ class Gateway:
             await proxy_export(request, export)
             return
         first_folder = path[: path.find(b"/", 1) + 1]
-        if app := self.agent_routes.get(path) or self.agent_routes.get(first_folder):
+        app = self.agent_routes.get(path) or self.agent_routes.get(first_folder)
+        if app and not request.own_origin:
             scope["state"].update(agent=agent, principal=request.principal, request_id=request.id)
             await app(scope, request.receive, request.send)
             return

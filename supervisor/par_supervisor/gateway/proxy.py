@@ -13,7 +13,7 @@ from par_wire.http.messages import Headers, send_error
 from par_wire.http.relay import IncomingBody, pass_reply, reply_headers
 from par_wire.http.upstream_connection import Broken, UpstreamConnection
 
-# Agents' pages share the dashboard's origin. With its opener policy, one could script its window.
+# Under /agents, pages share the dashboard's origin. With its opener policy, one could script it.
 _NOT_FOR_AGENTS = frozenset({b"cross-origin-opener-policy", b"service-worker-allowed"})
 # In a scope's state. True while a reply in PAR's event format could take one more event.
 BETWEEN_EVENTS = "par.between_events"
@@ -31,6 +31,7 @@ class AgentRequest:
     path: bytes  # What follows /agents/NAME.
     principal: str
     id: str
+    own_origin: bool = False  # Whether it came to the agent's own host name, with no prefix.
 
     def body(self, limit: int = 2**63) -> IncomingBody:
         length = self.headers.get(b"content-length")

@@ -12,7 +12,13 @@ from par_wire.headers import REQUEST_ID, TICKET, TRACE
 from par_wire.http.exchange import exchange_of
 from par_wire.http.messages import Headers, send_json
 from par_wire.http.program import for_program
-from par_wire.http.relay import IncomingBody, end_to_end, header_lines, request_target
+from par_wire.http.relay import (
+    IncomingBody,
+    end_to_end,
+    header_lines,
+    reply_headers,
+    request_target,
+)
 from par_wire.http.upstream_connection import Broken, UpstreamConnection
 from par_wire.http.websocket import relay_websocket
 from par_wire.interrupts import Interruptible
@@ -57,9 +63,9 @@ async def _read_start(request: AgentRequest) -> IncomingBody:
 
 
 def _forwarded_headers(request: AgentRequest, scheme: bytes, trace: str | None = None) -> Headers:
-    if b"service-worker" in request.headers:
+    if b"service-worker" in request.headers and not request.own_origin:
         # Even within its own scope, it could make up a page with the dashboard's opener policy.
-        message = "An agent's pages share the dashboard's origin, so get no service worker."
+        message = "A service worker needs the agent's own host name, such as NAME.localhost."
         raise AgentError("forbidden", message, 403)
     given = request.scope["headers"]
     clients = [value for name, value in given if name == b"x-forwarded-for"]
@@ -68,11 +74,12 @@ def _forwarded_headers(request: AgentRequest, scheme: bytes, trace: str | None =
     if trace:
         headers = [header for header in headers if header[0] != b"traceparent"]
         headers += [(b"traceparent", trace.encode()), (TRACE.encode(), trace.encode())]
+    if not request.own_origin:
+        headers.append((b"x-forwarded-prefix", f"/agents/{request.agent.name}".encode()))
     return [
         *headers,
         (b"x-forwarded-for", b", ".join(clients)),
         (b"x-forwarded-proto", scheme),
-        (b"x-forwarded-prefix", f"/agents/{request.agent.name}".encode()),
         (REQUEST_ID.encode(), request.id.encode()),
     ]
 
@@ -113,7 +120,9 @@ async def _pass_back(request: AgentRequest, sent: Headers, reply: UpstreamConnec
     try:
         returned = [
             (name, _under_prefix(value, dict(sent)) if name == b"location" else value)
-            for name, value in public_headers(reply)
+            for name, value in (
+                reply_headers(reply) if request.own_origin else public_headers(reply)
+            )
         ]
         if reply.complete and (body := reply.take()):
             await exchange_of(request.receive).reply_whole(
@@ -127,7 +136,8 @@ async def _pass_back(request: AgentRequest, sent: Headers, reply: UpstreamConnec
 
 def _under_prefix(location: bytes, sent: dict[bytes, bytes]) -> bytes:
     """A redirect to one of the app's own paths must not leave /agents/NAME."""
-    prefix, host, site, path = sent[b"x-forwarded-prefix"], sent.get(b"host", b""), b"", location
+    prefix, host = sent.get(b"x-forwarded-prefix", b""), sent.get(b"host", b"")
+    site, path = b"", location
     for origin in (b"http://" + host, b"https://" + host):
         if location.startswith(origin + b"/"):
             site, path = sent[b"x-forwarded-proto"] + b"://" + host, location.removeprefix(origin)

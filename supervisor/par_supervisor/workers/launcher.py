@@ -176,7 +176,7 @@ class Launcher:
             environment, manifest.command or manifest.mcp_server
         )
         own = {"HOME": str(temp), "TMPDIR": str(temp), **path_variables}
-        mounts = resolve_mounts(revision.grants.mounts, self.data)
+        mounts = resolve_mounts(revision.grants.mounts, self.data, self.settings)
         mounted = {mount_variable(mount.name): mount.path for mount in mounts}
         places = own | mounted | {"WORKSPACE_PATH": str(workspace), "AGENT_CODE_PATH": package}
         variables, secrets = agent_variables(manifest, revision.secrets, self.settings, places)

@@ -8,14 +8,21 @@ from pathlib import Path
 
 from apkg_tools.manifest.grants import split_mount
 from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.settings import Settings
 from par_wire.errors import AgentError
 from par_wire.spec import Mount, mount_variable
 from par_worker import sandbox
 
 
-def resolve_mounts(mounts: Mapping[str, str], data: DataFolder) -> list[Mount]:
+def resolve_mounts(mounts: Mapping[str, str], data: DataFolder, settings: Settings) -> list[Mount]:
     """The mounts with their links followed. Raises if any can't be granted as things are now."""
-    resolved = [_resolve(name, text, data) for name, text in mounts.items()]
+    private = {
+        "data folder": data.root,
+        "socket folder": data.sockets,
+        "key for secrets": settings.secrets_key_file,
+        "TLS key": settings.tls_key,
+    }
+    resolved = [_resolve(name, text, private) for name, text in mounts.items()]
     for mount, other in permutations(resolved, 2):
         if (variable := mount_variable(mount.name)) == mount_variable(other.name):
             raise _refusal(mount.name, f"it shares {variable} with mounts.{other.name}. Rename it.")
@@ -28,7 +35,7 @@ def resolve_mounts(mounts: Mapping[str, str], data: DataFolder) -> list[Mount]:
     return resolved
 
 
-def _resolve(name: str, text: str, data: DataFolder) -> Mount:
+def _resolve(name: str, text: str, private: Mapping[str, Path | None]) -> Mount:
     typed, writable = split_mount(text)
     try:
         path = Path(os.path.realpath(typed, strict=True))
@@ -39,10 +46,9 @@ def _resolve(name: str, text: str, data: DataFolder) -> Mount:
     if not is_folder:
         raise _refusal(name, f"{typed} is not a folder. Give the folder that holds it.")
     shown = typed if typed == str(path) else f"{typed}, which leads to {path},"
-    for private in (data.root, data.sockets):
-        if relation := _relation(path, private):
-            what = "data folder" if private == data.root else "socket folder"
-            problem = f"{shown} {relation} PAR's {what} {private}, which no agent may reach."
+    for what, place in private.items():
+        if place and (relation := _relation(path, place)):
+            problem = f"{shown} {relation} PAR's {what} {place}, which no agent may reach."
             raise _refusal(name, f"{problem} Give a folder apart from it.")
     for library in sandbox.library_paths() if writable else ():
         if relation := _relation(path, Path(library)):

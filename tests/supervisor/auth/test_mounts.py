@@ -7,6 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.settings import Settings
+from par_supervisor.workers.mounts import resolve_mounts
+from par_wire.errors import AgentError
 from tests.support import runs
 from tests.support.supervisor import BIN, write_agent
 
@@ -131,3 +135,11 @@ def test_deploy_sets_overrides_in_the_same_change_and_a_package_cannot(sup, docs
     assert sup.cli("deploy", folder, "--set", "timeout=1m").returncode == 1
     overrides = sup.http.get("/v1/agents/second/config").json()["overrides"]
     assert overrides == {"mounts.docs": str(docs), "settings.a": "b&c=d"}
+
+
+def test_a_folder_that_holds_the_key_for_secrets_is_refused(tmp_path):
+    (keys := tmp_path / "keys").mkdir()
+    (keys / "key").touch()
+    data, settings = DataFolder(tmp_path / "data"), Settings(secrets_key_file=keys / "key")
+    with pytest.raises(AgentError, match="holds PAR's key for secrets"):
+        resolve_mounts({"docs": str(keys)}, data, settings)
