@@ -96,7 +96,7 @@ test-cluster: $(READY) .venv-tools/bin/kube-apiserver
 
 # Benchmarks. Each takes ARGS, such as ARGS=--help.
 
-.PHONY: bench bench-by-hand bench-scale bench-soak bench-python-exec bench-builder eval-coder charts
+.PHONY: bench bench-by-hand bench-command bench-scale bench-soak bench-python-exec bench-builder eval-coder charts
 OFFLINE := scripts/loopback-only $(BIN)/python
 
 # Beside supervisord + nginx + uvicorn/FastAPI, BentoML and Ray Serve. Needs nginx and wrk.
@@ -105,6 +105,15 @@ bench: $(READY) .venv-supervisord/.ready .venv-bentoml/.ready .venv-ray/.ready
 
 bench-by-hand: $(READY) .venv-supervisord/.ready
 	$(OFFLINE) -m benchmarks.side_by_side --peers by-hand $(ARGS)
+
+# A `command` agent beside the same Node program behind nginx. Needs node, nginx and wrk.
+bench-command: $(READY) .venv-express/.ready
+	$(OFFLINE) -m benchmarks.command $(ARGS)
+
+.venv-express/.ready: benchmarks/command/package.json
+	mkdir -p $(@D) && cp $< $(@D)
+	npm install --prefix $(@D) --silent --no-package-lock --no-audit --ignore-scripts
+	touch $@
 
 # Many agents and streams, and ten times the usual sizes.
 bench-scale: $(READY)

@@ -8,6 +8,7 @@ import time
 from apkg_tools.manifest import Manifest
 from par_wire.http.upstream import Upstream
 from par_wire.http.upstream_connection import Broken, NotSent, UpstreamRequest
+from par_wire.spec import WorkerSpec
 from par_worker._exports.loading import LoadError
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.002, 0.1
@@ -16,14 +17,14 @@ _LONGEST_REPLY = 64 * 1024
 # In the reply of Bedrock AgentCore's /ping, while the app works in the background.
 _BUSY = "HealthyBusy"
 _BUSY_POLL = 1.0
+_NOT_LISTENING = "Nothing listens."
 
 
 class Health:
-    def __init__(self, manifest: Manifest, upstream: Upstream, port: int) -> None:
-        """`port` is the one that the program was told to listen on."""
+    def __init__(self, manifest: Manifest, upstream: Upstream, spec: WorkerSpec) -> None:
         self._manifest = manifest
         self._upstream = upstream
-        self._port = port
+        self._spec = spec
         self._path = manifest.health or ("/health" if manifest.main else None)
 
     async def wait_until_ready(self, patience: float | None) -> None:
@@ -81,21 +82,23 @@ class Health:
     def _where_it_listens(self) -> str:
         import psutil  # Only a failed start pays for it.
 
-        expected = f"port {self._port}" if self._manifest.port else "the port in $PORT"
+        variable = "$PAR_HTTP_PORT" if self._manifest.main else "$PORT"
+        expected = (
+            f"port {self._manifest.port}" if self._manifest.port else f"the port in {variable}"
+        )
         ports: set[int] = set()
         for process in psutil.Process().children(recursive=True):
             with contextlib.suppress(psutil.Error):
                 sockets = process.net_connections("tcp")
                 ports |= {each.laddr.port for each in sockets if each.status == psutil.CONN_LISTEN}
-        if self._port in ports:
+        if self._spec.inner_port in ports:
             return f"It listens on {expected}, but not at 127.0.0.1. Have it listen there."
         if not ports:
             return f"It never listened. It must serve HTTP on {expected}."
-        listed = ", ".join(map(str, sorted(ports)))
-        return f"It listens on {listed}, and not on {expected}. Set `port: {min(ports)}`."
-
-
-_NOT_LISTENING = "Nothing listens."
+        fix = "" if self._manifest.main else " Set `port` to the one that it uses."
+        # Without the whole network, every port is redirected, and these are not its own numbers.
+        listed = "another port" if self._spec.sealed else ", ".join(map(str, sorted(ports)))
+        return f"It listens on {listed}, and not on {expected}.{fix}"
 
 
 def _says_busy(body: bytes) -> bool:

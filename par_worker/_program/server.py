@@ -42,7 +42,7 @@ class ProgramServer(grpc.GenericRpcHandler):
         # An entrypoint may serve one connection at a time, so none of them is kept open.
         self._upstream = Upstream(self._port, reuse=not manifest.main)
         self._internal = InternalPaths(manifest.exports)
-        self.health = Health(manifest, self._upstream, self._port)
+        self.health = Health(manifest, self._upstream, spec)
         self.services = [export.service for export in manifest.exports if export.service]
         paths = [export for export in manifest.exports if export.kind == "http"]
         self.exports = {export.name: PathExport(export, self._upstream) for export in paths}

@@ -22,7 +22,7 @@ class Block:
     @property
     def file(self):
         """The file that its first line names, if any."""
-        named = re.match(r"# ((?:[\w-]+/)*[\w-]*\.\w+)\n", self.text)
+        named = re.match(r"(?:#|//) ((?:[\w-]+/)*[\w-]*\.\w+)\n", self.text)
         return named[1] if named and self.language not in SHELLS else None
 
     @property

@@ -32,7 +32,10 @@ const routes = {
     port: server.address().port,
     node: process.execPath,
   }),
-  "/ping": () => ({ status: exists("busy") ? "HealthyBusy" : "Healthy" }),
+  "/ping": () => {
+    fs.appendFileSync(`${workspace}/pings`, "ping\n");
+    return { status: exists("busy") ? "HealthyBusy" : "Healthy" };
+  },
   "/record": ({ id }) => {
     fs.appendFileSync(`${workspace}/calls`, `${id}\n`);
     return { id, version: process.env.VERSION };
@@ -83,7 +86,6 @@ const routes = {
     }),
   "/read": ({ path }) => outcome(() => fs.readFileSync(path)),
   "/write": ({ path }) => outcome(() => fs.writeFileSync(path, "")),
-  "/print": ({ text }) => (console.log(text), true),
   "/grow": async () => {
     for (const held = []; ; await sleep(1)) held.push(Buffer.alloc(2 ** 23, 1));
   },

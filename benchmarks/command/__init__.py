@@ -1,0 +1,1 @@
+"""A `command` agent beside the same program behind nginx."""
