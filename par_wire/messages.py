@@ -130,6 +130,7 @@ REQUIRED_OF_WORKERS = (Ping, Describe, Exit, Withdraw)
 class Ready(Message[None]):
     version: int
     capabilities: list[str]
+    shadowed: tuple[str, ...] = ()  # Which of PROTOCOL_PATHS the agent has a route of its own at.
 
 
 class CheckCall(Message[None]):

@@ -11,6 +11,8 @@ VERSION = 1
 EXIT_LOAD_FAILED = 3
 EXIT_PORT_TAKEN = 98
 GRPC_PORT_OFFSET = 10_000
+# Under /agents/NAME, the supervisor answers these itself.
+PROTOCOL_PATHS = ("/mcp", "/a2a", "/.well-known/agent-card.json")
 MOUNT_PREFIX = "PAR_MOUNT_"
 # A worker that gets this signal prints the stack of each thread.
 STACK_SIGNAL = signal.SIGUSR2

@@ -32,6 +32,7 @@ from par_worker._program.outbound import OutboundCalls
 from par_worker._program.process import Program
 from par_worker._runtime.event_loop import new_loop
 from par_worker._runtime.runtime import settings_for
+from par_worker._server.shadowed import shadowed_paths
 from par_worker._server.worker import PortTaken, Worker
 
 _OWN_FRAMES = (str(Path(__file__).parents[1]), str(Path(asyncio.__file__).parent), "<frozen")
@@ -92,7 +93,7 @@ async def _serve(
         _explain(error)
         return EXIT_LOAD_FAILED
     if link:
-        await link.ask(Ready(VERSION, link.capabilities))
+        await link.ask(Ready(VERSION, link.capabilities, tuple(shadowed_paths(worker.agent.app))))
     announce()
     await worker.serve_until_stopped()
     if program:

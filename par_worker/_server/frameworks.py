@@ -35,14 +35,14 @@ class PublicPrefix:
     """Tells an app the prefix that clients reach it under, so that the URLs it builds are right."""
 
     def __init__(self, app: object, supervised: bool) -> None:
-        layers = list(_layers(app))
-        if any(_is_a(layer, "starlette.applications", "Starlette") for layer in layers):
+        found = list(layers(app))
+        if any(_is_a(layer, "starlette.applications", "Starlette") for layer in found):
             self._in_path = starlette_strips_root_path()
         else:  # An app that is one function compares `path` as it is.
             self._in_path = not inspect.isfunction(app)
         # FastAPI(root_path=…) would replace the prefix, and then match no route.
         self._own_root = ""
-        for layer in layers:
+        for layer in found:
             if supervised and _is_a(layer, "fastapi", "FastAPI"):
                 self._own_root, layer.root_path = layer.root_path.rstrip("/"), ""
 
@@ -65,7 +65,7 @@ def starlette_strips_root_path() -> bool:
     return tuple(map(int, __version__.split(".")[:2])) >= (0, 33)
 
 
-def _layers(app: Any) -> Iterator[Any]:
+def layers(app: Any) -> Iterator[Any]:
     """The app, and those that it wraps. By convention, middleware keeps the next one in `app`."""
     for _ in range(_MOST_WRAPPERS):
         yield app

@@ -131,8 +131,9 @@ class ManagedAgent:
         self._derive_rights()
         try:
             exports = await candidate.start(progress)
-            started = replace(record, package=replace(record.package, exports=exports))
-            await self._store(started, revision)
+            warnings = list(dict.fromkeys([*record.package.warnings, *candidate.warnings]))
+            package = replace(record.package, exports=exports, warnings=warnings)
+            await self._store(replace(record, package=package), revision)
         except BaseException as error:
             await candidate.destroy()
             if isinstance(error, AgentError):

@@ -19,6 +19,7 @@ from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
 from par_wire.backoff import restart_delay
 from par_wire.errors import AgentError
+from par_wire.spec import PROTOCOL_PATHS
 
 log = logging.getLogger("par")
 
@@ -52,6 +53,17 @@ class Generation:
     @property
     def workers(self) -> list[Worker]:
         return [worker for worker in self.slots if worker is not None]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What only a started worker can show."""
+        name = self.revision.manifest.name
+        return [
+            f"PAR answers /agents/{name}{path} itself. The agent's own route {path} is served "
+            f"only at its own host name, such as {name}.localhost."
+            for path in PROTOCOL_PATHS
+            if any(path in worker.control.shadowed for worker in self.workers)
+        ]
 
     @property
     def call_drain(self) -> float:

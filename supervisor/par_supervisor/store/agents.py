@@ -122,7 +122,8 @@ def save_agent(db: sqlite3.Connection, record: AgentRecord) -> None:
     exports = None if package.exports is None else json.dumps(package.exports)
     db.execute(
         "INSERT INTO packages VALUES (?, ?, ?, ?)"
-        " ON CONFLICT DO UPDATE SET exports = coalesce(excluded.exports, exports)",
+        " ON CONFLICT DO UPDATE SET exports = coalesce(excluded.exports, exports),"
+        " warnings = iif(excluded.exports IS NULL, warnings, excluded.warnings)",
         (package.digest, package.manifest.model_dump_json(), json.dumps(package.warnings), exports),
     )
     db.execute(

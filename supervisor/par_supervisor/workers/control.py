@@ -19,6 +19,7 @@ _PING_SECONDS = (5.0, 30.0)
 class Control(Link):
     def __init__(self, process: Process) -> None:
         super().__init__()
+        self.shadowed: Collection[str] = ()
         self._process = process
         self._understood: Collection[str] | None = None  # Known once it is ready.
         # A child that the worker forked may hold the other end open.
@@ -41,7 +42,7 @@ class Control(Link):
             raise self._process.failure(f"was not ready within --start-timeout, {patience:g} s")
         if problem := version_mismatch(ready.result().version):
             raise StartFailed(problem)
-        self._understood = ready.result().capabilities
+        self._understood, self.shadowed = ready.result().capabilities, ready.result().shadowed
         for kind in messages.REQUIRED_OF_WORKERS:
             if kind.method not in self._understood:
                 raise StartFailed(f"The worker does not answer `{kind.method}`, as all must.")
