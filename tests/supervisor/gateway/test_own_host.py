@@ -89,7 +89,7 @@ def test_the_agent_is_served_at_the_root(sup, host):
 
 def test_none_of_pars_routes_is_on_an_agents_origin(sup):
     admin = {"authorization": f"Bearer {sup.token}"}
-    for path in ("/v1/agents", "/agents", "/agents/shop/go", "/healthz", "/metrics", "/"):
+    for path in ("/v1/agents", "/agents", "/agents/shop/ui/", "/healthz", "/metrics", "/"):
         assert ask(sup, "par.agents.test", path, **admin).status_code == 200, path
         for host in ("shop.localhost", "absent.localhost"):
             assert ask(sup, host, path, **admin).status_code == 404, path
