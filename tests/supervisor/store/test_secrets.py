@@ -18,7 +18,8 @@ from par_supervisor.store.database import open_database
 from par_supervisor.store.migrations import MIGRATIONS
 from par_supervisor.store.secrets import open_secrets, read_secrets
 from par_supervisor.store.secrets_key import Keys
-from tests.support.supervisor import Supervisor, clean_environment, write_agent
+from tests.support import as_nobody
+from tests.support.supervisor import BIN, Supervisor, clean_environment, write_agent
 
 MARK = "plain-7f3a9c"
 VALUE = f"{MARK} é\n'x"
@@ -192,7 +193,12 @@ def refusal(sup):
 
 @pytest.mark.heavy
 def test_with_no_key_given_a_backup_restores_whole_elsewhere(tmp_path):
-    with Supervisor(tmp_path / "first") as sup:
+    options = {}
+    if os.geteuid() == 0:  # The first machine's user is an ordinary one.
+        (tmp_path / "first").mkdir()
+        os.chown(tmp_path / "first", as_nobody.NOBODY, as_nobody.NOBODY)
+        options["command"] = [sys.executable, as_nobody.__file__, str(BIN / "par-supervisor")]
+    with Supervisor(tmp_path / "first", **options) as sup:
         deploy_keeper(sup)
         assert holding(sup.data_dir, MARK) == []
         key_file = sup.data_dir / "secrets.key"
@@ -230,13 +236,17 @@ def test_a_given_key_reaches_no_agent_file_or_backup(tmp_path):
     assert restored.returncode == 0 and "PAR_SECRETS_KEY" in restored.stderr
     assert "Give their key in PAR_SECRETS_KEY" in refusal(second)
     assert doctor(second)[:2] == (1, False)
-    key_file = tmp_path / "key"
+    key_file = tmp_path / "etc/key"
+    key_file.parent.mkdir()
     key_file.write_text(KEY)
     second.env["PAR_SECRETS_KEY_FILE"] = str(key_file)
     assert doctor(second)[:2] == (0, True)
     with second:
         assert second.result("keeper", "variables")["API_KEY"] == VALUE
         assert second.result("keeper", "read", {"path": str(key_file)}) == "PermissionError"
+        mount = {"mounts.etc": str(key_file.parent)}
+        refused = second.http.patch("/v1/agents/keeper/config", json=mount)
+        assert refused.status_code == 422 and "no agent may reach" in refused.text
 
         second.stop()
         del second.env["PAR_SECRETS_KEY_FILE"]
