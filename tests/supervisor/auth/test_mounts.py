@@ -11,6 +11,9 @@ from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.core.settings import Settings
 from par_supervisor.workers.mounts import resolve_mounts
 from par_wire.errors import AgentError
+from par_wire.spec import Mount
+from par_worker._process.mounts import with_mounts
+from par_worker.sandbox import Policy
 from tests.support import runs
 from tests.support.supervisor import BIN, write_agent
 
@@ -143,3 +146,10 @@ def test_a_folder_that_holds_the_key_for_secrets_is_refused(tmp_path):
     data, settings = DataFolder(tmp_path / "data"), Settings(secrets_key_file=keys / "key")
     with pytest.raises(AgentError, match="holds PAR's key for secrets"):
         resolve_mounts({"docs": str(keys)}, data, settings)
+
+
+def test_a_worker_refuses_a_link_that_appeared_after_the_check(tmp_path):
+    (swapped := tmp_path / "docs").symlink_to(tmp_path)
+    opening = with_mounts(Policy(read=[], write=[]), [Mount("docs", str(swapped), False)])
+    with pytest.raises(SystemExit, match="moved as the agent started"), opening:
+        pass

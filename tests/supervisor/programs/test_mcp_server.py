@@ -9,6 +9,8 @@ from pathlib import Path
 import pytest
 from mcp import Client, MCPError
 
+from apkg_tools.errors import PackageError
+from apkg_tools.reader import read_manifest
 from par_worker._mcp.stdio import parse_line
 from tests.support import runs
 from tests.support.supervisor import Supervisor, invocation, wait_until, write_agent
@@ -220,3 +222,29 @@ def test_a_message_is_found_after_any_junk():
         assert parse_line(junk) == (junk, [])
         assert parse_line(junk + json.dumps(message).encode() + b"\r")[1] == [message]
     assert parse_line(json.dumps([message, message]).encode()) == (b"", [message, message])
+
+
+@pytest.mark.parametrize(
+    ("command", "extra", "said"),
+    [
+        ("[]", "", "mcp_server: names no program"),
+        ("[a]", "command: [b]", "command: can't go with `mcp_server`"),
+        ("[a]", "exports: [{name: b, handler: main:b}]", "exports: can't go with `mcp_server`"),
+    ],
+)
+def test_a_mistake_in_the_manifest_is_named(tmp_path, command, extra, said):
+    with pytest.raises(PackageError, match=said):
+        read_manifest(package(tmp_path, "odd", command, extra))
+
+
+@pytest.mark.heavy
+def test_upgrades_lose_no_call_and_bring_the_new_tools(sup, tmp_path):
+    sup.deploy(package(tmp_path, "grows"))
+    with ThreadPoolExecutor(1) as pool:
+        newer = package(tmp_path, "grows", code=SERVER.replace(' invalid"', ' invalid new"'))
+        upgrade = pool.submit(sup.deploy, newer)
+        while not upgrade.done():
+            assert sup.result("grows", "add", {"a": 1}) == 1
+    assert "new" in upgrade.result()["exports"] and sup.result("grows", "new")["name"] == "new"
+    sup.act("grows", "rollback")
+    assert error(sup.call("grows", "new")) == (404, "unknown_export")
