@@ -53,6 +53,9 @@ class TestAgent:
     ) -> None:
         self._folder = Path(folder).resolve()
         self.manifest = read_manifest(self._folder).manifest
+        if self.manifest.runs_program:
+            fix = "Run it with `par-worker serve`, and call that."
+            raise ValueError(f"TestAgent runs Python handlers, and this agent is a program. {fix}")
         self._settings = dict(settings or {})
         self._environment = dict(environment or {})
         self._workspace = workspace

@@ -11,6 +11,7 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer "
     b"transfer-encoding upgrade".split()
 )
+_SET_HERE = frozenset({b"content-length", b"expect"})
 _NO_LIMIT = 2**63
 
 
@@ -25,16 +26,12 @@ def end_to_end(headers: Headers) -> Headers:
         if name == b"connection"
         for token in value.split(b",")
     }
-    return [header for header in kept if header[0] not in named]
+    return kept if named <= _HOP_BY_HOP else [header for header in kept if header[0] not in named]
 
 
 def header_lines(headers: Headers) -> bytes:
-    """A request's headers for the wire, less its length (set anew) and `Expect` (answered here)."""
-    return b"".join(
-        b"%s: %s\r\n" % header
-        for header in headers
-        if header[0] != b"content-length" and header[0] != b"expect"
-    )
+    """Headers for the wire, less the length (set anew) and `Expect` (answered here)."""
+    return b"".join([b"%s: %s\r\n" % header for header in headers if header[0] not in _SET_HERE])
 
 
 def request_target(raw_path: bytes, scope: Scope) -> bytes:

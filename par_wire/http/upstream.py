@@ -37,7 +37,11 @@ class Upstream:
             if not self._local and self._idle and self._idle[-1].rested(_LONGEST_TCP_REST):
                 self._close_idle()  # The others have rested longer still.
             reused = bool(self._idle)
-            connection = self._idle.pop() if reused else await self._connect()
+            if reused:
+                connection = self._idle.pop()
+            else:  # A server that has stopped accepting leaves a TCP connection waiting.
+                async with asyncio.timeout(silence):
+                    connection = await self._connect()
             try:
                 if connection.transport.is_closing():
                     raise NotSent

@@ -75,20 +75,19 @@ class UpstreamConnection(asyncio.Protocol):
         self.status, self.headers, self.complete = 0, [], False
         self._received, self._reusable = 0, False
         self._expects_body, self._atomic, self._silence = request.expects_body, False, silence
-        data: bytes | memoryview = request.first
-        if local:
-            # Written at once, not queued, so that a server that has gone shows as EPIPE.
-            try:
-                written = os.write(self._fd, data)
-            except OSError:
-                raise NotSent from None
-            if written == len(data) and request.rest is None:
+        self._sent_over_tcp = 0
+        # Written at once, not queued, so that a server that has gone shows as EPIPE.
+        try:
+            written = os.write(self._fd, request.first)
+        except OSError:
+            raise NotSent from None
+        if written == len(request.first) and request.rest is None:
+            if local:
                 self._atomic = written <= _ATOMIC_WRITE
-                return
-            data = memoryview(data)[written:]
-        else:
-            self._sent_over_tcp = len(data) if request.rest is None else 0
-        self.transport.write(data)
+            else:
+                self._sent_over_tcp = written
+            return
+        self.transport.write(memoryview(request.first)[written:])
         if request.rest is not None:
             self._upload = self._loop.create_task(self._send_rest(request.rest))
 

@@ -44,7 +44,11 @@ def run_worker(
     manifest = Manifest.model_validate(spec.manifest)
     setproctitle.setproctitle(f"par-worker {manifest.name} {manifest.version}")
     faulthandler.enable()
-    faulthandler.register(STACK_SIGNAL)
+    if manifest.command and manifest.health:  # The worker's own stacks would only hide the cause.
+        silence = f"The program does not answer GET {manifest.health}.\n".encode()
+        signal.signal(STACK_SIGNAL, lambda *_: os.write(2, silence))
+    else:
+        faulthandler.register(STACK_SIGNAL)
     if link and os.environ.get("PAR_LOG_FORMAT") == "json":
         tag_output()
     _show_logs()

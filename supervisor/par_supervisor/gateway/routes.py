@@ -110,6 +110,8 @@ async def _exchange(
     lines = header_lines(for_program(headers, request.principal))
     try:
         reply = await program.send(body.request(method, target, lines))
+        if reply.complete:
+            return await _pass_back(request, headers, reply)
         with Interruptible(program.streams):
             return await _pass_back(request, headers, reply)
     finally:

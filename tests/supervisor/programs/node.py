@@ -7,7 +7,7 @@ import yaml
 from tests.support.supervisor import write_agent
 
 SERVER = (Path(__file__).parent / "node_agent" / "server.js").read_text()
-ROUTES = "echo about record wait reply count forever call connect read write grow spin exit"
+ROUTES = "echo about record wait reply count forever call connect read write grow spin exit status"
 EXPORTS = [
     *({"name": name, "path": f"/{name}"} for name in ROUTES.split()),
     {"name": "secret", "path": "/secret", "internal": True},

@@ -144,6 +144,18 @@ def test_a_reply_always_becomes_json(sup, type, body, result):
     assert sup.result("node", "reply", {"status": 200, "type": type, "body": body}) == result
 
 
+def test_a_large_reply_to_a_small_call(sup):
+    for type in ("application/json", "text/plain"):
+        asked = {"status": 200, "type": type, "body": "1", "times": 2**21}
+        assert sup.call("node", "reply", asked).content == b"1" * 2**21
+
+
+def test_a_path_that_takes_only_get(sup):
+    assert sup.result("node", "status") == "up"
+    assert sup.result("python", "relay", {"name": "status"}) == "up"
+    assert sup.call("node", "status", {"a": 1}).status_code == 405
+
+
 def test_an_error_takes_pars_form(sup):
     def error(status, body, type="text/plain"):
         reply = sup.call("node", "reply", {"status": status, "type": type, "body": body})

@@ -119,7 +119,8 @@ def test_a_hang_old_streams_and_a_killed_supervisor(tmp_path):
         sup.deploy(node_agent(tmp_path, "hangs", health="/ping", timeout="2s"))
         assert sup.call("hangs", "spin").status_code == 504
         wait_until(lambda: sup.status("hangs")["restarts"] == 1, 60)
-        assert "hung" in sup.status("hangs")["last_error"]
+        error = sup.status("hangs")["last_error"]
+        assert "hung" in error and "does not answer GET /ping" in error
 
         sup.deploy(node_agent(tmp_path, "node", command=THROUGH_A_SHELL))
         with (

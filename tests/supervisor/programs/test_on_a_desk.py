@@ -9,6 +9,7 @@ import httpx
 import psutil
 import pytest
 
+from par_worker import testing
 from tests.supervisor.cli.test_dev import Dev
 from tests.supervisor.programs.node import node_agent
 from tests.support.supervisor import BIN, PortBlock, clean_environment
@@ -41,6 +42,11 @@ def test_serve_refuses_a_fixed_port_that_is_taken(tmp_path):
         with serve(node_agent(tmp_path, "alone", port=port), 11000) as worker:
             assert f"own port, {port}, is taken" in worker.communicate(timeout=60)[0]
     assert worker.returncode == 1
+
+
+def test_the_in_process_test_helper_says_that_it_runs_no_program(tmp_path):
+    with pytest.raises(ValueError, match="par-worker serve"):
+        testing.TestAgent(node_agent(tmp_path, "alone"))
 
 
 @pytest.mark.heavy

@@ -68,3 +68,8 @@ async def test_a_connection_that_rested_long_is_not_used(server, monkeypatch):
     monkeypatch.setattr(pools, "_LONGEST_TCP_REST", -1)
     await server.call_on_a_new_connection()
     assert await asyncio.get_running_loop().sock_recv(server.ends[0], 1000) == b""
+
+
+async def test_a_connection_that_is_never_accepted_times_out():
+    with pytest.raises(TimeoutError):
+        await Upstream(asyncio.get_running_loop().create_future).send(REQUEST, 0.01)

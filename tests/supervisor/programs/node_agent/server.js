@@ -46,9 +46,10 @@ const routes = {
     await appears(file);
     return { pid: process.pid };
   },
-  "/reply": ({ status, type, body }, req, res) => {
-    res.writeHead(status, { "content-type": type }).end(body);
+  "/reply": ({ status, type, body, times }, req, res) => {
+    res.writeHead(status, { "content-type": type }).end(body.repeat(times ?? 1));
   },
+  "/status": (input, req, res) => (req.method === "GET" ? "up" : res.writeHead(405).end()),
   "/count": async ({ to, gate }, req, res) => {
     stream(res, "text/event-stream; charset=utf-8");
     for (let n = 1; n <= to; n++) {
