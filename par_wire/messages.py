@@ -170,10 +170,6 @@ class Publish(Message[list[str]]):
     idempotency_key: str | None = None
 
 
-class Usage(Message[Any]):
-    request: dict[str, Any]  # To hold or settle tokens, as `ledger` defines it.
-
-
 class Observed(Message[None]):
     """Counts of the calls from other agents, by export, and the spans that have ended."""
 

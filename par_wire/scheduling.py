@@ -71,10 +71,16 @@ def due_firing(
 
 
 def next_cycle(
-    last: LastCycle | None, pause: float, daily_limit: int | None, spent_today: int, now: float
+    last: LastCycle | None,
+    pause: float,
+    daily_limit: int | None,
+    spent_today: int,
+    now: float,
+    daily_cost: float | None = None,
 ) -> NextCycle:
-    """After the pause, which failures lengthen; or at 00:00 UTC if the day's tokens are spent."""
-    if daily_limit is not None and (spent_today >= daily_limit or _ran_out(last, daily_limit, now)):
+    """After the pause, which failures lengthen; or at 00:00 UTC if the day's budget is spent."""
+    limits = {"tokens_per_day": daily_limit, "cost_per_day": daily_cost}
+    if (daily_limit is not None and spent_today >= daily_limit) or _ran_out(last, limits, now):
         return NextCycle((now // _DAY + 1) * _DAY, out_of_budget=True)
     if last is None:
         return NextCycle(now)
@@ -82,11 +88,11 @@ def next_cycle(
     return NextCycle(last.finished + delay)
 
 
-def _ran_out(last: LastCycle | None, daily_limit: int, now: float) -> bool:
-    """Whether the last cycle failed today for lack of tokens, and the limit has not risen since."""
+def _ran_out(last: LastCycle | None, limits: dict[str, float | None], now: float) -> bool:
+    """Whether the last cycle failed today for a daily budget, and that has not risen since."""
     if last is None or last.finished // _DAY != now // _DAY:
         return False
     match last.error_details:
-        case {"budget": "tokens_per_day", "limit": int(limit_then)}:
-            return limit_then >= daily_limit
+        case {"budget": str(name), "limit": int(limit_then) | float(limit_then)}:
+            return (limit := limits.get(name)) is not None and limit_then >= limit
     return False

@@ -90,6 +90,11 @@ def serve(
     ]
     if not is_running(draft.python):
         notes.append(f"It asks for Python {shown_range(draft.python)}. Run this with that Python.")
+    if manifest.model == "gateway":
+        from par_worker.model.standalone import sdk_variables
+
+        environment |= sdk_variables(os.environ | environment)
+        notes.append("With no gateway here, it holds the real keys. Budgets bind only ctx.model.")
     for warning in (*loaded.warnings, *notes):
         click.echo(f"Warning: {warning}", err=True)
     temp = workspace / ".par"

@@ -29,6 +29,7 @@ from par_worker._exports.served import ServedExport
 from par_worker._runtime.blocking import Blocking
 from par_worker._runtime.runtime import Runtime, merge
 from par_worker.context import Context, OutgoingCall
+from par_worker.model.standalone import sdk_variables
 
 __all__ = ["TestAgent"]
 
@@ -148,7 +149,10 @@ class TestAgent:
             **given,
         }
         how_to_set = "Pass it in TestAgent's `environment`"
-        return fill_variables(declared, os.environ | own, how_to_set) | own
+        variables = fill_variables(declared, os.environ | own, how_to_set) | own
+        if self.manifest.model == "gateway":
+            return variables | sdk_variables(os.environ | variables) | given
+        return variables
 
     def _forget_code(self, modules_before: set[str], path_before: list[str]) -> None:
         """Let the next test load this agent, or another with a `main` of its own, afresh."""

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from apkg_tools.manifest.network import NETWORK
 from apkg_tools.parsing import scalars
 from apkg_tools.parsing.commands import CommandLine
+from apkg_tools.parsing.model_values import MODEL_ACCESS, MONEY
 from apkg_tools.parsing.python_versions import PYTHON
 from apkg_tools.parsing.requirements import DEPENDENCIES
 from apkg_tools.parsing.scalars import ALL_AGENTS as ALL_AGENTS
@@ -98,6 +99,8 @@ _TOKENS = scalars.or_no_limit(count(1, 10**15))
 class Budget(_Frozen):
     tokens_per_run: Annotated[int | None, Key(_TOKENS, "Tokens for one call or run.")] = None
     tokens_per_day: Annotated[int | None, Key(_TOKENS, "Tokens for one day.")] = None
+    cost_per_run: Annotated[float | None, Key(MONEY, "Money for one call or run.")] = None
+    cost_per_day: Annotated[float | None, Key(MONEY, "Money for one day.")] = None
 
 
 class Schedule(_Frozen):
@@ -229,8 +232,13 @@ class Manifest(_Frozen):
             restricts=True,
         ),
     ] = []
-    model: Annotated[bool, Key(BOOLEAN, "Whether it receives the model settings and keys.")] = False
-    budget: Annotated[Budget, Key(_BUDGET, "Limits on ctx.model.", restricts=True)] = Budget()
+    model: Annotated[
+        bool | Literal["gateway"],
+        Key(MODEL_ACCESS, "gateway: models through PAR. true: the real settings and keys."),
+    ] = False
+    budget: Annotated[
+        Budget, Key(_BUDGET, "Limits on what it spends on models.", restricts=True)
+    ] = Budget()
 
     mode: Annotated[
         Literal["service", "scheduled", "autonomous"], Key(_CHOICE, "What drives it.")

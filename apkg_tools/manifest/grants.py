@@ -44,6 +44,9 @@ class Grants(BaseModel):
 
     anonymous: Annotated[bool, Key(BOOLEAN, "Whether a caller needs no token.")] = False
     mounts: Annotated[dict[str, str], Key(_MOUNTS, "Host folders, as PATH or PATH:rw.")] = {}
+    record_prompts: Annotated[
+        bool, Key(BOOLEAN, "Whether model calls keep their request and reply.")
+    ] = False
 
 
 GRANTS = record_of(Grants)

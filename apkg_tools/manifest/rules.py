@@ -20,8 +20,8 @@ def check_rules(values: Values, findings: Findings) -> None:
 
 
 def _check_no_network(values: Values, findings: Findings) -> None:
-    if values.get("model"):
-        findings.error("network", "`model: true` needs the network. Remove one of the two.")
+    if values.get("model") is True:
+        findings.error("network", "`model: true` needs the network. Write `model: gateway`.")
     if any("://" in (callee or "") for callee in values.get("calls", [])):
         findings.error("network", "a URL in `calls` needs the network. Remove one of the two.")
 

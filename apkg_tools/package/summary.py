@@ -60,7 +60,7 @@ def as_table(summary: dict[str, Any]) -> str:
         ],
         "Resources": [f"{manifest.resources.cpu:g} CPU, {format_size(manifest.resources.memory)}"],
         "Network": [describe_network(manifest.network)],
-        "Model access": ["yes" if manifest.model else "no"],
+        "Model access": [{True: "yes", False: "no", "gateway": "gateway"}[manifest.model]],
         "May call": [", ".join(manifest.calls) or "nobody"],
         "Secrets": manifest.secrets,
         "Environment": list(manifest.environment),

@@ -23,6 +23,9 @@ class Upstream:
     closes an idle connection, so there a connection is reused only well before a server would.
     """
 
+    longest_rest = _LONGEST_TCP_REST
+    shrink_after = _SHRINK_AFTER
+
     def __init__(self, address: Address, *, reuse: bool = True) -> None:
         self.address = address
         self._local = isinstance(address, str)
@@ -34,7 +37,7 @@ class Upstream:
     async def send(self, request: UpstreamRequest, silence: float) -> UpstreamConnection:
         """Returns once the reply's head is in. Raises NotSent, Broken or TimeoutError."""
         while True:
-            if not self._local and self._idle and self._idle[-1].rested(_LONGEST_TCP_REST):
+            if not self._local and self._idle and self._idle[-1].rested(self.longest_rest):
                 self._close_idle()  # The others have rested longer still.
             reused = bool(self._idle)
             if reused:
@@ -84,7 +87,7 @@ class Upstream:
 
     def _shrink_later(self) -> None:
         loop = asyncio.get_running_loop()
-        self._shrinking = loop.call_later(_SHRINK_AFTER, self._shrink, context=Context())
+        self._shrinking = loop.call_later(self.shrink_after, self._shrink, context=Context())
 
     def _shrink(self) -> None:
         """Close unused connections, so that no pool keeps the descriptors of its peak."""

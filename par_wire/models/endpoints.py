@@ -39,6 +39,10 @@ class Price(NamedTuple):
     cached: float
     cache_write: float
 
+    def highest(self) -> tuple[float, float]:
+        """For input and for output, whatever becomes of the cache."""
+        return max(self.input, self.cached, self.cache_write), self.output
+
     def of(self, counts: Counts) -> float:
         plain = counts.input_tokens - counts.cached_tokens - counts.cache_write_tokens
         amounts = plain, counts.output_tokens, counts.cached_tokens, counts.cache_write_tokens
@@ -162,7 +166,7 @@ def _behind_gateway(environment: Mapping[str, str]) -> Mapping[str, str]:
     passed: dict[str, str] = json.loads(given)
     if "problem" in passed:
         raise _unusable(passed["problem"])
-    return {**passed, GATEWAY_VARIABLE: ""}
+    return {**passed, "MODEL_API_KEYS": passed["key"], GATEWAY_VARIABLE: ""}
 
 
 def _unusable(message: str) -> AgentError:

@@ -7,9 +7,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
 
+from par_wire.errors import AgentError
 from par_wire.models.causes import Cause, causes_of
 from par_wire.models.endpoints import Endpoint
 
+# On an error of the gateway's own, whose `error.par` is then a Failure or a refusal.
+ERROR_HEADER = "par-error"
 _LONGEST_MESSAGE = 500
 
 
@@ -23,10 +26,34 @@ class Failure(Exception):
     may_have_run: bool = False
     causes: frozenset[Cause] = frozenset()
 
+    @property
+    def shown_status(self) -> int:
+        return self.status or (504 if self.timed_out else 502)
+
+
+def unreachable(endpoint: Endpoint, cause: object) -> Failure:
+    reason = error_message(endpoint, cause) or "timed out"
+    return Failure(f"could not connect ({reason}); is the server running?", retry=True)
+
+
+def silent(seconds: float) -> Failure:
+    message = f"no answer for {seconds:.3g} s (see MODEL_TIMEOUT)"
+    return Failure(message, timed_out=True, may_have_run=True)
+
+
+def broken_off(reason: str) -> Failure:
+    return Failure(f"the reply broke off ({reason})", retry=True, may_have_run=True)
+
 
 def from_response(
     endpoint: Endpoint, status: int, headers: Mapping[str, str], body: object
 ) -> Failure:
+    """Raises the AgentError if the gateway refused the request."""
+    if endpoint.gateway and ERROR_HEADER in headers and isinstance(body, Mapping):
+        own = body["error"]["par"]
+        if headers[ERROR_HEADER] == "failure":
+            return Failure(**own)
+        raise AgentError(status=status, **own)
     if status == 401:
         # Providers quote part of a wrong key, so their message is not passed on.
         return Failure("HTTP 401: the key is wrong or missing (see MODEL_API_KEYS)", status)

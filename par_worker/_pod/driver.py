@@ -93,11 +93,12 @@ class Driver:
 
     async def _cycle(self) -> None:
         journal, last = self._journal, None
-        daily_limit = current_context().runtime.manifest.budget.tokens_per_day
+        budget = current_context().runtime.manifest.budget
+        tokens, cost = budget.tokens_per_day, budget.cost_per_day
         while not self._stopping.is_set():
             config, now = self._config.current(), time.time()
             # The pod learns that the day's tokens are spent from the cycle that fails for it.
-            due = next_cycle(last, config.cycle_pause, daily_limit, spent_today=0, now=now).at
+            due = next_cycle(last, config.cycle_pause, tokens, 0, now, cost).at
             if due > now:
                 await self._sleep_until(due)
                 continue

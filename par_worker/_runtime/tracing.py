@@ -8,15 +8,12 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 from par_wire.counters import status_after
 
 if TYPE_CHECKING:
     from par_worker.context import Context
-    from par_worker.model.types import Chunk
 
 
 class Span:
@@ -62,25 +59,3 @@ class ServedCall:
         if self._span:
             self._span.attributes["par.status"] = status
             self._span.end(error)
-
-
-async def traced_model_request(
-    ctx: Context, model: str, chunks: AsyncGenerator[Chunk, None]
-) -> AsyncGenerator[Chunk, None]:
-    """One span for one request to one endpoint. Prompts and replies are never recorded."""
-    assert ctx.traceparent is not None
-    about = {"gen_ai.operation.name": "chat", "gen_ai.request.model": model}
-    span = Span(ctx, ctx.traceparent, f"chat {model}", "client", about)
-    failure = None
-    try:
-        async with aclosing(chunks):
-            async for chunk in chunks:
-                if chunk.reply:
-                    span.attributes["gen_ai.usage.input_tokens"] = chunk.reply.usage.input_tokens
-                    span.attributes["gen_ai.usage.output_tokens"] = chunk.reply.usage.output_tokens
-                yield chunk
-    except BaseException as error:
-        failure = error
-        raise
-    finally:
-        span.end(failure)

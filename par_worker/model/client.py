@@ -1,21 +1,20 @@
 """The object behind `ctx.model`."""
 
 import asyncio
+import json
 import os
-import uuid
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from par_wire.models.endpoints import Endpoint, is_configured, read_settings
+from par_wire.models.endpoints import GATEWAY_VARIABLE, Endpoint, is_configured, read_settings
 from par_wire.models.failover import Failover
 from par_wire.models.failures import Failure
-from par_worker._runtime.tracing import traced_model_request
 from par_worker.model.connection import Connection
-from par_worker.model.draft import Draft, estimate_prompt
+from par_worker.model.draft import Draft
 from par_worker.model.meter import Meter
-from par_worker.model.types import DEFAULT_MAX_TOKENS, Chunk, Message, Reply, Request, Usage
+from par_worker.model.standalone import only_key
+from par_worker.model.types import Chunk, Message, Reply, Request, Usage
 
 if TYPE_CHECKING:
     from par_worker import Context
@@ -39,6 +38,13 @@ class Model:
     def name(self) -> str:
         """The first endpoint's model, or "" if none is configured."""
         return os.environ.get("MODEL_NAME", "").partition(",")[0].strip()
+
+    @property
+    def key(self) -> str:
+        """An API key for an SDK. What is spent with it counts toward this call or run."""
+        if GATEWAY_VARIABLE in os.environ:
+            return self._meter.origin.key(json.loads(os.environ[GATEWAY_VARIABLE])["key"])
+        return only_key(os.environ)
 
     @property
     def usage(self) -> Usage:
@@ -98,8 +104,6 @@ class Model:
             connection = await failover.next_connection(self._ctx.remaining)
             text_went_out = False
             chunks = self._attempt(connection, request, settings.timeout)
-            if self._ctx.traceparent:
-                chunks = traced_model_request(self._ctx, connection.endpoint.model, chunks)
             try:
                 async with aclosing(chunks):
                     async for chunk in chunks:
@@ -115,22 +119,13 @@ class Model:
         self, connection: Connection, request: Request, timeout: float
     ) -> AsyncGenerator[Chunk, None]:
         await connection.open()
-        hold_id, draft, chargeable = uuid.uuid4().hex, Draft(), False
-        try:
-            if self._meter.is_limited:
-                wanted = request.max_tokens or DEFAULT_MAX_TOKENS
-                allowed = await self._meter.hold(hold_id, estimate_prompt(request), wanted)
-                request = replace(request, max_tokens=allowed)
-            chargeable = True
-            async with aclosing(connection.exchange(request, draft, timeout)) as pieces:
-                async for text in pieces:
-                    yield Chunk(text)
-        except Failure as failure:
-            chargeable = failure.may_have_run
-            raise
-        finally:
-            spent = draft.usage(request, connection.endpoint) if chargeable else Usage()
-            await self._meter.settle(hold_id, spent)
+        draft = Draft()
+        async with (
+            self._meter.attempt(request, connection.endpoint, draft) as request,
+            aclosing(connection.exchange(request, draft, timeout)) as pieces,
+        ):
+            async for text in pieces:
+                yield Chunk(text)
         yield Chunk(reply=draft.finish(request, connection.endpoint))
 
     def _connect(self, endpoint: Endpoint) -> Connection:

@@ -36,6 +36,7 @@ from par_supervisor.environments.cache import Environments
 from par_supervisor.features.backup import feature as backup
 from par_supervisor.features.cluster import feature as cluster
 from par_supervisor.features.dashboard import feature as dashboard
+from par_supervisor.features.models import feature as models
 from par_supervisor.features.observability import feature as observability
 from par_supervisor.features.protocols import feature as protocols
 from par_supervisor.features.runs import feature as runs
@@ -61,7 +62,7 @@ from par_supervisor.workers.network import Networks
 from par_supervisor.workers.spawner import InterpreterSpawner, Spawner
 from par_supervisor.workers.template import ForkSpawner
 from par_wire.http.host import HttpHost, listen
-from par_wire.ledger import UsageLedger
+from par_wire.models.ledger import Ledger
 from par_worker.sandbox.broker import Broker
 
 # The kinds of worker. The first that suits an agent is used.
@@ -175,7 +176,7 @@ class Supervisor:
             settings, data, packages, environments, spawners, limiter, marks, networks
         )
         store = AgentStore(db, writer, secrets_key)
-        fleet = Fleet(settings, data, store, UsageLedger(db), packages, launcher)
+        fleet = Fleet(settings, data, store, Ledger(db), packages, launcher)
         fleet.listeners.append(monitor.note_change)
         self._tasks.start(Collector(fleet, environments, monitor).run())
         tokens = TokenStore(db, writer, _admin_token(data), data.local_token)
@@ -183,7 +184,7 @@ class Supervisor:
         answer_lookups(fleet, access.policy)
         status = StatusReporter(fleet, limiter.mechanisms)
         services = Services(
-            settings, data, db, writer, fleet, tokens, access, status, asyncio.Event()
+            settings, data, db, writer, fleet, tokens, access, status, asyncio.Event(), reaper
         )
         return services, Sources(settings, data, packages, fleet)
 
@@ -239,6 +240,7 @@ def _attach_features(host: Host) -> None:
     run_service = runs.attach(host)
     protocols.attach(host, run_service)
     observability.attach(host, run_service)
+    models.attach(host, run_service)
     backup.attach(host)
     cluster.attach(host)
     dashboard.attach(host)

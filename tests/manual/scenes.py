@@ -40,7 +40,7 @@ REPLIES = {
     "docs/agents/coder.md": [_WRITES_SLUG, _MENDS_SHOP],
     "docs/agents/react.md": [FIX, act("run_python", code=PYTEST), finish(), finish()],
     "docs/agents/router.md": ["Paris."],
-    "docs/models.md": ["It is short.", "Once upon a time."],
+    "docs/models.md": ["It is short.", "Once upon a time.", "Hat."],
     "docs/tools.md": [Say(tool_calls=[("list_mail", _ALL_TIME)])],
     "docs/workflows.md": ["Lunch is at noon on Friday."],
 }

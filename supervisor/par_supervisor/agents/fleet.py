@@ -26,8 +26,8 @@ from par_supervisor.workers.mounts import resolve_mounts
 from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError
-from par_wire.ledger import UsageLedger
 from par_wire.messages import Message
+from par_wire.models.ledger import Ledger
 
 M = TypeVar("M", bound=Message[Any])
 Change = Callable[[ManagedAgent], Awaitable[None]]
@@ -40,7 +40,7 @@ class Fleet:
         settings: Settings,
         data: DataFolder,
         store: AgentStore,
-        ledger: UsageLedger,
+        ledger: Ledger,
         packages: PackageStore,
         launcher: Launcher,
     ) -> None:

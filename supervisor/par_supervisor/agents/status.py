@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
@@ -31,7 +31,7 @@ class Limit(BaseModel):
 class Permissions(BaseModel):
     calls: list[str]
     secrets: list[str]
-    model: bool
+    model: bool | Literal["gateway"]
     network: bool | list[str]
     anonymous: bool
     mounts: dict[str, str]

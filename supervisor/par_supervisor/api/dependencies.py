@@ -15,6 +15,7 @@ from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.core.settings import Settings
 from par_supervisor.store.tokens import TokenStore
 from par_supervisor.store.writer import Writer
+from par_supervisor.system.reaper import Reaper
 
 # Only puts the scheme in the OpenAPI document; Access reads the header itself.
 _BEARER = Depends(HTTPBearer(auto_error=False))
@@ -31,6 +32,7 @@ class Services:
     access: Access
     status: StatusReporter
     ready: asyncio.Event
+    reaper: Reaper
 
 
 # Async throughout: FastAPI would run plain functions in threads, and services belong to the loop.

@@ -19,6 +19,11 @@ from par_supervisor.cli.output import (
 from par_supervisor.cli.parameters import json_option, optional_agent_argument, with_client
 
 Status = dict[str, Any]
+_MODEL_ACCESS = {
+    "gateway": "through the gateway, with no real key",
+    True: "gets the model settings and keys",
+    False: "no access",
+}
 
 
 @click.command(epilog=examples("par-supervisor status", "par-supervisor status my-agent"))
@@ -65,7 +70,7 @@ def print_permissions(status: Status) -> None:
     facts = {
         "May call": ", ".join(given["calls"]).replace("*", "every agent") or "no agent",
         "Secrets": ", ".join(given["secrets"]) or "none",
-        "Models": "gets the model settings and keys" if given["model"] else "no access",
+        "Models": _MODEL_ACCESS[given["model"]],
         "Network": describe_network(given["network"]),
         "Mounts": ", ".join(f"{name}={path}" for name, path in given["mounts"].items()),
         "Callers": given["anonymous"] and "anyone, with no token",

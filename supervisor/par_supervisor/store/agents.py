@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from apkg_tools.manifest import Manifest
 from par_supervisor.store.secrets_key import Key
 from par_supervisor.store.writer import Writer
-from par_wire.ledger import UsageLedger
+from par_wire.models import ledger_tables
 
 
 @dataclass(frozen=True)
@@ -83,14 +83,15 @@ class AgentStore:
         await self._writer.write(partial(save_agent, record=record))
 
     async def delete(self, name: str) -> None:
-        """Its record, secrets and token counts."""
+        """Its record, secrets, token counts and model calls."""
 
         def delete(db: sqlite3.Connection) -> None:
             digests = _digests_of(db, name)
             db.execute("DELETE FROM agents WHERE name = ?", (name,))
             db.execute("DELETE FROM secrets WHERE agent = ?", (name,))
             _forget_packages(db, digests)
-            UsageLedger(db).forget(name)
+            db.execute("DELETE FROM model_calls WHERE agent = ?", (name,))
+            ledger_tables.delete(db, name)
 
         await self._writer.write(delete)
 

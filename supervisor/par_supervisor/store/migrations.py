@@ -4,7 +4,7 @@ A format's number is how many steps have been applied. To change a table, add a 
 MIGRATIONS. Never change a released step.
 """
 
-from par_wire import ledger
+from par_wire.models import ledger_tables
 
 _AGENTS = """
 CREATE TABLE packages (
@@ -223,4 +223,44 @@ CREATE TABLE run_waits (
 CREATE INDEX run_waits_due ON run_waits (until) WHERE ended IS NULL AND until IS NOT NULL
 """
 
-MIGRATIONS = [_AGENTS + ledger.SCHEMA, _RUNS, _RUN_SIZES, _STAMP, _SECRETS_KEY, _STEPS]
+_MODEL_CALLS = """
+ALTER TABLE runs ADD COLUMN callee_usage TEXT;
+CREATE TABLE model_calls (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    agent TEXT NOT NULL,
+    version TEXT NOT NULL,
+    operation TEXT NOT NULL,
+    model TEXT NOT NULL,
+    endpoint TEXT NOT NULL,
+    status INTEGER NOT NULL,
+    error TEXT,
+    started REAL NOT NULL,
+    seconds REAL NOT NULL,
+    request_id TEXT,
+    run TEXT,
+    principal TEXT,
+    estimated INTEGER NOT NULL,
+    input_tokens INTEGER NOT NULL,
+    output_tokens INTEGER NOT NULL,
+    cached_tokens INTEGER NOT NULL,
+    cost REAL
+);
+CREATE INDEX model_calls_by_agent ON model_calls (agent);
+CREATE INDEX model_calls_by_run ON model_calls (run) WHERE run IS NOT NULL;
+CREATE TABLE model_prompts (
+    call INTEGER PRIMARY KEY REFERENCES model_calls ON DELETE CASCADE,
+    agent TEXT NOT NULL,
+    data BLOB NOT NULL
+);
+CREATE INDEX model_prompts_by_agent ON model_prompts (agent)
+"""
+
+MIGRATIONS = [
+    _AGENTS + ledger_tables.STEPS[0],
+    _RUNS,
+    _RUN_SIZES,
+    _STAMP,
+    _SECRETS_KEY,
+    _STEPS,
+    ledger_tables.STEPS[1] + _MODEL_CALLS,
+]

@@ -1,7 +1,7 @@
 """Everything that decides what an agent's workers run."""
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
@@ -23,6 +23,7 @@ class Revision:
     secrets: Mapping[str, str]
     grants: Grants
     operator_set_network: bool = False  # Only then may its names lead to private addresses.
+    operator_variables: Collection[str] = ()  # Those of `environment` that overrides set.
 
     @property
     def idle_timeout(self) -> float | None:
@@ -33,12 +34,15 @@ class Revision:
     @classmethod
     def of(cls, record: AgentRecord, secrets: Mapping[str, str]) -> Self:
         manifest = configured(record.package.manifest, record.overrides)
+        variables = {k: it for k, it in record.overrides.items() if k.startswith("environment")}
+        given = configured(manifest.model_copy(update={"environment": {}}), variables).environment
         return cls(
             record.package,
             manifest,
             secrets,
             granted(record.overrides),
             "network" in record.overrides,
+            tuple(given),
         )
 
     def reaches_more_than(self, newer: "Revision") -> bool:
@@ -50,6 +54,8 @@ class Revision:
         """Whether its workers hold access that `newer` lacks. Only their end takes that away."""
         if self.reaches_more_than(newer):
             return True
+        if self.manifest.model is True and newer.manifest.model is not True:
+            return True  # They hold the real keys.
         kept = set(newer.grants.mounts.values())
         return any(kept.isdisjoint((old, f"{old}:rw")) for old in self.grants.mounts.values())
 

@@ -25,6 +25,7 @@ from par_supervisor.system.ports import Ports
 from par_supervisor.system.programs import SYSTEM_PATH, find_programs
 from par_supervisor.workers.client import Client
 from par_supervisor.workers.logs import AgentLog, OutputReader
+from par_supervisor.workers.model_access import ModelKeys, as_worker_sees_it
 from par_supervisor.workers.mounts import resolve_mounts
 from par_supervisor.workers.network import Networks, private_ports, program_port
 from par_supervisor.workers.process import Process
@@ -78,6 +79,7 @@ class Launcher:
     def __post_init__(self) -> None:
         # What a worker may ask of the supervisor. Each handler takes the worker, then the message.
         self.handlers: dict[type[Message[Any]], Callable[[Worker, Any], Awaitable[Any]]] = {}
+        self.model_keys = ModelKeys()
         self._ports = Ports(self.settings)
         self._peer_sockets = self.data.sockets / "agents"
         self._peer_sockets.mkdir()
@@ -156,7 +158,9 @@ class Launcher:
         join_files: list[str],
         stack: contextlib.AsyncExitStack,
     ) -> WorkerSpec:
-        revision, manifest = launch.revision, launch.revision.manifest
+        gateway = stack.enter_context(self.model_keys.issue(launch.revision, self.settings))
+        revision = as_worker_sees_it(launch.revision)
+        manifest = revision.manifest
         workspace = self.data.workspaces / manifest.name
         workspace.mkdir(exist_ok=True)
         temp, sockets = self.data.temp / str(serial), self.data.sockets / str(serial)
@@ -179,7 +183,9 @@ class Launcher:
         mounts = resolve_mounts(revision.grants.mounts, self.data, self.settings)
         mounted = {mount_variable(mount.name): mount.path for mount in mounts}
         places = own | mounted | {"WORKSPACE_PATH": str(workspace), "AGENT_CODE_PATH": package}
-        variables, secrets = agent_variables(manifest, revision.secrets, self.settings, places)
+        variables, secrets = agent_variables(
+            manifest, revision.secrets, self.settings, places, gateway
+        )
         variables |= mounted
         return WorkerSpec(
             manifest=manifest.model_dump(mode="json"),

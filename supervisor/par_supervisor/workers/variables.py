@@ -11,6 +11,13 @@ from apkg_tools.manifest.variables import fill_variables
 from par_supervisor.core.errors import StartFailed
 from par_supervisor.core.settings import Settings
 from par_supervisor.store.revision import Revision
+from par_supervisor.workers.model_access import (
+    GATEWAY_SETTINGS,
+    MODEL_KEYS,
+    MODEL_SETTINGS,
+    WITHHELD,
+    as_worker_sees_it,
+)
 from par_wire.spec import mount_variable
 
 SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
@@ -25,11 +32,8 @@ _HARMLESS = (
 )
 _PLACES = ("WORKSPACE_PATH", "AGENT_CODE_PATH", "HOME", "TMPDIR", "VIRTUAL_ENV")
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
-_MODEL_KEYS = ("MODEL_API_KEYS", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "MCP_TOKENS")
-_MODEL_SETTINGS = (
-    *("MODEL_ENDPOINTS", "MODEL_NAME", "MODEL_PRICES", "MODEL_RETRIES", "MODEL_TIMEOUT"),
-    *("MCP_SERVERS", *_MODEL_KEYS),
-)
+_KEYS = (*MODEL_KEYS, "MCP_TOKENS")
+_TOOL_SETTINGS = ("MCP_SERVERS", "MCP_TOKENS")
 # Keys that are listed by position, and the list of servers that they were meant for.
 _KEYS_FOR = {"MODEL_API_KEYS": "MODEL_ENDPOINTS", "MCP_TOKENS": "MCP_SERVERS"}
 
@@ -54,6 +58,10 @@ def base_variables() -> dict[str, str]:
     }
 
 
+def gateway_process_variables() -> dict[str, str]:
+    return base_variables() | _inherited((*_PROXIES, *map(str.upper, _PROXIES)))
+
+
 def certificate_paths() -> list[str]:
     return [path for paths in _certificates().values() for path in paths.split(":") if path]
 
@@ -69,17 +77,26 @@ def _certificates() -> dict[str, str]:
 def check_variables(revision: Revision, settings: Settings) -> None:
     """Fail as `agent_variables` will, before any time is spent on installing."""
     places = dict.fromkeys([*_PLACES, *map(mount_variable, revision.grants.mounts)], "/")
-    agent_variables(revision.manifest, revision.secrets, settings, places)
+    seen = as_worker_sees_it(revision)
+    gateway = dict.fromkeys(GATEWAY_SETTINGS if seen is not revision else (), "")
+    agent_variables(seen.manifest, seen.secrets, settings, places, gateway)
 
 
 def agent_variables(
-    manifest: Manifest, secrets: Mapping[str, str], settings: Settings, places: Mapping[str, str]
+    manifest: Manifest,
+    secrets: Mapping[str, str],
+    settings: Settings,
+    places: Mapping[str, str],
+    gateway: Mapping[str, str],
 ) -> tuple[dict[str, str], list[str]]:
     """The agent's own variables, and those of their values that must never be shown.
 
     `places` has the variables that name this worker's folders, for placeholders to use.
+    `gateway` has those that lead it to the model gateway, if it uses that.
     """
     passed = _inherited(settings.pass_env)
+    if gateway:
+        passed |= dict.fromkeys(WITHHELD, "") | dict(gateway)
     available = passed | dict(secrets)
     if missing := [key for key in manifest.secrets if key not in available]:
         commands = "\n".join(
@@ -96,15 +113,20 @@ def agent_variables(
     declared = {key: available[key] for key in manifest.secrets}
     own |= declared | dict(secrets)
 
-    model = _inherited(_MODEL_SETTINGS) if manifest.model else {}
+    model = _inherited(_TOOL_SETTINGS) if manifest.model else {}
+    model |= _inherited((*MODEL_SETTINGS, *MODEL_KEYS)) if manifest.model is True else {}
     for keys, servers in _KEYS_FOR.items():
         if servers in own and own[servers] != model.get(servers):
             model.pop(keys, None)
     # A proxy's URL may hold a password; such a one must be asked for, with --pass-env.
     proxies = _inherited((*_PROXIES, *map(str.upper, _PROXIES)))
     variables = {name: url for name, url in proxies.items() if "@" not in url} | model | own
-
+    if gateway and any(name.lower() in _PROXIES for name in variables):
+        listed = variables.get("no_proxy") or variables.get("NO_PROXY")
+        if listed != "*":  # No proxy could reach the gateway.
+            variables["no_proxy"] = variables["NO_PROXY"] = f"{listed or ''},127.0.0.1".lstrip(",")
+    variables |= gateway
     variables["PAR_LOG_FORMAT"] = settings.log_format
 
-    keys_held = [key.strip() for name in _MODEL_KEYS for key in variables.get(name, "").split(",")]
+    keys_held = [key.strip() for name in _KEYS for key in variables.get(name, "").split(",")]
     return variables, [*secrets.values(), *declared.values(), *keys_held]

@@ -1,10 +1,7 @@
 import asyncio
-import sqlite3
 
 import pytest
 
-from apkg_tools.manifest import Budget
-from par_wire.ledger import SCHEMA, UsageLedger
 from par_worker import AgentError
 from tests.support.model_server import Fail, Say
 
@@ -75,51 +72,13 @@ async def test_a_cancelled_request_pays_for_its_prompt_and_frees_the_rest(connec
     assert server.requests[1].max_tokens == 100 - 2 * PROMPT
 
 
-class Books:
-    def __init__(self):
-        self.now = 0.0
-        db = sqlite3.connect(":memory:", isolation_level=None)
-        db.executescript(SCHEMA)
-        self.ledger = UsageLedger(db, lambda: self.now)
-
-    def ask(self, agent="a", **params):
-        return self.ledger.handle(agent, Budget(tokens_per_day=100), params)
-
-    def hold(self, name, most, agent="a"):
-        return self.ask(agent, action="hold", id=name, least=1, most=most)
-
-    def settle(self, name, tokens, cost=None):
-        self.ask(action="settle", id=name, input_tokens=tokens, output_tokens=0, cost=cost)
-
-
-def test_the_day_ends_at_midnight_utc_and_the_total_goes_on():
-    books = Books()
-    books.settle("1", 60, cost=0.5)
-    books.settle("2", 40)
-    books.now = 86_399
-    assert books.hold("3", 10)["granted"] == 0
-    assert books.hold("3", 10, agent="b")["granted"] == 10
-    books.now = 86_400
-    assert books.hold("3", 10)["granted"] == 10
-    nothing = {"requests": 0, "input_tokens": 0, "output_tokens": 0, "cost": None}
-    assert books.ledger.summary("a") == {
-        "today": {**nothing, "held_tokens": 10},
-        "total": {**nothing, "requests": 2, "input_tokens": 100, "cost": 0.5},
-    }
-    books.ledger.forget("a")
-    assert books.ledger.summary("a") == {"today": {**nothing, "held_tokens": 0}, "total": nothing}
-
-
-def test_the_hold_of_a_dead_worker_becomes_spent():
-    books = Books()
-    books.hold("never settled", 70)
-    assert books.hold("2", 50) == {"granted": 30, "left": 100}
-    books.settle("2", 0)
-    books.now = 601
-    assert books.hold("3", 50) == {"granted": 30, "left": 30}
-
-
-@pytest.mark.parametrize(("tokens", "cost"), [(-5, None), (2**70, None), (1, float("nan"))])
-def test_the_ledger_refuses_impossible_amounts(tokens, cost):
-    with pytest.raises(AgentError, match="not a request"):
-        Books().settle("1", tokens, cost)
+async def test_a_budget_in_money_caps_the_reply_and_needs_a_price(connect, server):
+    server.script(default=greedy)
+    priced = {**server.env, "MODEL_PRICES": "scr*=1000/2000"}
+    model = connect(priced, cost_per_run=0.105)
+    assert (await model.complete(HI)).usage.cost == pytest.approx(0.105)
+    with pytest.raises(AgentError, match=r"budget\.cost_per_run"):
+        await model.complete(HI)
+    with pytest.raises(AgentError, match="scripted has no price"):
+        await connect(server.env, cost_per_day=5).complete(HI)
+    assert [request.max_tokens for request in server.requests] == [50]

@@ -91,9 +91,9 @@ class FleetMetrics:
         yield from (memory, cpu, most_memory, most_cpu)
 
     def _model_use(self, agents: list[ManagedAgent]) -> Iterator[Metric]:
-        requests = CounterMetricFamily("par_model_requests", "Made by ctx.model.", labels=_AGENT)
+        requests = CounterMetricFamily("par_model_requests", "Made to models.", labels=_AGENT)
         tokens = CounterMetricFamily(
-            "par_model_tokens", "Spent by ctx.model.", labels=["agent", "direction"]
+            "par_model_tokens", "Spent on models.", labels=["agent", "direction"]
         )
         cost = CounterMetricFamily("par_model_cost", "At MODEL_PRICES.", labels=_AGENT)
         for agent in agents:

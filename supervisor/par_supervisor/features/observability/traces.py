@@ -4,9 +4,10 @@ Imported only when tracing is on.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from importlib.metadata import entry_points, version
+from typing import Any
 
 from opentelemetry.context import Context
 from opentelemetry.sdk.resources import SERVICE_NAME, SERVICE_VERSION, Resource
@@ -65,6 +66,31 @@ class Traces:
         name = f"{agent}/{export}".removesuffix("/")
         span = self._tracer.start_span(name, parent, SpanKind.SERVER, attributes)
         return CallSpan(span) if span.get_span_context().trace_flags.sampled else None
+
+    def add_client_span(
+        self,
+        agent: str,
+        version: str,
+        name: str,
+        parent: str | None,
+        times: tuple[int, int],
+        attributes: Mapping[str, str | float | None],
+    ) -> None:
+        """Exports a request that an agent made. With no parent, it is a trace of its own."""
+        start, end = times
+        known = {key: value for key, value in attributes.items() if value is not None}
+        if parent:
+            facts: dict[str, Any] = {"name": name, "start": start, "end": end, "attributes": known}
+            ended = WorkerSpan.model_construct(
+                parent=parent, id=os.urandom(8).hex(), kind="client", **facts
+            )
+            self.export_spans(agent, version, [ended])
+            return
+        known["par.agent"] = agent
+        span = self._tracer.start_span(name, Context(), SpanKind.CLIENT, known, start_time=start)
+        if "error.type" in known:
+            span.set_status(StatusCode.ERROR)
+        span.end(end)
 
     def export_spans(self, agent: str, agent_version: str, spans: Iterable[WorkerSpan]) -> None:
         resource = _resource_of(self._resource, agent, agent_version)

@@ -2,9 +2,7 @@
 
 import asyncio
 from functools import partial
-from typing import Any
 
-from par_supervisor.api.dependencies import Services
 from par_supervisor.api.host import Host
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs import api
@@ -18,9 +16,7 @@ from par_supervisor.features.runs.scheduler import Scheduler
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.features.runs.topics import publish_for_worker
 from par_supervisor.features.runs.waits import Waker
-from par_supervisor.workers.worker import Worker
-from par_wire.ledger import UsageLedger
-from par_wire.messages import Publish, RunCall, RunFollow, Usage
+from par_wire.messages import Publish, RunCall, RunFollow
 
 
 def attach(host: Host) -> Runs:
@@ -31,7 +27,6 @@ def attach(host: Host) -> Runs:
     runs = host.api.state.runs = Runs(services, journal, queries)
     host.api.include_router(api.router)
     Reports(dispatcher, journal, queries).attach(fleet)
-    fleet.answer(Usage, partial(_record_usage, services))
     fleet.answer(Publish, partial(publish_for_worker, services, runs))
     direct = DirectCalls(services, runs)
     fleet.shared.call_as_run = direct.for_client
@@ -64,10 +59,3 @@ def attach(host: Host) -> Runs:
     # On a full disk this waits for room, and direct calls are served meanwhile.
     host.on_start.append(lambda: asyncio.wait([tasks.start(start())], timeout=RETRY_AFTER))
     return runs
-
-
-async def _record_usage(services: Services, worker: Worker, asked: Usage) -> Any:
-    """Answers a request to the token ledger. An old worker is held to the agent's newest budget."""
-    name, request = worker.revision.manifest.name, asked.request
-    budget = services.fleet.get(name).newest_revision.manifest.budget
-    return await services.writer.write(lambda db: UsageLedger(db).handle(name, budget, request))

@@ -55,6 +55,16 @@ class RunUsage(BaseModel):
     output_tokens: int = Field(default=0, ge=0, le=10**15)
     cost: float | None = Field(default=None, ge=0, allow_inf_nan=False)
 
+    def added_to(self, stored: str | None) -> "RunUsage":
+        """The sum of this and a usage as the store has it."""
+        other = RunUsage.model_validate_json(stored or "{}")
+        costs = [cost for cost in (self.cost, other.cost) if cost is not None]
+        return RunUsage(
+            input_tokens=min(self.input_tokens + other.input_tokens, 10**15),
+            output_tokens=min(self.output_tokens + other.output_tokens, 10**15),
+            cost=sum(costs) if costs else None,
+        )
+
 
 class RunError(BaseModel):
     code: str
@@ -82,7 +92,7 @@ class Run(BaseModel):
     state: RunState
     output: Any = Field(description="The result; for a stream, its last item.")
     error: RunError | None = Field(description="Why it ended, or why it waits for a retry.")
-    usage: RunUsage = Field(description="What its `ctx.model` spent, over all attempts.")
+    usage: RunUsage = Field(description="What it and its callees spent, over all attempts.")
     pause: Any = Field(description="What a paused run shows.")
     waiting_for: WaitingFor | None = Field(description="The first of `waits`.")
     waits: list[WaitingFor] = Field(

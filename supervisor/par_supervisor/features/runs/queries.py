@@ -13,7 +13,15 @@ from typing import Any
 from pydantic_core import to_json
 
 from par_supervisor.bodies import LARGE
-from par_supervisor.features.runs.model import CYCLE, Run, RunEvent, RunFilter, RunPage, RunState
+from par_supervisor.features.runs.model import (
+    CYCLE,
+    Run,
+    RunEvent,
+    RunFilter,
+    RunPage,
+    RunState,
+    RunUsage,
+)
 from par_supervisor.store.database import connect
 
 LARGEST_IN_LIST = 64 * 1024
@@ -66,7 +74,7 @@ class Queries:
         fields["waits"] = [_waiting_for(wait) for wait in waits]
         fields["waiting_for"] = next(iter(fields["waits"]), None)
         fields["error"] = json.loads(row["error"] or "null")
-        fields["usage"] = json.loads(row["usage"] or "{}")
+        fields["usage"] = RunUsage().added_to(row["usage"]).added_to(row["callee_usage"])
         fields["metadata"] = json.loads(row["metadata"])
         for moment in ("created", "started", "finished"):
             fields[f"{moment}_at"] = utc_time(row[moment])

@@ -55,7 +55,7 @@ class Scheduler:
         if cycle and cycle.out_of_budget:
             status.warnings.append(
                 "Its tokens for today are spent, so no cycle begins until 00:00 UTC. "
-                "To go on sooner, raise budget.tokens_per_day."
+                "To go on sooner, raise budget.tokens_per_day or cost_per_day."
             )
         status.next_firing = utc_time(min(filter(None, [*slots, cycle and cycle.at]), default=None))
         status.schedules = [
@@ -119,8 +119,8 @@ class Scheduler:
             last = LastCycle(rows[0]["finished"], failures, error.get("details"))
         today = self._fleet.ledger.summary(manifest.name)["today"]
         spent = today["input_tokens"] + today["output_tokens"]
-        limit = manifest.budget.tokens_per_day
-        return next_cycle(last, manifest.cycle_pause, limit, spent, time.time())
+        limit, cost = manifest.budget.tokens_per_day, manifest.budget.cost_per_day
+        return next_cycle(last, manifest.cycle_pause, limit, spent, time.time(), cost)
 
 
 def _open_cycle(changes: Changes, agent: str) -> str | None:

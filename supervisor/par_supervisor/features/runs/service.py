@@ -19,6 +19,7 @@ from par_supervisor.features.runs.model import (
     Run,
     RunEvent,
     RunState,
+    RunUsage,
     Submission,
     check_still_allowed,
 )
@@ -40,6 +41,17 @@ class Runs:
         self._news: WeakValueDictionary[int, asyncio.Event] = WeakValueDictionary()
         self._following = True
         journal.on_commit.append(self._announce)
+
+    def add_usage(self, seq: int, usage: RunUsage, *, own: bool) -> None:
+        """Adds what a run or one of its callees has spent. It is stored before the run's end is."""
+        column = "usage" if own else "callee_usage"
+
+        def add(changes: Changes) -> None:
+            if row := changes.row(seq):
+                changes.update(seq, **{column: usage.added_to(row[column]).model_dump_json()})
+
+        # The writer logs a failure, and the ledger has the amount in any case.
+        self._journal.write(add).add_done_callback(asyncio.Future.exception)
 
     async def submit(self, new: Submission, idempotency_key: str | None = None) -> Run:
         self._policy.check_call(new.principal, new.agent)

@@ -1,0 +1,141 @@
+"""Books each model request to its agent, its call or run, and its principal."""
+
+import time
+from collections import OrderedDict
+from dataclasses import dataclass, field
+from typing import Any
+
+from apkg_tools.manifest import Budget
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.fleet import Fleet
+from par_supervisor.features.models.records import ModelCall
+from par_supervisor.features.models.saving import Saver
+from par_supervisor.features.models.spans import export_span
+from par_supervisor.features.runs.model import RunUsage
+from par_supervisor.features.runs.service import Runs
+from par_supervisor.store.revision import Revision
+from par_wire.errors import AgentError
+from par_wire.models.budgets import Account, Amount
+from par_wire.models.ledger import Reservation
+from par_wire.models.messages import Hold, Origin, Outcome, Spent
+from par_wire.tickets import own_principal
+
+_MOST_ACCOUNTS = 100_000
+_SHORTEST_MEMORY = 3600.0
+
+
+@dataclass
+class Request:
+    agent: ManagedAgent
+    revision: Revision
+    hold: Hold
+    origin: Origin | None
+    run: Any  # The row of the run that it is made for, by that run's agent or by a callee.
+    reservation: Reservation
+    started: float = field(default_factory=time.time)
+
+
+def check_may_use_models(agent: ManagedAgent, revision: Revision) -> None:
+    """An old worker is held to the agent's newest manifest."""
+    if agent.removed or (revision.manifest.model and not agent.newest_revision.manifest.model):
+        fix = f"Run: par-supervisor config set {agent.name} model=gateway"
+        raise AgentError("model_not_allowed", f"{agent.name} may not use models. {fix}", 403)
+
+
+def _may_act_for(agent: ManagedAgent, principal: str) -> bool:
+    return principal in agent.rights.callers or principal == own_principal(agent.name)
+
+
+class Accounts:
+    def __init__(self, fleet: Fleet, runs: Runs, saver: Saver) -> None:
+        self._fleet = fleet
+        self._runs = runs
+        self._saver = saver
+        # Of the calls and runs with a budget, each with when it may be forgotten. Oldest first.
+        self._accounts: OrderedDict[tuple[str, str], tuple[Account, float]] = OrderedDict()
+
+    def request(self, revision: Revision, hold: Hold) -> Request:
+        agent, origin = self._fleet.get(revision.manifest.name), Origin.in_key(hold.key)
+        if origin and not _may_act_for(agent, origin.principal):
+            origin = None
+        run = self._run_of(agent, origin) if origin else None
+        account = self._account(agent, origin, run) if origin else Account()
+        reservation = Reservation(agent.name, account, hold.ask, origin.principal if origin else "")
+        return Request(agent, revision, hold, origin, run, reservation)
+
+    async def hold(self, request: Request) -> int | None:
+        def budget() -> Budget:
+            check_may_use_models(request.agent, request.revision)
+            return request.agent.newest_revision.manifest.budget
+
+        try:
+            return await self._fleet.ledger.hold(request.reservation, budget)
+        except AgentError as refusal:
+            self.settle(request, Outcome(refusal.status, error=refusal.message))
+            raise
+        finally:
+            self._saver.note_change()
+
+    def abandon(self, request: Request, error: str) -> None:
+        """For a request whose end nobody will report. Its prompt is charged, if it was sent."""
+        ask, spent = request.hold.ask, Spent()
+        if request.reservation.held.tokens:
+            spent = Spent(ask.prompt, cost=ask.prompt * ask.price[0] / 1e6 if ask.price else None)
+        self.settle(request, Outcome(502, spent, spent.tokens > 0, error), abandon=True)
+
+    def settle(
+        self, request: Request, outcome: Outcome, prompts: bytes = b"", *, abandon: bool = False
+    ) -> None:
+        agent, hold, origin, run = request.agent, request.hold, request.origin, request.run
+        if not request.reservation.is_open or self._fleet.agents.get(agent.name) is not agent:
+            return
+        self._fleet.ledger.settle(request.reservation, outcome.spent, abandon=abandon)
+        if run and origin and outcome.spent.tokens:
+            self._runs.add_usage(run["seq"], RunUsage(**vars(outcome.spent)), own=origin.is_run)
+        call = ModelCall(
+            agent=agent.name,
+            version=request.revision.manifest.version,
+            operation=hold.operation,
+            model=hold.ask.model,
+            endpoint=hold.endpoint,
+            status=outcome.status,
+            error=outcome.error and outcome.error.encode(errors="replace").decode(),
+            started=request.started,
+            seconds=time.time() - request.started,
+            request_id=origin.request_id if origin else None,
+            run=run["id"] if run else None,
+            principal=origin.principal if origin else None,
+            estimated=outcome.estimated,
+            **vars(outcome.spent),
+        )
+        self._saver.add(call, prompts if agent.newest_revision.grants.record_prompts else b"")
+        if tracer := self._fleet.shared.tracer:
+            export_span(tracer, call, origin)
+
+    def _run_of(self, agent: ManagedAgent, origin: Origin) -> Any:
+        """A run's id is the request id of all calls beneath it, but any client can send one."""
+        if not (origin.is_run or origin.by_agent):
+            return None
+        run = self._runs.queries.by_id(origin.request_id)
+        if run is None or run["principal"] != origin.principal:
+            return None
+        return run if run["agent"] == agent.name or not origin.is_run else None
+
+    def _account(self, agent: ManagedAgent, origin: Origin, run: Any) -> Account:
+        manifest, now = agent.newest_revision.manifest, time.monotonic()
+        if (manifest.budget.tokens_per_run, manifest.budget.cost_per_run) == (None, None):
+            return Account()
+        is_own_run = run is not None and origin.is_run
+        name = agent.name, run["id"] if is_own_run else origin.call
+        account, _ = self._accounts.pop(name, (None, 0))
+        if account is None:
+            earlier = (
+                RunUsage.model_validate_json(run["usage"] or "{}") if is_own_run else RunUsage()
+            )
+            account = Account(
+                Amount(earlier.input_tokens + earlier.output_tokens, earlier.cost or 0)
+            )
+        self._accounts[name] = account, now + max(manifest.timeout, _SHORTEST_MEMORY)
+        while len(self._accounts) > _MOST_ACCOUNTS or next(iter(self._accounts.values()))[1] < now:
+            self._accounts.popitem(last=False)
+        return account
