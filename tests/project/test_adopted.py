@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from tests.support.projects import lock, with_python313
 
 from tests.support.namespace import loopback_only
+from tests.support.projects import lock, with_python313
 from tests.support.supervisor import BIN, EXAMPLES, Supervisor, clean_environment
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
