@@ -63,10 +63,14 @@ class Network:
 
     def port_to_bind(self, address: Address, port: int) -> PrivatePort | None:
         """The private port to bind in place of this address, or None to bind it as it is."""
-        if port in self.public or (self.rules.everything and port not in self.declared):
+        if port in self.public:
             return None
-        if not is_this_machine(address) and port not in self.declared:
-            raise failure(errno.EACCES)
+        if port not in self.declared:
+            # Where loopback is denied, a private port still lets it reach its own servers.
+            if self.rules.everything and not (address.is_loopback and self.refusal(address, port)):
+                return None
+            if not is_this_machine(address):
+                raise failure(errno.EACCES)
         with self._lock:
             return self._reserve(port)
 

@@ -162,5 +162,40 @@ def test_nothing_starts_where_the_kernel_cannot_enforce_it(supervisor_for, packa
 @pytest.mark.heavy
 def test_a_start_that_fails_after_a_refusal_says_so(sup, package):
     folder = package("eager", "network: [api.test]")
-    (folder / "main.py").write_text("import socket; socket.getaddrinfo('other.test', 443)")
+    with open(folder / "main.py", "a") as main:
+        print("socket.getaddrinfo('other.test', 443)", file=main)
     assert "Refused to look up other.test" in sup.try_deploy(folder).json()["error"]["message"]
+
+
+PROGRAM = """
+    const { PAR_URL, PAR_TOKEN, TARGETS } = process.env;
+    const reach = (port) => new Promise((done) => require("net").connect(port, "127.0.0.1")
+        .on("connect", () => done("reached")).on("error", (error) => done(error.code)));
+    require("http").createServer(async (request, reply) => {
+        const called = await fetch(`${PAR_URL}/agents/callee/exports/reach`, {
+            method: "POST",
+            headers: { authorization: `Bearer ${PAR_TOKEN}` },
+            body: JSON.stringify({ host: "127.0.0.1", port: 1 }),
+        });
+        const reached = await Promise.all(TARGETS.split(" ").map(Number).map(reach));
+        reply.setHeader("content-type", "application/json");
+        reply.end(JSON.stringify([called.status, ...reached]));
+    }).listen(8080);
+"""
+
+
+@pytest.mark.heavy
+def test_a_list_binds_a_program_which_still_calls_agents(sup, package, ports, tmp_path):
+    sup.deploy(package("callee", "network: false"))
+    manifest = f"""
+        name: program
+        version: 1.0.0
+        command: [node, main.js]
+        port: 8080
+        exports: [{{name: go, path: /}}]
+        environment: {{TARGETS: {ports[0]} {ports[1]} {sup.port} 8080}}
+        network: [127.0.0.1:{ports[0]}]
+        calls: [callee]
+    """
+    sup.deploy(write_agent(tmp_path, manifest, files={"main.js": PROGRAM}))
+    assert sup.result("program", "go") == [200, "reached", "EACCES", "EACCES", "reached"]

@@ -114,3 +114,9 @@ def repeat_a_call_as_a_signal_does_before_linux_5_19(scene):
     for _ in range(2):
         client.connect(("127.0.0.1", PRIVATE))
     assert server.accept()[1] == client.getsockname()
+
+
+@under("denying")
+def reach_its_own_server_where_loopback_is_denied(scene):
+    server = socket.create_server(("127.0.0.1", 0))
+    _exchange(server, *server.getsockname())
