@@ -80,7 +80,7 @@ def test_lines_are_dropped_and_counted_while_nobody_reads(tmp_path, pipe):
 def test_it_starts_serves_and_stops_though_the_pipe_is_always_full(tmp_path, pipe, log_format):
     pipe.fill()
     # A warning at the start, and spans on standard output.
-    env = {"PAR_DISABLE_KERNEL_FEATURES": "landlock>5", "OTEL_TRACES_EXPORTER": "console"}
+    env = {"PAR_DISABLE_KERNEL_FEATURES": "landlock", "OTEL_TRACES_EXPORTER": "console"}
     with serving(tmp_path, pipe.writer, "--log-format", log_format, env=env) as sup:
         assert Probe(sup).deploy().call().status_code == 200
         assert sup.stop() == 0
