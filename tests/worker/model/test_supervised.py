@@ -96,3 +96,11 @@ def test_replicas_share_a_days_budget_and_a_restart_keeps_it(sup, deploy, model)
     assert (today["input_tokens"], today["output_tokens"], today["held_tokens"]) == (15, 235, 0)
     sup.configure("spender", {"budget.tokens_per_day": "400"})
     assert sup.call("spender", "ask", {}).json() == ["x"]
+
+
+@pytest.mark.heavy
+def test_an_agent_can_import_the_providers_sdks_without_declaring_them(sup, tmp_path):
+    manifest = "name: undeclared\nversion: 1.0.0\nexports: [{name: names, handler: main:names}]"
+    main = "import anthropic, openai\ndef names(): return [openai.__name__, anthropic.__name__]"
+    sup.deploy(write_agent(tmp_path, manifest, main))
+    assert sup.result("undeclared", "names") == ["openai", "anthropic"]
