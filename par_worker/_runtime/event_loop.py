@@ -57,8 +57,11 @@ class _PatchableLoop(asyncio.SelectorEventLoop, WorkerLoop):
 
 def new_loop(import_path: list[str]) -> WorkerLoop:
     """uvloop's, unless the agent could import nest_asyncio, which can patch only asyncio's own."""
-    patched = any(PathFinder.find_spec(name, import_path) for name in _LOOP_PATCHERS)
-    return _PatchableLoop() if patched else _FastLoop()
+    return _PatchableLoop() if may_be_patched(import_path) else _FastLoop()
+
+
+def may_be_patched(import_path: list[str]) -> bool:
+    return any(PathFinder.find_spec(name, import_path) for name in _LOOP_PATCHERS)
 
 
 @contextlib.contextmanager
