@@ -3,6 +3,7 @@
 import json
 
 import httpx
+import psutil
 import pytest
 from websockets.sync.client import connect
 
@@ -44,6 +45,16 @@ def test_http(sup):
     assert sup.http.get("/agents/node/nowhere").text == "No such route"
     assert sup.http.get("/agents/node/health").json()["status"] == "ok"
     assert "/exports/typed" in sup.http.get("/agents/node/openapi.json").json()["paths"]
+
+
+def test_plain_http_calls_skip_the_worker(sup):
+    worker = psutil.Process(sup.status("node")["workers"][0]["pid"])
+    worker.suspend()
+    try:
+        for route in ("echo", "exports/echo"):
+            assert sup.http.post(f"/agents/node/{route}", json=[1]).json() == [1]
+    finally:
+        worker.resume()
 
 
 def test_items_arrive_as_they_are_sent(sup):

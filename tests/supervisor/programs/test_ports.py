@@ -66,6 +66,7 @@ def test_the_program_is_confined(sup):
     assert sup.result("one", "write", {"path": f"{sup.workspace('one')}/a"}) == "ok"
 
 
+@pytest.mark.heavy
 def test_where_no_port_can_be_private_the_deploy_says_so(tmp_path):
     with Supervisor(tmp_path, env={"PAR_DISABLE_KERNEL_FEATURES": "broker"}) as sup:
         warnings = sup.deploy(node_agent(tmp_path, "open"))["warnings"]

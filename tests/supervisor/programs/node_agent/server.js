@@ -129,4 +129,6 @@ process.on("SIGTERM", async () => {
   process.exit(0);
 });
 
-server.listen(process.argv[2] ?? process.env.PORT, () => console.log("Listening"));
+// On its fixed port it asks for every address, as such programs do.
+const port = process.argv[2] ?? process.env.PORT;
+server.listen(port, port === "8080" ? undefined : process.env.HOST, () => console.log("Listening"));
