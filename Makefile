@@ -96,7 +96,7 @@ test-cluster: $(READY) .venv-tools/bin/kube-apiserver
 
 # Benchmarks. Each takes ARGS, such as ARGS=--help.
 
-.PHONY: bench bench-by-hand bench-command bench-scale bench-soak bench-python-exec bench-builder eval-coder charts
+.PHONY: bench bench-by-hand bench-command bench-scale bench-durable bench-soak bench-python-exec bench-builder eval-coder charts
 OFFLINE := scripts/loopback-only $(BIN)/python
 
 # Beside supervisord + nginx + uvicorn/FastAPI, BentoML and Ray Serve. Needs nginx and wrk.
@@ -118,6 +118,10 @@ bench-command: $(READY) .venv-express/.ready
 # Many agents and streams, and ten times the usual sizes.
 bench-scale: $(READY)
 	$(OFFLINE) -m benchmarks.scale $(ARGS)
+
+# Durable steps beside DBOS, waiting runs, and replays.
+bench-durable: $(READY) .venv-dbos/.ready
+	$(OFFLINE) -m benchmarks.durable $(ARGS)
 
 # Upgrades and kills under load, for 15 minutes.
 bench-soak: $(READY)
@@ -145,12 +149,13 @@ charts: .venv-charts/.ready
 
 .venv-bentoml/.ready: benchmarks/side_by_side/bento/pins.txt
 .venv-charts/.ready: benchmarks/charts/pins.txt
+.venv-dbos/.ready: benchmarks/durable/pins.txt
 .venv-deploy/.ready: tests/deploy/pins.txt
 .venv-ipykernel/.ready: benchmarks/python_exec/pins.txt
 .venv-ray/.ready: benchmarks/side_by_side/ray_serve/pins.txt
 .venv-supervisord/.ready: benchmarks/side_by_side/by_hand/pins.txt
 
-$(patsubst %,.venv-%/.ready,bentoml charts deploy ipykernel ray supervisord): | $(INSTALLED)
+$(patsubst %,.venv-%/.ready,bentoml charts dbos deploy ipykernel ray supervisord): | $(INSTALLED)
 	test -d $(@D) || $(BIN)/uv venv --quiet --python $(BIN)/python $(@D)
 	$(INSTALL) --python $(@D)/bin/python --requirements $<
 	touch $@

@@ -14,6 +14,7 @@ from par_worker.model.connection import Connection
 from par_worker.model.draft import Draft
 from par_worker.model.meter import Meter
 from par_worker.model.standalone import only_key
+from par_worker.model.stored import as_step
 from par_worker.model.types import Chunk, Message, Reply, Request, Usage
 
 if TYPE_CHECKING:
@@ -66,7 +67,7 @@ class Model:
         request = Request(
             messages, tools, schema, temperature, max_tokens, stop, reasoning_effort, extra_body
         )
-        (reply,) = [chunk.reply async for chunk in self._send(request) if chunk.reply]
+        (reply,) = [chunk.reply async for chunk in self._chunks(request) if chunk.reply]
         return reply
 
     async def stream(
@@ -93,9 +94,13 @@ class Model:
             extra_body,
             stream=True,
         )
-        async with aclosing(self._send(request)) as chunks:
+        async with aclosing(self._chunks(request)) as chunks:
             async for chunk in chunks:
                 yield chunk
+
+    def _chunks(self, request: Request) -> AsyncGenerator[Chunk, None]:
+        steps = self._ctx.steps
+        return as_step(steps, request, self._send) if steps else self._send(request)
 
     async def _send(self, request: Request) -> AsyncGenerator[Chunk, None]:
         settings = read_settings(os.environ)

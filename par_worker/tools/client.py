@@ -6,6 +6,7 @@ import difflib
 import logging
 import os
 from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
@@ -33,9 +34,15 @@ class Tools:
         self.problems: builtins.list[str] = []
         # Keep the names as this call listed them: they can shift when a server comes back up.
         self._listed: dict[str, Route] = {}
+        self._found: dict[str, Tool] = {}  # The same tools. A replay has these, and no routes.
 
     async def list(self) -> builtins.list[Tool]:
         """The tools of every source that answers. Raises only if servers are set and none does."""
+        if steps := self._ctx.steps:
+            stored = await steps.take(steps.begin("list tools", None), self._list_as_data)
+            self._found = {name: Tool(**fields) for name, fields in stored["found"].items()}
+            self.problems = stored["problems"]
+            return [self._found[name] for name in stored["offered"]]
         servers, runtime = await self._servers(), self._ctx.runtime
         outcomes = await asyncio.gather(*map(_refresh, servers))
         callees = await runtime.describe_callees() if runtime.manifest.calls else {}
@@ -49,6 +56,7 @@ class Tools:
             raise ToolError("tool_server_unavailable", " ".join(self.problems), status=503)
         silent = [server for server, problem in zip(servers, outcomes, strict=True) if problem]
         self._listed = self._routes(servers)
+        self._found = {name: route.tool for name, route in self._listed.items()}
         return [
             route.tool
             for name, route in self._listed.items()
@@ -57,12 +65,15 @@ class Tools:
 
     def find(self, name: str) -> Tool | None:
         """The tool that any of its names stood for in the last `list()`."""
-        return self._listed[name].tool if name in self._listed else None
+        return self._found.get(name)
 
     async def call(
         self, name: str, arguments: Mapping[str, Any] | None = None, *, timeout: float | None = None
     ) -> Any:
-        """Call a tool and return its result as a JSON value. It never runs twice."""
+        """Call a tool and return its result as a JSON value. It is never retried."""
+        if steps := self._ctx.steps:
+            step = steps.begin(f"tool {name}", arguments or {})
+            return await steps.take(step, partial(self.call, name, arguments, timeout=timeout))
         route = self._listed.get(name) or self._routes(await self._servers()).get(name)
         if route is None:
             await self.list()
@@ -73,6 +84,11 @@ class Tools:
         if isinstance(route.source, AgentTool):
             return await route.source.call(self._ctx, given, seconds)
         return await route.source.call(route.own_name, given, seconds)
+
+    async def _list_as_data(self) -> dict[str, Any]:
+        offered = [tool.name for tool in await self.list()]
+        found = {name: dict(tool) for name, tool in self._found.items()}
+        return {"offered": offered, "found": found, "problems": self.problems}
 
     def _routes(self, servers: builtins.list[ToolServer]) -> dict[str, Route]:
         runtime = self._ctx.runtime

@@ -118,16 +118,32 @@ def token() -> None:
     shell_complete=complete_agent,
     help="An agent it may call. Repeatable.  [default: all]",
 )
+@click.option(
+    "--approve",
+    metavar="NAME",
+    multiple=True,
+    shell_complete=complete_agent,
+    help="An agent whose runs it may approve. Without --agent, it calls only these. Repeatable.",
+)
 @click.option("--admin", is_flag=True, help="Let it manage the supervisor too.")
 @json_option
 @with_client
-def create(client: Client, label: str, agents: tuple[str, ...], admin: bool, as_json: bool) -> None:
+def create(
+    client: Client,
+    label: str,
+    agents: tuple[str, ...],
+    approve: tuple[str, ...],
+    admin: bool,
+    as_json: bool,
+) -> None:
     """Make a token and print it. It can't be shown again."""
-    deployed = client.agent_names() if agents else []
+    deployed = client.agent_names() if agents or approve else []
     made = client.json(
-        "POST", "/v1/tokens", {"label": label, "agents": agents or None, "admin": admin}
+        "POST",
+        "/v1/tokens",
+        {"label": label, "agents": agents or None, "admin": admin, "approve": approve},
     )
-    for name in agents:
+    for name in dict.fromkeys(agents + approve):
         if name not in deployed:
             warn(f"No agent {name} is deployed yet. If that is a typo, revoke this token.")
     if as_json:
@@ -162,4 +178,5 @@ def revoke(client: Client, id_or_label: str) -> None:
 
 
 def _scope(token: dict[str, Any]) -> str:
-    return "admin" if token["admin"] else ", ".join(token["agents"] or ["all agents"])
+    calls = "admin" if token["admin"] else ", ".join(token["agents"] or ["all agents"])
+    return f"{calls}; approves {', '.join(token['approve'])}" if token["approve"] else calls

@@ -1,7 +1,6 @@
 """`par-supervisor call`."""
 
 import json
-import sys
 from http.client import HTTPResponse
 from pathlib import Path
 from typing import Any
@@ -12,8 +11,10 @@ from apkg_tools.command_line import examples
 from par_supervisor.cli.client import Client, is_stream, stream_items
 from par_supervisor.cli.completion import complete_export
 from par_supervisor.cli.folder import SentFolder
+from par_supervisor.cli.json_input import read_json
 from par_supervisor.cli.output import print_json, say
 from par_supervisor.cli.parameters import agent_argument, with_client
+from par_supervisor.cli.run_output import print_run
 from par_wire.errors import AgentError
 
 
@@ -65,7 +66,7 @@ def call(
         raise click.UsageError("--write needs the result, so it can't go with --background.")
     if step and not background:
         raise click.UsageError("--step needs --background.")
-    body = _read_input(given)
+    body = read_json(given, example="""'{"name": "Ada"}'""")
     sent = SentFolder(folder) if folder else None
     if sent is not None:
         body = _with_files(body, sent)
@@ -94,32 +95,14 @@ def call(
 def _print_reply(reply: HTTPResponse, as_json: bool) -> Any:
     """Gives the result, or a stream's last item."""
     result = None
-    if is_stream(reply):
+    if reply.status == 202:  # A durable export's run, which now waits.
+        print_run(json.load(reply), as_json)
+    elif is_stream(reply):
         for result in stream_items(reply):
             _print_item(result, as_json)
     else:
         print_json(result := json.load(reply))
     return result
-
-
-def _read_input(given: str) -> bytes:
-    if given == "-":
-        data = sys.stdin.buffer.read()
-    elif given.startswith("@"):
-        data = Path(given[1:]).read_bytes()
-    else:
-        data = given.encode(errors="surrogateescape")
-    try:
-        text = data.decode(json.detect_encoding(data)).strip() or "{}"
-        json.loads(text)
-    except (ValueError, RecursionError) as error:
-        hint = """Quote it for the shell, as in '{"name": "Ada"}', or use @FILE."""
-        if given == "-" or given.startswith("@"):
-            hint = "Correct that place: JSON has no comments, code fences or trailing commas."
-        if isinstance(error, UnicodeDecodeError):
-            hint = "Save it as UTF-8."
-        raise click.UsageError(f"The input is not JSON: {error}. {hint}") from None
-    return text.encode()
 
 
 def _with_files(body: bytes, sent: SentFolder) -> bytes:

@@ -1,7 +1,6 @@
 """`par-supervisor runs`."""
 
 import json
-from datetime import datetime
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,10 +9,8 @@ import click
 from apkg_tools.command_line import examples
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.completion import complete_agent
+from par_supervisor.cli.json_input import read_json
 from par_supervisor.cli.output import (
-    indented,
-    local_time,
-    print_facts,
     print_json,
     print_table,
     say,
@@ -24,9 +21,11 @@ from par_supervisor.cli.parameters import (
     run_argument,
     with_client,
 )
+from par_supervisor.cli.run_output import Run, print_run, run_row
+from par_wire.errors import AgentError
 
-Run = dict[str, Any]
-_STATES = "queued running paused succeeded failed cancelled interrupted skipped"
+_STATES = "queued running paused waiting succeeded failed cancelled interrupted skipped"
+_HALTED = ("paused", "waiting")
 _LARGEST_PAGE = 1000
 
 
@@ -36,7 +35,7 @@ _LARGEST_PAGE = 1000
     )
 )
 def runs() -> None:
-    """List, show, cancel and resume runs.
+    """List, show, answer, cancel and resume runs.
 
     A run is a background call, a scheduled firing, an autonomous cycle or a topic delivery.
     """
@@ -83,20 +82,52 @@ def list_runs(
         say("No runs. Start one with: par-supervisor call NAME EXPORT --background")
     else:
         headers = ["ID", "AGENT", "EXPORT", "STATE", "SOURCE", "CREATED", "TOOK", "ERROR"]
-        print_table(headers, map(_row, page["runs"]))
+        print_table(headers, map(run_row, page["runs"]))
         if page["next"] is not None:
             say(f"For older runs, add: --before {page['next']}", err=True)
 
 
 @runs.command(epilog=examples("par-supervisor runs show RUN_ID --follow"))
 @run_argument
-@click.option("--follow", "-f", is_flag=True, help="Print its events until it ends or pauses.")
+@click.option(
+    "--follow", "-f", is_flag=True, help="Print its events until it ends, pauses or waits."
+)
 @json_option
 @with_client
 def show(client: Client, run_id: str, follow: bool, as_json: bool) -> None:
-    """Show a run's state, and its result, error or pause."""
+    """Show a run's state and steps, and its result, error, question or pause."""
     run = _settled(client, run_id, echo=True) if follow else client.json("GET", _path(run_id))
-    _print_run(run, as_json)
+    print_run(run, as_json, () if as_json else _steps(client, run_id))
+
+
+@runs.command(epilog=examples("par-supervisor runs answer RUN_ID true --name approve"))
+@run_argument
+@click.argument(
+    "given", metavar="JSON|@FILE|-", help="The answer: JSON, a file of it, or - for standard input."
+)
+@click.option("--name", help="The question's name, if several are open.")
+@click.option("--wait", is_flag=True, help="Return only when it has ended or waits again.")
+@json_option
+@with_client
+def answer(
+    client: Client, run_id: str, given: str, name: str | None, wait: bool, as_json: bool
+) -> None:
+    """Answer the question that a run is waiting on."""
+    value = json.loads(read_json(given, example="'\"some text\"'"))
+    run = client.json("POST", f"{_path(run_id)}/answer", {"name": name, "value": value})
+    print_run(_settled(client, run_id) if wait else run, as_json)
+
+
+@runs.command(epilog=examples("par-supervisor runs move RUN_ID"))
+@run_argument
+@json_option
+@with_client
+def move(client: Client, run_id: str, as_json: bool) -> None:
+    """Have a waiting or queued run go on with its agent's present version.
+
+    That version must take the same steps as far as the run has got.
+    """
+    print_run(client.json("POST", f"{_path(run_id)}/move"), as_json)
 
 
 @runs.command(epilog=examples("par-supervisor runs cancel RUN_ID"))
@@ -105,7 +136,7 @@ def show(client: Client, run_id: str, follow: bool, as_json: bool) -> None:
 @with_client
 def cancel(client: Client, run_id: str, as_json: bool) -> None:
     """Cancel a run, and stop its work."""
-    _print_run(client.json("POST", f"{_path(run_id)}/cancel"), as_json)
+    print_run(client.json("POST", f"{_path(run_id)}/cancel"), as_json)
 
 
 @runs.command(epilog=examples("par-supervisor runs resume RUN_ID --wait"))
@@ -117,14 +148,15 @@ def cancel(client: Client, run_id: str, as_json: bool) -> None:
 def resume(client: Client, run_id: str, step: bool | None, wait: bool, as_json: bool) -> None:
     """Go on with a paused, interrupted or failed run.
 
-    A workflow goes on at its unfinished step. Any other export starts from the top.
+    A durable export or a workflow goes on at its failed or unfinished step, with the agent's
+    present version. Any other export starts from the top.
     """
     run = client.json("POST", f"{_path(run_id)}/resume", {"step": step})
-    _print_run(_settled(client, run_id) if wait else run, as_json)
+    print_run(_settled(client, run_id) if wait else run, as_json)
 
 
 def _settled(client: Client, run_id: str, *, echo: bool = False) -> Run:
-    """The run, once it has ended or paused."""
+    """The run, once it has ended, paused or begun to wait."""
     name = None
     with client.open("GET", f"{_path(run_id)}/events") as reply:
         for line in reply:
@@ -136,9 +168,9 @@ def _settled(client: Client, run_id: str, *, echo: bool = False) -> Run:
             elif field == "data" and name in (None, "state"):
                 if echo:
                     say(value, err=True)
-                # The stream begins with the past, so this pause may be over.
-                paused = name and json.loads(value)["state"] == "paused"
-                if paused and (run := client.json("GET", _path(run_id)))["state"] == "paused":
+                # The stream begins with the past, so this halt may be over.
+                halted = name and json.loads(value)["state"] in _HALTED
+                if halted and (run := client.json("GET", _path(run_id)))["state"] in _HALTED:
                     return dict(run)
     run = client.json("GET", _path(run_id))
     if run["state"] in ("queued", "running"):
@@ -149,49 +181,18 @@ def _settled(client: Client, run_id: str, *, echo: bool = False) -> Run:
     return dict(run)
 
 
-def _print_run(run: Run, as_json: bool) -> None:
-    if as_json:
-        print_json(run)
-        return
-    say(f"{run['id']}: {run['state']}")
-    usage = run["usage"]
-    tokens = usage["input_tokens"] + usage["output_tokens"]
-    facts = {
-        "Export": f"{run['agent']} {run['export']}",
-        "Source": f"{run['source']}, for {run['principal']}",
-        "Created": local_time(run["created_at"]),
-        "Took": _took(run),
-        "Attempts": run["attempt"],
-        "Tokens": tokens and f"{tokens:,}",
-        "Cost": usage["cost"] and f"{usage['cost']:.4f}",
-        "Metadata": run["metadata"] and json.dumps(run["metadata"], ensure_ascii=False),
-    }
-    print_facts(facts.items())
-    if error := run["error"]:
-        say(f"\nError ({error['code']}):\n{indented(error['message'])}")
-    if run["state"] == "succeeded":
-        say(f"\nOutput:\n{_pretty(run['output'])}")
-    elif run["state"] == "paused":
-        say(f"\nPaused at:\n{_pretty(run['pause'])}")
-    if run["state"] in ("paused", "interrupted"):
-        say(f"\nTo go on: par-supervisor runs resume {run['id']}")
-
-
-def _row(run: Run) -> list[str]:
-    names = [run[key] for key in ("id", "agent", "export", "state", "source")]
-    error = run["error"]["code"] if run["error"] else "-"
-    return [*names, local_time(run["created_at"]), _took(run) or "-", error]
-
-
-def _took(run: Run) -> str | None:
-    if not (run["started_at"] and run["finished_at"]):
-        return None
-    took = datetime.fromisoformat(run["finished_at"]) - datetime.fromisoformat(run["started_at"])
-    return f"{took.total_seconds():.2f} s"
-
-
-def _pretty(value: Any) -> str:
-    return indented(json.dumps(value, indent=2, ensure_ascii=False))
+def _steps(client: Client, run_id: str) -> list[dict[str, Any]]:
+    steps, after = [], 0
+    while after is not None:
+        try:
+            page = client.json("GET", f"{_path(run_id)}/steps?after={after}")
+        except AgentError as refusal:
+            if refusal.status != 404:
+                raise
+            break  # An approver sees the question, and not the steps.
+        steps += page["steps"]
+        after = page["next"]
+    return steps
 
 
 def _path(run_id: str) -> str:

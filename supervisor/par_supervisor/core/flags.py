@@ -9,6 +9,7 @@ import click
 
 from apkg_tools.manifest.network import parse_block
 from apkg_tools.parsing.units import format_duration, format_size, parse_duration, parse_size
+from par_supervisor.core.callback_hosts import CallbackHost
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -41,6 +42,7 @@ FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 FOLDER = click.Path(path_type=Path, readable=False)
 LISTED = _Listed()
 BLOCKS = _ParsedList("cidr", parse_block)
+HOSTS = _ParsedList("host", CallbackHost.parse)
 
 
 def flag(kind: Any, default: Any, text: str, metavar: str | None = None) -> Any:

@@ -12,11 +12,13 @@ import click
 
 from apkg_tools.manifest.network import Block
 from apkg_tools.package.contents import ArchiveLimits
+from par_supervisor.core.callback_hosts import CallbackHost
 from par_supervisor.core.flags import (
     BLOCKS,
     COUNT,
     FILE,
     FOLDER,
+    HOSTS,
     LISTED,
     PORT,
     SIZE,
@@ -96,6 +98,9 @@ class Settings:
         Parsed("domain", _domain),
         None,
         "Also serve each agent at NAME.DOMAIN, as at NAME.localhost.",
+    )
+    allow_callback: tuple[CallbackHost, ...] = flag(
+        HOSTS, (), "A host that a run's `callback_url` may name.", metavar="HOST[:PORT]"
     )
     trust_key: tuple[Path, ...] = flag(
         LISTED, (), "A public key file. With any, only packages they signed deploy.", metavar="FILE"

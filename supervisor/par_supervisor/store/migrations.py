@@ -255,6 +255,26 @@ CREATE TABLE model_prompts (
 CREATE INDEX model_prompts_by_agent ON model_prompts (agent)
 """
 
+_CALLBACKS = """
+ALTER TABLE runs ADD COLUMN callback_url TEXT;
+CREATE TABLE callback_key (key BLOB NOT NULL);
+INSERT INTO callback_key VALUES (randomblob(32));
+-- Those yet to be delivered. They outlast their runs.
+CREATE TABLE callbacks (
+    id INTEGER PRIMARY KEY AUTOINCREMENT,
+    run TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    url TEXT NOT NULL,
+    host TEXT,  -- The entry of --allow-callback that covers it, once that is looked up.
+    created REAL NOT NULL,
+    tries INTEGER NOT NULL DEFAULT 0,
+    not_before REAL NOT NULL DEFAULT 0,
+    body BLOB NOT NULL
+);
+CREATE INDEX callbacks_due ON callbacks (host, not_before);
+CREATE INDEX callbacks_by_run ON callbacks (run)
+"""
+
 MIGRATIONS = [
     _AGENTS + ledger_tables.STEPS[0],
     _RUNS,
@@ -263,4 +283,5 @@ MIGRATIONS = [
     _SECRETS_KEY,
     _STEPS,
     ledger_tables.STEPS[1] + _MODEL_CALLS,
+    _CALLBACKS,
 ]

@@ -56,6 +56,7 @@ class RunRequest(BaseModel):
     input: Any = None
     step: bool = Field(default=False, description="Have a workflow pause before each step.")
     metadata: dict[str, Any] = Field(default_factory=dict, description="Yours; up to 16 KB.")
+    callback_url: str | None = Field(default=None, description="Told when it waits or ends.")
 
 
 class Resumption(BaseModel):
@@ -97,6 +98,7 @@ async def start_run(
         *(wanted.agent, wanted.export, body, holder),
         metadata=wanted.metadata,
         step=wanted.step,
+        callback_url=wanted.callback_url,
         traceparent=traceparent,
     )
     run = await runs.submit(new, idempotency_key)
@@ -214,6 +216,12 @@ async def follow_run(
 
     headers = {"cache-control": "no-cache", "x-accel-buffering": "no"}
     return StreamingResponse(events(), media_type="text/event-stream", headers=headers)
+
+
+@router.get("/callback-secret")
+async def callback_secret(holder: TokenHolder, runs: Service) -> dict[str, str]:
+    """The secret that signs the callbacks of the runs that this token starts."""
+    return {"secret": runs.callbacks.secret_of(holder)}
 
 
 @router.post("/topics/{topic}", status_code=202, response_model=Published, openapi_extra=_ANY_JSON)

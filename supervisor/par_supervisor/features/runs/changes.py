@@ -18,6 +18,7 @@ from par_supervisor.features.runs.model import (
     RunState,
     Submission,
 )
+from par_supervisor.features.runs.queries import Queries, utc_time
 from par_wire.errors import AgentError
 
 _LONGEST_ERROR = 16 * 1024
@@ -40,6 +41,7 @@ class Changes:
         self.db = db
         self.touched: set[int] = set()
         self.moves: list[tuple[int, str, RunState]] = []
+        self.callbacks: dict[int, int | None] = {}  # By run, the id of the last that was stored.
         self._event_budget = event_budget
 
     def row(self, seq: int) -> Any:
@@ -65,11 +67,12 @@ class Changes:
         metadata = to_json(dict(new.metadata), inf_nan_mode="null").decode()
         row = self.db.execute(
             "INSERT INTO runs (id, agent, export, state, source, principal, caller, depth, lane,"
-            " step, metadata, created, size) VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?)"
+            " step, metadata, created, callback_url, size)"
+            " VALUES (?, ?, ?, 'queued', ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)"
             " RETURNING seq, agent, attempt, error",
             (
                 *(run_id, new.agent, new.export, new.source, new.principal, new.caller),
-                *(new.depth, new.lane, new.step, metadata, time.time()),
+                *(new.depth, new.lane, new.step, metadata, time.time(), new.callback_url),
                 _RUN_OVERHEAD + len(metadata) + len(new.input),
             ),
         ).fetchone()
@@ -107,6 +110,8 @@ class Changes:
         elif row["state"] == RunState.PAUSED:
             self.forget(seq, "pause")
         self._announce(dict(row) | columns, state, pause)
+        if row["callback_url"]:
+            self._call_back(row, state)
         return True
 
     def update(self, seq: int, **columns: Any) -> None:
@@ -143,6 +148,18 @@ class Changes:
                 "DELETE FROM run_events WHERE run = ? AND total < ?",
                 (seq, min(total, total + stride - self._event_budget)),
             )
+
+    def _call_back(self, row: Any, state: RunState) -> None:
+        if state is RunState.QUEUED and row["state"] == RunState.INTERRUPTED:
+            # Resumed in the commit that interrupted it, it has never ended.
+            self.db.execute("DELETE FROM callbacks WHERE id = ?", (self.callbacks.get(row["seq"]),))
+        elif state.ended or state is RunState.WAITING:
+            now, run = time.time(), Queries(self.db).view(self.row(row["seq"]))
+            body = to_json({"type": f"run.{state}", "timestamp": utc_time(now), "data": run})
+            self.callbacks[row["seq"]] = self.db.execute(
+                "INSERT INTO callbacks (run, principal, url, created, body) VALUES (?, ?, ?, ?, ?)",
+                (row["id"], row["principal"], row["callback_url"], now, body),
+            ).lastrowid
 
     def _bytes_held(self, seq: int) -> int:
         values = "SELECT total(length(data)) FROM run_values WHERE run = ?"

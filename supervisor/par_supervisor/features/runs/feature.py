@@ -42,6 +42,7 @@ def attach(host: Host) -> Runs:
             scheduler.start()
         tasks.start(Retention(journal, settings).run())
         tasks.start(Waker(journal, queries).run())
+        tasks.start(runs.callbacks.run())
 
     async def end_following() -> None:
         await dispatcher.settled()

@@ -142,6 +142,7 @@ class Submission:
     lane: str = ""
     # The W3C traceparent of whoever asked for it.
     traceparent: str | None = None
+    callback_url: str | None = None
 
 
 @dataclass(frozen=True)

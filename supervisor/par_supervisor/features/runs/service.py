@@ -11,6 +11,7 @@ from par_supervisor.bodies import LARGE
 from par_supervisor.core.pod import runs_refused
 from par_supervisor.features.runs import steps
 from par_supervisor.features.runs.answers import Answers
+from par_supervisor.features.runs.callbacks import Callbacks, callback_host
 from par_supervisor.features.runs.changes import Changes, lack_of_room
 from par_supervisor.features.runs.idempotency import Claim
 from par_supervisor.features.runs.journal import Journal
@@ -33,6 +34,7 @@ class Runs:
         # Each is given the agent's name and the new state, once a change of state is on disk.
         self.listeners: list[Callable[[str, RunState], None]] = []
         self.queries = queries
+        self.callbacks = Callbacks(journal, queries, services.settings)
         self._fleet = services.fleet
         self._policy = services.access.policy
         self._journal = journal
@@ -58,6 +60,9 @@ class Runs:
         self._fleet.get(new.agent).catalogue.public_export(new.export)
         as_json(new.metadata, LARGEST_METADATA)
         request = [new.agent, new.export, new.step, new.metadata]
+        if new.callback_url is not None:
+            callback_host(new.callback_url, self._settings.allow_callback)
+            request.append(new.callback_url)
         claim = await Claim.of(new.principal, idempotency_key, request, new.input)
         return (await self.submit_together([new], claim))[0]
 

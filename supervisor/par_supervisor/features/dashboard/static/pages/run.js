@@ -9,7 +9,7 @@ import { textBlock, valueView } from "../parts/output.js";
 import { stepsView } from "../parts/steps.js";
 import { badge, card, empty, facts, failure } from "../parts/widgets.js";
 
-const OPEN = ["queued", "running", "paused"];
+const OPEN = ["queued", "running", "paused", "waiting"];
 const CUT_SHORT = ["failed", "cancelled", "interrupted"];
 
 export function runPage(id, { fleet, signal }) {
@@ -83,10 +83,11 @@ function runActions({ state, step }, act) {
   ];
 }
 
-function runOutcome({ state, error, pause, output }) {
+function runOutcome({ state, error, pause, output, waiting_for }) {
   return [
     error && failure(error),
     state === "paused" && card("Paused at", valueView(pause)),
+    state === "waiting" && card("Waiting for", valueView(waiting_for)),
     state === "succeeded" && card("Output", valueView(output)),
   ];
 }

@@ -4,7 +4,7 @@ import { el, redrawing } from "../lib/dom.js";
 import { runTable } from "../parts/run-table.js";
 import { button, choice } from "../parts/widgets.js";
 
-const STATES = ["queued", "running", "paused", "succeeded", "failed", "cancelled", "interrupted", "skipped"];
+const STATES = ["queued", "running", "paused", "waiting", "succeeded", "failed", "cancelled", "interrupted", "skipped"];
 
 export function runsPage({ fleet, signal, query }) {
   const filter = { agent: query.get("agent") ?? "", state: "" };

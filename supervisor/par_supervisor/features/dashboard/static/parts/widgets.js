@@ -5,7 +5,7 @@ import { el, svg } from "../lib/dom.js";
 const TONES = {
   good: ["running", "succeeded", "finished"],
   busy: ["installing", "starting", "queued", "started"],
-  warning: ["backoff", "paused", "interrupted", "retrying"],
+  warning: ["backoff", "paused", "waiting", "interrupted", "retrying"],
   bad: ["failed"],
 };
 

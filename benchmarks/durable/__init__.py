@@ -1,0 +1,1 @@
+"""Durable steps beside DBOS, and what waiting runs and long replays cost."""
