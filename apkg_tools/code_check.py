@@ -67,7 +67,7 @@ def _report_missing_module(draft: Draft, key: str, module: str) -> None:
     beside = [path for root in roots for path in root.joinpath(*packages).glob("*.py")]
     known = [module.removesuffix(name) + path.stem for path in beside]
     problem = f"the package has no {module.replace('.', '/')}.py."
-    declared = draft.values["dependencies"] or draft.values["project"]
+    declared = any(draft.values.get(key) for key in ("dependencies", "project", "setup"))
     installable = declared or top in {*sys.stdlib_module_names, "par_worker"}
     if installable and not _module_files(draft.folder, top):
         fix = suggest(module, known, "That is fine if a dependency provides it.")

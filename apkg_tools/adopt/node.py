@@ -17,7 +17,8 @@ _INSTALLS = {
     "package-lock.json": "npm ci",
     "npm-shrinkwrap.json": "npm ci",
     "pnpm-lock.yaml": "npx --yes {pnpm} install --frozen-lockfile",
-    "yarn.lock": "npx --yes yarn@1 install --frozen-lockfile",
+    # Yarn fails on an .npmrc that it can't read, and looks for one in every folder above.
+    "yarn.lock": "npx --yes yarn@1 install --frozen-lockfile --no-default-rc",
 }
 _MCP_LIBRARIES = {"@modelcontextprotocol/sdk", "@modelcontextprotocol/server", "fastmcp"}
 _SERVES_STDIO = re.compile(r"""StdioServerTransport|serveStdio|transportType: *["']stdio""")

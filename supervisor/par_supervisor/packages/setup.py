@@ -23,10 +23,12 @@ from apkg_tools.parsing.units import format_size
 from par_supervisor.core.data_folder import DataFolder, remove_tree, write_private
 from par_supervisor.core.errors import StartFailed, package_lost
 from par_supervisor.system.jobs import Job, Jobs
-from par_supervisor.system.reaper import Reaper, compile_bytecode
+from par_supervisor.system.reaper import Reaper, compile_bytecode, describe_exit
 
 FORMAT = 1
 _RECORD = "setup.json"
+_NOT_FOUND = 127  # A shell's status for a program that it can't find.
+_INSTALL_IT = " Install the missing program where the supervisor runs, on its PATH."
 _LINES_SHOWN = 200
 _LONGEST_LINE = 200
 
@@ -103,7 +105,8 @@ class Setups:
         await compile_bytecode(self._reaper, folder)
         result = await self._jobs.run(job, show)
         if result.problem:
-            raise StartFailed(f"Its `setup` {result.problem}.", "setup_failed", result.output)
+            fix = _INSTALL_IT if result.problem == describe_exit(_NOT_FOUND) else ""
+            raise StartFailed(f"Its `setup` {result.problem}.{fix}", "setup_failed", result.output)
         try:
             listing = await asyncio.to_thread(_listing, folder, self._limits)
         except PackageTooLarge:

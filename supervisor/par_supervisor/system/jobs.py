@@ -29,6 +29,7 @@ _OUTPUT_KEPT = 4000
 _READ_SIZE = 65536
 _READ_PAUSE = 0.01  # So that a flood of output can't keep the supervisor's loop busy.
 _LAST_OUTPUT_TIMEOUT = 5.0
+_QUIET_NPM = {"update-notifier": "false", "fund": "false"}  # Or they end every failure's output.
 _DEFAULT_VARIABLES = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "NO_COLOR": "1"}
 
 
@@ -120,7 +121,7 @@ class Jobs:
     def _write_spec(self, job: Job, group: Group, scratch: Path) -> Path:
         home = scratch / "home"
         home.mkdir(parents=True)
-        registries, npm = registry_variables(), npm_settings()
+        registries, npm = registry_variables(), npm_settings() | _QUIET_NPM
         (home / ".npmrc").write_text("".join(f"{key}={value}\n" for key, value in npm.items()))
         private = {"HOME": str(home), "TMPDIR": str(home)}
         spec = JobSpec(

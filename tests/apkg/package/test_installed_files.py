@@ -26,5 +26,10 @@ def test_node_modules_stay_out_where_setup_installs_them(folder_of, extra, more,
     assert {file.name.rpartition("/")[2] for file in files if "/" in file.name} == packed
 
 
+def test_setup_may_write_a_handler_s_module(folder_of):
+    (warning,) = check_source(folder_of("setup: make\napp: generated:app")).warnings
+    assert "no generated.py" in warning
+
+
 def test_setup_may_build_the_ui(load):
     assert load("setup: npm run build\nui: dist").manifest.ui == "dist"

@@ -170,7 +170,7 @@ def test_it_is_confined_to_its_copy(supervisor, tmp_path):
     [
         ("exec python -c 'b\"x\" * 2**29'", "memory limit of 128MB. Raise --build-memory"),
         ("touch $(seq 60)", "or 50 files in the package's folder"),
-        ("no-such-tool", "no-such-tool: not found"),
+        ("no-such-tool", "on its PATH. Its last output:\n./setup.sh:"),
     ],
 )
 def test_it_is_bounded(supervisor, tmp_path, script, said):
@@ -186,6 +186,14 @@ def test_a_deploy_repairs_what_it_made(supervisor, tmp_path, counter):
     shutil.rmtree(supervisor.result("damaged", "folder"))
     supervisor.act("damaged", "restart")
     assert read(supervisor, "damaged", "a/b/count") == "3"
+
+
+@pytest.mark.heavy
+def test_the_project_s_programs_are_on_its_path(tmp_path):
+    script = "cowsay -t moo > made; python -c 'import cowsay'"
+    with Supervisor(tmp_path / "par") as supervisor:
+        supervisor.deploy(agent(tmp_path, "cow", script, more="dependencies: [cowsay==6.1]"))
+        assert "| moo |" in read(supervisor, "cow", "made")
 
 
 @pytest.mark.heavy
