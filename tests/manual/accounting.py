@@ -39,7 +39,8 @@ _REST_OF_MANIFEST = {
 
 
 def _manifest(text, folder):
-    rest = [line for key, line in _REST_OF_MANIFEST.items() if key not in yaml.safe_load(text)]
+    given = {"exports" if key == "mcp_server" else key for key in yaml.safe_load(text)}
+    rest = [line for key, line in _REST_OF_MANIFEST.items() if key not in given]
     (folder / "agent.yaml").write_text(text + "".join(rest))
     warnings = read_manifest(folder).warnings
     assert not warnings, warnings
