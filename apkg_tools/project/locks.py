@@ -2,8 +2,11 @@
 # ruff: noqa: RUF012  (pydantic copies each default)
 
 from collections.abc import Iterator
+from typing import Self
 
-from apkg_tools.parsing.requirements import check_requirement
+from pydantic import model_validator
+
+from apkg_tools.parsing.requirements import check_hash, check_requirement
 from apkg_tools.project.toml import Table
 
 
@@ -79,6 +82,13 @@ class LockedPackage(Table):
     archive: _Location | None = None
     directory: _Location | None = None
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.local_path is None:
+            self.requirement()
+            self.hashes()
+        return self
+
     @property
     def local_path(self) -> str | None:
         place = self.directory or self.archive
@@ -95,11 +105,10 @@ class LockedPackage(Table):
 
     def hashes(self) -> list[str]:
         files = filter(None, [*self.wheels, self.sdist, self.archive])
-        return [f"{kind}:{digest}" for file in files for kind, digest in file.hashes.items()]
+        return [check_hash(":".join(pair)) for file in files for pair in file.hashes.items()]
 
 
 class Pylock(Table):
     lock_version: str
-    requires_python: str = ""
     default_groups: list[str] = []
     packages: list[LockedPackage] = []

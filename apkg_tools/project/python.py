@@ -4,19 +4,18 @@ import json
 import os
 import platform
 import subprocess
+import tomllib
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
-from apkg_tools.layout import PYLOCK_FILE, PYPROJECT_FILE
+from apkg_tools.layout import PYPROJECT_FILE
 from apkg_tools.parsing.findings import Findings
 from apkg_tools.parsing.python_versions import as_range
-from apkg_tools.parsing.text_files import read_text
+from apkg_tools.parsing.text_files import LOCK_LIMIT, read_text
 from apkg_tools.project.folder import Project
-from apkg_tools.project.locks import Pylock
-from apkg_tools.project.toml import read_toml
 
 WORKER_PYTHONS = ">=3.11"
 _OLD = "exports need Python 3.11 or later"
@@ -84,9 +83,9 @@ def _required(project: Project) -> str:
     stated = {}
     if project.own.project:
         stated[project.folder / PYPROJECT_FILE] = project.own.project.requires_python
-    if project.lock and project.lock.name == PYLOCK_FILE:
-        lock = read_toml(project.lock, Pylock, Findings(PYLOCK_FILE))  # Its errors come later.
-        stated[project.lock] = lock.requires_python if lock else ""
+    if project.lock:  # In a workspace, it has the range that suits every member.
+        text = read_text(project.lock, project.about(project.lock), LOCK_LIMIT)
+        stated[project.lock] = _required_by_lock(text)
     required = SpecifierSet()
     for path, text in stated.items():
         try:
@@ -95,6 +94,14 @@ def _required(project: Project) -> str:
             problem = f"{text!r} is not a range of versions. Write it like >=3.12."
             project.about(path).error("requires-python", problem)
     return str(required)
+
+
+def _required_by_lock(text: str) -> str:
+    """Parses only the keys above its first table. The whole file is checked when it is used."""
+    try:
+        return str(tomllib.loads(text.partition("\n[")[0]).get("requires-python", ""))
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return ""
 
 
 def _from_version_file(text: str, floor: str, findings: Findings) -> str:

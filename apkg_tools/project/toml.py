@@ -27,5 +27,6 @@ def read_toml(path: Path, model: type[T], findings: Findings) -> T | None:
         findings.error("", f"not valid TOML: {error}. Fix it and build again.")
     except ValidationError as error:
         first = error.errors()[0]
-        findings.error(".".join(map(str, first["loc"])), f"{first['msg']}. Correct it.")
+        problem = first.get("ctx", {}).get("error") or f"{first['msg']}. Correct it."
+        findings.error(".".join(map(str, first["loc"])), str(problem))
     return None

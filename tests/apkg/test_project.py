@@ -35,6 +35,7 @@ AGENT = {
         ("", {".python-version": "\ufeff# ours\r\ncpython@3.12.4 \r\n3.11\r\n"}, "==3.12.4"),
         ("", {"pyproject.toml": pyproject("a", python=">=3.12")}, ">=3.12"),
         ("", {"pyproject.toml": pyproject("a", python=">=3.8")}, ">=3.8,>=3.11"),
+        ("", {"uv.lock": 'version = 1\nrequires-python = ">=3.13"\n[options]'}, ">=3.13"),
         ('runtime: {python: ">=3.8"}', {}, ">=3.8,>=3.11"),
     ],
 )

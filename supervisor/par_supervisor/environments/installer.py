@@ -43,6 +43,7 @@ class Installer:
     ) -> None:
         await self.create(folder, python)
         if pins and not await self._install_wheels(pins, folder, progress):
+            progress("Wheels alone did not do. Installing again, confined, with builds")
             await self.create(folder, python)
             async with scratch_folder(self.data) as scratch:
                 result = await self.build(pins, scratch, folder, python)

@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import OWN_DISTRIBUTION, PYLOCK_FILE, UV_LOCK_FILE
-from apkg_tools.parsing.requirements import RequirementFiles, check_hash, requirement_name
+from apkg_tools.parsing.requirements import RequirementFiles, requirement_name
 from apkg_tools.project.dependencies import NOT_LOCAL
 from apkg_tools.project.folder import Project
 from apkg_tools.project.locks import Pylock, UvLock
@@ -19,6 +19,8 @@ from apkg_tools.project.toml import read_toml
 from par_supervisor.core.errors import StartFailed
 from par_supervisor.environments.python import Python
 from par_supervisor.environments.uv import Uv
+from par_supervisor.system.jobs import JobResult
+from par_supervisor.system.reaper import describe_exit
 
 
 @dataclass
@@ -47,26 +49,31 @@ async def read_uv_lock(uv: Uv, project: Project, python: Python) -> tuple[Lock, 
     scratch = project.top.parent
     (out := scratch / "export").mkdir()
 
-    async def run(*arguments: str, otherwise: str) -> None:
-        result = await uv.run_confined(
+    async def run(*arguments: str) -> JobResult:
+        return await uv.run_confined(
             *(*arguments, "--project", str(project.folder), "--python", python.executable),
             scratch=scratch,
             read=python.readable,
             write=[out],
             offline=True,
         )
-        if result.problem:
-            raise StartFailed(otherwise, "install_failed", result.output)
 
-    await run(
+    result = await run(
         *("export", "--quiet", "--frozen", "--no-default-groups", "--no-editable", "--no-header"),
         *("--no-annotate", "--no-emit-package", OWN_DISTRIBUTION),
         *("--output-file", str(out / "requirements.txt")),
-        otherwise=f"{UV_LOCK_FILE} can't be read, or is out of date. Run `uv lock`.",
     )
-    if static:
-        stale = f"{UV_LOCK_FILE} is out of date. Run `uv lock`, and deploy again."
-        await run("lock", "--check", "--no-build", *described.flags(), otherwise=stale)
+    if static and not result.problem:
+        result = await run("lock", "--check", "--no-build", *described.flags())
+        if result.problem == describe_exit(1):  # Its output only says that it can't lock offline.
+            raise StartFailed(
+                f"{UV_LOCK_FILE} is out of date: it doesn't match pyproject.toml. "
+                "Run `uv lock`, and deploy again.",
+                "install_failed",
+            )
+    if result.problem:
+        unread = f"{UV_LOCK_FILE} can't be read, or is out of date. Run `uv lock`."
+        raise StartFailed(unread, "install_failed", result.output)
     exported = await asyncio.to_thread(RequirementFiles, out, findings, exported=True)
     findings.raise_errors()
     lock = Lock()
@@ -96,7 +103,7 @@ def read_pylock(project: Project, python: Python) -> Lock:
             if marker and not marker.evaluate({**python.marker_values(), **groups}, "lock_file"):
                 continue
             if package.local_path is None:
-                lock.pins[package.requirement()] = list(map(check_hash, package.hashes()))
+                lock.pins[package.requirement()] = package.hashes()
             elif canonicalize_name(package.name) != OWN_DISTRIBUTION:
                 lock.add_local(project, package.local_path)
         except (ValueError, KeyError) as error:

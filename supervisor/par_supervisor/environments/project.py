@@ -14,6 +14,7 @@ from apkg_tools.layout import MANIFEST_FILE, PYPROJECT_FILE, UV_LOCK_FILE
 from apkg_tools.manifest import Manifest
 from apkg_tools.parsing.findings import Findings
 from apkg_tools.parsing.requirements import RequirementFiles, check_requirement, requirement_name
+from apkg_tools.parsing.text_files import LOCK_LIMIT, read_text
 from apkg_tools.project.carried import lay_out
 from apkg_tools.project.dependencies import Dependencies
 from apkg_tools.project.folder import Project
@@ -57,6 +58,10 @@ class ProjectCopy:
         self._listed = RequirementFiles(self._project.folder, self.findings)
         versions = wanted_python(self._project, dict(self.manifest), self.findings)
         self.findings.raise_errors()
+        project = self._project
+        files = (project.folder / PYPROJECT_FILE, project.root / PYPROJECT_FILE, project.lock)
+        for path in filter(project.has_file, filter(None, files)):  # Builds can't read a BOM.
+            path.write_text(read_text(path, project.about(path), LOCK_LIMIT), "utf-8")
         return versions
 
     async def prepare(self, python: Python) -> Libraries:
@@ -115,7 +120,7 @@ class ProjectCopy:
                 f"The project can't be built: uv {result.problem}. Correct it, or if it needs no "
                 f"install, set `package = false` under [tool.uv] in {PYPROJECT_FILE}.",
                 "install_failed",
-                result.output.replace(f"{project.top}/", ""),
+                result.output.replace(f"file://{project.top}/", ""),
             )
         await self.installer.compile(self.built, python)
         return await asyncio.to_thread(_requirements, python.site_packages(self.built))

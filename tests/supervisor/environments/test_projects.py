@@ -228,6 +228,8 @@ def test_a_lock_made_with_other_options_or_urls_is_not_stale(sup, index, tmp_pat
     }
     folder = agent(tmp_path, "options", files)
     lock(folder, *index.authors, "--resolution", "lowest", "--prerelease", "allow")
+    for name in ("pyproject.toml", "uv.lock"):  # As PowerShell saves them.
+        (folder / name).write_text((folder / name).read_text(), "utf-16", newline="\r\n")
     sup.deploy(folder)
     assert versions(sup, "options", "shapes", "linter") == ["1.0", "1.0"]
 

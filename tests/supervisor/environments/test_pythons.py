@@ -66,7 +66,7 @@ def test_an_old_lock_runs_on_the_python_that_its_project_requires(sup, tmp_path)
     (folder := tmp_path / "modern").mkdir()
     write_wheel(folder / "vendor", "hooked", "1.0", {"hook.pth": hook})
     sources = '[tool.uv.sources]\nhooked = {path = "vendor/hooked-1.0-py3-none-any.whl"}\n'
-    needs = ("fastapi==0.115.6", "pydantic==2.10.4", "hooked")
+    needs = ("fastapi==0.115.6", "pydantic==2.10.4", "uvicorn==0.55.0", "protobuf<7", "hooked")
     files = {
         "agent.yaml": MANIFEST.format("modern"),
         "main.py": MAIN,
@@ -79,6 +79,7 @@ def test_an_old_lock_runs_on_the_python_that_its_project_requires(sup, tmp_path)
     assert facts["python"].startswith("3.13.") and facts["child"] == "13"
     wanted = {"fastapi": "0.115.6", "pydantic": "2.10.4", "modern": "1.0", "hooked": "1.0"}
     assert wanted.items() <= facts["versions"].items()
+    assert facts["versions"]["uvicorn"] == "0.55.0" and facts["versions"]["protobuf"] < "7"
     assert not facts["sees_supervisor"] and "mcp" not in facts["versions"]
     assert "Permission denied" in sup.logs("modern") and not escaped.exists()
 
