@@ -76,9 +76,10 @@ class UpstreamConnection(asyncio.Protocol):
         self._received, self._reusable = 0, False
         self._expects_body, self._atomic, self._silence = request.expects_body, False, silence
         self._sent_over_tcp = 0
-        # Written at once, not queued, so that a server that has gone shows as EPIPE.
+        # Written at once, not queued, so that a server that has gone shows as EPIPE. With TLS,
+        # only the transport may write: the socket itself would carry the request unencrypted.
         try:
-            written = os.write(self._fd, request.first)
+            written = 0 if self._is_encrypted else os.write(self._fd, request.first)
         except OSError:
             raise NotSent from None
         if written == len(request.first) and request.rest is None:
@@ -184,6 +185,7 @@ class UpstreamConnection(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
         self._fd = transport.get_extra_info("socket").fileno()
+        self._is_encrypted = transport.get_extra_info("ssl_object") is not None
 
     def eof_received(self) -> None:
         """A TCP server's FIN acknowledges all that it had got. So one that acknowledges none of
