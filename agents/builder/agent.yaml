@@ -9,5 +9,5 @@ exports:
   - {name: list_history, handler: "par_builder.main:list_history"}
   - {name: clear_history, handler: "par_builder.main:clear_history"}
 calls: [coder, python-exec]
-model: true
+model: gateway
 timeout: 30m

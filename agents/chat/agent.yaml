@@ -6,7 +6,7 @@ exports:
     handler: par_chat.main:chat
   - name: forget
     handler: par_chat.main:forget
-model: true
+model: gateway
 resources: {memory: 256MB}
 settings:
   persona: You are a helpful assistant. Answer plainly, and say so when you don't know.

@@ -5,6 +5,6 @@ exports:
   - name: generate
     handler: par_coder.main:generate
 calls: [python-exec]
-model: true
+model: gateway
 resources: {cpu: 2, memory: 1GB}
 timeout: 30m  # the ceiling for a request's own timeout_ms

@@ -7,7 +7,7 @@ exports:
   - name: run_stream
     handler: par_react.main:run_stream
 calls: [python-exec]
-model: true
+model: gateway
 resources: {cpu: 2, memory: 2GB}
 timeout: 1h
 environment:  # for the embedding model's download; filled through --pass-env

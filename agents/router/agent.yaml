@@ -7,7 +7,7 @@ exports:
   - name: explain
     handler: par_router.main:explain
 calls: ["*"]  # a caller can reach only the routes below, and those the operator adds
-model: true
+model: gateway
 resources: {memory: 256MB}
 timeout: 10m
 

@@ -22,7 +22,7 @@ def _check_model(workflow: Workflow, values: Values, own: Findings) -> None:
     variables = {*values.get("environment", {}), *values.get("secrets", [])}
     if not values.get("network", True):
         variables = set()
-    fix = "Add `model: true` to agent.yaml."
+    fix = "Add `model: gateway` to agent.yaml."
     if not workflow.steps and "MODEL_ENDPOINTS" not in variables:
         own.error("objectives", f"with no steps, a model does the work. {fix}")
     for index, step in enumerate(workflow.steps):

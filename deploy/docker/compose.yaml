@@ -22,6 +22,8 @@ services:
       - MODEL_ENDPOINTS
       - MODEL_NAME
       - MODEL_API_KEYS
+      - MODEL_PRICES
+      - MODEL_ALLOWED
       - OPENAI_API_KEY
       - ANTHROPIC_API_KEY
     volumes:

@@ -2,7 +2,7 @@ name: inbox-summary
 version: 1.0.0
 description: Sends one summary of the mail that is new.
 workflow: workflow.yaml
-model: true
+model: gateway
 mode: scheduled
 schedules: [{cron: "0 8 * * *", timezone: UTC, export: run, input: {to: me@example.com}}]
 resume: auto

@@ -6,6 +6,6 @@ exports:
     handler: main:ask
   - name: steps
     handler: main:steps
-model: true
+model: gateway
 dependencies: ["langgraph>=1.3,<2", "langchain-openai>=1.8,<2"]
 environment: {LANGSMITH_TRACING: "false"}

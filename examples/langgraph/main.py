@@ -12,9 +12,6 @@ from langchain_core.messages import HumanMessage
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
-from pydantic import SecretStr
-
-from par_worker import AgentError
 
 MOST_STEPS = 20
 
@@ -28,16 +25,8 @@ def calculate(a: float, operation: Literal["+", "-", "*", "/"], b: float) -> str
 
 @cache
 def model() -> Any:
-    """`model: true` passes the supervisor's settings in. This takes the first of each list."""
-    url, name, key = (
-        os.environ.get(variable, "").partition(",")[0].strip()
-        for variable in ("MODEL_ENDPOINTS", "MODEL_NAME", "MODEL_API_KEYS")
-    )
-    if not (url and name):
-        message = "Set MODEL_ENDPOINTS and MODEL_NAME for the supervisor."
-        raise AgentError("model_not_configured", message, 503)
-    chat = ChatOpenAI(base_url=url, model=name, api_key=SecretStr(key or "none"))
-    return chat.bind_tools([calculate])
+    """`model: gateway` sets MODEL_NAME, and the address and key that the SDK looks for."""
+    return ChatOpenAI(model=os.environ["MODEL_NAME"]).bind_tools([calculate])
 
 
 async def think(state: MessagesState) -> dict[str, Any]:

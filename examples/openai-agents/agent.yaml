@@ -4,7 +4,7 @@ description: Two OpenAI Agents SDK agents with a handoff. Their tool calls the w
 exports:
   - name: ask
     handler: main:ask
-model: true
+model: gateway
 calls: [word-count]
 dependencies: ["openai-agents>=0.28,<1"]
 # Otherwise the SDK sends traces, prompts included, to OpenAI.

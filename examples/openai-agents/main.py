@@ -5,12 +5,9 @@
 
 import json
 import os
-from functools import cache
 
-from openai import AsyncOpenAI
-
-from agents import Agent, OpenAIChatCompletionsModel, RunConfig, Runner, function_tool
-from par_worker import AgentError, current_context
+from agents import Agent, RunConfig, Runner, function_tool
+from par_worker import current_context
 
 
 async def count_words(text: str) -> str:
@@ -31,21 +28,9 @@ reception = Agent(
 )
 
 
-@cache
-def run_config() -> RunConfig:
-    """`model: true` passes the supervisor's settings in. This takes the first of each list."""
-    url, name, key = (
-        os.environ.get(variable, "").partition(",")[0].strip()
-        for variable in ("MODEL_ENDPOINTS", "MODEL_NAME", "MODEL_API_KEYS")
-    )
-    if not (url and name):
-        message = "Set MODEL_ENDPOINTS and MODEL_NAME for the supervisor."
-        raise AgentError("model_not_configured", message, 503)
-    client = AsyncOpenAI(base_url=url, api_key=key or "none")
-    return RunConfig(model=OpenAIChatCompletionsModel(name, client))
-
-
 async def ask(question: str) -> dict[str, str]:
     """Answer a question, and say which of the two agents did."""
-    result = await Runner.run(reception, question, run_config=run_config())
+    # `model: gateway` sets MODEL_NAME, and the address and key that the SDK looks for.
+    config = RunConfig(model=os.environ["MODEL_NAME"])
+    result = await Runner.run(reception, question, run_config=config)
     return {"answer": result.final_output, "answered_by": result.last_agent.name}

@@ -102,7 +102,7 @@ class Tools:
             nearest = difflib.get_close_matches(name, known, n=5, cutoff=0)
             fix = f"The nearest names are: {', '.join(nearest)}."
         else:
-            fix = "Set MCP_SERVERS and `model: true`, or add the agent that has it to `calls`."
+            fix = "Set MCP_SERVERS and `model: gateway`, or add the agent that has it to `calls`."
         return ToolError("unknown_tool", f"There is no tool {name!r}. {fix}", status=404)
 
     async def _servers(self) -> builtins.list[ToolServer]:

@@ -6,7 +6,7 @@ imagePullSecrets: []
 # As `par-supervisor serve --isolation`: strict, auto or best-effort.
 isolation: auto
 
-# For the builder, LanguageAgents, and Agents whose package has `model: true`.
+# For the builder, LanguageAgents, and Agents whose package has `model`.
 model:
   endpoints: []
   name: ""

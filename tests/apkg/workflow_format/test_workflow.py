@@ -115,9 +115,9 @@ def test_mistakes_in_the_whole(refusal, workflow, expected):
 @pytest.mark.parametrize(
     ("workflow", "extra", "fix"),
     [
-        ("steps: [{id: a, tool: t}]", "", "Add `model: true` to agent.yaml."),
-        ("steps: [{id: a, instruction: x}]", "", "Add `model: true` to agent.yaml."),
-        ("objectives: [x]", "", "Add `model: true` to agent.yaml."),
+        ("steps: [{id: a, tool: t}]", "", "Add `model: gateway` to agent.yaml."),
+        ("steps: [{id: a, instruction: x}]", "", "Add `model: gateway` to agent.yaml."),
+        ("objectives: [x]", "", "Add `model: gateway` to agent.yaml."),
         ("steps: [{id: a, agent: b}]", "calls: [c]", "Write `calls: [c, b]` in agent.yaml."),
     ],
 )

@@ -93,7 +93,7 @@ class Spec(BaseModel):
             keys["exports"] = [{"name": "run", "handler": "main:run"}]
             keys["network"] = False
         else:
-            keys |= {"workflow": "workflow.yaml", "model": True}
+            keys |= {"workflow": "workflow.yaml", "model": "gateway"}
         if self.runs_code:
             keys["calls"] = ["python-exec"]
         if self.schedule:

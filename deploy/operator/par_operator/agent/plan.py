@@ -44,6 +44,8 @@ def plan_for(agent: Resource, packaged: Manifest) -> Plan:
     except PackageError as error:
         raise Problem("InvalidConfig", str(error)) from None
     given = {each["name"] for each in spec.get("secrets", [])}
+    if manifest.model == "gateway":  # The pod's supervisor gives it these.
+        given |= {"OPENAI_API_KEY", "ANTHROPIC_API_KEY"}
     if missing := [name for name in manifest.secrets if name not in given]:
         message = f"The package needs the secret {', '.join(missing)}. Add it to spec.secrets."
         raise Problem("MissingSecret", message)

@@ -90,7 +90,7 @@ export function permissionFacts({ permissions: { calls, secrets, model, network,
   return facts([
     ["May call", calls.includes("*") ? "every agent" : calls.join(", ") || "no agent"],
     ["Secrets", secrets.join(", ") || "none"],
-    ["Model", yesOrNo(model)],
+    ["Model", model === "gateway" ? "through the gateway" : yesOrNo(model)],
     ["Network", Array.isArray(network) ? `only ${network.join(", ")}` : yesOrNo(network)],
     ["Anonymous", yesOrNo(anonymous)],
   ]);
