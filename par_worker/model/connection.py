@@ -13,7 +13,14 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from par_wire.models.causes import Cause, causes_of
 from par_wire.models.endpoints import Endpoint
-from par_wire.models.failures import Failure, error_message, from_response
+from par_wire.models.failures import (
+    Failure,
+    broken_off,
+    error_message,
+    from_response,
+    silent,
+    unreachable,
+)
 from par_worker._runtime.sdk_process import SdkProcess
 from par_worker.model import anthropic_wire, openai_wire, responses_wire
 from par_worker.model.draft import Draft
@@ -165,7 +172,7 @@ class Connection:
         if inner.get("error") or inner.get("type") == "error":
             reason = error_message(self.endpoint, inner)
             causes = causes_of(inner, reason) & {Cause.PROMPT_TOO_LONG}
-            raise Failure(reason, causes=causes) if causes else _broken_off(reason)
+            raise Failure(reason, causes=causes) if causes else broken_off(reason)
         return answer
 
     @contextmanager
@@ -175,18 +182,11 @@ class Connection:
         try:
             yield
         except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError) as error:
-            reason = error_message(self.endpoint, error) or "timed out"
-            message = f"could not connect ({reason}); is the server running?"
-            raise Failure(message, retry=True) from None
+            raise unreachable(self.endpoint, error) from None
         except httpx2.TimeoutException:
-            message = f"no answer for {timeout:.3g} s (see MODEL_TIMEOUT)"
-            raise Failure(message, timed_out=True, may_have_run=True) from None
+            raise silent(timeout) from None
         except httpx2.HTTPError:
-            raise _broken_off("connection lost") from None
+            raise broken_off("connection lost") from None
         except (ValueError, LookupError, TypeError, AttributeError):
             message = f"the answer is not in the {wire.NAME} format"
             raise Failure(message, may_have_run=True) from None
-
-
-def _broken_off(reason: str) -> Failure:
-    return Failure(f"the reply broke off ({reason})", retry=True, may_have_run=True)

@@ -95,7 +95,7 @@ def _texts(value):
 
 
 class ScriptedModel:
-    def __init__(self, *steps, default=None, name="scripted", honour_max_tokens=False):
+    def __init__(self, *steps, default=None, name="scripted", honour_max_tokens=False, tls=None):
         self.name = name
         self.honour_max_tokens = honour_max_tokens
         self.script(*steps, default=default)
@@ -103,7 +103,10 @@ class ScriptedModel:
         self._closing = threading.Event()
         self._server = _Server(("127.0.0.1", 0), _Handler)
         self._server.model = self
-        self.url = f"http://127.0.0.1:{self._server.server_port}/v1"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.port = self._server.server_port
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.port}/v1"
         self.anthropic_url = f"{self.url}/messages"
         self.responses_url = f"{self.url}/responses"
         self.env = {"MODEL_ENDPOINTS": self.url, "MODEL_NAME": name}
