@@ -96,7 +96,7 @@ test-cluster: $(READY) .venv-tools/bin/kube-apiserver
 
 # Benchmarks. Each takes ARGS, such as ARGS=--help.
 
-.PHONY: bench bench-by-hand bench-command bench-scale bench-durable bench-soak bench-python-exec bench-builder eval-coder charts
+.PHONY: bench bench-by-hand bench-command bench-scale bench-durable bench-soak bench-python-exec bench-gateway bench-builder eval-coder charts
 OFFLINE := scripts/loopback-only $(BIN)/python
 
 # Beside supervisord + nginx + uvicorn/FastAPI, BentoML and Ray Serve. Needs nginx and wrk.
@@ -131,6 +131,10 @@ bench-soak: $(READY)
 bench-python-exec: $(READY) .venv-ipykernel/.ready
 	$(BIN)/python -m benchmarks.python_exec $(ARGS)
 
+# The model gateway beside LiteLLM's proxy.
+bench-gateway: $(READY) .venv-litellm/.ready
+	$(OFFLINE) -m benchmarks.model_gateway $(ARGS)
+
 # Faults injected into HumanEval, for the builder to repair. A model in MODEL_ENDPOINTS is optional.
 bench-builder: $(READY) .venv-human-eval/.ready
 	$(BIN)/python -m benchmarks.builder $(ARGS)
@@ -152,10 +156,11 @@ charts: .venv-charts/.ready
 .venv-dbos/.ready: benchmarks/durable/pins.txt
 .venv-deploy/.ready: tests/deploy/pins.txt
 .venv-ipykernel/.ready: benchmarks/python_exec/pins.txt
+.venv-litellm/.ready: benchmarks/model_gateway/pins.txt
 .venv-ray/.ready: benchmarks/side_by_side/ray_serve/pins.txt
 .venv-supervisord/.ready: benchmarks/side_by_side/by_hand/pins.txt
 
-$(patsubst %,.venv-%/.ready,bentoml charts dbos deploy ipykernel ray supervisord): | $(INSTALLED)
+$(patsubst %,.venv-%/.ready,bentoml charts dbos deploy ipykernel litellm ray supervisord): | $(INSTALLED)
 	test -d $(@D) || $(BIN)/uv venv --quiet --python $(BIN)/python $(@D)
 	$(INSTALL) --python $(@D)/bin/python --requirements $<
 	touch $@

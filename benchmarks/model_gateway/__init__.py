@@ -1,0 +1,1 @@
+"""The model gateway, beside a direct call and LiteLLM's proxy."""
