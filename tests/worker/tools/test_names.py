@@ -43,7 +43,7 @@ class Worker:
         self.on_shutdown = self.closers.append
 
     def new_call(self):
-        return Tools(SimpleNamespace(runtime=self))
+        return Tools(SimpleNamespace(runtime=self, steps=None))
 
 
 @pytest.fixture
