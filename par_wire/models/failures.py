@@ -69,7 +69,7 @@ def error_message(endpoint: Endpoint, body: object) -> str:
     """The message in an error body: short, and free of the endpoint's secrets."""
     while isinstance(body, Mapping) and (inner := body.get("error") or body.get("message")):
         body = inner
-    words = str(body)
+    words = str(body).encode(errors="replace").decode()  # It may hold half a surrogate pair.
     for secret in filter(None, (endpoint.key, endpoint.query)):
         words = words.replace(secret, "[hidden]")
     return " ".join(words[:_LONGEST_MESSAGE].split())

@@ -9,6 +9,7 @@ from apkg_tools.manifest import NAME_PATTERN
 from apkg_tools.manifest.overrides import OVERRIDABLE
 from par_supervisor.agents.status import AgentStatus
 from par_supervisor.api.dependencies import Par, Services
+from par_supervisor.workers.model_access import as_worker_sees_it
 from par_wire.errors import AgentError
 
 router = APIRouter(prefix="/agents/{name}", tags=["configuration"])
@@ -75,7 +76,7 @@ async def remove_secret(name: AgentName, key: SecretKey, par: Par) -> SecretKeys
 def _keys(name: str, par: Services) -> SecretKeys:
     stored = list(par.fleet.store.secrets(name))
     agent = par.fleet.agents.get(name)
-    wanted = agent.revision.manifest.secrets if agent else []
+    wanted = as_worker_sees_it(agent.revision).manifest.secrets if agent else []
     missing = [key for key in wanted if key not in (*stored, *par.settings.pass_env)]
     last_error = agent.last_error if agent else None
     return SecretKeys(secrets=stored, missing=missing, last_error=last_error)

@@ -14,6 +14,8 @@ from tests.support.gateway import HI, GatewayUser, counted, write_user
 from tests.support.model_server import Fail, Say
 from tests.support.supervisor import wait_until
 
+pytestmark = pytest.mark.heavy
+
 
 def greedy(request):
     """Writes all that it may."""

@@ -10,6 +10,8 @@ from tests.support.gateway import GatewayUser, write_user
 from tests.support.model_server import ScriptedModel
 from tests.support.supervisor import wait_until
 
+pytestmark = pytest.mark.heavy
+
 
 def test_no_real_key_reaches_the_worker_however_it_was_given(sup, deploy, model, tmp_path):
     more = 'secrets: [OPENAI_API_KEY]\nenvironment: {COPY: "${OPENAI_API_KEY} ${MODEL_API_KEYS:-}"}'

@@ -86,6 +86,15 @@ def test_a_stream_that_breaks_off_is_charged_an_estimate(user, model, path):
     assert tokens(call)[0] > 0 and len(model.requests) == 1
 
 
+def test_a_stream_that_ends_in_an_unreadable_error_is_charged(user, model):
+    text = 'data: {"choices": [{"delta": {"content": "abcdef"}}]}\r\n\r\n'
+    error = 'data: {"error": {"message": "half \\ud83d"}}\r\n\r\n'
+    model.script(Raw(text + error, "text/event-stream"))
+    assert user.chat(stream=True).text == text + error
+    call = user.calls()[0]
+    assert (call["status"], call["error"], tokens(call)[1]) == (502, "half ?", 2)
+
+
 def test_a_server_that_refuses_to_count_a_stream_is_asked_without(user, model):
     model.script(Fail(400, "unknown field: stream_options"), "abcdef")
     assert "[DONE]" in user.chat(stream=True).text
