@@ -140,7 +140,8 @@ class _NetworkShape:
         return list(dict.fromkeys(hosts)) or False
 
     def schema(self) -> Schema:
-        return {"type": ["boolean", "array", "string"], "items": _HOST.schema()}
+        hosts = {"type": ["array", "null", "string"], "items": _HOST.schema()}
+        return {"anyOf": [BOOLEAN.schema(), hosts]}
 
 
 NETWORK = _NetworkShape()
