@@ -82,7 +82,10 @@ def dbos() -> Iterator[Callable[[int, int], float]]:
 
 def step_rates(server: Supervisor, rounds: int) -> Iterator[Figure]:
     with dbos() as count_in_dbos:
-        sides = {"PAR": partial(count_in_par, server), "DBOS": count_in_dbos}
+        sides: dict[str, Callable[[int, int], float]] = {
+            "PAR": partial(count_in_par, server),
+            "DBOS": count_in_dbos,
+        }
         for runs, steps in ((1, 500), (CLIENTS, 40)):
             title, target = f"Steps, {runs} run(s) at once", Target("at least", 1, "DBOS")
             figure = Figure(f"steps-{runs}", title, "a second", targets=[target], better="higher")

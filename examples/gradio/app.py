@@ -3,7 +3,7 @@
 import gradio as gr
 
 
-def reverse(text):
+def reverse(text: str) -> str:
     return " ".join(reversed(text.split()))
 
 

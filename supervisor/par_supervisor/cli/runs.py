@@ -95,7 +95,7 @@ def list_runs(
 @json_option
 @with_client
 def show(client: Client, run_id: str, follow: bool, as_json: bool) -> None:
-    """Show a run's state and steps, and its result, error, question or pause."""
+    """Show a run: its steps, and its result, error or question."""
     run = _settled(client, run_id, echo=True) if follow else client.json("GET", _path(run_id))
     print_run(run, as_json, () if as_json else _steps(client, run_id))
 
@@ -123,7 +123,7 @@ def answer(
 @json_option
 @with_client
 def move(client: Client, run_id: str, as_json: bool) -> None:
-    """Have a waiting or queued run go on with its agent's present version.
+    """Move a waiting or queued run to its agent's present version.
 
     That version must take the same steps as far as the run has got.
     """

@@ -3,7 +3,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from apkg_tools.errors import PackageError
-from apkg_tools.manifest import Manifest
+from apkg_tools.manifest import Budget, Manifest
 from apkg_tools.manifest.overrides import apply_overrides
 from apkg_tools.manifest.variables import fill_variables
 
@@ -30,7 +30,7 @@ BASE = Manifest(
         ("timeout", "2m", 120),
         ("idle_timeout", "never", None),
         ("budget.tokens_per_day", "none", None),
-        ("budget", "{tokens_per_day: none}", {"tokens_per_run": None, "tokens_per_day": None}),
+        ("budget", "{tokens_per_day: none}", dict.fromkeys(Budget.model_fields)),
         *[("calls", text, ["a", "b"]) for text in ("a,b", "a, b", "[a, b]", '["a", "b"]')],
         *[("calls", text, ["*"]) for text in ("*", "[*]", '"*"')],
         *[("calls", text, []) for text in ("", "[]", "none")],

@@ -6,7 +6,6 @@ import struct
 
 import pytest
 
-from par_wire.http import upstream as pools
 from par_wire.http.upstream import Upstream
 from par_wire.http.upstream_connection import Broken, UpstreamRequest
 
@@ -39,7 +38,7 @@ class Server:
 
 @pytest.fixture
 async def server(monkeypatch):
-    monkeypatch.setattr(pools, "_LONGEST_TCP_REST", 1000)
+    monkeypatch.setattr(Upstream, "longest_rest", 1000)
     server = Server()
     await server.call_on_a_new_connection()
     yield server
@@ -65,7 +64,7 @@ async def test_a_request_that_was_read_is_not(server, resets):
 
 
 async def test_a_connection_that_rested_long_is_not_used(server, monkeypatch):
-    monkeypatch.setattr(pools, "_LONGEST_TCP_REST", -1)
+    monkeypatch.setattr(Upstream, "longest_rest", -1)
     await server.call_on_a_new_connection()
     assert await asyncio.get_running_loop().sock_recv(server.ends[0], 1000) == b""
 

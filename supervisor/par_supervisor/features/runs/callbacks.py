@@ -46,8 +46,8 @@ def callback_host(url: str, allowed: Collection[CallbackHost]) -> str:
         parsed = httpx2.URL(url if len(url) <= _LONGEST_URL else "")
         name = parsed.raw_host.decode()
     except (httpx2.InvalidURL, UnicodeError):
-        parsed = name = None
-    if parsed is None or parsed.scheme not in ("http", "https") or not name or parsed.userinfo:
+        parsed, name = httpx2.URL(), ""
+    if parsed.scheme not in ("http", "https") or not name or parsed.userinfo:
         message = (
             f"callback_url must be an http or https URL of at most {_LONGEST_URL:,} characters, "
             "with no user in it."
