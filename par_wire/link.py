@@ -1,7 +1,7 @@
 """Requests in both directions between the supervisor and a worker: JSON lines on a socket pair.
 
-A request may carry one parameter that is JSON already, as `bytes`. It follows the message after a
-tab, and reaches the handler as bytes, so that the supervisor need not parse it on its loop.
+A request may carry one parameter that is JSON already, as `bytes`, and a reply may be such JSON.
+It follows the message after a tab, and arrives as bytes, so that the supervisor need not parse it.
 """
 
 import asyncio
@@ -81,8 +81,7 @@ class Link(asyncio.Protocol):
         number = next(self._ids)
         message, attachment = {"id": number, "method": method, "params": params}, b""
         if name := next((k for k, v in params.items() if isinstance(v, bytes)), None):
-            # In JSON, a line break can only be white space.
-            attachment = b"\t" + params.pop(name).replace(b"\n", b" ")
+            attachment = _attachment(params.pop(name))
             message["attached"] = name
         if len(head := _encode(message)) > _LONGEST_MESSAGE:
             problem = f"The {method} request is over {_LONGEST_MESSAGE:,} bytes. Use shorter names."
@@ -141,7 +140,7 @@ class Link(asyncio.Protocol):
             if "error" in message:
                 reply.set_exception(AgentError(*message["error"]))
             else:
-                reply.set_result(message["result"])
+                reply.set_result(bytes(attachment) if "attached" in message else message["result"])
 
     def _count_held(self, change: int) -> None:
         """Stops reading while the requests being served add up to more than the longest line."""
@@ -153,7 +152,10 @@ class Link(asyncio.Protocol):
 
     async def _serve(self, number: int, method: str, params: dict[str, Any]) -> None:
         try:
-            reply = _encode({"id": number, "result": await self._handle(method, params)})
+            if isinstance(result := await self._handle(method, params), bytes):
+                reply = _encode({"id": number, "attached": "result"}) + _attachment(result)
+            else:
+                reply = _encode({"id": number, "result": result})
         except AgentError as error:
             failure = [error.code, error.message, error.status, error.details]
             reply = _encode({"id": number, "error": failure})
@@ -179,6 +181,10 @@ class Link(asyncio.Protocol):
             self.close()
         else:
             self._transport.write(line + b"\n")
+
+
+def _attachment(data: bytes) -> bytes:
+    return b"\t" + data.replace(b"\n", b" ")  # In JSON, a line break can only be white space.
 
 
 def _encode(message: dict[str, Any]) -> bytes:

@@ -26,11 +26,10 @@ from par_wire.errors import AgentError
 R = TypeVar("R")
 RecordKind = Literal["event", "item", "checkpoint", "pause"]
 LARGEST_EVENT = 2**20
-# Of a checkpoint or a published message: half of what the link carries.
+# Of a checkpoint, a step's result or a published message: half of what the link carries.
 LARGEST_VALUE = 8 * 2**20
 # How a step's outcome is stored. A "retake" failed, and its run was resumed since.
 StepForm = Literal["json", "pickle", "error", "timeout", "cancelled", "retake"]
-LARGEST_STEP = 4 * 2**20
 LARGEST_QUESTION = 32 * 1024  # With its schema.
 LONGEST_WAIT = 100 * 365 * 86400
 
@@ -225,11 +224,11 @@ class StoredStep(NamedTuple):
     name: str
     fingerprint: str
     form: StepForm
-    value: str  # JSON.
+    value: Any
 
 
-class RunHistory(Message[list[StoredStep]]):
-    """The run's next stored steps, in the order in which they ended. Empty after the last."""
+class RunHistory(Message[bytes]):
+    """The run's next `StoredStep`s as JSON, in the order of their ends. Empty after the last."""
 
     key: str
     after: int

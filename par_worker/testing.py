@@ -25,13 +25,15 @@ from par_wire.messages import ExportFacts
 from par_wire.tickets import Caller
 from par_worker._exports.agent import Agent
 from par_worker._exports.loading import AgentCode
+from par_worker._exports.local_run import LocalRun
 from par_worker._exports.served import ServedExport
 from par_worker._runtime.blocking import Blocking
 from par_worker._runtime.runtime import Runtime, merge
+from par_worker._test_run import TestRun
 from par_worker.context import Context, OutgoingCall
 from par_worker.model.standalone import sdk_variables
 
-__all__ = ["TestAgent"]
+__all__ = ["TestAgent", "TestRun"]
 
 
 class TestAgent:
@@ -90,10 +92,33 @@ class TestAgent:
         except AgentError as error:
             raise CallError.of(error, self.manifest.name) from error
 
+    async def start(
+        self,
+        export: str,
+        input: Any = None,
+        *,
+        crash_at: str | None = None,
+        principal: str = "test",
+    ) -> TestRun:
+        """Call it as a run, until that ends or waits.
+
+        The first step named `crash_at` does its work, and the attempt dies before that is stored.
+        """
+        try:
+            served, ctx = self._prepare(export, Caller(None, principal))
+        except AgentError as error:
+            raise CallError.of(error, self.manifest.name) from error
+        run = LocalRun(served, to_json({} if input is None else input), ctx)
+        run.crash_at = crash_at
+        await run.proceed()
+        if run.crash_at is not None and run.output is not None:
+            raise ValueError(f"The run took no step named {crash_at!r}, so it never crashed.")
+        return TestRun(run, self._runtime)
+
     def _prepare(
         self, export: str, caller: Caller, timeout: float | None = None, depth: int = 0
     ) -> tuple[ServedExport, Context]:
-        served = self._agent.exports.get(export) or self._agent.export(export, caller)
+        served = self._agent.export_of_run(export, caller)
         return served, Context(self._runtime, caller, "test", timeout=timeout, depth=depth)
 
     async def __aenter__(self) -> Self:

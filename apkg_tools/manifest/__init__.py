@@ -78,7 +78,7 @@ class Export(_Frozen):
 
     @property
     def has_steps(self) -> bool:
-        return bool(self.durable)
+        return bool(self.durable) or self.kind == "workflow"
 
 
 class Resources(_Frozen):

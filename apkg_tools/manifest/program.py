@@ -50,10 +50,10 @@ def _check_command(values: Values, exports: dict[str, Values], findings: Finding
             fix = "Give the route that the program serves it at, like `path: /count`."
             findings.error(f"{key}.handler", f"with `command`, PAR loads no Python code. {fix}")
         if "input_schema" in export:
-            _check_schema(export["input_schema"], f"{key}.input_schema", findings)
+            check_schema(export["input_schema"], f"{key}.input_schema", findings)
 
 
-def _check_schema(schema: object, key: str, findings: Findings) -> None:
+def check_schema(schema: object, key: str, findings: Findings) -> None:
     # Imported here, as few manifests need it and it takes a tenth of a second.
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for

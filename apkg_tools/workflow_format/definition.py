@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-Action = Literal["tool", "agent", "read", "write", "set", "instruction"]
+Action = Literal["tool", "agent", "read", "write", "set", "instruction", "ask", "sleep"]
 # A variable and the key read from it: ("steps", "fetch"). None stands for any key.
 Reference = tuple[str, str | None]
 
@@ -28,7 +28,7 @@ class Formula:
 class Step:
     id: str
     action: Action
-    # Those of `input`, `instruction`, `read`, `write` and `set` that the step has, by name.
+    # Those of its keys that hold templates, such as `input`, by name.
     inputs: Formula
     tools: tuple[str, ...] = ()
     agent: str = ""
@@ -37,6 +37,14 @@ class Step:
     for_each: Formula | None = None
     retries: int = 0
     max_tokens: int | None = None
+    # Of an `ask`.
+    schema: Any = None
+    by: Literal["caller", "approver"] = "caller"
+    timeout: float | None = None
+
+    @property
+    def waits(self) -> bool:
+        return self.action in ("ask", "sleep")
 
     @property
     def asks_model(self) -> bool:

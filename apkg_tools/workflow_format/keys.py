@@ -1,7 +1,7 @@
 """Every key of workflow.yaml. An unknown key is an error: a misspelt `when` would run its step."""
 
 from apkg_tools.manifest.surfaces import WORKFLOW_EXPORT
-from apkg_tools.parsing.scalars import DURATION, EXPORT_NAME, TEXT, count, matching
+from apkg_tools.parsing.scalars import DURATION, EXPORT_NAME, TEXT, choice, count, matching
 from apkg_tools.parsing.shapes import FreeForm, Key, ListOf, MapOf, Record
 
 
@@ -26,6 +26,11 @@ _STEP = Record(
         "write": Key(TEXT, "A workspace file to write."),
         "set": Key(MapOf(FreeForm(), "{seen: 1}"), "State to store."),
         "instruction": Key(TEXT, "What the model is to do."),
+        "ask": Key(TEXT, "A question for a person, whose answer the run waits for."),
+        "schema": Key(FreeForm(), "A JSON Schema that the answer must fit."),
+        "by": Key(choice("caller", "approver"), "Who may answer. Default caller."),
+        "timeout": Key(DURATION, "How long the question waits for its answer."),
+        "sleep": Key(TEXT, "How long to wait, like 90s or 36h."),
         "when": Key(TEXT, "The step runs only if this is true."),
         "for_each": Key(FreeForm(), "The step runs once for each item of this list."),
         "retries": Key(count(0, 1000), "Further attempts after a failure."),
@@ -39,7 +44,8 @@ _STEP = Record(
         **dict.fromkeys(("args", "arguments", "params", "with"), "Did you mean `input`?"),
         "depends_on": "Steps run in the order written. Remove it.",
         "description": "Make it a # comment.",
-        "timeout": "It belongs under `constraints`.",
+        "question": "Did you mean `ask`?",
+        **dict.fromkeys(("wait", "delay"), "Did you mean `sleep`?"),
     },
     strict=True,
 )
@@ -61,8 +67,8 @@ WORKFLOW = Record(
         "constraints": Key(_CONSTRAINTS, "Limits on a run."),
     },
     hints={
-        **dict.fromkeys(_CONSTRAINTS.keys, "It belongs under `constraints`."),
         **dict.fromkeys(_STEP.keys, "It belongs to an item of `steps`."),
+        **dict.fromkeys(_CONSTRAINTS.keys, "It belongs under `constraints`."),
         **dict.fromkeys(
             ("name", "model", "schedule", "schedules"),
             "It belongs in agent.yaml, or in a pod's CONFIG_PATH file.",

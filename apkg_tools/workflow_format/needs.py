@@ -8,6 +8,9 @@ from apkg_tools.workflow_format.definition import Workflow
 
 def check_needs(workflow: Workflow, values: Values, findings: Findings, own: Findings) -> None:
     """Also sets the manifest's default `timeout`. `own` takes findings about the workflow file."""
+    for export in values["exports"]:
+        if export.get("kind") == "workflow" and any(step.waits for step in workflow.steps):
+            export["durable"] = True  # Only a run can wait, so a direct call must be one.
     if not values.get("model") and not findings.failed("model", "environment", "secrets"):
         _check_model(workflow, values, own)
     if not findings.failed("calls"):

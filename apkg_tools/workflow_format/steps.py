@@ -4,10 +4,11 @@ import posixpath
 import re
 from typing import Any
 
+from apkg_tools.manifest.program import check_schema
 from apkg_tools.manifest.surfaces import WORKFLOW_EXPORT, Values
 from apkg_tools.parsing.findings import Findings
 from apkg_tools.parsing.nodes import Node
-from apkg_tools.parsing.scalars import AGENT_NAME, EXPORT_NAME
+from apkg_tools.parsing.scalars import AGENT_NAME, DURATION, EXPORT_NAME
 from apkg_tools.workflow_format.definition import ALL_TOOLS, Action, Formula, Step
 from apkg_tools.workflow_format.files import problem_with_path
 from apkg_tools.workflow_format.formulas import FormulaReader
@@ -21,8 +22,10 @@ _EXTRA_KEYS: dict[Action, tuple[str, ...]] = {
     "write": ("input",),
     "set": (),
     "instruction": ("input",),
+    "ask": ("schema", "by", "timeout"),
+    "sleep": (),
 }
-_TEMPLATE_KEYS = ("instruction", "read", "write", "set", "input")
+_TEMPLATE_KEYS = ("instruction", "read", "write", "set", "ask", "sleep", "input")
 
 
 def read_steps(typed: list[Values | None], findings: Findings) -> tuple[Step, ...]:
@@ -56,9 +59,12 @@ def _action(values: Values, key: str, findings: Findings) -> Action | None:
 
 
 def _check_inputs(action: Action, values: Values, key: str, findings: Findings) -> None:
-    for name in ("input", "export"):
+    for name in ("input", "export", "schema", "by", "timeout"):
         if name in values and name not in _EXTRA_KEYS[action]:
-            findings.error(f"{key}.{name}", f"a step with `{action}` has no use for it. Remove it.")
+            fix = "It belongs under `constraints`." if name == "timeout" else "Remove it."
+            findings.error(f"{key}.{name}", f"a step with `{action}` has no use for it. {fix}")
+    if action in ("ask", "sleep"):
+        _check_wait(action, values, key, findings)
     if "max_tokens" in values and "instruction" not in values:
         findings.error(f"{key}.max_tokens", "only a step with `instruction` uses it. Remove it.")
     if "when" not in values and f"{key}.when" in findings.lines:
@@ -75,6 +81,17 @@ def _check_inputs(action: Action, values: Values, key: str, findings: Findings) 
         path = posixpath.normpath(values[action].replace("\\", "/"))
         if problem := problem_with_path(path, writing=action == "write"):
             findings.error(f"{key}.{action}", problem)
+
+
+def _check_wait(action: Action, values: Values, key: str, findings: Findings) -> None:
+    if "retries" in values:
+        findings.error(f"{key}.retries", f"a step with `{action}` has no use for it. Remove it.")
+    if action == "sleep" and not is_template(values["sleep"]):
+        DURATION.read(Node(values["sleep"]), f"{key}.sleep", findings)
+    elif action == "ask" and not values["ask"].strip():
+        findings.error(f"{key}.ask", "is empty. Write the question.")
+    elif action == "ask" and "schema" in values:
+        check_schema(values["schema"], f"{key}.schema", findings)
 
 
 def _check_tool(values: Values, key: str, findings: Findings) -> None:
@@ -104,6 +121,9 @@ def _step(action: Action, values: Values, key: str, reader: FormulaReader) -> St
         for_each=_items(values["for_each"], f"{key}.for_each", reader) if loops else None,
         retries=values.get("retries", Step.retries),
         max_tokens=values.get("max_tokens"),
+        schema=values.get("schema"),
+        by=values.get("by", Step.by),
+        timeout=values.get("timeout"),
     )
 
 

@@ -1,10 +1,11 @@
 """The steps that earlier attempts stored, and the errors of a replay that leaves their path."""
 
+import json
 from collections.abc import Awaitable, Callable
 from typing import Any, Self
 
 from par_wire.errors import AgentError
-from par_wire.messages import LARGEST_STEP, RunHistory, StoredStep
+from par_wire.messages import LARGEST_VALUE, RunHistory, StoredStep
 from par_worker._durable.step import Step
 
 # Begins the position of a step that was taken in a thread of the handler's own.
@@ -30,9 +31,15 @@ class History:
     async def load(cls, ask: Callable[..., Awaitable[Any]], key: str) -> Self:
         stored: list[StoredStep] = []
         # As large requests, one at a time, so that the pages of many runs don't fill the link.
-        while page := await ask(RunHistory(key, stored[-1].id if stored else 0), LARGEST_STEP):
-            stored += page
+        while True:
+            request = RunHistory(key, stored[-1].id if stored else 0)
+            if not (page := json.loads(await ask(request, LARGEST_VALUE))):
+                break
+            stored += (StoredStep(*step) for step in page)
         return cls(stored)
+
+    def has(self, position: str) -> bool:
+        return position in self._unclaimed and self._unclaimed[position].form != "retake"
 
     def claim(self, step: Step) -> StoredStep | None:
         """What is stored for this step. Raises if another step is stored in its place."""

@@ -39,6 +39,7 @@ class Standstill:
     ) -> None:
         # The worker is being stopped, so no new step begins.
         self.winding_down = False
+        self.is_waiting = False
         self._attempt = attempt
         self._runtime = runtime
         self._key = key
@@ -105,7 +106,7 @@ class Standstill:
     def _note_change(self) -> None:
         self._changed = time.monotonic()
         if self._blocked and self._timer is None:
-            self._check_in(_SETTLED if self._attempt.branches.has_forked else 0)
+            self._check_in(0 if self._is_alone() else _SETTLED)
 
     def _check_in(self, seconds: float) -> None:
         loop = asyncio.get_running_loop()
@@ -121,15 +122,20 @@ class Standstill:
                 instead = next(reversed(self._blocked))
                 self._attempt.abort(self._history.not_reached(position, instead))
         elif self._held and len(self._held) + self._to_be_cancelled == len(self._blocked):
-            patience = _SETTLED if branches.has_forked else 0
-            if quiet >= (patience if branches.all_blocked else _GIVE_UP):
+            patience = _SETTLED if branches.all_blocked else _GIVE_UP
+            if self._is_alone() or quiet >= patience:
                 self._suspend()
         self._check_in(_SETTLED)
+
+    def _is_alone(self) -> bool:
+        """Whether the handler does one thing at a time, so that nothing else can be under way."""
+        return not self._attempt.branches.has_forked
 
     def _suspend(self) -> None:
         """The supervisor stores the waits, and then ends the call, which cancels the handler."""
         self._closed = self.winding_down = True
         waits = [wait for wait in self._held.values() if wait is not None]
+        self.is_waiting = bool(waits)
         message = RunSuspend(self._key, waits, go_on=len(waits) < len(self._held))
 
         async def tell() -> None:

@@ -71,18 +71,22 @@ class Steps:
     ) -> AsyncGenerator[Any, None]:
         return stream_step(self, step, source)
 
+    def has_unordered(self, name: str) -> bool:
+        """Whether a step of this name, with no order and no input, is stored."""
+        return self._history.has(f"{UNORDERED}{_fingerprint(name, None)}.1")
+
     def begin(self, name: str, input: Any, shown: Any = None) -> Step:
         """Give a step its position. `shown` is listed in place of an input that is private."""
         if self._closed:
             raise asyncio.CancelledError
-        text = json.dumps(input := values.described(input), sort_keys=True)
-        fingerprint, branch = digest(json.dumps(name).encode() + text.encode()), BRANCH.get(None)
+        input = values.described(input)
+        fingerprint, branch = _fingerprint(name, input), BRANCH.get(None)
         if branch is not None and branch.tree is self.branches:
             position = branch.next_position()
         else:
             self._unordered[fingerprint] += 1
             branch, position = None, f"{UNORDERED}{fingerprint}.{self._unordered[fingerprint]}"
-        text = self._shown(input if shown is None else shown)
+        text = self._shown(input if shown is None else values.described(shown))
         step = Step(
             name[:LONGEST_NAME], position, fingerprint, text, branch, next(self.branches.clock)
         )
@@ -129,6 +133,11 @@ class Steps:
     @property
     def replaying(self) -> bool:
         return self._turns.replaying
+
+    @property
+    def is_waiting(self) -> bool:
+        """Whether the attempt has ended, or is ending, in order to wait."""
+        return self._standstill.is_waiting
 
     def succeeded(self) -> None:
         if position := self._turns.awaited:
@@ -240,3 +249,7 @@ class Steps:
     def _abort_here(self, error: AgentError) -> NoReturn:
         self.abort(error)
         raise asyncio.CancelledError
+
+
+def _fingerprint(name: str, input: Any) -> str:
+    return digest((json.dumps(name) + json.dumps(input, sort_keys=True)).encode())

@@ -7,7 +7,7 @@ from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 from par_wire.errors import AgentError
-from par_wire.messages import LARGEST_STEP
+from par_wire.messages import LARGEST_VALUE
 from par_worker._durable.step import Step
 
 if TYPE_CHECKING:
@@ -24,9 +24,9 @@ async def stream_step(
         size = 0
         async with aclosing(source()) as items:
             async for item in items:
-                if (size := size + len(json.dumps(item)) + 2) > LARGEST_STEP // 2:
+                if (size := size + len(json.dumps(item)) + 2) > LARGEST_VALUE // 2:
                     message = (
-                        f"The stream {step.name!r} is over {LARGEST_STEP // 2:,} bytes, the limit "
+                        f"The stream {step.name!r} is over {LARGEST_VALUE // 2:,} bytes, the limit "
                         "for one step. Read it inside `ctx.run.step`, and return what you need."
                     )
                     raise AgentError("too_large", message, 413)

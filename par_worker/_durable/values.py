@@ -17,7 +17,7 @@ from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
 from par_wire.errors import AgentError
-from par_wire.messages import LARGEST_STEP, StepForm
+from par_wire.messages import LARGEST_VALUE, StepForm
 
 _LARGEST_SHOWN = 8 * 1024
 _DEEPEST = 100
@@ -58,17 +58,19 @@ def shown(text: str) -> str:
 def encode_result(name: str, result: Any) -> tuple[StepForm, bytes]:
     form: StepForm = "json" if _is_plain(result) else "pickle"
     try:
-        data = json.dumps(result if form == "json" else _pickled(result)).encode()
+        data = json.dumps(
+            result if form == "json" else _pickled(result), ensure_ascii=False
+        ).encode()
     except Exception as error:
         message = (
             f"The result of the step {name!r} can't be stored: {error}. Return JSON data, or an "
             "object of a class that is defined at the top of a module."
         )
         raise AgentError("unstorable_result", message, 500) from error
-    if len(data) > LARGEST_STEP:
+    if len(data) > LARGEST_VALUE:
         message = (
             f"The result of the step {name!r} takes {len(data):,} bytes, and the limit is "
-            f"{LARGEST_STEP:,}. Keep large data in a file, and return its name."
+            f"{LARGEST_VALUE:,}. Keep large data in a file, and return its name."
         )
         raise AgentError("too_large", message, 413)
     return form, data
@@ -86,13 +88,11 @@ def encode_error(error: Exception, items: list[Any]) -> bytes:
     return json.dumps({"pickle": _pickled(kept), "items": items}).encode()
 
 
-def decode_result(form: StepForm, text: str) -> Any:
-    value = json.loads(text)
+def decode_result(form: StepForm, value: Any) -> Any:
     return _unpickled(value) if form == "pickle" else value
 
 
-def decode_error(text: str) -> tuple[Exception, list[Any]]:
-    stored = json.loads(text)
+def decode_error(stored: dict[str, Any]) -> tuple[Exception, list[Any]]:
     error = _unpickled(stored["pickle"])
     if isinstance(error, tuple):
         kind, arguments, state = error
@@ -120,7 +120,7 @@ def _fits(value: Any) -> bool:
         _unpickled(text := _pickled(value))
     except Exception:
         return False
-    return len(text) <= LARGEST_STEP // 16
+    return len(text) <= LARGEST_VALUE // 16
 
 
 def _pickled(value: Any) -> str:

@@ -52,6 +52,10 @@ class Agent:
             raise internal_export(name)
         return export
 
+    def export_of_run(self, name: str, caller: Caller) -> ServedExport:
+        """The agent's own schedules and subscriptions may name an internal export."""
+        return self.exports.get(name) or self.export(name, caller)
+
     def describe(self) -> list[dict[str, Any]]:
         return [export.describe() for export in self._listed()]
 

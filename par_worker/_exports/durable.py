@@ -1,4 +1,4 @@
-"""Makes another agent's call to a durable export a run. The supervisor does so for clients."""
+"""Makes a direct call to a durable export a run, unless the supervisor has, as for a client."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -6,6 +6,7 @@ from typing import Any
 
 from par_wire.errors import AgentError, streaming_export
 from par_wire.messages import LARGEST_VALUE, RunCall, RunFollow
+from par_worker._exports.local_run import LocalRun
 from par_worker._exports.served import Body, ServedExport
 from par_worker.context import Context
 
@@ -30,14 +31,31 @@ class DurableExport(ServedExport):
         return self._as_run(body, ctx) if ctx.run is None else self._inner.stream(body, ctx)
 
     async def _as_run(self, body: Body, ctx: Context) -> AsyncGenerator[bytes, None]:
-        async with aclosing(self._follow(await self._start(body, ctx), ctx)) as items:
+        input = (body.encode() if isinstance(body, str) else body) or b"{}"
+        if ctx.runtime.link is None:
+            items = self._in_memory(input, ctx)
+        else:
+            items = self._follow(await self._start(input, ctx), ctx)
+        async with aclosing(items):
             if self.streaming:
                 yield b""
             async for item in items:
-                yield item.encode()
+                yield item
 
-    async def _start(self, body: Body, ctx: Context) -> str:
-        input = (body.encode() if isinstance(body, str) else body) or b"{}"
+    async def _in_memory(self, input: bytes, ctx: Context) -> AsyncGenerator[bytes, None]:
+        await (run := LocalRun(self._inner, input, ctx)).proceed()
+        for item in run.items:
+            yield item
+        if run.output is None:
+            message = (
+                f"{self.declared.name} has to wait, which needs a supervisor. Deploy it to "
+                "`par-supervisor serve`, or in a test use TestAgent's `start`."
+            )
+            raise run.error or AgentError("no_supervisor", message, 503)
+        if not self.streaming:
+            yield run.output
+
+    async def _start(self, input: bytes, ctx: Context) -> str:
         if len(input) > LARGEST_VALUE:
             message = f"An agent can send a durable export {LARGEST_VALUE:,} bytes. Send less."
             raise AgentError("too_large", message, 413)
@@ -45,11 +63,11 @@ class DurableExport(ServedExport):
         request = RunCall(self.declared.name, input, *origin, ctx.idempotency_key)
         return await ctx.runtime.ask_supervisor(request, len(input))
 
-    async def _follow(self, run: str, ctx: Context) -> AsyncGenerator[str, None]:
+    async def _follow(self, run: str, ctx: Context) -> AsyncGenerator[bytes, None]:
         after, output = 0, None
         while output is None:
             items, after, output = await ctx.runtime.ask_supervisor(RunFollow(run, after))
             for item in items:
-                yield item
+                yield item.encode()
         if not self.streaming:
-            yield output
+            yield output.encode()

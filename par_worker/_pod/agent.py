@@ -69,7 +69,7 @@ def the_pod() -> Pod:
 
 async def run(input: dict[str, Any], ctx: Context) -> dict[str, Any]:
     """Run the workflow."""
-    return await the_pod().engine.run(input, ctx, None)
+    return await the_pod().engine.run(input, ctx)
 
 
 def app() -> FastAPI:

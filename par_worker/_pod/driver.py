@@ -11,7 +11,7 @@ from pathlib import Path
 from par_wire.errors import AgentError
 from par_wire.scheduling import LastCycle, due_firing, next_cycle, next_slot
 from par_worker._pod.config import ConfigFile
-from par_worker._pod.journal import Journal, JournalCheckpoints, OpenRun
+from par_worker._pod.journal import Journal, JournalSteps, OpenRun
 from par_worker._process.main import exit_now
 from par_worker._workflow.engine import Engine
 from par_worker._workflow.file_lock import FileLock
@@ -113,7 +113,7 @@ class Driver:
         ctx, failure = current_context(), None
         await self._journal.write()
         try:
-            await self._engine.run(run.input, ctx, JournalCheckpoints(self._journal, run))
+            await self._engine.run(run.input, ctx, JournalSteps(self._journal, run))
         except Exception as error:
             failure = error
             message = ctx.runtime.redactor.text(str(error))

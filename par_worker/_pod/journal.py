@@ -9,13 +9,15 @@ from pydantic import BaseModel, Field, PrivateAttr, ValidationError
 
 from apkg_tools.errors import PackageError
 from par_wire.disk import write_atomically
+from par_worker._workflow.execution import MemorySteps
 
 
 class OpenRun(BaseModel):
     id: str = Field(default_factory=lambda: os.urandom(8).hex())
     input: dict[str, Any]
     crashes: int = 0
-    checkpoint: Any = None
+    checkpoint: Any = None  # Only from a release that stored no steps.
+    steps: dict[str, Any] = {}
 
 
 class Journal(BaseModel):
@@ -61,13 +63,12 @@ class Journal(BaseModel):
             await asyncio.to_thread(write_atomically, self._path, self.model_dump_json().encode())
 
 
-class JournalCheckpoints:
+class JournalSteps(MemorySteps):
     def __init__(self, journal: Journal, run: OpenRun) -> None:
+        super().__init__(run.id, run.steps, run.checkpoint)
         self._journal = journal
         self._run = run
-        self.id, self.checkpoint = run.id, run.checkpoint
 
-    async def save(self, checkpoint: Any) -> None:
-        if checkpoint != self._run.checkpoint:  # Only crashes with no progress between them count.
-            self._run.checkpoint, self._run.crashes = checkpoint, 0
+    async def keep(self) -> None:
+        self._run.crashes = 0  # Only crashes with no progress between them count.
         await self._journal.write()

@@ -11,7 +11,7 @@ import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, TypeVar
+from typing import Any, ClassVar, Protocol, TypeVar, cast
 
 from apkg_tools.manifest import Manifest
 from par_wire.alarms import Alarm
@@ -78,6 +78,8 @@ class Runtime:
         self.threads = ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler")
         self._busy_threads: dict[object, tuple[float, Run | None]] = {}
         self._large_request = asyncio.Lock()
+        # With no supervisor, what answers the messages of an attempt, by its key.
+        self.local_runs: dict[str, Callable[[Message[Any]], Awaitable[Any]]] = {}
         self._shutdown_hooks: list[Callable[[], Awaitable[object]]] = [self.sdks.close]
         self._tasks: set[asyncio.Task[None]] = set()
         Runtime.current = self
@@ -121,6 +123,8 @@ class Runtime:
     async def ask_supervisor(self, message: Message[T], size: int = 0) -> T:
         """Send a request. Large ones go one at a time, as the link closes if too much queues."""
         if self.link is None:
+            if answer := self.local_runs.get(getattr(message, "key", "")):
+                return cast(T, await answer(message))
             problem = "Runs and topics need a supervisor. Deploy this to `par-supervisor serve`."
             raise AgentError("no_supervisor", problem, 503)
         if size < _LARGE_REQUEST:

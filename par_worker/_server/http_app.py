@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from functools import partial
 
 from par_wire.errors import AgentError
 from par_wire.headers import REPLY, REQUEST_ID, RUN, TICKET, TIMEOUT, TRACE, WHOLE
@@ -14,12 +15,12 @@ from par_wire.http.exchange import Exchange, exchange_of
 from par_wire.http.messages import WEBSOCKET_OPEN, ClientGone, read_body, send_error, send_json
 from par_wire.interrupts import Interrupted
 from par_worker._exports.agent import Agent
+from par_worker._exports.attempt import carry_out
 from par_worker._exports.hints import add_hint
 from par_worker._program.exports import HandedReply, PathExport
 from par_worker._server.admission import Admission, AdmittedCall
 from par_worker._server.frameworks import PublicPrefix
 from par_worker._server.pages import Pages
-from par_worker._server.runs import serve_run
 from par_worker.context import CURRENT, Context
 
 # In a scope, once an export's event stream has begun.
@@ -100,7 +101,10 @@ class WorkerApp:
                 scope[ON_DISCONNECT] = call.task.cancel
                 key = headers[_RUN].decode("latin-1")
                 try:
-                    await send_json(send, await serve_run(self._agent, key, name, ctx, receive))
+                    find = partial(self._agent.export_of_run, name, ctx.caller)
+                    await send_json(
+                        send, await carry_out(find, key, ctx, partial(read_body, receive))
+                    )
                 except (asyncio.CancelledError, AgentError) as error:
                     if isinstance(error, AgentError) and call.cause is None:
                         raise

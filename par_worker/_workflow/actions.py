@@ -42,7 +42,7 @@ async def _call_tool(ctx: Context, workflow: Workflow, step: Step, inputs: dict[
 async def call_tool(ctx: Context, name: str, arguments: dict[str, Any]) -> Any:
     # The timeout is a little past the run's deadline, so the run's own timeout is the one reported.
     result = await ctx.tools.call(name, arguments, timeout=(ctx.remaining or 0) + 1)
-    # Replace NaN and lone surrogates: the tool has acted, so its result must fit in a checkpoint.
+    # Replace NaN and lone surrogates: the tool has acted, so its result must be storable.
     text = json.dumps(result, ensure_ascii=False).encode(errors="replace")
     return json.loads(text, parse_constant=lambda _: None)
 

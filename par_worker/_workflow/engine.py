@@ -13,9 +13,10 @@ from apkg_tools.workflow_format.definition import Workflow
 from apkg_tools.workflow_format.files import FOLDERS
 from apkg_tools.workflow_format.reader import parse_workflow
 from par_wire.errors import AgentError
+from par_worker._durable.named import NamedSteps
 from par_worker._exports.served import FunctionExport
 from par_worker._workflow.evaluator import Evaluator
-from par_worker._workflow.execution import Checkpoints, Execution, Progress
+from par_worker._workflow.execution import Execution, MemorySteps, Progress, StepStore
 from par_worker._workflow.file_lock import FileLock
 from par_worker._workflow.files import own_file
 from par_worker._workflow.records import Records, now
@@ -25,6 +26,7 @@ from par_worker._workflow.tool_loop import run_tool_loop
 from par_worker.context import Context
 
 FOREVER = 3650 * 86400.0
+_START = "(start)"
 
 
 class Engine:
@@ -43,19 +45,18 @@ class Engine:
         self._shared: tuple[Evaluator, FileLock] | None = None
 
     async def run(
-        self, input: dict[str, Any], ctx: Context, checkpoints: Checkpoints | None
+        self, input: dict[str, Any], ctx: Context, store: StepStore | None = None
     ) -> dict[str, Any]:
         workflow, problem = self.source.refresh(), self.source.problem
         evaluator, lock = self._set_up(ctx)
         seconds = workflow.timeout or self._default_timeout or ctx.runtime.manifest.timeout
         async with _lock_and_timeout(ctx, seconds, lock if workflow.uses_state else None) as limit:
-            records = Records(ctx.state, checkpoints.id if checkpoints else os.urandom(8).hex())
-            checkpoint = checkpoints.checkpoint if checkpoints else None
-            progress = await asyncio.to_thread(_progress, workflow, records, checkpoint)
-            run = Execution(ctx, workflow, input, progress, records, evaluator, checkpoints)
+            store = store or MemorySteps(os.urandom(8).hex(), {})
+            records = Records(ctx.state, store.id)
+            event = "run_resumed" if store.checkpoint or store.has(_START) else "run_started"
+            progress = await _progress(workflow, records, store)
+            run = Execution(ctx, workflow, input, progress, records, evaluator, store)
             try:
-                await run.save()
-                event = "run_started" if checkpoint is None else "run_resumed"
                 await asyncio.to_thread(_record, run, "running", event)
                 if problem:
                     await run.report("change_refused", {"error": problem[:1000]})
@@ -88,7 +89,9 @@ class WorkflowExport(FunctionExport):
         super().__init__(declared, self._run)
 
     async def _run(self, input: dict[str, Any], ctx: Context) -> dict[str, Any]:
-        return await self._engine.run(input, ctx, ctx.run)
+        run = ctx.run
+        store = NamedSteps(run.steps, run.id, run.checkpoint) if run and run.steps else None
+        return await self._engine.run(input, ctx, store)
 
     def describe(self) -> dict[str, Any]:
         workflow = self._engine.source.value
@@ -127,12 +130,14 @@ def _timeout_error(seconds: float) -> AgentError:
     return AgentError("timeout", message, 504)
 
 
-def _progress(workflow: Workflow, records: Records, checkpoint: Any) -> Progress:
-    last_run, status = records.last_outcome()
-    if checkpoint is None:
+async def _progress(workflow: Workflow, records: Records, store: StepStore) -> Progress:
+    last_run, status = await asyncio.to_thread(records.last_outcome)
+
+    async def start() -> dict[str, Any]:
         # Never before the last run: if the clock was set back, that time would be covered twice.
-        return Progress(started=max(now(), last_run), last_run=last_run, last_status=status)
-    progress = Progress.restore(checkpoint)
+        return {"started": max(now(), last_run), "last_run": last_run, "last_status": status}
+
+    progress = Progress.restore(store.checkpoint or await store.once(_START, start))
     if workflow.uses_last_run and last_run not in (progress.last_run, progress.started):
         message = (
             f"Another run has since succeeded, and has covered the time from {progress.last_run}. "
@@ -149,7 +154,7 @@ def _record(run: Execution, status: str, event: str, **facts: Any) -> None:
 
 def _record_failure(run: Execution, error: BaseException) -> None:
     summary = run.summarise(error) if isinstance(error, Exception) else None
-    status = "stopped" if summary is None else "failed"
+    status = "waiting" if run.store.is_waiting else "stopped" if summary is None else "failed"
     run.log(f"run_{status}", {"error": summary} if summary else {})
     with contextlib.suppress(OSError, ValueError):  # It must not hide the run's own error.
         run.records.note_status(status, summary)

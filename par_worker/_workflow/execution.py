@@ -1,15 +1,17 @@
-"""One run in progress: its values, its checkpoint, and how it reports."""
+"""One run in progress: its values, its stored steps, and how it reports."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, Protocol, Self
 
 from pydantic import BaseModel, Field, ValidationError
 
 from apkg_tools.workflow_format.definition import Formula, Workflow
 from par_wire.errors import AgentError
+from par_wire.messages import Wait
 from par_worker._workflow.evaluator import Evaluator
 from par_worker._workflow.prompts import as_text
 from par_worker._workflow.records import Records, append_history
@@ -20,7 +22,7 @@ _LONGEST_ERROR = 1000
 
 
 class Loop(BaseModel):
-    """A `for_each` in progress. Its items are stored, so that a resume uses the same ones."""
+    """A `for_each` in progress."""
 
     step: str
     items: list[Any]
@@ -29,7 +31,10 @@ class Loop(BaseModel):
 
 
 class Progress(BaseModel):
-    """How far a run has come. This is what its checkpoint holds."""
+    """How far a run has come. A replay of its stored steps builds this up again.
+
+    A run from before steps were stored has it whole, as a checkpoint. It starts from that.
+    """
 
     format: Literal[1] = 1
     # As they were when the run first started. A resumed run covers the same stretch of time.
@@ -54,13 +59,49 @@ class Progress(BaseModel):
             raise AgentError("cannot_resume", message, 409) from None
 
 
-class Checkpoints(Protocol):
-    """Where a run that can be resumed keeps its progress: `ctx.run`, or a pod's journal."""
+class StepStore(Protocol):
+    """Where a run keeps its steps' results, by name: with the supervisor, or in memory."""
 
     id: str
     checkpoint: Any
 
-    async def save(self, checkpoint: Any) -> None: ...
+    @property
+    def is_waiting(self) -> bool: ...
+
+    def has(self, name: str) -> bool: ...
+
+    async def once(self, name: str, work: Callable[[], Awaitable[Any]], shown: Any = None) -> Any:
+        """The stored result, or else that of `work`, once it is stored."""
+
+    async def wait(self, wait: Wait) -> Any: ...
+
+
+class MemorySteps:
+    """For a direct call. A pod overrides `keep`, to write the results to its journal."""
+
+    is_waiting = False
+
+    def __init__(self, run_id: str, results: dict[str, Any], checkpoint: Any = None) -> None:
+        self.id, self.checkpoint = run_id, checkpoint
+        self._results = results
+
+    def has(self, name: str) -> bool:
+        return name in self._results
+
+    async def once(self, name: str, work: Callable[[], Awaitable[Any]], shown: Any = None) -> Any:
+        if name not in self._results:
+            self._results[name] = await work()
+            await self.keep()
+        return self._results[name]
+
+    async def wait(self, wait: Wait) -> Any:
+        if wait.by:
+            message = "`ask` needs a supervisor, to take the answer. Deploy this to one."
+            raise AgentError("no_supervisor", message, 503)
+        return await self.once(wait.name, partial(asyncio.sleep, wait.seconds or 0))
+
+    async def keep(self) -> None:
+        """Called after each new result."""
 
 
 @dataclass
@@ -71,7 +112,7 @@ class Execution:
     progress: Progress
     records: Records
     evaluator: Evaluator
-    checkpoints: Checkpoints | None
+    store: StepStore
 
     async def state(self, values: dict[str, Any] | None = None) -> dict[str, Any]:
         if values is None:
@@ -98,10 +139,6 @@ class Execution:
                 "Raise `constraints.max_iterations`, or give it less to do."
             )
             raise AgentError("max_iterations", message, 422)
-
-    async def save(self) -> None:
-        if self.checkpoints:
-            await self.checkpoints.save(self.progress.model_dump())
 
     async def begin(self, label: dict[str, Any], action: str, inputs: dict[str, Any]) -> None:
         """Report that a step starts. In step mode, first wait until the run is resumed."""

@@ -50,7 +50,7 @@ class Records:
     def set_values(self, changes: dict[str, Any], seen: dict[str, Any], position: str) -> bool:
         """Compare and set: returns False and changes nothing if a value is no longer as `seen`.
 
-        The change and its receipt are one write. A run that dies before its next checkpoint
+        The change and its receipt are one write. A run that dies before the step is stored
         finds the receipt when it resumes, and does not add to a counter twice.
         """
         with self.state.edit_document() as document:

@@ -1,7 +1,9 @@
 """A workflow with objectives and no steps: the model calls tools until it says that it is done."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from apkg_tools.workflow_format.language import to_json
@@ -42,52 +44,68 @@ _BUILTIN_TOOLS = {tool["name"]: tool for tool in (_READ, _WRITE, _SET)}
 async def run_tool_loop(run: Execution) -> str:
     progress = run.progress
     if not progress.messages:
-        facts = {"input": run.input, "state": await run.state(), "started": progress.started}
+        state = await run.store.once("(state)", run.state)
+        facts = {"input": run.input, "state": state, "started": progress.started}
         progress.messages = opening_messages(run.workflow, _TASK, to_json(facts))
     offered = [tool.for_model() for tool in await run.ctx.tools.list()]
     tools = {tool["name"]: tool for tool in offered} | _BUILTIN_TOOLS
     while True:
-        while progress.pending:
-            await _use_tool(run, ToolCall(**progress.pending[0]))
+        for pending in progress.pending:
+            call = ToolCall(**pending)
+            label = {"step": call.name[:128], "index": progress.iterations - 1}
+            # A message's number is the one name that two like calls can't share.
+            name = f"{label['step']}[{len(progress.messages)}]"
+            work = partial(_use_tool, run, call, label)
+            content = await _once(run, name, label, f"tool {label['step']}", call.arguments, work)
+            progress.messages.append({"role": "tool", "tool_call_id": call.id, "content": content})
         if progress.messages[-1]["role"] == "assistant":
             return str(progress.messages[-1]["content"])
-        await _take_turn(run, list(tools.values()))
+        run.check_iterations(1)
+        name = f"(model)[{progress.iterations}]"
+        label = {"step": "model", "index": progress.iterations}
+        with run.attributing_errors(f"model[{progress.iterations}]", label):
+            turn = partial(_take_turn, run, list(tools.values()))
+            last = progress.messages[-1]["content"]
+            message, progress.pending = await _once(run, name, label, "instruction", last, turn)
+        progress.messages.append(message)
+        progress.iterations += 1
 
 
-async def _take_turn(run: Execution, tools: list[dict[str, Any]]) -> None:
-    progress = run.progress
-    run.check_iterations(1)
-    label = {"step": "model", "index": progress.iterations}
-    with run.attributing_errors(f"model[{progress.iterations}]", label):
-        await run.begin(label, "instruction", {"input": progress.messages[-1]["content"]})
-        reply = await whole_reply(run.ctx, run.workflow, None, progress.messages, tools)
-        if len(reply.tool_calls) > MOST_CALLS_PER_TURN:
-            message = (
-                f"the model asked for over {MOST_CALLS_PER_TURN} tool calls at once. "
-                "Resume the run to ask again, or narrow the objectives."
-            )
-            raise AgentError("model_reply_unusable", message, 502)
-        ending = {} if reply.tool_calls else {"content": reply_text(reply)}
-    progress.messages.append(reply.message | ending)
-    progress.pending = [asdict(call) for call in reply.tool_calls]
-    progress.iterations += 1
-    await run.save()
-    await run.report("step_finished", label)
+async def _once(
+    run: Execution,
+    name: str,
+    label: dict[str, Any],
+    action: str,
+    input: Any,
+    work: Callable[[], Awaitable[Any]],
+) -> Any:
+    if is_new := not run.store.has(name):
+        await run.begin(label, action, {"input": input})
+    result = await run.store.once(name, work)
+    if is_new:
+        await run.report("step_finished", label)
+    return result
 
 
-async def _use_tool(run: Execution, call: ToolCall) -> None:
-    label = {"step": call.name[:128], "index": run.progress.iterations - 1}
-    await run.begin(label, f"tool {label['step']}", {"input": call.arguments})
+async def _take_turn(run: Execution, tools: list[dict[str, Any]]) -> list[Any]:
+    """The model's message, and the tool calls in it."""
+    reply = await whole_reply(run.ctx, run.workflow, None, run.progress.messages, tools)
+    if len(reply.tool_calls) > MOST_CALLS_PER_TURN:
+        message = (
+            f"the model asked for over {MOST_CALLS_PER_TURN} tool calls at once. "
+            "Resume the run to ask again, or narrow the objectives."
+        )
+        raise AgentError("model_reply_unusable", message, 502)
+    ending = {} if reply.tool_calls else {"content": reply_text(reply)}
+    return [reply.message | ending, [asdict(call) for call in reply.tool_calls]]
+
+
+async def _use_tool(run: Execution, call: ToolCall, label: dict[str, Any]) -> str:
     try:
-        observation = as_text(await _result_of(run, call))
+        return _trimmed(as_text(await _result_of(run, call)))
     except AgentError as error:  # The model may find another way.
-        observation = f"Error: {error.message}"
         label["error"] = run.summarise(error)
-    answer = {"role": "tool", "tool_call_id": call.id, "content": _trimmed(observation)}
-    run.progress.messages.append(answer)
-    del run.progress.pending[0]
-    await run.save()
-    await run.report("step_finished", label)
+        return _trimmed(f"Error: {error.message}")
 
 
 async def _result_of(run: Execution, call: ToolCall) -> Any:

@@ -204,7 +204,7 @@ async def doomed(ctx: Context):
 async def misuse(ctx: Context, how: str):
     match how:
         case "large":
-            await ctx.run.step("large", lambda: "x" * 5_000_000)
+            await ctx.run.step("large", lambda: "x" * 9_000_000)
         case "local":
             await ctx.run.step("local", lambda: lambda: 1)
         case "history":

@@ -1,4 +1,4 @@
-"""Cuts a run off at each of its checkpoints in turn, and resumes it."""
+"""Cuts a run off at each of its stored steps in turn, and resumes it."""
 
 import itertools
 import json
@@ -7,6 +7,7 @@ import pytest
 
 from par_worker import AgentError, current_context
 from par_worker._workflow.engine import Engine
+from par_worker._workflow.execution import MemorySteps
 from tests.support.model_server import Say
 
 
@@ -14,17 +15,19 @@ class Killed(BaseException):
     pass
 
 
-class Store:
-    """Dies at its nth save, either with the checkpoint on disk or just before."""
+class Store(MemorySteps):
+    """Dies as it stores its nth step, either with that step on disk or just before."""
 
     def __init__(self, id, die_at=None, after_saving=True):
-        self.id, self.checkpoint = id, None
+        self.results = {}
+        super().__init__(id, self.results)
         self._saves, self._die_at, self._after_saving = itertools.count(), die_at, after_saving
 
-    async def save(self, checkpoint):
+    async def keep(self):
+        name, result = self.results.popitem()
         dies = next(self._saves) == self._die_at
         if self._after_saving or not dies:
-            self.checkpoint = json.loads(json.dumps(checkpoint))
+            self.results[name] = json.loads(json.dumps(result))
         if dies:
             raise Killed
 
@@ -79,7 +82,7 @@ async def test_set_applies_once(engine_for, after_saving):
 
 async def test_a_cycle_resumes_at_its_next_call(engine_for, model, mcp):
     run = engine_for("objectives: [Add]")
-    for save in range(5):
+    for save in range(6):
         model.script(Say(tool_calls=[("add", {"a": 1, "b": 2}), ("whoami", {})]), "Done")
         before = len(mcp.calls())
         assert (await killed_and_resumed(run, Store(f"run{save}", save)))["result"] == "Done"
@@ -92,7 +95,7 @@ async def test_a_resumed_run_keeps_its_window_unless_another_has_covered_it(engi
     for store in (first, stale):
         with pytest.raises(Killed):
             await run(store)
-    started = first.checkpoint["started"]
+    started = first.results["(start)"]["started"]
     assert (await run(first))["result"]["w"][1] == started
     assert current_context().state.document()["last_run"] == started
     with pytest.raises(AgentError, match="Another run has since succeeded"):

@@ -8,7 +8,6 @@ from typing import Any
 from par_supervisor.auth.policy import Policy
 from par_supervisor.bodies import LARGE
 from par_supervisor.bodies.offload import offload
-from par_supervisor.bodies.schemas import misfit
 from par_supervisor.features.runs.changes import Changes
 from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import RunState, refusal_of
@@ -16,6 +15,7 @@ from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.values import as_json
 from par_supervisor.features.runs.waits import end_wait
 from par_wire.errors import AgentError
+from par_wire.schemas import misfit
 
 LARGEST_ANSWER = 64 * 1024
 _CHECK_PATIENCE = 20.0

@@ -10,12 +10,14 @@ from par_supervisor.api.dependencies import Services
 from par_supervisor.bodies.json_text import check
 from par_supervisor.bodies.offload import offload
 from par_supervisor.features.runs.idempotency import Claim
-from par_supervisor.features.runs.model import CALL, RESUMABLE, Run, RunState, Submission
+from par_supervisor.features.runs.model import CALL, RESUMABLE, Halt, Run, RunState, Submission
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.gateway.calls import ExportCall, OnItem, RunUnfinished
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, result_too_large, streaming_export
-from par_wire.messages import LARGEST_STEP, RunCall, RunFollow, RunProgress
+from par_wire.messages import RunCall, RunFollow, RunProgress
+
+_LARGEST_FOR_AGENTS = 4 * 2**20  # Of a result, which crosses the link as escaped text.
 
 
 class DirectCalls:
@@ -67,8 +69,8 @@ class DirectCalls:
         items, after = await self._next_items(asked.run, asked.after, manifest.timeout)
         if after >= 0:
             return RunProgress([item.decode() for item in items], after, None)
-        if self._runs.size_of(asked.run, "output") > LARGEST_STEP:
-            raise result_too_large(LARGEST_STEP)
+        if self._runs.size_of(asked.run, "output") > _LARGEST_FOR_AGENTS:
+            raise result_too_large(_LARGEST_FOR_AGENTS)
         return RunProgress([], after, (await self._runs.load(asked.run, "output")).decode())
 
     async def _start(self, agent: ManagedAgent, new: Submission, key: str | None) -> Run:
@@ -92,7 +94,7 @@ class DirectCalls:
         with contextlib.suppress(TimeoutError):
             async with (
                 asyncio.timeout(patience),
-                aclosing(self._runs.follow(run_id, after, past_waits=False)) as batches,
+                aclosing(self._runs.follow(run_id, after, Halt.WAIT)) as batches,
             ):
                 if batch := await anext(batches, None):
                     return [event.data for event in batch if event.kind == "item"], batch[-1].id

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -109,6 +109,18 @@ class Run(BaseModel):
     started_at: datetime | None
     finished_at: datetime | None
 
+    @property
+    def has_question(self) -> bool:
+        return self.waiting_for is not None and self.waiting_for.kind == "ask"
+
+
+class Halt(Enum):
+    """What, besides its end, makes a follower of a run stop."""
+
+    NOTHING = auto()
+    QUESTION = auto()
+    WAIT = auto()
+
 
 class RunPage(BaseModel):
     runs: list[Run]
@@ -154,6 +166,7 @@ class RunFilter:
     # Pairs that its metadata holds, at any depth.
     metadata: Mapping[str, str] = field(default_factory=dict)
     changed_since: float | None = None
+    has_question: bool | None = None
     among_agents: Collection[str] | None = None
     # Also the runs of these agents that wait for an approver, whoever started them.
     to_approve: Collection[str] = ()

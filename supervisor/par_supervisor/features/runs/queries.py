@@ -30,6 +30,10 @@ _FOR_APPROVER = """
     principal != ? AND state = 'waiting'
     AND seq IN (SELECT run FROM run_waits WHERE answerer = 'approver' AND ended IS NULL)
 """
+_HAS_QUESTION = """(
+    state = 'waiting'
+    AND EXISTS (SELECT 1 FROM run_waits WHERE run = seq AND answerer NOT NULL AND ended IS NULL)
+)"""
 _SHOWN = {"succeeded": "output", "paused": "pause"}
 
 
@@ -190,6 +194,8 @@ def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
         if choices is not None:
             terms.append(f"{column} IN ({', '.join('?' * len(choices))})")
             values += map(str, choices)
+    if wanted.has_question is not None:
+        terms.append(_HAS_QUESTION if wanted.has_question else f"NOT {_HAS_QUESTION}")
     if wanted.changed_since is not None:
         terms.append("coalesce(finished, started, created) >= ?")
         values.append(wanted.changed_since)

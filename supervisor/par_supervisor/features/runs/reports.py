@@ -17,7 +17,7 @@ from par_supervisor.features.runs.values import from_worker
 from par_supervisor.workers.worker import Worker
 from par_wire import messages
 from par_wire.errors import AgentError, result_too_large
-from par_wire.messages import LARGEST_EVENT, LARGEST_VALUE, StoredStep
+from par_wire.messages import LARGEST_EVENT, LARGEST_VALUE
 
 
 class Reports:
@@ -79,13 +79,13 @@ class Reports:
     async def _ended(self, worker: Worker, message: messages.RunEnded) -> None:
         self._attempt(worker, message.key).over.set()
 
-    async def _history(self, worker: Worker, message: messages.RunHistory) -> list[StoredStep]:
+    async def _history(self, worker: Worker, message: messages.RunHistory) -> bytes:
         return steps.history(self._queries, self._attempt(worker, message.key).seq, message.after)
 
     async def _step(self, worker: Worker, step: messages.RunStep) -> bool:
         attempt = self._attempt(worker, step.key)
-        if len(step.value) > messages.LARGEST_STEP:
-            raise result_too_large(messages.LARGEST_STEP)
+        if len(step.value) > LARGEST_VALUE:
+            raise result_too_large(LARGEST_VALUE)
         stopping = attempt.durable and (self._dispatcher.closing or worker.stop_by < math.inf)
         if stopping and step.form == "error":
             # The stop may be its cause, as when the agent that it called was stopped first.

@@ -17,6 +17,7 @@ from par_supervisor.features.runs.idempotency import Claim
 from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import (
     RESUMABLE,
+    Halt,
     Run,
     RunEvent,
     RunState,
@@ -115,7 +116,7 @@ class Runs:
         return await self.queries.load(row["seq"], name) if row else b""
 
     async def follow(
-        self, run_id: str, after: int = 0, *, past_waits: bool = True
+        self, run_id: str, after: int = 0, halt: Halt = Halt.NOTHING
     ) -> AsyncGenerator[Sequence[RunEvent], None]:
         """The events after this one, in batches, until the run ends or the supervisor stops."""
         seq = self._row(run_id)["seq"]
@@ -127,14 +128,14 @@ class Runs:
                 yield events
                 after = events[-1].id
                 await asyncio.sleep(0)
-            elif row is None or not self._following or _has_stopped(row, past_waits):
+            elif row is None or not self._following or self._has_stopped(row, halt):
                 return
             else:
                 await news.wait()
 
-    async def until_ended(self, run_id: str) -> None:
+    async def until_ended(self, run_id: str, halt: Halt = Halt.NOTHING) -> None:
         with contextlib.suppress(AgentError):  # It ended so long ago that it is gone.
-            await anext(self.follow(run_id, after=2**62), None)
+            await anext(self.follow(run_id, 2**62, halt), None)
 
     async def cancel(self, run_id: str, viewer: str | None = None) -> Run:
         seq = self._row(run_id, viewer)["seq"]
@@ -206,6 +207,11 @@ class Runs:
         for news in list(self._news.values()):
             news.set()
 
+    def _has_stopped(self, row: Any, halt: Halt) -> bool:
+        if row["state"] != RunState.WAITING or halt is Halt.NOTHING:
+            return RunState(row["state"]).ended
+        return halt is Halt.WAIT or self.queries.view(row).has_question
+
     def _add(self, changes: Changes, new: Sequence[Submission]) -> Sequence[int]:
         for submission in new:
             self._fleet.get(submission.agent)  # It may have been removed while this waited.
@@ -232,11 +238,6 @@ class Runs:
         for _, agent, state in changes.moves:
             for listener in self.listeners:
                 listener(agent, state)
-
-
-def _has_stopped(row: Any, past_waits: bool) -> bool:
-    state = RunState(row["state"])
-    return state.ended or (state is RunState.WAITING and not past_waits)
 
 
 def _unknown(run_id: str) -> Any:

@@ -11,7 +11,7 @@ from par_supervisor.bodies import LARGE
 from par_supervisor.features.runs.changes import Changes
 from par_supervisor.features.runs.queries import LARGEST_IN_LIST, Queries, utc_time
 from par_wire.errors import AgentError
-from par_wire.messages import RunStep, StoredStep
+from par_wire.messages import RunStep
 
 MOST_STEPS = 100_000
 LARGEST_HISTORY = 128 * 2**20
@@ -87,13 +87,14 @@ def retake(changes: Changes, seq: int) -> None:
     changes.db.execute("DELETE FROM run_steps WHERE run = ? AND retake", (seq,))
 
 
-def history(queries: Queries, seq: int, after: int) -> list[StoredStep]:
-    """For a replay: the steps after this one, up to about a megabyte of them."""
+def history(queries: Queries, seq: int, after: int) -> bytes:
+    """For a replay: the steps after this one, up to about a megabyte of them. None is parsed."""
     query = (
-        "SELECT id, position, name, fingerprint, form, CAST(value AS TEXT) FROM run_steps"
-        " WHERE run = ? AND id > ? ORDER BY id"
+        "SELECT json_array(id, position, name, fingerprint, form), CAST(value AS BLOB)"
+        " FROM run_steps WHERE run = ? AND id > ? ORDER BY id"
     )
-    return [StoredStep(*row) for row in queries.batch(query, (seq, after), _PAGE)]
+    rows = queries.batch(query, (seq, after), _PAGE)
+    return b"[%s]" % b",".join(b"%s,%s]" % (head[:-1].encode(), value) for head, value in rows)
 
 
 def page(queries: Queries, seq: int, after: int, limit: int) -> StepPage:

@@ -12,6 +12,7 @@ from a2a.types import (
     GetTaskRequest,
     ListTasksRequest,
     ListTasksResponse,
+    Message,
     SendMessageRequest,
     SubscribeToTaskRequest,
     Task,
@@ -30,7 +31,7 @@ from a2a.utils.task import validate_history_length, validate_page_size
 from par_supervisor.auth.policy import Policy
 from par_supervisor.features.protocols.a2a import messages, tasks
 from par_supervisor.features.protocols.a2a.context import A2ARequest, handling
-from par_supervisor.features.runs.model import Run, RunFilter, Submission
+from par_supervisor.features.runs.model import Halt, Run, RunFilter, Submission
 from par_supervisor.features.runs.service import Runs
 
 _LONGEST_CONTEXT_ID = 256
@@ -49,7 +50,7 @@ class RunsHandler(RequestHandler):
         with handling(context, params.tenant) as request:
             run = await self._submit(params, request)
             if not params.configuration.return_immediately:
-                await self._runs.until_ended(run.id)
+                await self._runs.until_ended(run.id, Halt.QUESTION)
                 run = self._runs.get(run.id)
             return await tasks.whole_task(self._runs, run, request)
 
@@ -132,8 +133,7 @@ class RunsHandler(RequestHandler):
         if params.configuration.HasField("task_push_notification_config"):
             raise PushNotificationNotSupportedError(_NO_PUSH)
         if message.task_id:
-            self._own_run(message.task_id, request)
-            raise UnsupportedOperationError("A task takes one message. Leave out taskId.")
+            return await self._answer(self._own_run(message.task_id, request), message, request)
         if len(message.context_id) > _LONGEST_CONTEXT_ID:
             raise InvalidParamsError(f"A contextId has at most {_LONGEST_CONTEXT_ID} characters.")
         export = messages.export_of(params, catalogue)
@@ -151,6 +151,15 @@ class RunsHandler(RequestHandler):
         request.drop_bodies()  # The run needs that room to begin.
         return run
 
+    async def _answer(self, run: Run, message: Message, request: A2ARequest) -> Run:
+        if not run.has_question or run.waiting_for is None:
+            raise UnsupportedOperationError("This task needs no input. Leave out taskId.")
+        if message.context_id not in ("", run.metadata[tasks.CONTEXT_ID]):
+            raise InvalidParamsError("That is not this task's contextId. Leave it out.")
+        asked = run.waiting_for
+        value = await messages.answer_of(message.parts, asked.answer_schema, request)
+        return await self._runs.answer(run.id, request.principal, value, None, asked.id)
+
     def _own_run(self, task_id: str, request: A2ARequest) -> Run:
         run = self._runs.get(task_id)
         expected = (request.agent.name, request.principal, tasks.SOURCE)
@@ -165,14 +174,14 @@ class RunsHandler(RequestHandler):
         if params.HasField("status_timestamp_after"):
             after = params.status_timestamp_after
             since = after.seconds + after.nanos / 1e9 - _TIMESTAMP_ROUNDING
-        return RunFilter(
+        wanted = RunFilter(
             agent=request.agent.name,
             principal=request.principal,
             source=tasks.SOURCE,
-            states=[ours for ours, theirs in tasks.STATES.items() if theirs == params.status],
             metadata={tasks.CONTEXT_ID: params.context_id} if params.context_id else {},
             changed_since=since,
         )
+        return tasks.narrowed_to(wanted, params.status)
 
 
 def _position(token: str) -> int | None:

@@ -1,22 +1,24 @@
 """Reads a message: which export it is for, and that export's input."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
 from a2a.types import Message, Part, SendMessageRequest
 from a2a.utils.errors import ContentTypeNotSupportedError, InvalidParamsError
 from a2a.utils.proto_utils import validate_proto_required_fields
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from par_supervisor.agents.catalogue import Catalogue
 from par_supervisor.bodies.offload import offload
 from par_supervisor.features.protocols.a2a.context import A2ARequest
 from par_supervisor.features.protocols.a2a.inputs import build_input
 from par_supervisor.features.protocols.a2a.requests import Received, unreadable
+from par_supervisor.features.runs.answers import LARGEST_ANSWER
 from par_wire.a2a_parts import DEPTH, EXPORT, is_plain_text, value_of
 from par_wire.errors import AgentError
-from par_wire.schemas import root_of
+from par_wire.schemas import is_string, root_of
 
 _USUAL_DEFAULTS = ("invoke", "run")
 _DEEPEST = 10**6
@@ -76,6 +78,19 @@ async def input_of(parts: Sequence[Part], export: str, request: A2ARequest) -> b
         return await offload(build_input, data, texts, export, schema, size=size)
     except ValueError as error:
         raise unreadable(error) from None
+
+
+async def answer_of(parts: Sequence[Part], schema: Any, request: A2ARequest) -> Any:
+    """The answer to a question: one data part, or text, which is read as JSON unless text fits."""
+    if len(parts) != 1 or not (parts[0].HasField("text") or parts[0].HasField("data")):
+        raise InvalidParamsError("Send the answer as one text part or one data part.")
+    is_text, data = is_plain_text(parts[0]), await _json_of(parts[0], request.received)
+    if len(data) > LARGEST_ANSWER:
+        raise InvalidParamsError(f"An answer has at most {LARGEST_ANSWER:,} bytes.")
+    if not (is_text and (not schema or is_string(root_of(schema)))):
+        with contextlib.suppress(ValueError):  # Text that is no JSON may still fit, as in an enum.
+            return from_json(data, allow_inf_nan=False)
+    return data.decode(errors="replace")
 
 
 def _text_of(part: Part, received: Received) -> bytes:

@@ -5,6 +5,7 @@ import json
 import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
+from dataclasses import replace
 
 from a2a.types import (
     Artifact,
@@ -20,7 +21,7 @@ from a2a.types import (
 
 from par_supervisor.bodies import LARGE
 from par_supervisor.features.protocols.a2a.context import A2ARequest
-from par_supervisor.features.runs.model import Run, RunEvent, RunState
+from par_supervisor.features.runs.model import Halt, Run, RunEvent, RunFilter, RunState
 from par_supervisor.features.runs.service import Runs
 from par_wire.a2a_parts import EXPORT, INCOMPLETE, to_part
 
@@ -35,7 +36,7 @@ STATES = {
     RunState.RUNNING: TaskState.TASK_STATE_WORKING,
     # It waits for its operator. No message from the client would move it on.
     RunState.PAUSED: TaskState.TASK_STATE_WORKING,
-    RunState.WAITING: TaskState.TASK_STATE_WORKING,
+    RunState.WAITING: TaskState.TASK_STATE_WORKING,  # Unless it has a question.
     RunState.SUCCEEDED: TaskState.TASK_STATE_COMPLETED,
     RunState.FAILED: TaskState.TASK_STATE_FAILED,
     RunState.INTERRUPTED: TaskState.TASK_STATE_FAILED,
@@ -46,6 +47,14 @@ STATES = {
 Update = Task | TaskArtifactUpdateEvent | TaskStatusUpdateEvent
 
 
+def narrowed_to(wanted: RunFilter, state: int) -> RunFilter:
+    """To the runs that are tasks in this state."""
+    if state == TaskState.TASK_STATE_INPUT_REQUIRED:
+        return replace(wanted, states=[RunState.WAITING], has_question=True)
+    states = [ours for ours, theirs in STATES.items() if theirs == state]
+    return replace(wanted, states=states, has_question=False if states else None)
+
+
 def bare_task(run: Run) -> Task:
     """Without its artifacts."""
     status = _status(run)
@@ -54,7 +63,7 @@ def bare_task(run: Run) -> Task:
 
 async def whole_task(runs: Runs, run: Run, request: A2ARequest) -> Task:
     task = bare_task(run)
-    if not run.state.ended:
+    if not (run.state.ended or run.has_question):
         return task
     artifacts: dict[str, Artifact] = {}
     async with aclosing(updates(runs, run, request, at_once=True)) as replay:
@@ -71,12 +80,14 @@ async def whole_task(runs: Runs, run: Run, request: A2ARequest) -> Task:
 async def updates(
     runs: Runs, run: Run, request: A2ARequest, *, at_once: bool = False
 ) -> AsyncGenerator[Update, None]:
-    """The task, then its updates from the run's start to its end or to the supervisor's stop.
+    """The task, then its updates from the run's start to its end, a question or a shutdown.
 
     `at_once` is for one reply that holds them all, and has no use for the handler's events.
     """
     yield bare_task(run)
     last_id, attempt, items, last_item, lost = 0, 0, 0, b"null", False
+    export = request.agent.catalogue.declared.get(run.export)
+    replays = bool(export and export.durable)
     most_data = _DATA_IN_ONE_TASK if at_once else math.inf
     async with aclosing(_events(runs, run)) as events:
         async for event in events:
@@ -91,7 +102,9 @@ async def updates(
                     part = await request.part(event.data)
                     yield _working(run, _message(run, str(event.id), [part]))
             elif (begun := _attempt_begun(event)) > attempt:
-                attempt, items, lost = begun, 0, False  # The handler begins anew.
+                attempt = begun
+                if not replays:
+                    items, lost = 0, False  # The handler begins anew.
                 yield _working(run, None)
     run = runs.get(run.id)
     if run.state is RunState.SUCCEEDED:
@@ -106,7 +119,7 @@ async def updates(
 
 
 async def _events(runs: Runs, run: Run) -> AsyncGenerator[RunEvent, None]:
-    async with aclosing(runs.follow(run.id)) as batches:
+    async with aclosing(runs.follow(run.id, halt=Halt.QUESTION)) as batches:
         async for batch in batches:
             for event in batch:
                 yield event
@@ -132,7 +145,11 @@ def _context(run: Run) -> str:
 def _status(run: Run) -> TaskStatus:
     status = TaskStatus(state=STATES[run.state])
     status.timestamp.FromDatetime(run.finished_at or run.started_at or run.created_at)
-    if run.error and run.state.ended:
+    if run.has_question and (asked := run.waiting_for):
+        status.state = TaskState.TASK_STATE_INPUT_REQUIRED
+        parts = [to_part(asked.question), to_part({"waiting_for": asked.model_dump(mode="json")})]
+        status.message.CopyFrom(_message(run, f"question-{asked.id}", parts))
+    elif run.error and run.state.ended:
         parts = [to_part(run.error.message), to_part({"error": run.error.model_dump()})]
         status.message.CopyFrom(_message(run, "error", parts))
     return status

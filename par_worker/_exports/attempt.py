@@ -1,26 +1,26 @@
-"""Carries out the runs that the supervisor sends, and tells it when a stopped one is over."""
+"""Carries out one attempt at a run, and tells the supervisor when a stopped one is over."""
 
 import asyncio
 import contextlib
 import json
+from collections.abc import Awaitable, Callable
 from contextlib import aclosing
 
 from par_wire.errors import AgentError, timed_out
-from par_wire.http.asgi import Receive
-from par_wire.http.messages import read_body
 from par_wire.messages import LARGEST_VALUE, RunBegin, RunEnded
-from par_worker._exports.agent import Agent
 from par_worker._exports.served import ServedExport
 from par_worker.context import Context
 from par_worker.run import Run
 
+FindExport = Callable[[], ServedExport]
+ReadBody = Callable[[int], Awaitable[bytes]]  # Takes the most that it may be.
 _TIMEOUT_CHECK = 1.0
 _THREAD_POLL = 0.02
 
 
-async def serve_run(agent: Agent, key: str, export: str, ctx: Context, receive: Receive) -> bytes:
+async def carry_out(find: FindExport, key: str, ctx: Context, read: ReadBody) -> bytes:
     """The run's output. The handler has a task of its own, as it may refuse to stop."""
-    work = asyncio.create_task(_work(agent, key, export, ctx, receive))
+    work = asyncio.create_task(_work(find, key, ctx, read))
     try:
         overdue = False
         while not (await asyncio.wait([work], timeout=_TIMEOUT_CHECK))[0] and not overdue:
@@ -39,15 +39,14 @@ async def serve_run(agent: Agent, key: str, export: str, ctx: Context, receive: 
         raise
 
 
-async def _work(agent: Agent, key: str, name: str, ctx: Context, receive: Receive) -> bytes:
+async def _work(find: FindExport, key: str, ctx: Context, read: ReadBody) -> bytes:
     # The supervisor marks the run as begun only now, so one that got no further stays queued.
     facts = await ctx.runtime.ask_supervisor(RunBegin(key))
     run = ctx.run = Run(ctx, key, facts)
     ctx.depth, size = facts.depth, facts.input_size
-    body = await read_body(receive, size + LARGEST_VALUE)
+    body = await read(size + LARGEST_VALUE)
     body, run.checkpoint = body[:size], json.loads(body[size:] or b"null")
-    # The agent's own schedules and subscriptions may name an internal export.
-    export = agent.exports.get(name) or agent.export(name, ctx.caller)
+    export = find()
     if not export.declared.has_steps:
         return await _output(export, body, ctx, run)
     steps = await run.load_steps(facts.has_history)
