@@ -20,6 +20,7 @@ _ADVICE = (
 class History:
     def __init__(self, stored: list[StoredStep]) -> None:
         self._unclaimed = {each.position: each for each in stored}
+        self.last = stored[-1].position if stored else None
         # The positions of those that gave the handler an outcome, in that order.
         self.order = [
             each.position

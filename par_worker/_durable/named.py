@@ -6,6 +6,8 @@ from typing import Any
 
 from par_wire.messages import Wait
 from par_worker._durable.branches import BRANCH
+from par_worker._durable.history import UNORDERED
+from par_worker._durable.step import fingerprint_of
 from par_worker._durable.steps import Steps
 
 
@@ -23,7 +25,10 @@ class NamedSteps:
         return self._steps.is_waiting
 
     def has(self, name: str) -> bool:
-        return self._steps.has_unordered(name)
+        return self._steps.history.has(_position(name))
+
+    def is_last(self, name: str) -> bool:
+        return self._steps.history.last == _position(name)
 
     async def once(self, name: str, work: Callable[[], Awaitable[Any]], shown: Any = None) -> Any:
         return await self._steps.take(self._steps.begin(name, None, shown), work)
@@ -32,3 +37,8 @@ class NamedSteps:
         step = self._steps.begin(wait.name, None)
         placed = replace(wait, position=step.position, fingerprint=step.fingerprint)
         return await self._steps.wait(step, placed)
+
+
+def _position(name: str) -> str:
+    """That of the first step with this name, no order and no input."""
+    return f"{UNORDERED}{fingerprint_of(name, None)}.1"

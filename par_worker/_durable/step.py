@@ -1,10 +1,11 @@
 """One step as an attempt sees it, and which steps a resume after a failure takes again."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from par_worker._durable.branches import Branch
+from par_worker._durable.branches import Branch, digest
 
 LONGEST_NAME = 200
 
@@ -30,6 +31,10 @@ class Step:
             return False
         then = next(each for each in self.branch.lineage() if each.born < other.ended)
         return then in other.branch.lineage()
+
+
+def fingerprint_of(name: str, input: Any) -> str:
+    return digest((json.dumps(name) + json.dumps(input, sort_keys=True)).encode())
 
 
 def to_take_again(steps: Sequence[Step], failure: BaseException) -> set[str]:

@@ -17,7 +17,7 @@ from par_worker._durable import values
 from par_worker._durable.branches import BRANCH, Branches, digest
 from par_worker._durable.history import UNORDERED, History, unreadable
 from par_worker._durable.standstill import Standstill
-from par_worker._durable.step import LONGEST_NAME, Step, to_take_again
+from par_worker._durable.step import LONGEST_NAME, Step, fingerprint_of, to_take_again
 from par_worker._durable.streams import stream_step
 from par_worker._durable.turns import Turns
 
@@ -44,10 +44,10 @@ class Steps:
         # Why PAR has failed the attempt. The handler is only cancelled, so it can't catch this.
         self.failure: AgentError | None = None
         self.branches = Branches()
+        self.history = history
         self._runtime = runtime
         self._run_id = run_id
         self._key = key
-        self._history = history
         self._on_progress = on_progress
         self._turns = Turns(self.branches, history.order)
         self._standstill = Standstill(self, runtime, key, self._turns, history)
@@ -71,16 +71,12 @@ class Steps:
     ) -> AsyncGenerator[Any, None]:
         return stream_step(self, step, source)
 
-    def has_unordered(self, name: str) -> bool:
-        """Whether a step of this name, with no order and no input, is stored."""
-        return self._history.has(f"{UNORDERED}{_fingerprint(name, None)}.1")
-
     def begin(self, name: str, input: Any, shown: Any = None) -> Step:
         """Give a step its position. `shown` is listed in place of an input that is private."""
         if self._closed:
             raise asyncio.CancelledError
         input = values.described(input)
-        fingerprint, branch = _fingerprint(name, input), BRANCH.get(None)
+        fingerprint, branch = fingerprint_of(name, input), BRANCH.get(None)
         if branch is not None and branch.tree is self.branches:
             position = branch.next_position()
         else:
@@ -141,13 +137,13 @@ class Steps:
 
     def succeeded(self) -> None:
         if position := self._turns.awaited:
-            raise self._history.not_reached(position, None)
+            raise self.history.not_reached(position, None)
 
     async def failed(self, error: AgentError, out_of_time: bool) -> None:
         """Note what a resume is to take again. A replay that never got through changes nothing."""
         if position := self._turns.awaited:
             if out_of_time and (instead := next((s for s in self._taken[::-1] if s.error), None)):
-                raise self._history.not_reached(position, instead)
+                raise self.history.not_reached(position, instead)
             return
         await self._standstill.finish_running(0 if out_of_time else _LAST_STEPS)
         self.close()
@@ -185,7 +181,7 @@ class Steps:
         if others := {task for task in streams if not task.done()} - {asyncio.current_task()}:
             await asyncio.wait(others)
         try:
-            return self._history.claim(step)
+            return self.history.claim(step)
         except AgentError as divergence:
             self._abort_here(divergence)
 
@@ -249,7 +245,3 @@ class Steps:
     def _abort_here(self, error: AgentError) -> NoReturn:
         self.abort(error)
         raise asyncio.CancelledError
-
-
-def _fingerprint(name: str, input: Any) -> str:
-    return digest((json.dumps(name) + json.dumps(input, sort_keys=True)).encode())

@@ -70,6 +70,9 @@ class StepStore(Protocol):
 
     def has(self, name: str) -> bool: ...
 
+    def is_last(self, name: str) -> bool:
+        """Whether the supervisor has stored this step, and none after it."""
+
     async def once(self, name: str, work: Callable[[], Awaitable[Any]], shown: Any = None) -> Any:
         """The stored result, or else that of `work`, once it is stored."""
 
@@ -87,6 +90,9 @@ class MemorySteps:
 
     def has(self, name: str) -> bool:
         return name in self._results
+
+    def is_last(self, name: str) -> bool:
+        return False
 
     async def once(self, name: str, work: Callable[[], Awaitable[Any]], shown: Any = None) -> Any:
         if name not in self._results:

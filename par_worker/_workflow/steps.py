@@ -55,8 +55,7 @@ async def _step(run: Execution, task: _Task) -> Any:
     step, store, skipped = task.step, run.store, f"{task.step.id} (skipped)"
     if store.has(skipped):
         return None
-    # A step's end is reported unless an earlier attempt has got past it.
-    is_new = not store.has(f"{step.id} (done)" if step.for_each else step.id) or step.waits
+    is_new = not store.has(f"{step.id} (done)") if step.for_each else _ends_now(run, task)
     result = await (_loop(run, step) if step.for_each else _attempt(run, task))
     if result is _SKIPPED or step.for_each:
         await store.once(skipped if result is _SKIPPED else f"{step.id} (done)", _nothing)
@@ -65,6 +64,12 @@ async def _step(run: Execution, task: _Task) -> Any:
     if is_new:
         await run.report("step_skipped" if result is _SKIPPED else "step_finished", task.label)
     return None if result is _SKIPPED else result
+
+
+def _ends_now(run: Execution, task: _Task) -> bool:
+    """Whether this attempt reports its end. A wait is stored before the attempt that wakes."""
+    store = run.store
+    return not store.has(task.position) or (task.step.waits and store.is_last(task.position))
 
 
 async def _nothing() -> None:
@@ -89,10 +94,11 @@ async def _loop(run: Execution, step: Step) -> Any:
     for index, task in enumerate(tasks, loop.done):
         if index < passed and index not in stored:
             continue
+        is_new = _ends_now(run, task)
         with run.attributing_errors(task.position, task.label):
             if (result := await _attempt(run, task)) is not _SKIPPED:
                 loop.results.append(result)
-                if index not in stored:
+                if is_new:
                     await run.report("item_finished", task.label)
     return loop.results
 

@@ -27,6 +27,10 @@ def deploy(sup, name, workflow, version="1.0.0"):
     sup.deploy(write_agent(sup.folder / f"{name}-{version}", manifest, files=files))
 
 
+def told(sup, run):
+    return [(d["step"], d["type"]) for _, _, d in events(sup, run) if {"step", "type"} <= set(d)]
+
+
 def test_a_workflow_asks_sleeps_and_goes_on(sup):
     deploy(sup, "payer", REFUND)
     reply = sup.call("payer", "run", {"amount": 40, "wait": "0.2s"})
@@ -45,8 +49,7 @@ def test_a_workflow_asks_sleeps_and_goes_on(sup):
     }
     names = [step["name"] for step in steps(sup, run)]
     assert names == ["(start)", "count", "approve", "cool-off", "pay", "refuse (skipped)"]
-    told = [(d["step"], d["type"]) for _, _, d in events(sup, run) if {"step", "type"} <= set(d)]
-    assert told == [
+    assert told(sup, run) == [
         *((id, f"step_{what}") for id in names[1:5] for what in ("started", "finished")),
         ("refuse", "step_skipped"),
     ]
@@ -63,12 +66,15 @@ def test_a_waiting_run_does_not_hold_up_others_that_use_state(sup):
 
 
 def test_each_item_of_a_loop_is_asked_about(sup):
-    deploy(sup, "sorter", "steps: [{id: keep, for_each: [a, b], ask: 'Keep {{ item }}?'}]")
+    keep = "{id: keep, for_each: [a, b], ask: 'Keep {{ item }}?'}"
+    deploy(sup, "sorter", f"steps: [{keep}, {{id: rest, sleep: 1ms}}]")
     run = start(sup, "sorter", "run")
     for item in "ab":
         assert waiting(sup, run)["waiting_for"]["question"] == f"Keep {item}?"
         answer(sup, run, item.upper()).raise_for_status()
     assert output(sup, run)["result"] == ["A", "B"]
+    kinds = [kind for step, kind in told(sup, run) if step == "keep"]
+    assert kinds == [*["step_started", "item_finished"] * 2, "step_finished"]
 
 
 def test_a_question_that_timed_out_is_asked_again_on_a_resume(sup):
