@@ -5,11 +5,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
-from typing import NamedTuple
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from par_wire.errors import AgentError
 from par_wire.models.counts import Counts
+from par_wire.models.prices import Price
 
 # A worker with `model: gateway` finds the gateway, and the endpoints behind it, in this variable.
 GATEWAY_VARIABLE = "PAR_MODEL_GATEWAY"
@@ -22,6 +22,7 @@ PROVIDERS = {
 }
 _PROVIDER_KEYS = {urlsplit(url).hostname: name for name, url in PROVIDERS.items()}
 _OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
+_SHORTEST_KEY = 12  # A shorter value in a query is a setting, such as a version.
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 # What Anthropic charges to read from its cache and to write to it, in multiples of input.
 _ANTHROPIC_CACHE_RATES = (0.1, 1.25)
@@ -29,24 +30,6 @@ _HOW_TO_SET = (
     "Set MODEL_ENDPOINTS (such as http://127.0.0.1:11434/v1) and MODEL_NAME in the supervisor's "
     "environment, and `model: gateway` in the agent's agent.yaml."
 )
-
-
-class Price(NamedTuple):
-    """Of a million tokens."""
-
-    input: float
-    output: float
-    cached: float
-    cache_write: float
-
-    def highest(self) -> tuple[float, float]:
-        """For input and for output, whatever becomes of the cache."""
-        return max(self.input, self.cached, self.cache_write), self.output
-
-    def of(self, counts: Counts) -> float:
-        plain = counts.input_tokens - counts.cached_tokens - counts.cache_write_tokens
-        amounts = plain, counts.output_tokens, counts.cached_tokens, counts.cache_write_tokens
-        return sum(tokens * price for tokens, price in zip(amounts, self, strict=True)) / 1_000_000
 
 
 @dataclass(frozen=True)
@@ -95,6 +78,12 @@ class Endpoint:
         if not key:
             return {}
         return {"x-api-key": key} if self.speaks_anthropic else {"authorization": f"Bearer {key}"}
+
+    def secrets_in_errors(self) -> list[str]:
+        """The key and the query, in each spelling that a server's error may quote."""
+        values = [pair.partition("=")[2] for pair in self.query.split("&")]
+        keys = [it for it in (*values, *map(unquote, values)) if len(it) >= _SHORTEST_KEY]
+        return [it for it in (self.key, self.key.replace("/", "\\/"), self.query, *keys) if it]
 
     def cost(self, counts: Counts) -> float | None:
         return None if self.price is None else self.price.of(counts)

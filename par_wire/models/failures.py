@@ -70,7 +70,7 @@ def error_message(endpoint: Endpoint, body: object) -> str:
     while isinstance(body, Mapping) and (inner := body.get("error") or body.get("message")):
         body = inner
     words = str(body).encode(errors="replace").decode()  # It may hold half a surrogate pair.
-    for secret in filter(None, (endpoint.key, endpoint.query)):
+    for secret in endpoint.secrets_in_errors():
         words = words.replace(secret, "[hidden]")
     return " ".join(words[:_LONGEST_MESSAGE].split())
 

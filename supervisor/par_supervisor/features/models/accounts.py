@@ -37,7 +37,9 @@ class Request:
 
 def check_may_use_models(agent: ManagedAgent, revision: Revision) -> None:
     """An old worker is held to the agent's newest manifest."""
-    if agent.removed or (revision.manifest.model and not agent.newest_revision.manifest.model):
+    if agent.removed:
+        raise AgentError("model_not_allowed", f"{agent.name} was removed.", 403)
+    if revision.manifest.model and not agent.newest_revision.manifest.model:
         fix = f"Run: par-supervisor config set {agent.name} model=gateway"
         raise AgentError("model_not_allowed", f"{agent.name} may not use models. {fix}", 403)
 

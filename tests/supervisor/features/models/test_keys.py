@@ -3,7 +3,10 @@
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
+import httpx
 import pytest
 
 from tests.support.gateway import GatewayUser, write_user
@@ -77,6 +80,38 @@ def test_a_change_binds_an_old_worker_at_once(sup, deploy, model, change, status
             call.result()
         release.set()
         assert call.result()["statuses"] == statuses
+    assert len(model.requests) == 1
+
+
+def test_a_narrowed_list_binds_a_request_whose_body_was_still_to_come(sup, deploy, model):
+    user, release = deploy(), threading.Event()
+    model.script(lambda request: release.wait(60) and "late", default="too late")
+    body = b'{"model": "scripted", "messages": []}'
+    headers = {"x-api-key": user.key, "content-length": len(body), "expect": "100-continue"}
+    address = httpx.URL(user.url).netloc.decode()
+    with ThreadPoolExecutor(1) as pool, closing(HTTPConnection(address)) as slow:
+        pool.submit(sup.result, user.name, "post")  # It keeps the old worker alive.
+        wait_until(lambda: model.requests)
+        slow.request("POST", "/v1/chat/completions", headers=headers)
+        assert b" 100 " in slow.sock.recv(1000)
+        sup.configure(user.name, {"environment.MODEL_ALLOWED": "another"})
+        wait_until(lambda: user.request("GET", "/models/scripted").status_code == 403)
+        slow.send(body)
+        status = slow.getresponse().status
+        release.set()
+    assert status == 403
+
+
+def test_removing_an_agent_ends_its_requests_and_its_key(sup, deploy, model):
+    user, release = deploy(), threading.Event()
+    model.script(default=lambda request: release.wait(60) and "late")
+    with ThreadPoolExecutor(1) as pool:
+        draining = pool.submit(sup.result, user.name, "post")
+        wait_until(lambda: model.requests)
+        assert sup.http.delete(f"/v1/agents/{user.name}").is_success
+        release.set()
+        assert draining.result()["statuses"] == [403]
+    assert user.chat().status_code == 401
     assert len(model.requests) == 1
 
 

@@ -18,11 +18,17 @@ _SHORTEST_SECRET = 12
 _SHORTEST_IN_ERRORS = 4
 
 
-def hide_secrets(endpoint: Endpoint, data: bytes, shortest: int = _SHORTEST_SECRET) -> bytes:
-    for secret in (endpoint.key, endpoint.query):
+def hide_secrets(endpoint: Endpoint, data: bytes, in_error: bool = False) -> bytes:
+    shortest = _SHORTEST_IN_ERRORS if in_error else _SHORTEST_SECRET
+    for secret in endpoint.secrets_in_errors() if in_error else (endpoint.key, endpoint.query):
         if len(secret) >= shortest:
             data = data.replace(secret.encode(), b"[hidden]")
     return data
+
+
+def is_compressed(reply: UpstreamConnection) -> bool:
+    """The gateway asks for no compression, as it could then find neither the usage nor a key."""
+    return dict(reply.headers).get(b"content-encoding", b"identity").lower() != b"identity"
 
 
 def passed_headers(endpoint: Endpoint, reply: UpstreamConnection) -> Headers:
@@ -48,9 +54,10 @@ class Answer:
             raise broken_off("connection lost") from None
         except OverflowError:
             raise Failure(f"the reply is over {LARGEST_REPLY:,} bytes", may_have_run=True) from None
-        shortest = _SHORTEST_SECRET if reply.status < 300 else _SHORTEST_IN_ERRORS
+        if is_compressed(reply):
+            body = b'{"error": {"message": "The server compressed its reply unasked."}}'
         headers = passed_headers(endpoint, reply)
-        return cls(reply.status, headers, hide_secrets(endpoint, body, shortest))
+        return cls(reply.status, headers, hide_secrets(endpoint, body, reply.status >= 300))
 
     def parsed(self) -> Any:
         try:

@@ -45,11 +45,10 @@ class ModelGateway:
         try:
             call = await self._accept(scope, headers, send)
             if scope["method"] == "POST" and path in APIS:
-                with self._room_for(call, headers) as size:
-                    await self._serve(call, receive, path, size, anthropic)
+                size = int(headers.get("content-length", LARGEST_REQUEST))
+                await self._serve(call, receive, path, size, anthropic)
             elif scope["method"] == "GET" and f"{path}/".startswith("/models/"):
-                with self._room_for(call, {"content-length": "0"}):
-                    await self._serve(call, receive, path, 0, anthropic)
+                await self._serve(call, receive, path, 0, anthropic)
             else:
                 served = ", ".join(f"POST /v1{each}" for each in APIS)
                 message = f"PAR's model gateway serves only {served} and GET /v1/models."
@@ -73,10 +72,9 @@ class ModelGateway:
         return call
 
     @contextlib.contextmanager
-    def _room_for(self, call: Call, headers: dict[str, str]) -> Iterator[int]:
-        """Bounds the memory that one agent can take. Gives the most that the body may have."""
+    def _room_for(self, call: Call, size: int) -> Iterator[None]:
+        """Bounds the memory that one agent can take."""
         agent = call.client.holder.agent
-        size = int(headers.get("content-length", LARGEST_REQUEST))
         if size > LARGEST_REQUEST:
             raise invalid(f"The request is over {LARGEST_REQUEST:,} bytes. Send less.", 413)
         if self._bytes[agent] + size > _MOST_BYTES:
@@ -84,24 +82,28 @@ class ModelGateway:
             raise AgentError("overloaded", message, 429)
         self._bytes[agent] += size + _OVERHEAD
         try:
-            yield size
+            yield
         finally:
             self._bytes[agent] -= size + _OVERHEAD
 
     async def _serve(
         self, call: Call, receive: Receive, path: str, size: int, anthropic: bool
     ) -> None:
-        """Ends early if the client leaves or loses its right."""
+        """Ends early if the client leaves or loses its right. The body has at most `size` bytes."""
         watching = None
         self._keys.in_flight[call.refuse] = call.client.holder.agent, call.key
         try:
             async with call.scope:
-                body = await read_body(receive, size)
-                watching = asyncio.create_task(call.end_when_client_leaves(receive))
-                if path in APIS:
-                    await forward(call, ModelRequest(APIS[path], body))
-                else:
-                    await describe_models(call, anthropic, path.removeprefix("/models")[1:])
+                with self._room_for(call, size):
+                    body = await read_body(receive, size)
+                with self._room_for(call, len(body)):
+                    watching = asyncio.create_task(call.end_when_client_leaves(receive))
+                    # The operator may have narrowed MODEL_ALLOWED while the body was arriving.
+                    call.client = await self._keys.client(call.key)
+                    if path in APIS:
+                        await forward(call, ModelRequest(APIS[path], body))
+                    else:
+                        await describe_models(call, anthropic, path.removeprefix("/models")[1:])
         except TimeoutError:
             if call.refusal and not call.reply_began:
                 raise call.refusal from None

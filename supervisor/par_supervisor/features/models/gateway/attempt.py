@@ -8,6 +8,7 @@ from par_supervisor.features.models.gateway.answer import (
     LARGEST_REPLY,
     Answer,
     hide_secrets,
+    is_compressed,
     passed_headers,
 )
 from par_supervisor.features.models.gateway.call import Call
@@ -17,6 +18,7 @@ from par_supervisor.features.models.gateway.request import EMBEDDINGS, ModelRequ
 from par_wire.counters import CALLER_LEFT
 from par_wire.http.messages import Headers
 from par_wire.http.upstream_connection import Broken, UpstreamConnection
+from par_wire.models.causes import Cause, causes_of
 from par_wire.models.endpoints import Endpoint
 from par_wire.models.failures import Failure, broken_off, error_message, silent
 from par_wire.models.messages import LONGEST_WAIT, Ask, Hold, Outcome, Settle, Spent
@@ -93,7 +95,7 @@ class Attempt:
 
     async def _pass_on(self, reply: UpstreamConnection) -> None:
         headers = dict(reply.headers)
-        if headers.get(b"content-encoding", b"identity").lower() != b"identity":
+        if is_compressed(reply):
             raise Failure("the server compressed its reply unasked", may_have_run=True)
         start = await self._read(reply)
         is_labelled = headers.get(b"content-type", b"").startswith(b"text/event-stream")
@@ -112,7 +114,13 @@ class Attempt:
             is_last = reply.complete
             events = hide_secrets(self._endpoint, reader.read_stream(data, is_last))
             problem = error_message(self._endpoint, reader.error) if reader.error else None
-            if problem and not (self._call.reply_began or reader.has_output):
+            is_unseen = not (self._call.reply_began or reader.has_output)
+            # No retry mends a prompt that is too long, so the client gets that error as it came.
+            if (
+                problem
+                and is_unseen
+                and Cause.PROMPT_TOO_LONG not in causes_of(reader.error, problem)
+            ):
                 raise broken_off(problem)
             if reader.unfinished_size > LARGEST_REPLY:
                 raise broken_off("an event has no end")

@@ -82,7 +82,9 @@ class ReplyReader:
         _collect(answer.get("choices") or answer.get("delta"), self._written)
         self.finished |= answer.get("type") in _LAST_EVENTS
         if answer.get("error") or answer.get("type") in ("error", "response.failed"):
-            self.error = answer
+            # A failed response also repeats the request's instructions, which must not be recorded.
+            response = answer.get("response")
+            self.error = {"error": response.get("error")} if isinstance(response, dict) else answer
         return not (self.hides_usage and answer.get("usage") and not answer.get("choices"))
 
     def spent(self, endpoint: Endpoint) -> tuple[Spent, bool]:

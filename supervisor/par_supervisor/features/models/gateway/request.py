@@ -104,6 +104,8 @@ def model_name(given: object) -> str:
             f"The request must name a model, in up to {LONGEST_NAME} characters. "
             "The operator's choice is in the variable MODEL_NAME."
         )
+    if "," in given:  # LiteLLM asks each of them, and a pattern could match the whole list.
+        raise invalid(f"{given!r} names several models. Name one.")
     return given
 
 
@@ -117,6 +119,9 @@ def _parse(body: bytes) -> dict[str, Any]:
     if not isinstance(fields, dict):
         raise invalid("The request's body must be a JSON object.")
     _check_spelling(fields, _READ)
+    # LiteLLM lets the fields in here replace the request's own.
+    if isinstance(extra := fields.get("extra_body"), dict) and (hidden := _READ & extra.keys()):
+        raise invalid(f"Put {min(hidden)} outside extra_body, where PAR reads it.")
     return fields
 
 
