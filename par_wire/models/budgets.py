@@ -109,7 +109,7 @@ def _exceeded(agent: str, budget: _Limit, ask: Ask) -> AgentError:
     left = round(max(budget.limit - budget.spent, 0), 9)
     needed = budget.prompt + budget.per_token * ask.least
     in_tokens = budget.name.startswith("tokens")
-    show = "{:,}".format if in_tokens else "{:,.6g}".format
+    show = "{:,}".format if in_tokens else _money
     need = (
         f"needs at least {show(needed)} tokens" if in_tokens else f"costs at least {show(needed)}"
     )
@@ -122,3 +122,8 @@ def _exceeded(agent: str, budget: _Limit, ask: Ask) -> AgentError:
         status=429,
         details={"budget": budget.name, "limit": budget.limit, "left": left},
     )
+
+
+def _money(amount: float) -> str:
+    """With no exponent, however small or large it is."""
+    return f"{amount:,.9f}".rstrip("0").rstrip(".")

@@ -106,6 +106,8 @@ def test_todays_shipped_agents_find_what_a_releases_stored(release, unpack, tmp_
         unpack(release, sup)
         with sup:
             shipped.check(sup, model, stored)
+            for name in ("chat", "coder", "builder"):  # The release stored them with real keys.
+                wait_until(lambda it=name: sup.status(it)["permissions"]["model"] == "gateway")
 
 
 @pytest.mark.heavy

@@ -115,6 +115,12 @@ def test_a_budget_in_money(sup, deploy, model):
     assert any("unpriced is refused until it has a price" in it for it in status["warnings"])
 
 
+def test_a_small_amount_of_money_is_shown_with_no_exponent(deploy):
+    cheap = {"environment.MODEL_PRICES": "scripted=0/2"}
+    refused = deploy("budget: {cost_per_day: 0.000001}", cheap).chat().json()["error"]["message"]
+    assert "costs at least 0.000002," in refused and "of 0.000001 has 0.000001 left" in refused
+
+
 def test_a_calls_key_counts_toward_that_call_alone(sup, thrifty, model):
     model.script(default=Say("x", usage=(100, 50)))
     for _ in range(2):
