@@ -65,6 +65,7 @@ exports: [{name: of, handler: "main:of"}]
 """
 PLURAL_CODE = "import inflection\ndef of(word: str): return inflection.pluralize(word)\n"
 SECRET = "a-sample-and-no-secret"
+SECRETS_KEY = "a-sample-key-of-secrets-and-no-secret"  # The data folder and its backup carry it.
 NOTE = "Zoë's <b>first</b> note"
 FIRST_RUN = {"agent": "notes", "export": "add", "input": {"text": NOTE}, "key": "first"}
 
@@ -73,6 +74,7 @@ def record(sup, model, folder):
     """Everything goes through the commands and the API, as a user's would."""
     sup.data_dir.mkdir()
     (sup.data_dir / "admin-token").write_text("par_a-sample-admin-token-and-no-secret\n")
+    (sup.data_dir / "secrets.key").write_text(f"{SECRETS_KEY}\n")
     with sup:
         _deploy(sup, folder)
         token = sup.create_token("reader", ["notes"])
@@ -88,6 +90,9 @@ def record(sup, model, folder):
         sup.cli("backup", folder / "backup.tar.gz").check_returncode()
     with tarfile.open(folder / "data.tar.gz", "w:gz") as archive:
         archive.add(sup.data_dir, "data", filter=_portable)
+    for name, key in (("data", "data/secrets.key"), ("backup", "secrets.key")):
+        with tarfile.open(folder / f"{name}.tar.gz") as archive:
+            assert archive.extractfile(key).read().decode().strip() == SECRETS_KEY
 
 
 def _deploy(sup, folder):

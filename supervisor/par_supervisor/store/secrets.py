@@ -39,7 +39,15 @@ def open_secrets(db: sqlite3.Connection, data: DataFolder, keys: Keys) -> Key:
         if stored_key_id(db) != key.id:
             _rewrite(db, stored, key)
         _clear_old_pages(db)
-        if keys.given and keys.own:
+        if keys.given and keys.own and keys.own.id == key.id:
+            # It may be the only copy, as with PAR_SECRETS_KEY=$(cat secrets.key).
+            log.warning(
+                "%s holds the same key as %s, so backups include it. Delete that file if you keep "
+                "the key elsewhere.",
+                data.secrets_key,
+                key.source,
+            )
+        elif keys.given and keys.own:
             data.secrets_key.unlink()
             log.info("Deleted %s: the key in %s replaces it.", data.secrets_key, key.source)
     except OSError as error:

@@ -164,6 +164,15 @@ def test_naming_the_data_folders_own_key_keeps_it(old, tmp_path):
     assert start(old, tmp_path / "link") == start(old) == old.expected
 
 
+def test_giving_the_data_folders_own_key_keeps_its_file(old, monkeypatch, caplog):
+    """As with PAR_SECRETS_KEY=$(cat secrets.key), where that file is the only copy."""
+    start(old)
+    monkeypatch.setenv("PAR_SECRETS_KEY", old.secrets_key.read_text())
+    assert start(old) == old.expected
+    assert "backups include it" in caplog.text
+    assert start(old) == old.expected  # A start takes the variable out of the environment.
+
+
 def test_a_value_moved_to_another_agent_does_not_decrypt(old):
     start(old)
     with closing(open_database(old.database)) as db:
