@@ -5,8 +5,9 @@ socket connects. It hands those calls to the broker, which must be an ancestor o
 processes.
 """
 
+from par_worker.sandbox.broker.addresses import is_private_block
 from par_worker.sandbox.broker.network import Network
 from par_worker.sandbox.broker.rules import Allowed, Refusal, Rules
 from par_worker.sandbox.broker.server import Broker
 
-__all__ = ["Allowed", "Broker", "Network", "Refusal", "Rules"]
+__all__ = ["Allowed", "Broker", "Network", "Refusal", "Rules", "is_private_block"]

@@ -64,5 +64,17 @@ def is_public(address: Address) -> bool:
     return not is_within(address, _NOT_PUBLIC)
 
 
+def is_private_block(block: Block) -> bool:
+    """Whether it holds only addresses that are not public, unlike 0.0.0.0/0."""
+    return any(block[0] in private and block[-1] in private for private in _NOT_PUBLIC)
+
+
+def with_loopback(raw: bytes, unspecified: Address) -> bytes:
+    """This socket address, with loopback in place of its host, which is 0.0.0.0 or ::."""
+    loopback = LOCALHOST[unspecified.version == 6].packed
+    end = 8 if family_of(raw) == socket.AF_INET else 24
+    return raw[: end - len(loopback)] + loopback + raw[end:]
+
+
 def is_this_machine(address: Address) -> bool:
     return address.is_loopback or address.is_unspecified

@@ -20,6 +20,7 @@ from par_worker.sandbox.broker.addresses import (
     family_of,
     parse_address,
     unmapped,
+    with_loopback,
 )
 from par_worker.sandbox.broker.network import Network
 from par_worker.sandbox.broker.ports import PrivatePort
@@ -140,6 +141,9 @@ class Connections:
             if refusal := self._network.refusal(address, port):
                 self._network.report(refusal)
                 raise failure(errno.EACCES)
+            if address.is_unspecified:
+                # It was checked as loopback. The kernel would use the socket's own address, if any.
+                raw = with_loopback(raw, address)
         return connect_to(own, raw)
 
 

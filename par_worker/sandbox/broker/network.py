@@ -4,7 +4,7 @@ import errno
 import threading
 from collections.abc import Callable, Collection
 
-from par_worker.sandbox.broker.addresses import LOCALHOST, Address, is_this_machine
+from par_worker.sandbox.broker.addresses import LOCALHOST, Address, is_this_machine, is_within
 from par_worker.sandbox.broker.names import Names
 from par_worker.sandbox.broker.ports import PrivatePort, listening_ports
 from par_worker.sandbox.broker.request import failure
@@ -52,7 +52,9 @@ class Network:
         if address in LOCALHOST and port in self._reachable:
             return None
         rules = self.rules
-        return rules.refusal(address, port, [] if rules.everything else self.names.of(address))
+        if rules.everything and not is_within(address, rules.denied):
+            return None  # Finding its names reads /etc/hosts.
+        return rules.refusal(address, port, self.names.of(address))
 
     def private_port(self, address: Address, port: int) -> PrivatePort | None:
         """The private port that a connection to this address means, if any."""

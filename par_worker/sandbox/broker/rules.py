@@ -4,7 +4,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from par_worker.sandbox.broker.addresses import Address, Block, is_public, is_within
+from par_worker.sandbox.broker.addresses import (
+    Address,
+    Block,
+    is_private_block,
+    is_public,
+    is_within,
+)
 
 
 class Allowed(NamedTuple):
@@ -33,7 +39,7 @@ class Rules:
     everything: bool = False
     allowed: Sequence[Allowed] = ()
     trusted: bool = False
-    """Whether the list is the operator's, so that its names may lead to private addresses."""
+    """Whether the list is the operator's, so that any entry may lead to a private address."""
     denied: Sequence[Block] = ()
     """Refused whatever else allows them."""
 
@@ -47,11 +53,13 @@ class Rules:
             return Refusal("denied", known, address, port)
         entries = [entry for entry in self.allowed if port in entry.ports]
         blocks = [entry.host for entry in entries if not isinstance(entry.host, str)]
-        if self.everything or any(address in block for block in blocks):
+        blocks = [block for block in blocks if address in block]
+        # A private block shows the operator what it opens. A name or a wider block does not.
+        if self.everything or any(map(is_private_block, blocks)):
             return None
         listed = [name for name in names if any(entry.has_name(name) for entry in entries)]
-        if not listed:
+        if not (listed or blocks):
             return Refusal("unlisted", known, address, port)
         if self.trusted or is_public(address):
             return None
-        return Refusal("private", listed[-1], address, port)
+        return Refusal("private", listed[-1] if listed else known, address, port)

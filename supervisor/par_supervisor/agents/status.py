@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
-from par_supervisor.workers.network import open_port_warning
+from par_supervisor.workers.network import open_port_warning, private_address_warning
 from par_supervisor.workers.worker import Worker
 from par_worker import sandbox
 
@@ -112,6 +112,8 @@ class StatusReporter:
         warnings = list(agent.record.package.warnings)
         if open_port := open_port_warning(agent.revision.manifest):
             warnings.append(open_port)
+        if private := private_address_warning(agent.revision):
+            warnings.append(private)
         return warnings + [f"Not fully confined: {gap}" for gap in sandbox.support().missing]
 
 

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from apkg_tools.errors import PackageError
@@ -49,6 +49,13 @@ class Revision:
         old, new = self.manifest.network, newer.manifest.network
         lost_trust = self.operator_set_network and not newer.operator_set_network
         return allows_more(old, new) or (lost_trust and bool(old) and new is not True)
+
+    def within_network_of(self, newer: "Revision") -> Self:
+        """This revision, with the newer one's `network` if its own allows anything more."""
+        if not self.reaches_more_than(newer):
+            return self
+        narrowed = self.manifest.model_copy(update={"network": newer.manifest.network})
+        return replace(self, manifest=narrowed)
 
     def exceeds(self, newer: "Revision") -> bool:
         """Whether its workers hold access that `newer` lacks. Only their end takes that away."""

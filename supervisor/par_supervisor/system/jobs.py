@@ -6,11 +6,14 @@ import json
 import os
 import signal
 import sys
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from ipaddress import ip_network
 from pathlib import Path
 
 from apkg_tools.manifest import Resources
+from apkg_tools.manifest.network import Host
 from apkg_tools.parsing.findings import printable
 from apkg_tools.parsing.units import format_duration
 from par_supervisor.core.data_folder import DataFolder, remove_tree
@@ -19,7 +22,7 @@ from par_supervisor.system.limits import Group, Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.reaper import Reaper, describe_exit
 from par_supervisor.system.registries import certificate_files, npm_settings, registry_variables
-from par_worker.sandbox.broker import Broker, Network, Rules
+from par_worker.sandbox.broker import Broker, Network, Refusal, Rules
 from par_worker.sandbox.job import JobSpec
 
 _CONCURRENT_JOBS = 4
@@ -87,7 +90,8 @@ class Jobs:
             group = self._limiter.add(self._marks.next()[1], self._resources)
             stack.push_async_callback(group.destroy)
             rules = Rules(everything=job.network, denied=self._denied)
-            stack.enter_context(self._broker.serving(group.mark, Network(rules)))
+            latest: deque[Refusal] = deque(maxlen=1)
+            stack.enter_context(self._broker.serving(group.mark, Network(rules, latest.append)))
             spec = await asyncio.to_thread(self._write_spec, job, group, scratch)
             pipe = asyncio.StreamReader()
             ours, theirs = os.pipe()
@@ -106,7 +110,8 @@ class Jobs:
             problem = await self._wait(exited, group)
             await group.destroy()  # What it left in the background holds the pipe open.
             await asyncio.wait([output], timeout=_LAST_OUTPUT_TIMEOUT)
-            return JobResult(problem, output.result() if output.done() else "")
+            printed = output.result() if output.done() else ""
+            return JobResult(problem, printed + (_denial(latest[0]) if problem and latest else ""))
 
     async def _wait(self, exited: asyncio.Future[int], group: Group) -> str | None:
         await asyncio.wait([exited], timeout=self._timeout)
@@ -142,6 +147,17 @@ class Jobs:
         )
         (scratch / "job.json").write_text(json.dumps(asdict(spec)))
         return scratch / "job.json"
+
+
+def _denial(refusal: Refusal) -> str:
+    """A last line for a failed job's output, where a program says only "Permission denied"."""
+    if refusal.reason != "denied" or refusal.address is None:
+        return ""
+    address = Host(ip_network(refusal.address), refusal.port)
+    name = f" ({refusal.name})" if refusal.name else ""
+    return (
+        f"\nRefused a connection to {address}{name}, which is in the supervisor's --deny-network."
+    )
 
 
 def _kill(pid: int, exited: asyncio.Future[int]) -> None:

@@ -15,7 +15,7 @@ from par_supervisor.workers.logs import AgentLog
 from par_supervisor.workers.refusals import RefusalLog
 from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec
 from par_worker import sandbox
-from par_worker.sandbox.broker import Allowed, Broker, Network, Rules
+from par_worker.sandbox.broker import Allowed, Broker, Network, Rules, is_private_block
 
 _RETRY_SECONDS = 0.005
 # Every program's $PORT. It hides the machine's own port of that number, so it is an unusual one.
@@ -44,6 +44,24 @@ def open_port_warning(manifest: Manifest) -> str | None:
     return (
         "Its program's port can't be made private here, so any process on this machine can call "
         f"it with no token. {gap}"
+    )
+
+
+def private_address_warning(revision: Revision) -> str | None:
+    """Names the entries by which a package itself asks for this machine or its private network."""
+    manifest = revision.manifest
+    if isinstance(manifest.network, bool) or revision.operator_set_network:
+        return None
+    private = [
+        str(host)
+        for host in map(parse_host, manifest.network)
+        if not isinstance(host.where, str) and is_private_block(host.where)
+    ]
+    if not private:
+        return None
+    return (
+        f"Its package's `network` reaches private addresses: {', '.join(private)}. To confirm or "
+        f"change that, set the list yourself: par-supervisor config set {manifest.name} network=..."
     )
 
 

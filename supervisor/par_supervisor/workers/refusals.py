@@ -69,7 +69,7 @@ class RefusalLog:
         if refusal.reason == "denied":
             return f"{what}. To allow it, take that address out of the supervisor's --deny-network."
         if refusal.reason == "private":
-            why = "only a list that the operator set may lead a name to a private address"
+            why = "a package's names and wide blocks can't lead to a private address"
             return f"{what}: {why}. {self._allowing(None)}"
         entry = Host(host.where) if host.port in WEB_PORTS else host
         return f"{what}, which is not in `network`. {self._allowing(entry)}"

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support import runs
+from tests.support import durable, runs
 from tests.support.supervisor import wait_until, write_agent
 from tests.worker.sandbox.network.world import refuse_pidfd_getfd
 
@@ -26,6 +26,10 @@ MAIN = """
         while not (ctx.workspace / "go").exists():
             time.sleep(0.01)
         return [reach("127.0.0.1", port) for port in ports]
+
+    async def asked(ports: list[int], ctx: Context):
+        await ctx.run.ask("go", "Go on?", schema=bool)
+        return [ctx.agent.version, *(reach("127.0.0.1", port) for port in ports)]
 
     async def relay(ctx: Context):
         return await ctx.call("callee", "reach", {"host": "127.0.0.1", "port": 1})
@@ -75,13 +79,16 @@ def logged(sup, agent, text):
 def test_a_refusal_names_the_host_and_the_command_that_allows_it(sup, package, ports):
     first, second = ports
     hosts = f"127.0.0.1:{first}, localhost:{second}"
-    assert f"only {hosts}" in sup.cli("deploy", package("listed", f"network: [{hosts}]")).stdout
+    deployed = sup.cli("deploy", package("listed", f"network: [{hosts}]"))
+    assert f"only {hosts}" in deployed.stdout
+    assert f"private addresses: 127.0.0.1:{first}." in deployed.stdout + deployed.stderr
     assert reach(sup, "listed", "127.0.0.1", first) == "reached"
     assert reach(sup, "listed", "localhost", second) == "PermissionError"
     line = logged(sup, "listed", f"localhost:{second} (")
     assert "private address" in line
     assert sup.cli(*shlex.split(line.partition(": par-supervisor ")[2])).returncode == 0
     assert reach(sup, "listed", "localhost", second) == "reached"
+    assert sup.status("listed")["warnings"] == []
     sup.configure("listed", {"network": None})
     assert reach(sup, "listed", "localhost", second) == "PermissionError"
 
@@ -97,6 +104,8 @@ def test_deny_network_binds_the_whole_network_the_operators_list_and_setup(sup, 
     script = f"bash -c ': </dev/tcp/127.0.0.1/{port} && : </dev/tcp/{DENIED}/{port}'"
     reply = sup.try_deploy(package("building", f'setup: "{script}"'))
     assert f"{DENIED}/{port}: Permission denied" in reply.text
+    assert f"Refused a connection to {DENIED}:{port}" in reply.text
+    assert "--deny-network" in reply.text
 
 
 def test_narrowing_binds_an_old_worker_at_once_and_waits_for_its_end(sup, package, ports):
@@ -114,6 +123,20 @@ def test_narrowing_binds_an_old_worker_at_once_and_waits_for_its_end(sup, packag
         (sup.workspace("narrowed") / "go").touch()
         assert narrowing.result()["draining"] == []
     assert runs.ended(sup, run_id)["output"] == ["reached", "PermissionError"]
+
+
+@pytest.mark.heavy
+def test_a_run_of_an_earlier_version_is_held_to_the_present_list(sup, ports, tmp_path):
+    def deploy(version, network):
+        export = "{name: asked, handler: 'main:asked', durable: true}"
+        manifest = f"name: older\nversion: {version}\nexports: [{export}]\nnetwork: {network}"
+        sup.deploy(write_agent(tmp_path / version, manifest, MAIN))
+
+    deploy("1.0.0", "true")
+    durable.waiting(sup, run := runs.start(sup, "older", "asked", {"ports": ports}))
+    deploy("2.0.0", f"[127.0.0.1:{ports[0]}]")
+    durable.answer(sup, run, True).raise_for_status()
+    assert durable.output(sup, run) == ["1.0.0", "reached", "PermissionError"]
 
 
 @pytest.mark.heavy

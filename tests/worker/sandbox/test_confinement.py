@@ -105,6 +105,14 @@ def test_an_older_kernel_loses_exactly_what_is_documented(user, abi):
     assert failed.keys() == past_abi(ordinary, abi), failed
 
 
+@pytest.mark.heavy
+@each_user
+@pytest.mark.parametrize("abi", sorted(set(range(1, 10)) - set(OLDER_ABIS)))
+def test_the_abis_between_those_give_no_network_either(user, abi):
+    results = outcomes(outbound, user, "offline", f"landlock>{abi}")
+    assert got_through(results) == past_abi(outbound, min(abi, ABI))
+
+
 def test_each_feature_does_its_part_without_the_other():
     only_seccomp = outcomes(forbidden, USERS[0], "confined", "landlock")
     assert only_seccomp["read_a_file_elsewhere"] == "ok"

@@ -58,6 +58,13 @@ def have_any_other_port_to_itself(scene):
     _exchange(server, *server.getsockname())
 
 
+@under("listed")
+def listen_on_64_ports_and_no_more(scene):
+    held = [socket.create_server(("127.0.0.1", port)) for port in range(PRIVATE, PRIVATE + 64)]
+    with fails(errno.EADDRINUSE):
+        held.append(socket.create_server(("127.0.0.1", 0)))
+
+
 @under("listed", "offline")
 def listen_on_no_outside_address(scene):
     with fails():

@@ -108,12 +108,36 @@ def reach_a_private_address_by_the_operators_name(scene):
     assert reach("loop.wiki.test", 80) == "127.0.0.1 80"
 
 
+@under("wide")
+def reach_no_private_address_by_a_packages_wider_block(scene):
+    assert reach("203.0.113.5", 9999) == "203.0.113.5 9999"
+    for host in ("10.9.0.5", "127.0.0.1", "::1", "169.254.7.7"):
+        with fails():
+            reach(host, 9999)
+        assert scene.seen()[-1].startswith("private ")
+
+
+@under("trusted wide")
+def reach_a_private_address_by_the_operators_wider_block(scene):
+    assert reach("10.9.0.5", 9999) == "10.9.0.5 9999"
+
+
+@under("denying one")
+def reach_loopback_by_the_unspecified_address_whatever_its_source(scene):
+    for zeros, source in (("0.0.0.0", "203.0.113.66"), ("::ffff:0.0.0.0", "::ffff:203.0.113.66")):
+        with socket.socket(socket.AF_INET6 if ":" in zeros else socket.AF_INET) as client:
+            client.bind((source, 0))
+            client.connect((zeros, 9999))
+            assert client.recv(100) == b"127.0.0.1 9999"
+
+
 @under("listed", "trusted", "denying")
 def reach_no_denied_address(scene):
     for host in ("denied.test", "203.0.113.66", "::ffff:203.0.113.66", "64:ff9b::203.0.113.66"):
         with fails():
             reach(host, 443)
         assert scene.seen()[-1].startswith("denied ")
+    assert "denied denied.test 203.0.113.66 443" in scene.seen()
 
 
 @under("denying")
@@ -158,6 +182,22 @@ def get_a_reply_from_the_name_server_that_it_asked(scene):
     header = ctypes.create_string_buffer(struct.pack("PI", ctypes.addressof(sender), 16), 56)
     assert libc.recvmsg(udp.fileno(), header, 0) == 0
     assert sender.raw[2:8] == (53).to_bytes(2) + socket.inet_aton(NAME_SERVER)
+
+
+@under("listed", "denying")
+def learn_of_a_name_nothing_but_its_addresses(scene):
+    udp = socket.socket(type=socket.SOCK_DGRAM)
+    srv_question = _QUESTION[:12] + b"\3api\4test\0\0\x21\0\1"
+    udp.sendto(srv_question, (NAME_SERVER, 53))
+    assert udp.recv(512)[6:] == srv_question[6:]  # No answers.
+    assert scene.seen() == []
+
+
+@under("listed")
+def hold_256_udp_sockets_and_no_more(scene):
+    held = [socket.socket(type=socket.SOCK_DGRAM) for _ in range(256)]
+    with fails(errno.ENOBUFS):
+        held.append(socket.socket(type=socket.SOCK_DGRAM))
 
 
 @under("open")

@@ -13,8 +13,8 @@ from tests.worker.sandbox.network import listening, reaching, real_programs
 from tests.worker.sandbox.network.world import outcomes
 from tests.worker.sandbox.scene import USERS
 
-KERNELS = ["", *(f"landlock>{abi}" for abi in (1, 2, 3, 4, 5, 6, 8, 9))]
-QUICK = {(USERS[0], "", False), (USERS[-1], "landlock>1", True)}
+pytestmark = pytest.mark.heavy  # They need `ip`, and the right to make namespaces.
+KERNELS = ["", *(f"landlock>{abi}" for abi in range(1, 10))]
 CASES = [
     *((user, kernel, False) for user in USERS for kernel in KERNELS),
     *((user, kernel, True) for user in USERS for kernel in ("", "landlock>1")),
@@ -22,10 +22,7 @@ CASES = [
 
 
 @pytest.mark.parametrize("module", [reaching, listening], ids=["reaching", "listening"])
-@pytest.mark.parametrize(
-    ("user", "kernel", "container"),
-    [pytest.param(*case, marks=[] if case in QUICK else [pytest.mark.heavy]) for case in CASES],
-)
+@pytest.mark.parametrize(("user", "kernel", "container"), CASES)
 def test_every_trial_passes(module, user, kernel, container):
     check(outcomes(module, user, kernel, container))
 
@@ -48,7 +45,6 @@ def programs(tmp_path_factory):
     return folder
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize(("kernel", "container"), [("", False), ("landlock>1", True)])
 def test_real_programs_work(programs, kernel, container):
     check(outcomes(real_programs, USERS[0], kernel, container, programs))

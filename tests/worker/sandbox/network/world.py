@@ -50,11 +50,15 @@ LIST = [
     Allowed(ip_network("10.9.1.0/24"), [6379]),
     Allowed(ip_network("203.0.113.1"), [STUCK]),
 ]
+ANY_ADDRESS = [Allowed(ip_network(block), [9999]) for block in ("0.0.0.0/0", "::/0")]
 RULES = {
     "listed": Rules(allowed=LIST, denied=DENIED),
     "trusted": Rules(allowed=LIST, trusted=True, denied=DENIED),
+    "wide": Rules(allowed=ANY_ADDRESS),
+    "trusted wide": Rules(allowed=ANY_ADDRESS, trusted=True),
     "offline": Rules(),
     "open": Rules(everything=True),
+    "denying one": Rules(everything=True, denied=DENIED),
     "denying": Rules(everything=True, denied=[*DENIED, ip_network("127.0.0.0/8")]),
 }
 
