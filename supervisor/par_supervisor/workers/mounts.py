@@ -2,8 +2,8 @@
 
 import os
 import stat
-from collections.abc import Iterable, Mapping
-from itertools import permutations
+from collections.abc import Iterator, Mapping
+from itertools import chain, permutations
 from pathlib import Path
 
 from apkg_tools.manifest.grants import split_mount
@@ -29,8 +29,9 @@ def resolve_mounts(mounts: Mapping[str, str], data: DataFolder, settings: Settin
         if other.writable and not (mount.writable and mount.path == other.path):
             typed = Path(split_mount(mounts[mount.name])[0])
             # The agent could write it, or replace a part of its path with a link to anywhere.
-            if _inside_any([Path(mount.path), *typed.parents], Path(other.path)):
-                problem = f"{typed} lies in mounts.{other.name}, which the agent may write."
+            way = chain([Path(mount.path)], _folders_on_the_way(typed))
+            if any(_lies_in(folder, Path(other.path)) for folder in way):
+                problem = f"{typed} leads into mounts.{other.name}, which the agent may write."
                 raise _refusal(mount.name, f"{problem} Give folders that lie side by side.")
     return resolved
 
@@ -58,15 +59,23 @@ def _resolve(name: str, text: str, private: Mapping[str, Path | None]) -> Mount:
 
 
 def _relation(path: Path, other: Path) -> str | None:
-    if _inside_any([other], path):
+    if _lies_in(other, path):
         return "holds"
-    return "lies in" if _inside_any([path], other) else None
+    return "lies in" if _lies_in(path, other) else None
 
 
-def _inside_any(paths: Iterable[Path], folder: Path) -> bool:
-    """Whether any path is the folder or lies in it. Inodes are compared, for bind mounts."""
-    resolved = [Path(os.path.realpath(path)) for path in paths]
-    above = {_identity(each) for path in resolved for each in (path, *path.parents)}
+def _folders_on_the_way(path: Path) -> Iterator[Path]:
+    """Each folder in which a name is looked up as the path and its links are followed."""
+    for step in reversed([path, *path.parents]):
+        yield step.parent
+        if step.is_symlink():
+            yield from _folders_on_the_way(step.parent.resolve() / step.readlink())
+
+
+def _lies_in(path: Path, folder: Path) -> bool:
+    """Whether the path is the folder or lies in it. Inodes are compared, for bind mounts."""
+    resolved = Path(os.path.realpath(path))
+    above = {_identity(each) for each in (resolved, *resolved.parents)}
     return _identity(folder) in above - {None}
 
 

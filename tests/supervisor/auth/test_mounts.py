@@ -148,6 +148,18 @@ def test_a_folder_that_holds_the_key_for_secrets_is_refused(tmp_path):
         resolve_mounts({"docs": str(keys)}, data, settings)
 
 
+@pytest.mark.parametrize("typed", ["out/inner", "out/link", "alias", "alias/deep"])
+def test_no_way_to_a_mount_may_lead_through_a_writable_one(tmp_path, typed):
+    write_agent(tmp_path, "", files={"out/inner/a": "", "docs/deep/a": ""})
+    (tmp_path / "out/link").symlink_to("../docs")
+    (tmp_path / "alias").symlink_to("out/link")
+    mounts = {"out": f"{tmp_path}/out:rw", "docs": f"{tmp_path}/{typed}"}
+    data = DataFolder(tmp_path / "data")
+    with pytest.raises(AgentError, match="which the agent may write"):
+        resolve_mounts(mounts, data, Settings())
+    assert len(resolve_mounts(mounts | {"docs": f"{tmp_path}/docs"}, data, Settings())) == 2
+
+
 def test_a_worker_refuses_a_link_that_appeared_after_the_check(tmp_path):
     (swapped := tmp_path / "docs").symlink_to(tmp_path)
     opening = with_mounts(Policy(read=[], write=[]), [Mount("docs", str(swapped), False)])
