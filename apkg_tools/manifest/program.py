@@ -8,6 +8,8 @@ Values = dict[str, Any]
 
 # These name Python code for the worker to load, and beside a command the worker loads none.
 _PYTHON_KEYS = ("entrypoint", "app", "http_server", "grpc", "rest", "workflow")
+# A program's gRPC port is 10000 above its `port`, and no port is above 65535.
+_HIGHEST_PORT_WITH_GRPC = 55535
 
 
 def normalise_program(values: Values, findings: Findings) -> None:
@@ -49,6 +51,9 @@ def _check_command(values: Values, exports: dict[str, Values], findings: Finding
         if ":" in export.get("handler", ""):
             fix = "Give the route that the program serves it at, like `path: /count`."
             findings.error(f"{key}.handler", f"with `command`, PAR loads no Python code. {fix}")
+        if export.get("handler") == "grpc" and (values.get("port") or 0) > _HIGHEST_PORT_WITH_GRPC:
+            fix = f"Use {_HIGHEST_PORT_WITH_GRPC} or less."
+            findings.error("port", f"too high for {key}, whose gRPC port is 10000 above it. {fix}")
         if "input_schema" in export:
             check_schema(export["input_schema"], f"{key}.input_schema", findings)
 

@@ -3,10 +3,9 @@
 import posixpath
 import re
 import unicodedata
-from collections.abc import Iterable
 from urllib.parse import quote, unquote
 
-from apkg_tools.manifest import Export
+from apkg_tools.manifest import Export, Manifest
 from par_wire.errors import AgentError
 from par_wire.headers import CALLER, DEPTH, PRINCIPAL, REQUEST_ID
 from par_wire.http.messages import Headers
@@ -18,6 +17,11 @@ _MOST_DECODINGS = 3
 _PLAIN = re.compile(rb"(/[a-z0-9_-]+)+")
 # What some servers ignore at the end of a path's segment: parameters, dots and white space.
 _IGNORED_ENDING = re.compile(r";[^/]*|(?<=[^/.\s])[.\s]+(?=/|$)")
+# Headers that a client must not set. CGI, WSGI and PHP read `_` or `.` in a name as `-`, and
+# gunicorn lets its proxy choose the route with SCRIPT_NAME and PATH_INFO.
+_is_reserved = re.compile(
+    rb"par[-_.]|script_name$|path_info$|(?=.*[_.])x.(forwarded.|request.id$)"
+).match
 
 
 def export_target(export: Export) -> bytes:
@@ -49,8 +53,8 @@ async def post_input(
 
 
 def for_program(headers: Headers, principal: str) -> Headers:
-    """A route's headers, less any that could pass for PAR's. CGI and WSGI read `_` as `-`."""
-    kept = [header for header in headers if not header[0].startswith((b"par-", b"par_"))]
+    """A route's headers, less any that could pass for PAR's."""
+    kept = [header for header in headers if not _is_reserved(header[0])]
     return [*kept, (PRINCIPAL.encode(), principal.encode())]
 
 
@@ -63,8 +67,10 @@ def calling_agent(caller: Caller, depth: int) -> Headers:
 class InternalPaths:
     """Refuses every spelling that a common server takes for the path of an internal export."""
 
-    def __init__(self, exports: Iterable[Export]) -> None:
-        paths = [export_target(e) for e in exports if e.internal and e.kind == "http"]
+    def __init__(self, manifest: Manifest) -> None:
+        paths = [export_target(e) for e in manifest.exports if e.internal and e.kind == "http"]
+        # An app that knows its prefix, as FastAPI's `root_path`, serves each route under it too.
+        paths += [b"/agents/%s%s" % (manifest.name.encode(), path) for path in paths]
         self._paths = {form for path in paths for form in _readings(path)}
 
     def check(self, raw_path: bytes) -> None:

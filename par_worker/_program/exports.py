@@ -44,9 +44,11 @@ Reply = UpstreamConnection | HandedReply
 class PathExport(ServedExport):
     may_stream = True
 
-    def __init__(self, declared: Export, upstream: Upstream) -> None:
+    def __init__(self, declared: Export, upstream: Upstream, lines: bytes) -> None:
+        """`lines` are header lines for every request."""
         super().__init__(declared)
         self._upstream = upstream
+        self._lines = lines
         self._target = export_target(declared)
         self._schema = None
         if declared.input_schema:
@@ -77,7 +79,7 @@ class PathExport(ServedExport):
         if self._schema is not None:
             self._schema.check(data or b"{}")
         lines = export_lines(ctx.request_id, ctx.traceparent, ctx.caller.principal)
-        lines += header_lines(calling_agent(ctx.caller, ctx.depth))
+        lines += header_lines(calling_agent(ctx.caller, ctx.depth)) + self._lines
         with _failures(ctx):
             silence = ctx.runtime.manifest.timeout + 1  # The call's own limit comes first.
             reply = await post_input(self._upstream, self._target, lines, data, silence)
@@ -91,7 +93,9 @@ class PathExport(ServedExport):
 
 async def _outputs_of(reply: Reply, ctx: Context) -> Outputs:
     limit = ctx.runtime.limits.body
-    reader = stream_reader(dict(reply.headers).get(b"content-type", b""))
+    content_type = dict(reply.headers).get(b"content-type", b"")
+    # The callers of an entrypoint expect one result, whatever its type.
+    reader = None if ctx.runtime.manifest.main else stream_reader(content_type)
     with _failures(ctx):
         if reply.status >= 300:
             raise AgentError.from_json(await _body(reply, limit), reply.status)

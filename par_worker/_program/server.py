@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator
 from functools import cached_property, partial
 from typing import Any
@@ -25,6 +26,7 @@ from par_wire.http.upstream_connection import Broken, NotSent
 from par_wire.rpc.forward import forward, passed_metadata
 from par_wire.rpc.status import Call, open_channel
 from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec
+from par_worker._exports.loading import LoadError
 from par_worker._program.exports import PathExport
 from par_worker._program.health import Health
 from par_worker._runtime.runtime import Runtime
@@ -39,13 +41,16 @@ class ProgramServer(grpc.GenericRpcHandler):
         self._manifest = manifest = runtime.manifest
         self._port = spec.inner_port
         self._start_timeout = spec.start_timeout
-        # An entrypoint may serve one connection at a time, so none of them is kept open.
+        # An entrypoint may serve one connection at a time, or end a reply only by closing it.
         self._upstream = Upstream(self._port, reuse=not manifest.main)
-        self._internal = InternalPaths(manifest.exports)
+        self._own_lines = b"connection: close\r\n" if manifest.main else b""
+        self._internal = InternalPaths(manifest)
         self.health = Health(manifest, self._upstream, spec)
         self.services = [export.service for export in manifest.exports if export.service]
         paths = [export for export in manifest.exports if export.kind == "http"]
-        self.exports = {export.name: PathExport(export, self._upstream) for export in paths}
+        self.exports = {
+            each.name: PathExport(each, self._upstream, self._own_lines) for each in paths
+        }
 
     @cached_property
     def _channel(self) -> grpc.aio.Channel:
@@ -53,10 +58,19 @@ class ProgramServer(grpc.GenericRpcHandler):
 
     async def ready(self) -> None:
         """Wait until it serves HTTP and, if it declares services, gRPC."""
-        if self.exports or not self.services:
-            await self.health.wait_until_ready(self._start_timeout)
-        if self.services:
-            await self._channel.channel_ready()
+        began, patience = time.monotonic(), self._start_timeout
+        if self.exports or self._manifest.health or not self.services:
+            await self.health.wait_until_ready(patience)
+        if not self.services:
+            return
+        try:
+            async with asyncio.timeout(patience and began + patience - time.monotonic()):
+                await self._channel.channel_ready()
+        except TimeoutError:
+            raise LoadError(
+                "The program was not ready within --start-timeout. An export has `handler: grpc`, "
+                "so it must serve gRPC at 127.0.0.1, on the port in $PAR_GRPC_PORT."
+            ) from None
 
     def close(self) -> None:
         """Many servers don't exit while a connection is open."""
@@ -81,7 +95,8 @@ class ProgramServer(grpc.GenericRpcHandler):
             await body.read_start()
             task = asyncio.current_task()
             scope[ON_DISCONNECT] = task and task.cancel
-            request = body.request(scope["method"].encode(), target, header_lines(headers))
+            lines = header_lines(headers) + self._own_lines
+            request = body.request(scope["method"].encode(), target, lines)
             reply = await self._upstream.send(request, self._manifest.timeout)
         except (NotSent, Broken):
             raise worker_died(self._manifest.name) from None

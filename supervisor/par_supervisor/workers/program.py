@@ -29,7 +29,7 @@ class ProgramClient:
         self.streams: set[Interruptible] = set()
         self.last_call = -math.inf
         self._upstream = Upstream(connect)
-        self._internal = InternalPaths(manifest.exports)
+        self._internal = InternalPaths(manifest)
         self._timeout = manifest.timeout
         self._has_ui = manifest.ui is not None
 

@@ -29,6 +29,8 @@ def test_a_command_is_a_list_or_a_line(load, text, words):
         ("command: {run: a}", "command: found a mapping"),
         ("command: [[a]]", "command[0]: found a list"),
         ("command: a\nport: 70000", "port: found '70000'"),
+        ("command: a\nport: 55536\nexports: [{name: a, handler: grpc, service: a.B}]", "too high"),
+        ("command: a\nexports: [{name: a, path: /a, durable: true}]", "can't store the steps"),
         ("command: a\nhealth: ping", "Start it with /"),
         ("command: a\nworkdir: /app", "Write one of: package, workspace"),
         ("command: a\napp: m:a", "app: can't go with `command`"),

@@ -11,6 +11,8 @@ from tests.supervisor.programs.node import EXPORTS, node_agent
 from tests.support import runs
 from tests.support.supervisor import invocation, read_events, wait_until, write_agent
 
+pytestmark = pytest.mark.heavy
+
 SCHEMA = {"type": "object", "properties": {"n": {"type": "integer"}}, "required": ["n"]}
 COUNTED = [{"n": 1}, {"n": 2}]
 RELAY = """

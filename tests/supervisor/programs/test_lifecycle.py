@@ -15,6 +15,8 @@ from tests.supervisor.programs.node import node_agent
 from tests.support import runs
 from tests.support.supervisor import Supervisor, invocation, read_events, wait_until
 
+pytestmark = pytest.mark.heavy
+
 # The shell stays, as npm would, so the server is the worker's grandchild.
 THROUGH_A_SHELL = "node server.js; true"
 
@@ -91,7 +93,6 @@ def test_it_stays_up_while_its_health_says_busy(sup, tmp_path):
     assert sup.result("busy", "about")["pid"] != pid
 
 
-@pytest.mark.heavy
 @pytest.mark.parametrize("route", ["about", "exports/about"])
 def test_calls_that_skip_the_worker_keep_it_awake(sup, tmp_path, route):
     name, pids = f"awake-{len(route)}", set()
@@ -103,7 +104,6 @@ def test_calls_that_skip_the_worker_keep_it_awake(sup, tmp_path, route):
     sup.wait_for_state(name, "idle")
 
 
-@pytest.mark.heavy
 def test_memory_is_limited_but_address_space_is_not(sup, tmp_path):
     sup.deploy(node_agent(tmp_path, "grows", resources={"memory": "200MB"}))
     program = psutil.Process(sup.result("grows", "about")["pid"])
@@ -113,7 +113,6 @@ def test_memory_is_limited_but_address_space_is_not(sup, tmp_path):
     assert "memory" in sup.status("grows")["last_error"]
 
 
-@pytest.mark.heavy
 def test_a_hang_old_streams_and_a_killed_supervisor(tmp_path):
     with Supervisor(tmp_path, "--hang-grace", "3s", "--upgrade-timeout", "1s") as sup:
         sup.deploy(node_agent(tmp_path, "hangs", health="/ping", timeout="2s"))
@@ -139,7 +138,6 @@ def test_a_hang_old_streams_and_a_killed_supervisor(tmp_path):
         assert sup.result("node", "echo") == {}
 
 
-@pytest.mark.heavy
 def test_twenty_upgrades_under_load_lose_no_call(sup, tmp_path, pool):
     def deploy(version):
         keys = {"version": str(version), "environment": {"VERSION": str(version)}}

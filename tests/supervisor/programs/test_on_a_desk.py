@@ -21,6 +21,7 @@ def serve(folder, port):
     return subprocess.Popen(command, env=clean_environment(), **pipes)
 
 
+@pytest.mark.heavy
 def test_serve_runs_the_program_until_it_is_interrupted(tmp_path):
     folder = node_agent(tmp_path, "alone", command="node server.js; true")
     with contextlib.closing(PortBlock()) as ports, serve(folder, ports.first) as worker:

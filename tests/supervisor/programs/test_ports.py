@@ -11,15 +11,16 @@ import httpx
 import pytest
 
 from tests.supervisor.programs.node import node_agent
+from tests.supervisor.programs.test_mcp_server import package as mcp_package
 from tests.support import as_nobody
 from tests.support.supervisor import BIN, Supervisor
+
+pytestmark = pytest.mark.heavy
 
 FIXED = {"command": "node server.js 8080", "port": 8080}
 
 
-@pytest.fixture(
-    scope="module", params=["this user", pytest.param("nobody", marks=pytest.mark.heavy)]
-)
+@pytest.fixture(scope="module", params=["this user", "nobody"])
 def sup(request):
     folder, command = Path(tempfile.mkdtemp(prefix="par-test-")), None
     if request.param == "nobody" and os.geteuid() == 0:
@@ -66,7 +67,11 @@ def test_the_program_is_confined(sup):
     assert sup.result("one", "write", {"path": f"{sup.workspace('one')}/a"}) == "ok"
 
 
-@pytest.mark.heavy
+def test_an_mcp_server_runs_there_too(sup, tmp_path):
+    sup.deploy(mcp_package(tmp_path, "box", extra="network: false"))
+    assert sup.result("box", "add", {"a": 1, "b": 2}) == 3
+
+
 def test_where_no_port_can_be_private_the_deploy_says_so(tmp_path):
     with Supervisor(tmp_path, env={"PAR_DISABLE_KERNEL_FEATURES": "broker"}) as sup:
         warnings = sup.deploy(node_agent(tmp_path, "open"))["warnings"]

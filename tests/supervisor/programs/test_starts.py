@@ -11,6 +11,8 @@ import pytest
 from tests.supervisor.programs.node import node_agent
 from tests.support.supervisor import Supervisor, write_agent
 
+pytestmark = pytest.mark.heavy
+
 IDLE = "console.log('Warming up'); setInterval(() => {}, 1000)"
 SICK = """
 const sick = (_, res) => res.writeHead(503).end("No database");
@@ -56,7 +58,6 @@ def test_a_command_that_cannot_run_leaves_the_old_version(sup, old, tmp_path, co
     assert sup.result("old", "about")["pid"] == old["pid"]
 
 
-@pytest.mark.heavy
 def test_a_program_that_never_becomes_ready(tmp_path):
     cases = [
         ({"command": ["node", "-e", IDLE]}, ["Warming up", "It never listened", "$PORT"]),
@@ -100,7 +101,6 @@ def test_the_worker_loads_no_module_of_the_package(sup, tmp_path):
     assert sup.call("shadow", "echo", [1]).status_code == 422
 
 
-@pytest.mark.heavy
 def test_a_python_program_has_its_environment_and_the_worker_does_not(sup, tmp_path):
     keys = {"exports": [], "dependencies": ["pydantic==1.10.22"]}
     keys["command"] = (
@@ -112,7 +112,6 @@ def test_a_python_program_has_its_environment_and_the_worker_does_not(sup, tmp_p
     assert "/environments/" not in Path(f"/proc/{status['workers'][0]['pid']}/maps").read_text()
 
 
-@pytest.mark.heavy
 def test_a_runtime_outside_the_systems_folders(tmp_path):
     """As nvm installs it: on the PATH of whoever starts the supervisor, with `lib` beside it."""
     prefix = tmp_path / "nvm"

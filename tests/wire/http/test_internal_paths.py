@@ -4,11 +4,13 @@ import random
 
 import pytest
 
-from apkg_tools.manifest import Export
+from apkg_tools.manifest import Export, Manifest
 from par_wire.errors import AgentError
 from par_wire.http.program import InternalPaths
 
-GUARD = InternalPaths([Export(name="a", kind="http", path="/Api/reset/?all=1", internal=True)])
+RESET = Export(name="a", kind="http", path="/Api/reset/?all=1", internal=True)
+GUARD = InternalPaths(Manifest(name="shop", version="1", exports=[RESET]))
+STARTS = ["/", "//", "/../", "//host/", "/agents/shop/"]
 SEPARATORS = ["/", "//", "/./", "/x/../", "/%2e/", "\\", "%2F", "%5c", ";v=1/", "/x/..;/"]
 ENDINGS = ["", "/", "/.", ".", "%20", ";a", ".json", "#a", "%00", "/x/.."]
 
@@ -21,7 +23,7 @@ def respelled(word, rng):
 def test_every_spelling_is_refused():
     rng = random.Random(1)
     for _ in range(1000):
-        start, middle = rng.choice(["/", "//", "/../", "//host/"]), rng.choice(SEPARATORS)
+        start, middle = rng.choice(STARTS), rng.choice(SEPARATORS)
         path = (
             start + respelled("api", rng) + middle + respelled("reset", rng) + rng.choice(ENDINGS)
         )
