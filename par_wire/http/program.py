@@ -17,10 +17,11 @@ _MOST_DECODINGS = 3
 _PLAIN = re.compile(rb"(/[a-z0-9_-]+)+")
 # What some servers ignore at the end of a path's segment: parameters, dots and white space.
 _IGNORED_ENDING = re.compile(r";[^/]*|(?<=[^/.\s])[.\s]+(?=/|$)")
-# Headers that a client must not set. CGI, WSGI and PHP read `_` or `.` in a name as `-`, and
-# gunicorn lets its proxy choose the route with SCRIPT_NAME and PATH_INFO.
+# Headers that a client must not set. CGI, WSGI and PHP read `_` or `.` in a name as `-`.
 _is_reserved = re.compile(
-    rb"par[-_.]|script_name$|path_info$|(?=.*[_.])x.(forwarded.|request.id$)"
+    rb"par[-_.]"
+    rb"|x[_.](?:forwarded.|request.id$)|x-(?:forwarded[_.]|request[_.]id$)"  # The gateway's own.
+    rb"|script_name$|path_info$"  # With these, gunicorn lets its proxy choose the route.
 ).match
 
 

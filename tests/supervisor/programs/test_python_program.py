@@ -47,6 +47,7 @@ def test_a_client_sets_no_header_that_a_server_takes_for_the_proxys(sup, name):
     headers = dict.fromkeys([*forged, "session_id", "partner"], "1")
     seen = sup.http.post(f"/agents/{name}/about", headers=headers).json()["headers"]
     assert {each for each in headers if each.lower() in seen} == {"session_id", "partner"}
+    assert {"x-forwarded-for", "x-forwarded-prefix", "x-request-id"} <= set(seen)
 
 
 def test_an_internal_path_is_closed_under_the_agents_prefix_too(sup):
