@@ -17,6 +17,11 @@ _SETUP_MIB = 2048  # The default of --build-memory.
 _SUPERVISOR_CPU = 0.5
 # Long enough for DNS and the Ingress to drop a pod before it refuses connections.
 _PRE_STOP_SECONDS = 5
+_KEY_OF_SERVERS = {
+    "MODEL_ENDPOINTS": "MODEL_API_KEYS",
+    "OPENAI_BASE_URL": "OPENAI_API_KEY",
+    "ANTHROPIC_BASE_URL": "ANTHROPIC_API_KEY",
+}
 
 
 def deployment(
@@ -82,6 +87,9 @@ def _container(agent: Resource, config: Config, plan: Plan, is_replica: bool) ->
     token = {"secretKeyRef": {"name": f"{agent.name}-token", "key": "token"}}
     settings.append({"name": "PAR_ADMIN_TOKEN", "valueFrom": token})
     model = [*config.model_variables, *pods.variables(MODEL_NAME=config.model_name)]
+    if plan.manifest.model == "gateway":  # The chart's keys are for the chart's endpoints alone.
+        replaced = {_KEY_OF_SERVERS.get(each["name"]) for each in secrets}
+        model = [each for each in model if each["name"] not in replaced]
     ports = {"http": HTTP_PORT, "grpc": GRPC_PORT, "peers": PEER_PORT}
     return {
         "command": ["par-supervisor", "serve", "--host", "0.0.0.0", "--bundled", "none"],
