@@ -6,9 +6,13 @@ each: `tests/worker/pins/` deploys projects from their old ends.
 """
 
 from collections.abc import Iterable
-from itertools import product
+from functools import lru_cache
+from typing import TYPE_CHECKING
 
 from apkg_tools.manifest import Manifest
+
+if TYPE_CHECKING:  # It loads slowly, and few workers need it.
+    from packaging.requirements import Requirement
 
 # These releases allow an older protobuf than their own generated code accepts, and so fail to load.
 _GRPC_SERVICES = ">=1.48,!=1.66.*,!=1.67.*,!=1.68.*,!=1.69.*,!=1.70.*,!=1.71.*,!=1.73.*"
@@ -46,24 +50,40 @@ def worker_needs(manifest: Manifest) -> list[str]:
     return [*_EVERY_WORKER, *(need for needs in by_key for need in needs)]
 
 
-def installed(requirements: Iterable[str]) -> bool:
-    """Whether this process can import these, and all that they need, at versions that fit."""
+def installed(requirements: Iterable[str]) -> set[str] | None:
+    """The distributions here that meet these and all that they need. None if they fall short."""
+    from packaging.requirements import Requirement
+    from packaging.utils import canonicalize_name
+
+    waiting = [need for need in map(Requirement, requirements) if _applies(need, ())]
+    seen: set[tuple[str, frozenset[str]]] = set()
+    while waiting:
+        need = waiting.pop()
+        name, extras = canonicalize_name(need.name), frozenset(need.extras)
+        version, needs = _distribution(name, extras)
+        if need.url or version is None or not need.specifier.contains(version, prereleases=True):
+            return None
+        if (name, extras) not in seen:
+            seen.add((name, extras))
+            waiting += needs
+    return {name for name, _ in seen}
+
+
+@lru_cache(1024)
+def _distribution(name: str, extras: frozenset[str]) -> tuple[str | None, list["Requirement"]]:
+    """Its installed version, and what it needs with these extras."""
     from importlib import metadata
 
     from packaging.requirements import Requirement
 
-    waiting, seen = [(text, "") for text in requirements], set()
-    while waiting:
-        text, extra = entry = waiting.pop()
-        need = Requirement(text)
-        if entry in seen or (need.marker and not need.marker.evaluate({"extra": extra})):
-            continue
-        seen.add(entry)
-        try:
-            found = metadata.distribution(need.name)
-        except metadata.PackageNotFoundError:
-            return False
-        if not need.specifier.contains(found.version, prereleases=True):
-            return False
-        waiting += product(found.requires or (), need.extras or [""])
-    return True
+    try:
+        found = metadata.distribution(name)
+    except metadata.PackageNotFoundError:
+        return None, []
+    needs = map(Requirement, found.requires or ())
+    return found.version, [need for need in needs if _applies(need, extras)]
+
+
+def _applies(need: "Requirement", extras: Iterable[str]) -> bool:
+    marker = need.marker
+    return marker is None or any(marker.evaluate({"extra": extra}) for extra in ("", *extras))

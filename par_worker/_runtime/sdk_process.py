@@ -44,7 +44,7 @@ class SdkProcess:
 
     def needed_for(self, *requirements: str) -> bool:
         """Whether the worker's own libraries fall short of these. It reads files."""
-        return self._python is not None and not installed(requirements)
+        return self._python is not None and installed(requirements) is None
 
     async def call(self, operation: str, **arguments: Any) -> Any:
         (result,) = [item async for item in self.stream(operation, **arguments)]

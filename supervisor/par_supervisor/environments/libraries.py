@@ -17,6 +17,7 @@ from par_supervisor.environments.python import Python
 from par_supervisor.environments.records import Record, Records
 from par_supervisor.environments.resolver import Resolver, summary
 from par_supervisor.environments.uv import Progress
+from par_wire.needs import installed
 
 _CONCURRENT_INSTALLS = 4
 
@@ -84,7 +85,7 @@ def located(environment: Environment, folder: Path) -> Environment:
 
 def _runtime_suffices(libraries: Libraries) -> bool:
     plain = libraries == Libraries(libraries.wanted)
-    return plain and runtime_libraries.satisfied_by_runtime(libraries.wanted) is not None
+    return plain and installed(libraries.wanted) is not None
 
 
 @cache
