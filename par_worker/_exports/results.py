@@ -8,13 +8,13 @@ from pydantic import BaseModel, TypeAdapter
 from pydantic.errors import PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
+from par_worker._exports.binary import BASE64_SCHEMA
 from par_worker._runtime.encoding import encode_with, without_nan
 
 _OPTION = "serialize_by_alias"
 _SCALARS = frozenset({str, int, float, bool, type(None), bytes})
 _LONG = 32
 _DEEPEST = 8
-_BASE64 = {"type": "object", "properties": {"base64": {"type": "string"}}, "required": ["base64"]}
 
 
 class Results:
@@ -53,7 +53,7 @@ class Results:
 class _WithBase64(GenerateJsonSchema):
     def bytes_schema(self, schema: Any) -> JsonSchemaValue:
         text = super().bytes_schema(schema)
-        return {"anyOf": [text, dict(_BASE64)]} if text.get("format") == "binary" else text
+        return {"anyOf": [text, dict(BASE64_SCHEMA)]} if text.get("format") == "binary" else text
 
 
 class _ByOwnAliases(_WithBase64):

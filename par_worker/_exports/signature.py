@@ -22,6 +22,7 @@ from pydantic_core import PydanticUndefined
 from par_wire.errors import AgentError
 from par_wire.validation import describe_problems, field_path
 from par_worker._exports.annotations import adapt_typed_dicts, resolved_signature
+from par_worker._exports.binary import taking_base64
 from par_worker._exports.results import Results
 from par_worker.context import Context
 
@@ -46,7 +47,7 @@ class Signature:
         self._input: TypeAdapter[Any]
         if fields and (whole_body or (len(fields) == 1 and _wants_body(fields[0]))):
             self._body_name = fields[0].name
-            self._input = TypeAdapter(_annotation(fields[0].annotation))
+            self._input = TypeAdapter(taking_base64(_annotation(fields[0].annotation)))
         elif whole_body:
             self._input = TypeAdapter(Any)
         else:
@@ -119,7 +120,7 @@ def _input_model(parameters: list[inspect.Parameter], open_ended: bool) -> type[
 
 def _keeping_its_name(parameter: inspect.Parameter) -> Any:
     """Its type. If that gives it an alias, it still answers to its own name too."""
-    annotation = _annotation(parameter.annotation)
+    annotation = taking_base64(_annotation(parameter.annotation))
     for note in reversed(getattr(annotation, "__metadata__", ())):
         if isinstance(note, FieldInfo) and (alias := note.validation_alias or note.alias):
             choices = alias.choices if isinstance(alias, AliasChoices) else [alias]

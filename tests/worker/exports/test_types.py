@@ -64,6 +64,8 @@ HANDLERS = r"""
         png: bytes
 
     def binary(): return {"png": PNG, "text": b"hi", "more": (bytearray(PNG), Frame(PNG))}
+    def sizes(one: bytes, many: list[bytes] | None = None, named: dict[str, bytes] = {}):
+        return [len(each) for each in (one, *(many or ()), *named.values())]
     def bare() -> bytes: return PNG
     def zeros(): return [b"\0\1", "\0"]
     def picture() -> Picture: return Picture(png=PNG, own="iVBORw==")
@@ -95,6 +97,7 @@ RESULTS = [
     ("aliased", {"userId": 7, "N": 2}, [7, 2]),
     ("binary", {}, {"png": PNG, "text": "hi", "more": [PNG, {"png": PNG}]}),
     ("bare", {}, PNG),
+    ("sizes", {"one": PNG, "many": ["é", PNG], "named": {"base64": PNG}}, [4, 2, 4, 4]),
     ("zeros", {}, [{"base64": "AAE="}, "\0"]),
     ("picture", {}, {"png": PNG, "made": "2026-01-02", "own": "iVBORw=="}),
     ("own_form", {}, [{"data": "89504e47"}, PNG]),
@@ -127,6 +130,12 @@ def test_the_result_is_right_and_both_sides_fit_their_schemas(agent, export, giv
 
 def test_a_parameter_with_an_alias_still_answers_to_its_name(agent):
     assert agent.sync.call("aliased", {"user_id": 7}) == [7, 1]
+
+
+@pytest.mark.parametrize("given", [{"base64": "?"}, {"base64": 1}, {**PNG, "more": 1}, 7])
+def test_what_is_neither_text_nor_base64_is_refused_as_bytes(agent, given):
+    with pytest.raises(CallError, match=r"Invalid input\. one"):
+        agent.sync.call("sizes", {"one": given})
 
 
 def test_a_typed_dict_is_checked_at_every_depth(agent):
