@@ -109,7 +109,7 @@ class Settings:
         LISTED, (), "A variable that agents may use in `environment` or `secrets`.", metavar="NAME"
     )
     allow_source_builds: bool = flag(
-        bool, False, "Let builds use the supervisor's passwords for its index and for git."
+        bool, False, "Let builds read the supervisor's index and git passwords, and its ~/.ssh."
     )
     allow_python_downloads: bool = flag(
         bool, False, "Let uv download a Python that an agent needs and this machine lacks."
