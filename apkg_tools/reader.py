@@ -1,7 +1,7 @@
 """Reads a package's folder into a Manifest."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from apkg_tools.errors import PackageError
@@ -45,11 +45,12 @@ class Draft:
         self._choose_version()
         check_rules(self.values, self.findings)
         pixell.warn_about_unserved_parts(self.values, self.findings)
-        self.project = Project(folder, self.findings, top or folder)
+        self._of_project = replace(self.findings, errors=[])
+        self.project = Project(folder, self._of_project, top or folder)
         self.listed = RequirementFiles(folder, self.findings)
         by_pixell = pixell.made_by_pixell(folder)
         self.python = merge_project(
-            self.project, self.listed, self.values, self.findings, by_pixell
+            self.project, self.listed, self.values, self._of_project, by_pixell
         )
         self.needed_paths = [MANIFEST_FILE, *self._check_paths(), *self.listed.files]
         own = usable_variables(self.values.get("environment", {}), "environment.", self.findings)
@@ -57,6 +58,10 @@ class Draft:
         self.values["environment"] = defaults | own
 
     def finish(self) -> Loaded:
+        is_optional = self.values.get("project_optional")
+        (self.findings.warnings if is_optional else self.findings.errors).extend(
+            self._of_project.errors
+        )
         self.findings.raise_errors()
         manifest = Manifest.model_validate(self.values)
         return Loaded(manifest, self.findings.warnings, find_near_misses(self.findings))

@@ -183,6 +183,7 @@ class Manifest(_Frozen):
         str | None, Key(PYTHON, 'The Python that runs it, like "3.13". Ahead of .python-version.')
     ] = None
     project: bool = False  # its own files, such as pyproject.toml or a lock, say what to install
+    project_optional: bool = False  # it can run without them, if they can't be used
     dependencies: Annotated[
         list[str], Key(DEPENDENCIES, "PEP 508 requirements, added to the project's own.")
     ] = []

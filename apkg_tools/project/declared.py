@@ -8,6 +8,7 @@ from apkg_tools.parsing.findings import Findings
 from apkg_tools.parsing.python_versions import as_range
 from apkg_tools.parsing.requirements import RequirementFiles, check_requirement, without_repeats
 from apkg_tools.project.folder import Project
+from apkg_tools.project.optional import is_optional
 from apkg_tools.project.python import WORKER_PYTHONS, overlap, wanted_python
 
 Values = MutableMapping[str, Any]
@@ -16,7 +17,7 @@ Values = MutableMapping[str, Any]
 def merge_project(
     project: Project, listed: RequirementFiles, values: Values, findings: Findings, by_pixell: bool
 ) -> str:
-    """Sets `dependencies` and `project`. Returns the versions of Python that may run the agent."""
+    """Sets `dependencies` and the `project` fields. Returns the Pythons that may run the agent."""
     own = project.own
     requirements = [*filter(None, values.get("dependencies", [])), *listed.requirements]
     if by_pixell and not project.lock:
@@ -25,11 +26,14 @@ def merge_project(
         values["project"] = False
         return ""
     values["dependencies"] = without_repeats(requirements)
+    optional = is_optional(project, listed, values)  # Before `runtime` sets `python`.
     has_pyproject = own.project or own.is_package or own.tool.uv.workspace
     beyond_a_list = listed.hashes or listed.constraints or listed.paths
     values["project"] = bool(has_pyproject or project.lock or project.version_file or beyond_a_list)
     if not values.get("python") and not project.version_file:
         values["python"] = _from_runtime(values.get("runtime"), findings)
+    has_any = values["project"] or values.get("python") or findings.errors
+    values["project_optional"] = optional and bool(has_any)
     for folder in dict.fromkeys((project.folder, project.root)):
         if project.pyproject(folder).tool.uv.names_an_index:
             problem = "its indexes are not used: the supervisor's operator chooses the index."

@@ -74,8 +74,29 @@ def test_a_version_file_that_a_worker_cannot_follow_is_ignored(folder_of, versio
 )
 def test_what_cannot_work_is_refused_at_the_build(folder_of, manifest, project, words):
     with pytest.raises(PackageError) as caught:
-        check_source(folder_of(manifest, {"pyproject.toml": project}))
+        check_source(folder_of(manifest or "python: 3", {"pyproject.toml": project}))
     assert words in str(caught.value)
+    if not manifest:  # As written for the first release, which didn't read the file.
+        files = {"pyproject.toml": project, "requirements.txt": "regex"}
+        assert words in "".join(check_source(folder_of(files=files)).warnings)
+
+
+@pytest.mark.parametrize(
+    ("manifest", "needs", "listed", "optional"),
+    [
+        ("", "Pydantic>=2", "", True),
+        ("", "unheard-of", "", False),
+        ("dependencies: [Unheard_Of]", "unheard-of[a]<2", "", True),
+        ("", "unheard-of", "other\n-e .", True),
+        ("", "pydantic", "other\n../lib", False),
+        ("setup: make", "pydantic", "other", False),
+        ("workdir: package", "pydantic", "other", False),
+        ('runtime: {python: "3.29"}', "pydantic", "", True),
+    ],
+)
+def test_which_agents_can_do_without_their_project(folder_of, manifest, needs, listed, optional):
+    files = {"pyproject.toml": pyproject("a", needs), "requirements.txt": listed}
+    assert Draft(folder_of(manifest, files)).finish().manifest.project_optional is optional
 
 
 def test_new_syntax_is_left_to_the_deploy_if_its_python_is_not_here(folder_of):

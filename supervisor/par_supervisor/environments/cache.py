@@ -6,6 +6,7 @@ parts get a folder for each version, which shares its libraries' files by hard l
 """
 
 import asyncio
+import contextlib
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict
@@ -37,6 +38,10 @@ from par_wire.needs import worker_needs
 
 # Agents with the same plain list share an environment, so it must suit any kind of worker.
 _ANY_WORKER = [*worker_needs(Manifest(name="any", version="0")), "fastapi", "uvicorn"]
+_PASSED_OVER = (
+    "Warning: this version runs on PAR's own Python, with only `dependencies` and "
+    "requirements.txt. Its project's other files can't be used:"
+)
 
 
 class Environments:
@@ -105,16 +110,39 @@ class Environments:
             return found
         stated = revision.package.manifest.dependencies
         overridden = [text for text in manifest.dependencies if text not in stated]
+        # A version that has run with its project is never changed to run without it.
+        optional = manifest.project_optional and (record is None or "passed_over" in record)
         async with scratch_folder(self._data) as scratch:
             copy = ProjectCopy(self._installer, scratch, manifest, overridden, progress)
-            versions = await asyncio.to_thread(copy.open, package)
-            python = await self._pythons.find(versions, progress)
-            libraries = asdict(await copy.prepare(python))
-            record = {"python": versions, "chosen": python.version, "libraries": libraries}
-            record["builds"] = copy.built.exists()
-            if not python.is_own:  # A worker can't write bytecode.
-                await compile_bytecode(self._installer.reaper, package, python.executable)
-            found = await self._assemble(key, record, manifest, copy.built, progress)
+            try:
+                return await self._with_project(key, copy, package, progress)
+            except (PackageError, StartFailed) as error:
+                if optional and not copy.is_lock_refusal(error):
+                    with contextlib.suppress(StartFailed):  # The first cause is the one to fix.
+                        return await self._without_project(key, copy, package, error, progress)
+                raise
+
+    async def _with_project(
+        self, key: str, copy: ProjectCopy, package: Path, progress: Progress
+    ) -> Environment:
+        versions = await asyncio.to_thread(copy.open, package)
+        python = await self._pythons.find(versions, progress)
+        libraries = asdict(await copy.prepare(python))
+        record: Record = {"python": versions, "chosen": python.version, "libraries": libraries}
+        record["builds"] = copy.built.exists()
+        if not python.is_own:  # A worker can't write bytecode.
+            await compile_bytecode(self._installer.reaper, package, python.executable)
+        found = await self._assemble(key, record, copy.manifest, copy.built, progress)
+        assert found is not None
+        return found
+
+    async def _without_project(
+        self, key: str, copy: ProjectCopy, package: Path, cause: Exception, progress: Progress
+    ) -> Environment:
+        libraries = asdict(await asyncio.to_thread(copy.listed_only, package))
+        record: Record = {"python": "", "chosen": OWN_PYTHON.version, "libraries": libraries}
+        record |= {"builds": False, "passed_over": str(cause)}
+        found = await self._assemble(key, record, copy.manifest, None, progress)
         assert found is not None
         return found
 
@@ -136,6 +164,8 @@ class Environments:
                 return None
             await self._join(folder, built, environment)
         await self._records.put(key, {**record, "beneath": beneath, "folder": folder.name})
+        if cause := record.get("passed_over"):
+            progress(f"{_PASSED_OVER} {cause}")
         return located(environment, folder) if record["builds"] else environment
 
     async def _join(self, folder: Path, built: Path, libraries: Environment) -> None:

@@ -23,7 +23,7 @@ from par_supervisor.core.errors import StartFailed
 from par_supervisor.environments import locks
 from par_supervisor.environments.environment import Libraries
 from par_supervisor.environments.installer import Installer
-from par_supervisor.environments.python import Python
+from par_supervisor.environments.python import MissingPython, Python
 from par_supervisor.environments.runtime_libraries import without_par
 from par_supervisor.environments.uv import Progress
 
@@ -32,6 +32,10 @@ _VERSION_VARIABLES = (
     *("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"),
     *("POETRY_DYNAMIC_VERSIONING_BYPASS", "UV_DYNAMIC_VERSIONING_BYPASS"),
 )
+
+
+class BuildFailed(StartFailed):
+    """A local project can't be built."""
 
 
 @dataclass
@@ -97,6 +101,20 @@ class ProjectCopy:
         hashes = {pin: lock.pins[pin] for pin in without_par(self._kept(lock.pins))}
         return Libraries(without_par(extra), list(hashes), hashes)
 
+    def is_lock_refusal(self, error: Exception) -> bool:
+        """Whether this error may mean that the lock is stale, or that a hash in it is wrong."""
+        is_other = isinstance(error, PackageError | MissingPython | BuildFailed)
+        return not is_other and self._project.lock is not None
+
+    def listed_only(self, package: Path) -> Libraries:
+        """What `dependencies` and requirements.txt ask for, without the project's other files."""
+        listed = RequirementFiles(package, Findings(MANIFEST_FILE))
+        return Libraries(
+            wanted=without_par(self.manifest.dependencies),
+            hashes={text: listed.hashes[text] for text in self._kept(listed.hashes)},
+            constraints=self._kept(listed.constraints),
+        )
+
     def _follow(self, python: Python, built: dict[str, list[str]]) -> Dependencies:
         found = Dependencies(
             self._project, python.applies, lambda path: built.get(path.as_uri(), [])
@@ -116,7 +134,7 @@ class ProjectCopy:
             urls, self.scratch, self.built, python, [project.top], variables
         )
         if result.problem:
-            raise StartFailed(
+            raise BuildFailed(
                 f"The project can't be built: uv {result.problem}. Correct it, or if it needs no "
                 f"install, set `package = false` under [tool.uv] in {PYPROJECT_FILE}.",
                 "install_failed",

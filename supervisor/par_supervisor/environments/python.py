@@ -23,6 +23,10 @@ _DESCRIBE = (
 )
 
 
+class MissingPython(StartFailed):
+    """No Python in the range is on this machine."""
+
+
 @dataclass(frozen=True)
 class Python:
     executable: str
@@ -85,7 +89,7 @@ class Pythons:
         shown = shown_range(versions)
         lacking = f"It needs Python {shown}, which this machine lacks"
         if not self._may_download:
-            raise StartFailed(
+            raise MissingPython(
                 f"{lacking}. Put one on the supervisor's PATH, serve with "
                 "--allow-python-downloads, or choose another with `python` in agent.yaml.",
                 "install_failed",
@@ -96,7 +100,7 @@ class Pythons:
             _, output = await self._uv.run(*arguments, variables=self._downloads)
         if path := await self._search(versions):
             return path
-        raise StartFailed(f"{lacking}, and uv could not download it.", "install_failed", output)
+        raise MissingPython(f"{lacking}, and uv could not download it.", "install_failed", output)
 
     async def _describe(self, path: str) -> Python:
         status, output = await self._uv.run_command([path, "-I", "-S", "-c", _DESCRIBE])

@@ -29,4 +29,8 @@ def test_manifests_share_no_default():
 
 
 def test_which_fields_are_derived():
-    assert set(Manifest.model_fields) - set(MANIFEST.keys) == {"main", "project"}
+    assert set(Manifest.model_fields) - set(MANIFEST.keys) == {
+        "main",
+        "project",
+        "project_optional",
+    }

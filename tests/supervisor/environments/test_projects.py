@@ -292,14 +292,49 @@ def test_dev_follows_an_edit_to_a_path_dependency(sup, tmp_path):
 
 def test_a_failed_build_shows_its_last_output(sup, tmp_path):
     sup.deploy(agent(tmp_path, "broken", buildable("broken", "VALUE = 1")))
-    message = refusal(sup, agent(tmp_path, "broken", buildable("broken", "exit('no compiler')")))
+    files = buildable("broken", "exit('no compiler')")
+    message = refusal(sup, agent(tmp_path, "broken", files, "python: 3"))
     assert "can't be built" in message and "no compiler" in message
     assert sup.result("broken", "value", {"module": "broken"}) == 1
 
 
-def test_a_python_that_is_not_there_is_named(sup, tmp_path):
-    message = refusal(sup, agent(tmp_path, "future", {".python-version": "3.29\n"}))
+@pytest.mark.parametrize(
+    ("more", "files"),
+    [
+        ("python: 3.29", {}),
+        ("", {".python-version": "3.29\n", "pyproject.toml": pyproject("future", "shapes")}),
+    ],
+)
+def test_a_python_that_is_not_there_is_named(sup, tmp_path, more, files):
+    message = refusal(sup, agent(tmp_path, "future", files, more))
     assert "Python 3.29" in message and "--allow-python-downloads" in message
+
+
+LAPTOP = {".python-version": "3.29", "uv.lock": 'version = 1\nrequires-python = ">=3.29"'}
+FIRST_RELEASE = {
+    "unbuildable": ("", buildable("unbuildable", "exit('no compiler')"), "no compiler"),
+    "tools-only": ("", {"pyproject.toml": "[tool.ruff]\nline-length = 99"}, ""),
+    "laptop": ("", LAPTOP, "needs Python 3.29"),
+    "runtime": ('runtime: {python: "3.29"}', {}, "needs Python 3.29"),
+    "outdated": ("", {"pyproject.toml": pyproject("a", python="<3.9")}, "requires-python"),
+    "at-odds": ("", {"pyproject.toml": pyproject("a", "shapes>=2")}, "can't be resolved"),
+}
+
+
+@pytest.mark.parametrize("name", FIRST_RELEASE)
+def test_an_agent_of_the_first_release_runs_without_files_that_cannot_be_used(sup, tmp_path, name):
+    more, files, cause = FIRST_RELEASE[name]
+    folder = agent(tmp_path, name, {**files, "requirements.txt": "shapes==1.0"}, more)
+    done = sup.cli("deploy", folder)
+    assert done.returncode == 0, done.stderr
+    assert ("can't be used" in done.stderr) == bool(cause) and cause in done.stderr
+    sup.act(name, "restart")
+    assert versions(sup, name, "shapes") == ["1.0"]
+
+
+def test_a_wrong_hash_is_refused_though_the_project_is_passed_over(sup, tmp_path):
+    files = {**LAPTOP, "requirements.txt": f"shapes==1.0 --hash=sha256:{'0' * 64}"}
+    refusal(sup, agent(tmp_path, "tampered", files))
 
 
 @pytest.mark.parametrize("name", ["git-locked", "git-unlocked"])
@@ -333,7 +368,7 @@ def test_a_package_cannot_name_a_file_of_the_host(sup, index, tmp_path, kind, pa
         "pylock.toml": f"lock-version='1.0'\n[[packages]]\nname='linter'\narchive.path='{wheel}'",
     }
     with tarfile.open(tmp_path / "made-by-hand.apkg", "w:gz") as package:
-        package.add(agent(tmp_path, "reaching", {kind: text[kind]}), "reaching")
+        package.add(agent(tmp_path, "reaching", {kind: text[kind]}, "python: 3"), "reaching")
     assert "Give the relative path" in refusal(sup, tmp_path / "made-by-hand.apkg")
 
 
@@ -342,14 +377,15 @@ def test_a_build_gets_the_indexs_password_only_if_the_operator_allows(index, tmp
     private = index.url.replace("://", "://me:hush@") + "/private/simple"
     files = buildable("needy", "import shapes; VALUE = shapes.VALUE")
     files["pyproject.toml"] = OWN_BACKEND.replace("[]", '["shapes"]')
+    needy = agent(tmp_path, "needy", files, "python: 3")
     with Supervisor(tmp_path / "sup", *flags, env={"UV_DEFAULT_INDEX": private}) as own:
         own.deploy(locked(tmp_path, "wheels", index))
         assert versions(own, "wheels", "shapes") == ["1.0"]
         if flags:
-            own.deploy(agent(tmp_path, "needy", files))
+            own.deploy(needy)
             assert own.result("needy", "value", {"module": "needy"}) == "2.0"
         else:
-            message = refusal(own, agent(tmp_path, "needy", files))
+            message = refusal(own, needy)
             assert "--allow-source-builds" in message and "hush" not in message
 
 
