@@ -35,7 +35,7 @@ def described(value: Any, depth: int = 0) -> Any:
     if isinstance(value, bytes | bytearray):
         return {"base64": base64.b64encode(value).decode()}
     if isinstance(value, BaseModel):
-        value = dict(value)
+        value = dict(iter(value))  # `dict` would take a field named `keys` for the method.
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, Mapping):
