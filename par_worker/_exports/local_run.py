@@ -4,6 +4,7 @@ import asyncio
 import json
 import math
 import os
+from dataclasses import asdict
 from typing import Any
 
 from par_wire import messages
@@ -33,6 +34,7 @@ class LocalRun:
         self._origin = origin
         self._checkpoint = b""
         self._retake: set[str] = set()
+        self._usage: dict[str, Any] = {}  # What the attempts so far have spent.
         self._now = 0.0
         self._go_on = True
 
@@ -53,6 +55,8 @@ class LocalRun:
             finally:
                 self._attempt.cancel()
                 del runtime.local_runs[key]
+            if "model" in vars(ctx):
+                self._usage = asdict(ctx.model.usage)
             if not self._attempt.cancelled():
                 self._end()
                 return
@@ -95,8 +99,8 @@ class LocalRun:
     async def _answer(self, message: Message[Any]) -> Any:
         match message:
             case messages.RunBegin():
-                sizes = self._origin.depth, len(self._input)
-                return AttemptFacts(self.id, self.attempts, False, {}, *sizes, bool(self.steps))
+                facts = self._usage, self._origin.depth, len(self._input), bool(self.steps)
+                return AttemptFacts(self.id, self.attempts, False, *facts)
             case messages.RunHistory(after=after):
                 page = [
                     [number, s.position, s.name, s.fingerprint, s.form, json.loads(s.value)]
