@@ -4,8 +4,10 @@ description: Investigates or changes a project step by step, and says what it co
 exports:
   - name: run
     handler: par_react.main:run
+    durable: runs
   - name: run_stream
     handler: par_react.main:run_stream
+    durable: runs
 calls: [python-exec]
 model: gateway
 resources: {cpu: 2, memory: 2GB}

@@ -24,7 +24,7 @@ PYTHON = [
     *("par_worker", "par_worker.model", "par_worker.tools", "par_worker.testing"),
     *("par_worker.run:Run", "par_worker.state:State", "par_worker.files:*"),
     *("par_worker.model.parsing:*", "par_worker.settings:*", "par_worker.processes:*"),
-    *("par_worker.python_exec:*", "par_worker.sandbox.seccomp:*"),
+    *("par_worker.python_exec:*", "par_worker.sandbox.seccomp:*", "par_worker.steps:*"),
 ]
 _OURS = ("par_worker", "par_wire")
 _MADE_BY_PAR = ("Context", "Run", "State", "Model", "Tools")

@@ -16,6 +16,7 @@ import json
 import threading
 import time
 from collections import deque
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -92,6 +93,16 @@ def _texts(value):
             yield from _texts(item)
     elif isinstance(value, dict):
         yield from _texts([value.get("content"), value.get("text"), value.get("output")])
+
+
+@contextmanager
+def unanswered():
+    """A step whose request stays open until the block ends, and then fails."""
+    over = threading.Event()
+    try:
+        yield lambda request: over.wait() and Fail(400, "nobody was meant to wait for this")
+    finally:
+        over.set()
 
 
 class ScriptedModel:

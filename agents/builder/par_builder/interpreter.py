@@ -15,6 +15,7 @@ from par_builder.files import Project, text_of
 from par_builder.settings import settings_of
 from par_worker import Context
 from par_worker.python_exec import Session
+from par_worker.steps import in_step
 
 _PROBE = Path(__file__).with_name("probe.py").read_text(encoding="utf-8")
 
@@ -43,7 +44,7 @@ async def run_function(ctx: Context, project: Project, target: Target) -> Outcom
     given = [module, target.function, [each.input for each in target.examples], target.tests]
     reply = await _execute(ctx, code, {**project, "_par_probe.py": _PROBE}, given)
     if not reply["success"]:
-        kind, trace = reply["error_type"], (reply["error"] or "")[-LONGEST_TRACE:]
+        kind, trace = reply["error_type"], reply["trace"]
         message = trace.strip().rpartition("\n")[2].removeprefix(f"{kind}: ")
         frames = own_frames(trace, project)
         failure = Failure(error_type=kind, message=message, trace=trace, frames=frames)
@@ -71,6 +72,13 @@ async def check_imports(ctx: Context, project: Project, file: str) -> Failure | 
 
 
 async def _execute(ctx: Context, code: str, files: Project, given: Any) -> Mapping[str, Any]:
-    timeout = settings_of(ctx).run_timeout
-    async with Session(ctx) as session:
-        return await session.execute(code, files=files, context={"given": given}, timeout=timeout)
+    """One whole session, as one step. It keeps none of the output and files, which may be large."""
+
+    async def execute(code: str, files: Project, given: Any) -> dict[str, Any]:
+        context, timeout = {"given": given}, settings_of(ctx).run_timeout
+        async with Session(ctx) as session:
+            reply = await session.execute(code, files=files, context=context, timeout=timeout)
+        kept = {key: reply.get(key) for key in ("success", "error_type", "result")}
+        return kept | {"trace": (reply.get("error") or "")[-LONGEST_TRACE:]}
+
+    return await in_step(ctx, "run code", execute, code, files, given)

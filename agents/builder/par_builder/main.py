@@ -8,7 +8,7 @@ from par_builder.generation.records import Build, BuildRequest
 from par_builder.recovery import Recovery, RecoveryRequest, recover
 from par_builder.repair.learner import Learner, StoredLesson
 from par_builder.review import Review, ReviewRequest, review
-from par_builder.settings import settings_of
+from par_builder.settings import pin_settings, settings_of
 from par_worker import Context, current_context
 
 # Check the settings at start, so that `config set` refuses a bad one and keeps the old workers.
@@ -17,6 +17,7 @@ settings_of(current_context())
 
 async def build(request: BuildRequest, ctx: Context) -> Build:
     """Turn a description into an agent's files, and check them."""
+    await pin_settings(ctx)
     pipeline = BuildPipeline(ctx, request)
     async for _ in pipeline.stages():
         pass
@@ -25,6 +26,7 @@ async def build(request: BuildRequest, ctx: Context) -> Build:
 
 async def build_stream(request: BuildRequest, ctx: Context) -> AsyncIterator[dict[str, Any]]:
     """As `build`, with an item for each stage and each error before the result."""
+    await pin_settings(ctx)
     pipeline = BuildPipeline(ctx, request)
     async for item in pipeline.stages():
         yield item
@@ -33,11 +35,13 @@ async def build_stream(request: BuildRequest, ctx: Context) -> AsyncIterator[dic
 
 async def execute_with_recovery(request: RecoveryRequest, ctx: Context) -> Recovery:
     """Run a function in python-exec. If it fails, find out why, fix it and run it again."""
+    await pin_settings(ctx)
     return await recover(ctx, request)
 
 
 async def review_trial(request: ReviewRequest, ctx: Context) -> Review:
     """Judge how a deployed agent's call went, and propose the next fix to try."""
+    await pin_settings(ctx)
     return await review(ctx, request)
 
 

@@ -85,7 +85,7 @@ async def run_and_repair(
         if failure is None and checks_imports:
             failure = await check_imports(ctx, project, target.file)
         outcome = Outcome(failure=failure) if failure else await run_function(ctx, project, target)
-        repair.observe(outcome.failure)
+        await repair.observe(outcome.failure)
         yield outcome
         if not await repair.propose():
             return

@@ -73,7 +73,7 @@ async def review(ctx: Context, request: ReviewRequest) -> Review:
         failure = _failure(trial.error, len(trial.results), files)
         if examples := request.examples[len(trial.results) :]:
             failure = await _with_facts(ctx, repair.candidate, failure, examples[0])
-    repair.observe(failure, was_run=trial.was_run)
+    await repair.observe(failure, was_run=trial.was_run)
     verdict: Literal["passed", "try", "failed"] = "passed"
     if repair.progress.failure is not None:
         verdict = "try" if await repair.propose() else "failed"

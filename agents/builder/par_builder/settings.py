@@ -1,9 +1,12 @@
 """The builder's own options."""
 
+from weakref import WeakKeyDictionary
+
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from par_worker import Context
 from par_worker.settings import parse_settings
+from par_worker.steps import in_step
 
 _FORBIDDEN = (
     "eval exec compile __import__ subprocess os.system os.popen socket requests httpx urllib"
@@ -26,5 +29,13 @@ class Settings(BaseModel):
         return value.replace(",", " ").split() if isinstance(value, str) else value
 
 
+_pinned: WeakKeyDictionary[Context, Settings] = WeakKeyDictionary()
+
+
 def settings_of(ctx: Context) -> Settings:
-    return parse_settings(Settings, ctx.settings)
+    return _pinned.get(ctx) or parse_settings(Settings, ctx.settings)
+
+
+async def pin_settings(ctx: Context) -> None:
+    """Keeps a run on the settings that it began with, so that a replay sends the same prompts."""
+    _pinned[ctx] = Settings(**await in_step(ctx, "settings", settings_of(ctx).model_dump))

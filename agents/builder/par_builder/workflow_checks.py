@@ -2,6 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from apkg_tools.workflow_format.language import is_template
 from apkg_tools.workflow_format.reader import read_workflow
 from par_builder.files import Project, text_of
 from par_worker import Context
+from par_worker.steps import in_step
 from par_worker.tools import Tool
 
 
@@ -46,6 +48,11 @@ def tool_steps(project: Project) -> list[Step]:
 
 
 async def check_workflow_project(ctx: Context, project: Project) -> list[str]:
+    # A step, as the problems go into a prompt, and jsonschema finds some in no fixed order.
+    return await in_step(ctx, "check workflow", partial(_problems, ctx), project)
+
+
+async def _problems(ctx: Context, project: Project) -> list[str]:
     try:
         steps = tool_steps(project)
     except PackageError as error:

@@ -2,7 +2,6 @@
 
 import platform
 from contextlib import closing
-from datetime import UTC, datetime
 from functools import partial
 
 from par_react.actions.base import ToolContext
@@ -15,6 +14,7 @@ from par_react.observations import Observations
 from par_react.project import Project
 from par_react.run import MANAGER, Run
 from par_react.schema import Outcome
+from par_worker.steps import in_step
 
 SMALLEST_PAGE = 2100
 LARGEST_PAGE = 8000
@@ -34,13 +34,14 @@ async def run_agent(run: Run, name: str, goal: str, project: Project, last_turn:
             tools=tools,
             working_folder="./",
             os=platform.system(),
-            date=datetime.now(UTC).date().isoformat(),
+            date=run.date,
         )
         map_tokens = min(run.settings.map_tokens, window // 6)
+        make_map = partial(knowledge.repo_map, project.files(), goal, map_tokens)
         first = run.prompts.render(
             "goal",
             goal=goal,
-            repo_map=await knowledge.repo_map(project.files(), goal, map_tokens),
+            repo_map=await in_step(run.ctx, "map", make_map),
             scope=project.scope if is_worker else [],
             problems=run.mcp_problems,
         )
@@ -50,7 +51,7 @@ async def run_agent(run: Run, name: str, goal: str, project: Project, last_turn:
         return ending
     if is_worker:
         run.turns += 1  # A worker's final report costs a step; the manager's does not.
-    return await ask_for_final_report(conversation, ending, run.ctx.remaining)
+    return await ask_for_final_report(conversation, ending, run.remaining)
 
 
 async def _delegate(run: Run, goal: str, project: Project) -> Outcome:

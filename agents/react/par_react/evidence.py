@@ -32,7 +32,7 @@ class Evidence:
     not_run: list[str] = field(default_factory=list)
 
     def note_run(self, code: str, ran: Mapping[str, Any], output: str, project: Project) -> None:
-        """Records the outcome if the code ran tests. `ran` is python-exec's reply."""
+        """Records the outcome if the code ran tests. `ran` is what `run_python` kept of it."""
         if not STARTS_TESTS.search(code):
             return  # Any test summary in its output could be from an old log.
         summary, passed = _read_summary(output)
@@ -40,7 +40,7 @@ class Evidence:
             summary = summary or ran.get("error_type") or "interrupted"
             self.last_tests = TestReport(summary, "did not finish", project.state)
         elif summary:
-            flaw = _other_files(ran, project) if passed else "did not pass"
+            flaw = ran["other_files"] if passed else "did not pass"
             self.last_tests = TestReport(summary, flaw, project.state)
 
     def add_to(self, outcome: Outcome, project: Project) -> None:
@@ -66,8 +66,8 @@ def _read_summary(output: str) -> tuple[str, bool]:
     return "; ".join(f"{count}, {verdict}" for count, verdict in endings), passed
 
 
-def _other_files(ran: Mapping[str, Any], project: Project) -> str | None:
-    """How the files that were tested differ from the project's."""
+def other_files(ran: Mapping[str, Any], project: Project) -> str | None:
+    """How the files that were tested differ from the project's. `ran` is python-exec's."""
     files = project.files()
     if len(files) < len(replace(project, scope=(".",)).files()):
         return "had only a worker's files"

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -43,15 +44,28 @@ class PersonaFile(Strict):
 
 
 class Prompts:
-    """Files in the workspace's `prompts` folder take the place of the shipped ones."""
+    """Files in the workspace's `prompts` folder take the place of the shipped ones.
 
-    def __init__(self, workspace: Path) -> None:
+    `sources` are templates as they were read earlier, and come before both.
+    """
+
+    def __init__(self, workspace: Path, sources: Mapping[str, str] = {}) -> None:
         self._folders = [workspace / "prompts", SHIPPED_PROMPTS]
+        loaders = [jinja2.DictLoader(sources), jinja2.FileSystemLoader(self._folders)]
         self._templates = jinja2.Environment(
-            loader=jinja2.FileSystemLoader(self._folders),
+            loader=jinja2.ChoiceLoader(loaders),
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
         )
+
+    def sources(self) -> dict[str, str]:
+        """The templates as they are now. One that can't be read fails only when it is used."""
+        paths = {path.name: path for folder in self._folders[::-1] for path in folder.glob("*.j2")}
+        sources = {}
+        for name, path in paths.items():
+            with suppress(OSError, UnicodeError):
+                sources[name] = path.read_text(encoding="utf-8")
+        return sources
 
     def render(self, template: str, **values: object) -> str:
         try:

@@ -5,6 +5,7 @@ import json
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
@@ -14,7 +15,7 @@ from par_react.config import Settings
 from par_react.evidence import Evidence
 from par_react.knowledge.cache import Cache
 from par_react.knowledge.embedder import Embedder
-from par_react.prompting import Prompts
+from par_react.prompting import Persona, Prompts
 from par_react.replies import Action, one_line
 from par_react.schema import Request, Step
 from par_worker import Context
@@ -32,10 +33,11 @@ _shared_embedder = cache(Embedder)
 class Trajectory:
     """The full record of a run, one JSON object a line, written as it happens."""
 
-    def __init__(self, workspace: Path) -> None:
-        started = datetime.now(UTC).strftime("%Y%m%dT%H%M%S%f")
-        self.name = f"trajectories/{started}-{os.urandom(4).hex()}.jsonl"
-        self._file = workspace / self.name
+    def __init__(self, workspace: Path, name: str) -> None:
+        self.name = name
+        self._file = workspace / name
+        with suppress(OSError):  # A replay writes all of an earlier attempt's lines again.
+            self._file.unlink()
 
     def write(self, kind: str, **fields: object) -> None:
         now = datetime.now(UTC).isoformat()
@@ -52,18 +54,33 @@ class Trajectory:
             file.unlink(missing_ok=True)
 
 
+def read_setup(ctx: Context, persona: str) -> dict[str, Any]:
+    """What a run starts from that could be different by the time of a replay, as JSON data."""
+    settings, prompts = parse_settings(Settings, ctx.settings), Prompts(ctx.workspace)
+    now = datetime.now(UTC)
+    return {
+        "settings": settings.model_dump(exclude={"personas"}),
+        "persona": prompts.persona(persona, settings).model_dump(),
+        "templates": prompts.sources(),
+        "date": now.date().isoformat(),
+        "trajectory": f"trajectories/{now:%Y%m%dT%H%M%S%f}-{os.urandom(4).hex()}.jsonl",
+    }
+
+
 class Run:
-    def __init__(self, request: Request, ctx: Context, emit: Emit) -> None:
+    def __init__(self, request: Request, ctx: Context, emit: Emit, setup: dict[str, Any]) -> None:
         self.ctx = ctx
-        self.settings = parse_settings(Settings, ctx.settings)
-        self.prompts = Prompts(ctx.workspace)
-        self.persona = self.prompts.persona(request.persona, self.settings)
+        self.settings = Settings(**setup["settings"])
+        self.prompts = Prompts(ctx.workspace, setup["templates"])
+        self.persona = Persona(**setup["persona"])
+        self.date: str = setup["date"]
+        self.is_durable = ctx.steps is not None
         self.max_turns = request.max_turns
         self.turns = 0
         self.workers = 0
         self.steps: list[Step] = []
         self.evidence = Evidence()
-        self.trajectory = Trajectory(ctx.workspace)
+        self.trajectory = Trajectory(ctx.workspace, setup["trajectory"])
         self.mcp_tools: list[Tool] = []
         self.mcp_problems: list[str] = []
         caller = json.dumps([ctx.caller.agent, ctx.caller.principal]).encode()
@@ -73,9 +90,14 @@ class Run:
         self._time_at_start = ctx.remaining
 
     @property
+    def remaining(self) -> float | None:
+        """Seconds to the deadline. A durable run has none: its timeout restarts at each step."""
+        return None if self.is_durable else self.ctx.remaining
+
+    @property
     def time_for_work(self) -> float | None:
         """Seconds left for actions, after reserving part of the deadline for the final report."""
-        remaining = self.ctx.remaining
+        remaining = self.remaining
         if remaining is None or self._time_at_start is None:
             return None
         return max(0.0, remaining - min(60.0, self._time_at_start / 4))

@@ -2,19 +2,22 @@
 
 import asyncio
 from dataclasses import asdict
+from functools import partial
 
 from par_react.agent import run_agent
 from par_react.diff import make_diff
-from par_react.run import MANAGER, Emit, Run
+from par_react.run import MANAGER, Emit, Run, read_setup
 from par_react.schema import Request, Result
 from par_worker import Context
 from par_worker.files import as_artifacts
+from par_worker.steps import in_step
 from par_worker.tools import ToolError
 
 
 async def run_request(request: Request, ctx: Context, emit: Emit) -> Result:
     project = await asyncio.to_thread(request.project)
-    run = await asyncio.to_thread(Run, request, ctx, emit)
+    setup = await in_step(ctx, "setup", partial(read_setup, ctx), request.persona)
+    run = await asyncio.to_thread(Run, request, ctx, emit, setup)
     run.trajectory.write(
         "run",
         **request.model_dump(exclude={"files"}),

@@ -1,11 +1,15 @@
 """`create` and `repair`, against a real supervisor with the three agents and a scripted model."""
 
 import json
+import os
+import signal
 
 import pytest
 
 from tests.agents.builder import samples
 from tests.agents.builder.samples import coder_reply, fix_reply, mail_server
+from tests.support import durable, runs
+from tests.support.model_server import Say, unanswered
 from tests.support.supervisor import Supervisor, wait_until, write_agent
 
 pytestmark = pytest.mark.heavy
@@ -214,3 +218,37 @@ def test_a_repeated_error_is_fixed_from_memory_after_a_restart(sup, model):
     assert (answer["result"], answer["errors"][0]["fix_source"]) == (0, "memory")
     assert len(model.requests) == 1
     assert sup.result("builder", "list_history", token=sup.create_token("x")) == {"lessons": []}
+
+
+def test_a_build_that_is_a_run_outlives_sigkill_of_its_worker_and_of_the_supervisor(sup, model):
+    def asked(count):
+        wait_until(lambda: len(model.requests) >= count, 120, sup.output)
+
+    def costing(reply):
+        return Say(json.dumps(reply), usage=(100, 10))
+
+    spec = {"name": "square", "kind": "python", "inputs": [{"name": "n", "type": "integer"}]}
+    doubling = "def run(n: int) -> int:\n    return n * 2\n"
+    written = coder_reply(
+        doubling, "from logic import run\n\n\ndef test_it():\n    assert run(2) == 4\n"
+    )
+    wrong, right = (costing(fix_reply(doubling.replace("* 2", end))) for end in ("+ 2", "* n"))
+    examples = [{"input": {"n": 2}, "output": 4}, {"input": {"n": 3}, "output": 9}]
+    request = {"description": "square a number", "examples": examples, "self_improve": True}
+    with unanswered() as held:
+        model.script(costing(spec), costing(written), held, wrong, held, right)
+        run = runs.start(sup, "builder", "build_stream", request)
+        asked(3)
+        os.kill(sup.status("builder")["workers"][0]["pid"], signal.SIGKILL)
+        asked(5)
+        sup.restart(signal.SIGKILL)
+        asked(6)
+        built = durable.output(sup, run)
+
+    # Only the two requests that were under way are sent again.
+    bodies = [request.body for request in model.requests]
+    assert [bodies.index(body) for body in bodies] == [0, 1, 2, 2, 4, 4]
+    assert (built["valid"], built["errors"][-1]["outcome"]) == (True, "fixed")
+    assert "n * n" in next(a["code"] for a in built["artifacts"] if a["filename"] == "logic.py")
+    assert built["usage"]["output_tokens"] == 30  # The coder's are not among them.
+    assert {each["uses"] for each in sup.result("builder", "list_history")["lessons"]} == {1}

@@ -22,6 +22,7 @@ from par_builder.settings import settings_of
 from par_builder.workflow_checks import read_project, tool_steps
 from par_worker import AgentError, Context
 from par_worker.files import language_of
+from par_worker.steps import in_step
 from par_worker.tools import Tool, ToolError
 
 Item = dict[str, Any]
@@ -42,6 +43,7 @@ class BuildPipeline:
         self._checks: list[Check] = []
         self._errors: list[ErrorReport] = []
         self._examples: list[Example] = []
+        self._tool_problems: list[str] = []
         given = [each.model_dump(exclude_defaults=True) for each in request.examples[:10]]
         self._examples_text = "\n".join(map(brief, given)) or "(none)"
 
@@ -69,9 +71,9 @@ class BuildPipeline:
             raise AgentError("model_not_configured", _NO_MODEL, 503)
         yield _stage("spec", f"Planning the agent with {ctx.model.name}")
         try:
-            tools = await ctx.tools.list()
-        except ToolError:  # A Python agent needs none. A missing tool is reported later.
-            tools = []
+            tools, self._tool_problems = await ctx.tools.list(), ctx.tools.problems
+        except ToolError as error:  # A Python agent needs none. A missing tool is reported later.
+            tools, self._tool_problems = [], [error.message]
         self.spec = spec = await self._plan(tools)
         yield {"type": "spec", "spec": spec.model_dump(mode="json")}
         self._examples = self._examples_to_try()
@@ -79,7 +81,7 @@ class BuildPipeline:
             yield self._refuse("inputs", *lack)
             return
         topic = " ".join([request.description, *spec.files, *column_names(request.files)])
-        lessons = Learner(ctx).advice(topic)
+        lessons = await in_step(ctx, "recall lessons", Learner(ctx).advice, topic)
         stages = self._python(lessons) if spec.kind == "python" else self._workflow(tools, lessons)
         async for item in stages:
             yield item
@@ -123,7 +125,7 @@ class BuildPipeline:
         spec, request = self.spec, self._request
         if spec.missing_tools:
             cause = f"No MCP server lists a tool for: {', '.join(spec.missing_tools)}."
-            cause = " ".join([cause, *self._ctx.tools.problems])
+            cause = " ".join([cause, *self._tool_problems])
             return "environment", "missing_tool", cause, "Add such a server to MCP_SERVERS."
         if missing := [name for name in spec.files if name not in request.files]:
             return "input", "missing_file", f"The file {missing[0]} is missing.", SUPPLY_FILE

@@ -4,7 +4,6 @@ Whoever holds the Progress does the running: the builder in python-exec, or a cl
 temporary deployment.
 """
 
-import asyncio
 from dataclasses import replace
 from typing import Literal
 
@@ -22,6 +21,7 @@ from par_builder.repair.rules import fixes_by_rule
 from par_builder.settings import settings_of
 from par_builder.workflow_checks import check_workflow_project
 from par_worker import AgentError, Context
+from par_worker.steps import in_step
 
 _NO_MODEL = "No rule or lesson is left, and there is no model: set MODEL_ENDPOINTS and MODEL_NAME."
 
@@ -68,7 +68,7 @@ class Repair:
         frames = failure.frames if failure and not case.only_file else []
         return next((f.file for f in reversed(frames) if f.file in case.project), case.file)
 
-    def observe(self, failure: Failure | None, *, was_run: bool = True) -> None:
+    async def observe(self, failure: Failure | None, *, was_run: bool = True) -> None:
         """Records the candidate's outcome. Fixes are learnt only once a real run has passed."""
         state = self.progress
         if not state.is_pending:
@@ -92,11 +92,11 @@ class Repair:
             )
         )
         for lesson in state.lessons if failure is None and was_run else ():
-            self._learner.learn(lesson)
+            await in_step(self._ctx, "learn", self._learner.learn, lesson)
 
     async def propose(self) -> bool:
         """Prepares the next fix to run. Returns False if the repair is over."""
-        state, case, file = self.progress, self._case, self._file
+        ctx, state, case, file = self._ctx, self.progress, self._case, self._file
         if state.failure is None:
             return False
         source = text_of(case.project, file)
@@ -104,21 +104,22 @@ class Repair:
         failure = state.failure.model_copy(update={"keys": list(dict.fromkeys(keys))})
         editable = 0 < len(source) <= LARGEST_SOURCE
         by_rule = editable and file.endswith(".py") and failure.file in (file, None)
-        fixes = await asyncio.to_thread(fixes_by_rule, source, failure) if by_rule else []
+        fixes = await in_step(ctx, "apply rules", fixes_by_rule, source, failure) if by_rule else []
         diagnosis = analyze(case, failure, fixes)
         if diagnosis.fault != "code":
             return self._end(diagnosis, f"The fault is in the {diagnosis.fault}, not in the code.")
         if not editable:
             reason = f"{file} is not text of up to {LARGEST_SOURCE:,} characters."
             return self._end(diagnosis, reason)
-        fixes += self._learner.known_fixes(failure.signature, source)
+        recall = self._learner.known_fixes
+        fixes += await in_step(ctx, "recall fixes", recall, failure.signature, source)
         while len(state.errors) < self._max_attempts:
             fix = next((each for each in fixes if fingerprint(each.code) not in state.tried), None)
             if fix is None:
-                if not self._ctx.model.configured:
+                if not await in_step(ctx, "find model", lambda: ctx.model.configured):
                     return self._end(diagnosis, _NO_MODEL)
                 try:
-                    advice = await ask_for_fix(self._ctx, case, file, failure, state.errors)
+                    advice = await ask_for_fix(ctx, case, file, failure, state.errors)
                 except AgentError as error:
                     return self._end(diagnosis, f"The model could not be asked: {error.message}")
                 if advice is None:

@@ -3,6 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
@@ -14,6 +15,7 @@ from par_react.project import Project
 from par_react.run import Run
 from par_react.schema import Outcome
 from par_worker.settings import list_problems
+from par_worker.steps import in_step
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,9 @@ class BuiltIn(BaseModel):
 
     model_config = ConfigDict(coerce_numbers_to_str=True)
     name: ClassVar[str]
+    # Whether a durable run stores the whole call. Set it if the tool changes nothing and its output
+    # can vary. A replay performs the other tools again, which rebuilds the project in memory.
+    is_step: ClassVar[bool] = False
 
     @abstractmethod
     async def perform(self, context: ToolContext) -> Output: ...
@@ -79,6 +84,9 @@ class BuiltIn(BaseModel):
             except ValidationError as error:
                 problems = "; ".join(list_problems(error)[:5])
                 raise ActionFailed(f"{problems}. Use {tool.usage}.") from None
+            if cls.is_step:
+                work = partial(cls.perform, context=context)
+                return await in_step(context.run.ctx, cls.name, work, call)
             return await call.perform(context)
 
         tool = Tool(cls.name, " ".join(schema["description"].split()), parameters, perform)

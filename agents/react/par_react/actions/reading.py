@@ -61,6 +61,7 @@ class Grep(BuiltIn):
     """Find the lines that match a Python regular expression."""
 
     name = "grep"
+    is_step = True
     pattern: str = Field(min_length=1, max_length=1000)
     path: str = "."
 
@@ -85,6 +86,7 @@ class RepoMap(BuiltIn):
     """Show the map of the files as they are now, of one folder or with another focus."""
 
     name = "repo_map"
+    is_step = True
     path: str = "."
     focus: str = ""
 
@@ -99,6 +101,7 @@ class SearchKnowledge(BuiltIn):
     """Find the code and documents that answer a question, when you don't know their names."""
 
     name = "search_knowledge"
+    is_step = True
     query: str = Field(min_length=1, max_length=2000)
 
     async def perform(self, context: ToolContext) -> Output:

@@ -14,6 +14,7 @@ from par_react.actions.writing import EditFile, WriteFile
 from par_react.child import ChildFailed
 from par_react.errors import ActionFailed
 from par_react.replies import Action, encodable
+from par_worker import AgentError
 from par_worker.tools import Tool as McpTool
 from par_worker.tools import ToolError
 
@@ -41,6 +42,10 @@ class Toolbox:
             return await self._find(action.name).perform(self.context, action.input)
         except (ActionFailed, ToolError, ChildFailed) as error:
             return Output(f"Error: {error}", ok=False)
+        except AgentError as error:
+            if error.code != "too_large":  # A durable run could not store the result.
+                raise
+            return Output("Error: it ran, but its result is too large. Ask for less.", ok=False)
 
     def _find(self, name: str) -> Tool:
         if name in self.tools:

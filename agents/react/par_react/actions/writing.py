@@ -8,6 +8,7 @@ from par_react.edits import apply_edit
 from par_react.errors import ActionFailed
 from par_react.lint import new_findings
 from par_react.project import numbered, split_lines
+from par_worker.steps import in_step
 
 MOST_FINDINGS = 10
 
@@ -30,7 +31,8 @@ class EditFile(BuiltIn):
         first = max(1, line - 1)
         last = line + min(self.new.count("\n"), 12) + 1
         shown = numbered(split_lines(after)[first - 1 : last], first)
-        return Output(f"Edited {self.path}:\n{shown}{await _findings(self.path, before, after)}")
+        findings = await _findings(context, self.path, before, after)
+        return Output(f"Edited {self.path}:\n{shown}{findings}")
 
 
 class WriteFile(BuiltIn):
@@ -44,14 +46,14 @@ class WriteFile(BuiltIn):
         before = context.project.find(self.path)
         context.project.write(self.path, self.content)
         old_text = before if isinstance(before, str) else ""
-        findings = await _findings(self.path, old_text, self.content)
+        findings = await _findings(context, self.path, old_text, self.content)
         did = "Created" if before is None else "Replaced"
         return Output(f"{did} {self.path} ({len(split_lines(self.content))} lines).{findings}")
 
 
-async def _findings(path: str, before: str, after: str) -> str:
+async def _findings(context: ToolContext, path: str, before: str, after: str) -> str:
     try:
-        findings = await new_findings(path, before, after)
+        findings = await in_step(context.run.ctx, "lint", new_findings, path, before, after)
     except ChildFailed as error:  # The file is already written, so the action itself succeeded.
         return f"\nThe change was not checked: {error}"
     if not findings:
