@@ -3,14 +3,16 @@
 import contextlib
 import json
 import os
+import signal
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.support import durable, runs
 from tests.support.gateway import counted
-from tests.support.model_server import Say, ScriptedModel
-from tests.support.supervisor import EXAMPLES, Supervisor
+from tests.support.model_server import Say, ScriptedModel, unanswered
+from tests.support.supervisor import EXAMPLES, Supervisor, wait_until
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(400)]
 REAL_KEY = "the-real-key-of-the-script"
@@ -50,6 +52,34 @@ def test_langgraph_calls_its_tool_and_streams_its_steps(sup, model):
         {"node": "tools", "text": "42.0"},
         {"node": "think", "text": "It is 42.0."},
     ]
+
+
+def test_a_langgraph_interrupt_waits_with_no_worker_and_outlives_crashes(model, tmp_path):
+    def asked(count):
+        wait_until(lambda: len(model.requests) >= count, 120, sup.output)
+
+    # Its own supervisor, as a restart of the shared one would start every framework again.
+    with Supervisor(tmp_path, env=model.env) as sup, unanswered() as held:
+        name = sup.deploy(EXAMPLES / "langgraph-approval")["name"]
+        model.script("We moved.", held, "We moved to Oslo.")
+        run = runs.start(sup, name, "announce", {"topic": "our move"})
+        asked(1)
+        assert durable.waiting(sup, run)["waiting_for"]["question"].startswith("We moved.\n")
+
+        sup.restart(signal.SIGKILL)
+        assert (runs.get(sup, run)["state"], sup.status(name)["workers"]) == ("waiting", [])
+        durable.answer(sup, run, "Name the city.").raise_for_status()
+        asked(2)  # LangGraph has taken the answer, and is in the second draft.
+        os.kill(sup.status(name)["workers"][0]["pid"], signal.SIGKILL)
+        asked(3)
+
+        assert durable.waiting(sup, run)["waiting_for"]["question"].startswith("We moved to Oslo.")
+        durable.answer(sup, run, "ok").raise_for_status()
+        assert durable.output(sup, run) == {"text": "We moved to Oslo."}
+
+    _, cut_off, again = (request.text for request in model.requests)
+    assert again == cut_off
+    assert again.endswith("We moved.\n\nChange this: Name the city.")
 
 
 def test_the_openai_agents_sdk_hands_off_and_calls_another_agent(sup, model):
