@@ -209,7 +209,8 @@ class Context:
         if (remaining := self.remaining) is not None:
             timeout = remaining if timeout is None else min(timeout, remaining)
         body = b"{}" if input is None else encode_with(to_json, input)
-        return OutgoingCall(self, agent, export, body, timeout)
+        key = self.run.key_of_call(agent, export, body) if self.run else None
+        return OutgoingCall(self, agent, export, body, timeout, key)
 
 
 CURRENT: ContextVar[Context] = ContextVar("par_context")

@@ -24,6 +24,7 @@ from par_wire.messages import (
     RunWait,
     Wait,
 )
+from par_worker._durable.branches import digest
 from par_worker._durable.history import History
 from par_worker._durable.questions import Question, check_name, checked_seconds
 from par_worker._durable.step import Step
@@ -60,6 +61,13 @@ class Run:
         if self.steps is None or (step := STEP.get(None)) is None:
             raise RuntimeError("Read ctx.run.idempotency_key inside the function of a step.")
         return self.steps.key_of(step)
+
+    def key_of_call(self, agent: str, export: str, body: bytes) -> str | None:
+        """Inside a tool's or a workflow's step: the idempotency key of the call that it makes."""
+        if self.steps is None or (step := STEP.get(None)) is None or not step.is_one_call:
+            return None
+        # A workflow's step keeps its key when it is corrected to make another call.
+        return f"{self.steps.key_of(step)}-{digest(f'{agent}/{export}/'.encode() + body)}"
 
     async def step(
         self, name: str, function: Callable[..., Any], /, *args: Any, **kwargs: Any

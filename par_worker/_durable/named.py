@@ -31,7 +31,9 @@ class NamedSteps:
         return self._steps.history.last == _position(name)
 
     async def once(self, name: str, work: Callable[[], Awaitable[Any]], shown: Any = None) -> Any:
-        return await self._steps.take(self._steps.begin(name, None, shown), work)
+        step = self._steps.begin(name, None, shown)
+        step.is_one_call = True
+        return await self._steps.take(step, work)
 
     async def wait(self, wait: Wait) -> Any:
         step = self._steps.begin(wait.name, None)

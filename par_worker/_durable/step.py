@@ -23,6 +23,7 @@ class Step:
     ended: int = 0
     error: BaseException | None = None
     has_turn: bool = False  # It failed before, and is taken again in the same place of the order.
+    is_one_call: bool = False  # Its work calls at most one agent, which can so share its key.
     items: list[Any] = field(default_factory=list)  # What a stream has given, as JSON data.
 
     def follows(self, other: "Step") -> bool:

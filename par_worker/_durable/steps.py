@@ -213,7 +213,9 @@ class Steps:
         finally:
             BRANCH.reset(inside[0])
             STEP.reset(inside[1])
-        told = "" if form == "json" else self._shown(values.described(result))
+        redactor = self._runtime.redactor
+        as_it_is = form == "json" and not (redactor.longest and redactor.value(result) != result)
+        told = "" if as_it_is else self._shown(values.described(result))
         await self._commit(step, self._record(step, started, form, value, told))
         return result
 

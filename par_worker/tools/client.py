@@ -73,6 +73,7 @@ class Tools:
         """Call a tool and return its result as a JSON value. It is never retried."""
         if steps := self._ctx.steps:
             step = steps.begin(f"tool {name}", arguments or {})
+            step.is_one_call = True
             return await steps.take(step, partial(self.call, name, arguments, timeout=timeout))
         route = self._listed.get(name) or self._routes(await self._servers()).get(name)
         if route is None:

@@ -189,6 +189,25 @@ async def panel(ctx: Context):
         ctx.run.step("meanwhile", slowly, "meanwhile", 0.1),
     )
 
+async def jury(ctx: Context, by: list[str]):
+    return await asyncio.gather(*(ctx.run.ask("vote", f"{n}?", by=b) for n, b in enumerate(by)))
+
+async def keys(ctx: Context):
+    def has_keys():
+        return "MODEL_API_KEYS" in os.environ
+
+    before = await ctx.run.step("look", has_keys)
+    await ctx.run.ask("again", "Again?")
+    return [before, await ctx.run.step("look", has_keys), ctx.agent.version]
+
+async def log_in(ctx: Context):
+    header = await ctx.run.step("header", lambda: {"auth": f"Bearer {os.environ['KEY']}"})
+    crash(ctx)
+    return header["auth"].endswith(os.environ["KEY"])
+
+async def use_tool(ctx: Context, name: str):
+    return await ctx.tools.call(name)
+
 async def gated(ctx: Context, flag: str):
     await ctx.run.step("before", did, "before")
     await ctx.run.step("during", until, "during", flag)
@@ -258,7 +277,7 @@ async def either(ctx: Context):
 """
 _DURABLE = (
     "refund refund_sync quick nap typed fan_out race pooled wander fragile limited keyed panel "
-    "gated patient doomed misuse relay listen announce story"
+    "gated patient doomed misuse relay listen announce story jury keys log_in use_tool"
 )
 
 

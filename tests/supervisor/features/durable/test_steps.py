@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.durable import deploy, done, failure, output, set_flag, steps
+from tests.support.durable import answer, deploy, done, failure, output, set_flag, steps
 from tests.support.runs import act, get, listed, reaches, start
 
 
@@ -111,6 +111,27 @@ def test_the_step_under_way_runs_again_with_the_same_key(sup):
     output(sup, run)
     first, again, second = done(sup, run)
     assert first == again != second
+
+
+def test_the_list_of_steps_shows_no_secret(sup):
+    deploy(sup, "secretive")
+    sup.http.put("/v1/agents/secretive/secrets/KEY", json={"value": "open-sesame"})
+    run = start(sup, "secretive", "log_in")
+    assert output(sup, run) is True
+    shown = steps(sup, run)[0]["output"]["auth"]
+    assert shown.startswith("Bearer ") and "open-sesame" not in shown
+
+
+def test_a_durable_export_that_is_called_as_a_tool_is_started_once(sup):
+    deploy(sup, "teller")
+    deploy(sup, "customer", calls=["teller"])
+    run = start(sup, "customer", "use_tool", {"name": "teller__refund"})
+    assert failure(sup, run)["code"] == "tool_failed"
+    (callee,) = listed(sup, agent="teller")
+    answer(sup, callee["id"], True).raise_for_status()
+    output(sup, callee["id"])
+    act(sup, run, "resume")
+    assert output(sup, run)["paid"] is True
 
 
 def test_calls_streams_and_messages_are_steps(sup):

@@ -6,7 +6,7 @@ import signal
 import pytest
 
 from tests.support.durable import answer, failure, output, steps, waiting
-from tests.support.runs import act, events, start
+from tests.support.runs import act, events, listed, start
 from tests.support.supervisor import Supervisor, wait_until, write_agent
 
 REFUND = """
@@ -21,8 +21,8 @@ steps:
 """
 
 
-def deploy(sup, name, workflow, version="1.0.0"):
-    manifest = json.dumps({"name": name, "version": version, "workflow": "w.yaml"})
+def deploy(sup, name, workflow, version="1.0.0", **keys):
+    manifest = json.dumps({"name": name, "version": version, "workflow": "w.yaml", **keys})
     files = {"w.yaml": workflow.replace("VERSION", version)}
     sup.deploy(write_agent(sup.folder / f"{name}-{version}", manifest, files=files))
 
@@ -86,6 +86,18 @@ def test_a_question_that_timed_out_is_asked_again_on_a_resume(sup):
     waiting(sup, run)
     answer(sup, run, "fine").raise_for_status()
     assert output(sup, run)["result"] == "fine"
+
+
+def test_a_step_that_is_taken_again_finds_the_durable_run_that_it_started(sup):
+    deploy(sup, "clerk", "steps: [{id: ok, ask: Well}]")
+    deploy(sup, "chief", "steps: [{id: pass, agent: clerk, retries: 1}]", calls=["clerk"])
+    run = start(sup, "chief", "run")
+    assert "waiting" in failure(sup, run)["message"]
+    (callee,) = listed(sup, agent="clerk")
+    answer(sup, callee["id"], "fine").raise_for_status()
+    output(sup, callee["id"])
+    act(sup, run, "resume")
+    assert output(sup, run)["result"]["result"] == "fine"
 
 
 @pytest.mark.heavy
