@@ -6,6 +6,7 @@ import json
 import pytest
 
 from par_worker import AgentError, current_context
+from par_worker._pod.journal import Journal, JournalSteps
 from par_worker._workflow.engine import Engine
 from par_worker._workflow.execution import MemorySteps
 from tests.support.model_server import Say
@@ -110,6 +111,78 @@ async def test_a_failed_run_resumes_with_the_corrected_workflow(engine_for, mcp)
         await engine_for(workflow)(store)
     output = await engine_for(workflow.replace(".nmae", ""))(store)
     assert output["result"] == {"name": "first"} and mcp.calls()[before:] == ["whoami"]
+
+
+def released(**progress):
+    """A checkpoint as release 7583088 saved it."""
+    times = {"started": "2026-01-02T00:00:00.000000Z", "last_run": "1970-01-01T00:00:00.000000Z"}
+    empty = {"results": {}, "loop": None, "messages": [], "pending": []}
+    return {"format": 1, **times, "last_status": None, **empty, **progress}
+
+
+GREET = """
+steps:
+  - {id: names, tool: repeat, input: {text: a, times: 3}}
+  - {id: each, for_each: steps.names, instruction: "Greet {{ item }}"}
+"""
+IN_A_LOOP = released(
+    iterations=2,
+    results={"names": ["a", "b", "c"]},
+    loop={"step": "each", "items": ["a", "b", "c"], "done": 1, "results": ["one"]},
+)
+
+
+async def test_a_released_checkpoint_goes_on_in_its_loop(engine_for, model, mcp):
+    run, before = engine_for(GREET), len(mcp.calls())
+    for save in range(3):
+        model.script("two", "three")
+        store = Store(f"run{save}", save)
+        store.checkpoint = IN_A_LOOP
+        output = await killed_and_resumed(run, store)
+        assert (output["result"], output["iterations"]) == (["one", "two", "three"], 4)
+        assert len(model.requests) == 2
+    assert mcp.calls()[before:] == []
+
+
+async def test_a_released_checkpoint_goes_on_between_two_tool_calls(engine_for, model, mcp):
+    run = engine_for("objectives: [Add]")
+    calls = [
+        {"id": name, "type": "function", "function": {"name": name, "arguments": "{}"}}
+        for name in ("repeat", "whoami")
+    ]
+    messages = [
+        {"role": "user", "content": "Add"},
+        {"role": "assistant", "content": None, "tool_calls": calls},
+        {"role": "tool", "tool_call_id": "repeat", "content": "aaa"},
+    ]
+    pending = [{"id": "whoami", "name": "whoami", "arguments": {}, "error": None}]
+    for save in range(2):
+        model.script("Done")
+        store, before = Store(f"run{save}", save), len(mcp.calls())
+        store.checkpoint = released(iterations=1, messages=messages, pending=pending)
+        output = await killed_and_resumed(run, store)
+        assert (output["result"], output["iterations"]) == ("Done", 2)
+        assert mcp.calls()[before:] == ["whoami"] and len(model.requests) == 1
+
+
+async def test_a_pods_released_journal_goes_on_and_keeps_later_steps(engine_for, model, tmp_path):
+    def store():
+        journal = Journal.read(path)
+        return JournalSteps(journal, journal.run)
+
+    path, run = tmp_path / "driver.json", engine_for(GREET)
+    open_run = {"id": "0123456789abcdef", "input": {}, "crashes": 1, "checkpoint": IN_A_LOOP}
+    path.write_text(json.dumps({"format": 1, "schedule": "", "fired_until": 0, "run": open_run}))
+    model.script("two", "")  # An empty reply fails its item.
+    with pytest.raises(AgentError, match=r"Step each\[2\]"):
+        await run(store())
+    model.script("three")
+    assert (await run(store()))["result"] == ["one", "two", "three"]
+
+
+async def test_a_sleep_whose_time_is_no_duration_names_its_step(engine_for):
+    with pytest.raises(AgentError, match="Step a: 'soon' is not a duration"):
+        await engine_for("""steps: [{id: a, sleep: "{{ 'soon' }}"}]""")(Store("run"))
 
 
 async def test_a_foreign_checkpoint_is_refused(engine_for):
