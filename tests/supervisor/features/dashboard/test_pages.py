@@ -203,6 +203,19 @@ def test_a_workflow_is_stepped_through_fails_and_is_resumed(sup, visit):
     expect(steps).to_contain_text(["finished", "skipped", "finished"])
 
 
+def test_a_waiting_run_shows_its_question(sup, visit):
+    manifest = "{name: asker, version: 1.0.0, workflow: w.yaml}"
+    files = {"w.yaml": "steps: [{id: ok, ask: <b>Pay</b> 40, schema: {type: boolean}}]"}
+    sup.deploy(write_agent(sup.folder / "asker", manifest, files=files))
+    run = sup.call("asker", "run").json()["id"]
+    page = visit(f"runs/{run}")
+    expect(card(page, "Waiting for")).to_contain_text("<b>Pay</b> 40")
+    expect(card(page, "Waiting for")).to_contain_text(f"runs answer {run}")
+    sup.http.post(f"/v1/runs/{run}/answer", json={"value": True}).raise_for_status()
+    expect(page.locator(".heading .badge")).to_have_text("succeeded")
+    sup.http.delete("/v1/agents/asker").raise_for_status()
+
+
 def test_a_background_call_is_followed_cancelled_and_listed(sup, visit):
     page = visit("agents/sampler")
     fill_form(page, "draw", gate="never")

@@ -32,10 +32,10 @@ export function runPage(id, { fleet, signal }) {
     try {
       const run = await read("");
       if (turn !== asked) return;
-      const { state, step, error, pause, output } = run;
+      const { state, step, error, pause, output, waits } = run;
       showSummary(state);
       showActions({ state, step });
-      showOutcome({ state, error, pause, output });
+      showOutcome({ id, state, error, pause, output, waits });
       showDetails({ ...run, output: null, took: format.runDuration(run) });
       content.hidden = false;
       missing.replaceChildren();
@@ -83,13 +83,25 @@ function runActions({ state, step }, act) {
   ];
 }
 
-function runOutcome({ state, error, pause, output, waiting_for }) {
+function runOutcome({ id, state, error, pause, output, waits }) {
   return [
     error && failure(error),
     state === "paused" && card("Paused at", valueView(pause)),
-    state === "waiting" && card("Waiting for", valueView(waiting_for)),
+    state === "waiting" && card("Waiting for", el("div", { class: "stack" }, waits.map((wait) => waitView(id, wait)))),
     state === "succeeded" && card("Output", valueView(output)),
   ];
+}
+
+function waitView(run, { id, kind, name, question, schema, by, until }) {
+  const asks = kind === "ask";
+  return facts([
+    [asks ? "Step" : "Sleep", name],
+    asks && ["Question", textBlock(question)],
+    asks && ["Asked of", by === "approver" ? "An approver" : "The run's caller"],
+    asks && Object.keys(schema).length > 0 && ["Answer must fit", textBlock(schema)],
+    until && ["Until", format.time(until)],
+    asks && ["To answer", el("code", {}, `par-supervisor runs answer ${run} JSON --id ${id}`)],
+  ]);
 }
 
 function runFacts(run) {
