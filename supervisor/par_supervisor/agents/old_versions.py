@@ -24,8 +24,8 @@ class CannotStart(AgentError):
 class OldVersions:
     """Such a worker is born retired, as if just replaced: it gets no calls, and ends with its runs.
 
-    It has the agent's present config and secrets, and reaches no host that the present version
-    can't, so it holds nothing that was withdrawn.
+    It has the agent's present config and secrets, and no host or model key that the present
+    version lacks, so it holds nothing that was withdrawn.
     """
 
     def __init__(self, fleet: Fleet) -> None:
@@ -56,7 +56,7 @@ class OldVersions:
             if (package := self._fleet.store.package(digest)) is None:
                 raise AgentError("not_found", "Its package is gone.", 404)
             old = Revision.of(replace(agent.record, package=package), agent.revision.secrets)
-            return old.within_network_of(agent.revision)
+            return old.within(agent.revision)
         except AgentError as error:
             raise _cannot_start(error) from None
 

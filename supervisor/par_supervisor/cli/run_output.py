@@ -1,7 +1,6 @@
 """Prints a run for people to read."""
 
 import json
-import shlex
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any
@@ -96,5 +95,5 @@ def _print_wait(run: Run, wait: dict[str, Any]) -> None:
     say(f"\nWaiting for {who} to answer {wait['name']}{until}:\n{indented(wait['question'])}")
     if wait["schema"]:
         say(f"The answer must fit: {json.dumps(wait['schema'], ensure_ascii=False)}")
-    which = f" --name {shlex.quote(wait['name'])}" if len(run["waits"]) > 1 else ""
+    which = f" --id {wait['id']}" if len(run["waits"]) > 1 else ""
     say(f"To answer: par-supervisor runs answer {run['id']} JSON{which}")

@@ -1,6 +1,8 @@
 """`par-supervisor runs`."""
 
+import contextlib
 import json
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlencode
 
@@ -96,7 +98,10 @@ def list_runs(
 @with_client
 def show(client: Client, run_id: str, follow: bool, as_json: bool) -> None:
     """Show a run: its steps, and its result, error or question."""
-    run = _settled(client, run_id, echo=True) if follow else client.json("GET", _path(run_id))
+    run = client.json("GET", _path(run_id))
+    if follow:
+        with _unless_hidden():
+            run = _settled(client, run_id, echo=True)
     print_run(run, as_json, () if as_json else _steps(client, run_id))
 
 
@@ -106,16 +111,27 @@ def show(client: Client, run_id: str, follow: bool, as_json: bool) -> None:
     "given", metavar="JSON|@FILE|-", help="The answer: JSON, a file of it, or - for standard input."
 )
 @click.option("--name", help="The question's name, if several are open.")
+@click.option("--id", "number", type=int, help="The question's id, so that no other is answered.")
 @click.option("--wait", is_flag=True, help="Return only when it has ended or waits again.")
 @json_option
 @with_client
 def answer(
-    client: Client, run_id: str, given: str, name: str | None, wait: bool, as_json: bool
+    client: Client,
+    run_id: str,
+    given: str,
+    name: str | None,
+    number: int | None,
+    wait: bool,
+    as_json: bool,
 ) -> None:
     """Answer the question that a run is waiting on."""
     value = json.loads(read_json(given, example="'\"some text\"'"))
-    run = client.json("POST", f"{_path(run_id)}/answer", {"name": name, "value": value})
-    print_run(_settled(client, run_id) if wait else run, as_json)
+    body = {"name": name, "id": number, "value": value}
+    run = client.json("POST", f"{_path(run_id)}/answer", body)
+    if wait:
+        with _unless_hidden():
+            run = _settled(client, run_id)
+    print_run(run, as_json)
 
 
 @runs.command(epilog=examples("par-supervisor runs move RUN_ID"))
@@ -183,16 +199,22 @@ def _settled(client: Client, run_id: str, *, echo: bool = False) -> Run:
 
 def _steps(client: Client, run_id: str) -> list[dict[str, Any]]:
     steps, after = [], 0
-    while after is not None:
-        try:
+    with _unless_hidden():
+        while after is not None:
             page = client.json("GET", f"{_path(run_id)}/steps?after={after}")
-        except AgentError as refusal:
-            if refusal.status != 404:
-                raise
-            break  # An approver sees the question, and not the steps.
-        steps += page["steps"]
-        after = page["next"]
+            steps += page["steps"]
+            after = page["next"]
     return steps
+
+
+@contextlib.contextmanager
+def _unless_hidden() -> Iterator[None]:
+    """An approver sees a run's question, and not its steps, its events or its end."""
+    try:
+        yield
+    except AgentError as refusal:
+        if refusal.status != 404:
+            raise
 
 
 def _path(run_id: str) -> str:

@@ -50,12 +50,14 @@ class Revision:
         lost_trust = self.operator_set_network and not newer.operator_set_network
         return allows_more(old, new) or (lost_trust and bool(old) and new is not True)
 
-    def within_network_of(self, newer: "Revision") -> Self:
-        """This revision, with the newer one's `network` if its own allows anything more."""
-        if not self.reaches_more_than(newer):
-            return self
-        narrowed = self.manifest.model_copy(update={"network": newer.manifest.network})
-        return replace(self, manifest=narrowed)
+    def within(self, newer: "Revision") -> Self:
+        """This revision, with the newer one's `network` and `model` where its own give more."""
+        narrowed: dict[str, object] = {}
+        if self.reaches_more_than(newer):
+            narrowed["network"] = newer.manifest.network
+        if self.manifest.model is True:
+            narrowed["model"] = newer.manifest.model
+        return replace(self, manifest=self.manifest.model_copy(update=narrowed))
 
     def exceeds(self, newer: "Revision") -> bool:
         """Whether its workers hold access that `newer` lacks. Only their end takes that away."""

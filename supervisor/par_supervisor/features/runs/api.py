@@ -129,6 +129,7 @@ async def list_runs(
     to_approve = () if principal else policy.approves(holder)
     wanted = replace(wanted.seen_by(holder, policy), to_approve=to_approve)
     page = runs.queries.page(wanted, limit, before)
+    page.runs = [runs.as_seen_by(run, holder) for run in page.runs]
     return await reply_with_values(request, page, page.runs)
 
 

@@ -7,6 +7,7 @@ import asyncio
 import base64
 import contextlib
 import hmac
+import json
 import logging
 import ssl
 import time
@@ -14,6 +15,7 @@ from collections.abc import Collection
 from functools import cached_property, partial
 from typing import Any
 
+from par_supervisor.auth.policy import Policy
 from par_supervisor.core.callback_hosts import CallbackHost
 from par_supervisor.core.settings import Settings
 from par_supervisor.features.runs.changes import Changes
@@ -63,7 +65,10 @@ def callback_host(url: str, allowed: Collection[CallbackHost]) -> str:
 
 
 class Callbacks:
-    def __init__(self, journal: Journal, queries: Queries, settings: Settings) -> None:
+    def __init__(
+        self, journal: Journal, queries: Queries, settings: Settings, policy: Policy
+    ) -> None:
+        self._policy = policy
         self._journal = journal
         self._queries = queries
         self._settings = settings
@@ -116,7 +121,11 @@ class Callbacks:
                     await self._news[host].wait()
 
     async def _deliver(self, row: Any) -> None:
-        problem = await self._post(row)
+        problem = None
+        if self._policy.may_call(row["principal"], json.loads(row["body"])["data"]["agent"]):
+            problem = await self._post(row)
+        else:
+            log.warning("The callback of %s was dropped: its token may not read it.", row["run"])
         delay = backoff(self._settings.retry_delay, row["tries"], _LONGEST_DELAY)
         again = problem not in (None, _GONE) and time.time() < row["created"] + _GIVE_UP_AFTER
         if problem and not (again and row["tries"]):

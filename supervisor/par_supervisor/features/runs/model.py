@@ -113,6 +113,13 @@ class Run(BaseModel):
     def has_question(self) -> bool:
         return self.waiting_for is not None and self.waiting_for.kind == "ask"
 
+    def for_approver(self) -> Self:
+        """As it is shown to one who may only answer it: with no outcome, and no other question."""
+        waits = [wait for wait in self.waits if wait.by == "approver"]
+        hidden: dict[str, Any] = {"output": None, "pause": None, "error": None, "omitted": []}
+        shown = {"waits": waits, "waiting_for": next(iter(waits), None)}
+        return self.model_copy(update=hidden | shown)
+
 
 class Halt(Enum):
     """What, besides its end, makes a follower of a run stop."""

@@ -35,7 +35,7 @@ class Runs:
         # Each is given the agent's name and the new state, once a change of state is on disk.
         self.listeners: list[Callable[[str, RunState], None]] = []
         self.queries = queries
-        self.callbacks = Callbacks(journal, queries, services.settings)
+        self.callbacks = Callbacks(journal, queries, services.settings, services.access.policy)
         self._fleet = services.fleet
         self._policy = services.access.policy
         self._journal = journal
@@ -96,8 +96,12 @@ class Runs:
         if self._policy.may_answer(viewer, row["principal"], row["agent"], "approver"):
             run = self.queries.view(row)
             if any(wait.by == "approver" for wait in run.waits):
-                return run
+                return self.as_seen_by(run, viewer)
         return self.get(run_id, viewer)
+
+    def as_seen_by(self, run: Run, viewer: str) -> Run:
+        whole = self._policy.may_see_run(viewer, run.principal, run.agent)
+        return run if whole else run.for_approver()
 
     def steps(self, run_id: str, viewer: str, after: int, limit: int) -> steps.StepPage:
         return steps.page(self.queries, self._row(run_id, viewer)["seq"], after, limit)
@@ -183,10 +187,7 @@ class Runs:
         if not (approves and self._answers.has_asked_approver(row)):
             self.check_visible(run_id, viewer)
         await self._answers.take(row, viewer, value, name, question)
-        run = self.get(run_id)
-        if self._policy.may_see_run(viewer, run.principal, run.agent):
-            return run
-        return run.model_copy(update={"output": None, "pause": None, "error": None, "omitted": []})
+        return self.as_seen_by(self.get(run_id), viewer)
 
     async def move(self, run_id: str) -> Run:
         """Let a run that began on an earlier version go on with the present one."""

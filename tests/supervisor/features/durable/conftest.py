@@ -9,7 +9,8 @@ from tests.support.supervisor import Supervisor
 def sup(tmp_path_factory):
     """Shared. A test that restarts it makes its own."""
     flags = "--retry-delay 0.05s --run-retries 2 --max-restarts 1000 --max-backoff 10ms"
-    with Supervisor(tmp_path_factory.mktemp("durable"), *flags.split()) as supervisor:
+    env = {"MODEL_API_KEYS": "not-a-real-key"}
+    with Supervisor(tmp_path_factory.mktemp("durable"), *flags.split(), env=env) as supervisor:
         runs.deploy(supervisor, "helper", subscriptions=[{"topic": "news", "export": "echo"}])
         deploy(supervisor, "shop", calls=["*"])
         yield supervisor

@@ -52,6 +52,16 @@ async def test_a_caller_cannot_approve_their_own_task(sup):
     assert output(sup, task.id)["paid"] is True
 
 
+async def test_a_caller_is_asked_their_own_question_first(sup):
+    async with a2a_client(sup, "shop", token=sup.create_token("juror", ["shop"])) as client:
+        task = await client.send({"by": ["approver", "caller"]}, export="jury")
+        assert values(task.status.message.parts)[0] == "1?"
+        task = await client.send("mine", task_id=task.id)
+        assert values(task.status.message.parts)[0] == "0?"
+    answer(sup, task.id, "theirs").raise_for_status()
+    assert output(sup, task.id) == ["theirs", "mine"]
+
+
 async def test_a_sleep_is_work_and_only_a_question_needs_input(sup):
     async with a2a_client(sup, "shop", token=sup.create_token("lister", ["shop"])) as client:
         asking = await client.send({}, export="refund")

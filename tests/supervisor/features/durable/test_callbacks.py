@@ -12,7 +12,7 @@ from standardwebhooks import Webhook, WebhookVerificationError
 
 from par_supervisor.core.callback_hosts import CallbackHost
 from tests.support import runs
-from tests.support.durable import answer, deploy, output
+from tests.support.durable import answer, deploy, done, output, set_flag
 from tests.support.runs import bearer, start, try_start
 from tests.support.supervisor import Supervisor, wait_until
 
@@ -69,6 +69,18 @@ def test_it_is_told_of_a_wait_and_of_the_end_with_its_callers_signature(scene):
     _, headers, body, _ = receiver.next()
     told = webhook(sup, token).verify(body, headers)
     assert (told["type"], told["data"]["output"]["paid"]) == ("run.succeeded", True)
+
+
+def test_a_revoked_token_is_told_nothing(scene):
+    sup, receiver = scene
+    token = sup.create_token("leaver")
+    run = start(sup, "shop", "gated", {"flag": "gone"}, token=token, callback_url=receiver.url)
+    wait_until(lambda: "during" in done(sup, run))
+    sup.http.delete("/v1/tokens/leaver").raise_for_status()
+    set_flag(sup, "shop", "gone")
+    output(sup, run)
+    wait_until(lambda: f"callback of {run} was dropped" in sup.output() or receiver.requests.queue)
+    assert receiver.requests.empty()
 
 
 def test_a_run_that_resumes_by_itself_is_told_only_once(scene):

@@ -126,6 +126,19 @@ def test_only_another_approver_of_that_agent_sees_and_answers_its_question(sup):
     assert (listed(sup, boss["token"]), status(run, boss["token"])) == ([], 404)
 
 
+def test_an_approver_sees_no_question_that_is_for_the_caller(sup):
+    deploy(sup, "court")
+    judge = approver(sup, "judge", "court")["token"]
+    run = start(sup, "court", "jury", {"by": ["caller", "approver"]})
+    assert len(waiting(sup, run)["waits"]) == 2
+    for seen in (
+        *listed(sup, judge),
+        sup.http.get(f"/v1/runs/{run}", headers=bearer(judge)).json(),
+    ):
+        assert seen["waits"] == [seen["waiting_for"]]
+        assert seen["waiting_for"]["question"] == "1?"
+
+
 def test_an_admin_cannot_approve_their_own_run(sup):
     run = start(sup, "shop", "refund", {"by": "approver"})
     waiting(sup, run)
@@ -164,6 +177,15 @@ def test_the_operator_can_move_a_run_to_the_present_version(sup):
     answer(sup, run, True).raise_for_status()
     assert output(sup, run) == {"paid": True, "version": "2.0.0"}
     assert sup.http.post(f"/v1/runs/{run}/move").status_code == 409
+
+
+def test_an_old_version_does_not_get_back_the_keys_that_an_upgrade_took(sup):
+    deploy(sup, "keyholder", model=True)
+    run = start(sup, "keyholder", "keys")
+    waiting(sup, run)
+    deploy(sup, "keyholder", "2.0.0")
+    answer(sup, run, True).raise_for_status()
+    assert output(sup, run) == [True, False, "1.0.0"]
 
 
 def test_a_run_whose_version_no_longer_starts_fails_and_can_be_resumed(sup):

@@ -152,11 +152,10 @@ class RunsHandler(RequestHandler):
         return run
 
     async def _answer(self, run: Run, message: Message, request: A2ARequest) -> Run:
-        if not run.has_question or run.waiting_for is None:
+        if (asked := tasks.question_of(run)) is None:
             raise UnsupportedOperationError("This task needs no input. Leave out taskId.")
         if message.context_id not in ("", run.metadata[tasks.CONTEXT_ID]):
             raise InvalidParamsError("That is not this task's contextId. Leave it out.")
-        asked = run.waiting_for
         value = await messages.answer_of(message.parts, asked.answer_schema, request)
         return await self._runs.answer(run.id, request.principal, value, None, asked.id)
 

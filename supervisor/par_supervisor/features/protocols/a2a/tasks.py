@@ -21,7 +21,7 @@ from a2a.types import (
 
 from par_supervisor.bodies import LARGE
 from par_supervisor.features.protocols.a2a.context import A2ARequest
-from par_supervisor.features.runs.model import Halt, Run, RunEvent, RunFilter, RunState
+from par_supervisor.features.runs.model import Halt, Run, RunEvent, RunFilter, RunState, WaitingFor
 from par_supervisor.features.runs.service import Runs
 from par_wire.a2a_parts import EXPORT, INCOMPLETE, to_part
 
@@ -53,6 +53,12 @@ def narrowed_to(wanted: RunFilter, state: int) -> RunFilter:
         return replace(wanted, states=[RunState.WAITING], has_question=True)
     states = [ours for ours, theirs in STATES.items() if theirs == state]
     return replace(wanted, states=states, has_question=False if states else None)
+
+
+def question_of(run: Run) -> WaitingFor | None:
+    """The question that the task shows: one that its caller may answer, if there is one."""
+    asked = [wait for wait in run.waits if wait.by]
+    return min(asked, key=lambda wait: wait.by != "caller", default=None)
 
 
 def bare_task(run: Run) -> Task:
@@ -145,7 +151,7 @@ def _context(run: Run) -> str:
 def _status(run: Run) -> TaskStatus:
     status = TaskStatus(state=STATES[run.state])
     status.timestamp.FromDatetime(run.finished_at or run.started_at or run.created_at)
-    if run.has_question and (asked := run.waiting_for):
+    if asked := question_of(run):
         status.state = TaskState.TASK_STATE_INPUT_REQUIRED
         parts = [to_part(asked.question), to_part({"waiting_for": asked.model_dump(mode="json")})]
         status.message.CopyFrom(_message(run, f"question-{asked.id}", parts))
