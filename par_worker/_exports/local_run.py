@@ -4,7 +4,7 @@ import asyncio
 import json
 import math
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from par_wire import messages
@@ -75,7 +75,16 @@ class LocalRun:
         self._now = until
 
     def forget_failure(self) -> None:
-        self.steps = {key: step for key, step in self.steps.items() if key not in self._retake}
+        """As a supervisor does: a failed step with kept ones after it holds its place."""
+        is_followed = False
+        for position, step in reversed(list(self.steps.items())):
+            if position not in self._retake:
+                is_followed = True
+            elif is_followed and step.form == "error":
+                self.steps[position] = replace(step, form="retake")
+            else:
+                del self.steps[position]
+        self._retake = set()
 
     def _end(self) -> None:
         self.waits = {}

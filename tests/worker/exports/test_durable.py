@@ -12,8 +12,11 @@ version: 1.0.0
 exports:
   - {name: refund, handler: "main:refund", durable: true}
   - {name: total, handler: "main:total", durable: true}
+  - {name: audit, handler: "main:audit", durable: true}
+  - {name: both, handler: "main:both", durable: true}
 """
 MAIN = """
+import asyncio
 from par_worker import Context
 
 def did(ctx, what):
@@ -36,6 +39,22 @@ async def refund(ctx: Context) -> str:
 
 def total(ctx: Context) -> int:
     return sum(ctx.sync.run.step("part", did, ctx, "part") for _ in range(2))
+
+async def audit(ctx: Context) -> None:
+    await ctx.run.step("pay", did, ctx, "pay")
+    assert (ctx.workspace / "balanced").exists()
+
+async def both(ctx: Context) -> list[int]:
+    one_at_a_time = asyncio.Semaphore(1)
+
+    async def take(what):
+        async with one_at_a_time:
+            return await ctx.run.step(what, did, ctx, what)
+
+    results = await asyncio.gather(take("pay"), take("ship"), return_exceptions=True)
+    if isinstance(results[0], Exception):
+        raise results[0]
+    return results
 """
 
 
@@ -89,6 +108,33 @@ def test_a_failed_run_resumes_at_its_failed_step(agent, tmp_path):
         run.sync.resume()
         assert run.output == "paid"
     assert [what for what, _ in did(tmp_path)] == ["look-up", "pay", "pay"]
+
+
+@pytest.mark.parametrize(
+    ("export", "expected"), [("audit", ["pay", "pay"]), ("both", ["pay", "ship", "pay"])]
+)
+async def test_a_resume_takes_only_the_failed_step_again(agent, tmp_path, export, expected):
+    async with agent:
+        (tmp_path / "work/no-pay").touch()
+        run = await agent.start(export)
+        (tmp_path / "work/no-pay").unlink()
+        await run.resume()
+        if export == "audit":  # It has failed again, in no step.
+            (tmp_path / "work/balanced").touch()
+            await run.resume()
+        assert run.state == "succeeded", run.error
+    assert [what for what, _ in did(tmp_path)] == expected
+
+
+async def test_a_workflow_is_answered_and_skips_time_too(tmp_path):
+    steps = "steps: [{id: ok, ask: Well, schema: {type: boolean}}, {id: rest, sleep: 1h}]"
+    manifest = "{name: flow, version: 1.0.0, workflow: w.yaml}"
+    async with TestAgent(write_agent(tmp_path, manifest, files={"w.yaml": steps})) as agent:
+        run = await agent.start("run")
+        await run.answer(True)
+        assert run.waiting_for == {"kind": "sleep", "name": "rest"}
+        await run.skip(3600)
+        assert run.output["steps"] == {"ok": True, "rest": None}
 
 
 def test_a_direct_call_gives_the_result_or_says_how_to_answer(agent):
