@@ -80,23 +80,27 @@ class Connections:
     def bind(self, request: Request) -> None:
         """Redirect it if the port is private. Only `listen` has to hold against a cheat."""
         raw = copy_address(request)
-        if family_of(raw) not in _IP_FAMILIES:
-            return request.let_through()
+        if family_of(raw) in _IP_FAMILIES and self._bind_privately(request, raw):
+            return request.answer()
+        return request.let_through()
+
+    def _bind_privately(self, request: Request, raw: bytes) -> bool:
+        """Closes its copy of the socket before the caller goes on, or that would keep the port."""
         with contextlib.ExitStack() as stack:
             taken = callers_socket(request)
             own = stack.enter_context(taken or new_socket_like(request))
             stack.enter_context(_alone_with(own))
             request.check_still_waiting()
             if not is_tcp(own):
-                return request.let_through()
+                return False
             if self._network.is_private(own.getsockname()[1]):
-                return request.answer()  # A repeat, as in `connect`.
+                return True  # A repeat, as in `connect`.
             if (port := self._network.port_to_bind(*parse_address(raw))) is None:
-                return request.let_through()
+                return False
             if taken is None:
                 stack.enter_context(replacing(request, own))
             port.bind(own)
-        return request.answer()
+        return True
 
     def listen(self, request: Request) -> None:
         if self._network.rules.everything or (own := callers_socket(request)) is None:
