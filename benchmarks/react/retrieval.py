@@ -16,10 +16,9 @@ import yaml
 
 from par_react.config import Settings
 from par_react.knowledge.cache import Cache
-from par_react.knowledge.chunks import Chunk
 from par_react.knowledge.embedder import Embedder
-from par_react.knowledge.outline import words
 from par_react.knowledge.search import SearchIndex
+from par_worker.search import Chunk, words
 
 QUESTIONS = Path(__file__).with_name("questions.yaml")
 KINDS = ("direct", "paraphrased")

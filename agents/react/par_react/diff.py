@@ -3,7 +3,8 @@
 import difflib
 from collections.abc import Iterator
 
-from par_react.project import Project, split_lines
+from par_react.project import Project
+from par_worker.edits import split_lines
 
 
 def make_diff(project: Project) -> str:

@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from par_react.child import ChildFailed
-from par_react.project import split_lines
+from par_worker.edits import split_lines
 from par_worker.processes import PythonProcess
 
 RUFF = ["-m", "ruff", "check", "--isolated", "--no-cache", "--select=E9,F", "--output-format=json"]

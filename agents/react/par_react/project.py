@@ -89,15 +89,3 @@ class Project:
         if not self._in_scope(path):
             raise ActionFailed(f"{path} is not among your paths: {', '.join(self.scope)}.")
         return path
-
-
-def split_lines(text: str) -> list[str]:
-    """Lines with their endings, as git counts them. `splitlines` also breaks at form feeds."""
-    *whole, rest = text.split("\n")
-    return [line + "\n" for line in whole] + ([rest] if rest else [])
-
-
-def numbered(lines: Sequence[str], first: int) -> str:
-    return "\n".join(
-        f"{number}|" + line.rstrip("\r\n") for number, line in enumerate(lines, start=first)
-    )

@@ -4,10 +4,9 @@ from hypothesis import strategies as st
 
 from par_react.child import ChildFailed
 from par_react.diff import make_diff
-from par_react.edits import apply_edit
-from par_react.errors import ActionFailed
 from par_react.lint import new_findings
 from par_react.project import Project
+from par_worker.edits import EditFailed, apply_edit
 from tests.support.react import git_apply, write_files
 
 CLASS = "class A:\n    def f(self):\n        x = 1\n        return x\n"
@@ -43,7 +42,7 @@ def test_an_edit_matches_exactly_or_with_one_shift_of_indent(text, old, new, exp
     ],
 )
 def test_an_uncertain_edit_is_refused_with_help(text, old, complaint):
-    with pytest.raises(ActionFailed, match=complaint):
+    with pytest.raises(EditFailed, match=complaint):
         apply_edit(text, old, "new")
 
 
@@ -52,7 +51,7 @@ def test_an_uncertain_edit_is_refused_with_help(text, old, complaint):
 def test_an_edit_changes_only_the_quoted_characters_and_white_space(text, old, new):
     try:
         edited, _ = apply_edit(text, old, new)
-    except ActionFailed:
+    except EditFailed:
         return
     text, old, new, edited = ("".join(each.split()) for each in (text, old, new, edited))
     places = [at for at in range(len(text)) if text.startswith(old, at)]
@@ -82,7 +81,7 @@ async def test_only_new_lint_findings_count():
 )
 def test_a_write_needs_a_possible_path_inside_the_project(path):
     project = Project({"a/b.py": ""}, {})
-    with pytest.raises(ActionFailed):
+    with pytest.raises(EditFailed):
         project.write(path, "text")
     assert project.written == {}
 

@@ -7,11 +7,11 @@ import pytest
 
 from par_react.config import Settings
 from par_react.knowledge.cache import Cache
-from par_react.knowledge.chunks import MOST_LINES, chunk_file
 from par_react.knowledge.embedder import Embedder
 from par_react.knowledge.outlines import outline_files
 from par_react.knowledge.search import SearchIndex
 from par_react.knowledge.service import Knowledge
+from par_worker.search import MOST_LINES, chunk_file
 from tests.support.react import SHOP, act, finish
 
 
@@ -24,7 +24,7 @@ def index(tmp_path):
 def test_chunks_follow_the_syntax_and_lose_no_line(tmp_path):
     text = SHOP["shop/cart.py"] + "\n\ndef long():\n" + "    step()\n" * 100
     outline = outline_files({"a.py": text}, Cache(tmp_path))["a.py"]
-    chunks = list(chunk_file("a.py", text, outline))
+    chunks = list(chunk_file("a.py", text, outline.symbols))
     assert [chunk.name for chunk in chunks] == [
         *("", "Cart", "Cart.__init__", "Cart.total", "long", "long")
     ]

@@ -8,7 +8,7 @@ from par_react.actions.base import BuiltIn, Output, ToolContext
 from par_react.child import run_job
 from par_react.config import BYTES_PER_TOKEN
 from par_react.errors import ActionFailed
-from par_react.project import numbered, split_lines
+from par_worker.edits import numbered, split_lines
 
 HITS = 5
 HIT_LINES = 15

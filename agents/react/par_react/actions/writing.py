@@ -4,10 +4,9 @@ import asyncio
 
 from par_react.actions.base import BuiltIn, Output, ToolContext
 from par_react.child import ChildFailed
-from par_react.edits import apply_edit
 from par_react.errors import ActionFailed
 from par_react.lint import new_findings
-from par_react.project import numbered, split_lines
+from par_worker.edits import EditFailed, apply_edit, numbered, split_lines
 from par_worker.steps import in_step
 
 MOST_FINDINGS = 10
@@ -24,7 +23,10 @@ class EditFile(BuiltIn):
 
     async def perform(self, context: ToolContext) -> Output:
         before = context.project.read(self.path)
-        after, line = await asyncio.to_thread(apply_edit, before, self.old, self.new)
+        try:
+            after, line = await asyncio.to_thread(apply_edit, before, self.old, self.new)
+        except EditFailed as error:
+            raise ActionFailed(str(error)) from None
         if after == before:
             raise ActionFailed("`new` is the same as `old`, so nothing changed.")
         context.project.write(self.path, after)

@@ -1,9 +1,11 @@
 """What is kept of a parsed file."""
 
-import re
 from typing import NamedTuple
 
 from py_rust_stemmers import SnowballStemmer  # type: ignore[import-untyped]
+
+from par_worker.search import Symbol as Symbol
+from par_worker.search import words
 
 GRAMMAR_BY_SUFFIX = {
     suffix: grammar
@@ -19,22 +21,7 @@ GRAMMAR_BY_SUFFIX = {
     for suffix in suffixes.split()
 }
 
-_CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
-WORD = re.compile(r"[^\W_]+")
 _STEMMER = SnowballStemmer("english")
-
-_FILLER = """a an and are as at be by can do does for from how i in into is it its of on or that
-the their this to was what when where which who why with"""
-FILLER = frozenset(_FILLER.split())
-
-
-class Symbol(NamedTuple):
-    name: str
-    signature: str
-    doc: str
-    depth: int
-    first_line: int  # counted from 1, with its comments and decorators
-    last_line: int
 
 
 class Outline(NamedTuple):
@@ -45,15 +32,6 @@ class Outline(NamedTuple):
 
 
 NO_OUTLINE = Outline("", [], [], [])
-
-
-def split_identifiers(text: str) -> str:
-    """parseHTTPDate becomes "parse HTTP Date"."""
-    return _CASE_CHANGE.sub(" ", text)
-
-
-def words(text: str) -> list[str]:
-    return [word for word in WORD.findall(split_identifiers(text).lower()) if word not in FILLER]
 
 
 def stems(text: str) -> set[str]:

@@ -1,22 +1,17 @@
 """Searches chunks by BM25 (SQLite's FTS5) and by embeddings, and merges the two orders."""
 
 import itertools
-import sqlite3
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 
 from par_react.knowledge.cache import Cache, content_key
-from par_react.knowledge.chunks import Chunk, chunk_file
 from par_react.knowledge.embedder import Embedder
-from par_react.knowledge.outline import FILLER, WORD, split_identifiers, words
 from par_react.knowledge.outlines import LARGEST_FILE, outline_files
 from par_react.project import Content
+from par_worker.search import Chunk, WordIndex, chunk_file, fuse, words
 
 CANDIDATES = 50
-FUSION_CONSTANT = 60  # The usual one for reciprocal rank fusion.
-MOST_QUERY_WORDS = 64
 EMBEDDED_CHARACTERS = 700
 BATCH = 8
 
@@ -33,13 +28,10 @@ class SearchIndex:
         self._ids = itertools.count()
         self._unembedded: dict[int, None] = {}  # an ordered set
         self._looked_up: set[int] = set()
-        self._database = sqlite3.connect(":memory:")
-        self._database.execute(
-            "CREATE VIRTUAL TABLE chunks USING fts5(path, name, text, tokenize='porter unicode61')"
-        )
+        self._words = WordIndex()
 
     def close(self) -> None:
-        self._database.close()
+        self._words.close()
 
     def update(self, files: Mapping[str, Content]) -> int:
         """Bring the index up to date, and return the number of files that needed it."""
@@ -50,24 +42,19 @@ class SearchIndex:
         }
         for path in [path for path, (text, _) in self._indexed.items() if texts.get(path) != text]:
             for id_ in self._indexed.pop(path)[1]:
-                self._database.execute("DELETE FROM chunks WHERE rowid = ?", (id_,))
+                self._words.remove(id_)
                 del self.chunks[id_]
                 self.vectors.pop(id_, None)
                 self._unembedded.pop(id_, None)
         changed = {path: text for path, text in texts.items() if path not in self._indexed}
         for path, outline in outline_files(changed, self._cache).items():
-            added = {next(self._ids): chunk for chunk in chunk_file(path, changed[path], outline)}
-            self._database.executemany(
-                "INSERT INTO chunks (rowid, path, name, text) VALUES (?, ?, ?, ?)",
-                [
-                    (id_, *map(_searchable, (path, chunk.name, chunk.text)))
-                    for id_, chunk in added.items()
-                ],
-            )
+            added = {
+                next(self._ids): chunk for chunk in chunk_file(path, changed[path], outline.symbols)
+            }
+            self._words.add(added)
             self.chunks |= added
             self._unembedded |= dict.fromkeys(added)
             self._indexed[path] = (changed[path], list(added))
-        self._database.commit()
         return len(changed)
 
     def plan_embedding(self, query: str) -> None:
@@ -91,15 +78,7 @@ class SearchIndex:
         return len(ids)
 
     def by_words(self, query: str, count: int = CANDIDATES) -> list[int]:
-        whole = [word for word in WORD.findall(query.lower()) if word not in FILLER]
-        terms = list(dict.fromkeys([*words(query), *whole]))[:MOST_QUERY_WORDS]
-        if not terms:
-            return []
-        rows = self._database.execute(
-            "SELECT rowid FROM chunks WHERE chunks MATCH ? ORDER BY bm25(chunks, 2, 4, 1) LIMIT ?",
-            (" OR ".join(f'"{term}"' for term in terms), count),
-        )
-        return [id_ for (id_,) in rows]
+        return self._words.search(query, count)
 
     def by_meaning(self, query: str) -> list[int]:
         if not self.vectors:
@@ -110,25 +89,11 @@ class SearchIndex:
         return [ids[row] for row in np.argsort(-(matrix @ wanted))[:CANDIDATES]]
 
     def search(self, query: str, count: int) -> list[Chunk]:
-        best = _fuse(self.by_words(query), self.by_meaning(query))[:count]
+        best = fuse(self.by_words(query), self.by_meaning(query))[:count]
         return [self.chunks[id_] for id_ in best]
 
     def _key(self, id_: int) -> bytes:
         return content_key(f"vector {self._embedder.source}", _embeddable(self.chunks[id_]))
-
-
-def _fuse(*orders: Sequence[int]) -> list[int]:
-    scores: dict[int, float] = defaultdict(float)
-    for order in orders:
-        for place, id_ in enumerate(order, start=1):
-            scores[id_] += 1 / (FUSION_CONSTANT + place)
-    return sorted(scores, key=lambda id_: -scores[id_])
-
-
-def _searchable(text: str) -> str:
-    """The parts of each camelCase name, and the whole name too."""
-    split = split_identifiers(text)
-    return " ".join([split, *sorted(set(WORD.findall(text)) - set(WORD.findall(split)))])
 
 
 def _embeddable(chunk: Chunk) -> str:

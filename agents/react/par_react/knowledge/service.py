@@ -6,12 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from par_react.knowledge.cache import Cache
-from par_react.knowledge.chunks import Chunk
 from par_react.knowledge.embedder import Embedder
 from par_react.knowledge.outlines import outline_files
 from par_react.knowledge.repo_map import render_map
 from par_react.knowledge.search import SearchIndex
 from par_react.project import Content
+from par_worker.search import Chunk
 
 T = TypeVar("T")
 

@@ -3,14 +3,15 @@
 import difflib
 from collections.abc import Sequence
 
-from par_react.errors import ActionFailed
-from par_react.project import numbered, split_lines
+
+class EditFailed(ValueError):
+    """Nothing was changed. The message tells a model why, and what to do instead."""
 
 
 def apply_edit(text: str, old: str, new: str) -> tuple[str, int]:
     """The edited text, and the line at which the edit begins."""
     if not old.strip():
-        raise ActionFailed("`old` is blank. Quote the text to replace, or use write_file.")
+        raise EditFailed("`old` is blank. Quote the text to replace, or write the whole file.")
     if text.count("\r\n") * 2 > text.count("\n"):
         new = _with_crlf(new)
         if _with_crlf(old) in text:
@@ -51,7 +52,7 @@ def _apply_shifted(lines: list[str], old: list[str], new: list[str]) -> tuple[st
     if len(starts) > 1:
         raise _ambiguous([at + 1 for at in starts[:10]])
     if not starts:
-        raise ActionFailed(f"`old` is not in the file. {_nearest(lines, bare, bare_old)}")
+        raise EditFailed(f"`old` is not in the file. {_nearest(lines, bare, bare_old)}")
     start, end = starts[0], starts[0] + len(old)
     quoted, real = _margin(old), _margin(lines[start:end])
     shifted = "".join(_shift(line, quoted, real) for line in new)
@@ -68,7 +69,7 @@ def _shift(line: str, quoted: str, real: str) -> str:
         return real + line.removeprefix(quoted)
     if real.endswith(quoted):
         return real.removesuffix(quoted) + line
-    raise ActionFailed("The indent of `old` differs from the file's. Quote the lines exactly.")
+    raise EditFailed("The indent of `old` differs from the file's. Quote the lines exactly.")
 
 
 def _indent(line: str) -> str:
@@ -84,8 +85,8 @@ def _outdented(lines: Sequence[str]) -> list[str]:
     return [line.removeprefix(margin).rstrip() for line in lines]
 
 
-def _ambiguous(lines: Sequence[int]) -> ActionFailed:
-    return ActionFailed(
+def _ambiguous(lines: Sequence[int]) -> EditFailed:
+    return EditFailed(
         f"`old` matches more than one place (lines {', '.join(map(str, lines))}), so nothing "
         "was changed. Quote more of the lines around the one you mean."
     )
@@ -100,3 +101,15 @@ def _nearest(lines: Sequence[str], bare: Sequence[str], bare_old: Sequence[str])
     start = max(0, shortened.index(close[0]) - bare_old.index(anchor) - 2)
     shown = numbered(lines[start : start + min(len(bare_old), 20) + 4], start + 1)
     return f"The nearest lines are below. Quote them without their numbers.\n{shown}"
+
+
+def split_lines(text: str) -> list[str]:
+    """Lines with their endings, as git counts them. `splitlines` also breaks at form feeds."""
+    *whole, rest = text.split("\n")
+    return [line + "\n" for line in whole] + ([rest] if rest else [])
+
+
+def numbered(lines: Sequence[str], first: int) -> str:
+    return "\n".join(
+        f"{number}|" + line.rstrip("\r\n") for number, line in enumerate(lines, start=first)
+    )
