@@ -14,8 +14,8 @@ _MOST_QUERY_WORDS = 64
 _FUSION_CONSTANT = 60  # The usual one for reciprocal rank fusion.
 _CASE_CHANGE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])")
 _WORD = re.compile(r"[^\W_]+")
-_FILLER_TEXT = """a an and are as at be by can do does for from how i in into is it its of on or that
-the their this to was what when where which who why with"""
+_FILLER_TEXT = """a an and are as at be by can do does for from how i in into is it its of on or
+that the their this to was what when where which who why with"""
 _FILLER = frozenset(_FILLER_TEXT.split())
 
 

@@ -4,6 +4,7 @@ from hypothesis import strategies as st
 
 from par_react.child import ChildFailed
 from par_react.diff import make_diff
+from par_react.errors import ActionFailed
 from par_react.lint import new_findings
 from par_react.project import Project
 from par_worker.edits import EditFailed, apply_edit
@@ -81,7 +82,7 @@ async def test_only_new_lint_findings_count():
 )
 def test_a_write_needs_a_possible_path_inside_the_project(path):
     project = Project({"a/b.py": ""}, {})
-    with pytest.raises(EditFailed):
+    with pytest.raises(ActionFailed):
         project.write(path, "text")
     assert project.written == {}
 
