@@ -4,6 +4,8 @@ description: Turns a request into Python files that were formatted, linted, type
 exports:
   - name: generate
     handler: par_coder.main:generate
+  - name: generate_stream
+    handler: par_coder.main:generate_stream
 calls: [python-exec]
 model: gateway
 resources: {cpu: 2, memory: 1GB}

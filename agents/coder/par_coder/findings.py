@@ -49,20 +49,20 @@ def only_new(
     originals: Mapping[str, str],
 ) -> list[Finding]:
     """The findings that are new: each one `known` from `originals` cancels a like one."""
-    excuses = Counter(map(_identity, known))
-    old_lines = {(_identity(each), each.source_line(originals)) for each in known}
+    excuses = Counter(map(identity, known))
+    old_lines = {(identity(each), each.source_line(originals)) for each in known}
     new = []
     # Findings on untouched lines are excused first, so the one reported is the one just written.
     for finding in sorted(
-        found, key=lambda each: (_identity(each), each.source_line(files)) not in old_lines
+        found, key=lambda each: (identity(each), each.source_line(files)) not in old_lines
     ):
-        excuses[_identity(finding)] -= 1
-        if excuses[_identity(finding)] < 0:
+        excuses[identity(finding)] -= 1
+        if excuses[identity(finding)] < 0:
             new.append(finding)
     return sorted(new, key=lambda each: (each.filename or "", each.line or 0))
 
 
-def _identity(finding: Finding) -> tuple[object, ...]:
-    # Ignore line numbers, including those in the message, because an edit moves lines.
-    message = re.sub(r"line \d+", "line", finding.message)
+def identity(finding: Finding) -> tuple[object, ...]:
+    """What stays the same while a problem lasts: not line numbers, nor objects' addresses."""
+    message = re.sub(r"line \d+|(?<=\.py):\d+|(?<= at )0x[0-9a-f]+", "", finding.message)
     return finding.check, finding.filename, finding.code, message

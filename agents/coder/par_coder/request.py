@@ -13,7 +13,7 @@ from par_coder.settings import Settings
 from par_worker import AgentError
 from par_worker.files import Binary, decode_files
 
-Goal = Literal["implement_feature", "fix_bug", "refactor_code", "add_tests"]
+Goal = Literal["implement_feature", "fix_bug", "refactor_code", "add_tests", "auto"]
 MAX_FILES = 1000
 
 
@@ -27,10 +27,17 @@ class RequestContext(BaseModel):
     constraints: str | list[str] = Field([], description="Rules that the code must keep.")
 
 
+class Turn(BaseModel):
+    role: str
+    content: str
+
+
 class Request(BaseModel):
     goal_text: Goal
     context: RequestContext = RequestContext()
     files: dict[str, str | Binary] = Field({}, description="Relative paths and their content.")
+    conversation_history: list[Turn] = Field([], description="Earlier turns, oldest first.")
+    allow_question: bool = Field(True, description="Whether the model may ask a question back.")
     timeout_ms: int = Field(120_000, gt=0, le=86_400_000)
 
 
@@ -44,6 +51,8 @@ class Task:
     other_files: list[str]
     texts: dict[str, str]
     binaries: dict[str, str]  # base64
+    history: list[str]
+    allow_question: bool
 
     def key(self, prompt_version: int, model: str) -> str:
         material = json.dumps([vars(self), prompt_version, model], sort_keys=True)
@@ -71,8 +80,10 @@ def normalise(request: Request, settings: Settings) -> Task:
         other_files=sorted(named - files.keys()),
         texts=texts,
         binaries={n: b64encode(it).decode() for n, it in files.items() if isinstance(it, bytes)},
+        history=[f"{turn.role}: {turn.content.strip()}" for turn in request.conversation_history],
+        allow_question=request.allow_question,
     )
-    if not task.requirements and (task.goal == "implement_feature" or not texts):
+    if not task.requirements and (task.goal in ("implement_feature", "auto") or not texts):
         raise _invalid("context.requirements is empty. Say what the code must do.")
     _check_size(task, settings)
     return task
@@ -84,9 +95,15 @@ def _paragraphs(value: str | list[str]) -> list[str]:
 
 
 def _check_size(task: Task, settings: Settings) -> None:
-    shown = [task.requirements, *task.constraints, *task.other_files, *task.texts.values()]
+    texts = [
+        task.requirements,
+        *task.constraints,
+        *task.history,
+        *task.other_files,
+        *task.texts.values(),
+    ]
     try:
-        text_bytes = sum(len(text.encode()) for text in shown)
+        text_bytes = sum(len(text.encode()) for text in texts)
     except UnicodeEncodeError:
         raise _invalid("The request has a lone surrogate. Send valid Unicode text.") from None
     binary_bytes = sum(len(data) * 3 // 4 for data in task.binaries.values())

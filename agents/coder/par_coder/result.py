@@ -9,7 +9,15 @@ from par_coder.findings import Finding
 from par_worker.files import Artifact
 from par_worker.model import Usage
 
-StopReason = Literal["passed", "repairs_exhausted", "timeout", "model_error", "tests_unavailable"]
+StopReason = Literal[
+    "passed",
+    "question",
+    "repeated_failure",
+    "repairs_exhausted",
+    "timeout",
+    "model_error",
+    "tests_unavailable",
+]
 
 
 class Checks(BaseModel):
@@ -33,6 +41,17 @@ class Checks(BaseModel):
             idempotent_key=key,
         )
 
+    @classmethod
+    def not_run(cls, key: str) -> Self:
+        return cls(
+            ruff_black_clean=False,
+            mypy_clean=False,
+            tests_passed=False,
+            forbidden_apis_used=[],
+            size_ok=False,
+            idempotent_key=key,
+        )
+
 
 class Result(BaseModel):
     plan: str | list[str]
@@ -42,6 +61,7 @@ class Result(BaseModel):
     findings: list[Finding]
     stop_reason: StopReason
     model_error: str | None
+    question: str | None = None
     attempts: int
     cached: bool = False
     usage: Usage

@@ -37,18 +37,18 @@ class Review:
 class Reviewer:
     """Reviews one request's answers, and caches the supplied files' findings between attempts."""
 
-    def __init__(self, ctx: Context, task: Task, settings: Settings, deadline: float) -> None:
+    def __init__(self, ctx: Context, task: Task, settings: Settings, suite: SuiteCheck) -> None:
         self._ctx = ctx
         self._task = task
         self._settings = settings
-        self._suite = SuiteCheck(ctx, task, settings.test_timeout, deadline)
+        self._suite = suite
         self._forbidden = partial(check_forbidden, apis=settings.forbidden_apis)
         self._known_lint: dict[str, list[Finding]] = {}
         self._known_types: list[Finding] | None = None
 
     async def review(self, files: Mapping[str, str]) -> Review:
         python = [name for name in files if is_python(name)]
-        unusable = check_size(files, self._settings, _MAX_OVERSIZE_FACTOR) or [
+        unusable = check_size(files, self._settings, _MAX_OVERSIZE_FACTOR, self._task.texts) or [
             error for name in python if (error := syntax_error(name, files[name]))
         ]
         # Check for forbidden APIs before ruff's fixes too, as those would drop an unused import.
@@ -56,7 +56,7 @@ class Reviewer:
         if unusable:
             return Review(files, unusable)
         files, findings = await self._fix_and_format(files, python)
-        findings += check_size(files, self._settings)
+        findings += check_size(files, self._settings, originals=self._task.texts)
         for check in (self._forbidden, check_suppressions):
             findings += await asyncio.to_thread(self._new_findings, check, files)
         if not Review(files, findings).is_returnable:

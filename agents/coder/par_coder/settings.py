@@ -19,7 +19,8 @@ FORBIDDEN_APIS = (
     "socket",
     "requests",
     "httpx",
-    "urllib",
+    "urllib.request",
+    "urllib.robotparser",
 )
 
 
@@ -29,6 +30,8 @@ class Settings(BaseModel):
     temperature: float = Field(0.2, ge=0, le=2)
     max_tokens: PositiveInt = 8000
     max_repairs: int = Field(3, ge=0)
+    max_reads: int = Field(2, ge=0)
+    context_tokens: PositiveInt = 5000
     forbidden_apis: Names = FORBIDDEN_APIS
     lint_rules: Names = ()
     implementation_lines: PositiveInt = 400
@@ -36,6 +39,6 @@ class Settings(BaseModel):
     test_lines: PositiveInt = 250
     test_bytes: PositiveInt = 24 * 1024
     test_timeout: float = Field(30, gt=0)
-    request_text_bytes: PositiveInt = 400 * 1024
+    request_text_bytes: PositiveInt = 4 * 1024 * 1024
     request_binary_bytes: PositiveInt = 10 * 1024 * 1024
     cache_entries: PositiveInt = 1000

@@ -26,3 +26,19 @@ def request(requirements="Add two numbers.", goal="implement_feature", **fields)
 
 def files_of(result):
     return {artifact["filename"]: artifact["code"] for artifact in result["artifacts"]}
+
+
+def edits(*changes, **fields):
+    """A reply with an edit for each (filename, old, new), or (filename, old, new, all)."""
+    keys = ("filename", "old", "new", "all")
+    return {
+        "plan": "Edit.",
+        "edits": [dict(zip(keys, it, strict=False)) for it in changes],
+        **fields,
+    }
+
+
+def padding(count=30):
+    """Modules that have nothing to do with the request, and that together are too long to show."""
+    body = "".join(f"def step{n}(x: int) -> int:\n    return x * {n}\n\n\n" for n in range(20))
+    return {f"other{n}.py": body.rstrip() + "\n" for n in range(count)}

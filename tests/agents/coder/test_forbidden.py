@@ -88,7 +88,9 @@ def test_lookalikes_are_allowed(code):
         ("from socket import *", "socket"),
         ("import requests.sessions", "requests"),
         ("from httpx import get", "httpx"),
-        ("from urllib.request import urlopen", "urllib"),
+        ("from urllib.request import urlopen", "urllib.request"),
+        ("import urllib\nurllib.request.urlopen(url)", "urllib.request"),
+        ("from urllib import request", "urllib.request"),
     ],
 )
 def test_forbidden_through_any_alias(code, api):
@@ -98,6 +100,13 @@ def test_forbidden_through_any_alias(code, api):
 def test_a_finding_gives_the_line_and_the_real_name():
     (finding,) = check_forbidden({"a.py": "import os as o\n\no.system('x')"}, FORBIDDEN_APIS)
     assert str(finding).startswith("a.py:3 [forbidden os.system] os.system is not allowed")
+
+
+def test_parsing_a_url_is_allowed():
+    assert (
+        used("import urllib.parse\nfrom urllib.parse import quote\nurllib.parse.urlsplit(x)")
+        == set()
+    )
 
 
 def test_the_list_is_a_setting():

@@ -14,7 +14,9 @@ from tests.agents.coder.samples import (
     TEST_ADD,
     WRONG_ADD,
     answer,
+    edits,
     files_of,
+    padding,
     request,
 )
 from tests.support.model_server import Fail, Say, ScriptedModel
@@ -171,7 +173,7 @@ def test_output_that_stays_unusable_is_422_with_no_artifact(ask, model, reply, c
     model.script(default=reply)
     body = ask(422)
     assert (list(body), body["error"]["code"]) == (["error"], code)
-    assert body["error"]["details"]["attempts"] == len(model.requests) == 4
+    assert body["error"]["details"]["attempts"] == len(model.requests) == 2
     assert "a + b" not in json.dumps(body)
 
 
@@ -208,6 +210,83 @@ def test_bad_input_costs_no_tokens(ask, model):
     assert model.requests == []
 
 
+def test_a_question_reaches_the_caller_and_its_answer_reaches_the_model(ask, model):
+    model.script("Integers or floats?", default="No.")
+    asked = ask()
+    assert (asked["stop_reason"], asked["question"]) == ("question", "Integers or floats?")
+    assert (asked["artifacts"], asked["attempts"], asked["checks"]["tests_passed"]) == (
+        [],
+        1,
+        False,
+    )
+    turns = [
+        {"role": "user", "content": "Add."},
+        {"role": "assistant", "content": asked["question"]},
+    ]
+    ask(422, requirements="Integers.", conversation_history=turns)
+    assert "user: Add.\nassistant: Integers or floats?" in model.requests[1].text
+
+
+def test_a_caller_that_cannot_answer_gets_no_question(ask, model):
+    model.script(default="Integers or floats?")
+    assert ask(422, allow_question=False)["error"]["code"] == "malformed_output"
+    assert "question" not in model.requests[0].text
+    assert "list any guesses" in feedback(model, 1)
+
+
+def test_a_model_that_only_reads_is_stopped(ask, model):
+    model.script(default={"read": ["other7.py"]})
+    assert ask(422, files=padding())["error"]["details"]["attempts"] == 4
+    assert "File other7.py:" in feedback(model, 1)
+    assert "all that you may read" in feedback(model, 2)
+
+
+@heavy
+def test_a_failure_that_repeats_ends_the_repairs(ask, model):
+    model.script(answer(WRONG_ADD), answer(f"# Now right.\n{WRONG_ADD}"))
+    result = ask()
+    assert (result["stop_reason"], result["attempts"]) == ("repeated_failure", 2)
+
+
+@heavy
+def test_a_rename_in_a_file_over_the_size_limit_is_one_edit(ask, model):
+    uses = "".join(f"\n\ndef plus{n}(a: int) -> int:\n    return add(a, {n})\n" for n in range(101))
+    files = {"calc.py": ADD + uses, "test_calc.py": TEST_ADD}
+    assert files["calc.py"].count("\n") == 406
+    model.script(edits(*((name, "add", "total", True) for name in files)))
+    result = ask(goal="refactor_code", requirements="Rename add to total.", files=files)
+    assert (verdicts(result), result["attempts"]) == (CLEAN, 1)
+    assert files_of(result)["calc.py"] == files["calc.py"].replace("add", "total")
+    assert result["usage"]["input_tokens"] + result["usage"]["output_tokens"] < 3000
+
+
+@heavy
+def test_the_stream_shows_each_stage_of_a_fix_in_a_large_project(model, sup):
+    files = {**padding(), "calc.py": WRONG_ADD, "test_calc.py": TEST_ADD}
+    fix = [edits(("calc.py", "a - b", new)) for new in ("a * b", "a + b")]
+    model.script({"read": ["other7.py"]}, *fix)
+    *progress, result = sup.result(
+        "coder", "generate_stream", request("It is wrong.", "auto", files=files)
+    )
+    stages = ["test", "write", "read", "write", "check", "repair", "write", "check"]
+    assert [(item["type"], item["stage"]) for item in progress] == [
+        ("progress", it) for it in stages
+    ]
+    assert (result["type"], verdicts(result), files_of(result)) == (
+        "result",
+        CLEAN,
+        {"calc.py": ADD},
+    )
+    # The request shares no word with calc.py, so only the failing test can have led there.
+    first = model.requests[0].text
+    assert WRONG_ADD in first and "assert -1 == 5" in first and "def step" not in first
+
+
+def test_the_stream_fails_as_generate_does(model, sup):
+    refused = sup.call("coder", "generate_stream", request(files={"/x.py": ""}))
+    assert (refused.status_code, refused.json()["error"]["code"]) == (422, "invalid_input")
+
+
 @heavy
 def test_the_best_answer_outlives_a_timeout_or_a_failing_model(ask, model):
     model.script(answer(WRONG_ADD), Fail(400, "gone"))
@@ -231,9 +310,10 @@ def test_an_implementation_without_tests_is_sent_back(ask, model):
 
 
 @heavy
-def test_add_tests_runs_against_the_supplied_code(ask, model):
+@pytest.mark.parametrize(("goal", "requirements"), [("add_tests", ""), ("auto", "Now add tests.")])
+def test_added_tests_run_against_the_supplied_code(ask, model, goal, requirements):
     model.script(answer(code=None))
-    result = ask(goal="add_tests", requirements="", files={"calc.py": ADD})
+    result = ask(goal=goal, requirements=requirements, files={"calc.py": ADD})
     assert (verdicts(result), files_of(result)) == (CLEAN, {"test_calc.py": TEST_ADD})
 
 

@@ -96,6 +96,8 @@ def test_all_that_shapes_the_answer_changes_the_key():
         key(files={"a.py": "1"}),
         key(files={"a.py": "2"}),
         key(files={"a.py": {"base64": "AAE="}}),
+        key(conversation_history=[{"role": "user", "content": "Use floats."}]),
+        key(allow_question=False),
         task().key(2, "model"),
         task().key(1, "other"),
     ]
@@ -110,7 +112,7 @@ def test_all_that_shapes_the_answer_changes_the_key():
         ({"files": {"a.py": "", "./a.py": ""}}, 422, "same file"),
         ({"files": {"a": "", "a/b.py": ""}}, 422, "both a file and a folder"),
         ({"files": {"a": {"base64": "é!"}}}, 422, "not valid base64"),
-        ({"files": {"a.py": "x" * 500_000}}, 413, "settings.request_text_bytes"),
+        ({"files": {"a.py": "x" * 5_000_000}}, 413, "settings.request_text_bytes"),
         ({"files": {f"{n}.py": "" for n in range(1001)}}, 413, "over 1000 files"),
     ],
 )
@@ -127,12 +129,20 @@ def test_settings_take_a_typed_list_and_name_a_wrong_key():
         parse_settings(Settings, {"temprature": 1})
 
 
-def test_the_model_sees_files_whole_and_fenced():
-    readme = "```python\nx\n```\n"
-    files = {"README.md": readme, "logo.png": {"base64": "AAE="}}
-    _, user = prompt.opening(task(files=files), Settings())
-    assert f"File README.md:\n````\n{readme}````" in user["content"]
-    assert "not shown: logo.png" in user["content"]
+def test_only_what_was_written_counts_towards_the_size():
+    old = {"a.py": "".join(f"x{n} = 1\n" for n in range(1000))}
+    assert check_size({"a.py": old["a.py"] + "y = 1\n" * 400}, Settings(), originals=old) == []
+    (finding,) = check_size({"a.py": old["a.py"] + "x0 = 1\n" * 401}, Settings(), originals=old)
+    assert finding.message.startswith("401 lines")
+
+
+def test_a_long_conversation_and_a_long_list_of_files_are_cut_short():
+    turns = [{"role": "user", "content": f"turn {n}. " + "x" * 9000} for n in range(50)]
+    given = task(conversation_history=turns, files={"logo.png": {"base64": "AAE="}})
+    assert "not shown: logo.png" in prompt.opening(given, Settings())[1]["content"]
+    _, user = prompt.opening(given, Settings(), hidden=[f"module{n}.py" for n in range(999)])
+    assert 0 < user["content"].index("turn 48.") < user["content"].index("turn 49.")
+    assert len(user["content"]) < 6000
 
 
 def test_a_flood_from_one_check_does_not_hide_another():

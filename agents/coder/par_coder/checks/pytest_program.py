@@ -12,13 +12,16 @@ import pytest
 
 _MAX_DETAIL = 900
 _MAX_DETAILS = 20
+_MAX_TRACES = 3
 
 
 class Recorder:
     """A plugin that takes outcomes from what each test raised, and not from pytest's reports."""
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, trace: bool) -> None:
         self._root = root
+        self._traces_left = _MAX_TRACES if trace else 0
+        self.executed: set[tuple[str, int]] = set()
         self.outcomes: dict[str, str] = {}
         self.details: dict[str, str] = {}
 
@@ -52,9 +55,25 @@ class Recorder:
             self._record(item.nodeid, "skipped", "")
         elif report.failed or call.excinfo:
             self._record(item.nodeid, "failed", report.longreprtext)
+            if call.when == "call" and self._traces_left:
+                self._trace(item)
         elif call.when == "call" and self.outcomes.get(item.nodeid) == "not run":
             self.outcomes[item.nodeid] = "passed"
         return report
+
+    def _trace(self, item: pytest.Item) -> None:
+        """Runs a failed test again to see which functions it calls. Tracing every test is slow."""
+        self._traces_left -= 1
+        called = set()
+        sys.settrace(lambda frame, *_: called.add(frame.f_code))
+        try:
+            with contextlib.suppress(Exception, pytest.fail.Exception, pytest.skip.Exception):
+                item.runtest()
+        finally:
+            sys.settrace(None)
+        for code in called:
+            if (path := Path(code.co_filename)).is_relative_to(self._root):
+                self.executed.add((str(path.relative_to(self._root)), code.co_firstlineno))
 
     def _record(self, test: str, outcome: str, detail: str) -> None:
         if self.outcomes.get(test) != "failed":
@@ -63,14 +82,14 @@ class Recorder:
                 self.details[test] = detail.replace(f"{self._root}/", "")[-_MAX_DETAIL:]
 
 
-def run_tests(folder: str, tests: list[str], roots: list[str]) -> dict[str, Any]:
+def run_tests(folder: str, tests: list[str], roots: list[str], trace: bool) -> dict[str, Any]:
     root = Path(folder).resolve()
     configuration = root.with_name("pytest.ini")  # Given with -c, so the project's is not read.
     configuration.write_text("[pytest]\n")
     os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     sys.dont_write_bytecode = True
     os.chdir(root)
-    recorder = Recorder(root)
+    recorder = Recorder(root, trace)
     options = [f"--config-file={configuration}", f"--rootdir={root}", f"--confcutdir={root}"]
     options += ["--tb=short", "--capture=sys", "--quiet", "--continue-on-collection-errors"]
     options += ["-p", "no:cacheprovider", "-p", "no:faulthandler", "--color=no"]
@@ -96,6 +115,7 @@ def run_tests(folder: str, tests: list[str], roots: list[str]) -> dict[str, Any]
         "status": int(status),
         "outcomes": recorder.outcomes,
         "details": recorder.details,
+        "executed": sorted(map(list, recorder.executed)),
         "imported": [
             str(Path(f).relative_to(root)) for f in loaded if Path(f).is_relative_to(root)
         ],

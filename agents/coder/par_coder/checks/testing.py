@@ -22,7 +22,7 @@ _PROGRAM = Path(__file__).with_name("pytest_program.py").read_text(encoding="utf
 _SHARE_FOR_TESTS = 0.75  # Of the time left. The rest is for reporting a test that hangs.
 _FINISHED = (0, 1, 5)  # pytest: all passed, some failed, none collected
 _NEEDS_OWN_TESTS = ("implement_feature", "add_tests")
-_KEEPS_BEHAVIOUR = ("refactor_code", "add_tests")
+KEEPS_BEHAVIOUR = ("refactor_code", "add_tests")
 
 
 class SuiteRun(BaseModel):
@@ -33,6 +33,7 @@ class SuiteRun(BaseModel):
     outcomes: dict[str, str] = {}
     details: dict[str, str] = {}
     imported: list[str] = []
+    executed: list[tuple[str, int]] = []
 
 
 class SuiteCheck:
@@ -49,29 +50,36 @@ class SuiteCheck:
         if missing := _missing_parts(self._task, files) or _removed_tests(self._task, files):
             return missing
         try:
-            run = await self._run({**self._task.texts, **files})
-            failed = [each for each in _failed_tests(run) if not await self._is_excused(each)]
+            run = await self._run(files)
+            failed = [each for each in failed_tests(run) if not await self._is_excused(each)]
         except CallError as error:
             return [_finding(TESTS_UNAVAILABLE, f"the tests did not run: {error}")]
         return failed or _inconclusive_run(self._task, files, run)
 
+    async def before(self) -> SuiteRun:
+        """The run of the files as they were supplied. Raises CallError if it can't be made."""
+        self._before = self._before or await self._run({})
+        return self._before
+
     async def _is_excused(self, finding: Finding) -> bool:
         """Whether the test was already skipped, or already failed and the goal is not to fix it."""
         skipped = (finding.code or "").startswith("skipped ")
-        may_stand = skipped or self._task.goal in _KEEPS_BEHAVIOUR
+        may_stand = skipped or self._task.goal in KEEPS_BEHAVIOUR
         if not may_stand or finding.filename not in self._task.texts:
             return False
-        self._before = self._before or await self._run(self._task.texts)
-        return any(finding.code == old.code for old in _failed_tests(self._before))
+        return any(finding.code == old.code for old in failed_tests(await self.before()))
 
-    async def _run(self, texts: Mapping[str, str]) -> SuiteRun:
+    async def _run(self, written: Mapping[str, str]) -> SuiteRun:
         """Runs the tests in a new session. Raises CallError if python-exec cannot be used."""
+        texts = {**self._task.texts, **written}
         left = max(self._deadline - time.monotonic(), 0.1)
         timeout = min(self._timeout, left * _SHARE_FOR_TESTS)
         tests = sorted(filter(is_test, texts))
         binaries = {name: Binary(base64=data) for name, data in self._task.binaries.items()}
         files = {f"project/{name}": content for name, content in (binaries | dict(texts)).items()}
-        code = f"{_PROGRAM}\nrun_tests('project', {tests!r}, {import_roots(texts)!r})"
+        code = (
+            f"{_PROGRAM}\nrun_tests('project', {tests!r}, {import_roots(texts)!r}, {not written})"
+        )
         async with Session(self._ctx) as session:
             reply = await session.execute(code, files=files, timeout=timeout)
         if not reply["success"]:
@@ -84,7 +92,8 @@ class SuiteCheck:
 
 def _missing_parts(task: Task, files: Mapping[str, str]) -> list[Finding]:
     """Reports missing code or tests. A fix or a refactoring may rely on the supplied tests."""
-    if task.goal == "implement_feature" and all(map(is_test, files)):
+    needs_code = task.goal == "implement_feature" or (task.goal == "auto" and not task.texts)
+    if needs_code and all(map(is_test, files)):
         return [_finding("missing", "there are only tests; put the code in a file of its own")]
     candidates = [*files] if task.goal in _NEEDS_OWN_TESTS else [*files, *task.texts]
     if not any(map(is_test, candidates)):
@@ -116,7 +125,7 @@ def _asserting_tests(files: Mapping[str, str]) -> Counter[str]:
     )
 
 
-def _failed_tests(run: SuiteRun) -> list[Finding]:
+def failed_tests(run: SuiteRun) -> list[Finding]:
     """One finding for each test that did not pass. Its `code` is the outcome and the test's id."""
     return [
         _finding(
