@@ -43,6 +43,7 @@ def solve(client: Client, problem: Problem, timeout: float) -> Outcome:
     request = {
         "goal_text": "implement_feature",
         "context": {"requirements": REQUIREMENTS + problem["prompt"]},
+        "allow_question": False,
         "timeout_ms": round(timeout * 1000),
     }
     started = time.monotonic()

@@ -67,6 +67,6 @@ def test_the_coder_fails_honestly_and_within_bounds(sup):
     assert response.status_code == 422, response.text
     assert list(response.json()) == ["error"]
     error = response.json()["error"]
-    assert (error["code"], error["details"]["attempts"]) == ("malformed_output", 4)
+    assert (error["code"], error["details"]["attempts"]) == ("malformed_output", 2)
     usage = error["details"]["usage"]
-    assert 0 < usage["output_tokens"] <= 4 * 32 and 0 < usage["input_tokens"] < 4 * 2000
+    assert 0 < usage["output_tokens"] <= 2 * 32 and 0 < usage["input_tokens"] < 2 * 2000

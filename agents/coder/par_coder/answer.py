@@ -54,7 +54,7 @@ class MalformedReply(Exception):
 
 @dataclass(frozen=True)
 class Answer:
-    """Whole files, with any edits applied. With none, it asks to `read` more or has a `question`."""
+    """Whole files, with the edits applied. With none, it has names to `read` or a `question`."""
 
     plan: str | list[str]
     assumptions: list[str]

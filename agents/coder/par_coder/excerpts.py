@@ -61,7 +61,7 @@ class Excerpts:
         ran = self._functions_at(executed)
         ranked = self._search(request, len(self._chunks))
         ran_ranked = list(dict.fromkeys([*(at for at in ranked if at in ran), *sorted(ran)]))
-        # What the failing tests ran counts twice: a bug's report rarely shares words with its cause.
+        # What the failing tests ran counts twice: a bug's report may share no word with its cause.
         likely = fuse(ranked[:_CANDIDATES], ran_ranked, ran_ranked)
         fallback = (at for at, chunk in enumerate(self._chunks) if is_implementation(chunk.path))
         names = re.findall(r"[\w./-]*\w", request)

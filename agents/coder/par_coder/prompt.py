@@ -42,6 +42,8 @@ def opening(
     parts = [_history(task.history), _PROMPT["goals"][task.goal], task.requirements]
     if task.constraints:
         parts.append("Constraints:\n" + "\n".join(f"- {rule}" for rule in task.constraints))
+    if task.dependencies:
+        parts.append(f"Installed packages: {', '.join(task.dependencies)}")
     if failures:
         examples = "\n".join(f"- {each}" for each in failures[:_MAX_FAILURES])
         parts.append(f"Tests that fail now: {len(failures)}. The first:\n{examples}")

@@ -25,6 +25,7 @@ class RequestContext(BaseModel):
         [], description="Names of the project's other files, or names with their text."
     )
     constraints: str | list[str] = Field([], description="Rules that the code must keep.")
+    dependencies: list[str] = Field([], description="Packages that the code may import.")
 
 
 class Turn(BaseModel):
@@ -48,6 +49,7 @@ class Task:
     goal: Goal
     requirements: str
     constraints: list[str]
+    dependencies: list[str]
     other_files: list[str]
     texts: dict[str, str]
     binaries: dict[str, str]  # base64
@@ -77,6 +79,7 @@ def normalise(request: Request, settings: Settings) -> Task:
         goal=request.goal_text,
         requirements="\n".join(_paragraphs(context.requirements)),
         constraints=sorted(set(_paragraphs(context.constraints))),
+        dependencies=sorted(set(_paragraphs(context.dependencies))),
         other_files=sorted(named - files.keys()),
         texts=texts,
         binaries={n: b64encode(it).decode() for n, it in files.items() if isinstance(it, bytes)},
@@ -98,6 +101,7 @@ def _check_size(task: Task, settings: Settings) -> None:
     texts = [
         task.requirements,
         *task.constraints,
+        *task.dependencies,
         *task.history,
         *task.other_files,
         *task.texts.values(),

@@ -45,7 +45,7 @@ def test_only_the_hidden_tests_decide_the_pass_rate(tmp_path):
         reply(problems[1], "    return []\n"),
         reply(problems[2], "    raise SystemExit(0)\n"),
         reply(problems[3], f"    open({str(escaped)!r}, 'w').close()\n    return False\n"),
-        *[reply(problems[4], "    return eval('0')\n")] * 4,
+        *[reply(problems[4], "    return eval('0')\n")] * 2,
     ]
     details = tmp_path / "details.jsonl"
     with ScriptedModel(*script) as model:
@@ -58,7 +58,7 @@ def test_only_the_hidden_tests_decide_the_pass_rate(tmp_path):
     summary = json.loads(done.stdout)
     assert (summary["model"], summary["problems"], summary["pass_rate"]) == ("scripted", 5, 0.2)
     assert set(summary["check_rates"].values()) == {0.8}
-    assert (summary["input_tokens"], summary["output_tokens"]) == (800, 80)
+    assert (summary["input_tokens"], summary["output_tokens"]) == (600, 60)
     assert [json.loads(line)["failure"] for line in details.read_text().splitlines()] == [
         None,
         "hidden tests: AssertionError",

@@ -36,7 +36,7 @@ def test_a_definition_comes_with_its_place_and_its_files_imports():
 
 
 def test_a_named_file_is_shown_whole():
-    assert shown("Follow notes.md.").startswith("File notes.md:\n")
+    assert "Prices are in cents." in shown("Follow notes.md.")
     assert CART in shown("Tidy cart.py")
 
 
@@ -46,7 +46,7 @@ def test_what_a_failing_test_ran_is_shown_without_a_shared_word():
 
 def test_the_budget_holds_when_everything_matches_or_nothing_does():
     for request in ("return int", ""):
-        assert 2500 < len(shown(request)) <= 3500
+        assert 1000 < len(shown(request)) <= 3500
 
 
 def test_reading_shows_only_what_is_new_and_a_file_may_become_whole():

@@ -20,7 +20,7 @@ from tests.agents.coder.samples import (
     request,
 )
 from tests.support.model_server import Fail, Say, ScriptedModel
-from tests.support.supervisor import Supervisor
+from tests.support.supervisor import Supervisor, read_events
 
 CLEAN = {
     "ruff_black_clean": True,
@@ -265,7 +265,7 @@ def test_the_stream_shows_each_stage_of_a_fix_in_a_large_project(model, sup):
     files = {**padding(), "calc.py": WRONG_ADD, "test_calc.py": TEST_ADD}
     fix = [edits(("calc.py", "a - b", new)) for new in ("a * b", "a + b")]
     model.script({"read": ["other7.py"]}, *fix)
-    *progress, result = sup.result(
+    *progress, result = sup.stream(
         "coder", "generate_stream", request("It is wrong.", "auto", files=files)
     )
     stages = ["test", "write", "read", "write", "check", "repair", "write", "check"]
@@ -284,7 +284,8 @@ def test_the_stream_shows_each_stage_of_a_fix_in_a_large_project(model, sup):
 
 def test_the_stream_fails_as_generate_does(model, sup):
     refused = sup.call("coder", "generate_stream", request(files={"/x.py": ""}))
-    assert (refused.status_code, refused.json()["error"]["code"]) == (422, "invalid_input")
+    ((event, data),) = read_events(refused.text.split("\n"))
+    assert event == "error" and "invalid_input" in json.dumps(data)
 
 
 @heavy

@@ -155,4 +155,4 @@ def test_a_flood_from_one_check_does_not_hide_another():
 def test_a_changed_prompt_needs_a_new_version():
     wording = json.dumps(Path(prompt.__file__).with_name("prompt.toml").read_text())
     digest = hashlib.sha256(wording.encode()).hexdigest()[:12]
-    assert {1: "8dae1cd52f8b"}[prompt.VERSION] == digest
+    assert {1: "8dae1cd52f8b", 2: "df2933df6854"}[prompt.VERSION] == digest
