@@ -31,6 +31,7 @@ LARGEST_VALUE = 8 * 2**20
 # How a step's outcome is stored. A "retake" failed, and its run was resumed since.
 StepForm = Literal["json", "pickle", "error", "timeout", "cancelled", "retake"]
 LARGEST_QUESTION = 32 * 1024  # With its schema.
+MOST_PROJECT_FILES = 20_000
 LONGEST_WAIT = 100 * 365 * 86400
 
 
@@ -167,6 +168,24 @@ class Publish(Message[list[str]]):
     depth: int
     traceparent: str | None
     idempotency_key: str | None = None
+
+
+class Install(Message[str]):
+    """Answered with the path of a new virtual environment, which the worker may only read.
+
+    With a `project`, the worker has zipped that folder into NAME.zip, in its temporary folder.
+    """
+
+    name: str
+    dependencies: list[str]
+    project: str | None
+    owner: str  # Whom the work is for. A project's build is kept only for them.
+
+
+class Uninstall(Message[None]):
+    """Deletes that environment, or stops making it."""
+
+    name: str
 
 
 class Observed(Message[None]):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, AsyncIterator
-from contextlib import aclosing
+from collections.abc import AsyncGenerator, AsyncIterator, Sequence
+from contextlib import AbstractAsyncContextManager, aclosing
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -41,6 +41,8 @@ class AgentInfo:
     memory: int
     cpu: float
     processes: int
+    hosts: tuple[str, ...] = ()
+    """The list in `network`, where a supervisor holds the agent to it."""
 
 
 @dataclass(slots=True)
@@ -190,6 +192,14 @@ class Context:
             send = partial(self.runtime.ask_supervisor, request, len(message))
             return list(await steps.take(step, send))
         return await self.runtime.ask_supervisor(request, len(message))
+
+    def install(
+        self, dependencies: Sequence[str] = (), *, project: Path | str | None = None
+    ) -> AbstractAsyncContextManager[Path]:
+        """A read-only virtual environment with these, for the length of an `async with` block."""
+        from par_worker._runtime.installs import install
+
+        return install(self, dependencies, project)
 
     def check_depth(self, agent: str) -> None:
         """Raises if a call to that agent would be nested too deeply."""

@@ -1,7 +1,7 @@
 """A client for the python-exec agent. The caller needs `calls: [python-exec]` in its manifest."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Self
 
@@ -20,9 +20,17 @@ class Session:
     """A new session, which is closed when its `async with` block ends.
 
     A durable run must use it within one step, since a crash loses the session's variables.
+
+    With `dependencies`, or with `project` to say that its files are one, it gets an environment of
+    its own. A call then raises CallError with the code `install_failed` if that can't be made, or
+    `install_unavailable` if python-exec can make none, as when it has no supervisor.
     """
 
-    def __init__(self, ctx: Context) -> None:
+    def __init__(
+        self, ctx: Context, *, dependencies: Sequence[str] = (), project: bool = False
+    ) -> None:
+        self.dependencies = dependencies
+        self.project = project
         self._ctx = ctx
         self._identity = {"session_id": f"{ctx.agent.name}-{uuid.uuid4().hex}"}
 
@@ -41,13 +49,26 @@ class Session:
 
         Code that fails gives `success: false`. CallError means that python-exec could not run it.
         """
+        return await self._send("execute", files, {**fields, "code": code})
+
+    async def run(
+        self, command: str, *, files: Mapping[str, str | bytes | Binary] = {}, **fields: Any
+    ) -> dict[str, Any]:
+        """Runs a shell command in the session's folder. Returns the reply of `run_command`."""
+        return await self._send("run_command", files, {**fields, "command": command})
+
+    async def _send(
+        self, export: str, files: Mapping[str, str | bytes | Binary], fields: dict[str, Any]
+    ) -> dict[str, Any]:
         self._require_one_step()
         sent = {
             path: encode_file(content) if isinstance(content, bytes) else content
             for path, content in files.items()
         }
-        request = {**fields, **self._identity, "code": code, "files": sent}
-        return dict(await self._ctx.call(_AGENT, "execute", request))
+        if self.dependencies or self.project:
+            fields = {"dependencies": self.dependencies, "project": self.project, **fields}
+        request = {**fields, **self._identity, "files": sent}
+        return dict(await self._ctx.call(_AGENT, export, request))
 
     def _require_one_step(self) -> None:
         if getattr(self._ctx, "steps", None):  # A stand-in for a Context may have only `call`.

@@ -4,6 +4,7 @@ description: Runs Python in sandboxed sessions that keep their variables and fil
 exports:
   - {name: execute, handler: "par_python_exec.exports:execute"}
   - {name: execute_stream, handler: "par_python_exec.exports:execute_stream"}
+  - {name: run_command, handler: "par_python_exec.exports:run_command"}
   - {name: get_info, handler: "par_python_exec.exports:get_info"}
   - {name: list_sessions, handler: "par_python_exec.exports:list_sessions"}
   - {name: get_session, handler: "par_python_exec.exports:get_session"}
@@ -15,6 +16,7 @@ resources: {cpu: 2, memory: 2GB, processes: 1024}
 affinity: session_id
 timeout: 15m
 network: false
+installs: true
 modes:
   par: {executor: subprocess}
   standalone: {executor: docker, fallback_executor: subprocess}

@@ -233,6 +233,9 @@ class Manifest(_Frozen):
             restricts=True,
         ),
     ] = []
+    installs: Annotated[
+        bool, Key(BOOLEAN, "Whether it may install packages while it runs, with ctx.install.")
+    ] = False
     model: Annotated[
         bool | Literal["gateway"],
         Key(MODEL_ACCESS, "gateway: models through PAR. true: the real settings and keys."),

@@ -24,6 +24,7 @@ OVERRIDABLE = (
     "cycle_pause",
     "network",
     "calls",
+    "installs",
     "model",
     "budget",
     "dependencies",

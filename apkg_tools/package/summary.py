@@ -62,6 +62,7 @@ def as_table(summary: dict[str, Any]) -> str:
         "Network": [describe_network(manifest.network)],
         "Model access": [{True: "yes", False: "no", "gateway": "gateway"}[manifest.model]],
         "May call": [", ".join(manifest.calls) or "nobody"],
+        "Installs": ["packages from the index, while it runs"] if manifest.installs else [],
         "Secrets": manifest.secrets,
         "Environment": list(manifest.environment),
         "Files": files,

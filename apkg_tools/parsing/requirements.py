@@ -125,7 +125,13 @@ class LocalPath(NamedTuple):
 class RequirementFiles:
     """A folder's requirements.txt, with the files it includes."""
 
-    def __init__(self, folder: Path, findings: Findings, exported: bool = False) -> None:
+    def __init__(
+        self,
+        folder: Path,
+        findings: Findings,
+        exported: bool = False,
+        names: Iterable[str] = (REQUIREMENTS_FILE,),
+    ) -> None:
         """If `exported`, uv wrote it from a lock, and its paths are relative to that."""
         self.requirements: list[str] = []
         self.constraints: list[str] = []
@@ -135,9 +141,9 @@ class RequirementFiles:
         self._folder = folder
         self._exported = exported
         self._lines = 0
-        if (folder / REQUIREMENTS_FILE).is_file():
-            own = findings if exported else findings.about(REQUIREMENTS_FILE)
-            self._read(REQUIREMENTS_FILE, own, self.requirements)
+        for name in names:
+            if (folder / name).is_file() and name not in self.files:
+                self._read(name, findings if exported else findings.about(name), self.requirements)
 
     def _read(self, name: str, findings: Findings, into: list[str]) -> None:
         self.files.append(name)

@@ -52,6 +52,7 @@ class Runtime:
         peers: Peers,
         *,
         link: Link | None = None,
+        temp: str | None = None,
         mode: str = "worker",
         isolation: str = "auto",
         limits: CallLimits | None = None,
@@ -65,6 +66,7 @@ class Runtime:
         self.peers = peers
         self.sdks = SdkProcess(runtime_python)
         self.link = link
+        self.temp = temp
         self.describe_callees = self._ask_for_callees  # A TestAgent has its own.
         self.reporter = Reporter(link)
         self.limits = limits or CallLimits()
@@ -72,7 +74,8 @@ class Runtime:
         self.state = State(workspace)
         self.settings = settings_for(manifest, mode)
         resources = manifest.resources.memory, manifest.resources.cpu, manifest.resources.processes
-        self.info = AgentInfo(manifest.name, manifest.version, mode, isolation, *resources)
+        hosts = tuple(manifest.network) if link and isinstance(manifest.network, list) else ()
+        self.info = AgentInfo(manifest.name, manifest.version, mode, isolation, *resources, hosts)
         self.loop = asyncio.get_running_loop()
         self.spare_alarms: list[Alarm] = []
         self.threads = ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler")

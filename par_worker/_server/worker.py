@@ -65,6 +65,7 @@ class Worker:
             Path(spec.workspace),
             WithRemotes(peers),
             link=link,
+            temp=spec.temp,
             mode="worker" if link else "standalone",
             isolation=spec.isolation,
             limits=spec.limits,

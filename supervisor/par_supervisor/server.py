@@ -19,6 +19,7 @@ import grpc
 from apkg_tools.errors import PackageError
 from par_supervisor.agents.collector import Collector
 from par_supervisor.agents.fleet import Fleet
+from par_supervisor.agents.installs import answer_installs
 from par_supervisor.agents.states import State
 from par_supervisor.agents.status import StatusReporter
 from par_supervisor.api.app import CheckTokenAndSize, create_api
@@ -33,6 +34,7 @@ from par_supervisor.core.folder_lock import exit_on_lost_lock, take_lock
 from par_supervisor.core.settings import Settings, authority
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.environments.cache import Environments
+from par_supervisor.environments.on_demand.cache import OnDemandEnvironments
 from par_supervisor.features.backup import feature as backup
 from par_supervisor.features.cluster import feature as cluster
 from par_supervisor.features.dashboard import feature as dashboard
@@ -182,6 +184,9 @@ class Supervisor:
         tokens = TokenStore(db, writer, _admin_token(data), data.local_token)
         access = Access(settings, tokens, fleet)
         answer_lookups(fleet, access.policy)
+        # With jobs of their own, so that they never keep a deploy waiting.
+        own_jobs = Jobs(settings, data, reaper, limiter, marks, broker)
+        answer_installs(fleet, OnDemandEnvironments(settings, data, reaper, own_jobs, self._tasks))
         status = StatusReporter(fleet, limiter.mechanisms)
         services = Services(
             settings, data, db, writer, fleet, tokens, access, status, asyncio.Event(), reaper

@@ -13,12 +13,20 @@ from par_python_exec.analyzer import analyze
 from par_python_exec.executors.base import Executor
 from par_python_exec.folder import Folder
 from par_python_exec.ledger import Ledger, SessionKey
-from par_python_exec.models import Event, ExecuteRequest, ExecuteResult, ResultEvent, SessionState
+from par_python_exec.models import (
+    CommandRequest,
+    CommandResult,
+    Event,
+    ExecuteRequest,
+    ExecuteResult,
+    ResultEvent,
+    SessionState,
+)
 from par_python_exec.output import EventQueue, Listener
 from par_python_exec.session import Call, Session
 from par_python_exec.settings import MIB
 from par_python_exec.watchdog import Watchdog
-from par_worker import AgentError, Caller
+from par_worker import AgentError, Caller, Context
 
 MAX_CONTEXT = 8 * MIB
 _LEDGER_SWEEP_SECONDS = 3600
@@ -38,11 +46,24 @@ class Engine:
         self._housekeeping = asyncio.create_task(self._expire_idle_sessions())
 
     async def execute(
-        self, caller: Caller, request: ExecuteRequest, listener: Listener | None = None
+        self, ctx: Context, request: ExecuteRequest, listener: Listener | None = None
     ) -> ExecuteResult:
         self._check_limits(request)
-        call = Call(request, analyze(request.code), listener)
-        session = self._open(_key(caller, request.session_id))
+        return await self._submit(Call(ctx, request, analyze(request.code), listener))
+
+    async def run_command(self, ctx: Context, given: CommandRequest) -> CommandResult:
+        fields = {name: getattr(given, name) for name in given.model_fields_set - {"command"}}
+        request = ExecuteRequest(code=given.command, **fields)
+        self._check_limits(request)
+        # As the analyzer sees a command, so that `restricted_imports` applies to it.
+        call = Call(ctx, request, analyze("import subprocess"), None, is_command=True)
+        result = await self._submit(call)
+        status = result.result if result.success and isinstance(result.result, int) else None
+        changed = {"success": status == 0, "exit_code": status, "result": None}
+        return CommandResult(**dict(result) | changed)
+
+    async def _submit(self, call: Call) -> ExecuteResult:
+        session = self._open(_key(call.ctx.caller, call.request.session_id))
         session.calls_in_flight += 1
         self._watchdog.wake()
         try:
@@ -51,9 +72,9 @@ class Engine:
             session.abandon(call)
             raise
 
-    async def stream(self, caller: Caller, request: ExecuteRequest) -> AsyncGenerator[Event, None]:
+    async def stream(self, ctx: Context, request: ExecuteRequest) -> AsyncGenerator[Event, None]:
         events = EventQueue()
-        running = asyncio.create_task(self.execute(caller, request, events.put))
+        running = asyncio.create_task(self.execute(ctx, request, events.put))
         running.add_done_callback(lambda _: events.close())
         try:
             async for event in events:
@@ -99,7 +120,7 @@ class Engine:
         except AgentError:
             never_started = session.interpreter is None and not session.state_lost
             alone = session.calls_in_flight == 1 and self.sessions.get(session.key) is session
-            if never_started and alone:
+            if never_started and alone and not session.has_files:
                 self._ledger.forget(session.key)
                 self._spawn(self.sessions.pop(session.key).close())
             raise

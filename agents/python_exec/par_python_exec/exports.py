@@ -9,6 +9,8 @@ from pydantic import NonNegativeInt
 from par_python_exec.app import engine_for
 from par_python_exec.models import (
     Closed,
+    CommandRequest,
+    CommandResult,
     Event,
     ExecuteRequest,
     ExecuteResult,
@@ -25,7 +27,16 @@ from par_python_exec.settings import MIB
 from par_worker import AgentError, Context
 
 FILE_PART = 16 * MIB
-CAPABILITIES = ["sessions", "streaming", "top_level_await", "files", "images", "tables", "analysis"]
+CAPABILITIES = [
+    "sessions",
+    "streaming",
+    "top_level_await",
+    "files",
+    "images",
+    "tables",
+    "analysis",
+    "commands",
+]
 
 
 async def execute(request: ExecuteRequest, ctx: Context) -> ExecuteResult:
@@ -33,14 +44,19 @@ async def execute(request: ExecuteRequest, ctx: Context) -> ExecuteResult:
 
     numpy, pandas, matplotlib and pytest are installed. Figures come back as PNG.
     """
-    return await engine_for(ctx).execute(ctx.caller, request)
+    return await engine_for(ctx).execute(ctx, request)
 
 
 async def execute_stream(request: ExecuteRequest, ctx: Context) -> AsyncIterator[Event]:
     """Like `execute`, but sends output and figures as they are made, and then the result."""
-    async with aclosing(engine_for(ctx).stream(ctx.caller, request)) as events:
+    async with aclosing(engine_for(ctx).stream(ctx, request)) as events:
         async for event in events:
             yield event
+
+
+async def run_command(request: CommandRequest, ctx: Context) -> CommandResult:
+    """Runs a shell command in a session, with its files, its environment and its limits."""
+    return await engine_for(ctx).run_command(ctx, request)
 
 
 async def get_info(ctx: Context) -> Info:

@@ -31,7 +31,7 @@ class PythonAgent(stubs.PythonAgentServicer):
         self, request: pb.ExecuteRequest, context: Any
     ) -> AsyncIterator[pb.ExecuteEvent]:
         ctx = current_context()
-        async with aclosing(engine_for(ctx).stream(ctx.caller, _request(request))) as events:
+        async with aclosing(engine_for(ctx).stream(ctx, _request(request))) as events:
             async for event in events:
                 yield _event(event)
 

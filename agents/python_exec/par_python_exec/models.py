@@ -31,6 +31,13 @@ SessionId = Annotated[str, Field(min_length=1, max_length=200)]
 FilePath = Annotated[str, AfterValidator(_check_path)]
 Files = Annotated[dict[str, str | Binary], Field(max_length=10_000), AfterValidator(_check_paths)]
 VariableName = Annotated[str, AfterValidator(_check_variable_name)]
+Dependencies = Annotated[
+    list[str],
+    Field(max_length=200, description="Packages for an environment of the session's own."),
+]
+IsProject = Annotated[
+    bool, Field(description="Install the session's files as a project, with what its tests need.")
+]
 
 
 def to_base64(data: bytes) -> str:
@@ -45,6 +52,19 @@ class ExecuteRequest(BaseModel):
     context: dict[VariableName, Any] | None = Field(None, description="Variables to set first.")
     files: Files | None = Field(None, description="Files to write first, by relative path.")
     tier: TierName | None = Field(None, description="Memory and CPU time; picked if left out.")
+    dependencies: Dependencies | None = None
+    project: IsProject | None = None
+
+
+class CommandRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+    command: str = Field(pattern=r"^[^\x00]*$", description="For bash, in the session's folder.")
+    session_id: SessionId = Field("default", description="Calls with one id share their state.")
+    timeout: float = Field(60, gt=0, allow_inf_nan=False, description="Seconds it may run.")
+    files: Files | None = Field(None, description="Files to write first, by relative path.")
+    tier: TierName | None = Field(None, description="Memory and CPU time; medium if left out.")
+    dependencies: Dependencies | None = None
+    project: IsProject | None = None
 
 
 class Image(BaseModel):
@@ -67,6 +87,10 @@ class ExecuteResult(BaseModel):
     tier: TierName
     patterns: list[str] = Field(description="The kinds of work that the analyzer saw.")
     duration_ms: float = 0
+
+
+class CommandResult(ExecuteResult):
+    exit_code: int | None = Field(description="Null if the command was stopped.")
 
 
 class OutputEvent(BaseModel):

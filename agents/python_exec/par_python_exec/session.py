@@ -6,15 +6,17 @@ from dataclasses import dataclass
 from typing import Any
 
 from par_python_exec.analyzer import Analysis
+from par_python_exec.environment import Environment, Wanted
 from par_python_exec.executors.base import Executor
 from par_python_exec.executors.interpreter import CLOSED, Failure, Interpreter, Reply
 from par_python_exec.folder import Folder
 from par_python_exec.ledger import SessionKey
 from par_python_exec.models import ExecuteRequest, ExecuteResult, SessionState, SessionSummary
 from par_python_exec.output import Listener
+from par_python_exec.settings import TierName
 from par_python_exec.tiers import ORDER
 from par_python_exec.transfers import Transfers
-from par_worker import AgentError
+from par_worker import AgentError, Context
 
 _INSPECT_TIMEOUT = 5
 _ABANDONED = Failure("Cancelled", "The caller left.")
@@ -22,9 +24,11 @@ _ABANDONED = Failure("Cancelled", "The caller left.")
 
 @dataclass(eq=False)
 class Call:
+    ctx: Context
     request: ExecuteRequest
     analysis: Analysis
     listener: Listener | None
+    is_command: bool = False
     abandoned: bool = False
 
 
@@ -39,6 +43,9 @@ class Session:
         self.last_used = time.monotonic()
         self._executor = executor
         self._transfers = Transfers(folder, executor.settings.max_returned_files)
+        self.environment = Environment(folder, self._transfers)
+        self.has_files = False
+        self._installing: tuple[Call, asyncio.Task[None]] | None = None
         self._call_lock = asyncio.Lock()
         self._running: Call | None = None
         self._executions = 0
@@ -52,11 +59,27 @@ class Session:
     async def execute(self, call: Call) -> ExecuteResult:
         async with self._call_lock:
             self._check_not_cancelled(call)
+            if call.is_command and not self._executor.runs_commands:
+                message = (
+                    "The `direct` executor runs no commands. Choose the `subprocess` executor."
+                )
+                raise AgentError("commands_unavailable", message, 503)
             if refusal := call.analysis.refusal(self._executor.restricted_imports):
                 return self._result(call, error=refusal, error_type="RestrictedImportError")
-            interpreter = await self._live_interpreter()
+            wanted = self.environment.wanted_by(call.request)
+            if any(wanted) and (reason := self._executor.cannot_install):
+                fix = (
+                    "`dependencies` and `project` need the `subprocess` executor and a supervisor."
+                )
+                raise AgentError("install_unavailable", f"{reason} {fix}", 503)
+            if not (any(wanted) or self.environment.path):
+                await self._live_interpreter()  # If none can start, no file is written.
             if call.request.files:
                 await asyncio.to_thread(self._transfers.upload, call.request.files)
+                self.has_files = True
+            if any(wanted) or self.environment.path:
+                await self._update_environment(call, wanted)
+            interpreter = await self._live_interpreter()
             async with self._executor.turn(interpreter, self.folder):
                 self._check_not_cancelled(call)
                 started = time.perf_counter()
@@ -81,6 +104,8 @@ class Session:
 
     def abandon(self, call: Call) -> None:
         call.abandoned = True
+        if self._installing and self._installing[0] is call:
+            self._installing[1].cancel()
         if self._running is call and self.interpreter:
             self.interpreter.stop(_ABANDONED)
 
@@ -110,12 +135,15 @@ class Session:
 
     async def close(self) -> None:
         self._closed = True
+        if self._installing:
+            self._installing[1].cancel()
         if self.interpreter:
             self.interpreter.end(CLOSED)
         async with self._call_lock:
             if self.interpreter:
                 self.interpreter.end(CLOSED)  # one may have been starting
                 await self.interpreter.wait_closed()
+            await self.environment.close()
             await asyncio.to_thread(self.folder.remove)
 
     def _check_not_cancelled(self, call: Call) -> None:
@@ -123,18 +151,33 @@ class Session:
             message = "The session was closed before this call's turn. Send it again to start anew."
             raise AgentError("session_closed", message, 409)
 
+    async def _update_environment(self, call: Call, wanted: Wanted) -> None:
+        def end_interpreter() -> None:  # A process can't change its environment.
+            if self.interpreter:
+                self.interpreter.end(CLOSED)
+
+        self._check_not_cancelled(call)
+        updating = asyncio.create_task(self.environment.update(call.ctx, wanted, end_interpreter))
+        self._installing = call, updating
+        await asyncio.wait([updating])
+        self._installing = None
+        if not updating.cancelled():
+            updating.result()
+        self._check_not_cancelled(call)
+
     async def _live_interpreter(self) -> Interpreter:
         if self.interpreter and self.interpreter.ended_by:
             await self.interpreter.wait_closed()
             self._reset_unreported, self.interpreter = True, None
         if self.interpreter is None:
-            self.interpreter = await self._executor.start(self.folder)
+            self.interpreter = await self._executor.start(self.folder, self.environment.path)
         return self.interpreter
 
     async def _run(self, interpreter: Interpreter, call: Call) -> Reply | None:
         request = call.request
         # The tier only falls if the caller asks, because earlier calls' data is still in memory.
-        tier = request.tier or max(self.tier.name, call.analysis.tier, key=ORDER.index)
+        least: TierName = "medium" if call.is_command else "small"
+        tier = request.tier or max(self.tier.name, call.analysis.tier, least, key=ORDER.index)
         self.tier = self._executor.tiers[tier]
         self.cpu_before_call = interpreter.meter.cpu_seconds
         self._executions += 1
@@ -142,6 +185,7 @@ class Session:
             interpreter.output.listen(call.listener)
         message = {
             "code": request.code,
+            "is_command": call.is_command,
             "context": request.context or {},
             "assigned": list(call.analysis.assigned),
             "uploaded_code": any(path.endswith(".py") for path in request.files or ()),

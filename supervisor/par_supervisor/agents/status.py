@@ -33,6 +33,7 @@ class Permissions(BaseModel):
     secrets: list[str]
     model: bool | Literal["gateway"]
     network: bool | list[str]
+    installs: bool
     anonymous: bool
     mounts: dict[str, str]
 
@@ -95,6 +96,7 @@ class StatusReporter:
                 secrets=manifest.secrets,
                 model=manifest.model,
                 network=manifest.network,
+                installs=manifest.installs,
                 anonymous=agent.revision.grants.anonymous,
                 mounts=agent.revision.grants.mounts,
             ),

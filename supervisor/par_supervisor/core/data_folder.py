@@ -39,6 +39,7 @@ class DataFolder:
         self.unclaimed = self.root / "unclaimed"
         self.environments = self.root / "environments"
         self.resolved = self.environments / "resolved"
+        self.installs = self.root / "installs"
         self.workspaces = self.root / "workspaces"
         self.logs = self.root / "logs"
         self.cache = self.root / "cache"

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from apkg_tools.manifest.network import parse_block
+from apkg_tools.manifest.network import parse_block, parse_host
 from apkg_tools.parsing.units import format_duration, format_size, parse_duration, parse_size
 from par_supervisor.core.callback_hosts import CallbackHost
 
@@ -43,6 +43,7 @@ FOLDER = click.Path(path_type=Path, readable=False)
 LISTED = _Listed()
 BLOCKS = _ParsedList("cidr", parse_block)
 HOSTS = _ParsedList("host", CallbackHost.parse)
+NETWORK_HOSTS = _ParsedList("host", parse_host)
 
 
 def flag(kind: Any, default: Any, text: str, metavar: str | None = None) -> Any:

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
-from apkg_tools.manifest.network import Block
+from apkg_tools.manifest.network import Block, Host
 from apkg_tools.package.contents import ArchiveLimits
 from par_supervisor.core.callback_hosts import CallbackHost
 from par_supervisor.core.flags import (
@@ -20,6 +20,7 @@ from par_supervisor.core.flags import (
     FOLDER,
     HOSTS,
     LISTED,
+    NETWORK_HOSTS,
     PORT,
     SIZE,
     TIME,
@@ -111,6 +112,12 @@ class Settings:
     allow_source_builds: bool = flag(
         bool, False, "Let builds read the supervisor's index and git passwords, and its ~/.ssh."
     )
+    index_host: tuple[Host, ...] = flag(
+        NETWORK_HOSTS,
+        (),
+        "A further host that the package index sends downloads to, for `ctx.install`.",
+        metavar="HOST",
+    )
     allow_python_downloads: bool = flag(
         bool, False, "Let uv download a Python that an agent needs and this machine lacks."
     )
@@ -136,6 +143,7 @@ class Settings:
     max_manifest: int = flag(SIZE, ArchiveLimits.manifest, "The largest agent.yaml.")
     max_log: int = flag(SIZE, 10 * 2**20, "How much of each agent's log is kept.")
 
+    install_cache: int = flag(SIZE, 5 * 2**30, "How much of what `ctx.install` made is kept.")
     build_memory: int = flag(SIZE, 2 * 2**30, "The memory of one `setup` or source build.")
     build_timeout: float = flag(TIME, 900.0, "How long one `setup` or source build may take.")
     start_timeout: float = flag(TIME, 60.0, "How long a worker may take to become ready.")

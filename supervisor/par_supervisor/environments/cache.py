@@ -51,7 +51,7 @@ class Environments:
         self._installer = Installer(uv, reaper, data)
         self._pythons = Pythons(uv, data.root / "pythons", settings.allow_python_downloads)
         self._records = Records(self._data.resolved)
-        self._libraries = LibraryEnvironments(self._installer, self._records)
+        self._libraries = LibraryEnvironments(self._installer, self._records, data.environments)
         self._ready: dict[str, Environment] = {}
 
     async def ensure(self, revision: Revision, package: Path, progress: Progress) -> Environment:

@@ -31,10 +31,14 @@ def link_files(source: Path, target: Path) -> None:
         for name in names:
             path = Path(parent, name)
             if stat.S_ISREG(path.lstat().st_mode) and not os.path.lexists(folder / name):
-                try:
-                    os.link(path, folder / name)
-                except OSError:  # Not every disk has hard links.
-                    shutil.copy2(path, folder / name)
+                link_or_copy(path, folder / name)
+
+
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Not every disk has hard links.
+        shutil.copy2(source, target)
 
 
 def write_new(path: Path, content: bytes) -> None:

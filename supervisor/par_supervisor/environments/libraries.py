@@ -23,7 +23,8 @@ _CONCURRENT_INSTALLS = 4
 
 
 class LibraryEnvironments:
-    def __init__(self, installer: Installer, records: Records) -> None:
+    def __init__(self, installer: Installer, records: Records, folders: Path) -> None:
+        self._folders = folders
         self._installer = installer
         self._records = records
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
@@ -39,8 +40,12 @@ class LibraryEnvironments:
         python: Python,
         needs: Sequence[str],
         progress: Progress,
+        preferred: Sequence[str] = (),
     ) -> Environment:
-        """`needs` are those of the worker that will use it, or none if only a program will."""
+        """`needs` are those of the worker that will use it, or none if only a program will.
+
+        The `preferred` pins are kept wherever they fit.
+        """
         async with self.lock(f"record {key}"):
             runtime = await asyncio.to_thread(_runtime_key, python, bool(needs))
             record = self._records.get(key)
@@ -48,7 +53,7 @@ class LibraryEnvironments:
                 shares_runtime = needs and python.is_own
                 if shares_runtime and await asyncio.to_thread(_runtime_suffices, libraries):
                     return Environment()
-                earlier = record["pins"] if record else []
+                earlier = record["pins"] if record else preferred
                 uv, data = self._installer.uv, self._installer.data
                 found = await Resolver(uv, data, python, earlier, progress).resolve(
                     libraries, needs
@@ -56,7 +61,7 @@ class LibraryEnvironments:
                 folder_name = key_of([runtime, *found.install])
                 record = {"runtime": runtime, **asdict(found), "folder": folder_name}
             await self._records.put(key, record)
-        folder = self._installer.data.environments / record["folder"]
+        folder = self._folders / record["folder"]
         async with self.lock(folder.name):
             if not is_complete(folder, python.site_packages(folder)):
                 await self._install(record, folder, python, bool(needs), progress)

@@ -28,7 +28,7 @@ from par_supervisor.environments.runtime_libraries import without_par
 from par_supervisor.environments.uv import Progress
 
 # A package has no git history. These give a version to the backends that would look there for one.
-_VERSION_VARIABLES = (
+VERSION_VARIABLES = (
     *("SETUPTOOLS_SCM_PRETEND_VERSION", "PDM_BUILD_SCM_VERSION"),
     *("POETRY_DYNAMIC_VERSIONING_BYPASS", "UV_DYNAMIC_VERSIONING_BYPASS"),
 )
@@ -129,7 +129,7 @@ class ProjectCopy:
         names = [own.name if (own := project.pyproject(p).project) else p.name for p in local]
         self.progress(f"Building {', '.join(names)}")
         urls = [path.as_uri() for path in local]
-        variables = dict.fromkeys(_VERSION_VARIABLES, _as_version(self.manifest.version))
+        variables = dict.fromkeys(VERSION_VARIABLES, _as_version(self.manifest.version))
         result = await self.installer.build(
             urls, self.scratch, self.built, python, [project.top], variables
         )
@@ -141,7 +141,7 @@ class ProjectCopy:
                 result.output.replace(f"file://{project.top}/", ""),
             )
         await self.installer.compile(self.built, python)
-        return await asyncio.to_thread(_requirements, python.site_packages(self.built))
+        return await asyncio.to_thread(built_requirements, python.site_packages(self.built))
 
     def _checked(self, requirements: list[str]) -> list[str]:
         try:
@@ -161,7 +161,7 @@ def _as_version(text: str) -> str:
         return "0"
 
 
-def _requirements(site_packages: Path) -> dict[str, list[str]]:
+def built_requirements(site_packages: Path) -> dict[str, list[str]]:
     try:
         return {
             json.loads(origin)["url"].rstrip("/"): found.requires or []

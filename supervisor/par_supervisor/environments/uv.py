@@ -15,10 +15,13 @@ from urllib.request import url2pathname
 
 from uv import find_uv_bin
 
+from apkg_tools.manifest.network import Host
 from par_supervisor.core.errors import StartFailed
 from par_supervisor.system.jobs import Job, JobResult, Jobs
 from par_supervisor.system.reaper import Reaper
+from par_supervisor.system.registries import hosts_of
 from par_wire.redaction import Redactor
+from par_worker.sandbox import network_gap
 
 Progress = Callable[[str], None]
 
@@ -37,7 +40,16 @@ _END_OF_SEARCH = '[project]\nname = "par-scratch"\nversion = "0"\n[tool.uv]\n'
 
 
 class Uv:
-    def __init__(self, reaper: Reaper, jobs: Jobs, cache: Path, share_passwords: bool) -> None:
+    def __init__(
+        self,
+        reaper: Reaper,
+        jobs: Jobs,
+        cache: Path,
+        share_passwords: bool,
+        index_hosts: Sequence[Host] | None = None,
+    ) -> None:
+        """With `index_hosts`, a build reaches only the index and those hosts."""
+        self._index_hosts = index_hosts
         self._reaper = reaper
         self._jobs = jobs
         self._share_passwords = share_passwords
@@ -89,12 +101,16 @@ class Uv:
         (scratch / "pyproject.toml").write_text(_END_OF_SEARCH)
         variables = {"UV_NO_CONFIG": "1", "UV_OFFLINE": str(int(offline))}
         readable, flags, withheld = [find_uv_bin(), str(scratch), *read], [], False
+        hosts, gap = None, None
         if offline:  # With an index named, uv would think a lock from any other out of date.
             names = ("UV_DEFAULT_INDEX", "UV_INDEX", "UV_INDEX_URL", "UV_EXTRA_INDEX_URL")
             command = ["env", *(f"-u{name}" for name in names), find_uv_bin()]
         else:
             command, indexes = [find_uv_bin()], await self._indexes(scratch)
             readable += _local_folders(indexes)
+            if self._index_hosts is not None:
+                hosts = [*hosts_of(indexes), *self._index_hosts]
+                gap = network_gap()
             if self._share_passwords:
                 variables, secret_files = self._operators_settings()
                 readable += secret_files
@@ -103,10 +119,19 @@ class Uv:
                 own = _without_credentials(self._variables)
                 withheld = flags != indexes or own != self._variables or os.path.exists(self._netrc)
         variables |= {"UV_PYTHON_DOWNLOADS": "never", **(extra_variables or {})}
-        job = Job([*command, *arguments, *flags], scratch, variables, readable, write, not offline)
+        online = not (offline or gap)
+        job = Job(
+            [*command, *arguments, *flags], scratch, variables, readable, write, online, hosts
+        )
         result = await self._jobs.run(job)
         output = self._shown(result.output)
-        if withheld:
+        if gap:
+            output += f"\nThis build had no network, as it can't be held to the index here. {gap}"
+        elif withheld and hosts is not None:
+            output += (
+                "\nThis build gets none of the index's passwords. Choose versions with wheels."
+            )
+        elif withheld:
             output += (
                 "\nA build gets none of the supervisor's passwords. If the index or a git host "
                 "needs one, serve with --allow-source-builds."

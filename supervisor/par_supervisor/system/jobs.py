@@ -22,7 +22,7 @@ from par_supervisor.system.limits import Group, Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.reaper import Reaper, describe_exit
 from par_supervisor.system.registries import certificate_files, npm_settings, registry_variables
-from par_worker.sandbox.broker import Broker, Network, Refusal, Rules
+from par_worker.sandbox.broker import Allowed, Broker, Network, Refusal, Rules
 from par_worker.sandbox.job import JobSpec
 
 _CONCURRENT_JOBS = 4
@@ -47,6 +47,8 @@ class Job:
     read: Sequence[Path | str] = ()
     write: Sequence[Path | str] = ()
     network: bool = True
+    hosts: Sequence[Host] | None = None
+    """If given, it reaches only these, which must be the operator's choice."""
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,10 @@ class Jobs:
             stack.push_async_callback(asyncio.to_thread, remove_tree, scratch)
             group = self._limiter.add(self._marks.next()[1], self._resources)
             stack.push_async_callback(group.destroy)
-            rules = Rules(everything=job.network, denied=self._denied)
             latest: deque[Refusal] = deque(maxlen=1)
-            stack.enter_context(self._broker.serving(group.mark, Network(rules, latest.append)))
+            stack.enter_context(
+                self._broker.serving(group.mark, Network(self._rules(job), latest.append))
+            )
             spec = await asyncio.to_thread(self._write_spec, job, group, scratch)
             pipe = asyncio.StreamReader()
             ours, theirs = os.pipe()
@@ -113,6 +116,12 @@ class Jobs:
             printed = output.result() if output.done() else ""
             return JobResult(problem, printed + (_denial(latest[0]) if problem and latest else ""))
 
+    def _rules(self, job: Job) -> Rules:
+        if job.hosts is None:
+            return Rules(everything=job.network, denied=self._denied)
+        allowed = [Allowed(host.where, host.ports) for host in job.hosts]
+        return Rules(allowed=allowed, trusted=True, denied=self._denied)
+
     async def _wait(self, exited: asyncio.Future[int], group: Group) -> str | None:
         await asyncio.wait([exited], timeout=self._timeout)
         if not exited.done():
@@ -129,14 +138,15 @@ class Jobs:
         registries, npm = registry_variables(), npm_settings() | _QUIET_NPM
         (home / ".npmrc").write_text("".join(f"{key}={value}\n" for key, value in npm.items()))
         private = {"HOME": str(home), "TMPDIR": str(home)}
+        restricted = bool(self._denied) or job.hosts is not None
         spec = JobSpec(
             command=list(job.command),
             cwd=str(job.cwd),
             variables=_DEFAULT_VARIABLES | registries | private | dict(job.variables),
             read=[*map(str, job.read), *certificate_files(registries, npm)],
             write=[*map(str, job.write), str(home)],
-            network=job.network and not self._denied,
-            routed=job.network and bool(self._denied),
+            network=job.network and not restricted,
+            routed=job.network and restricted,
             broker=self._broker.path,
             supervisor_pid=os.getpid(),
             mark=group.mark,
@@ -151,6 +161,11 @@ class Jobs:
 
 def _denial(refusal: Refusal) -> str:
     """A last line for a failed job's output, where a program says only "Permission denied"."""
+    if refusal.reason == "unlisted":
+        return (
+            f"\nRefused a connection to {refusal.name or refusal.address}: this build reaches only "
+            "the package index. If the index sends downloads there, serve with --index-host."
+        )
     if refusal.reason != "denied" or refusal.address is None:
         return ""
     address = Host(ip_network(refusal.address), refusal.port)

@@ -1,9 +1,14 @@
 """The operator's package registries, as a build may know them: with no credential."""
 
+import contextlib
 import os
 import re
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
+from urllib.parse import urlsplit
+
+from apkg_tools.manifest.network import Host, parse_host
 
 _CERTIFICATES = (
     *("SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "PIP_CERT"),
@@ -22,6 +27,7 @@ _FROM_PIP = {"PIP_INDEX_URL": "UV_DEFAULT_INDEX", "PIP_EXTRA_INDEX_URL": "UV_IND
 _NPM_KEY = re.compile(
     r"(@[^:]+:)?registry|(https-|no)?proxy|cafile|strict-ssl|replace-registry-host"
 )
+_PYPI_FILES = Host("files.pythonhosted.org")
 _NPM_VARIABLE = "npm_config_"
 _URL_CREDENTIALS = re.compile(r"(?<=://)[^/\s]+@")
 
@@ -31,6 +37,17 @@ def registry_variables() -> dict[str, str]:
     given = {name: os.environ[name] for name in _SETTINGS if name in os.environ}
     from_pip = {uv: given[pip] for pip, uv in _FROM_PIP.items() if pip in given}
     return {name: _URL_CREDENTIALS.sub("", value) for name, value in (from_pip | given).items()}
+
+
+def hosts_of(urls: Iterable[str]) -> list[Host]:
+    """The hosts that a download from these indexes connects to, a proxy included."""
+    variables = registry_variables()
+    proxies = [text for name, text in variables.items() if name.lower() in _PROXIES[:-1]]
+    hosts = []
+    for url in [*urls, *(text if "://" in text else f"http://{text}" for text in proxies)]:
+        with contextlib.suppress(ValueError):  # A folder or a flag has no host.
+            hosts.append(parse_host(urlsplit(url).netloc.rpartition("@")[2]))
+    return [*hosts, _PYPI_FILES] if Host("pypi.org") in hosts else hosts
 
 
 def npm_settings() -> dict[str, str]:

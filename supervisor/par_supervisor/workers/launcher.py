@@ -36,7 +36,7 @@ from par_supervisor.workers.variables import (
     certificate_paths,
     check_variables,
 )
-from par_supervisor.workers.worker import Worker
+from par_supervisor.workers.worker import Worker, installs_folder
 from par_wire.errors import AgentError
 from par_wire.messages import Message
 from par_wire.redaction import Redactor
@@ -164,7 +164,8 @@ class Launcher:
         workspace = self.data.workspaces / manifest.name
         workspace.mkdir(exist_ok=True)
         temp, sockets = self.data.temp / str(serial), self.data.sockets / str(serial)
-        for folder in (temp, sockets):
+        installs = [installs_folder(temp)] if manifest.installs else []
+        for folder in (temp, sockets, *installs):
             folder.mkdir()
             stack.push_async_callback(asyncio.to_thread, remove_tree, folder)
 
@@ -179,6 +180,7 @@ class Launcher:
         path_variables, readable = self._programs(
             environment, manifest.command or manifest.mcp_server
         )
+        readable += map(str, installs)
         own = {"HOME": str(temp), "TMPDIR": str(temp), **path_variables}
         mounts = resolve_mounts(revision.grants.mounts, self.data, self.settings)
         mounted = {mount_variable(mount.name): mount.path for mount in mounts}

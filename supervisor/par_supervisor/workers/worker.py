@@ -5,6 +5,7 @@ import contextlib
 import math
 import signal
 from functools import partial
+from pathlib import Path
 
 from par_supervisor.store.revision import Revision
 from par_supervisor.workers.client import Client
@@ -20,6 +21,11 @@ from par_wire.spec import WorkerSpec
 _TERM_GRACE = 0.5
 
 
+def installs_folder(temp: Path) -> Path:
+    """Where a worker with this temporary folder may read what `ctx.install` makes for it."""
+    return temp.with_name(f"{temp.name}-installs")
+
+
 class Worker:
     def __init__(
         self,
@@ -32,6 +38,7 @@ class Worker:
     ) -> None:
         self.revision = revision
         self.http_port, self.grpc_port = spec.http_port, spec.grpc_port
+        self.temp = Path(spec.temp)
         self.process = process
         self.control = Control(process)
         self.client = client

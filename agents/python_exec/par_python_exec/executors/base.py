@@ -22,6 +22,9 @@ PACKAGE = Path(__file__).resolve().parent.parent
 class Executor(ABC):
     isolation: Isolation
     limits_resources = True
+    runs_commands = True
+    cannot_install: str | None = None
+    """Why its sessions can't have environments of their own."""
 
     def __init__(self, settings: Settings, agent: AgentInfo) -> None:
         self.settings = settings
@@ -30,7 +33,7 @@ class Executor(ABC):
         self.restricted_imports = settings.restricted_imports
 
     @abstractmethod
-    async def start(self, folder: Folder) -> Interpreter: ...
+    async def start(self, folder: Folder, environment: Path | None) -> Interpreter: ...
 
     def turn(
         self, interpreter: Interpreter, folder: Folder
@@ -51,6 +54,8 @@ class Executor(ABC):
             mark=ceiling - 1 - secrets.randbelow(ceiling // 2),
             folder=folder.path,
             scratch=folder.scratch,
+            environment=None,
+            network=False,
             data_limit=max(tier.data_limit for tier in self.tiers.values()),
             file_size_limit=self.settings.max_file_size,
         )

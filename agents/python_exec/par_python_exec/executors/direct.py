@@ -10,6 +10,7 @@ import socket
 import sys
 import threading
 from collections.abc import AsyncIterator, Collection
+from pathlib import Path
 from typing import Any
 
 from par_python_exec.analyzer import restricted_part
@@ -65,6 +66,8 @@ class ThreadInterpreter(Interpreter):
 
 class DirectExecutor(Executor):
     limits_resources = False
+    runs_commands = False
+    cannot_install = "The `direct` executor runs code inside the agent, with the agent's packages."
 
     def __init__(self, settings: Settings, agent: AgentInfo) -> None:
         super().__init__(settings, agent)
@@ -75,7 +78,7 @@ class DirectExecutor(Executor):
             executor="direct", mechanisms=["restricted_imports"], missing=[missing], runs_code=True
         )
 
-    async def start(self, folder: Folder) -> Interpreter:
+    async def start(self, folder: Folder, environment: Path | None) -> Interpreter:
         return ThreadInterpreter(self.settings, self.restricted_imports, folder.path)
 
     @contextlib.asynccontextmanager

@@ -6,6 +6,7 @@ import json
 import os
 import socket
 import subprocess
+from pathlib import Path
 from typing import Annotated
 
 from pydantic import Field, TypeAdapter
@@ -99,13 +100,15 @@ class ContainerInterpreter(Interpreter):
 
 
 class DockerExecutor(Executor):
+    cannot_install = "The `docker` executor has only the packages in its `docker_image`."
+
     def __init__(self, settings: Settings, agent: AgentInfo, problem: str | None) -> None:
         super().__init__(settings, agent)
         self.isolation = _isolation(problem)
         self._image: str | None = None
         self._preparing = asyncio.Lock()
 
-    async def start(self, folder: Folder) -> Interpreter:
+    async def start(self, folder: Folder, environment: Path | None) -> Interpreter:
         async with self._preparing:
             self._image = self._image or await self._prepare_image()
         name = f"par-python-exec-{os.urandom(8).hex()}"

@@ -10,6 +10,7 @@ import site
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 from par_python_exec.executors.base import PACKAGE, Executor, program_arguments
 from par_python_exec.executors.interpreter import Failure, Interpreter, crash
@@ -63,7 +64,7 @@ class ForkExecutor(Executor):
         if self.isolation.runs_code:
             self._template_socket()
 
-    async def start(self, folder: Folder) -> Interpreter:
+    async def start(self, folder: Folder, environment: Path | None) -> Interpreter:
         if not self.isolation.runs_code:
             message = (
                 f"This kernel can't sandbox code. {' '.join(self.isolation.missing)} "
@@ -73,7 +74,10 @@ class ForkExecutor(Executor):
             raise AgentError("isolation_unavailable", message, 503)
         async with self._starting:  # one request at a time, so the template's socket never fills
             for _ in range(2):  # the first try may find the template dead
-                interpreter = await self._fork(self._launch(folder))
+                launch = self._launch(folder)
+                launch["environment"] = str(environment) if environment else None
+                launch["network"] = bool(self.agent.hosts)
+                interpreter = await self._fork(launch)
                 if interpreter.ended_by is None:
                     return interpreter
                 cause = interpreter.ended_by.message

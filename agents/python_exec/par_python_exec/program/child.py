@@ -13,17 +13,30 @@ import types
 from collections.abc import Callable, Sequence
 from typing import NoReturn, TypedDict
 
-from par_python_exec.program import kernel
+from par_python_exec.program import kernel, signals
 from par_python_exec.program.notebook import Notebook
 from par_python_exec.program.serve import serve
 
 CHANNEL = 3
+_SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
+# Loads this program without putting the agent's folder on the path.
+_RESTART = """
+import sys, types
+package = sys.modules["par_python_exec"] = types.ModuleType("par_python_exec")
+package.__path__ = [sys.argv[1]]
+from par_python_exec.program.restarted import main
+main()
+"""
 
 
 class Launch(TypedDict):
     mark: int
     folder: str
     scratch: str
+    environment: str | None
+    """A virtual environment to run in, in place of the agent's own."""
+    network: bool
+    """Whether it may reach the hosts that the agent is held to."""
     data_limit: int
     file_size_limit: int
 
@@ -56,13 +69,25 @@ def _become_session(
         kernel.set_limit(resource.RLIMIT_DATA, launch["data_limit"])
         kernel.set_limit(resource.RLIMIT_FSIZE, launch["file_size_limit"])
         confine()
+        if environment := launch["environment"]:
+            _restart_in(environment)
         gc.enable()
-        serve(socket.socket(fileno=CHANNEL), _new_notebook(), launch["folder"])
+        serve(socket.socket(fileno=CHANNEL), new_notebook(), launch["folder"])
         status = 0
     except BaseException:
         traceback.print_exc()
     finally:
         os._exit(status)
+
+
+def _restart_in(environment: str) -> NoReturn:
+    """Become that environment's Python. The confinement, the limits and the mark all last."""
+    os.environ.update(PATH=f"{environment}/bin:{_SYSTEM_PATH}", VIRTUAL_ENV=environment)
+    os.environ.pop("PYTHONUSERBASE", None)
+    os.set_inheritable(CHANNEL, True)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Until the new Python has its handler.
+    python, package = f"{environment}/bin/python", os.path.dirname(os.path.dirname(__file__))
+    os.execv(python, [python, "-P", "-c", _RESTART, package, str(int(signals.is_in_use))])
 
 
 def _set_up_descriptors(channel: int, stdout: int, stderr: int) -> None:
@@ -91,7 +116,7 @@ def _enter_folder(folder: str, scratch: str) -> None:
         score.write(b"1000")
 
 
-def _new_notebook() -> Notebook:
+def new_notebook() -> Notebook:
     # A real __main__, so that pickle, dataclasses and multiprocessing find what cells define.
     main = sys.modules["__main__"] = types.ModuleType("__main__")
     notebook = Notebook(vars(main))

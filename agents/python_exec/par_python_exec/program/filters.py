@@ -10,7 +10,7 @@ from par_python_exec.program.kernel import MARK_LIMIT
 from par_worker.sandbox.seccomp import ALLOW, Argument, Rule, fail
 
 _REFUSE, _ABSENT = fail(errno.EPERM), fail(errno.ENOSYS)
-_SOCKET_TYPE, _SOCK_STREAM = 0xF, 1
+_SOCKET_TYPE, _SOCK_STREAM, _AF_UNIX = 0xF, 1, 1
 _F_SETOWN, _F_SETOWN_EX, _FIOSETOWN, _SIOCSPGRP = 8, 15, 0x8901, 0x8902
 
 # Keeps a session measurable: it can't change its mark, or make memory files, which would count
@@ -26,6 +26,10 @@ NO_UNIX_CONNECTIONS = (
     Rule("socket", _REFUSE),
     Rule("socketpair", ALLOW, (Argument(1, _SOCK_STREAM, _SOCKET_TYPE),)),
     Rule("socketpair", _REFUSE),
+)
+IP_CONNECTIONS_ONLY = (
+    Rule("socket", _REFUSE, (Argument(0, _AF_UNIX),)),
+    *(rule for rule in NO_UNIX_CONNECTIONS if rule.call != "socket"),
 )
 
 

@@ -7,6 +7,7 @@ import sys
 import traceback
 import types
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 from par_python_exec.program import figures, syntax
@@ -22,6 +23,7 @@ MAX_TRACEBACK = 32 * 1024
 _LAST_RESULTS = ("_", "__", "___")
 _LARGEST_REMEMBERED = 8 * 1024 * 1024
 _PROGRAM_FOLDER = os.path.dirname(__file__) + os.sep
+_NO_IPYTHON = "For magics and `!`, add ipython to `dependencies`. Or use `run_command`."
 _NOT_DATA = (types.ModuleType, types.FunctionType, type)
 
 
@@ -61,6 +63,22 @@ class Notebook:
         reply["results"] = self._map(changed, lambda value: to_json(value, VARIABLE_BUDGET))
         return reply
 
+    def run_command(self, command: str, folder: str) -> dict[str, Any]:
+        """The result is its exit status. An interrupt reaches it too, as it is in our group."""
+        import shutil  # only now: most sessions run no command
+        import subprocess
+
+        # `python` and `pytest` must be the session's own.
+        path = f"{os.path.dirname(sys.executable)}:{os.environ.get('PATH', os.defpath)}"
+        shell = shutil.which("bash") or "/bin/sh"
+        try:
+            done = subprocess.run(
+                [shell, "-c", command], cwd=folder, env=os.environ | {"PATH": path}
+            )
+        except OSError as error:
+            return {"error_type": type(error).__name__, "error": f"Can't run the command: {error}"}
+        return {"result": done.returncode if done.returncode >= 0 else 128 - done.returncode}
+
     def variables(self) -> dict[str, Any]:
         return self._map(
             self._public_items(),
@@ -98,13 +116,17 @@ class Notebook:
         name = f"<cell {self._cells}>"
         try:
             tree = self._runner.parse(code, name)
-        except SyntaxError:
+        except SyntaxError as error:
             if not syntax.has_additions(code):
+                raise
+            if not find_spec("IPython"):
+                error.add_note(_NO_IPYTHON)
                 raise
             tree = None
         if (word := syntax.bare_magic(code)) and word == code.strip() not in self._namespace:
             tree = None
-        if tree is None or self._shell or "IPython" in code or "get_ipython" in code:
+        mentioned = ("IPython" in code or "get_ipython" in code) and find_spec("IPython")
+        if tree is None or self._shell or mentioned:
             from par_python_exec.program.shell import shell_for
 
             self._shell = shell_for(self._namespace)

@@ -47,6 +47,8 @@ def _answer(request: dict[str, Any], notebook: Notebook, folder: str) -> dict[st
     if request["data_limit"]:
         # A huge allocation then raises MemoryError, and the worker need not kill the session.
         kernel.set_limit(resource.RLIMIT_DATA, request["data_limit"], soft_only=True)
+    if request["is_command"]:
+        return notebook.run_command(request["code"], folder)
     return notebook.run(request["code"], request["context"], request["assigned"])
 
 

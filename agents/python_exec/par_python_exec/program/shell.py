@@ -15,7 +15,8 @@ from par_python_exec.program import figures
 from par_python_exec.program.values import to_text
 
 _NO_INSTALLS = (
-    "Nothing was installed, as a session has no network. The operator adds packages with: "
+    "Nothing was installed, as a session has no network. Name packages in the call's "
+    "`dependencies`. The operator adds them for every session with: "
     "par-supervisor config set python-exec dependencies=NAME"
 )
 

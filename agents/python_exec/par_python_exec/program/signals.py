@@ -10,8 +10,12 @@ import os
 from par_python_exec.program import frames
 from par_python_exec.program.processes import read_mark
 
+is_in_use = False
+
 
 def send_through_worker(channel: int) -> None:
+    global is_in_use
+    is_in_use = True
     direct_kill = os.kill
     own_mark = read_mark(0)
 

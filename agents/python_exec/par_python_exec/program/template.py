@@ -54,16 +54,18 @@ class Template:
 
     def _confine(self, launch: Launch) -> None:
         own = [launch["folder"], launch["scratch"]]
-        sandbox.confine(
-            sandbox.Policy(
-                read=self._readable, write=own, network=False, sockets=own, shared_memory=False
-            )
-        )
-        sandbox.deny_sockets()
+        read = [*self._readable, *filter(None, [launch["environment"]])]
+        # With `network`, the confinement that it inherits from the agent keeps it to the list.
+        network = launch["network"]
+        sandbox.confine(sandbox.Policy(read, own, network, sockets=own, shared_memory=False))
+        if not network:
+            sandbox.deny_sockets()
         support = sandbox.support()
         if support.seccomp:
             rules = list(filters.ACCOUNTING)
-            if support.landlock_abi < _LANDLOCK_GUARDS_UNIX_SOCKETS:
+            if network:  # The broker makes its connections, and would allow it the agent's sockets.
+                rules += filters.IP_CONNECTIONS_ONLY
+            elif support.landlock_abi < _LANDLOCK_GUARDS_UNIX_SOCKETS:
                 rules += filters.NO_UNIX_CONNECTIONS
             if support.landlock_abi < _LANDLOCK_GUARDS_SIGNALS:
                 rules += filters.signals_only_to(os.getpid())

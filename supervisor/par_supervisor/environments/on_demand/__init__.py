@@ -1,0 +1,1 @@
+"""Environments that a running agent asks for, with `ctx.install`. They hold nothing of PAR's."""

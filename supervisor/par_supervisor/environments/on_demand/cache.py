@@ -1,0 +1,202 @@
+"""Makes an environment from cached parts: a set of libraries, and a project's editable install.
+
+Each request gets a folder of its own, of hard links to those parts. So the cache can be collected,
+or deleted, while its environments are in use.
+"""
+
+import asyncio
+import contextlib
+import json
+import os
+import shutil
+import time
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from apkg_tools.errors import PackageError
+from apkg_tools.parsing.requirements import check_requirement
+from apkg_tools.parsing.units import format_duration
+from par_supervisor.core.data_folder import DataFolder, remove_tree
+from par_supervisor.core.errors import StartFailed, storage_failure
+from par_supervisor.core.settings import Settings
+from par_supervisor.core.tasks import Tasks
+from par_supervisor.environments.environment import Libraries, key_of
+from par_supervisor.environments.folders import is_complete, link_or_copy, scratch_folder
+from par_supervisor.environments.installer import Installer
+from par_supervisor.environments.libraries import LibraryEnvironments
+from par_supervisor.environments.on_demand import editable, sources
+from par_supervisor.environments.on_demand.declared import Declared
+from par_supervisor.environments.on_demand.eviction import beyond_limit
+from par_supervisor.environments.python import OWN_PYTHON
+from par_supervisor.environments.records import Records
+from par_supervisor.environments.uv import Uv
+from par_supervisor.system.jobs import Jobs
+from par_supervisor.system.reaper import Reaper
+
+_DEFAULT_BACKEND = ["setuptools"]
+# These backends ask for it only once they run.
+_NEED_EDITABLES = ("hatchling", "pdm")
+_CLOCK_LAG = 1.0  # A file's time can be a little behind the clock.
+
+
+@dataclass(frozen=True)
+class SentProject:
+    archive: Path
+    location: str
+    """Where the worker keeps the files that are to run."""
+    owner: str
+    """A build runs the project's code, so only its owner is given it again."""
+
+
+class OnDemandEnvironments:
+    def __init__(
+        self, settings: Settings, data: DataFolder, reaper: Reaper, jobs: Jobs, tasks: Tasks
+    ) -> None:
+        self._settings, self._data, self._tasks = settings, data, tasks
+        self._folders, self._downloads = data.installs / "parts", data.installs / "downloads"
+        self._resolved = data.installs / "resolved"
+        uv = Uv(reaper, jobs, self._downloads, False, index_hosts=settings.index_host)
+        self._installer = Installer(uv, reaper, data)
+        self._records = Records(self._resolved)
+        self._libraries = LibraryEnvironments(self._installer, self._records, self._folders)
+        self._began: dict[Path, float] = {}  # The requests under way, by their targets.
+        self._measured: set[str] = set()
+        self._collecting = asyncio.Lock()
+
+    async def make(
+        self, target: Path, dependencies: Sequence[str], project: SentProject | None
+    ) -> None:
+        """Make a virtual environment at `target`, or raise `install_failed` with the cause."""
+        self._began[target] = time.time() - _CLOCK_LAG
+        try:
+            for folder in (self._data.installs, self._folders, self._resolved):
+                folder.mkdir(exist_ok=True, mode=0o700)
+            async with asyncio.timeout(self._settings.build_timeout):
+                await self._make(target, dependencies, project)
+        except PackageError as error:
+            raise StartFailed(str(error), "install_failed") from None
+        except TimeoutError:
+            limit = format_duration(self._settings.build_timeout)
+            message = f"Installing took longer than {limit}, the --build-timeout."
+            raise StartFailed(message, "install_failed") from None
+        except OSError as error:
+            raise StartFailed(storage_failure(error).message, "install_failed") from None
+        finally:
+            del self._began[target]
+            self._tasks.start(self._collect())
+
+    async def _make(
+        self, target: Path, dependencies: Sequence[str], project: SentProject | None
+    ) -> None:
+        asked = await asyncio.to_thread(_checked, dependencies)
+        libraries, locked, built = Libraries(), list[str](), None
+        if project:
+            async with scratch_folder(self._data) as scratch:
+                top, limit = scratch / "project", self._settings.max_unpacked
+                await asyncio.to_thread(sources.unpack, project.archive, top, limit)
+                declared = await asyncio.to_thread(Declared, top)
+                locked = await asyncio.to_thread(declared.locked)
+                built, libraries = await self._read_project(declared, project.owner)
+        wanted = sorted({*asked, *libraries.wanted})
+        beneath = await self._with_libraries(replace(libraries, wanted=wanted), locked)
+        joining = asyncio.ensure_future(asyncio.to_thread(_join, target, beneath, built, project))
+        try:
+            await asyncio.shield(joining)
+        finally:  # Whoever cancels this removes `target` next, so the thread must have ended.
+            await asyncio.wait([joining])
+
+    async def _read_project(self, declared: Declared, owner: str) -> tuple[Path | None, Libraries]:
+        """Its editable install, if it is a package, and the libraries that it needs."""
+        top = declared.project.folder
+        if not (local := await asyncio.to_thread(declared.local_projects)):
+            return None, await asyncio.to_thread(declared.libraries, {})
+        files = await asyncio.to_thread(sources.fingerprint, top)
+        folder = self._folders / key_of([ascii([owner, files, OWN_PYTHON])])
+        async with self._libraries.lock(folder.name):
+            if is_complete(folder, OWN_PYTHON.site_packages(folder)):
+                os.utime(folder)
+            else:
+                needs = await asyncio.to_thread(_backends, declared, local)
+                backends = await self._with_libraries(Libraries(needs), [])
+                # The build gets a copy, as it could leave links among the files that we read.
+                async with scratch_folder(self._data) as scratch:
+                    copy = await asyncio.to_thread(shutil.copytree, top, scratch / top.name)
+                    copied = [copy / path.relative_to(top) for path in local]
+                    await editable.build(self._installer, copy, copied, backends, folder)
+        built = await asyncio.to_thread(editable.requirements_of, folder, top)
+        return folder, await asyncio.to_thread(declared.libraries, built)
+
+    async def _with_libraries(self, libraries: Libraries, preferred: Sequence[str]) -> Path:
+        every = [*libraries.wanted, *libraries.constraints, *libraries.overrides]
+        await asyncio.to_thread(_checked, every)
+        key = key_of([json.dumps([asdict(libraries), preferred], sort_keys=True)])
+        found = await self._libraries.ensure(
+            key, libraries, OWN_PYTHON, [], lambda line: None, preferred
+        )
+        assert found.path is not None
+        os.utime(found.path)
+        return found.path
+
+    async def _collect(self) -> None:
+        """Bring the cache within its limit, if anything was added since it last was."""
+        async with self._collecting:
+            with contextlib.suppress(OSError):
+                if (names := set(os.listdir(self._folders))) <= self._measured:
+                    return
+                folders, was_busy = [self._folders / name for name in names], bool(self._began)
+                limit = self._settings.install_cache
+                beyond = await asyncio.to_thread(beyond_limit, folders, self._downloads, limit)
+                # What a request under way may be using stays, until that request ends.
+                oldest = min(self._began.values(), default=float("inf"))
+                unused = [
+                    path
+                    for path in filter(Path.exists, beyond)
+                    if not self._began or (path in folders and path.stat().st_mtime < oldest)
+                ]
+                trash = [path.rename(self._data.scratch_path()) for path in unused]
+                if not (was_busy or self._began):
+                    self._measured = names - {path.name for path in unused}
+                    self._forget_resolutions()
+                for path in trash:
+                    await asyncio.to_thread(remove_tree, path)
+
+    def _forget_resolutions(self) -> None:
+        """Those whose folders are gone. The same requirements then get the newest versions."""
+        keys = {path.stem for path in self._resolved.iterdir()}
+        kept = {k for k in keys if (self._records.get(k) or {}).get("folder") in self._measured}
+        for path in self._records.unused(kept):
+            path.unlink()
+
+
+def _checked(requirements: Sequence[str]) -> list[str]:
+    try:
+        checked = [check_requirement(text) for text in requirements]
+    except ValueError as error:
+        raise PackageError(f"dependencies: {error}") from None
+    for requirement in map(Requirement, checked):
+        if requirement.url:
+            raise PackageError(
+                f"{requirement.name} is given by URL, and only the package index is used here. "
+                "Ask for a version that the index has."
+            )
+    return checked
+
+
+def _backends(declared: Declared, local: Sequence[Path]) -> list[str]:
+    needs = set()
+    for path in filter(Path.is_dir, local):
+        system = declared.project.pyproject(path).build_system or {}
+        requires = system.get("requires", _DEFAULT_BACKEND)
+        needs.update(map(str, requires if isinstance(requires, list) else ()))
+        if str(system.get("build-backend")).startswith(_NEED_EDITABLES):
+            needs.add("editables")
+    return _checked(sorted(needs))
+
+
+def _join(target: Path, libraries: Path, built: Path | None, project: SentProject | None) -> None:
+    shutil.copytree(libraries, target, symlinks=True, copy_function=link_or_copy)
+    if project:
+        editable.add_project(target, built, project.location)
