@@ -186,7 +186,7 @@ def _checked(requirements: Sequence[str]) -> list[str]:
 
 
 def _backends(declared: Declared, local: Sequence[Path]) -> list[str]:
-    needs = set()
+    needs: set[str] = set()
     for path in filter(Path.is_dir, local):
         system = declared.project.pyproject(path).build_system or {}
         requires = system.get("requires", _DEFAULT_BACKEND)
