@@ -27,7 +27,7 @@ _STEP = Record(
         "set": Key(MapOf(FreeForm(), "{seen: 1}"), "State to store."),
         "instruction": Key(TEXT, "What the model is to do."),
         "ask": Key(TEXT, "A question for a person, whose answer the run waits for."),
-        "schema": Key(FreeForm(), "A JSON Schema that the answer must fit."),
+        "schema": Key(FreeForm(), "A JSON Schema that the answer or the reply must fit."),
         "by": Key(choice("caller", "approver"), "Who may answer. Default caller."),
         "timeout": Key(DURATION, "How long the question waits for its answer."),
         "sleep": Key(TEXT, "How long to wait, like 90s or 36h."),

@@ -21,7 +21,7 @@ _EXTRA_KEYS: dict[Action, tuple[str, ...]] = {
     "read": (),
     "write": ("input",),
     "set": (),
-    "instruction": ("input",),
+    "instruction": ("input", "schema"),
     "ask": ("schema", "by", "timeout"),
     "sleep": (),
 }
@@ -65,6 +65,8 @@ def _check_inputs(action: Action, values: Values, key: str, findings: Findings) 
             findings.error(f"{key}.{name}", f"a step with `{action}` has no use for it. {fix}")
     if action in ("ask", "sleep"):
         _check_wait(action, values, key, findings)
+    if "schema" in values and "schema" in _EXTRA_KEYS[action]:
+        check_schema(values["schema"], f"{key}.schema", findings)
     if "max_tokens" in values and "instruction" not in values:
         findings.error(f"{key}.max_tokens", "only a step with `instruction` uses it. Remove it.")
     if "when" not in values and f"{key}.when" in findings.lines:
@@ -90,8 +92,6 @@ def _check_wait(action: Action, values: Values, key: str, findings: Findings) ->
         DURATION.read(Node(values["sleep"]), f"{key}.sleep", findings)
     elif action == "ask" and not values["ask"].strip():
         findings.error(f"{key}.ask", "is empty. Write the question.")
-    elif action == "ask" and "schema" in values:
-        check_schema(values["schema"], f"{key}.schema", findings)
 
 
 def _check_tool(values: Values, key: str, findings: Findings) -> None:

@@ -1,10 +1,12 @@
-"""The model requests that steps make: for a text answer, or for the choice of a tool call."""
+"""The model requests that steps make: for text, for JSON, or for the choice of a tool call."""
 
+import json
 from typing import Any
 
 from apkg_tools.workflow_format.definition import ALL_TOOLS, Step, Workflow
 from apkg_tools.workflow_format.language import to_json
 from par_wire.errors import AgentError
+from par_wire.schemas import as_object, misfit, needs_wrapping
 from par_worker.context import Context
 from par_worker.model import Reply, ToolCall
 from par_worker.model.parsing import strip_thinking
@@ -12,7 +14,9 @@ from par_worker.tools import Tool
 
 _ANSWER = "Do what the instruction asks. Reply with the result alone: a program uses it as it is."
 _PICK = "Carry out the instruction with exactly one tool call."
-_PICK_ATTEMPTS = 2
+_ATTEMPTS = 2
+# Providers take only an object's schema, so any other value is asked for in this field of one.
+_VALUE = "value"
 
 
 def opening_messages(workflow: Workflow, task: str, prompt: str) -> list[dict[str, Any]]:
@@ -38,10 +42,11 @@ async def whole_reply(
     step: Step | None,
     messages: list[dict[str, Any]],
     tools: list[dict[str, Any]] | None = None,
+    schema: dict[str, Any] | None = None,
 ) -> Reply:
     own_limit = step.max_tokens if step else None
     limit = own_limit or workflow.max_reply_tokens
-    reply = await ctx.model.complete(messages, tools=tools, max_tokens=limit)
+    reply = await ctx.model.complete(messages, tools=tools, schema=schema, max_tokens=limit)
     if reply.is_whole:
         return reply
     message = f"the model ended its reply with {reply.finish_reason!r:.100}. Reword the request."
@@ -61,12 +66,45 @@ def reply_text(reply: Reply) -> str:
     return text
 
 
-async def ask(ctx: Context, workflow: Workflow, step: Step, inputs: dict[str, Any]) -> str:
+async def ask(ctx: Context, workflow: Workflow, step: Step, inputs: dict[str, Any]) -> Any:
     prompt = as_text(inputs["instruction"])
     if "input" in inputs:
         prompt += f"\n\nInput:\n{as_text(inputs['input'])}"
     messages = opening_messages(workflow, _ANSWER, prompt)
+    if step.schema is not None:
+        return await _ask_for_json(ctx, workflow, step, messages)
     return reply_text(await whole_reply(ctx, workflow, step, messages))
+
+
+async def _ask_for_json(
+    ctx: Context, workflow: Workflow, step: Step, messages: list[dict[str, Any]]
+) -> Any:
+    """The reply as a value that fits the step's schema. It is checked, as not all servers do."""
+    schema = as_object(step.schema, _VALUE)
+    for _ in range(_ATTEMPTS):
+        reply = await whole_reply(ctx, workflow, step, messages, schema=schema)
+        try:
+            value = _value_in(reply, step.schema)
+            encoded = json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+            problem = misfit(step.schema, encoded)
+        except (ValueError, RecursionError):
+            problem = "it is not JSON"
+        if problem is None:
+            return value
+        again = f"That does not fit the schema: {problem}. Reply with the whole JSON again."
+        said = {"role": "assistant", "content": reply.text or "(nothing)"}
+        messages = [*messages, said, {"role": "user", "content": again}]
+    message = (
+        f"the model's reply does not fit `schema`: {problem}. "
+        "Reword the instruction, or give the step `retries`."
+    )
+    raise AgentError("model_reply_unusable", message, 502)
+
+
+def _value_in(reply: Reply, schema: dict[str, Any]) -> Any:
+    value = json.loads(strip_thinking(reply.text)) if reply.parsed is None else reply.parsed
+    is_wrapped = needs_wrapping(schema) and isinstance(value, dict) and _VALUE in value
+    return value[_VALUE] if is_wrapped else value
 
 
 async def pick_call(
@@ -76,7 +114,7 @@ async def pick_call(
     tools = await _find_tools(ctx, step.tools)
     offer = [_schema_without(tool, fixed) for tool in tools.values()]
     prompt = as_text(instruction)
-    for _ in range(_PICK_ATTEMPTS):
+    for _ in range(_ATTEMPTS):
         messages = opening_messages(workflow, _PICK, prompt)
         calls = (await whole_reply(ctx, workflow, step, messages, offer)).tool_calls
         if (problem := _problem_with(calls, tools)) is None:

@@ -50,6 +50,8 @@ def test_ways_to_name_an_export(callee):
         ("id: b, read: f, input: x", "input: a step with `read` has no use for it"),
         ("id: b, ask: ' '", "ask: is empty"),
         ("id: b, question: x", "Did you mean `ask`?"),
+        ("id: b, instruction: x, schema: {type: bool}", "schema: not a JSON Schema. At type"),
+        ("id: b, instruction: x, tool: t, schema: {}", "a step with `tool` has no use for it"),
         ("id: b, ask: x, schema: bool", "schema: give a JSON Schema"),
         ("id: b, ask: x, schema: {type: bool}", "schema: not a JSON Schema. At type"),
         ("id: b, ask: x, by: admin", "Write one of: caller, approver"),

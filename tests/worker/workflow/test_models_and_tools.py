@@ -49,6 +49,34 @@ async def test_a_tool_result_goes_to_the_model_as_data(run, model):
     assert "- Be brief" in request.text and "tools" not in request.body
 
 
+async def test_an_instruction_with_a_schema_gives_a_value_that_fits(run, model):
+    model.script({"total": "12"}, '```json\n{"total": 12}\n```', {"value": False}, "true")
+    workflow = """
+    steps:
+      - id: bill
+        instruction: Read the bill.
+        schema: {type: object, properties: {total: {type: integer}}, required: [total]}
+      - {id: urgent, for_each: [a, b], instruction: "Is it urgent?", schema: {type: boolean}}
+      - {id: keep, set: {twice: "{{ steps.bill.total * 2 }}"}}
+    """
+    steps = (await run(workflow))["steps"]
+    assert steps == {"bill": {"total": 12}, "urgent": [False, True], "keep": {"twice": 24}}
+    assert "'12' is not of type 'integer'" in model.requests[1].messages[-1]["content"]
+    sent = [each.body["response_format"]["json_schema"]["schema"] for each in model.requests]
+    assert [each["required"] for each in sent] == [["total"], ["total"], ["value"], ["value"]]
+
+
+@pytest.mark.parametrize(
+    ("reply", "problem"),
+    [("Twelve.", "not JSON"), ("NaN", "not JSON"), ({"value": "12"}, "not of type 'number'")],
+)
+async def test_a_reply_that_twice_misses_the_schema_fails_the_step(run, model, reply, problem):
+    model.script(reply, reply)
+    error = await run("steps: [{id: a, instruction: Count., schema: {type: number}}]")
+    assert (error.code, len(model.requests)) == ("model_reply_unusable", 2)
+    assert problem in error.message
+
+
 async def test_the_model_picks_the_arguments_that_are_not_given(run, model):
     model.script("Sure!", calls(("add", {"a": 1000, "b": 2})))
     output = await run("steps: [{id: a, tool: add, input: {a: 40}, instruction: Add two.}]")
