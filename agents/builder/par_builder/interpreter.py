@@ -13,7 +13,7 @@ from par_builder.examples import Example, wrong_result
 from par_builder.failure import LONGEST_TRACE, Failure, failed_check, own_frames
 from par_builder.files import Project, text_of
 from par_builder.settings import settings_of
-from par_worker import Context
+from par_worker import CallError, Context
 from par_worker.python_exec import Session
 from par_worker.steps import in_step
 
@@ -33,6 +33,7 @@ class Target:
     function: str
     examples: Sequence[Example]
     tests: str = ""
+    dependencies: Sequence[str] = ()
 
 
 async def run_function(ctx: Context, project: Project, target: Target) -> Outcome:
@@ -42,7 +43,8 @@ async def run_function(ctx: Context, project: Project, target: Target) -> Outcom
     imports = "".join(f"\n    import {name}" for name in modules)
     code = f"if False:\n    pass{imports}\nimport _par_probe\n_par_probe.Probe().run(*given)"
     given = [module, target.function, [each.input for each in target.examples], target.tests]
-    reply = await _execute(ctx, code, {**project, "_par_probe.py": _PROBE}, given)
+    files = {**project, "_par_probe.py": _PROBE}
+    reply = await execute(ctx, code, files, given, target.dependencies)
     if not reply["success"]:
         kind, trace = reply["error_type"], reply["trace"]
         message = trace.strip().rpartition("\n")[2].removeprefix(f"{kind}: ")
@@ -62,23 +64,38 @@ async def run_function(ctx: Context, project: Project, target: Target) -> Outcom
     return outcome
 
 
-async def check_imports(ctx: Context, project: Project, file: str) -> Failure | None:
-    """Checks that python-exec has every import, even one that the samples never reach."""
-    outside = sorted(set(imported_modules(text_of(project, file))) - sys.stdlib_module_names)
+async def check_imports(ctx: Context, project: Project, target: Target) -> Failure | None:
+    """Checks that every import is installed, even one that the samples never reach."""
+    imported = imported_modules(text_of(project, target.file))
+    if not (outside := sorted(set(imported) - sys.stdlib_module_names)):
+        return None
     code = "from importlib.util import find_spec\n[m for m in given if not find_spec(m)]"
-    if outside and (missing := (await _execute(ctx, code, {}, outside))["result"]):
-        return failed_check("ModuleNotFoundError", f"No module named {missing[0]!r}", file)
+    if missing := (await execute(ctx, code, {}, outside, target.dependencies))["result"]:
+        return failed_check("ModuleNotFoundError", f"No module named {missing[0]!r}", target.file)
     return None
 
 
-async def _execute(ctx: Context, code: str, files: Project, given: Any) -> Mapping[str, Any]:
+async def install_problem(ctx: Context, dependencies: Sequence[str]) -> str | None:
+    """Why python-exec can't install these; None if it can."""
+    try:
+        await execute(ctx, "pass", {}, None, dependencies)
+    except CallError as error:
+        if error.code not in ("install_failed", "install_unavailable"):
+            raise
+        return error.message
+    return None
+
+
+async def execute(
+    ctx: Context, code: str, files: Project, given: Any, dependencies: Sequence[str] = ()
+) -> Mapping[str, Any]:
     """One whole session, as one step. It keeps none of the output and files, which may be large."""
 
-    async def execute(code: str, files: Project, given: Any) -> dict[str, Any]:
+    async def run(code: str, files: Project, given: Any) -> dict[str, Any]:
         context, timeout = {"given": given}, settings_of(ctx).run_timeout
-        async with Session(ctx) as session:
+        async with Session(ctx, dependencies=list(dependencies)) as session:
             reply = await session.execute(code, files=files, context=context, timeout=timeout)
         kept = {key: reply.get(key) for key in ("success", "error_type", "result")}
         return kept | {"trace": (reply.get("error") or "")[-LONGEST_TRACE:]}
 
-    return await in_step(ctx, "run code", execute, code, files, given)
+    return await in_step(ctx, "run code", run, code, files, given)

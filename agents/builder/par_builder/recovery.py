@@ -77,15 +77,17 @@ async def recover(ctx: Context, request: RecoveryRequest) -> Recovery:
 async def run_and_repair(
     ctx: Context, repair: Repair, target: Target, *, checks_imports: bool = False
 ) -> AsyncIterator[Outcome]:
-    """The outcome of the original, and then of each fix that was run."""
+    """The outcome of the original, and then of each fix. With no example, it is only checked."""
     while True:
         project = repair.candidate
         source = text_of(project, target.file)
         failure = await asyncio.to_thread(check_syntax, target.file, source)
         if failure is None and checks_imports:
-            failure = await check_imports(ctx, project, target.file)
-        outcome = Outcome(failure=failure) if failure else await run_function(ctx, project, target)
-        await repair.observe(outcome.failure)
+            failure = await check_imports(ctx, project, target)
+        outcome = Outcome(failure=failure)
+        if failure is None and target.examples:
+            outcome = await run_function(ctx, project, target)
+        await repair.observe(outcome.failure, was_run=bool(target.examples))
         yield outcome
         if not await repair.propose():
             return

@@ -23,6 +23,13 @@ from par_worker.model import Usage
 
 # PAR's error codes that stand for an exception in the agent's code.
 _RAISED = ("handler_error", "logic_failed", "start_failed")
+_NOT_STARTED = (
+    "start_failed",
+    "missing_secret",
+    "install_failed",
+    "setup_failed",
+    "invalid_package",
+)
 
 
 class TrialError(BaseModel):
@@ -42,6 +49,7 @@ class ReviewRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     files: Files = Field(description="The agent's folder, before any fix.")
+    data_files: list[str] = Field([], description="Those never to be shown whole, or changed.")
     export: str
     examples: list[Example] = Field(max_length=100)
     trial: Trial
@@ -65,7 +73,14 @@ async def review(ctx: Context, request: ReviewRequest) -> Review:
     except PackageError as error:
         raise AgentError("invalid_input", f"files: {error}", 422) from None
     inputs = [each.input for each in request.examples]
-    case = Case(files, _main_file(manifest, request.export, files), inputs, manifest.description)
+    case = Case(
+        files,
+        _main_file(manifest, request.export, files),
+        inputs,
+        manifest.description,
+        data_files=request.data_files,
+        has_hosts=isinstance(manifest.network, list),
+    )
     repair = Repair(ctx, case, request.max_retries, request.progress)
     if trial.error is None:
         failure = wrong_result(request.examples, trial.results)
@@ -105,8 +120,12 @@ def _failure(error: TrialError, passed: int, files: Project) -> Failure:
     trace = (error.message if is_start else error.trace)[-LONGEST_TRACE:]
     frames = own_frames(trace, files)
     if error.code not in _RAISED or (is_start and not frames):
-        status = 503 if is_start or error.code == "missing_secret" else error.status
-        return Failure(error_type=error.code, message=error.message, status=status, passed=passed)
+        failure = Failure(
+            error_type=error.code, message=error.message, status=error.status, passed=passed
+        )
+        if error.code in _NOT_STARTED:
+            failure.stage, failure.status = "load", 503
+        return failure
     error_type, message = split_exception(last_exception(trace) if is_start else error.message)
     return Failure(
         error_type=error_type,

@@ -9,8 +9,10 @@ from par_worker.settings import parse_settings
 from par_worker.steps import in_step
 
 _FORBIDDEN = (
-    "eval exec compile __import__ subprocess os.system os.popen socket requests httpx urllib"
+    "eval exec compile __import__ subprocess os.system os.popen socket "
+    "requests httpx urllib.request urllib.robotparser"
 )
+_HTTP_CLIENTS = ("requests", "httpx", "urllib")
 
 
 class Settings(BaseModel):
@@ -34,6 +36,12 @@ _pinned: WeakKeyDictionary[Context, Settings] = WeakKeyDictionary()
 
 def settings_of(ctx: Context) -> Settings:
     return _pinned.get(ctx) or parse_settings(Settings, ctx.settings)
+
+
+def forbidden_apis(ctx: Context, has_hosts: bool) -> list[str]:
+    """An agent with a list of hosts needs an HTTP client to reach them."""
+    allowed = _HTTP_CLIENTS if has_hosts else ()
+    return [api for api in settings_of(ctx).forbidden_apis if api.partition(".")[0] not in allowed]
 
 
 async def pin_settings(ctx: Context) -> None:

@@ -50,6 +50,8 @@ async def generate_stream(request: Request, ctx: Context) -> AsyncIterator[dict[
 
 async def _generate(request: Request, ctx: Context, report: Progress) -> Result:
     settings = parse_settings(Settings, ctx.settings)
+    if request.context.uses_http:
+        settings = settings.allowing_http()
     task = normalise(request, settings)
     key = task.key(prompt.VERSION, ctx.model.name)
     seconds = request.timeout_ms / 1000

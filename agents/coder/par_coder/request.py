@@ -26,6 +26,7 @@ class RequestContext(BaseModel):
     )
     constraints: str | list[str] = Field([], description="Rules that the code must keep.")
     dependencies: list[str] = Field([], description="Packages that the code may import.")
+    uses_http: bool = Field(False, description="Whether the code may use an HTTP client.")
 
 
 class Turn(BaseModel):

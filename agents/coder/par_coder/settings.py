@@ -1,6 +1,6 @@
 """The coder's options, with their defaults."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveInt
 
@@ -22,6 +22,7 @@ FORBIDDEN_APIS = (
     "urllib.request",
     "urllib.robotparser",
 )
+_HTTP_CLIENTS = ("requests", "httpx", "urllib")
 
 
 class Settings(BaseModel):
@@ -42,3 +43,7 @@ class Settings(BaseModel):
     request_text_bytes: PositiveInt = 4 * 1024 * 1024
     request_binary_bytes: PositiveInt = 10 * 1024 * 1024
     cache_entries: PositiveInt = 1000
+
+    def allowing_http(self) -> Self:
+        kept = [api for api in self.forbidden_apis if api.partition(".")[0] not in _HTTP_CLIENTS]
+        return self.model_copy(update={"forbidden_apis": tuple(kept)})

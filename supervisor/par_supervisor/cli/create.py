@@ -3,18 +3,21 @@
 import itertools
 import json
 import shlex
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from apkg_tools.command_line import examples
+from apkg_tools.reader import read_manifest
+from par_supervisor.cli.approval import allow_access_option, approved, needs_of_new_agent
 from par_supervisor.cli.client import Client, segment, stream_items
 from par_supervisor.cli.deploy import deploy_and_report
 from par_supervisor.cli.folder import SentFolder, check_writable
 from par_supervisor.cli.output import indented, say
 from par_supervisor.cli.parameters import with_client
-from par_supervisor.cli.trial import Json, Trial, ask_builder, print_error
+from par_supervisor.cli.trial import Json, Trial, ask_builder, print_error, store_secrets
 from par_wire.errors import AgentError
 
 _ATTEMPTS = 3
@@ -60,6 +63,7 @@ def _read_examples(_: click.Context, __: click.Parameter, texts: tuple[str, ...]
 )
 @click.option("--deploy", is_flag=True, help="Deploy it if it passes.")
 @click.option("--replace", is_flag=True, help="With --deploy: upgrade an agent of the same name.")
+@allow_access_option
 @with_client
 def create(
     client: Client,
@@ -71,6 +75,7 @@ def create(
     examples: list[Any],
     deploy: bool,
     replace: bool,
+    allow_access: bool,
 ) -> None:
     """Make an agent from a sentence, and try it.
 
@@ -93,11 +98,14 @@ def create(
         raise click.ClickException(
             "No agent was made. Mend what the failed check names, and try again."
         )
-    name = built["spec"]["name"]
+    is_users_name, name = name is not None, built["spec"]["name"]
     folder = output or _unused_folder(name)
     folder.mkdir(parents=True, exist_ok=True)
     SentFolder(folder).write(built["artifacts"])
-    works = built["valid"] and _try(client, folder, built, self_improve)
+    secrets = _grant(folder, allow_access) if built["valid"] else {}
+    data = built["spec"].get("files", [])
+    trial = Trial(client, folder, "run", built["examples"], secret_values=secrets, data_files=data)
+    works = built["valid"] and _try(trial, self_improve, allow_access)
     for artifact in built["artifacts"]:
         if artifact["language"] != "data":
             text = (folder / artifact["filename"]).read_text("utf-8")
@@ -110,15 +118,50 @@ def create(
         )
     command = f"par-supervisor deploy {shlex.quote(str(folder))}"
     if not deploy:
+        for key in secrets:
+            say(f"Store it:   par-supervisor secret set {name} {key}")
         say(f"Deploy it:  {command}")
-    elif name in client.agent_names() and not replace:  # A model may have chosen the name.
+        return
+    if not replace:
+        _check_name(client, name, is_users_name, command)
+    say("[deploy]", err=True)
+    store_secrets(client, name, secrets)
+    deploy_and_report(client, str(folder))
+
+
+def _grant(folder: Path, allow_access: bool) -> dict[str, str]:
+    """Gets approval for what the agent asks for. Returns the values of its secrets."""
+    manifest = read_manifest(folder).manifest
+    needs = needs_of_new_agent(manifest)
+    if needs and not approved(f"[access] {manifest.name} asks for:", needs, allow_access):
+        raise click.ClickException(
+            f"That was not approved, so {manifest.name} was neither tried nor deployed. It is "
+            f"saved in {folder}. To approve it with no question, add --allow-access."
+        )
+    return {key: value for key in manifest.secrets if (value := _read_secret(key))}
+
+
+def _read_secret(key: str) -> str:
+    """Never from this process's variables, as the model chose the name."""
+    if sys.stdin.isatty():
+        return str(click.prompt(key, "", hide_input=True, show_default=False, err=True))
+    say(f"Reading {key} from standard input.", err=True)
+    return sys.stdin.readline().rstrip("\r\n")
+
+
+def _check_name(client: Client, name: str, is_users_name: bool, command: str) -> None:
+    """A model may have chosen a name that has an agent, or secrets that the new one would get."""
+    if name in client.agent_names():
         raise click.ClickException(
             f"An agent called {name} is already deployed. Rename this one in its agent.yaml, or "
             f"replace that one with: {command}"
         )
-    else:
-        say("[deploy]", err=True)
-        deploy_and_report(client, str(folder))
+    stored = client.json("GET", f"/v1/agents/{name}/secrets")["secrets"]
+    if stored and not is_users_name:
+        raise click.ClickException(
+            f"Secrets are stored under the name {name}: {', '.join(stored)}. Rename this agent in "
+            f"its agent.yaml, or let it have them with: {command}"
+        )
 
 
 def _build(client: Client, request: Json) -> Json:
@@ -137,18 +180,21 @@ def _build(client: Client, request: Json) -> Json:
     return item
 
 
-def _try(client: Client, folder: Path, built: Json, self_improve: bool) -> bool:
+def _try(trial: Trial, self_improve: bool, allow_access: bool) -> bool:
     """Whether it works as a whole. Any fix that this took is saved."""
     say("[trial] Trying it as a temporary deployment", err=True)
-    trial, saved = Trial(client, folder, "run", built["examples"]), SentFolder(folder)
+    folder, saved = trial.folder, SentFolder(trial.folder)
     try:
         outcome = trial.run({})
     except AgentError as error:
         raise AgentError(error.code, f"It is saved in {folder}, but untried. {error}") from None
-    verdict, outcome = trial.review(saved.files(), outcome, _ATTEMPTS if self_improve else 0)
+    attempts = _ATTEMPTS if self_improve else 0
+    verdict, outcome = trial.review(saved.files(), outcome, attempts, allow_access)
     if verdict["verdict"] != "passed":
         return False
     saved.write([{"filename": name, "code": code} for name, code in verdict["changes"].items()])
+    if verdict["changes"]:
+        say(indented("Any tests in its folder were not run on this fix."), err=True)
     if outcome["was_run"]:
         result = json.dumps(outcome["results"][0], ensure_ascii=False)
         say(indented(f"passed: {result[:500]}"), err=True)

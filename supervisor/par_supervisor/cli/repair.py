@@ -10,6 +10,7 @@ import click
 from apkg_tools.command_line import examples
 from apkg_tools.layout import MANIFEST_FILE, SIGNATURE_FILE
 from apkg_tools.package.archive import file_digest, unpack
+from par_supervisor.cli.approval import allow_access_option, confirmed
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.folder import SentFolder, check_writable
 from par_supervisor.cli.manifest_edits import next_version, with_version
@@ -31,12 +32,20 @@ _NOT_FOR_A_TRIAL = ("anonymous", "replicas", "idle_timeout")
 )
 @run_argument
 @click.option("-y", "--yes", is_flag=True, help="Deploy the fix without asking.")
+@allow_access_option
 @click.option("--with-secrets", is_flag=True, help="Let the check use the agent's secrets.")
 @click.option(
     "-o", "--output", type=click.Path(path_type=Path), help="Save the fixed agent in a new folder."
 )
 @with_client
-def repair(client: Client, run_id: str, yes: bool, with_secrets: bool, output: Path | None) -> None:
+def repair(
+    client: Client,
+    run_id: str,
+    yes: bool,
+    allow_access: bool,
+    with_secrets: bool,
+    output: Path | None,
+) -> None:
     """Propose a fix for a failed run, and offer to deploy it.
 
     The fix is checked first: the export is called again on that run's input, in a temporary
@@ -59,7 +68,8 @@ def repair(client: Client, run_id: str, yes: bool, with_secrets: bool, output: P
         trial = _trial_of(client, run, folder, with_secrets)
         sent = SentFolder(folder).files()
         files = {path: it for path, it in sent.items() if len(str(it)) <= _LARGEST_SENT}
-        verdict, outcome = trial.review(files, _failure_of(run, trial, status), _ATTEMPTS)
+        failure = _failure_of(run, trial, status)
+        verdict, outcome = trial.review(files, failure, _ATTEMPTS, allow_access)
         if verdict["verdict"] != "passed":
             raise click.ClickException(
                 f"There is no fix to offer. {name} is unchanged. Mend what is named above."
@@ -72,11 +82,11 @@ def repair(client: Client, run_id: str, yes: bool, with_secrets: bool, output: P
         )
         say("With this fix, the run's input succeeds." if outcome["was_run"] else unrun, err=True)
         version = next_version(status["version"])
-        manifest = with_version((folder / MANIFEST_FILE).read_text("utf-8-sig"), version)
+        manifest = with_version(trial.manifest_text(verdict["changes"]), version)
         changes = verdict["changes"] | {MANIFEST_FILE: manifest}
         if output:
             _save(folder, changes, output)
-        if not (yes or _confirmed(f"Deploy it as {name} {version}?")):
+        if not (yes or confirmed(f"Deploy it as {name} {version}?")):
             say(f"Not deployed. {name} is unchanged.", err=True)
             return
         if client.json("GET", f"/v1/agents/{name}")["digest"] != digest:
@@ -118,7 +128,7 @@ def _failure_of(run: Json, trial: Trial, status: Json) -> Json:
     say(f"{run['agent']} {run['export']} failed: {error.message}", err=True)
     is_current = run["version"] == status["version"]
     trace = find_trace(trial.client, run["agent"], run["id"], error) if is_current else ""
-    if trial.uses_tools:
+    if trial.uses_tools({}):
         return {"error": error_report(error, trace)}
     say(f"Running {status['version']} on that input, as a temporary deployment", err=True)
     again = trial.run({})["error"]
@@ -136,14 +146,6 @@ def _failure_of(run: Json, trial: Trial, status: Json) -> Json:
 
 def _kind(error: Json) -> tuple[str, str]:
     return error["code"], error["message"].partition(":")[0]
-
-
-def _confirmed(question: str) -> bool:
-    try:
-        return click.confirm(question, err=True)
-    except click.Abort:  # No terminal, or Ctrl+C.
-        say("", err=True)
-        return False
 
 
 def _save(folder: Path, changes: dict[str, str], output: Path) -> None:

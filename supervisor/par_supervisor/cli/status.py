@@ -19,6 +19,7 @@ from par_supervisor.cli.output import (
 from par_supervisor.cli.parameters import json_option, optional_agent_argument, with_client
 
 Status = dict[str, Any]
+_MOST_LISTED = 20
 _MODEL_ACCESS = {
     "gateway": "through the gateway, with no real key",
     True: "gets the model settings and keys",
@@ -72,10 +73,17 @@ def print_permissions(status: Status) -> None:
         "Secrets": ", ".join(given["secrets"]) or "none",
         "Models": _MODEL_ACCESS[given["model"]],
         "Network": describe_network(given["network"]),
+        "Requires": _first_few(given.get("dependencies", [])),
+        "Installs": given.get("installs") and "any package of the index, while it runs",
         "Mounts": ", ".join(f"{name}={path}" for name, path in given["mounts"].items()),
         "Callers": given["anonymous"] and "anyone, with no token",
     }
     print_facts(facts.items())
+
+
+def _first_few(names: list[str]) -> str:
+    rest = len(names) - _MOST_LISTED
+    return ", ".join(names[:_MOST_LISTED]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
 def _print_details(status: Status) -> None:

@@ -64,6 +64,16 @@ def fix_reply(code, cause="the model's cause"):
     return {"fault": "code", "root_cause": cause, "suggested_fix": "the model's fix", "code": code}
 
 
+def finished_run(sup, agent, export, given):
+    run = sup.http.post("/v1/runs", json={"agent": agent, "export": export, "input": given}).json()
+
+    def ended():
+        now = sup.http.get(f"/v1/runs/{run['id']}").json()
+        return now if now["finished_at"] else None
+
+    return wait_until(ended)
+
+
 @contextlib.contextmanager
 def mail_server(folder):
     """The example's MCP server. Gives its URL."""

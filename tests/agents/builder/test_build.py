@@ -1,6 +1,7 @@
 """`build`: what it refuses and reports. A stand-in for the coder keeps these quick."""
 
 import pytest
+import yaml
 
 from par_builder.workflow_checks import _misfits
 from par_worker import CallError
@@ -141,6 +142,40 @@ def test_a_bad_spec_goes_back_to_the_model_three_times(build, model):
     assert refusal.value.status == 422
     assert "name: String should match" in model.requests[1].text
     assert "cron" in model.requests[2].messages[-1]["content"]
+
+
+@pytest.mark.parametrize(
+    ("change", "problem"),
+    [
+        ({"dependencies": ["soup @ https://example.invalid/soup.whl"]}, "with no URL"),
+        ({"dependencies": ["--index-url=x"]}, "installer option"),
+        ({"hosts": ["*"]}, "name each host"),
+        ({"hosts": ["0.0.0.0/0"]}, "not a block"),
+        ({"hosts": ["https://example.invalid/page"]}, "is a URL"),
+        ({"secrets": ["my key"]}, "secrets"),
+        ({"secrets": ["KEY"], "kind": "workflow"}, "only a python agent"),
+    ],
+)
+def test_a_spec_asks_only_for_named_things(build, change, problem):
+    with pytest.raises(CallError, match=problem):
+        build(*[SQUARE | change] * 3)
+
+
+def test_only_an_agent_with_hosts_may_use_an_http_client(build):
+    logic = "from urllib.request import urlopen\ndef run(n):\n    return urlopen(n).status\n"
+    assert not build(SQUARE, logic=logic)["valid"]
+    spec = SQUARE | {"hosts": ["localhost:8080"], "files": ["sales.csv"]}
+    built = build(spec, logic=logic, files={"sales.csv": SALES})
+    assert built["valid"]
+    assert [each["name"] for each in built["checks"] if each["status"] == "not_run"] == ["samples"]
+    manifest = yaml.safe_load(files_of(built)["agent.yaml"])
+    assert (manifest["network"], manifest["workdir"]) == (["127.0.0.1:8080"], "package")
+    assert "calls" not in manifest
+
+
+def test_what_python_exec_has_is_not_asked_for(build):
+    built = build(SQUARE | {"dependencies": ["pandas"]}, logic="def run(n):\n    return n\n")
+    assert (built["spec"]["dependencies"], built["spec"]["runs_code"]) == ([], True)
 
 
 def test_a_workflow_that_stays_wrong_is_not_valid(build, model):

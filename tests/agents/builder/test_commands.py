@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from tests.agents.builder import samples
-from tests.agents.builder.samples import coder_reply, fix_reply, mail_server
+from tests.agents.builder.samples import coder_reply, finished_run, fix_reply, mail_server
 from tests.support import durable, runs
 from tests.support.model_server import Say, unanswered
 from tests.support.supervisor import Supervisor, wait_until, write_agent
@@ -63,16 +63,6 @@ def names(sup):
     return [each["name"] for each in sup.http.get("/v1/agents").json()["agents"]]
 
 
-def finished_run(sup, agent, export, given):
-    run = sup.http.post("/v1/runs", json={"agent": agent, "export": export, "input": given}).json()
-
-    def ended():
-        now = sup.http.get(f"/v1/runs/{run['id']}").json()
-        return now if now["finished_at"] else None
-
-    return wait_until(ended)
-
-
 def test_a_sentence_about_data_becomes_a_deployed_agent_after_a_repair(sup, model, tmp_path):
     write_agent(tmp_path, "", files={"data/sales.csv": samples.SALES, "data/private.txt": "x"})
     model.script(samples.SALES_SPEC, coder_reply(samples.SALES_LOGIC, samples.SALES_TEST))
@@ -84,6 +74,7 @@ def test_a_sentence_about_data_becomes_a_deployed_agent_after_a_repair(sup, mode
     assert places == sorted(places)
     assert 'row["revenue"]) for row in csv.DictReader(file)' in done.stdout
     assert "# one per region" in done.stdout
+    assert "kept tests: warning: test_logic.py: 1 failed" in done.stderr
     assert not (tmp_path / "average-revenue/private.txt").exists()
 
     assert sup.status("average-revenue")["permissions"]["calls"] == ["python-exec"]

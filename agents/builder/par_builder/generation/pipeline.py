@@ -6,19 +6,20 @@ from typing import Any
 from apkg_tools.errors import PackageError
 from par_builder.checks import check_policy, check_syntax
 from par_builder.examples import Example, brief
-from par_builder.files import Content, column_names, previews, text_of
+from par_builder.files import Content, Project, column_names, previews, text_of
+from par_builder.generation.inputs import examples_to_try, missing_prerequisite, scheduled_input
+from par_builder.generation.kept_tests import rerun_tests
 from par_builder.generation.python_agent import LOGIC, entry_point, needs_interpreter, write_logic
 from par_builder.generation.records import Artifact, Build, BuildRequest, Check, Status
 from par_builder.generation.spec import Spec
 from par_builder.generation.workflow_agent import WORKFLOW, describe_tools, write_workflow
-from par_builder.interpreter import Target
+from par_builder.interpreter import Target, install_problem
 from par_builder.prompts import ask_until_usable, prompt
 from par_builder.recovery import run_and_repair
-from par_builder.repair.analyzer import SUPPLY_FILE
 from par_builder.repair.attempts import Repair
 from par_builder.repair.learner import Learner
 from par_builder.repair.records import Case, ErrorReport, Fault
-from par_builder.settings import settings_of
+from par_builder.settings import forbidden_apis
 from par_builder.workflow_checks import read_project, tool_steps
 from par_worker import AgentError, Context
 from par_worker.files import language_of
@@ -76,8 +77,8 @@ class BuildPipeline:
             tools, self._tool_problems = [], [error.message]
         self.spec = spec = await self._plan(tools)
         yield {"type": "spec", "spec": spec.model_dump(mode="json")}
-        self._examples = self._examples_to_try()
-        if lack := self._missing_prerequisite():
+        self._examples = examples_to_try(spec, request)
+        if lack := missing_prerequisite(spec, request, self._tool_problems):
             yield self._refuse("inputs", *lack)
             return
         topic = " ".join([request.description, *spec.files, *column_names(request.files)])
@@ -108,62 +109,54 @@ class BuildPipeline:
         spec.description = spec.description or request.description[:1000]
         return spec
 
-    def _examples_to_try(self) -> list[Example]:
-        """The caller's examples; else the spec's example values, with no result expected."""
-        spec = self.spec
-        defaults = {each.name: each.default for each in spec.inputs if each.default is not None}
-        made_up = {each.name: each.example for each in spec.inputs if each.example is not None}
-        fields = [each.name for each in spec.outputs] if spec.kind == "python" else []
-        if not self._request.examples:
-            return [Example(input=made_up | defaults, fields=fields)]
-        return [
-            each.model_copy(update={"input": defaults | each.input})
-            for each in self._request.examples
-        ]
-
-    def _missing_prerequisite(self) -> tuple[Fault, str, str, str] | None:
-        spec, request = self.spec, self._request
-        if spec.missing_tools:
-            cause = f"No MCP server lists a tool for: {', '.join(spec.missing_tools)}."
-            cause = " ".join([cause, *self._tool_problems])
-            return "environment", "missing_tool", cause, "Add such a server to MCP_SERVERS."
-        if missing := [name for name in spec.files if name not in request.files]:
-            return "input", "missing_file", f"The file {missing[0]} is missing.", SUPPLY_FILE
-        unset = [each.name for each in spec.inputs if each.name not in self._scheduled_input()]
-        if spec.schedule and unset:
-            cause = f"Each scheduled run needs {', '.join(unset)}, which only you know."
-            example = brief({"input": dict.fromkeys(unset, "...")})
-            fix = f"Say it in the description, or --example '{example}'."
-            return "input", "missing_input", cause, fix
-        return None
-
-    def _scheduled_input(self) -> dict[str, Any]:
-        """The input for scheduled runs: the caller's example or defaults, never invented values."""
-        if self._request.examples:
-            return dict(self._examples[0].input)
-        return {each.name: each.default for each in self.spec.inputs if each.default is not None}
-
     async def _python(self, lessons: str) -> AsyncIterator[Item]:
         ctx, request, spec = self._ctx, self._request, self.spec
+        if spec.dependencies and (problem := await install_problem(ctx, spec.dependencies)):
+            fix = "Name the right package in the description, or check the supervisor's index."
+            yield self._refuse("dependencies", "environment", "install_failed", problem, fix)
+            return
         yield _stage("generate", f"The coder is writing {LOGIC}")
         data = {name: request.files[name] for name in spec.files}
-        logic, findings = await write_logic(
+        logic, tests, findings = await write_logic(
             ctx, spec, request.description, data, self._examples_text, lessons
         )
         detail = " ".join(findings[:3]) or "lint, types and its own tests"
         yield self._check("coder", "warning" if findings else "passed", detail)
         yield _stage("validate", "Checking it, and running it in python-exec")
-        self._assemble(data, logic)
-        forbidden = settings_of(ctx).forbidden_apis
+        self._assemble({**data, **tests}, logic)
+        forbidden = forbidden_apis(ctx, bool(spec.hosts))
         if failure := check_syntax(LOGIC, logic) or check_policy(LOGIC, logic, forbidden):
             cause = f"{LOGIC} line {failure.line}: {failure.message}"
             yield self._refuse("syntax and policy", "code", "policy", cause, "Reword the request.")
             return
         yield self._check("syntax and policy", "passed", LOGIC)
-        inputs = [each.input for each in self._examples]
-        case = Case({**data, LOGIC: logic}, LOGIC, inputs, request.description)
+        async for item in self._try_samples(data, tests, logic):
+            yield item
+        if self._checks[-1].status == "failed":
+            return
+        if tests and self._files[LOGIC] != logic:
+            verdict = await rerun_tests(ctx, self._files, sorted(tests), spec.dependencies)
+            yield self._check("kept tests", *verdict)
+        try:
+            read_project(self._files, with_code=True)
+            yield self._check("manifest", "passed", "agent.yaml")
+        except PackageError as error:
+            yield self._refuse("manifest", "code", "manifest", str(error), "Correct agent.yaml.")
+
+    async def _try_samples(self, data: Project, tests: Project, logic: str) -> AsyncIterator[Item]:
+        ctx, request, spec = self._ctx, self._request, self.spec
+        # python-exec has no network and no secrets, so such code first runs in the client's trial.
+        examples = [] if spec.hosts or spec.secrets else self._examples
+        case = Case(
+            {**data, LOGIC: logic},
+            LOGIC,
+            [each.input for each in self._examples],
+            request.description,
+            only_file=True,
+            has_hosts=bool(spec.hosts),
+        )
         repair = Repair(ctx, case, _ATTEMPTS if request.self_improve else 0)
-        target = Target(LOGIC, "run", self._examples)
+        target = Target(LOGIC, "run", examples, dependencies=spec.dependencies)
         async for outcome in run_and_repair(ctx, repair, target, checks_imports=True):
             results = outcome.results
             for item in self._new_errors(repair):
@@ -173,23 +166,22 @@ class BuildPipeline:
         if failure := repair.progress.failure:
             yield self._check("imports and samples", "failed", failure.signature)
             return
-        yield self._check("imports and samples", "passed", brief(results[0]))
-        self._assemble(data, text_of(repair.candidate, LOGIC))
-        try:
-            read_project(self._files, with_code=True)
-            yield self._check("manifest", "passed", "agent.yaml")
-        except PackageError as error:
-            yield self._refuse("manifest", "code", "manifest", str(error), "Correct agent.yaml.")
+        self._assemble({**data, **tests}, text_of(repair.candidate, LOGIC))
+        if examples:
+            yield self._check("imports and samples", "passed", brief(results[0]))
+        else:
+            yield self._check("imports", "passed", LOGIC)
+            yield self._check("samples", "not_run", "It needs its hosts or secrets.")
 
-    def _assemble(self, data: dict[str, Content], logic: str) -> None:
+    def _assemble(self, others: Project, logic: str) -> None:
         spec = self.spec
         spec.runs_code = needs_interpreter(spec, logic)
-        manifest = spec.manifest(self._scheduled_input())
-        self._files = {**data, "agent.yaml": manifest, LOGIC: logic, **entry_point(spec)}
+        manifest = spec.manifest(scheduled_input(spec, self._request))
+        self._files = {**others, "agent.yaml": manifest, LOGIC: logic, **entry_point(spec)}
 
     async def _workflow(self, tools: list[Tool], lessons: str) -> AsyncIterator[Item]:
         yield _stage("generate", f"Writing {WORKFLOW}")
-        manifest = self.spec.manifest(self._scheduled_input())
+        manifest = self.spec.manifest(scheduled_input(self.spec, self._request))
         text, problems = await write_workflow(
             self._ctx, self.spec, manifest, self._request.description, tools, lessons
         )

@@ -1,10 +1,11 @@
 """The files of a Python agent: logic.py from the coder, and a fixed entry point around it."""
 
 import json
+import re
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from par_builder.checks import imported_modules
 from par_builder.files import Project, previews
@@ -14,6 +15,7 @@ from par_builder.settings import settings_of
 from par_worker import AgentError, CallError, Context
 
 LOGIC = "logic.py"
+_TEST_FILE = re.compile(r"(.*/)?(test_\w*|\w+_test|conftest)\.py")
 _SESSION = Path(__file__).with_name("session.py.tmpl").read_text(encoding="utf-8")
 _DIRECT = """\
 import logic
@@ -37,10 +39,17 @@ async def run({parameters}) -> object:
 """
 
 
+class Written(NamedTuple):
+    logic: str
+    tests: dict[str, str]
+    findings: list[str]  # What the coder's checks still found.
+
+
 async def write_logic(
     ctx: Context, spec: Spec, description: str, data: Project, examples: str, lessons: str
-) -> tuple[str, list[str]]:
-    """Has the coder write logic.py. Returns the code, and the coder's remaining findings."""
+) -> Written:
+    """Has the coder write logic.py and its tests."""
+    access = {"hosts": ", ".join(spec.hosts), "secrets": ", ".join(spec.secrets)}
     outputs = json.dumps([each.model_dump() for each in spec.outputs], ensure_ascii=False)
     requirements = prompt(
         "python",
@@ -50,12 +59,22 @@ async def write_logic(
         returns=f"a dict with these keys: {outputs}" if spec.outputs else "the result",
         examples=examples,
         files=previews(data),
+        access="\n".join(prompt(name, **access) for name, names in access.items() if names),
         lessons=lessons,
     )
-    libraries = "the standard library" + (", numpy and pandas" if spec.runs_code else "")
+    has_data_libraries = spec.runs_code and not spec.has_needs
+    packages = ["numpy", "pandas"] if has_data_libraries else spec.dependencies
+    context = {
+        "requirements": requirements,
+        "constraints": [f"Import only {', '.join(['the standard library', *packages])}."],
+        "dependencies": spec.dependencies,
+        "uses_http": bool(spec.hosts),
+    }
     request = {
         "goal_text": "implement_feature",
-        "context": {"requirements": requirements, "constraints": [f"Import only {libraries}."]},
+        # Only what is used, so that a coder of an earlier release still takes a plain request.
+        "context": {key: value for key, value in context.items() if value},
+        "allow_question": False,
         "timeout_ms": round(settings_of(ctx).coder_timeout * 1000),
     }
     try:
@@ -64,21 +83,21 @@ async def write_logic(
         if error.status == 422 and error.code != "invalid_input":
             raise AgentError(error.code, f"The coder gave up: {error.message}", 422) from None
         raise
-    written = {
-        each["filename"]: each["code"]
-        for each in reply["artifacts"]
-        if each["filename"].endswith(".py") and "test" not in each["filename"]
-    }
+    files = {each["filename"]: each["code"] for each in reply["artifacts"]}
+    tests = {name: code for name, code in files.items() if _TEST_FILE.fullmatch(name)}
+    written = {n: code for n, code in files.items() if n.endswith(".py") and n not in tests}
     if LOGIC not in written and len(written) != 1:
         raise AgentError("malformed_output", f"The coder wrote no {LOGIC}. Try again.", 422)
     findings = [f"{each['check']}: {each['message']}" for each in reply["findings"]]
-    return written.get(LOGIC) or next(iter(written.values())), findings
+    if LOGIC not in written:  # Its tests import it by a name that it will not have.
+        return Written(next(iter(written.values())), {}, findings)
+    return Written(written[LOGIC], tests, findings)
 
 
 def needs_interpreter(spec: Spec, logic: str) -> bool:
     """Whether to run it in python-exec, which has data libraries and a folder for each call."""
     outside = set(imported_modules(logic)) - sys.stdlib_module_names
-    return bool(spec.runs_code or spec.files or outside)
+    return not spec.has_needs and bool(spec.runs_code or spec.files or outside)
 
 
 def entry_point(spec: Spec) -> dict[str, str]:

@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BaseModel, Field, model_validator
 
 from apkg_tools.errors import PackageError
 from par_builder.files import FileName
+from par_builder.generation.needs import Dependency, HostName, SecretName
 from par_builder.workflow_checks import read_project
 
 JsonType = Literal["string", "integer", "number", "boolean", "array", "object"]
@@ -23,6 +24,7 @@ PYTHON_TYPES: dict[JsonType, type] = {
 AgentName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,48}[a-z0-9])?$")]
 # Names that the generated entry point uses itself, so no input may have them.
 _RESERVED_NAMES = {"ctx", "files", "logic", "run_in_session"}
+_IN_PYTHON_EXEC = {"numpy", "pandas", "matplotlib"}
 
 
 def _check_parameter(name: str) -> str:
@@ -64,6 +66,22 @@ class Spec(BaseModel):
     schedule: str | None = None
     timezone: str = "UTC"
     runs_code: bool = False
+    dependencies: list[Dependency] = Field([], max_length=20)
+    hosts: list[HostName] = Field([], max_length=20)
+    secrets: list[SecretName] = Field([], max_length=20)
+
+    @model_validator(mode="after")
+    def _prefer_python_exec(self) -> Self:
+        """What python-exec has already needs no install, and so no approval."""
+        is_there = self.dependencies and set(self.dependencies) <= _IN_PYTHON_EXEC
+        if is_there and not (self.hosts or self.secrets):
+            self.dependencies, self.runs_code = [], True
+        return self
+
+    @property
+    def has_needs(self) -> bool:
+        """If so, its code runs in its own worker, which the manifest holds to just these."""
+        return bool(self.dependencies or self.hosts or self.secrets)
 
     def problems(self, tools: Collection[str], has_examples: bool) -> list[str]:
         found = [f"tools: no server lists {name}." for name in self.tools if name not in tools]
@@ -71,6 +89,8 @@ class Spec(BaseModel):
             found.append("kind: only a workflow can use tools.")
         if self.files and self.kind == "workflow":
             found.append("files: only a python agent reads data files.")
+        if self.has_needs and self.kind == "workflow":
+            found.append("kind: only a python agent has dependencies, hosts or secrets.")
         if len({each.name for each in self.inputs}) < len(self.inputs):
             found.append("inputs: two have the same name.")
         for each in self.inputs:
@@ -91,7 +111,11 @@ class Spec(BaseModel):
         keys["description"] = self.description
         if self.kind == "python":
             keys["exports"] = [{"name": "run", "handler": "main:run"}]
-            keys["network"] = False
+            keys["network"] = self.hosts or False
+            needs = {"dependencies": self.dependencies, "secrets": self.secrets}
+            keys |= {key: names for key, names in needs.items() if names}
+            if self.has_needs and self.files:
+                keys["workdir"] = "package"
         else:
             keys |= {"workflow": "workflow.yaml", "model": "gateway"}
         if self.runs_code:

@@ -34,16 +34,19 @@ _COMMON = {
 }
 SUPPLY_FILE = "Supply it, with --dir or in `files`. No data is made up in its place."
 _UNREADABLE = ("EmptyDataError", "BadZipFile")
+_UNREACHABLE = re.compile(r"(URL|HTTP|HTTPStatus|Connect\w*|SSL\w*)Error|gaierror|\w+Timeout")
 _WRITES = re.compile(r"""["'][wax][bt+]*["']|\.(write_\w+|to_\w+|savefig|mkdir)\(""")
 # Error codes that blame a workflow's own text. PAR's other codes don't blame the code.
 _WORKFLOW_FAULTS = ("expression_failed", "max_iterations", "unknown_tool")
 
 
-def analyze(case: Case, failure: Failure, fixes: list[Fix]) -> Diagnosis:
+def analyze(
+    case: Case, failure: Failure, fixes: list[Fix], *, blame_code: bool = False
+) -> Diagnosis:
     """Diagnoses a failure. If the code is at fault, the first of `fixes` explains it."""
     line = line_of(text_of(case.project, failure.file), failure.line)
     fault: Fault = "code"
-    if outside := _outside_the_code(case, failure, line, bool(fixes)):
+    if not blame_code and (outside := _outside_the_code(case, failure, line, bool(fixes))):
         fault, kind, cause, fix = outside
     elif fixes:
         kind, cause, fix = fixes[0].kind, fixes[0].root_cause, fixes[0].suggested_fix
@@ -68,6 +71,15 @@ def analyze(case: Case, failure: Failure, fixes: list[Fix]) -> Diagnosis:
     )
 
 
+def is_doubtful(failure: Failure) -> bool:
+    """Whether the code may have caused what looks like a fault of the input or the environment.
+
+    A caller in another file may have passed the bad value, and a bad URL looks like a bad server.
+    """
+    has_caller = len({frame.file for frame in failure.frames}) > 1
+    return has_caller or bool(_UNREACHABLE.fullmatch(failure.error_type))
+
+
 def _outside_the_code(
     case: Case, failure: Failure, line: str, has_rule: bool
 ) -> tuple[Fault, str, str, str] | None:
@@ -87,6 +99,9 @@ def _outside_the_code(
             return "input", "bad_input", f"The input was refused: {message}", "Correct the input."
         fix = "Mend what the message names, then run it again."
         return "environment", "unavailable", f"The code raised no error of its own: {message}", fix
+    if _UNREACHABLE.fullmatch(error):
+        fix = "Check that the server is up, and that the agent's `network` allows it."
+        return "environment", "unavailable", f"A request failed: {message}", fix
     if has_rule or failure.stage != "call":
         return None
     if error in ("ValueError", "TypeError") and re.search(rf"\braise {error}\b", line):

@@ -11,19 +11,20 @@ from pydantic import BaseModel
 
 from par_builder.failure import Failure
 from par_builder.files import LARGEST_SOURCE, Project, column_names, text_of
-from par_builder.repair.analyzer import analyze
+from par_builder.repair.analyzer import analyze, is_doubtful
 from par_builder.repair.diffs import edits_between, unified_diff
-from par_builder.repair.judge import fingerprint, python_rejection_reason, regression_reason
+from par_builder.repair.judge import regression_reason
 from par_builder.repair.learner import Learner, Lesson
 from par_builder.repair.model_fix import ask_for_fix
-from par_builder.repair.records import Case, Diagnosis, ErrorReport, Fix
+from par_builder.repair.records import Case, Diagnosis, ErrorReport, Fix, Source
 from par_builder.repair.rules import fixes_by_rule
-from par_builder.settings import settings_of
-from par_builder.workflow_checks import check_workflow_project
+from par_builder.repair.vetting import rejection_reason, version_key
+from par_builder.repair.view import editable_files, suspects
 from par_worker import AgentError, Context
 from par_worker.steps import in_step
 
 _NO_MODEL = "No rule or lesson is left, and there is no model: set MODEL_ENDPOINTS and MODEL_NAME."
+_KINDS = {"input": "bad_input", "environment": "unavailable"}
 
 
 class Progress(BaseModel):
@@ -32,6 +33,7 @@ class Progress(BaseModel):
     failure: Failure | None = None  # Of those files.
     errors: list[ErrorReport] = []
     is_pending: bool = False  # The last of `errors` is a fix that has yet to be run.
+    pending: dict[str, str] = {}  # The files that this fix changes.
     tried: list[str] = []
     lessons: list[Lesson] = []
 
@@ -49,10 +51,15 @@ class Repair:
     @property
     def changes(self) -> dict[str, str]:
         """The edited files of the version to run next."""
+        return self.progress.kept | self._pending
+
+    @property
+    def _pending(self) -> dict[str, str]:
         state = self.progress
         if not state.is_pending:
-            return state.kept
-        return state.kept | {self._file: state.errors[-1].fix_code or ""}
+            return {}
+        # Progress from an earlier release has no `pending`: its fix is to the file that failed.
+        return state.pending or {self._file: state.errors[-1].fix_code or ""}
 
     @property
     def candidate(self) -> Project:
@@ -74,23 +81,25 @@ class Repair:
         if not state.is_pending:
             state.failure = failure
             return
-        attempt, before = state.errors[-1], text_of(self._case.project, self._file)
-        after, old, changes = attempt.fix_code or "", state.failure, self.changes
-        state.is_pending = False
-        if old and failure and (reason := regression_reason(old, failure, before, after)):
+        attempt, old, files = state.errors[-1], state.failure, self._pending
+        before, after, file = self._case.project, self.candidate, self._file
+        state.is_pending, state.pending = False, {}
+        if old and failure and (reason := regression_reason(old, failure, before, after, file)):
             attempt.outcome, attempt.reason = "dropped", reason
             return
         attempt.outcome = "progressed" if failure else "fixed"
-        state.kept, state.failure = changes, failure
-        state.lessons.append(
-            Lesson(
-                **attempt.model_dump(include={"kind", "root_cause", "suggested_fix"}),
-                signature=old.signature if old else "",
-                edits=edits_between(before, after),
-                learnt_from=attempt.fix_source or "model",
-                purpose=self._original.purpose[:500],
+        state.kept, state.failure = state.kept | files, failure
+        if len(files) == 1:  # A lesson is replayed on one file.
+            [(name, code)] = files.items()
+            state.lessons.append(
+                Lesson(
+                    **attempt.model_dump(include={"kind", "root_cause", "suggested_fix"}),
+                    signature=old.signature if old else "",
+                    edits=edits_between(text_of(before, name), code),
+                    learnt_from=attempt.fix_source or "model",
+                    purpose=self._original.purpose[:500],
+                )
             )
-        )
         for lesson in state.lessons if failure is None and was_run else ():
             await in_step(self._ctx, "learn", self._learner.learn, lesson)
 
@@ -107,63 +116,86 @@ class Repair:
         fixes = await in_step(ctx, "apply rules", fixes_by_rule, source, failure) if by_rule else []
         diagnosis = analyze(case, failure, fixes)
         if diagnosis.fault != "code":
-            return self._end(diagnosis, f"The fault is in the {diagnosis.fault}, not in the code.")
+            if not (is_doubtful(failure) and self._has_attempts and await self._has_model()):
+                reason = f"The fault is in the {diagnosis.fault}, not in the code."
+                return self._end(diagnosis, reason)
+            diagnosis = analyze(case, failure, fixes, blame_code=True)
         if not editable:
             reason = f"{file} is not text of up to {LARGEST_SOURCE:,} characters."
             return self._end(diagnosis, reason)
-        recall = self._learner.known_fixes
-        fixes += await in_step(ctx, "recall fixes", recall, failure.signature, source)
-        while len(state.errors) < self._max_attempts:
-            fix = next((each for each in fixes if fingerprint(each.code) not in state.tried), None)
-            if fix is None:
-                if not await in_step(ctx, "find model", lambda: ctx.model.configured):
-                    return self._end(diagnosis, _NO_MODEL)
-                try:
-                    advice = await ask_for_fix(ctx, case, file, failure, state.errors)
-                except AgentError as error:
-                    return self._end(diagnosis, f"The model could not be asked: {error.message}")
-                if advice is None:
-                    reason = "The model's reply was unreadable or cut off."
-                    dropped = {"fix_source": "model", "outcome": "dropped", "reason": reason}
-                    state.errors.append(ErrorReport(**diagnosis.model_dump() | dropped))
-                    continue
-                said = advice.model_dump(exclude={"code"}, exclude_defaults=True)
-                if advice.fault == "input":
-                    diagnosis = diagnosis.model_copy(update=said | {"kind": "bad_input"})
-                    return self._end(diagnosis, "The model finds the fault in the input.")
-                fix = Fix(source="model", code=advice.code, **diagnosis.model_dump() | said)
-            if await self._accept(diagnosis, fix, source):
+        known = [(file, fix) for fix in fixes] + await self._recall(failure)
+        for name, fix in known:
+            if self._has_attempts and self._key({name: fix.code}) not in state.tried:
+                found = diagnosis.model_copy(update=fix.model_dump(exclude={"source", "code"}))
+                if await self._accept(found, fix.source, {name: fix.code}):
+                    return True
+        return await self._propose_by_model(failure, diagnosis)
+
+    async def _recall(self, failure: Failure) -> list[tuple[str, Fix]]:
+        case, recall, known = self._case, self._learner.known_fixes, []
+        for name in suspects(case, failure):
+            source = text_of(case.project, name)
+            fixes = await in_step(self._ctx, "recall fixes", recall, failure.signature, source)
+            known += [(name, fix) for fix in fixes]
+        return known
+
+    async def _propose_by_model(self, failure: Failure, diagnosis: Diagnosis) -> bool:
+        errors = self.progress.errors
+        while self._has_attempts:
+            if not await self._has_model():
+                return self._end(diagnosis, _NO_MODEL)
+            try:
+                answer = await ask_for_fix(self._ctx, self._case, self._file, failure, errors)
+            except AgentError as error:
+                return self._end(diagnosis, f"The model could not be asked: {error.message}")
+            if answer is None:
+                reason = "The model's reply was unreadable or cut off."
+                dropped = {"fix_source": "model", "outcome": "dropped", "reason": reason}
+                errors.append(ErrorReport(**diagnosis.model_dump() | dropped))
+                continue
+            advice, files = answer
+            said = advice.model_dump(exclude={"file", "code", "also"}, exclude_defaults=True)
+            if advice.fault != "code":
+                found = diagnosis.model_copy(update=said | {"kind": _KINDS[advice.fault]})
+                return self._end(found, f"The model finds the fault in the {advice.fault}.")
+            if await self._accept(diagnosis.model_copy(update=said), "model", files):
                 return True
         return self._end(diagnosis, None)
 
-    async def _accept(self, diagnosis: Diagnosis, fix: Fix, source: str) -> bool:
-        state, file = self.progress, self._file
-        reason = await self._rejection_reason(source, fix.code)
-        state.tried += [fingerprint(source), fingerprint(fix.code)]
+    @property
+    def _has_attempts(self) -> bool:
+        return len(self.progress.errors) < self._max_attempts
+
+    async def _has_model(self) -> bool:
+        return await in_step(self._ctx, "find model", lambda: self._ctx.model.configured)
+
+    def _key(self, files: dict[str, str]) -> str:
+        return version_key(self._original, self.progress.kept | files)
+
+    async def _accept(self, diagnosis: Diagnosis, source: Source, files: dict[str, str]) -> bool:
+        state, project = self.progress, self._case.project
+        files = {name: new for name, new in files.items() if new != project.get(name)} or files
+        reason = await rejection_reason(self._ctx, self._case, files)
+        if reason is None and self._key(files) in state.tried:
+            reason = "It repeats an earlier attempt."
+        state.tried += [self._key({}), self._key(files)]
+        # The diff goes into later prompts, so it must not hold the lines of a data file.
+        editable = [name for name in editable_files(self._case) if name in files]
+        diffs = [unified_diff(name, text_of(project, name), files[name]) for name in editable]
+        first = next(iter(files))
         state.errors.append(
             ErrorReport(
-                **diagnosis.model_dump() | fix.model_dump(exclude={"source", "code"}),
-                fix_code=fix.code,
-                diff=unified_diff(file, source, fix.code),
-                fix_source=fix.source,
+                **diagnosis.model_dump(),
+                fix_file=first,
+                fix_code=files[first],
+                diff="".join(diffs),
+                fix_source=source,
                 outcome="dropped" if reason else None,
                 reason=reason,
             )
         )
-        state.is_pending = reason is None
+        state.is_pending, state.pending = reason is None, {} if reason else files
         return state.is_pending
-
-    async def _rejection_reason(self, before: str, after: str) -> str | None:
-        if fingerprint(after) == fingerprint(before):
-            return "It changes nothing."
-        if fingerprint(after) in self.progress.tried:
-            return "It repeats an earlier attempt."
-        if self._file.endswith(".py"):
-            forbidden = settings_of(self._ctx).forbidden_apis
-            return python_rejection_reason(self._file, before, after, forbidden)
-        project = {**self._case.project, self._file: after}
-        problems = await check_workflow_project(self._ctx, project)
-        return f"It fails a check: {' '.join(problems)}" if problems else None
 
     def _end(self, diagnosis: Diagnosis, reason: str | None) -> bool:
         """Ends the repair, and reports the remaining error unless the last attempt already does."""

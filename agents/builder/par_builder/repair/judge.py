@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from par_builder.checks import check_policy, check_syntax, parse, parse_or_empty
 from par_builder.failure import Failure
-from par_builder.files import LARGEST_SOURCE, line_of
+from par_builder.files import LARGEST_SOURCE, Project, line_of, text_of
 from par_builder.repair.diffs import line_after
 
 _HIDING = {"Exception", "BaseException", "OSError", "IOError", "FileNotFoundError"}
@@ -38,13 +38,16 @@ def python_rejection_reason(
     return None
 
 
-def regression_reason(old: Failure, new: Failure, before: str, after: str) -> str | None:
-    """Why going from the old failure to the new one is no progress; None if it is."""
+def regression_reason(
+    old: Failure, new: Failure, old_project: Project, new_project: Project, file: str
+) -> str | None:
+    """Why going from the old failure, in `file`, to the new one is no progress; None if it is."""
+    before, after = text_of(old_project, file), text_of(new_project, file)
     worse = f"It makes things worse: {new.error_type}: {new.message}"
     if new.reach < old.reach or (new.error_type in _EXHAUSTED and new.signature != old.signature):
         return worse
     missing = re.search(r"(?:name|attribute|named) '(\w+)'", new.message)
-    if missing and missing[1] not in re.findall(r"\w+", before):
+    if missing and missing[1] not in re.findall(r"\w+", text_of(old_project, new.file or file)):
         return worse
     if new.reach > old.reach:
         return None

@@ -1,5 +1,6 @@
 """What the analyzer concludes, and what became of each attempt."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -26,8 +27,9 @@ class Diagnosis(BaseModel):
 class ErrorReport(Diagnosis):
     """An error, with one attempt to fix it if one was made."""
 
-    fix_code: str | None = Field(None, description="The whole file, as the attempt left it.")
-    diff: str | None = None
+    fix_file: str | None = Field(None, description="The first file that the attempt changed.")
+    fix_code: str | None = Field(None, description="That whole file, as the attempt left it.")
+    diff: str | None = Field(None, description="Of every file that it changed.")
     fix_source: Source | None = None
     outcome: Literal["fixed", "progressed", "dropped"] | None = None
     reason: str | None = Field(None, description="Why it was dropped, or why none was made.")
@@ -50,3 +52,5 @@ class Case:
     inputs: list[Any]
     purpose: str = ""
     only_file: bool = False  # No other file may be edited.
+    data_files: Collection[str] = ()  # Never shown whole, and never edited.
+    has_hosts: bool = False  # Its manifest lists hosts, so it may use an HTTP client.
