@@ -1,14 +1,13 @@
 """Runs the tests in a python-exec session, and decides whether they show that the code works."""
 
-import ast
 import time
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
 
-from par_coder.checks.syntax import parse, syntax_error
+from par_coder.checks.assertions import missing_parts, removed_tests, suite_finding
+from par_coder.checks.environment import declares_dependencies, pytest_configuration
 from par_coder.checks.tree import import_roots
 from par_coder.findings import Finding
 from par_coder.paths import is_implementation, is_test
@@ -19,9 +18,11 @@ from par_worker.python_exec import Session
 
 TESTS_UNAVAILABLE = "unavailable"
 _PROGRAM = Path(__file__).with_name("pytest_program.py").read_text(encoding="utf-8")
+# The session's folder is first on sys.path, where a project's `pytest.py` would pass for pytest.
+_FOLDER_OFF_PATH = """import os, sys
+sys.path[:] = [each for each in sys.path if os.path.realpath(each) != os.getcwd()]"""
 _SHARE_FOR_TESTS = 0.75  # Of the time left. The rest is for reporting a test that hangs.
 _FINISHED = (0, 1, 5)  # pytest: all passed, some failed, none collected
-_NEEDS_OWN_TESTS = ("implement_feature", "add_tests")
 KEEPS_BEHAVIOUR = ("refactor_code", "add_tests")
 
 
@@ -33,6 +34,7 @@ class SuiteRun(BaseModel):
     outcomes: dict[str, str] = {}
     details: dict[str, str] = {}
     imported: list[str] = []
+    offline: list[str] = []
     executed: list[tuple[str, int]] = []
 
 
@@ -47,13 +49,16 @@ class SuiteCheck:
         self._before: SuiteRun | None = None
 
     async def check(self, files: Mapping[str, str]) -> list[Finding]:
-        if missing := _missing_parts(self._task, files) or _removed_tests(self._task, files):
+        if missing := missing_parts(self._task, files) or removed_tests(self._task, files):
             return missing
         try:
             run = await self._run(files)
             failed = [each for each in failed_tests(run) if not await self._is_excused(each)]
+            failed = [await self._blame_network(each, run) for each in failed]
         except CallError as error:
-            return [_finding(TESTS_UNAVAILABLE, f"the tests did not run: {error}")]
+            if error.code == "install_failed" and await self._installs_as_supplied(files):
+                return [suite_finding("install", error.message[-900:])]
+            return [suite_finding(TESTS_UNAVAILABLE, f"the tests did not run: {error}")]
         return failed or _inconclusive_run(self._task, files, run)
 
     async def before(self) -> SuiteRun:
@@ -69,18 +74,55 @@ class SuiteCheck:
             return False
         return any(finding.code == old.code for old in failed_tests(await self.before()))
 
+    async def _blame_network(self, finding: Finding, run: SuiteRun) -> Finding:
+        """A test that lacked the network before the change, and still does, says nothing of it."""
+        test = (finding.code or "").removeprefix("failed ")
+        is_supplied = finding.filename in self._task.texts
+        if is_supplied and test in run.offline and test in (await self.before()).offline:
+            message = f"{test} needs the network; list its host in python-exec's `network`"
+            return suite_finding(TESTS_UNAVAILABLE, message, finding.filename)
+        return finding
+
+    async def _installs_as_supplied(self, files: Mapping[str, str]) -> bool:
+        """Whether a failed install is the answer's fault."""
+        if not self._task.dependencies and not declares_dependencies(self._task.texts):
+            return True
+        try:
+            return declares_dependencies(files) and bool(await self.before())
+        except CallError:
+            return False
+
     async def _run(self, written: Mapping[str, str]) -> SuiteRun:
         """Runs the tests in a new session. Raises CallError if python-exec cannot be used."""
+        is_project = declares_dependencies({**self._task.texts, **written})
+        if is_project or self._task.dependencies:
+            wanted = [*self._task.dependencies, "pytest"]
+            try:
+                return await self._run_in(
+                    Session(self._ctx, dependencies=wanted, project=is_project), written
+                )
+            except CallError as error:
+                # Only a supervisor installs. Without one, python-exec's own libraries must do.
+                if error.code != "install_unavailable":
+                    raise
+        return await self._run_in(Session(self._ctx), written)
+
+    async def _run_in(self, session: Session, written: Mapping[str, str]) -> SuiteRun:
         texts = {**self._task.texts, **written}
         left = max(self._deadline - time.monotonic(), 0.1)
         timeout = min(self._timeout, left * _SHARE_FOR_TESTS)
-        tests = sorted(filter(is_test, texts))
-        binaries = {name: Binary(base64=data) for name, data in self._task.binaries.items()}
-        files = {f"project/{name}": content for name, content in (binaries | dict(texts)).items()}
-        code = (
-            f"{_PROGRAM}\nrun_tests('project', {tests!r}, {import_roots(texts)!r}, {not written})"
-        )
-        async with Session(self._ctx) as session:
+        files = {name: Binary(base64=data) for name, data in self._task.binaries.items()} | texts
+        is_own = bool(session.dependencies)
+        arguments = {
+            "tests": sorted(filter(is_test, texts)),
+            "roots": import_roots(texts),
+            "written": list(written),
+            # The supplied configuration may need the project's plugins. The model's is never read.
+            "configuration": pytest_configuration(self._task.texts) if is_own else None,
+            "own_plugins": is_own,
+        }
+        code = f"{_FOLDER_OFF_PATH}\n{_PROGRAM}\nrun_tests(**{arguments!r})"
+        async with session:
             reply = await session.execute(code, files=files, timeout=timeout)
         if not reply["success"]:
             return SuiteRun(status=None, output=f"{reply['error_type']}: {reply['error']}"[-900:])
@@ -90,45 +132,10 @@ class SuiteCheck:
             return SuiteRun(status=None, output="its report was too large to read")
 
 
-def _missing_parts(task: Task, files: Mapping[str, str]) -> list[Finding]:
-    """Reports missing code or tests. A fix or a refactoring may rely on the supplied tests."""
-    needs_code = task.goal == "implement_feature" or (task.goal == "auto" and not task.texts)
-    if needs_code and all(map(is_test, files)):
-        return [_finding("missing", "there are only tests; put the code in a file of its own")]
-    candidates = [*files] if task.goal in _NEEDS_OWN_TESTS else [*files, *task.texts]
-    if not any(map(is_test, candidates)):
-        return [_finding("missing", "there are no tests; add a file named test_*.py")]
-    return [
-        _finding("no-assertion", "it asserts nothing; check the results", name)
-        for name, code in files.items()
-        if is_test(name) and name not in task.texts and not _asserts(parse(code))
-    ]
-
-
-def _removed_tests(task: Task, files: Mapping[str, str]) -> list[Finding]:
-    """Reports supplied tests that were deleted or emptied. Moving one is allowed."""
-    edited = {name: task.texts[name] for name in files if name in task.texts}
-    return [
-        _finding("removed", f"the supplied {test} is gone or asserts nothing now; keep it")
-        for test in _asserting_tests(edited) - _asserting_tests(files)
-    ]
-
-
-def _asserting_tests(files: Mapping[str, str]) -> Counter[str]:
-    return Counter(
-        node.name
-        for name, code in files.items()
-        if is_test(name) and not syntax_error(name, code)
-        for node in ast.walk(parse(code))
-        if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)
-        if node.name.startswith("test") and _asserts(node)
-    )
-
-
 def failed_tests(run: SuiteRun) -> list[Finding]:
     """One finding for each test that did not pass. Its `code` is the outcome and the test's id."""
     return [
-        _finding(
+        suite_finding(
             f"{outcome} {test}",
             run.details.get(test) or "every test must run and pass",
             _file_of(test),
@@ -143,18 +150,18 @@ def _inconclusive_run(task: Task, files: Mapping[str, str], run: SuiteRun) -> li
     passed = {_file_of(test) for test, outcome in run.outcomes.items() if outcome == "passed"}
     unexplained = run.status == 1 and "failed" not in run.outcomes.values()
     if run.status not in _FINISHED or unexplained:
-        return [_finding("unfinished", f"the test run did not end well: {run.output}")]
+        return [suite_finding("unfinished", f"the test run did not end well: {run.output}")]
     findings = [
-        _finding("empty", "no test in it passed; name each test_* and let it run", name)
+        suite_finding("empty", "no test in it passed; name each test_* and let it run", name)
         for name in files
         if is_test(name) and name not in passed
     ]
     if findings or not passed:
-        return findings or [_finding("empty", "no test passed; add tests that run")]
+        return findings or [suite_finding("empty", "no test passed; add tests that run")]
     subjects = _implementations(files) or _implementations(task.texts)
     if subjects and set(subjects).isdisjoint(run.imported):
         message = f"no test imports {' or '.join(subjects[:5])}; test that code, not a copy"
-        return [_finding("unused", message)]
+        return [suite_finding("unused", message)]
     return []
 
 
@@ -162,20 +169,5 @@ def _implementations(files: Mapping[str, str]) -> Sequence[str]:
     return [name for name, code in files.items() if is_implementation(name) and code.strip()]
 
 
-def _asserts(tree: ast.AST) -> bool:
-    for node in ast.walk(tree):
-        match node:
-            case ast.Assert(test) if not isinstance(test, ast.Constant):
-                return True
-            case ast.Call(ast.Attribute(_, name) | ast.Name(name)):
-                if name.startswith(("assert", "raises", "warns", "fail")):
-                    return True
-    return False
-
-
 def _file_of(test: str) -> str:
     return test.partition("::")[0]
-
-
-def _finding(code: str, message: str, filename: str | None = None) -> Finding:
-    return Finding(check="tests", code=code, message=message, filename=filename)
