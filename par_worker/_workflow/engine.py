@@ -153,7 +153,9 @@ def _record(run: Execution, status: str, event: str, **facts: Any) -> None:
 
 
 def _record_failure(run: Execution, error: BaseException) -> None:
-    summary = run.summarise(error) if isinstance(error, Exception) else None
+    # A cancelled run can learn of its end from a refused report, before the cancel arrives.
+    has_ended = isinstance(error, AgentError) and error.code == "run_ended"
+    summary = run.summarise(error) if isinstance(error, Exception) and not has_ended else None
     status = "waiting" if run.store.is_waiting else "stopped" if summary is None else "failed"
     run.log(f"run_{status}", {"error": summary} if summary else {})
     with contextlib.suppress(OSError, ValueError):  # It must not hide the run's own error.

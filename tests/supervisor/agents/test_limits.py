@@ -79,9 +79,9 @@ def test_a_memory_hog_is_killed_and_status_says_why(agent, unharmed):
     cause = "killed for using more than its memory limit of 100MB"
     assert cause in agent.wait_for_restarts(1)["last_error"]
     assert cause in agent.logs
-    agent.configure({"resources.memory": "200MB"})
-    # Each of these fits, and together they don't.
-    assert agent.result("hog_in_children", children=4, megabytes=70) == -signal.SIGKILL
+    agent.configure({"resources.memory": "350MB"})
+    # Each of these fits, and together they don't. The larger is always larger than the worker.
+    assert agent.result("hog_in_children", children=2, megabytes=230) == -signal.SIGKILL
     assert agent.status["restarts"] == 0
 
 
