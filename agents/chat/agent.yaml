@@ -4,6 +4,8 @@ description: Holds conversations, and recalls what each user said before.
 exports:
   - name: chat
     handler: par_chat.main:chat
+  - name: chat_stream
+    handler: par_chat.main:chat_stream
   - name: forget
     handler: par_chat.main:forget
 model: gateway

@@ -1,13 +1,17 @@
 """Chat's exports."""
 
 import asyncio
+from collections.abc import AsyncIterator
+from contextlib import aclosing
+from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from par_chat.memory import Exchange, Memory
 from par_chat.prompt import Turn, build_messages, latest_that_fit, turns_of
+from par_chat.thinking import ThinkingFilter
 from par_worker import AgentError, Context, current_context
-from par_worker.model import Usage
+from par_worker.model import Reply, Usage
 from par_worker.model.parsing import strip_thinking
 from par_worker.settings import parse_settings
 
@@ -38,6 +42,10 @@ class Request(BaseModel):
     retrieve_memories: bool = True
     top_k: int = Field(3, ge=0, le=50, description="How many earlier exchanges to recall.")
 
+    @property
+    def conversation(self) -> str:
+        return self.conversation_id or "default"
+
 
 class Answer(BaseModel):
     text: str
@@ -49,24 +57,31 @@ class Answer(BaseModel):
 async def chat(request: Request, ctx: Context) -> Answer:
     """Answer a message, knowing the conversation so far and relevant earlier exchanges."""
     settings = parse_settings(Settings, ctx.settings)
-    memory = Memory(ctx)
-    conversation_id = request.conversation_id or "default"
-    history, memories = await asyncio.to_thread(_recall, memory, conversation_id, request, settings)
+    messages, memories = await asyncio.to_thread(_prepare, request, ctx, settings)
     reply = await ctx.model.complete(
-        build_messages(settings.persona, memories, history, request.message),
-        temperature=settings.temperature,
-        max_tokens=settings.max_tokens,
+        messages, temperature=settings.temperature, max_tokens=settings.max_tokens
     )
-    if not (text := strip_thinking(reply.text)):
-        advice = "Raise settings.max_tokens." if reply.finish_reason == "length" else "Try again."
-        message = f"The model ended ({reply.finish_reason}) with no answer. {advice}"
-        raise AgentError("empty_reply", message, status=502)
-    await asyncio.to_thread(
-        memory.add, conversation_id, request.message, text, settings.kept_exchanges
+    return await _finish(request, ctx, settings, reply, memories)
+
+
+async def chat_stream(request: Request, ctx: Context) -> AsyncIterator[dict[str, Any]]:
+    """The same as `chat`, with the text as the model writes it and the result last."""
+    settings = parse_settings(Settings, ctx.settings)
+    messages, memories = await asyncio.to_thread(_prepare, request, ctx, settings)
+    chunks = ctx.model.stream(
+        messages, temperature=settings.temperature, max_tokens=settings.max_tokens
     )
-    return Answer(
-        text=text, memories=memories, finish_reason=reply.finish_reason, usage=ctx.model.usage
-    )
+    thinking = ThinkingFilter()
+    async with aclosing(chunks):
+        async for chunk in chunks:
+            if chunk.reply:
+                reply = chunk.reply
+            elif text := thinking.feed(chunk.text):
+                yield {"type": "delta", "text": text}
+    answer = await _finish(request, ctx, settings, reply, memories)
+    if thinking.is_holding:
+        yield {"type": "delta", "text": answer.text}
+    yield {"type": "result", **answer.model_dump()}
 
 
 def forget(ctx: Context, conversation_id: str | None = None) -> dict[str, int]:
@@ -74,12 +89,36 @@ def forget(ctx: Context, conversation_id: str | None = None) -> dict[str, int]:
     return {"forgotten": Memory(ctx).forget(conversation_id)}
 
 
+def _prepare(
+    request: Request, ctx: Context, settings: Settings
+) -> tuple[list[dict[str, str]], list[Exchange]]:
+    """The messages for the model, and the earlier exchanges that they recall."""
+    history, memories = _recall(Memory(ctx), request, settings)
+    return build_messages(settings.persona, memories, history, request.message), memories
+
+
+async def _finish(
+    request: Request, ctx: Context, settings: Settings, reply: Reply, memories: list[Exchange]
+) -> Answer:
+    """Stores the exchange, unless the model gave no answer."""
+    if not (text := strip_thinking(reply.text)):
+        advice = "Raise settings.max_tokens." if reply.finish_reason == "length" else "Try again."
+        message = f"The model ended ({reply.finish_reason}) with no answer. {advice}"
+        raise AgentError("empty_reply", message, status=502)
+    await asyncio.to_thread(
+        Memory(ctx).add, request.conversation, request.message, text, settings.kept_exchanges
+    )
+    return Answer(
+        text=text, memories=memories, finish_reason=reply.finish_reason, usage=ctx.model.usage
+    )
+
+
 def _recall(
-    memory: Memory, conversation_id: str, request: Request, settings: Settings
+    memory: Memory, request: Request, settings: Settings
 ) -> tuple[list[Turn], list[Exchange]]:
     history = request.conversation_history
     if history is None:
-        history = turns_of(memory.recent(conversation_id, settings.recent_exchanges))
+        history = turns_of(memory.recent(request.conversation, settings.recent_exchanges))
     history = latest_that_fit(history, settings.history_characters)
     if not (request.retrieve_memories and request.top_k):
         return history, []

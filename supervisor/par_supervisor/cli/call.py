@@ -98,7 +98,11 @@ def _print_reply(reply: HTTPResponse, as_json: bool) -> Any:
     if reply.status == 202:  # A durable export's run, which now waits.
         print_run(json.load(reply), as_json)
     elif is_stream(reply):
+        in_text = False
         for result in stream_items(reply):
+            was_in_text, in_text = in_text, not as_json and _is_delta(result)
+            if was_in_text and not in_text:
+                say("")
             _print_item(result, as_json)
     else:
         print_json(result := json.load(reply))
@@ -112,12 +116,19 @@ def _with_files(body: bytes, sent: SentFolder) -> bytes:
     return json.dumps(fields | {"files": sent.files() | fields.get("files", {})}).encode()
 
 
+def _is_delta(item: Any) -> bool:
+    """Whether it is a piece of flowing text, which leaves its line open."""
+    return isinstance(item, dict) and item.get("type") == "delta" and "text" in item
+
+
 def _print_item(item: Any, as_json: bool) -> None:
     """Items in the shipped agents' form, `{"type", ...}`, are shown for reading."""
     if as_json or not isinstance(item, dict) or "type" not in item:
         say(json.dumps(item, ensure_ascii=False))
     elif item["type"] != "result" and isinstance(text := item.get("text"), str):
-        say(text, nl=item["type"] not in ("stdout", "stderr"))
+        say(text, nl=item["type"] not in ("stdout", "stderr", "delta"))
+    elif item["type"] == "progress" and item.keys() == {"type", "stage", "message"}:
+        say(str(item["message"]))
     elif item["type"] == "result" and "answer" in item:
         _print_answer(item)
     else:

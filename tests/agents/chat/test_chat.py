@@ -3,6 +3,7 @@ from pathlib import Path
 
 import pytest
 
+from par_chat.thinking import ThinkingFilter
 from par_worker import AgentError, CallError
 from par_worker.testing import TestAgent
 from tests.support.model_server import Fail, Say, ScriptedModel
@@ -115,6 +116,38 @@ async def test_a_failed_exchange_is_not_stored(start, model, failure):
             await say(chat, "first")
         await say(chat, "second")
     assert caught.value.status == 502 and contents(model.requests[1]) == ["second"]
+
+
+@pytest.mark.parametrize("thinking", ["", "<think>a > b, so</think>\n", " <thinking>hm</thinking>"])
+async def test_the_stream_gives_the_text_in_pieces_and_is_remembered(start, model, thinking):
+    text = "A sloop has one mast, and a ketch has two of them."
+    model.script(thinking + text, "Aye.")
+    async with start(persona="") as chat:
+        stream = chat.stream("chat_stream", {"message": "Masts?"}, principal="ann")
+        *pieces, result = [item async for item in stream]
+        plain = await say(chat, "Sure?")
+    assert len(pieces) > 1 and {piece["type"] for piece in pieces} == {"delta"}
+    assert "".join(piece["text"] for piece in pieces) == result["text"] == text
+    assert result.keys() == {"type", *plain} and result["type"] == "result"
+    assert contents(model.requests[1]) == ["Masts?", text, "Sure?"]
+
+
+@pytest.mark.parametrize(
+    ("written", "shown"),
+    [("<think>a</think> <b>c", "<b>c"), ("<thin ice", "<thin ice"), ("<think>a</thinking>", "")],
+)
+def test_thinking_is_held_back_however_it_is_split(written, shown):
+    thinking = ThinkingFilter()
+    assert "".join(map(thinking.feed, written)) == shown == ThinkingFilter().feed(written)
+
+
+async def test_a_stream_that_breaks_is_an_error_and_is_not_stored(start, model):
+    model.script(Say("A sloop has one mast and", broken=True), "Hello")
+    async with start(persona="") as chat:
+        with pytest.raises(CallError):
+            _ = [it async for it in chat.stream("chat_stream", {"message": "a"}, principal="ann")]
+        await say(chat, "second")
+    assert contents(model.requests[1]) == ["second"]
 
 
 @pytest.mark.parametrize(
