@@ -39,7 +39,7 @@ REPLIES = {
     "docs/agents/chat.md": ["Noted.", "Anything without wheat."],
     "docs/agents/coder.md": [_WRITES_SLUG, _MENDS_SHOP],
     "docs/agents/react.md": [FIX, act("run_python", code=PYTEST), finish(), finish()],
-    "docs/agents/router.md": ["Paris."],
+    "docs/agents/router.md": ["Paris.", _WRITES_SLUG, _code({"test_more.py": _TEST_SLUG})],
     "docs/models.md": ["It is short.", "Once upon a time.", "Hat."],
     "docs/tools.md": [Say(tool_calls=[("list_mail", _ALL_TIME)])],
     "docs/workflows.md": ["Lunch is at noon on Friday."],

@@ -1,15 +1,18 @@
-"""Chooses a route: what the caller named, then the rules, and the model only if they are unsure."""
+"""Chooses a route: by name, an open question, the rules, embeddings, and last the model."""
 
 import asyncio
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
 from typing import Literal
 
-from par_router.patterns import words_of
+from par_router.conversations import Exchange
 from par_router.request import Request
-from par_router.settings import SURE, Route, Settings
-from par_worker import AgentError
+from par_router.rules import Score, score_routes
+from par_router.settings import SURE, Settings
+from par_router.similarity import NoEmbeddings, closest_route
+from par_worker import AgentError, Context
 from par_worker.model import Model
 
 _PROMPT = Template(Path(__file__).with_name("prompt.txt").read_text(encoding="utf-8"))
@@ -18,18 +21,47 @@ _MAX_TOKENS = 1024  # a reasoning model thinks before it writes its few words
 _MODEL_SECONDS = 20
 
 
+DecidedBy = Literal[
+    "agent_type", "tools_requested", "question", "rules", "embeddings", "model", "guess"
+]
+
+
 @dataclass(frozen=True)
 class Choice:
     route: str
-    decided_by: Literal["agent_type", "tools_requested", "rules", "model", "guess"]
+    decided_by: DecidedBy
     reason: str
 
 
-async def choose(request: Request, settings: Settings, model: Model) -> Choice:
+async def choose(
+    request: Request, history: Sequence[Exchange], settings: Settings, ctx: Context
+) -> Choice:
     choice = _by_name(request, settings) or _by_tool(request, settings)
-    choice = choice or _by_rules(request.message, settings)
-    if choice.decided_by != "guess" or not (settings.use_model and model.configured):
+    if choice := choice or _by_question(history, settings):
         return choice
+    scores = score_routes(request.message, history, settings)
+    choice = _by_rules(scores, settings)
+    note = ""
+    if _is_for_embeddings(scores, settings):
+        # A route that the rules speak against is left out, such as the coder for a poem.
+        allowed = [name for name, score in scores.items() if score.points >= 0]
+        try:
+            name, reason = await closest_route(request.message, allowed, settings, ctx)
+            return Choice(name, "embeddings", reason)
+        except NoEmbeddings as error:
+            note = f" Embeddings were not used: {error}."
+    if choice.decided_by == "guess" and settings.use_model and ctx.model.configured:
+        choice = await _by_model(request, settings, ctx.model, choice)
+    return replace(choice, reason=choice.reason + note)
+
+
+def _is_for_embeddings(scores: Mapping[str, Score], settings: Settings) -> bool:
+    """Whether no rule is sure, and each route that the rules hint at has examples to compare."""
+    hinted = {name: score.points for name, score in scores.items() if score.points > 0}
+    return all(points < SURE and settings.routes[name].examples for name, points in hinted.items())
+
+
+async def _by_model(request: Request, settings: Settings, model: Model, guess: Choice) -> Choice:
     try:
         async with asyncio.timeout(_MODEL_SECONDS):
             if name := await _ask(model, request.message, settings):
@@ -39,7 +71,7 @@ async def choose(request: Request, settings: Settings, model: Model) -> Choice:
         trouble = f"failed ({error.code})"
     except TimeoutError:
         trouble = "took too long"
-    return Choice(choice.route, "guess", f"{choice.reason} The model {trouble}.")
+    return replace(guess, reason=f"{guess.reason} The model {trouble}.")
 
 
 def _by_name(request: Request, settings: Settings) -> Choice | None:
@@ -62,30 +94,22 @@ def _by_tool(request: Request, settings: Settings) -> Choice | None:
     return None
 
 
-def _by_rules(message: str, settings: Settings) -> Choice:
-    words = words_of(message)
-    scores = {name: _score(route, words) for name, route in settings.routes.items()}
-    most = max(points for points, _ in scores.values())
-    leaders = [name for name, (points, _) in scores.items() if points == most]
+def _by_question(history: Sequence[Exchange], settings: Settings) -> Choice | None:
+    if history and history[-1].is_question and (name := history[-1].route) in settings.routes:
+        return Choice(name, "question", f"The message answers the question from {name}.")
+    return None
+
+
+def _by_rules(scores: Mapping[str, Score], settings: Settings) -> Choice:
+    most = max(score.points for score in scores.values())
+    leaders = [name for name, score in scores.items() if score.points == most]
     if most <= 0:
         return Choice(settings.default, "rules", "The rules point to no specialist.")
-    evidence = "; ".join(item for name in leaders for item in scores[name][1])
+    evidence = "; ".join(item for name in leaders for item in scores[name].evidence)
     if most >= SURE and len(leaders) == 1:
         return Choice(leaders[0], "rules", f"The message {evidence}.")
     guess = leaders[0] if most >= SURE else settings.default
     return Choice(guess, "guess", f"The rules were unsure: the message {evidence}.")
-
-
-def _score(route: Route, words: str) -> tuple[int, list[str]]:
-    """The points of the best matching rule, less those of every matching negative rule."""
-    found = [
-        (rule.points, f'{label} ("{phrase}")')
-        for label, rule in route.rules.items()
-        if (phrase := rule.find(words))
-    ]
-    strongest = sorted((item for item in found if item[0] > 0), reverse=True)[:1]
-    counted = strongest + [item for item in found if item[0] < 0]
-    return sum(points for points, _ in counted), [evidence for _, evidence in counted]
 
 
 async def _ask(model: Model, message: str, settings: Settings) -> str | None:

@@ -28,21 +28,33 @@ class _CoderResult(BaseModel):
     assumptions: list[str] = []
 
 
-def render(result: Any) -> str:
+def question_in(result: Any) -> str | None:
+    """The question that the agent asked back, if it stopped to ask one."""
+    if isinstance(result, dict) and result.get("stop_reason") == "question":
+        return question if isinstance(question := result.get("question"), str) else None
+    return None
+
+
+def render(result: Any, *, with_code: bool = True) -> str:
     if isinstance(result, str):
         return result
+    if question := question_in(result):
+        return question
     for field in ("text", "answer"):
         if isinstance(result, dict) and isinstance(text := result.get(field), str):
             return text
     try:
-        return _render_code(_CoderResult.model_validate(result))
+        return _render_code(_CoderResult.model_validate(result), with_code)
     except ValidationError:
         return fenced(json.dumps(result, indent=2, ensure_ascii=False), "json")
 
 
-def _render_code(result: _CoderResult) -> str:
+def _render_code(result: _CoderResult, with_code: bool) -> str:
     parts = [result.plan if isinstance(result.plan, str) else _bullets(result.plan)]
-    parts += [f"`{a.filename}`\n\n{fenced(a.code, a.language)}" for a in result.artifacts]
+    for artifact in result.artifacts:
+        parts.append(f"`{artifact.filename}`")
+        if with_code:
+            parts.append(fenced(artifact.code, artifact.language))
     verdicts = [
         f"{label}: {'passed' if result.checks[name] else 'NOT PASSED'}"
         for name, label in _CHECKS.items()

@@ -10,7 +10,7 @@ class Request(BaseModel):
     agent_type: str | None = Field(None, description="A route's name. It overrides the rules.")
     tools_requested: list[str] | None = Field(None, description="execute_goal means the coder.")
     conversation_history: list[dict[str, Any]] | None = None
-    conversation_id: str | None = None
+    conversation_id: str | None = Field(None, description="Its history and files are kept.")
     files: dict[str, Any] | None = None
 
     def fill(self, template: Any) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
 
 from par_router.patterns import compile_pattern, words_of
 from par_worker.settings import parse_settings, split_commas
@@ -24,6 +24,7 @@ class _Section(BaseModel):
 class Rule(_Section):
     points: int = SURE
     patterns: Names
+    follows: int = Field(0, ge=0)
     _compiled: list[re.Pattern[str]]
 
     def compile(self, word_lists: Mapping[str, list[str]]) -> None:
@@ -38,10 +39,17 @@ class Route(_Section):
     agent: str
     export: str = "invoke"
     description: str = ""
+    examples: Names = []
     tools: Names = []
     keywords: Names = []
     rules: dict[str, Rule] = {}
     input: dict[str, Any] = {"message": "$message"}
+    keeps_history: bool = False
+    forget: str | None = None
+
+    @property
+    def takes_files(self) -> bool:
+        return '"$files"' in json.dumps(self.input)
 
 
 class Settings(_Section):
@@ -49,6 +57,17 @@ class Settings(_Section):
     use_model: bool
     routes: dict[str, Route]
     words: dict[str, Names] = {}
+    embedder: str
+    embedding_wait: float = Field(gt=0)
+    recent_exchanges: int = Field(ge=1, le=100)
+    kept_conversations: int = Field(ge=0, le=10**9)
+    kept_bytes: int = Field(ge=0, le=10**15)
+    file_bytes: int = Field(ge=0)
+
+    @field_validator("embedder", mode="before")
+    @classmethod
+    def _any_way_to_say_off(cls, value: object) -> object:
+        return "off" if str(value).lower() in ("", "off", "false", "none") else value
 
     @model_validator(mode="after")
     def _prepare_rules(self) -> Self:

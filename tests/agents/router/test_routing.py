@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from tests.agents.coder.samples import ADD, answer
+from tests.agents.coder.samples import ADD, TEST_ADD, answer, files_of
 from tests.support.model_server import Fail, Say, ScriptedModel
 from tests.support.supervisor import Supervisor, write_agent
 
@@ -69,16 +69,39 @@ def test_two_users_behind_the_router_share_nothing(new_user, model):
 
 
 @pytest.mark.heavy
-def test_a_code_request_carries_the_constraints_and_nothing_of_chat(new_user, model):
-    model.script("Noted.", Say('{"plan": "Add th', cut_off=True), answer())
+def test_one_conversation_goes_through_chat_the_coder_a_question_and_a_restart(
+    sup, new_user, model
+):
     send = new_user()
-    send("I like numbers, above all 4711")
-    routed = send(CODE_REQUEST, conversation_history=[{"role": "user", "content": "4711"}])
-    assert routed["agent"] == "coder" and routed["result"]["attempts"] == 2
+    more_tests = TEST_ADD.replace("test_add", "test_more")
+    model.script({"question": "Integers or floats?"})
+    asked = send(CODE_REQUEST)
+    assert asked["text"] == asked["question"] == "Integers or floats?"
+    assert "no network" in model.requests[0].text and "stdlib" not in model.requests[0].text
+
+    model.script(answer())
+    routed = send("Whole ones, like 4711")
     assert f"```python\n{ADD}```" in routed["text"] and "- tests: passed" in routed["text"]
-    prompt = model.requests[1].text
-    assert all(part in prompt for part in (CODE_REQUEST, "no network", "pure stdlib"))
-    assert "4711" not in prompt and PERSONA not in prompt
+    prompt = model.requests[0].text
+    assert all(part in prompt for part in (CODE_REQUEST, "Integers or floats?", "4711"))
+    assert PERSONA not in prompt
+
+    sup.act("router", "restart")
+    model.script("It sums them.", answer(None, None, {"test_more.py": more_tests}))
+    assert send("What does it do?")["agent"] == "chat" and ADD in model.requests[0].text
+    routed = send("now add tests for it")
+    assert files_of(routed) == {"test_more.py": more_tests}
+    assert routed["result"]["checks"]["tests_passed"]
+    assert model.requests[1].text.count("return a + b") == 1
+
+
+def test_the_command_shows_a_streamed_answer_as_flowing_text(sup, model):
+    text = "A sloop has one mast, and a ketch has two of them."
+    model.script(text)
+    done = sup.cli("call", "router", "route_stream", '{"message": "Tell me of ships"}')
+    reason, shown, result = done.stdout.split("\n", 2)
+    assert "Embeddings were not used" in reason
+    assert shown == json.loads(result)["text"] == text
 
 
 def test_the_coders_refusal_is_passed_on(new_user, model):
@@ -108,6 +131,9 @@ def test_any_deployed_agent_can_become_a_route(sup, new_user, model, tmp_path):
     sup.deploy(write_agent(tmp_path, manifest, "def shout(text: str): return text.upper()"))
     routed = send("shout $message")
     assert (routed["agent"], routed["text"]) == ("shouter", "SHOUT $MESSAGE")
+    items = sup.stream("router", "route_stream", {"message": "shout it"})
+    assert [item["type"] for item in items] == ["route", "result"]
+    assert items[-1]["text"] == "SHOUT IT"
 
 
 def test_usage_covers_a_specialist_that_failed_part_way(new_user, model):
@@ -121,6 +147,7 @@ def test_usage_covers_a_specialist_that_failed_part_way(new_user, model):
 def test_the_command_saves_the_coders_files(sup, model, tmp_path):
     model.script(answer())
     given = json.dumps({"message": CODE_REQUEST})
-    done = sup.cli("call", "router", "route", given, "--dir", str(tmp_path), "--write")
+    done = sup.cli("call", "router", "route_stream", given, "--dir", str(tmp_path), "--write")
+    assert '"progress"' not in done.stdout and done.stdout.index("\n{") > done.stdout.index("\n")
     assert "Wrote calc.py" in done.stderr
     assert (tmp_path / "calc.py").read_text() == ADD

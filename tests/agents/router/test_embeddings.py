@@ -1,0 +1,73 @@
+"""Routing by meaning: with vectors that count a few words, and with the real model."""
+
+import pytest
+
+from par_worker.testing import TestAgent
+from tests.support.model_server import ScriptedModel
+from tests.support.supervisor import REPO, write_agent
+
+MANIFEST = "name: vectors\nversion: 1.0.0\nexports: [{name: embed, handler: 'word_counts:embed'}]"
+CODE = """
+    import asyncio, math
+    from par_worker import Context
+
+    async def embed(texts: list[str], ctx: Context):
+        ctx.state["texts"] = ctx.state.get("texts", 0) + len(texts)
+        if ctx.settings.get("stall"):
+            await asyncio.Event().wait()
+        counts = [[0.1, *(text.count(word) for word in ("maze", "bill"))] for text in texts]
+        vectors = [[n / math.hypot(*each) for n in each] for each in counts]
+        return {"model": "word-counts", "vectors": vectors}
+"""
+ROUTER = REPO / "agents/router"
+ROUTES = {
+    "coder": {"examples": [f"maze {n}" for n in range(5)]},
+    "billing": {"agent": "invoices", "description": "About a bill"},
+}
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return write_agent(tmp_path, MANIFEST, files={"word_counts.py": CODE})
+
+
+async def test_examples_and_descriptions_choose_with_no_language_model(folder):
+    settings = {"embedder": "vectors", "embedding_wait": 120, "routes": ROUTES}
+    expected = {
+        "Whip up a maze": "coder",
+        "My bill is wrong": "billing",
+        "Good evening": "chat",
+        "Write a poem about a maze": "chat",
+    }
+    with ScriptedModel() as model:
+        async with (
+            TestAgent(folder) as vectors,
+            TestAgent(
+                ROUTER, settings=settings, environment=model.env, agents={"vectors": vectors}
+            ) as router,
+        ):
+            for message, route in expected.items():
+                choice = await router.call("explain", {"message": message})
+                assert (choice["route"], choice["decided_by"]) == (route, "embeddings")
+            before = vectors._runtime.state["texts"]
+            await router.call("explain", {"message": "Hi"})
+            assert vectors._runtime.state["texts"] == before + 1
+        assert model.requests == []
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"embedder": False}, "settings.embedder is off"),
+        ({"embedder": "absent"}, "absent: No agent"),
+        ({"embedder": "stalled", "embedding_wait": 0.01}, "stalled took longer"),
+    ],
+)
+async def test_without_embeddings_the_rules_decide_and_the_reason_says_why(folder, settings, cause):
+    async with (
+        TestAgent(folder, settings={"stall": True}) as stalled,
+        TestAgent(ROUTER, settings=settings, agents={"stalled": stalled}) as router,
+    ):
+        choice = await router.call("explain", {"message": "Good evening"})
+    assert (choice["route"], choice["decided_by"]) == ("chat", "rules")
+    assert f"Embeddings were not used: {cause}" in choice["reason"]
