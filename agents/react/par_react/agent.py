@@ -17,18 +17,19 @@ from par_react.schema import Outcome
 from par_worker.steps import in_step
 
 SMALLEST_PAGE = 2100
-LARGEST_PAGE = 8000
+LARGEST_PAGE = 16_000
 
 
 async def run_agent(run: Run, name: str, goal: str, project: Project, last_turn: int) -> Outcome:
     is_worker = name != MANAGER
     window = run.persona.model.context_window
-    observations = Observations(page=max(SMALLEST_PAGE, min(LARGEST_PAGE, window // 3)))
+    observations = Observations(page=max(SMALLEST_PAGE, min(LARGEST_PAGE, window // 2)))
     with closing(Knowledge(run.cache, run.embedder, run.settings.embedding_wait)) as knowledge:
         context = ToolContext(run, goal, project, knowledge, observations, partial(_delegate, run))
         toolbox = Toolbox(context, is_worker=is_worker)
         tools = list(toolbox.tools.values())
-        system = run.prompts.render(
+        system = partial(
+            run.prompts.render,
             "system",
             persona=run.persona,
             tools=tools,

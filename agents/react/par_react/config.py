@@ -1,8 +1,10 @@
 """The agent's settings, checked when it starts."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+
+from par_worker.settings import split_commas
 
 BYTES_PER_TOKEN = 3.5  # For sizing prompts. A budget counts 3, to err on the high side.
 
@@ -14,8 +16,9 @@ class Strict(BaseModel):
 class Settings(Strict):
     embedding_model: str = "Xenova/all-MiniLM-L6-v2"
     embedding_wait: float = Field(default=10, ge=0)
-    map_tokens: int = Field(default=4000, ge=100)
+    map_tokens: int = Field(default=300, ge=100)
     python_timeout: float = Field(default=120, gt=0)
+    tools: Annotated[list[str] | None, BeforeValidator(split_commas)] = None
     worker_turns: int = Field(default=15, ge=1)
     keep_trajectories: int = Field(default=1000, ge=1)
     personas: dict[str, dict[str, Any]] = Field(default_factory=dict)

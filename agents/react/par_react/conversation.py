@@ -1,6 +1,6 @@
 """One agent's conversation with the model, kept inside the model's context window."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 
 from par_react.actions.base import Tool
@@ -17,14 +17,23 @@ SUMMARY_TOKENS = 800
 
 class Conversation:
     def __init__(
-        self, run: Run, name: str, goal: str, system: str, first: str, tools: list[Tool]
+        self,
+        run: Run,
+        name: str,
+        goal: str,
+        system: Callable[..., str],
+        first: str,
+        tools: list[Tool],
     ) -> None:
+        """`system` renders the system prompt, which lists the tools unless `native_tools`."""
         self._run = run
+        self._system = system
         self._name = name
         self._goal = goal
         self._options = run.persona.model
         self._tools = [tool.for_model() for tool in tools] if self._options.native_tools else None
-        self._memory = Memory(system, first, self._tools, self._options.context_window)
+        prompt = system(native_tools=self._options.native_tools)
+        self._memory = Memory(prompt, first, self._tools, self._options.context_window)
         if self._memory.is_full:
             message = (
                 f"The goal, the map and the tools need about {self._memory.tokens} tokens, over "
@@ -32,7 +41,11 @@ class Conversation:
                 "environment.REACT_CONTEXT_WINDOW."
             )
             raise AgentError("goal_too_long", message, status=422)
-        run.trajectory.write("prompt", agent=name, system=system, goal=first)
+        run.trajectory.write("prompt", agent=name, system=prompt, goal=first)
+
+    @property
+    def has_native_tools(self) -> bool:
+        return self._tools is not None
 
     def tell(self, template: str, **values: object) -> None:
         note = self._run.prompts.render(template, **values)
@@ -71,6 +84,9 @@ class Conversation:
         """Drops native tools or shrinks the window to suit an error. Returns whether to retry."""
         if error.code == "model_tools_unsupported" and self._tools:
             self._tools = None
+            prompt = self._system(native_tools=False)
+            self._memory.drop_native_tools(prompt)
+            self._run.trajectory.write("prompt", agent=self._name, system=prompt)
             return True
         if error.details == {"cause": "prompt_too_long"} and self._memory.spare:
             self._memory.window = min(self._memory.window, self._memory.tokens) * 9 // 10

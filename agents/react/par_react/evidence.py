@@ -1,14 +1,15 @@
-"""The test runs that the agent observed, reported beside what the model claims."""
+"""What the agent saw run, which decides what the result may call verified."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from par_react.project import Project
+from par_react.sandbox import Execution
 from par_react.schema import Outcome
 
-STARTS_TESTS = re.compile(r"pytest|unittest|runpy|subprocess")
+STARTS_TESTS = re.compile(r"pytest|unittest|runpy|subprocess|\b(make|tox|nox|\w*tests?)\b")
+TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.py$|(conftest|tests?|setup)\.py$)")
 PYTEST_SUMMARY = re.compile(
     r"^=* ?(\d+ [a-z][a-z\d, ]{0,200}|no tests ran) in [\d.]+s", re.MULTILINE
 )
@@ -24,36 +25,53 @@ class TestReport:
     summary: str
     flaw: str | None  # why it does not show that the files work
     files: int  # the project's state
+    not_imported: list[str] = field(default_factory=list)  # of the changed modules
 
 
 @dataclass
 class Evidence:
     last_tests: TestReport | None = None
     not_run: list[str] = field(default_factory=list)
+    _exercised: set[int] = field(default_factory=set)  # states in which the project's code ran
 
-    def note_run(self, code: str, ran: Mapping[str, Any], output: str, project: Project) -> None:
-        """Records the outcome if the code ran tests. `ran` is what `run_python` kept of it."""
+    def note_run(self, code: str, ran: Execution, project: Project) -> None:
+        """Records whether the project's own code ran, and the outcome of any tests."""
+        flaw = _not_the_projects_code(ran, project)
+        if not flaw:
+            self._exercised.add(project.state)
         if not STARTS_TESTS.search(code):
             return  # Any test summary in its output could be from an old log.
-        summary, passed = _read_summary(output)
-        if ran.get("error_type") in CUT_SHORT or PYTEST_STOPPED.search(output):
-            summary = summary or ran.get("error_type") or "interrupted"
+        summary, passed = _read_summary(ran["text"])
+        if ran["error_type"] in CUT_SHORT or PYTEST_STOPPED.search(ran["text"]):
+            summary = summary or ran["error_type"] or "interrupted"
             self.last_tests = TestReport(summary, "did not finish", project.state)
         elif summary:
-            flaw = ran["other_files"] if passed else "did not pass"
-            self.last_tests = TestReport(summary, flaw, project.state)
+            flaw = flaw if passed and ran["success"] else "did not pass"
+            not_imported = sorted(set(_modules(project.written)) - set(ran["imported"]))
+            self.last_tests = TestReport(summary, flaw, project.state, not_imported)
 
     def add_to(self, outcome: Outcome, project: Project) -> None:
-        outcome.unknown += dict.fromkeys(self.not_run)
         tests = self.last_tests
-        if tests is None or tests.files != project.state:
+        if tests and tests.files != project.state:
+            tests = None
+        outcome.unknown += dict.fromkeys(self.not_run)
+        if tests is None:
+            is_confirmed = not project.written or project.state in self._exercised
             if project.written:
                 outcome.unknown.append("No test run was seen after the last change.")
         elif tests.flaw:
+            # With nothing changed, a failing test may be just what the model reports.
+            is_confirmed = not project.written and tests.flaw == "did not pass"
             outcome.unknown.append(f"The last test run {tests.flaw}: {tests.summary}")
         else:
+            is_confirmed = True
             claim = f"The last test run, on the final files, printed: {tests.summary}"
             outcome.verified.append(claim)
+            if tests.not_imported:
+                outcome.unknown.append(f"No test imported {', '.join(tests.not_imported)}.")
+        if not is_confirmed:
+            outcome.unknown += [f"Claimed, but not confirmed: {each}" for each in outcome.verified]
+            outcome.verified = []
 
 
 def _read_summary(output: str) -> tuple[str, bool]:
@@ -66,13 +84,20 @@ def _read_summary(output: str) -> tuple[str, bool]:
     return "; ".join(f"{count}, {verdict}" for count, verdict in endings), passed
 
 
-def other_files(ran: Mapping[str, Any], project: Project) -> str | None:
-    """How the files that were tested differ from the project's. `ran` is python-exec's."""
+def _not_the_projects_code(ran: Execution, project: Project) -> str | None:
+    """Why what ran was not the project's own code as it is now, if it wasn't."""
     files = project.files()
     if len(files) < len(replace(project, scope=(".",)).files()):
         return "had only a worker's files"
-    for path, content in ran.get("files", {}).items():
-        matters = path.endswith(".py") or isinstance(files.get(path), str)
-        if matters and content != files.get(path):
-            return f"changed {path} in the sandbox"
+    if ran["changed"]:
+        return f"changed {ran['changed'][0]} in the sandbox"
+    edited = _modules(project.written.keys() & project.original.keys())
+    expected = edited or _modules(files) or [path for path in files if path.endswith(".py")]
+    if set(expected).isdisjoint(ran["imported"]):
+        return f"did not import {', '.join(edited) or 'any module of the project'}"
     return None
+
+
+def _modules(paths: Iterable[str]) -> list[str]:
+    """The Python files that tests are meant to exercise."""
+    return sorted(path for path in paths if path.endswith(".py") and not TEST_FILE.search(path))

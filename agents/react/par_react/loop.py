@@ -80,7 +80,13 @@ class Loop:
             answer = render("planned")
         else:
             self._unreadable += 1
-            answer = render("cut_off" if parsed.cut_off else "unreadable", problem=parsed.problem)
+            # Some servers drop native tools without an error, and their model has seen none.
+            is_unlisted = self._conversation.has_native_tools and self._unreadable == 1
+            answer = render(
+                "cut_off" if parsed.cut_off else "unreadable",
+                problem=parsed.problem,
+                unlisted_tools=list(self._toolbox.tools.values()) if is_unlisted else [],
+            )
         action = Action("reflect", {}) if planned else None
         self._record(turn, parsed.thought, action, answer, Output(answer, ok=planned))
         self._conversation.answer(parsed, answer)

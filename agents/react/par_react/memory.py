@@ -50,6 +50,11 @@ class Memory:
         fixed = self._size(self._opening) + self._tool_tokens * self._correction
         return max(0, int(self.window * FULL - fixed))
 
+    def drop_native_tools(self, system: str) -> None:
+        """`system` replaces the system prompt, and describes the tools from now on."""
+        self._opening[0]["content"] = system
+        self._tool_tokens = 0
+
     def add(self, turn: Turn) -> None:
         self._turns.append(turn)
 

@@ -23,6 +23,7 @@ from par_worker.settings import parse_settings
 from par_worker.tools import Tool
 
 MANAGER = "manager"
+PYTHON_EXEC = "python-exec"
 TRAJECTORY_FORMAT = 1
 
 Emit = Callable[[dict[str, Any]], None]
@@ -62,6 +63,7 @@ def read_setup(ctx: Context, persona: str) -> dict[str, Any]:
         "settings": settings.model_dump(exclude={"personas"}),
         "persona": prompts.persona(persona, settings).model_dump(),
         "templates": prompts.sources(),
+        "can_run_code": not {PYTHON_EXEC, "*"}.isdisjoint(ctx.runtime.manifest.calls),
         "date": now.date().isoformat(),
         "trajectory": f"trajectories/{now:%Y%m%dT%H%M%S%f}-{os.urandom(4).hex()}.jsonl",
     }
@@ -74,6 +76,7 @@ class Run:
         self.prompts = Prompts(ctx.workspace, setup["templates"])
         self.persona = Persona(**setup["persona"])
         self.date: str = setup["date"]
+        self.can_run_code: bool = setup["can_run_code"]
         self.is_durable = ctx.steps is not None
         self.max_turns = request.max_turns
         self.turns = 0

@@ -4,9 +4,10 @@ import asyncio
 from dataclasses import asdict
 from functools import partial
 
+from par_react.actions.toolbox import BUILT_IN
 from par_react.agent import run_agent
 from par_react.diff import make_diff
-from par_react.run import MANAGER, Emit, Run, read_setup
+from par_react.run import MANAGER, PYTHON_EXEC, Emit, Run, read_setup
 from par_react.schema import Request, Result
 from par_worker import Context
 from par_worker.files import as_artifacts
@@ -47,9 +48,13 @@ async def run_request(request: Request, ctx: Context, emit: Emit) -> Result:
 
 async def _list_mcp_tools(run: Run) -> None:
     try:
-        run.mcp_tools = await run.ctx.tools.list()
+        # `calls` has python-exec for the built-in tools. Its exports would bypass their evidence.
+        run.mcp_tools = [tool for tool in await run.ctx.tools.list() if tool.server != PYTHON_EXEC]
         run.mcp_problems = run.ctx.tools.problems
     except ToolError as error:
         run.mcp_problems = [error.message]
     for problem in run.mcp_problems:
         run.note(MANAGER, problem)
+    known = {*BUILT_IN, *(tool.name for tool in run.mcp_tools)}
+    if unknown := ", ".join(sorted(set(run.settings.tools or ()) - known)):
+        run.note(MANAGER, f"settings.tools names {unknown}, but no such tool was found.")

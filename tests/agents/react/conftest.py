@@ -17,6 +17,12 @@ def workspace(tmp_path_factory):
     return tmp_path_factory.mktemp("workspace")
 
 
+@pytest.fixture(scope="module")
+def agents():
+    with TestAgent(AGENTS / "python_exec") as interpreter:
+        yield {"python-exec": interpreter}
+
+
 @pytest.fixture
 def open_agent(model, workspace):
     def open_agent(settings=None, environment=None, agents=None, workspace=workspace):

@@ -6,18 +6,11 @@ from contextlib import aclosing
 
 import pytest
 
-from par_worker.testing import TestAgent
 from tests.support.mcp_server import McpServer
 from tests.support.model_server import Say
-from tests.support.react import AGENTS, FIX, PYTEST, SHOP, act, finish, git_apply, write_files
+from tests.support.react import FIX, PYTEST, SHOP, act, finish, git_apply, write_files
 
 TEST = act("run_python", code=PYTEST)
-
-
-@pytest.fixture(scope="module")
-def agents():
-    with TestAgent(AGENTS / "python_exec") as interpreter:
-        yield {"python-exec": interpreter}
 
 
 def said(result):
@@ -155,7 +148,7 @@ async def test_mcp_tools_join_the_list_and_a_reviewer_gets_the_read_only_ones(ru
         environment = {"MCP_SERVERS": server.url}
         add = Say(tool_calls=[("add", {"a": 2, "b": 3})])
         result = await run(add, act("fail"), act("whoami"), finish(), environment=environment)
-        assert "- wait{seconds}: Take a while." in model.requests[0].text
+        assert "Take a while." in json.dumps(model.requests[0].body["tools"])
         assert said(result)[0] == "5"
         assert "the mailbox is locked" in said(result)[1]
         assert said(result)[2] == "first"
@@ -171,7 +164,7 @@ async def test_mcp_tools_join_the_list_and_a_reviewer_gets_the_read_only_ones(ru
 
 
 async def test_the_trajectory_has_whole_outputs_and_only_the_newest_are_kept(run, workspace):
-    files = {"a.txt": "a" * 2000 + "MIDDLE" + "a" * 2000}
+    files = {"a.txt": "a" * 9000 + "MIDDLE" + "a" * 9000}
     for _ in range(3):
         result = await run(
             act("read_file", path="a.txt"), finish(), files=files, settings={"keep_trajectories": 2}

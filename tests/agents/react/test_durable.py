@@ -26,6 +26,7 @@ async def test_a_replay_rebuilds_the_files_the_conversation_and_the_usage(model,
         FIX,
         finish("Fixed."),
         act("run_python", code=PYTEST),  # There is no python-exec, so this step stores an error.
+        act("run_command", command="pytest"),
         act("repo_map"),
         finish(),
     ]
@@ -39,7 +40,7 @@ async def test_a_replay_rebuilds_the_files_the_conversation_and_the_usage(model,
     assert run.attempt == 2
     assert [request.body for request in model.requests] == prompts
     assert run.output | {"trajectory": ""} == direct | {"trajectory": ""}
-    assert run.output["usage"]["input_tokens"] == 800
+    assert run.output["usage"]["input_tokens"] == 900
     assert "+    return cents - cents * percent // 100" in run.output["diff"]
 
 
@@ -65,7 +66,7 @@ def test_a_run_outlives_sigkill_of_its_worker_and_of_the_supervisor(model, tmp_p
 
     sup = Supervisor(tmp_path, env=model.env, bundled="python-exec,react")
     with sup, unanswered() as held:
-        grep, test = act("grep", pattern="discount"), act("run_python", code=PYTEST)
+        grep, test = act("grep", pattern="discount"), act("run_command", command="pytest -q")
         model.script(costing(grep), costing(FIX), held, costing(test), held, costing(finish()))
         run = runs.start(sup, "react", "run_stream", REQUEST)
 
@@ -85,7 +86,7 @@ def test_a_run_outlives_sigkill_of_its_worker_and_of_the_supervisor(model, tmp_p
     # Only the two requests that were under way are sent again.
     bodies = [request.body for request in model.requests]
     assert [bodies.index(body) for body in bodies] == [0, 1, 2, 2, 4, 4]
-    actions = ["grep", "edit_file", "run_python", "finish"]
+    actions = ["grep", "edit_file", "run_command", "finish"]
     assert [step["action"] for step in result["steps"]] == actions
     assert list(dict.fromkeys(item["action"] for item in items if "action" in item)) == actions
     assert "on the final files, printed: 1 passed" in result["verified"][0]

@@ -2,17 +2,10 @@
 
 import pytest
 
-from par_worker.testing import TestAgent
-from tests.support.react import AGENTS, FIX, PYTEST, SHOP, act, finish
+from tests.support.react import FIX, PYTEST, SHOP, act, finish
 
 TEST = act("run_python", code=PYTEST)
 FINE = "def test_fine():\n    assert True\n"
-
-
-@pytest.fixture(scope="module")
-def agents():
-    with TestAgent(AGENTS / "python_exec") as interpreter:
-        yield {"python-exec": interpreter}
 
 
 async def test_a_summary_that_no_test_runner_printed_is_no_test_run(run, agents):
@@ -59,3 +52,56 @@ async def test_an_expected_failure_is_no_failure(run, agents):
     known = "import pytest\n@pytest.mark.xfail\ndef test_known():\n    assert False\n"
     result = await run(TEST, finish(), files={"test_a.py": FINE + known}, agents=agents)
     assert result["verified"][0].endswith("1 passed, 1 xfailed")
+
+
+YAML_TEST = "import yaml\n\ndef test_load():\n    assert yaml.safe_load('1') == 1\n"
+BROKEN_YAML = "def safe_load(text):\n    return text\n"
+BY_COMMAND = act("run_command", command="python -m pytest -q")
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("test", [TEST, BY_COMMAND], ids=["python", "command"])
+async def test_the_projects_own_yaml_is_the_one_that_runs(run, agents, test):
+    files = {"lib/yaml/__init__.py": BROKEN_YAML, "tests/test_load.py": YAML_TEST}
+    fix = act("edit_file", path="lib/yaml/__init__.py", old="return text", new="return int(text)")
+    result = await run(test, fix, test, finish(), files=files, agents=agents)
+    assert "1 failed" in result["steps"][0]["observation"]
+    assert result["verified"] == ["The last test run, on the final files, printed: 1 passed"]
+
+
+@pytest.mark.heavy
+async def test_a_pass_of_another_library_verifies_nothing_whatever_the_model_says(run, agents):
+    files = {"vendor/yaml/__init__.py": BROKEN_YAML, "tests/test_load.py": YAML_TEST}
+    result = await run(BY_COMMAND, finish(verified=["It passes."]), files=files, agents=agents)
+    assert result["verified"] == []
+    assert result["unknown"] == [
+        "The last test run did not import any module of the project: 1 passed",
+        "Claimed, but not confirmed: It passes.",
+    ]
+
+
+@pytest.mark.heavy
+async def test_tests_must_import_what_was_edited(run, agents):
+    files = {**SHOP, "tests/test_cart.py": f"import shop\n{FINE}"}
+    result = await run(FIX, BY_COMMAND, finish(), files=files, agents=agents)
+    assert result["unknown"] == ["The last test run did not import shop/pricing.py: 1 passed"]
+
+
+async def test_a_claim_about_a_change_stands_only_if_the_changed_code_ran(run, agents):
+    claim = finish(verified=["It gives 95."])
+    code = "from shop.pricing import *; print(apply_discount(100, 5))"
+    check = act("run_command", command=f"python -c '{code}'")
+    result = await run(FIX, check, claim, agents=agents)
+    assert (result["steps"][1]["observation"], result["verified"]) == ("95", ["It gives 95."])
+
+    result = await run(check, FIX, claim, agents=agents)
+    assert result["verified"] == []
+    assert "Claimed, but not confirmed: It gives 95." in result["unknown"]
+
+
+async def test_a_command_reports_its_exit_code_and_that_its_changes_are_lost(run, agents):
+    command = act("run_command", command="echo >> shop/cart.py; echo no >&2; exit 3")
+    result = await run(command, finish(), agents=agents)
+    said = "no\nExit code: 3\nIts changes to shop/cart.py were discarded."
+    assert (result["steps"][0]["observation"], result["steps"][0]["ok"]) == (said, False)
+    assert result["diff"] == ""

@@ -37,12 +37,12 @@ def reader_of_pages(count, summary="SUMMARY OF PAGES", native=False):
 
 
 async def test_long_output_keeps_its_ends_and_the_rest_can_be_asked_for(run):
-    text = "".join(f"line {n}\n" for n in range(1, 1201))
-    whole = "a.txt, lines 1-1200 of 1200\n" + "\n".join(f"{n}|line {n}" for n in range(1, 1201))
+    text = "".join(f"line {n}\n" for n in range(1, 2001))
+    whole = "a.txt, lines 1-2000 of 2000\n" + "\n".join(f"{n}|line {n}" for n in range(1, 2001))
     result = await run(
         act("read_file", path="a.txt"),
         act("read_output", id=1, start=1000),
-        act("read_output", id=1, start=8900),
+        act("read_output", id=1, start=16900),
         act("read_file", path="a.txt", start=400, end=700),
         finish(),
         files={"a.txt": text},
@@ -54,7 +54,7 @@ async def test_long_output_keeps_its_ends_and_the_rest_can_be_asked_for(run):
         '"start": 1000}]'
     )
     part, _, marker = first.rpartition("\n")
-    assert marker.endswith('"start": 8900]')
+    assert marker.endswith('"start": 16900]')
     assert part + second == whole[1000:]
     assert "550|line 550" in chosen
 

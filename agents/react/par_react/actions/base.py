@@ -74,8 +74,9 @@ class BuiltIn(BaseModel):
             name: {key: value for key, value in field.items() if key in ("type", "items", "enum")}
             for name, field in schema["properties"].items()
         }
-        required = schema.get("required", [])
-        parameters = {"type": "object", "properties": fields, "required": required}
+        parameters = {"type": "object", "properties": fields}
+        if required := schema.get("required"):
+            parameters["required"] = required
 
         async def perform(context: ToolContext, given: dict[str, Any]) -> Output:
             try:

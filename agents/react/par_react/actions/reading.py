@@ -26,8 +26,7 @@ class ListFiles(BuiltIn):
 
 
 class ReadFile(BuiltIn):
-    """Read a file, with line numbers. Give the lines start and end to see up to about 150 lines
-    without a gap."""
+    """Read a file, or its lines start to end, with line numbers."""
 
     name = "read_file"
     path: str
@@ -43,7 +42,7 @@ class ReadFile(BuiltIn):
         if not chosen:
             raise ActionFailed(f"No lines there: {self.path} has lines 1 to {len(lines)}.")
         heading = f"{self.path}, lines {start}-{start + len(chosen) - 1} of {len(lines)}"
-        return Output(f"{heading}\n{numbered(chosen, start)}", asked_for=self.end > 0)
+        return Output(f"{heading}\n{numbered(chosen, start)}", asked_for=True)
 
 
 class ReadOutput(BuiltIn):

@@ -8,8 +8,8 @@ from typing import Any
 
 from par_react.actions.base import BuiltIn, Output, Tool, ToolContext
 from par_react.actions.control import Delegate, Finish
-from par_react.actions.reading import READING
-from par_react.actions.running import RunPython
+from par_react.actions.reading import READING, ReadOutput
+from par_react.actions.running import RUNNING
 from par_react.actions.writing import EditFile, WriteFile
 from par_react.child import ChildFailed
 from par_react.errors import ActionFailed
@@ -19,7 +19,8 @@ from par_worker.tools import Tool as McpTool
 from par_worker.tools import ToolError
 
 WRITING: list[type[BuiltIn]] = [EditFile, WriteFile]
-BUILT_IN = {kind.name: kind.tool() for kind in READING + WRITING + [RunPython, Delegate, Finish]}
+BUILT_IN = {kind.name: kind.tool() for kind in READING + WRITING + RUNNING + [Delegate, Finish]}
+ALWAYS_OFFERED = (Finish.name, ReadOutput.name)
 
 
 class Toolbox:
@@ -29,11 +30,15 @@ class Toolbox:
         self._refusals = {Delegate.name: "A worker can't delegate."} if is_worker else {}
         if not can_write:
             self._refusals |= {kind.name: "You are read-only." for kind in WRITING}
+        if not context.run.can_run_code:
+            self._refusals |= {kind.name: "You can't run code." for kind in RUNNING}
         self.tools = {name: tool for name, tool in BUILT_IN.items() if name not in self._refusals}
         for listed in context.run.mcp_tools:
             if can_write or listed.read_only:
                 name = _free_name(listed.name, {*BUILT_IN, *self.tools})
                 self.tools[name] = _from_mcp(name, listed)
+        if (given := context.run.settings.tools) is not None:
+            self.tools = {n: t for n, t in self.tools.items() if n in (*given, *ALWAYS_OFFERED)}
 
     async def perform(self, action: Action) -> Output:
         try:
