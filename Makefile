@@ -96,7 +96,7 @@ test-cluster: $(READY) .venv-tools/bin/kube-apiserver
 
 # Benchmarks. Each takes ARGS, such as ARGS=--help.
 
-.PHONY: bench bench-by-hand bench-command bench-scale bench-durable bench-soak bench-python-exec bench-gateway bench-builder eval-coder charts
+.PHONY: bench bench-by-hand bench-command bench-scale bench-durable bench-soak bench-python-exec bench-gateway bench-builder bench-react eval-coder charts
 OFFLINE := scripts/loopback-only $(BIN)/python
 
 # Beside supervisord + nginx + uvicorn/FastAPI, BentoML and Ray Serve. Needs nginx and wrk.
@@ -139,6 +139,10 @@ bench-gateway: $(READY) .venv-litellm/.ready
 bench-builder: $(READY) .venv-human-eval/.ready
 	$(BIN)/python -m benchmarks.builder $(ARGS)
 
+# The input tokens of three scripted fixes, in ReAct and in mini-swe-agent. Needs the package index.
+bench-react: $(READY) .venv-mini-swe-agent/.ready
+	$(BIN)/python -m benchmarks.react.tokens $(ARGS)
+
 # HumanEval through the coder, with the model in MODEL_ENDPOINTS and MODEL_NAME.
 eval-coder: $(READY) .venv-human-eval/.ready
 	$(BIN)/python -m benchmarks.coder $(ARGS)
@@ -157,10 +161,11 @@ charts: .venv-charts/.ready
 .venv-deploy/.ready: tests/deploy/pins.txt
 .venv-ipykernel/.ready: benchmarks/python_exec/pins.txt
 .venv-litellm/.ready: benchmarks/model_gateway/pins.txt
+.venv-mini-swe-agent/.ready: benchmarks/react/tokens/pins.txt
 .venv-ray/.ready: benchmarks/side_by_side/ray_serve/pins.txt
 .venv-supervisord/.ready: benchmarks/side_by_side/by_hand/pins.txt
 
-$(patsubst %,.venv-%/.ready,bentoml charts dbos deploy ipykernel litellm ray supervisord): | $(INSTALLED)
+$(patsubst %,.venv-%/.ready,bentoml charts dbos deploy ipykernel litellm mini-swe-agent ray supervisord): | $(INSTALLED)
 	test -d $(@D) || $(BIN)/uv venv --quiet --python $(BIN)/python $(@D)
 	$(INSTALL) --python $(@D)/bin/python --requirements $<
 	touch $@
