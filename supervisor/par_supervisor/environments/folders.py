@@ -52,6 +52,10 @@ def mark_complete(folder: Path, site_packages: Path) -> None:
     write_new(folder / _COMPLETE, b"\0".join([bytes(folder), *listed]))
 
 
+def is_marked(folder: Path) -> bool:
+    return (folder / _COMPLETE).exists()
+
+
 def is_complete(folder: Path, site_packages: Path) -> bool:
     """Its marker holds its path, then the names that were installed in its site-packages.
 

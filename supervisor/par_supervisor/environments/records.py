@@ -34,6 +34,14 @@ class Records:
         self._used = {key: record for key, record in self._used.items() if key in keys}
         return [file for file in self._folder.iterdir() if file.stem not in keys]
 
+    def without_folders(self, present: set[str]) -> list[Path]:
+        """Forget those whose folders are not among these, and return the files to delete."""
+        stored = {file.stem: self.get(file.stem) or {} for file in self._folder.glob("*.json")}
+        gone = [key for key, record in stored.items() if record.get("folder") not in present]
+        for key in gone:
+            self._used.pop(key, None)
+        return list(map(self._file, gone))
+
     def _file(self, key: str) -> Path:
         return self._folder / f"{key}.json"
 

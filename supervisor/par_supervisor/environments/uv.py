@@ -128,9 +128,7 @@ class Uv:
         if gap:
             output += f"\nThis build had no network, as it can't be held to the index here. {gap}"
         elif withheld and hosts is not None:
-            output += (
-                "\nThis build gets none of the index's passwords. Choose versions with wheels."
-            )
+            output += "\nThis build gets no password. Check that the index has a wheel of each."
         elif withheld:
             output += (
                 "\nA build gets none of the supervisor's passwords. If the index or a git host "

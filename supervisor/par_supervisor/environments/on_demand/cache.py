@@ -5,11 +5,9 @@ or deleted, while its environments are in use.
 """
 
 import asyncio
-import contextlib
 import json
 import os
 import shutil
-import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -19,7 +17,7 @@ from packaging.requirements import Requirement
 from apkg_tools.errors import PackageError
 from apkg_tools.parsing.requirements import check_requirement
 from apkg_tools.parsing.units import format_duration
-from par_supervisor.core.data_folder import DataFolder, remove_tree
+from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.core.errors import StartFailed, storage_failure
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
@@ -29,7 +27,7 @@ from par_supervisor.environments.installer import Installer
 from par_supervisor.environments.libraries import LibraryEnvironments
 from par_supervisor.environments.on_demand import editable, sources
 from par_supervisor.environments.on_demand.declared import Declared
-from par_supervisor.environments.on_demand.eviction import beyond_limit
+from par_supervisor.environments.on_demand.eviction import Evictor
 from par_supervisor.environments.python import OWN_PYTHON
 from par_supervisor.environments.records import Records
 from par_supervisor.environments.uv import Uv
@@ -39,7 +37,6 @@ from par_supervisor.system.reaper import Reaper
 _DEFAULT_BACKEND = ["setuptools"]
 # These backends ask for it only once they run.
 _NEED_EDITABLES = ("hatchling", "pdm")
-_CLOCK_LAG = 1.0  # A file's time can be a little behind the clock.
 
 
 @dataclass(frozen=True)
@@ -55,27 +52,27 @@ class OnDemandEnvironments:
     def __init__(
         self, settings: Settings, data: DataFolder, reaper: Reaper, jobs: Jobs, tasks: Tasks
     ) -> None:
-        self._settings, self._data, self._tasks = settings, data, tasks
-        self._folders, self._downloads = data.installs / "parts", data.installs / "downloads"
+        self._settings, self._data, self._jobs, self._tasks = settings, data, jobs, tasks
+        self._folders, downloads = data.installs / "parts", data.installs / "downloads"
         self._resolved = data.installs / "resolved"
-        uv = Uv(reaper, jobs, self._downloads, False, index_hosts=settings.index_host)
+        uv = Uv(reaper, jobs, downloads, False, index_hosts=settings.index_host)
         self._installer = Installer(uv, reaper, data)
         self._records = Records(self._resolved)
         self._libraries = LibraryEnvironments(self._installer, self._records, self._folders)
-        self._began: dict[Path, float] = {}  # The requests under way, by their targets.
-        self._measured: set[str] = set()
-        self._collecting = asyncio.Lock()
+        self._evictor = Evictor(
+            data, self._folders, downloads, self._records, settings.install_cache
+        )
 
     async def make(
         self, target: Path, dependencies: Sequence[str], project: SentProject | None
     ) -> None:
         """Make a virtual environment at `target`, or raise `install_failed` with the cause."""
-        self._began[target] = time.time() - _CLOCK_LAG
         try:
             for folder in (self._data.installs, self._folders, self._resolved):
                 folder.mkdir(exist_ok=True, mode=0o700)
-            async with asyncio.timeout(self._settings.build_timeout):
-                await self._make(target, dependencies, project)
+            with self._evictor.in_use():
+                async with asyncio.timeout(self._settings.build_timeout):
+                    await self._make(target, dependencies, project)
         except PackageError as error:
             raise StartFailed(str(error), "install_failed") from None
         except TimeoutError:
@@ -85,8 +82,7 @@ class OnDemandEnvironments:
         except OSError as error:
             raise StartFailed(storage_failure(error).message, "install_failed") from None
         finally:
-            del self._began[target]
-            self._tasks.start(self._collect())
+            self._tasks.start(self._evictor.collect())
 
     async def _make(
         self, target: Path, dependencies: Sequence[str], project: SentProject | None
@@ -125,7 +121,8 @@ class OnDemandEnvironments:
                 async with scratch_folder(self._data) as scratch:
                     copy = await asyncio.to_thread(shutil.copytree, top, scratch / top.name)
                     copied = [copy / path.relative_to(top) for path in local]
-                    await editable.build(self._installer, copy, copied, backends, folder)
+                    build = editable.Build(self._installer, self._jobs, copy, copied)
+                    await build.run(backends, folder)
         built = await asyncio.to_thread(editable.requirements_of, folder, top)
         return folder, await asyncio.to_thread(declared.libraries, built)
 
@@ -139,36 +136,6 @@ class OnDemandEnvironments:
         assert found.path is not None
         os.utime(found.path)
         return found.path
-
-    async def _collect(self) -> None:
-        """Bring the cache within its limit, if anything was added since it last was."""
-        async with self._collecting:
-            with contextlib.suppress(OSError):
-                if (names := set(os.listdir(self._folders))) <= self._measured:
-                    return
-                folders, was_busy = [self._folders / name for name in names], bool(self._began)
-                limit = self._settings.install_cache
-                beyond = await asyncio.to_thread(beyond_limit, folders, self._downloads, limit)
-                # What a request under way may be using stays, until that request ends.
-                oldest = min(self._began.values(), default=float("inf"))
-                unused = [
-                    path
-                    for path in filter(Path.exists, beyond)
-                    if not self._began or (path in folders and path.stat().st_mtime < oldest)
-                ]
-                trash = [path.rename(self._data.scratch_path()) for path in unused]
-                if not (was_busy or self._began):
-                    self._measured = names - {path.name for path in unused}
-                    self._forget_resolutions()
-                for path in trash:
-                    await asyncio.to_thread(remove_tree, path)
-
-    def _forget_resolutions(self) -> None:
-        """Those whose folders are gone. The same requirements then get the newest versions."""
-        keys = {path.stem for path in self._resolved.iterdir()}
-        kept = {k for k in keys if (self._records.get(k) or {}).get("folder") in self._measured}
-        for path in self._records.unused(kept):
-            path.unlink()
 
 
 def _checked(requirements: Sequence[str]) -> list[str]:

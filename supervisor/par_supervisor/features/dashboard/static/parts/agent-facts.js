@@ -85,13 +85,14 @@ function limits({ limits: all }) {
   }));
 }
 
-export function permissionFacts({ permissions: { calls, secrets, model, network, anonymous } }) {
+export function permissionFacts({ permissions: { calls, secrets, model, network, installs, anonymous } }) {
   const yesOrNo = (value) => (value ? "yes" : "no");
   return facts([
     ["May call", calls.includes("*") ? "every agent" : calls.join(", ") || "no agent"],
     ["Secrets", secrets.join(", ") || "none"],
     ["Model", model === "gateway" ? "through the gateway" : yesOrNo(model)],
     ["Network", Array.isArray(network) ? `only ${network.join(", ")}` : yesOrNo(network)],
+    ["Installs packages", yesOrNo(installs)],
     ["Anonymous", yesOrNo(anonymous)],
   ]);
 }
