@@ -1,11 +1,13 @@
 """`ctx.install` in an ordinary agent, as an ordinary user, with an index that needs a password."""
 
+import errno
 import functools
 import http.server
 import inspect
 import io
 import os
 import signal
+import socket
 import sys
 import tarfile
 import tempfile
@@ -99,7 +101,7 @@ def run(sup, code, token=None, **fields):
 
 
 def test_the_right_is_shown_and_can_be_taken_away(sup):
-    assert sup.status("user")["permissions"]["installs"]
+    assert "Installs:  any package of the index" in sup.cli("status", "user").stdout
     assert not sup.configure("user", {"installs": "false"})["permissions"]["installs"]
     try:
         error = sup.call("user", "run", {"code": ""}).json()["error"]
@@ -133,10 +135,24 @@ def test_a_build_sees_no_password_and_is_kept_only_for_its_owner(sup):
     assert "gets no password" in error["message"] and PASSWORD not in error["message"]
 
 
-def test_a_source_distribution_is_built_with_the_index_alone(index, tmp_path):
-    with Supervisor(tmp_path, env={"UV_DEFAULT_INDEX": f"http://{index.host}/open/simple"}) as sup:
+def test_a_build_reaches_the_index_and_the_hosts_that_the_operator_adds(index, tmp_path):
+    variables = {"UV_DEFAULT_INDEX": f"http://{index.host}/open/simple"}
+    with (
+        socket.create_server(("127.0.0.1", 0)) as added,
+        socket.create_server(("127.0.0.1", 0)) as other,
+        Supervisor(
+            tmp_path, f"--index-host=127.0.0.1:{added.getsockname()[1]}", env=variables
+        ) as sup,
+    ):
         sup.deploy(write_agent(tmp_path / "user", MANIFEST.replace("replicas: 2", ""), MAIN))
         assert index.host in run(sup, "import seen", dependencies=["own"])
+        connecting = (
+            "import socket\n"
+            f"assert socket.socket().connect_ex({added.getsockname()}) == 0\n"
+            f"assert socket.socket().connect_ex({other.getsockname()}) == {errno.EACCES}\n"
+        )
+        files = PROJECT | {"backend.py": connecting + BACKEND}
+        assert index.host in run(sup, "import seen", files=files)
 
 
 def test_the_cache_drops_what_was_unused_longest(sup):
