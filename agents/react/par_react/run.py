@@ -7,14 +7,13 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from par_react.config import Settings
 from par_react.evidence import Evidence
 from par_react.knowledge.cache import Cache
-from par_react.knowledge.embedder import Embedder
+from par_react.knowledge.embedder import shared_embedder
 from par_react.prompting import Persona, Prompts
 from par_react.replies import Action, one_line
 from par_react.schema import Request, Step
@@ -28,7 +27,6 @@ TRAJECTORY_FORMAT = 1
 
 Emit = Callable[[dict[str, Any]], None]
 logger = logging.getLogger(__name__)
-_shared_embedder = cache(Embedder)
 
 
 class Trajectory:
@@ -88,7 +86,7 @@ class Run:
         self.mcp_problems: list[str] = []
         caller = json.dumps([ctx.caller.agent, ctx.caller.principal]).encode()
         self.cache = Cache(ctx.workspace / "index" / hashlib.sha256(caller).hexdigest()[:16])
-        self.embedder = _shared_embedder(self.settings.embedding_model, ctx.workspace)
+        self.embedder = shared_embedder(self.settings.embedding_model, ctx.workspace)
         self._emit = emit
         self._time_at_start = ctx.remaining
 

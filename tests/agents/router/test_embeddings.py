@@ -4,7 +4,7 @@ import pytest
 
 from par_worker.testing import TestAgent
 from tests.support.model_server import ScriptedModel
-from tests.support.supervisor import REPO, write_agent
+from tests.support.supervisor import REPO, Supervisor, wait_until, write_agent
 
 MANIFEST = "name: vectors\nversion: 1.0.0\nexports: [{name: embed, handler: 'word_counts:embed'}]"
 CODE = """
@@ -71,3 +71,31 @@ async def test_without_embeddings_the_rules_decide_and_the_reason_says_why(folde
         choice = await router.call("explain", {"message": "Good evening"})
     assert (choice["route"], choice["decided_by"]) == ("chat", "rules")
     assert f"Embeddings were not used: {cause}" in choice["reason"]
+
+
+@pytest.mark.heavy
+def test_the_real_model_comes_from_react(tmp_path):
+    flags = ["--pass-env", "HF_HUB_DOWNLOAD_TIMEOUT", "--pass-env", "HF_HUB_ETAG_TIMEOUT"]
+    with Supervisor(tmp_path, *flags, bundled="react,router") as sup:
+        billing = "{agent: invoices, description: Questions about invoices and payments}"
+        sup.configure(
+            "router", {"settings.embedding_wait": "120", "settings.routes.billing": billing}
+        )
+        token = sup.create_token("user", agents=["router"])
+
+        def explain(message):
+            return sup.result("router", "explain", {"message": message}, token=token)
+
+        assert "react: the embedding model is still being downloaded" in explain("Hi")["reason"]
+        wait_until(lambda: "still" not in explain("Hi")["reason"], timeout=120)
+        for message, route in {
+            "Sudoku solver in Python, with backtracking": "coder",
+            "Which wine goes with fish?": "chat",
+            "My last invoice was paid twice": "billing",
+        }.items():
+            choice = explain(message)
+            assert (choice["route"], choice["decided_by"]) == (route, "embeddings"), choice
+        assert sup.call("react", "embed", {"texts": ["Hi"]}).status_code == 403
+
+        sup.configure("react", {"settings.embedding_model": "off"})
+        wait_until(lambda: "react: embeddings are turned off" in explain("Hi")["reason"])

@@ -5,6 +5,7 @@ import os
 import threading
 import time
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -77,6 +78,10 @@ class Embedder:
                 self.source, local_dir=folder, allow_patterns=wanted, endpoint=self._hub
             )
         return folder
+
+
+# One for the whole worker, so that the model is loaded once.
+shared_embedder = cache(Embedder)
 
 
 def _model_file(folder: Path) -> str | None:
