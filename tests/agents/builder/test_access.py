@@ -92,6 +92,7 @@ def test_an_agent_that_fetches_and_parses_is_made_deployed_and_repaired(sup, mod
 
     model.script(spec, coder_reply(logic, TEST))
     refused = sup.cli("create", sentence, "--deploy", "-o", tmp_path / "refused", input="")
+    assert "coder: passed" in refused.stderr, refused.stderr
     assert all(each in refused.stderr.partition("Allow this?")[0] for each in asks), refused.stderr
     assert (refused.returncode, "[trial]" in refused.stderr, site.paths) == (1, False, [])
     assert sup.http.get("/v1/agents/headlines").status_code == 404
@@ -128,6 +129,23 @@ def test_an_agent_that_fetches_and_parses_is_made_deployed_and_repaired(sup, mod
     blamed = sup.cli("repair", run["id"], "--yes", "--with-secrets")
     assert "finds the fault in the environment" in blamed.stderr
     assert (blamed.returncode, sup.status("headlines")["version"]) == (1, "1.0.1")
+
+
+def test_code_that_needs_only_a_package_is_run_and_repaired_with_it(sup, model):
+    logic = (
+        "from bs4 import BeautifulSoup\n\n\ndef run(html: str) -> str:\n"
+        '    return str(BeautifulSoup(html, "html.parser").get_text())\n'
+    )
+    test = 'import logic\n\n\ndef test_it():\n    assert logic.run("<b>a</b>") == "a"\n'
+    spec = {"name": "text", "kind": "python", "inputs": [{"name": "html"}]}
+    stripping = fix_reply(logic.replace("get_text()", "get_text(strip=True)"))
+    model.script(spec | {"dependencies": ["beautifulsoup4"]}, coder_reply(logic, test), stripping)
+    examples = [{"input": {"html": "<p> Sun </p>"}, "output": "Sun"}]
+    request = {"description": "strip tags", "examples": examples, "self_improve": True}
+    built = sup.result("builder", "build", request)
+    checks = {each["name"]: each["status"] for each in built["checks"]}
+    assert (checks["kept tests"], set(checks.values())) == ("passed", {"passed"})
+    assert [each["outcome"] for each in built["errors"]] == ["fixed"]
 
 
 def test_a_package_that_does_not_install_is_reported_before_any_code_is_written(sup, model):
