@@ -33,6 +33,7 @@ class Permissions(BaseModel):
     secrets: list[str]
     model: bool | Literal["gateway"]
     network: bool | list[str]
+    dependencies: list[str] = Field(description="As listed, less any URL. A lock adds others.")
     installs: bool
     anonymous: bool
     mounts: dict[str, str]
@@ -96,6 +97,8 @@ class StatusReporter:
                 secrets=manifest.secrets,
                 model=manifest.model,
                 network=manifest.network,
+                # A URL may hold a password.
+                dependencies=[each.partition("@")[0].strip() for each in manifest.dependencies],
                 installs=manifest.installs,
                 anonymous=agent.revision.grants.anonymous,
                 mounts=agent.revision.grants.mounts,

@@ -102,7 +102,7 @@ def test_an_agent_that_fetches_and_parses_is_made_deployed_and_repaired(sup, mod
     assert done.returncode == 0, done.stderr
     assert "opensesame" not in done.stdout + done.stderr
     deployed = " ".join(done.stdout.partition("headlines 1.0.0 is running")[2].split())
-    assert all(each in deployed for each in asks[1:]), deployed
+    assert all(each in deployed for each in ["Requires: beautifulsoup4", *asks[1:]]), deployed
     assert sup.result("headlines", "run", {"path": "news"}) == HEADLINES
     assert "def test_headlines" in (tmp_path / "headlines/test_logic.py").read_text()
 
