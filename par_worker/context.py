@@ -43,6 +43,8 @@ class AgentInfo:
     processes: int
     hosts: tuple[str, ...] = ()
     """The list in `network`, where a supervisor holds the agent to it."""
+    calls: tuple[str, ...] = ()
+    """The list in `calls`, as the manifest or the operator gave it. It may hold `*`."""
 
 
 @dataclass(slots=True)

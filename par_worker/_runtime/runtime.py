@@ -75,7 +75,15 @@ class Runtime:
         self.settings = settings_for(manifest, mode)
         resources = manifest.resources.memory, manifest.resources.cpu, manifest.resources.processes
         hosts = tuple(manifest.network) if link and isinstance(manifest.network, list) else ()
-        self.info = AgentInfo(manifest.name, manifest.version, mode, isolation, *resources, hosts)
+        self.info = AgentInfo(
+            manifest.name,
+            manifest.version,
+            mode,
+            isolation,
+            *resources,
+            hosts,
+            tuple(manifest.calls),
+        )
         self.loop = asyncio.get_running_loop()
         self.spare_alarms: list[Alarm] = []
         self.threads = ThreadPoolExecutor(HANDLER_THREADS, thread_name_prefix="handler")

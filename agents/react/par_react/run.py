@@ -61,7 +61,7 @@ def read_setup(ctx: Context, persona: str) -> dict[str, Any]:
         "settings": settings.model_dump(exclude={"personas"}),
         "persona": prompts.persona(persona, settings).model_dump(),
         "templates": prompts.sources(),
-        "can_run_code": not {PYTHON_EXEC, "*"}.isdisjoint(ctx.runtime.manifest.calls),
+        "can_run_code": not {PYTHON_EXEC, "*"}.isdisjoint(ctx.agent.calls),
         "date": now.date().isoformat(),
         "trajectory": f"trajectories/{now:%Y%m%dT%H%M%S%f}-{os.urandom(4).hex()}.jsonl",
     }
