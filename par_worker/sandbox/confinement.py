@@ -41,6 +41,9 @@ class Policy:
     routed: bool = False
     """Whether the broker decides where it may connect and listen, by the `Network` that it holds
     for this process's mark. With `network=False`, the broker is then the only way out."""
+    moves: bool = False
+    """Whether the broker renames and links between its folders, where Landlock allows none. Not
+    for a process that confines others further: the broker would do the same for them."""
 
 
 def prepare() -> None:
@@ -98,10 +101,11 @@ def _load_filter(policy: Policy, landlock_abi: int) -> None:
     seccomp.load(filters.confinement_filter(landlock_abi, sockets, False))
 
 
-def _brokered_filter(network: bool, routed: bool) -> bytes:
+def _brokered_filter(network: bool, routed: bool, moves: bool = False) -> bytes:
     abi = support().landlock_abi
     guard_unix = 0 < abi < landlock.UNIX_ABI and may_read_descendants()
-    return filters.confinement_filter(abi, Sockets(network, routed, guard_unix), True)
+    moves = moves and 0 < abi < landlock.REFER_ABI
+    return filters.confinement_filter(abi, Sockets(network, routed, guard_unix), True, moves)
 
 
 def _load_brokered_filter(policy: Policy, broker: str) -> bool:
@@ -117,7 +121,8 @@ def _load_brokered_filter(policy: Policy, broker: str) -> bool:
     }
     # Made first, since the filter may refuse datagram sockets.
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
-        listener = seccomp.load_with_listener(_brokered_filter(policy.network, policy.routed))
+        program = _brokered_filter(policy.network, policy.routed, policy.moves)
+        listener = seccomp.load_with_listener(program)
         if listener is None:
             return False
         rights = (socket.SOL_SOCKET, socket.SCM_RIGHTS, struct.pack("i", listener))

@@ -36,6 +36,7 @@ _KERNEL_INTERFACES = ("bpf", "userfaultfd", "fanotify_init", "syslog", "setns")
 # A filter can't read these calls' arguments. On ENOSYS, programs fall back on older calls.
 _OPAQUE = ("io_uring_setup", "io_uring_enter", "io_uring_register", "clone3", "openat2")
 MODES_AND_TIMES = ("chmod", "fchmod", "fchmodat", "fchmodat2", "utimensat")
+MOVES = ("rename", "renameat", "renameat2", "link", "linkat")
 _OBSOLETE_TIMES = ("utime", "utimes", "futimesat")
 # These pretend to succeed: as uid 0, tar restores each file's owner and fails if it can't.
 _OWNERS = ("chown", "fchown", "lchown", "fchownat")
@@ -56,9 +57,12 @@ _IOCTL_FAMILY, _TERMINAL_IOCTLS, _SOCKET_IOCTLS = 0xFF00, 0x5400, 0x8900
 
 
 @functools.cache
-def confinement_filter(landlock_abi: int, sockets: Sockets, brokered: bool) -> bytes:
+def confinement_filter(
+    landlock_abi: int, sockets: Sockets, brokered: bool, moves: bool = False
+) -> bytes:
     return compile_filter(
         [
+            *(Rule(call, ASK_BROKER) for call in MOVES if moves),
             *_signal_rules(landlock_abi, brokered),
             *_opening_rules(landlock_abi),
             *_metadata_rules(brokered),

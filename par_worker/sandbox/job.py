@@ -45,7 +45,9 @@ def run(spec: JobSpec) -> NoReturn:
         Path(path).write_text("0")
     apply_rlimits(spec.memory, spec.open_files, spec.file_size)
     read = [*spec.read, *library_paths()]
-    confine(Policy(read, spec.write, spec.network, broker=spec.broker, routed=spec.routed))
+    confine(
+        Policy(read, spec.write, spec.network, broker=spec.broker, routed=spec.routed, moves=True)
+    )
     os.chdir(spec.cwd)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and exec keeps that.
         signal.signal(number, signal.SIG_DFL)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from par_worker.sandbox import syscalls
 from par_worker.sandbox.broker.request import Request, failure
 
-AT_FDCWD, _AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
+AT_FDCWD, AT_SYMLINK_NOFOLLOW, _AT_EMPTY_PATH = -100, 0x100, 0x1000
 _TWO_TIMESPECS = 32
 _OWN_DESCRIPTOR = re.compile(r"/(?:proc/self|proc/thread-self|dev)/fd/(\d+)(?:/+(.*))?", re.DOTALL)
 
@@ -61,7 +61,7 @@ def pinned_file(request: Request, descriptor: int, path: str, flags: int) -> Ite
             raise failure(errno.EBADF) from error
         opened.callback(os.close, pinned)
         if path or not flags & _AT_EMPTY_PATH:
-            follow = os.O_NOFOLLOW if flags & _AT_SYMLINK_NOFOLLOW else 0
+            follow = os.O_NOFOLLOW if flags & AT_SYMLINK_NOFOLLOW else 0
             pinned = os.open(path, os.O_PATH | follow, dir_fd=pinned)
             opened.callback(os.close, pinned)
         yield pinned

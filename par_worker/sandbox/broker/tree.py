@@ -9,11 +9,12 @@ from collections.abc import Callable, Iterator
 from par_worker.sandbox.broker.connections import Connections
 from par_worker.sandbox.broker.files import change_metadata
 from par_worker.sandbox.broker.lookups import Lookups
+from par_worker.sandbox.broker.moves import Moves
 from par_worker.sandbox.broker.network import Network
 from par_worker.sandbox.broker.pacing import CpuShare
 from par_worker.sandbox.broker.processes import check_targets
 from par_worker.sandbox.broker.request import HiddenProcessError, Request, failure
-from par_worker.sandbox.filters import MODES_AND_TIMES
+from par_worker.sandbox.filters import MODES_AND_TIMES, MOVES
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,7 @@ _MOST_THREADS = 256
 class Tree:
     def __init__(self, folders: list[str], sockets: list[str], network: Network) -> None:
         self._folders = folders
+        self._moves = Moves(folders)
         self._share = CpuShare()  # for its own threads
         self._lookups = Lookups(network, self._share)
         connections = Connections(network, sockets)
@@ -43,6 +45,8 @@ class Tree:
                 with contextlib.suppress(HiddenProcessError):
                     change_metadata(request, self._folders)
                 request.answer()
+            elif request.call in MOVES:
+                self._moves.answer(request)
             elif self._lookups.answer(request):
                 return
             elif request.call in self._slow_handlers:

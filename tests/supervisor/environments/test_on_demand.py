@@ -126,11 +126,17 @@ def test_the_agent_cannot_change_an_environment(sup):
 
 def test_a_build_sees_no_password_and_is_kept_only_for_its_owner(sup):
     seen = run(sup, "import seen", files=PROJECT)
-    assert "UV_DEFAULT_INDEX" in seen and PASSWORD not in seen
+    assert "HOME" in seen and PASSWORD not in seen
     build_id = seen.split()[-1]
     assert run(sup, "import seen", files=PROJECT).endswith(build_id)
     other = run(sup, "import seen", sup.create_token("other"), files=PROJECT)
-    assert "UV_DEFAULT_INDEX" in other and build_id not in other
+    assert "HOME" in other and build_id not in other
+    online = {  # Only the second try is told of the index.
+        "pyproject.toml": PROJECT["pyproject.toml"].replace("'shapes'", ""),
+        "backend.py": BACKEND.replace(", shapes", "; os.environ['UV_DEFAULT_INDEX']"),
+    }
+    seen = run(sup, "import seen", files=online)
+    assert "UV_DEFAULT_INDEX" in seen and PASSWORD not in seen
     error = sup.call("user", "run", {"code": "", "dependencies": ["own"]}).json()["error"]
     assert "gets no password" in error["message"] and PASSWORD not in error["message"]
 

@@ -152,6 +152,17 @@ def locked(folder, name, index, more=""):
     return made
 
 
+def git_repository(index, name, code):
+    """The URL of a new one, which holds the project `cloned`."""
+    repository = write_files(index.files / name, buildable("cloned", code))
+    script = "git init -q && git add . && git commit -qm one && git update-server-info"
+    who = {
+        f"GIT_{role}_{part}": "a" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")
+    }
+    subprocess.run(script, shell=True, cwd=repository, env=os.environ | who, check=True)
+    return f"{index.url}/git/{name}/.git"
+
+
 def workspace(folder, name):
     """A member that needs a sibling and a folder outside the workspace, but not a third member."""
     sources = '[tool.uv.sources]\nsibling = {workspace = true}\nfar = {path = "../../../far"}\n'
@@ -263,7 +274,7 @@ def test_a_source_distribution_and_the_project_build_confined(sup, index, tmp_pa
     assert sup.result("curious", "value", {"module": "unbuilt"}) == DENIED
 
 
-def test_an_ordinary_user_builds_in_a_data_folder_inside_another_workspace(index, tmp_path):
+def test_an_ordinary_user_of_linux_5_15_builds_inside_another_workspace(index, tmp_path):
     with tempfile.TemporaryDirectory() as home:
         command = [str(BIN / "par-supervisor")]
         if os.getuid() == 0:
@@ -271,12 +282,16 @@ def test_an_ordinary_user_builds_in_a_data_folder_inside_another_workspace(index
             command = [sys.executable, as_nobody.__file__, *command]
         Path(home, "pyproject.toml").write_text('[tool.uv.workspace]\nmembers = ["data/*/*/*/*"]')
         variables = {"UV_DEFAULT_INDEX": f"{index.url}/operators/simple", "HOME": home}
-        variables["UV_CACHE_DIR"] = f"{home}/cache"
+        variables |= {"UV_CACHE_DIR": f"{home}/cache", "PAR_DISABLE_KERNEL_FEATURES": "landlock>1"}
         with Supervisor(home, command=command, env=variables) as own:
             folder = workspace(tmp_path, "users")
             lock(folder, *index.authors)
             own.deploy(folder)
             assert own.result("users", "run", {"program": "hello"}) == "far"
+            cloned = f"cloned @ git+{git_repository(index, 'old-kernel', 'VALUE = 1')}"
+            files = {"pyproject.toml": pyproject("sources", "unbuilt", cloned)}
+            own.deploy(agent(tmp_path, "sources", files))
+            assert versions(own, "sources", "unbuilt", "cloned") == ["1.0", "1.0"]
 
 
 def test_dev_follows_an_edit_to_a_path_dependency(sup, tmp_path):
@@ -340,13 +355,7 @@ def test_a_wrong_hash_is_refused_though_the_project_is_passed_over(sup, tmp_path
 @pytest.mark.parametrize("name", ["git-locked", "git-unlocked"])
 def test_a_git_dependency_builds_confined(sup, index, tmp_path, name):
     code = LOOK_AROUND.format(str(index.files / "private"))
-    repository = write_files(index.files / name, buildable("cloned", code))
-    script = "git init -q && git add . && git commit -qm one && git update-server-info"
-    who = {
-        f"GIT_{role}_{part}": "a" for role in ("AUTHOR", "COMMITTER") for part in ("NAME", "EMAIL")
-    }
-    subprocess.run(script, shell=True, cwd=repository, env=os.environ | who, check=True)
-    sources = f'[tool.uv.sources]\ncloned = {{git = "{index.url}/git/{name}/.git"}}'
+    sources = f'[tool.uv.sources]\ncloned = {{git = "{git_repository(index, name, code)}"}}'
     folder = agent(tmp_path, name, {"pyproject.toml": pyproject(name, "cloned", more=sources)})
     if name == "git-locked":
         (index.files / "private").rename(index.files / "away")  # The author's build is unconfined.

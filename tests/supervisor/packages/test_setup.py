@@ -229,14 +229,20 @@ def test_sigkill_halfway_then_a_restart_then_a_restore(tmp_path, counter):
 
 
 @pytest.mark.heavy
-def test_an_ordinary_user_runs_it_too(tmp_path):
+def test_an_ordinary_user_runs_it_too_even_on_linux_5_15(tmp_path):
     with tempfile.TemporaryDirectory() as home:
         command = [str(BIN / "par-supervisor")]
         if os.getuid() == 0:
             os.chown(home, as_nobody.NOBODY, as_nobody.NOBODY)
             command = [sys.executable, as_nobody.__file__, *command]
-        with Supervisor(home, command=command) as supervisor:
-            script = "echo 'echo made' > tool; chmod +x tool; ./tool > made"
+        old_kernel = {"PAR_DISABLE_KERNEL_FEATURES": "landlock>1"}
+        with Supervisor(home, command=command, env=old_kernel) as supervisor:
+            script = """
+            mkdir -p ~/cache/bin staged; echo 'echo made' > ~/tool; chmod +x ~/tool
+            ln ~/tool ~/cache/bin/tool
+            python -c 'import os; os.rename(os.path.expanduser("~/cache/bin"), "staged/bin")'
+            staged/bin/tool > made
+            """
             supervisor.deploy(agent(tmp_path, "plain", script))
             assert read(supervisor, "plain", "made") == "made\n"
             locked = agent(tmp_path, "plain", "mkdir -p a/b; chmod 0 a", "2.0.0")

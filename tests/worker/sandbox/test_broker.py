@@ -58,6 +58,75 @@ os.chmod(".", 0o711)
         time.sleep(0.01)
 
 
+BUILD_ON_LINUX_5_15 = f"""
+import errno, os, signal
+from par_worker.sandbox import seccomp
+os.environ["PAR_DISABLE_KERNEL_FEATURES"] = "landlock>1"
+seccomp._WAIT_UNINTERRUPTED = 0
+{CONFINE.replace("broker=", "moves=True, broker=")}
+def outcome(action, *paths, **options):
+    try:
+        action(*paths, **options)
+    except OSError as error:
+        return errno.errorcode[error.errno]
+os.makedirs("a/tree"), os.mkdir("b"), open("a/file", "w").close()
+"""
+
+
+def test_before_linux_5_19_it_moves_and_links_for_a_build(broker, tmp_path):
+    code = f"""{BUILD_ON_LINUX_5_15}
+a, b = os.open("a", os.O_PATH), os.open("b", os.O_PATH)
+os.rename("a/tree/", os.path.abspath("b/tree"))
+os.link("a/file", "linked")
+os.symlink("absent", "a/link")
+os.link("link", "link", src_dir_fd=a, dst_dir_fd=b, follow_symlinks=False)
+os.rename("file", "tree/moved", src_dir_fd=a, dst_dir_fd=b)
+os.rename("linked", "renamed")
+print(outcome(os.rename, "a/absent", "b/new"), outcome(os.link, "renamed", "b/link"))
+print(outcome(os.rename, "a/link", "absent/new"), outcome(os.rename, "a", "b/tree"))
+"""
+    done = run(code, broker.path, tmp_path)
+    assert done.stdout.split() == ["ENOENT", "EEXIST", "ENOENT", "ENOTEMPTY"], done.stderr
+    assert (tmp_path / "b/tree/moved").samefile(tmp_path / "renamed")
+    assert os.readlink(tmp_path / "b/link") == "absent"
+
+
+def test_a_move_that_a_signal_interrupts_still_succeeds(broker, tmp_path):
+    code = f"""{BUILD_ON_LINUX_5_15}
+signal.signal(signal.SIGALRM, lambda *_: None)
+signal.siginterrupt(signal.SIGALRM, False)
+for delay in range(1, 400, 4):
+    signal.setitimer(signal.ITIMER_REAL, delay / 1e6)
+    os.rename("a/file", "b/file")
+    os.rename("b/file", "a/file")
+signal.setitimer(signal.ITIMER_REAL, 0)
+"""
+    done = run(code, broker.path, tmp_path)
+    assert (done.returncode, done.stderr) == (0, "")
+
+
+def test_it_moves_and_links_nothing_into_or_out_of_a_builds_folders(broker, tmp_path):
+    for name in ("own", "own-not"):
+        (tmp_path / name).mkdir()
+    (tmp_path / "own-not/file").touch()
+    code = f"""{BUILD_ON_LINUX_5_15}
+os.symlink("../own-not", "out"), os.symlink("../own-not/file", "link")
+for action in (os.rename, os.link):
+    for out in ("../own-not", "out", f"/proc/self/fd/{{os.open('out', os.O_PATH)}}"):
+        print(outcome(action, f"{{out}}/file", "b/new"), outcome(action, "a/file", f"{{out}}/new"))
+print(outcome(os.link, "link", "b/new", src_dir_fd=os.open(".", os.O_PATH)))
+print(outcome(os.rename, "../own", "b/new"), outcome(os.rename, "out/", "b/new"))
+"""
+    done = run(code, broker.path, tmp_path / "own")
+    assert done.returncode == 0 and "None" not in done.stdout, done
+    assert os.listdir(tmp_path / "own-not") == ["file"] and not os.listdir(tmp_path / "own/b")
+
+
+def test_only_a_build_has_its_moves_made(broker, tmp_path):
+    code = BUILD_ON_LINUX_5_15.replace("moves=True, ", "") + "os.rename('a/file', 'b/file')"
+    assert "Invalid cross-device link" in run(code, broker.path, tmp_path).stderr
+
+
 def test_an_absent_broker_is_named(tmp_path):
     assert "No broker answers at absent" in run(CONFINE, "absent", tmp_path).stderr
 

@@ -52,7 +52,7 @@ class OnDemandEnvironments:
     def __init__(
         self, settings: Settings, data: DataFolder, reaper: Reaper, jobs: Jobs, tasks: Tasks
     ) -> None:
-        self._settings, self._data, self._jobs, self._tasks = settings, data, jobs, tasks
+        self._settings, self._data, self._tasks = settings, data, tasks
         self._folders, downloads = data.installs / "parts", data.installs / "downloads"
         self._resolved = data.installs / "resolved"
         uv = Uv(reaper, jobs, downloads, False, index_hosts=settings.index_host)
@@ -121,8 +121,7 @@ class OnDemandEnvironments:
                 async with scratch_folder(self._data) as scratch:
                     copy = await asyncio.to_thread(shutil.copytree, top, scratch / top.name)
                     copied = [copy / path.relative_to(top) for path in local]
-                    build = editable.Build(self._installer, self._jobs, copy, copied)
-                    await build.run(backends, folder)
+                    await editable.build(self._installer, copy, copied, backends, folder)
         built = await asyncio.to_thread(editable.requirements_of, folder, top)
         return folder, await asyncio.to_thread(declared.libraries, built)
 

@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from par_supervisor.core.data_folder import remove_tree
@@ -13,73 +12,46 @@ from par_supervisor.environments.installer import Installer
 from par_supervisor.environments.on_demand.sources import files_in
 from par_supervisor.environments.project import VERSION_VARIABLES, built_requirements
 from par_supervisor.environments.python import OWN_PYTHON
-from par_supervisor.system.jobs import Job, JobResult, Jobs
-from par_supervisor.system.programs import SYSTEM_PATH
+from par_supervisor.system.jobs import JobResult
 
 GENERATED = "generated"
-_SCRIPT = Path(__file__).with_name("backend_script.py")
 _ORIGIN = "par-origin"
 _LEFTOVERS = re.compile(r"(^|/)(build|__pycache__|\.eggs|[^/]*\.egg-info)/")
 
 
-@dataclass
-class Build:
-    """Of the `local` projects under `top`, which is a copy in a scratch folder."""
+async def build(
+    installer: Installer, top: Path, local: Sequence[Path], backends: Path, folder: Path
+) -> None:
+    """Fill `folder`. `backends` is an environment with what the builds say that they need."""
+    scratch, built = top.parent, top.parent / "built"
+    lines = [f"-e {path.as_uri()}" if path.is_dir() else path.as_uri() for path in local]
+    (scratch / "pins.txt").write_text("\n".join(lines))
+    before = await asyncio.to_thread(files_in, top)
+    variables = dict.fromkeys(VERSION_VARIABLES, await asyncio.to_thread(_released_version, top))
 
-    installer: Installer
-    jobs: Jobs
-    top: Path
-    local: Sequence[Path]
-
-    async def run(self, backends: Path, folder: Path) -> None:
-        """Fill `folder`. `backends` is an environment with what the builds say that they need."""
-        top, built = self.top, self.top.parent / "built"
-        before = await asyncio.to_thread(files_in, top)
-        version = await asyncio.to_thread(_released_version, top)
-        variables = dict.fromkeys(VERSION_VARIABLES, version)
-        # With its backends at hand, a build needs neither the network nor the index's password.
-        # But a backend may ask for more once it runs, and then uv must fetch that.
-        first = await self._offline(backends, built, variables)
-        if first is None or first.problem:
-            second = await self._with_uv(built, variables)
-            if second.problem:
-                shown = first or second
-                output = shown.output.replace(f"file://{top}", ".").replace(f"{top}/", "")
-                summary = f"The project can't be built: its build {shown.problem}."
-                raise StartFailed(summary, "install_failed", output)
-        await asyncio.to_thread(_keep, top, before, built, folder)
-
-    async def _offline(
-        self, backends: Path, built: Path, variables: dict[str, str]
-    ) -> JobResult | None:
-        """None if there is an archive among them."""
-        if not all(map(Path.is_dir, self.local)):
-            return None
-        targets = (OWN_PYTHON.site_packages(built), built / "bin")
-        for target in targets:
-            target.mkdir(parents=True)
-        command = [f"{backends}/bin/python", "-I", str(_SCRIPT), *map(str, targets)]
-        variables = variables | {"PATH": f"{backends}/bin:{SYSTEM_PATH}"}
-        read, write = [_SCRIPT, backends], [built, self.top]
-        for path in self.local:
-            result = await self.jobs.run(Job(command, path, variables, read, write, network=False))
-            if result.problem:
-                return result
-        return JobResult(None, "")
-
-    async def _with_uv(self, built: Path, variables: dict[str, str]) -> JobResult:
-        scratch = self.top.parent
-        lines = [f"-e {path.as_uri()}" if path.is_dir() else path.as_uri() for path in self.local]
-        (scratch / "pins.txt").write_text("\n".join(lines))
-        await self.installer.create(built, OWN_PYTHON)
-        return await self.installer.uv.run_confined(
+    async def attempt(backends: Path | None) -> JobResult:
+        await installer.create(built, OWN_PYTHON)
+        found = {"PYTHONPATH": str(OWN_PYTHON.site_packages(backends))} if backends else {}
+        return await installer.uv.run_confined(
             *("pip", "install", "--no-deps", "--no-sources", "--requirements", "pins.txt"),
-            *("--python", str(built)),
+            *("--python", str(built), *(["--no-build-isolation"] if backends else [])),
             scratch=scratch,
-            read=[],
-            write=[built, self.top],
-            extra_variables=variables,
+            read=[str(backends)] if backends else [],
+            write=[built, top],
+            offline=backends is not None,
+            extra_variables=variables | found,
         )
+
+    # With its backends at hand, a build needs neither the network nor the index's password.
+    # But a backend may ask for more once it runs, and then uv must fetch that.
+    results = [await attempt(backends)]
+    if results[0].problem:
+        results.append(await attempt(None))
+    if results[-1].problem:
+        output = results[0].output.replace(f"file://{top}", ".").replace(f"{top}/", "")
+        summary = f"The project can't be built: uv {results[0].problem}."
+        raise StartFailed(summary, "install_failed", output)
+    await asyncio.to_thread(_keep, top, before, built, folder)
 
 
 def _keep(top: Path, before: set[Path], built: Path, folder: Path) -> None:
