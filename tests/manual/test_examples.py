@@ -12,10 +12,11 @@ from tests.manual.scenes import FILES, REPLIES
 from tests.support.model_server import ScriptedModel
 from tests.support.react import write_files
 from tests.support.supervisor import Supervisor
+from tests.support.web import Web
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 
-SHIPPED = ["builder", "chat", "coder", "python-exec", "react", "router"]
+SHIPPED = ["builder", "chat", "coder", "python-exec", "react", "research", "router"]
 
 
 @pytest.fixture(scope="module")
@@ -38,9 +39,16 @@ def sup(tmp_path_factory, model, mail_url):
         yield sup
 
 
+@pytest.fixture(scope="module")
+def web():
+    with Web() as web:
+        yield web
+
+
 @pytest.fixture
-def reader(tmp_path, sup, model, mail_url):
+def reader(tmp_path, sup, model, mail_url, web):
     servers = {"127.0.0.1:11434": model.url, "127.0.0.1:9000": mail_url}
+    servers["127.0.0.1:8888"] = web.searxng.url
     with Reader(tmp_path, sup, {k: urlsplit(url).netloc for k, url in servers.items()}) as reader:
         yield reader
     for name in (agent["name"] for agent in sup.http.get("/v1/agents").json()["agents"]):
@@ -53,7 +61,9 @@ def reader(tmp_path, sup, model, mail_url):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if any(block.is_run for block in blocks_of(page))], ids=name_of
 )
-def test_the_page_works_as_written(page, reader, model):
+def test_the_page_works_as_written(page, reader, model, sup, web):
+    if "settings.search_url" in page.read_text():  # The site that stands in for the web is private.
+        sup.configure("research", {"settings.allow_private": web.site.address})
     write_files(reader.folder, FILES.get(name_of(page), {}))
     model.script(*REPLIES.get(name_of(page), []))
     reader.follow(blocks_of(page))
