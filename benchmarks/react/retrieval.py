@@ -16,9 +16,8 @@ import yaml
 
 from par_react.config import Settings
 from par_react.knowledge.cache import Cache
-from par_react.knowledge.embedder import Embedder
 from par_react.knowledge.search import SearchIndex
-from par_worker.search import Chunk, words
+from par_worker.search import Chunk, Embedder, words
 
 QUESTIONS = Path(__file__).with_name("questions.yaml")
 KINDS = ("direct", "paraphrased")
@@ -72,7 +71,7 @@ def measure(workspace: Path, model: str) -> None:
     methods: dict[str, Callable[[str], list[Chunk]]] = {
         "Combined": lambda query: index.search(query, TOP),
         "BM25 alone": lambda query: [index.chunks[id_] for id_ in index.by_words(query)],
-        "Embeddings alone": lambda query: [index.chunks[id_] for id_ in index.by_meaning(query)],
+        "Embeddings alone": lambda query: index.search(query, TOP, by_words=False),
         "Keyword matching": lambda query: by_keywords(chunks, query),
     }
     total = sum(len(data[kind]) for kind in KINDS)

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
+from par_worker.search import DEFAULT_MODEL, NameOrOff
 from par_worker.settings import split_commas
 
 BYTES_PER_TOKEN = 3.5  # For sizing prompts. A budget counts 3, to err on the high side.
@@ -14,7 +15,7 @@ class Strict(BaseModel):
 
 
 class Settings(Strict):
-    embedding_model: str = "Xenova/all-MiniLM-L6-v2"
+    embedding_model: NameOrOff = DEFAULT_MODEL
     embedding_wait: float = Field(default=10, ge=0)
     map_tokens: int = Field(default=300, ge=100)
     python_timeout: float = Field(default=120, gt=0)
@@ -22,8 +23,3 @@ class Settings(Strict):
     worker_turns: int = Field(default=15, ge=1)
     keep_trajectories: int = Field(default=1000, ge=1)
     personas: dict[str, dict[str, Any]] = Field(default_factory=dict)
-
-    @field_validator("embedding_model", mode="before")
-    @classmethod
-    def _any_way_to_say_off(cls, value: object) -> object:
-        return "off" if str(value).lower() in ("", "off", "false", "none") else value

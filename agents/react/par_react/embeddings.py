@@ -7,8 +7,8 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from par_react.config import Settings
-from par_react.knowledge.embedder import shared_embedder
 from par_worker import AgentError, Context
+from par_worker.search import shared_embedder
 from par_worker.settings import parse_settings
 
 _BATCH = 8  # The model's memory grows with the size of a batch.

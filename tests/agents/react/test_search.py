@@ -7,11 +7,10 @@ import pytest
 
 from par_react.config import Settings
 from par_react.knowledge.cache import Cache
-from par_react.knowledge.embedder import Embedder
 from par_react.knowledge.outlines import outline_files
 from par_react.knowledge.search import SearchIndex
 from par_react.knowledge.service import Knowledge
-from par_worker.search import MOST_LINES, chunk_file
+from par_worker.search import MOST_LINES, Embedder, chunk_file
 from tests.support.react import SHOP, act, finish
 
 

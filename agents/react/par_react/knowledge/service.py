@@ -6,12 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from par_react.knowledge.cache import Cache
-from par_react.knowledge.embedder import Embedder
 from par_react.knowledge.outlines import outline_files
 from par_react.knowledge.repo_map import render_map
 from par_react.knowledge.search import SearchIndex
 from par_react.project import Content
-from par_worker.search import Chunk
+from par_worker.search import Chunk, Embedder
 
 T = TypeVar("T")
 
@@ -48,8 +47,8 @@ class Knowledge:
             # A large project takes minutes; the rest is embedded while the model thinks.
             await asyncio.wait([self._embedding], timeout=self._wait_seconds)
             method = "Searched by BM25 and embeddings"
-            if len(index.vectors) < len(index.chunks):
-                method += f" ({len(index.vectors)} of {len(index.chunks)} chunks embedded so far)"
+            if len(index.embedded) < len(index.chunks):
+                method += f" ({len(index.embedded)} of {len(index.chunks)} chunks embedded so far)"
         else:
             method = f"Searched by BM25 alone: {self._embedder.unavailable_reason}"
         return await self._run(lambda: index.search(query, count)), f"{method}."
