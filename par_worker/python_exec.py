@@ -14,6 +14,7 @@ _NOT_IN_A_STEP = (
     "A replay can't bring back a python-exec session. In a durable run, put the whole "
     "`async with Session(ctx)` block in a function, and call that with `ctx.run.step`."
 )
+_TOO_OLD = "This python-exec is from an earlier PAR, and installs nothing. Deploy the current one."
 
 
 class Session:
@@ -68,8 +69,20 @@ class Session:
         if self.dependencies or self.project:
             fields = {"dependencies": self.dependencies, "project": self.project, **fields}
         request = {**fields, **self._identity, "files": sent}
-        return dict(await self._ctx.call(_AGENT, export, request))
+        try:
+            return dict(await self._ctx.call(_AGENT, export, request))
+        except CallError as error:
+            if _is_too_old_to_install(error):
+                raise CallError("install_unavailable", 503, _AGENT, _TOO_OLD) from None
+            raise
 
     def _require_one_step(self) -> None:
         if getattr(self._ctx, "steps", None):  # A stand-in for a Context may have only `call`.
             raise RuntimeError(_NOT_IN_A_STEP)
+
+
+def _is_too_old_to_install(error: CallError) -> bool:
+    return error.code == "invalid_input" and any(
+        each.get("type") == "extra_forbidden" and each.get("field") in ("dependencies", "project")
+        for each in error.details or ()
+    )

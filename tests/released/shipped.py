@@ -1,6 +1,7 @@
 """What the shipped agents store: how a record makes it, and how a later PAR must find it."""
 
 import shutil
+from pathlib import Path
 
 from tests.agents.builder.samples import fix_reply
 from tests.agents.coder.samples import answer, files_of, request
@@ -49,6 +50,14 @@ def check_router_and_react(sup, model):
     model.script(act("read_file", path="README.md"), default=finish("Whole cents."))
     found = sup.result("react", "run", {"goal": "How are prices kept?", "files": SHOP})
     assert (found["status"], found["answer"]) == ("completed", "Whole cents.")
+
+
+def check_todays_react_with_its_python_exec(sup, model):
+    """An operator may have deployed a python-exec of their own, which no upgrade replaces."""
+    sup.deploy(Path(__file__).parents[2] / "agents/react")
+    model.script(act("run_python", code="print(1234 * 2)"), default=finish("Done."))
+    files = {"requirements.txt": "# Nothing yet.", "main.py": ""}
+    assert "2468" in str(sup.result("react", "run", {"goal": "Double 1234.", "files": files}))
 
 
 def _check_coders_cache(sup, model, stored):

@@ -122,6 +122,7 @@ def test_a_releases_shipped_packages_deploy_and_answer(release, tmp_path):
         made = shipped.use(sup, model)
         assert (made["digests"], made["files"]) == (stored["digests"], stored["files"])
         shipped.check_router_and_react(sup, model)
+        shipped.check_todays_react_with_its_python_exec(sup, model)
 
 
 @pytest.mark.heavy
