@@ -77,8 +77,12 @@ class Project:
     def _member_folders(self, root: Path, workspace: Workspace) -> set[Path]:
         def matching(patterns: list[str]) -> set[Path]:
             files = (os.path.normpath(f"./{pattern}/{PYPROJECT_FILE}") for pattern in patterns)
+            # A search that left `top`, or had several `**`, could take any time.
+            near = [f for f in files if Path(os.path.normpath(root / f)).is_relative_to(self.top)]
             try:
-                found = [Path(os.path.normpath(p)) for file in files for p in root.glob(file)]
+                if any(file.count("**") > 1 for file in near):
+                    raise ValueError("a pattern has more than one **")
+                found = [Path(os.path.normpath(p)) for file in near for p in root.glob(file)]
             except ValueError as error:
                 findings = self.about(root / PYPROJECT_FILE)
                 findings.error("tool.uv.workspace", f"{error}. Write it like packages/*.")

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import stat
 import uuid
 import zipfile
@@ -16,6 +15,8 @@ from par_wire.messages import MOST_PROJECT_FILES, Install, Uninstall
 from par_worker.context import Context
 
 _LEFT_OUT = {"__pycache__", "node_modules"}
+_LARGEST_PROJECT = 2**30
+_CHUNK = 2**20
 
 
 @contextlib.asynccontextmanager
@@ -55,17 +56,24 @@ def _pack(folder: str, archive: IO[bytes]) -> None:
                 for name in names:
                     path = os.path.relpath(f"{parent}/{name}", folder)
                     if path.isprintable() and len(zipped.filelist) <= MOST_PROJECT_FILES:
-                        _add(zipped, path, name, descriptor)
-    except OSError as error:
+                        _add(zipped, path, name, descriptor, _LARGEST_PROJECT - archive.tell())
+    except (OSError, RecursionError) as error:
         raise AgentError("install_failed", f"The project can't be copied: {error}.", 422) from None
 
 
-def _add(zipped: zipfile.ZipFile, path: str, name: str, parent: int) -> None:
+def _add(zipped: zipfile.ZipFile, path: str, name: str, parent: int, room: int) -> None:
     try:
         descriptor = os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=parent)
     except OSError:
         return
     with open(descriptor, "rb") as file:
-        if stat.S_ISREG(os.fstat(descriptor).st_mode):
-            with zipped.open(path, "w", force_zip64=True) as member:
-                shutil.copyfileobj(file, member)
+        status = os.fstat(descriptor)
+        if not stat.S_ISREG(status.st_mode):
+            return
+        # A sparse file, or one with many names, takes far more room in the copy.
+        if status.st_size > room:
+            message = f"The project is over {_LARGEST_PROJECT // 2**30}GB. Leave out its data."
+            raise AgentError("install_failed", message, 422)
+        with zipped.open(path, "w", force_zip64=True) as member:
+            for start in range(0, status.st_size, _CHUNK):
+                member.write(file.read(min(_CHUNK, status.st_size - start)))

@@ -5,11 +5,13 @@ import contextlib
 import os
 import shutil
 import stat
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from pathlib import Path
+from typing import TypeVar
 
 from par_supervisor.core.data_folder import DataFolder, remove_tree
 
+T = TypeVar("T")
 _COMPLETE = "par-complete"
 
 
@@ -21,6 +23,18 @@ async def scratch_folder(data: DataFolder) -> AsyncIterator[Path]:
         yield scratch
     finally:
         await asyncio.to_thread(remove_tree, scratch)
+
+
+async def finish_in_thread(work: Callable[[], T]) -> T:
+    """A cancellation waits for it, so that no folder is removed while it still copies."""
+    running = asyncio.get_running_loop().run_in_executor(None, work)
+    try:
+        return await asyncio.shield(running)
+    finally:
+        while not running.done():
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([running])
+        running.exception()  # Or asyncio would log one that a cancellation overtook.
 
 
 def link_files(source: Path, target: Path) -> None:

@@ -92,7 +92,7 @@ class Resolver:
                     "install_failed",
                     result.output,
                 )
-            return _read_pins(scratch)
+            return _read_pins(scratch, self.uv.index_only)
 
     async def _from_wheels(self, libraries: Libraries) -> dict[str, str] | None:
         every = [*libraries.wanted, *libraries.constraints, *libraries.overrides]
@@ -102,7 +102,7 @@ class Resolver:
             arguments = (*self._arguments(libraries, scratch), "--no-build")
             by_url = any("@" in requirement for requirement in every)
             status, _ = await self.uv.run(*arguments, cwd=scratch, by_url=by_url)
-            return _read_pins(scratch) if status == 0 else None
+            return _read_pins(scratch, self.uv.index_only) if status == 0 else None
 
     def _arguments(self, libraries: Libraries, scratch: Path) -> list[str]:
         # uv keeps the versions that it finds in its output file, where they fit.
@@ -131,7 +131,7 @@ def summary(requirements: Sequence[str], most: int = 12) -> str:
     return shown + (f" and {len(requirements) - most} more" if len(requirements) > most else "")
 
 
-def _read_pins(scratch: Path) -> dict[str, str]:
+def _read_pins(scratch: Path, index_only: bool) -> dict[str, str]:
     """Checked like a package's own list, since a dependency or its build had a say in it."""
     path = scratch / "out/resolved.txt"
     try:
@@ -141,6 +141,8 @@ def _read_pins(scratch: Path) -> dict[str, str]:
         pins = [line.removesuffix("\\").strip() for line in lines if line and line[0] not in "-#"]
         for pin in pins:
             check_requirement(pin.replace("$", "%24"))  # Installs by URL have no password to fill.
+            if index_only and "@" in pin:  # The supervisor itself would fetch it.
+                raise ValueError("it is given by URL, and only the package index is used here.")
         return _by_name(runtime_libraries.without_par(pins))
     except ValueError as error:
         raise StartFailed(f"A dependency is refused: {error}", "install_failed") from None

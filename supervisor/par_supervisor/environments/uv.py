@@ -50,6 +50,7 @@ class Uv:
     ) -> None:
         """With `index_hosts`, a build reaches only the index and those hosts."""
         self._index_hosts = index_hosts
+        self.index_only = index_hosts is not None
         self._reaper = reaper
         self._jobs = jobs
         self._share_passwords = share_passwords

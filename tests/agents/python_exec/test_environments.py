@@ -114,8 +114,8 @@ def parts(sup):
     return {path.name: path.stat().st_ino for path in (sup.data_dir / "installs/parts").iterdir()}
 
 
-@pytest.mark.parametrize("project", REAL_PROJECTS, ids=lambda project: project.name)
-def test_a_real_project_fails_with_its_bug_and_passes_once_edited(sup, project):
+def test_a_real_project_fails_with_its_bug_and_passes_once_edited(sup):
+    project = REAL_PROJECTS[0]  # The tests of ReAct and of the coder install them all.
     fixed = {project.path: project.files(planted=False)[project.path]}
     command = f"{project.test_command} {project.failing_tests}"
     request = {"files": project.text_files(), "fixed": fixed, "command": command}

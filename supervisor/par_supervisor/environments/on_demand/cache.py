@@ -22,7 +22,12 @@ from par_supervisor.core.errors import StartFailed, storage_failure
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.environments.environment import Libraries, key_of
-from par_supervisor.environments.folders import is_complete, link_or_copy, scratch_folder
+from par_supervisor.environments.folders import (
+    finish_in_thread,
+    is_complete,
+    link_or_copy,
+    scratch_folder,
+)
 from par_supervisor.environments.installer import Installer
 from par_supervisor.environments.libraries import LibraryEnvironments
 from par_supervisor.environments.on_demand import editable, sources
@@ -92,17 +97,13 @@ class OnDemandEnvironments:
         if project:
             async with scratch_folder(self._data) as scratch:
                 top, limit = scratch / "project", self._settings.max_unpacked
-                await asyncio.to_thread(sources.unpack, project.archive, top, limit)
+                await finish_in_thread(lambda: sources.unpack(project.archive, top, limit))
                 declared = await asyncio.to_thread(Declared, top)
                 locked = await asyncio.to_thread(declared.locked)
                 built, libraries = await self._read_project(declared, project.owner)
         wanted = sorted({*asked, *libraries.wanted})
         beneath = await self._with_libraries(replace(libraries, wanted=wanted), locked)
-        joining = asyncio.ensure_future(asyncio.to_thread(_join, target, beneath, built, project))
-        try:
-            await asyncio.shield(joining)
-        finally:  # Whoever cancels this removes `target` next, so the thread must have ended.
-            await asyncio.wait([joining])
+        await finish_in_thread(lambda: _join(target, beneath, built, project))
 
     async def _read_project(self, declared: Declared, owner: str) -> tuple[Path | None, Libraries]:
         """Its editable install, if it is a package, and the libraries that it needs."""
@@ -119,7 +120,7 @@ class OnDemandEnvironments:
                 backends = await self._with_libraries(Libraries(needs), [])
                 # The build gets a copy, as it could leave links among the files that we read.
                 async with scratch_folder(self._data) as scratch:
-                    copy = await asyncio.to_thread(shutil.copytree, top, scratch / top.name)
+                    copy = await finish_in_thread(lambda: shutil.copytree(top, scratch / top.name))
                     copied = [copy / path.relative_to(top) for path in local]
                     await editable.build(self._installer, copy, copied, backends, folder)
         built = await asyncio.to_thread(editable.requirements_of, folder, top)

@@ -5,17 +5,28 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from apkg_tools.errors import PackageError
+from apkg_tools.parsing.units import format_size
 from par_supervisor.core.data_folder import remove_tree
 from par_supervisor.core.errors import StartFailed
-from par_supervisor.environments.folders import link_files, mark_complete, write_new
+from par_supervisor.environments.folders import (
+    finish_in_thread,
+    link_files,
+    mark_complete,
+    write_new,
+)
 from par_supervisor.environments.installer import Installer
 from par_supervisor.environments.on_demand.sources import files_in
 from par_supervisor.environments.project import VERSION_VARIABLES, built_requirements
 from par_supervisor.environments.python import OWN_PYTHON
 from par_supervisor.system.jobs import JobResult
+from par_supervisor.system.programs import SYSTEM_PATH
 
 GENERATED = "generated"
 _ORIGIN = "par-origin"
+_LARGEST_BUILD = 2**30
+_LARGEST_GENERATED = 128 * 2**20  # The agent reads these files.
+_LARGEST_POINTER = 2**20  # Of the files with which an editable install finds the sources.
 _LEFTOVERS = re.compile(r"(^|/)(build|__pycache__|\.eggs|[^/]*\.egg-info)/")
 
 
@@ -31,7 +42,10 @@ async def build(
 
     async def attempt(backends: Path | None) -> JobResult:
         await installer.create(built, OWN_PYTHON)
-        found = {"PYTHONPATH": str(OWN_PYTHON.site_packages(backends))} if backends else {}
+        found = {}
+        if backends:
+            found["PYTHONPATH"] = str(OWN_PYTHON.site_packages(backends))
+            found["PATH"] = f"{backends}/bin:{SYSTEM_PATH}"
         return await installer.uv.run_confined(
             *("pip", "install", "--no-deps", "--no-sources", "--requirements", "pins.txt"),
             *("--python", str(built), *(["--no-build-isolation"] if backends else [])),
@@ -51,7 +65,7 @@ async def build(
         output = results[0].output.replace(f"file://{top}", ".").replace(f"{top}/", "")
         summary = f"The project can't be built: uv {results[0].problem}."
         raise StartFailed(summary, "install_failed", output)
-    await asyncio.to_thread(_keep, top, before, built, folder)
+    await finish_in_thread(lambda: _keep(top, before, built, folder))
 
 
 def _keep(top: Path, before: set[Path], built: Path, folder: Path) -> None:
@@ -64,6 +78,15 @@ def _keep(top: Path, before: set[Path], built: Path, folder: Path) -> None:
     for path in files_in(folder / GENERATED):
         if path in before or _LEFTOVERS.search(path.as_posix()):
             (folder / GENERATED / path).unlink()
+    for kept, where, limit in (
+        (folder / GENERATED, "among its sources", _LARGEST_GENERATED),
+        (folder, "in all", _LARGEST_BUILD),
+    ):
+        if sum((kept / path).stat().st_size for path in files_in(kept)) > limit:
+            remove_tree(folder)
+            raise PackageError(
+                f"The project's build left over {format_size(limit)} {where}. Have it write less."
+            )
     write_new(folder / _ORIGIN, bytes(top))
     mark_complete(folder, OWN_PYTHON.site_packages(folder))
 
@@ -83,6 +106,8 @@ def add_project(environment: Path, built: Path | None, project: str) -> None:
         link_files(built, environment)
         origin, own = (built / _ORIGIN).read_bytes(), OWN_PYTHON.site_packages(built)
         for path in filter(Path.is_file, [*own.glob("*.pth"), *own.glob("*.py")]):
+            if path.stat().st_size > _LARGEST_POINTER:
+                continue
             text = path.read_bytes().replace(origin, project.encode())
             write_new(site_packages / path.name, text)
             lines = text.decode(errors="replace").splitlines() if path.suffix == ".pth" else []

@@ -58,10 +58,13 @@ class Evictor:
         if unused == beyond:
             self._fitted = {each for each in found if each[0] not in unused}
         # The same requirements then get the newest versions.
-        for path in self.records.without_folders(set(os.listdir(self.folders))):
-            path.unlink()
+        await asyncio.to_thread(self._drop_records)
         for path in trash:
             await asyncio.to_thread(remove_tree, path)
+
+    def _drop_records(self) -> None:
+        for path in self.records.without_folders(set(os.listdir(self.folders))):
+            path.unlink()
 
     def _beyond_limit(self, folders: list[Path]) -> list[Path]:
         seen: set[int] = set()
