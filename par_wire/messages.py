@@ -303,6 +303,7 @@ class RunCall(Message[str]):
     depth: int
     traceparent: str | None
     idempotency_key: str | None
+    request_id: str | None = None
 
 
 class RunProgress(NamedTuple):

@@ -101,6 +101,14 @@ class Budget(_Frozen):
     tokens_per_day: Annotated[int | None, Key(_TOKENS, "Tokens for one day.")] = None
     cost_per_run: Annotated[float | None, Key(MONEY, "Money for one call or run.")] = None
     cost_per_day: Annotated[float | None, Key(MONEY, "Money for one day.")] = None
+    include_callees: Annotated[
+        bool, Key(BOOLEAN, "Whether a run's limits also cover the agents that it calls.")
+    ] = False
+
+    @property
+    def limits(self) -> dict[str, float]:
+        """Those that are set, by name."""
+        return {name: limit for name, limit in self if "_per_" in name and limit is not None}
 
 
 class Schedule(_Frozen):

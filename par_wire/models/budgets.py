@@ -1,6 +1,7 @@
 """How much of a request fits an agent's budgets. No I/O."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -34,12 +35,21 @@ class Account:
     held: Amount = NOTHING
 
 
+class SharedBudget(NamedTuple):
+    """That of a run with `include_callees`, for a request made beneath it."""
+
+    agent: str
+    budget: Budget
+    run: Account
+
+
 class Grant(NamedTuple):
     limit: int | None  # For the request. None leaves it without one.
     held: Amount
 
 
 class _Limit(NamedTuple):
+    agent: str
     name: str
     limit: float
     spent: float
@@ -54,17 +64,26 @@ class _Limit(NamedTuple):
 
 
 def grant(
-    agent: str, budget: Budget, run: Account, day: Account, ask: Ask, may_wait: bool
+    agent: str,
+    budget: Budget,
+    run: Account,
+    day: Account,
+    ask: Ask,
+    may_wait: bool,
+    shared: Sequence[SharedBudget] = (),
 ) -> Grant | None:
     """What to hold, or None to wait for requests in flight. Raises `budget_exceeded`.
 
     Those seldom use all they hold, so waiting is better than a reply that is cut off.
     """
-    if not (limits := _limits(agent, budget, run, day, ask)):
+    limits = _limits(agent, budget, run, day, ask)
+    for each in shared:
+        limits += _limits(each.agent, each.budget, each.run, None, ask)
+    if not limits:
         return Grant(ask.output, _amount(ask, ask.output or 0))
     tightest = min(limits, key=lambda each: each.room(each.spent))
     if (ever := tightest.room(tightest.spent)) < ask.least:
-        raise _exceeded(agent, tightest, ask)
+        raise _exceeded(tightest, ask)
     tightest = min(limits, key=lambda each: each.room(each.spent + each.held))
     now = tightest.room(tightest.spent + tightest.held)
     if ask.output is None and now >= _SHARE * LONGEST_REPLY:
@@ -75,7 +94,7 @@ def grant(
     if now < wanted and may_wait:
         return None
     if now < ask.least:
-        raise _exceeded(agent, tightest, ask)
+        raise _exceeded(tightest, ask)
     limit = int(min(wanted, now))
     return Grant(limit, _amount(ask, limit))
 
@@ -86,26 +105,27 @@ def _amount(ask: Ask, limit: int) -> Amount:
     return Amount(ask.prompt + output, (ask.prompt * for_input + output * for_output) / 1e6)
 
 
-def _limits(agent: str, budget: Budget, run: Account, day: Account, ask: Ask) -> list[_Limit]:
+def _limits(
+    agent: str, budget: Budget, run: Account, day: Account | None, ask: Ask
+) -> list[_Limit]:
     prompt, per_token = _amount(ask, 0), _amount(replace(ask, prompt=0), 1)
     limits = []
-    for name, limit in budget:
-        if limit is None:
-            continue
+    for name, limit in budget.limits.items():
         unit, _, period = name.partition("_per_")
+        if (account := run if period == "run" else day) is None:
+            continue
         if unit == "cost" and ask.price is None:
             message = (
                 f"{agent} has budget.{name}, and the model {ask.model} has no price. "
                 f"Add one to MODEL_PRICES, such as {ask.model}=2.50/10."
             )
             raise AgentError("model_not_priced", message, 403)
-        account = run if period == "run" else day
         amounts = account.spent, account.held, prompt, per_token
-        limits.append(_Limit(name, limit, *(getattr(amount, unit) for amount in amounts)))
+        limits.append(_Limit(agent, name, limit, *(getattr(amount, unit) for amount in amounts)))
     return limits
 
 
-def _exceeded(agent: str, budget: _Limit, ask: Ask) -> AgentError:
+def _exceeded(budget: _Limit, ask: Ask) -> AgentError:
     left = round(max(budget.limit - budget.spent, 0), 9)
     needed = budget.prompt + budget.per_token * ask.least
     in_tokens = budget.name.startswith("tokens")
@@ -117,7 +137,7 @@ def _exceeded(agent: str, budget: _Limit, ask: Ask) -> AgentError:
     renewal = ", or wait for 00:00 UTC" if budget.name.endswith("day") else ""
     return AgentError(
         "budget_exceeded",
-        f"This request {need}, and {agent}'s budget of {show(budget.limit)} {state}. "
+        f"This request {need}, and {budget.agent}'s budget of {show(budget.limit)} {state}. "
         f"Raise budget.{budget.name}{renewal}.",
         status=429,
         details={"budget": budget.name, "limit": budget.limit, "left": left},

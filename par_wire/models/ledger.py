@@ -16,7 +16,7 @@ from typing import Any
 
 from apkg_tools.manifest import Budget
 from par_wire.models import ledger_tables as tables
-from par_wire.models.budgets import NOTHING, Account, Amount, grant
+from par_wire.models.budgets import NOTHING, Account, Amount, SharedBudget, grant
 from par_wire.models.ledger_tables import Entry, Total
 from par_wire.models.messages import Ask, Spent
 
@@ -34,7 +34,6 @@ class _Book:
     abandoned: Amount
     held: Amount = NOTHING
     models: set[str] = field(default_factory=set)
-    released: asyncio.Event = field(default_factory=asyncio.Event)
 
     def account(self) -> Account:
         return Account(amount_of(self.today.spent).plus(self.abandoned), self.held)
@@ -54,6 +53,11 @@ class Reservation:
     principal: str = ""
     held: Amount = NOTHING
     is_open: bool = True
+    shared: list[SharedBudget] = field(default_factory=list)
+
+    @property
+    def accounts(self) -> list[Account]:
+        return [self.run, *(each.run for each in self.shared)]
 
 
 class Ledger:
@@ -63,6 +67,8 @@ class Ledger:
         self._books: dict[str, _Book] = {}
         self._unsaved: dict[Entry, Total] = {}
         self._unsaved_holds: set[str] = set()
+        # One for all agents, since a request may wait for another agent's under a shared budget.
+        self._released = asyncio.Event()
 
     async def hold(self, reservation: Reservation, budget: Callable[[], Budget]) -> int | None:
         """The reply's limit, or None to leave it without one. Raises `budget_exceeded`."""
@@ -70,12 +76,13 @@ class Ledger:
         give_up_at = time.monotonic() + ask.patience
         while reservation.is_open:
             book, wait = self._book(agent), give_up_at - time.monotonic()
-            if granted := grant(agent, budget(), run, book.account(), ask, wait > 0):
+            day, shared = book.account(), reservation.shared
+            if granted := grant(agent, budget(), run, day, ask, wait > 0, shared):
                 self._move(reservation, granted.held)
                 return granted.limit
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(wait):
-                    await book.released.wait()
+                    await self._released.wait()
         return None
 
     def settle(self, reservation: Reservation, spent: Spent, *, abandon: bool = False) -> None:
@@ -85,7 +92,8 @@ class Ledger:
             book.abandoned = book.abandoned.plus(Amount(rest.tokens, max(rest.cost, 0)))
         self._move(reservation, NOTHING)
         reservation.is_open = False
-        reservation.run.spent = reservation.run.spent.plus(used)
+        for account in reservation.accounts:
+            account.spent = account.spent.plus(used)
         if spent.tokens:
             added, model = Total(1, spent), reservation.ask.model
             book.today, book.total = book.today.plus(added), book.total.plus(added)
@@ -93,8 +101,8 @@ class Ledger:
                 book.models.add(model)
             known = model if model in book.models else ""
             self._add(Entry(reservation.agent, book.day, known, reservation.principal), added)
-        book.released.set()
-        book.released = asyncio.Event()
+        self._released.set()
+        self._released = asyncio.Event()
 
     def summary(self, agent: str) -> dict[str, Any]:
         book = self._book(agent)
@@ -132,7 +140,9 @@ class Ledger:
     def _move(self, reservation: Reservation, held: Amount) -> None:
         change, reservation.held = held.plus(reservation.held, -1), held
         book = self._book(reservation.agent)
-        book.held, reservation.run.held = book.held.plus(change), reservation.run.held.plus(change)
+        book.held = book.held.plus(change)
+        for account in reservation.accounts:
+            account.held = account.held.plus(change)
         self._unsaved_holds.add(reservation.agent)
 
     def _book(self, agent: str) -> _Book:

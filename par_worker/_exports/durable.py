@@ -60,7 +60,7 @@ class DurableExport(ServedExport):
             message = f"An agent can send a durable export {LARGEST_VALUE:,} bytes. Send less."
             raise AgentError("too_large", message, 413)
         origin = ctx.caller.agent, ctx.caller.principal, ctx.depth, ctx.traceparent
-        request = RunCall(self.declared.name, input, *origin, ctx.idempotency_key)
+        request = RunCall(self.declared.name, input, *origin, ctx.idempotency_key, ctx.request_id)
         return await ctx.runtime.ask_supervisor(request, len(input))
 
     async def _follow(self, run: str, ctx: Context) -> AsyncGenerator[bytes, None]:

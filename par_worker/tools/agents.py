@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from par_wire.errors import CallError
 from par_wire.mcp import SEPARATOR
 from par_wire.messages import ExportFacts
-from par_wire.schemas import INPUT, as_object, needs_wrapping, root_of
+from par_wire.schemas import INPUT, as_object, needs_wrapping, root_of, without_models
 from par_worker.tools.values import Tool, ToolError
 
 if TYPE_CHECKING:
@@ -40,12 +40,18 @@ class AgentTool:
         """The tool of an `mcp_server` has the name that its server gave it."""
         own = self.export.mcp or {}
         hints = own.get("annotations")
+        output = root_of(self.export.output_schema)
+        if self.export.streaming:
+            item, models = without_models(output)
+            output = {"type": "array", "items": item, **models}
         return Tool(
             name=own.get("name", self.export.name),
             description=self.export.description,
             input_schema=as_object(root_of(self.export.input_schema), INPUT),
             read_only=isinstance(hints, dict) and hints.get("readOnlyHint") is True,
             server=self.agent,
+            export=self.export.name,
+            output_schema=output,
         )
 
     async def call(self, ctx: "Context", arguments: dict[str, Any], timeout: float) -> Any:

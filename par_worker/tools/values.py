@@ -19,6 +19,9 @@ class Tool(BaseModel):
     server: str
     # The name for models, if they would refuse `name`.
     alias: str | None = Field(None, exclude=True)
+    # For an agent's export: its name there, and the schema of what `call` returns.
+    export: str | None = Field(None, exclude=True)
+    output_schema: dict[str, Any] = Field({}, exclude=True)
 
     def for_model(self) -> dict[str, Any]:
         """The form that `ctx.model.complete(tools=...)` takes."""

@@ -227,16 +227,18 @@ class ManagedAgent:
     def _switch(self, generation: Generation | None, drain: float, reason: Reason) -> None:
         old, self._current = self._current, generation
         self.router.update(generation.slots if generation else [])
-        if self._idle_watch is not None:
-            self._idle_watch.cancel()
         if old is not None:
             old.retire(drain, reason)
         if generation is not None:
             generation.keep()
-            if timeout := generation.revision.idle_timeout:
-                self._idle_watch = self.shared.tasks.start(
-                    self._stop_when_idle(generation, timeout)
-                )
+        self.idle_after(generation.revision.idle_timeout if generation else None)
+
+    def idle_after(self, seconds: float | None) -> None:
+        """Stop the present workers once they have had no call for this long."""
+        if self._idle_watch is not None:
+            self._idle_watch.cancel()
+        if self._current and seconds:
+            self._idle_watch = self.shared.tasks.start(self._stop_when_idle(self._current, seconds))
 
     async def _stop_when_idle(self, generation: Generation, timeout: float) -> None:
         await generation.wait_until_idle(timeout)

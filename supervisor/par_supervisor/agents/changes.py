@@ -1,8 +1,9 @@
 """What each operation does to one agent. The fleet calls these with the agent's lock held."""
 
+import asyncio
 import contextlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from par_supervisor.agents.agent import ManagedAgent, Progress, quietly
@@ -15,6 +16,7 @@ from par_supervisor.workers.mounts import resolve_mounts
 from par_supervisor.workers.reasons import Reason
 from par_wire.errors import AgentError
 
+_UNUSED_SECONDS = 1.0
 log = logging.getLogger("par")
 
 
@@ -27,7 +29,9 @@ async def deploy(
     await _end_withdrawn_access(agent)
 
 
-async def offer(agent: ManagedAgent, package: Package, bundled: bool) -> None:
+async def offer(
+    agent: ManagedAgent, package: Package, bundled: bool, after: Collection[asyncio.Task[None]]
+) -> None:
     """Deploy it unless it was offered before, so that a rollback or a stop isn't undone."""
     old = agent.record
     offered_before = old.offered_digest == package.digest and old.package.exports is not None
@@ -42,7 +46,11 @@ async def offer(agent: ManagedAgent, package: Package, bundled: bool) -> None:
     if record.stopped:
         await agent.save(record)
     else:
+        if after:
+            await asyncio.wait(after)
         await _install(agent, record, quietly)
+        if bundled and agent.revision.idle_timeout:  # It was started only to learn its exports.
+            agent.idle_after(_UNUSED_SECONDS)
         await _end_withdrawn_access(agent)
 
 

@@ -101,10 +101,16 @@ class Fleet:
             raise AgentError("unavailable", message, 503)
         return operation.result()
 
-    def offer(self, package: Package, *, bundled: bool = False) -> asyncio.Task[None]:
-        """For what `--packages` and `--bundled` name. A failure is logged."""
+    def offer(
+        self, package: Package, *, bundled: bool = False, after: Collection[asyncio.Task[None]] = ()
+    ) -> asyncio.Task[None]:
+        """For what `--packages` and `--bundled` name. A failure is logged.
+
+        The agent is listed at once, but is not installed until the tasks in `after` have ended.
+        """
         agent = self._agent_for(package, bundled)
-        operation = self._begin(agent, partial(changes.offer, package=package, bundled=bundled))
+        change = partial(changes.offer, package=package, bundled=bundled, after=after)
+        operation = self._begin(agent, change)
 
         async def report() -> None:
             try:

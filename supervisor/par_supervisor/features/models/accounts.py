@@ -15,7 +15,7 @@ from par_supervisor.features.runs.model import RunUsage
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.store.revision import Revision
 from par_wire.errors import AgentError
-from par_wire.models.budgets import Account, Amount
+from par_wire.models.budgets import Account, Amount, SharedBudget
 from par_wire.models.ledger import Reservation
 from par_wire.models.messages import Hold, Origin, Outcome, Spent
 from par_wire.tickets import own_principal
@@ -32,6 +32,7 @@ class Request:
     origin: Origin | None
     run: Any  # The row of the run that it is made for, by that run's agent or by a callee.
     reservation: Reservation
+    payers: list[Any]  # The rows of the runs above it whose budgets include their callees.
     started: float = field(default_factory=time.time)
 
 
@@ -61,9 +62,19 @@ class Accounts:
         if origin and not _may_act_for(agent, origin.principal):
             origin = None
         run = self._run_of(agent, origin) if origin else None
-        account = self._account(agent, origin, run) if origin else Account()
+        own_run = run if origin and origin.is_run else None
+        account = self._account(agent, origin.call, own_run) if origin else Account()
         reservation = Reservation(agent.name, account, hold.ask, origin.principal if origin else "")
-        return Request(agent, revision, hold, origin, run, reservation)
+        payers = []
+        for row in self._runs.queries.lineage(run):
+            payer = self._fleet.agents.get(row["agent"])
+            if row is own_run or payer is None:
+                continue
+            if (budget := payer.newest_revision.manifest.budget).include_callees:
+                shared = SharedBudget(payer.name, budget, self._account(payer, "", row))
+                reservation.shared.append(shared)
+                payers.append(row)
+        return Request(agent, revision, hold, origin, run, reservation, payers)
 
     async def hold(self, request: Request) -> int | None:
         def budget() -> Budget:
@@ -93,7 +104,9 @@ class Accounts:
             return
         self._fleet.ledger.settle(request.reservation, outcome.spent, abandon=abandon)
         if run and origin and outcome.spent.tokens:
-            self._runs.add_usage(run["seq"], RunUsage(**vars(outcome.spent)), own=origin.is_run)
+            usage = RunUsage(**vars(outcome.spent))
+            for seq in {row["seq"] for row in (run, *request.payers)}:
+                self._runs.add_usage(seq, usage, own=origin.is_run and seq == run["seq"])
         call = ModelCall(
             agent=agent.name,
             version=request.revision.manifest.version,
@@ -123,17 +136,17 @@ class Accounts:
             return None
         return run if run["agent"] == agent.name or not origin.is_run else None
 
-    def _account(self, agent: ManagedAgent, origin: Origin, run: Any) -> Account:
+    def _account(self, agent: ManagedAgent, call: str, run: Any) -> Account:
+        """That of the agent's own run, or with none, of the call."""
         manifest, now = agent.newest_revision.manifest, time.monotonic()
         if (manifest.budget.tokens_per_run, manifest.budget.cost_per_run) == (None, None):
             return Account()
-        is_own_run = run is not None and origin.is_run
-        name = agent.name, run["id"] if is_own_run else origin.call
+        name = agent.name, run["id"] if run else call
         account, _ = self._accounts.pop(name, (None, 0))
         if account is None:
-            earlier = (
-                RunUsage.model_validate_json(run["usage"] or "{}") if is_own_run else RunUsage()
-            )
+            earlier = RunUsage().added_to(run["usage"]) if run else RunUsage()
+            if run and manifest.budget.include_callees:
+                earlier = earlier.added_to(run["callee_usage"])
             account = Account(
                 Amount(earlier.input_tokens + earlier.output_tokens, earlier.cost or 0)
             )

@@ -11,7 +11,7 @@ from par_wire.models.endpoints import read_settings
 
 def model_warnings(agent: ManagedAgent, settings: Settings) -> Iterator[str]:
     revision, manifest = agent.revision, agent.revision.manifest
-    budgets = [name for name, limit in manifest.budget if limit is not None]
+    budgets = list(manifest.budget.limits)
     fix = (
         "Write `model: gateway` in agent.yaml, or run: "
         f"par-supervisor config set {agent.name} model=gateway"
@@ -20,7 +20,7 @@ def model_warnings(agent: ManagedAgent, settings: Settings) -> Iterator[str]:
         return
     variables = model_settings(revision, settings)
     if manifest.model != "gateway":
-        if budgets:
+        if budgets and (manifest.model or not manifest.budget.include_callees):
             yield f"Its budget binds only ctx.model, and no SDK that it gives a real key. {fix}"
         if manifest.model and (variables.get("MODEL_ALLOWED") or revision.grants.record_prompts):
             yield f"MODEL_ALLOWED and record_prompts work only through the gateway. {fix}"

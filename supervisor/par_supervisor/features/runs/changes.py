@@ -32,6 +32,11 @@ _BACKLOG = """
     SELECT coalesce(sum(runs) FILTER (WHERE state = 'queued'), 0), coalesce(sum(bytes), 0)
     FROM run_counts WHERE agent = ? AND state IN ('queued', 'waiting')
 """
+# The runs that a run's calls to durable exports have started.
+_CALLEES = """
+    SELECT seq FROM run_values JOIN runs ON runs.id = substr(name, length('callee:') + 1)
+    WHERE run = ? AND name GLOB 'callee:*'
+"""
 
 
 class Changes:
@@ -81,6 +86,12 @@ class Changes:
         if new.traceparent and len(new.traceparent) <= _LONGEST_TRACEPARENT:
             self.put(seq, "traceparent", new.traceparent.encode(errors="replace"))
         self._announce(row, RunState.QUEUED)
+        parent = Queries(self.db).by_id(new.request_id) if new.request_id else None
+        if parent and parent["principal"] == new.principal:  # Any client can send a request id.
+            self.put(seq, "parent", parent["id"].encode())
+            self.put(parent["seq"], f"callee:{run_id}", b"")
+            if parent["state"] == RunState.CANCELLED:
+                self.move(seq, RunState.CANCELLED)
         return seq
 
     def move(
@@ -112,6 +123,9 @@ class Changes:
         self._announce(dict(row) | columns, state, pause)
         if row["callback_url"]:
             self._call_back(row, state)
+        if state is RunState.CANCELLED:
+            for (callee,) in self.db.execute(_CALLEES, (seq,)).fetchall():
+                self.move(callee, state)
         return True
 
     def update(self, seq: int, **columns: Any) -> None:

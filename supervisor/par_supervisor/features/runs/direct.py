@@ -56,6 +56,7 @@ class DirectCalls:
             caller=asked.caller,
             depth=asked.depth,
             traceparent=asked.traceparent,
+            request_id=asked.request_id,
         )
         run = await self._start(agent, new, asked.idempotency_key)
         if run.state in RESUMABLE:  # The caller is taking its failed step again.

@@ -162,6 +162,8 @@ class Submission:
     # The W3C traceparent of whoever asked for it.
     traceparent: str | None = None
     callback_url: str | None = None
+    # The request id of the agent's call that asked for it. Beneath a run, that is the run's id.
+    request_id: str | None = None
 
 
 @dataclass(frozen=True)

@@ -84,6 +84,13 @@ class Queries:
             fields[f"{moment}_at"] = utc_time(row[moment])
         return Run.model_validate(fields)
 
+    def lineage(self, row: Any) -> Iterator[Any]:
+        """The run, then the run whose call started it, and so on. Nothing for None."""
+        while row is not None:
+            yield row
+            parent = self.value(row["seq"], "parent") if row["caller"] else None
+            row = self.by_id(parent.decode()) if parent else None
+
     def page(self, wanted: RunFilter, limit: int, before: int | None) -> RunPage:
         """Newest first."""
         where, values = _conditions(wanted)

@@ -86,9 +86,7 @@ class Sources:
             own = await self._take_in(await self._survey())
             bundled = [await self._read(str(folder), shipped=True) for folder in shipped.values()]
             deploys = [self._fleet.offer(package) for package in own]
-            for package in filter(None, bundled):
-                if package.manifest.name not in self._offered:
-                    self._fleet.offer(package, bundled=True)
+            self._offer_shipped([package for package in bundled if package])
         await asyncio.gather(*deploys)
         self.settled.set()
         if any(s3.is_folder(source) or not is_url(source) for source in self._settings.packages):
@@ -96,6 +94,14 @@ class Sources:
 
     def stop(self) -> None:
         self._stopping = True
+
+    def _offer_shipped(self, packages: list[Package]) -> None:
+        """Those that idle are installed last, so that they don't slow the others' first start."""
+        wanted = [each for each in packages if each.manifest.name not in self._offered]
+        idling = [each for each in wanted if each.manifest.idle_timeout]
+        first = [self._fleet.offer(each, bundled=True) for each in wanted if each not in idling]
+        for package in idling:
+            self._fleet.offer(package, bundled=True, after=first)
 
     async def _survey(self) -> dict[str, int]:
         def look() -> dict[str, int]:
