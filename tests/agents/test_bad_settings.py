@@ -14,7 +14,9 @@ START = (
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("folder", ["builder", "chat", "coder", "react", "research", "router"])
+@pytest.mark.parametrize(
+    "folder", ["builder", "chat", "coder", "orchestrator", "planner", "react", "research", "router"]
+)
 def test_an_unknown_setting_stops_the_start(folder):
     done = subprocess.run(
         [sys.executable, "-c", START], cwd=REPO / "agents" / folder, capture_output=True, text=True

@@ -16,7 +16,17 @@ from tests.support.web import Web
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 
-SHIPPED = ["builder", "chat", "coder", "python-exec", "react", "research", "router"]
+SHIPPED = [
+    "builder",
+    "chat",
+    "coder",
+    "orchestrator",
+    "planner",
+    "python-exec",
+    "react",
+    "research",
+    "router",
+]
 
 
 @pytest.fixture(scope="module")
