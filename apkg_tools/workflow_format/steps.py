@@ -2,6 +2,7 @@
 
 import posixpath
 import re
+from contextlib import suppress
 from typing import Any
 
 from apkg_tools.manifest.program import check_schema
@@ -66,7 +67,9 @@ def _check_inputs(action: Action, values: Values, key: str, findings: Findings) 
     if action in ("ask", "sleep"):
         _check_wait(action, values, key, findings)
     if "schema" in values and "schema" in _EXTRA_KEYS[action]:
-        check_schema(values["schema"], f"{key}.schema", findings)
+        # A worker reads this too, on libraries that may lack jsonschema. Its deploy has checked.
+        with suppress(ImportError):
+            check_schema(values["schema"], f"{key}.schema", findings)
     if "max_tokens" in values and "instruction" not in values:
         findings.error(f"{key}.max_tokens", "only a step with `instruction` uses it. Remove it.")
     if "when" not in values and f"{key}.when" in findings.lines:

@@ -13,6 +13,7 @@ from typing import Any, cast
 import setproctitle
 
 from par_wire.errors import AgentError
+from par_wire.schemas import misfit
 from par_worker._runtime.encoding import from_json
 from par_worker._runtime.sdk_process import LONGEST_LINE
 from par_worker.context import Context, OutgoingCall
@@ -72,12 +73,17 @@ def _outgoing(url: str, depth: int, export: str, body: str, timeout: float | Non
     return OutgoingCall(ctx, url, export, body.encode(), timeout)
 
 
+async def _misfit(schema: dict[str, Any], value: str) -> AsyncGenerator[Any, None]:
+    yield misfit(schema, value.encode())
+
+
 _OPERATIONS: dict[str, Callable[..., AsyncGenerator[Any, None]]] = {
     "exchange": _exchange,
     "list_tools": _list_tools,
     "call_tool": _call_tool,
     "call_remote": _call_remote,
     "stream_remote": _stream_remote,
+    "misfit": _misfit,
 }
 
 

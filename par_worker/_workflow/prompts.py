@@ -1,5 +1,6 @@
 """The model requests that steps make: for text, for JSON, or for the choice of a tool call."""
 
+import asyncio
 import json
 from typing import Any
 
@@ -15,6 +16,7 @@ from par_worker.tools import Tool
 _ANSWER = "Do what the instruction asks. Reply with the result alone: a program uses it as it is."
 _PICK = "Carry out the instruction with exactly one tool call."
 _ATTEMPTS = 2
+_JSONSCHEMA = "jsonschema>=4.20"
 # Providers take only an object's schema, so any other value is asked for in this field of one.
 _VALUE = "value"
 
@@ -86,7 +88,7 @@ async def _ask_for_json(
         try:
             value = _value_in(reply, step.schema)
             encoded = json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
-            problem = misfit(step.schema, encoded)
+            problem = await _misfit(ctx, step.schema, encoded)
         except (ValueError, RecursionError):
             problem = "it is not JSON"
         if problem is None:
@@ -99,6 +101,14 @@ async def _ask_for_json(
         "Reword the instruction, or give the step `retries`."
     )
     raise AgentError("model_reply_unusable", message, 502)
+
+
+async def _misfit(ctx: Context, schema: dict[str, Any], value: bytes) -> str | None:
+    sdks = ctx.runtime.sdks
+    if not await asyncio.to_thread(sdks.needed_for, _JSONSCHEMA):
+        return misfit(schema, value)
+    problem: str | None = await sdks.call("misfit", schema=schema, value=value.decode())
+    return problem
 
 
 def _value_in(reply: Reply, schema: dict[str, Any]) -> Any:

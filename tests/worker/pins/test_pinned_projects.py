@@ -73,7 +73,11 @@ MODULES |= {"opentelemetry-api": "opentelemetry.trace"}
 EXPORTS = ("versions", "order", "count", "relay", "remember", "job", "ask", "tool", "nested")
 FILES = {
     "ui/index.html": "<p>Hi",
-    "workflow.yaml": "steps: [{id: shout, set: {loud: '{{ input.word | upper }}'}}]",
+    "workflow.yaml": """
+    steps:
+      - {id: count, when: input.word == 'count', instruction: Count., schema: {type: integer}}
+      - {id: shout, set: {loud: '{{ input.word | upper }}'}}
+    """,
 }
 PNG = {"base64": "iVBORw=="}
 
@@ -186,6 +190,13 @@ def test_it_keeps_state_and_serves_runs(sup, deploy, project):
 @each_of(PROJECTS)
 def test_it_runs_a_workflow(sup, deploy, project):
     assert sup.result(deploy(project), "run", {"word": "hi"})["result"] == {"loud": "HI"}
+
+
+def test_a_workflows_schema_is_checked_though_the_project_has_no_jsonschema(sup, deploy):
+    name = deploy(PROJECTS[2])
+    sup.model.script({"value": "two"}, {"value": 2}, default="Hello there")
+    assert sup.result(name, "run", {"word": "count"})["steps"]["count"] == 2
+    assert "'two' is not of type 'integer'" in sup.model.requests[1].text
 
 
 @each_of(PROJECTS)
