@@ -50,6 +50,7 @@ class ReviewRequest(BaseModel):
 
     files: Files = Field(description="The agent's folder, before any fix.")
     data_files: list[str] = Field([], description="Those never to be shown whole, or changed.")
+    may_change_access: bool = Field(False, description="Allow fixes to the manifest or the build.")
     export: str
     examples: list[Example] = Field(max_length=100)
     trial: Trial
@@ -80,6 +81,7 @@ async def review(ctx: Context, request: ReviewRequest) -> Review:
         manifest.description,
         data_files=request.data_files,
         has_hosts=isinstance(manifest.network, list),
+        may_change_access=request.may_change_access,
     )
     repair = Repair(ctx, case, request.max_retries, request.progress)
     if trial.error is None:

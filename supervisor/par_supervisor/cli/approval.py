@@ -5,24 +5,19 @@ All of it is read from the files to be deployed, never from what the builder say
 
 import json
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from fnmatch import fnmatch
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import click
 
 from apkg_tools.manifest import Manifest
 from apkg_tools.manifest.network import describe_network
+from apkg_tools.project.build_files import is_used_in_a_build
 from apkg_tools.reader import read_manifest
 from par_supervisor.cli.output import harmless, indented, say
-
-# Files that decide what is installed, or that run in a build, which `network` does not bind.
-_BUILD_FILES = (
-    *("pyproject.toml", "setup.py", "setup.cfg", "*_build.py", "build.py", ".python-version"),
-    *("requirements*.txt", "constraints*.txt", "*.lock", "pylock*.toml", "uv.toml"),
-)
 
 allow_access_option = click.option(
     "--allow-access",
@@ -54,15 +49,8 @@ def needs_of_fix(folder: Path, changes: Mapping[str, str]) -> list[str]:
         for key, value in after.items()
         if value != before[key]
     ]
-    built = [name for name in changes if _is_used_in_a_build(name, new)]
+    built = [name for name in changes if is_used_in_a_build(name, new)]
     return needs + [f"{name}: changed, and an install or a build may use it" for name in built]
-
-
-def _is_used_in_a_build(name: str, manifest: Manifest) -> bool:
-    file = PurePosixPath(name).name
-    if manifest.setup and (not file.endswith(".py") or file.removesuffix(".py") in manifest.setup):
-        return True
-    return any(fnmatch(file, pattern) for pattern in _BUILD_FILES)
 
 
 @contextmanager
@@ -82,7 +70,12 @@ def changed_copy(folder: Path, changes: Mapping[str, str]) -> Iterator[Path]:
 
 def approved(heading: str, needs: list[str], allow_access: bool) -> bool:
     say(harmless("\n".join([heading, *map(indented, needs)])), err=True)
-    return allow_access or confirmed("Allow this?")
+    return allow_access or (has_terminal() and confirmed("Allow this?"))
+
+
+def has_terminal() -> bool:
+    """Only a terminal can approve. A piped `y` was written before anything was shown."""
+    return sys.stdin is not None and sys.stdin.isatty()
 
 
 def confirmed(question: str) -> bool:

@@ -11,7 +11,12 @@ import click
 
 from apkg_tools.command_line import examples
 from apkg_tools.reader import read_manifest
-from par_supervisor.cli.approval import allow_access_option, approved, needs_of_new_agent
+from par_supervisor.cli.approval import (
+    allow_access_option,
+    approved,
+    has_terminal,
+    needs_of_new_agent,
+)
 from par_supervisor.cli.client import Client, segment, stream_items
 from par_supervisor.cli.deploy import deploy_and_report
 from par_supervisor.cli.folder import SentFolder, check_writable
@@ -143,10 +148,10 @@ def _grant(folder: Path, allow_access: bool) -> dict[str, str]:
 
 def _read_secret(key: str) -> str:
     """Never from this process's variables, as the model chose the name."""
-    if sys.stdin.isatty():
+    if has_terminal():
         return str(click.prompt(key, "", hide_input=True, show_default=False, err=True))
     say(f"Reading {key} from standard input.", err=True)
-    return sys.stdin.readline().rstrip("\r\n")
+    return sys.stdin.readline().rstrip("\r\n") if sys.stdin else ""
 
 
 def _check_name(client: Client, name: str, is_users_name: bool, command: str) -> None:

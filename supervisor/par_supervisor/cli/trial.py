@@ -17,7 +17,7 @@ import click
 from apkg_tools.layout import MANIFEST_FILE, SIGNATURE_FILE
 from apkg_tools.reader import read_manifest
 from apkg_tools.workflow_format.reader import read_workflow
-from par_supervisor.cli.approval import approved, changed_copy, needs_of_fix
+from par_supervisor.cli.approval import approved, changed_copy, has_terminal, needs_of_fix
 from par_supervisor.cli.client import Client, is_stream, segment, stream_items
 from par_supervisor.cli.logs import parse_line, read_log
 from par_supervisor.cli.manifest_edits import for_trial
@@ -87,8 +87,9 @@ class Trial:
         self, files: Json, outcome: Json, attempts: int, allow_access: bool = False
     ) -> tuple[Json, Json]:
         """Runs each fix that the builder proposes. Gives its verdict, and the last outcome."""
-        request = {"files": files, "export": self.export, "examples": self.examples}
+        request: Json = {"files": files, "export": self.export, "examples": self.examples}
         request |= {"data_files": self.data_files} if self.data_files else {}
+        request |= {"may_change_access": True} if allow_access or has_terminal() else {}
         progress, shown = None, 0
         while True:
             given = request | {"trial": outcome, "progress": progress, "max_retries": attempts}

@@ -1,12 +1,16 @@
 """Agents that need a package, a host and a secret, against a real supervisor and a real server."""
 
+import contextlib
+import os
+import pty
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
 from tests.agents.builder.samples import coder_reply, finished_run, fix_reply
-from tests.support.supervisor import Supervisor, write_agent
+from tests.support.supervisor import BIN, Supervisor, write_agent
 
 pytestmark = pytest.mark.heavy
 
@@ -76,6 +80,25 @@ def sup(tmp_path_factory, model):
         yield it
 
 
+def on_a_terminal(sup, answers, *arguments, cwd=None):
+    """Types each answer once its prompt shows. Gives the exit status, and all that was shown."""
+    ours, theirs = pty.openpty()
+    command = [BIN / "par-supervisor", *arguments]
+    streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
+    screen, waiting = b"", list(answers.items())
+    with (
+        subprocess.Popen(command, env=sup.env, cwd=cwd, start_new_session=True, **streams) as cli,
+        open(ours, "r+b", buffering=0) as terminal,
+        contextlib.suppress(OSError),  # Reading fails once the command has ended.
+    ):
+        os.close(theirs)
+        while shown := terminal.read(4096):
+            screen += shown
+            if waiting and screen.endswith(waiting[0][0].encode() + b" "):
+                terminal.write(waiting.pop(0)[1].encode() + b"\n")
+    return cli.returncode, screen.decode()
+
+
 def test_an_agent_that_fetches_and_parses_is_made_deployed_and_repaired(sup, model, site, tmp_path):
     spec = {
         "name": "headlines",
@@ -91,17 +114,18 @@ def test_an_agent_that_fetches_and_parses_is_made_deployed_and_repaired(sup, mod
     asks = ["Dependencies: beautifulsoup4", f"Network: only {site.host}", "Secrets: NEWS_KEY"]
 
     model.script(spec, coder_reply(logic, TEST))
-    refused = sup.cli("create", sentence, "--deploy", "-o", tmp_path / "refused", input="")
+    refused = sup.cli("create", sentence, "--deploy", "-o", tmp_path / "refused", input="y\ny\n")
     assert "coder: passed" in refused.stderr, refused.stderr
-    assert all(each in refused.stderr.partition("Allow this?")[0] for each in asks), refused.stderr
+    assert all(each in refused.stderr.partition("[access]")[2] for each in asks), refused.stderr
     assert (refused.returncode, "[trial]" in refused.stderr, site.paths) == (1, False, [])
     assert sup.http.get("/v1/agents/headlines").status_code == 404
 
     model.script(spec, coder_reply(logic, TEST))
-    done = sup.cli("create", sentence, "--deploy", cwd=tmp_path, input="y\nopensesame\n")
-    assert done.returncode == 0, done.stderr
-    assert "opensesame" not in done.stdout + done.stderr
-    deployed = " ".join(done.stdout.partition("headlines 1.0.0 is running")[2].split())
+    answers = {"Allow this? [y/N]:": "y", "\nNEWS_KEY:": "opensesame"}
+    status, screen = on_a_terminal(sup, answers, "create", sentence, "--deploy", cwd=tmp_path)
+    assert status == 0, screen
+    assert "opensesame" not in screen
+    deployed = " ".join(screen.partition("headlines 1.0.0 is running")[2].split())
     assert all(each in deployed for each in ["Requires: beautifulsoup4", *asks[1:]]), deployed
     assert sup.result("headlines", "run", {"path": "news"}) == HEADLINES
     assert "def test_headlines" in (tmp_path / "headlines/test_logic.py").read_text()
@@ -163,11 +187,19 @@ def test_yes_does_not_approve_a_fix_that_widens_access(sup, model, site, tmp_pat
     fix = fix_reply(widened) | {"file": "agent.yaml"}
 
     model.script(fix)
-    refused = sup.cli("repair", run["id"], "--yes", input="")
-    assert f'network: false becomes ["{site.host}"]' in refused.stderr
-    assert (refused.returncode, site.paths) == (1, [])
+    status, screen = on_a_terminal(sup, {"Allow this? [y/N]:": "n"}, "repair", run["id"], "--yes")
+    assert f'network: false becomes ["{site.host}"]' in screen
+    assert (status, site.paths) == (1, [])
+
+    # As in `yes | par-supervisor repair`. The repair goes on, and offers a fix to the code.
+    model.script(fix, fix_reply("def run():\n    return 204\n"))
+    piped = sup.cli("repair", run["id"], input="y\n" * 3)
+    assert (piped.returncode, sup.result("fetcher", "run"), site.paths) == (0, 204, [])
+    assert "--allow-access" in piped.stderr
     assert sup.status("fetcher")["permissions"]["network"] is False
 
+    sup.deploy(tmp_path)
+    sup.result("builder", "clear_history")  # Or it would repeat that fix.
     model.script(fix)
     allowed = sup.cli("repair", run["id"], "--yes", "--allow-access")
     assert "network: false becomes" in allowed.stderr

@@ -24,6 +24,7 @@ FILES = {"requirements.txt": "-r base.in\n", "base.in": "", "words.txt": "", "pr
         ({"agent.yaml": f"{MANIFEST}calls: ['*']"}, 'calls: [] becomes ["*"]'),
         ({"agent.yaml": f"{MANIFEST}environment: {{A: '${{KEY}}'}}"}, "${KEY}"),
         ({"base.in": "regex"}, 'dependencies: [] becomes ["regex"]'),
+        ({"build.py": ""}, None),
         ({"lib/setup.py": ""}, "lib/setup.py: changed"),
     ],
 )
@@ -34,8 +35,9 @@ def test_a_fix_needs_approval_for_all_but_code_and_content(tmp_path, changes, ne
 
 def test_what_a_setup_may_run_needs_approval(tmp_path):
     folder = write_agent(tmp_path, f"{MANIFEST}setup: python prepare.py", "", FILES)
-    needs = needs_of_fix(folder, dict.fromkeys(["main.py", "prepare.py", "words.txt"], "pass"))
-    assert [each.partition(":")[0] for each in needs] == ["prepare.py", "words.txt"]
+    names = ["main.py", "prepare.py", "words.txt"]  # prepare.py may import main.py.
+    needs = needs_of_fix(folder, dict.fromkeys(names, "pass"))
+    assert [each.partition(":")[0] for each in needs] == names
 
 
 def test_a_fix_cannot_take_another_agents_name(tmp_path):

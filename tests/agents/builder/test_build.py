@@ -55,6 +55,12 @@ def files_of(built):
     return {each["filename"]: each["code"] for each in built["artifacts"]}
 
 
+@pytest.mark.parametrize("listed", [["csv", "statistics"], ["Pandas>=2.0", "json"]])
+def test_what_is_there_already_is_not_asked_for(build, listed):
+    built = build(SQUARE | {"dependencies": listed}, logic="def run(n):\n    return n * n\n")
+    assert built["valid"] and "dependencies" not in files_of(built)["agent.yaml"]
+
+
 def test_without_a_model_it_says_what_to_set(build, monkeypatch):
     monkeypatch.setenv("MODEL_ENDPOINTS", "")
     with pytest.raises(CallError, match=r"MODEL_ENDPOINTS.*MODEL_NAME") as refusal:

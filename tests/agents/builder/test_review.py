@@ -10,7 +10,7 @@ MANIFEST = "name: shop\nversion: 1\nexports: [{name: run, handler: main:run}]\n"
 MAIN = "import prices\n\n\ndef run(n):\n    return prices.total(-n)\n"
 PRICES = "def total(n):\n    if n < 0:\n        raise ValueError('negative')\n    return n\n"
 ROWS = "".join(f"row {number}\n" for number in range(10))
-FILES = {"agent.yaml": MANIFEST, "main.py": MAIN, "prices.py": PRICES}
+FILES = {"agent.yaml": MANIFEST, "main.py": MAIN, "prices.py": PRICES, "requirements.txt": ""}
 FILES |= {"rates.txt": ROWS.replace("row", "rate"), "sales.csv": ROWS, "sample.txt": ROWS}
 TRACE = """\
 Traceback (most recent call last):
@@ -61,7 +61,8 @@ def test_without_a_model_the_input_is_still_blamed(review, monkeypatch):
 
 def test_one_fix_may_change_several_files(review):
     manifest = f"{MANIFEST}dependencies: [regex]\n"
-    answer = review(change("main.py", MENDED, also=[{"file": "agent.yaml", "code": manifest}]))
+    both = change("main.py", MENDED, also=[{"file": "agent.yaml", "code": manifest}])
+    answer = review(both, may_change_access=True)
     assert answer["changes"] == {"main.py": MENDED, "agent.yaml": manifest}
     assert answer["errors"][0]["diff"].count("+++ b/") == 2
 
@@ -69,6 +70,15 @@ def test_one_fix_may_change_several_files(review):
     answer = review(change("main.py", MENDED), error=refused, progress=answer["progress"])
     assert "There is no regex." in answer["errors"][0]["reason"]
     assert answer["changes"] == {"main.py": MENDED}
+
+
+def test_a_dependency_that_does_not_install_is_no_progress_from_a_failed_start(review):
+    unstarted = {"code": "start_failed", "message": TRACE, "status": 422}
+    widened = change("agent.yaml", f"{MANIFEST}dependencies: [regex]\n")
+    progress = review(widened, error=unstarted, may_change_access=True)["progress"]
+    refused = {"code": "install_failed", "message": "There is no regex.", "status": 422}
+    answer = review(change("main.py", MENDED), error=refused, progress=progress)
+    assert (answer["errors"][0]["outcome"], answer["changes"]) == ("dropped", {"main.py": MENDED})
 
 
 def test_a_file_is_shown_whole_before_it_is_changed(review, model):
@@ -85,6 +95,8 @@ def test_a_file_is_shown_whole_before_it_is_changed(review, model):
         (change("../new.py", "pass"), "not one of the agent's"),
         (change("agent.yaml", MANIFEST.replace("shop", "bank")), "renames"),
         (change("agent.yaml", f"{MANIFEST}network: maybe"), "fails a check"),
+        (change("agent.yaml", f"{MANIFEST}calls: ['*']"), "nobody can approve"),
+        (change("requirements.txt", "regex\n"), "nobody can approve"),
         (change("main.py", MAIN), "changes nothing"),
     ],
 )

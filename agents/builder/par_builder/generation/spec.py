@@ -1,6 +1,8 @@
 """The typed plan of an agent."""
 
 import keyword
+import re
+import sys
 from collections.abc import Collection
 from typing import Annotated, Any, Literal, Self
 
@@ -24,7 +26,7 @@ PYTHON_TYPES: dict[JsonType, type] = {
 AgentName = Annotated[str, Field(pattern=r"^[a-z0-9]([a-z0-9-]{0,48}[a-z0-9])?$")]
 # Names that the generated entry point uses itself, so no input may have them.
 _RESERVED_NAMES = {"ctx", "files", "logic", "run_in_session"}
-_IN_PYTHON_EXEC = {"numpy", "pandas", "matplotlib"}
+_IN_PYTHON_EXEC = re.compile(r"(numpy|pandas|matplotlib)( *>=? *[\d.]+)?", re.IGNORECASE)
 
 
 def _check_parameter(name: str) -> str:
@@ -72,8 +74,10 @@ class Spec(BaseModel):
 
     @model_validator(mode="after")
     def _prefer_python_exec(self) -> Self:
-        """What python-exec has already needs no install, and so no approval."""
-        is_there = self.dependencies and set(self.dependencies) <= _IN_PYTHON_EXEC
+        """What Python or python-exec has already needs no install, and so no approval."""
+        # On the index, a name such as `statistics` is a stranger's package.
+        self.dependencies = [n for n in self.dependencies if n not in sys.stdlib_module_names]
+        is_there = self.dependencies and all(map(_IN_PYTHON_EXEC.fullmatch, self.dependencies))
         if is_there and not (self.hosts or self.secrets):
             self.dependencies, self.runs_code = [], True
         return self

@@ -13,6 +13,7 @@ from par_builder.repair.diffs import line_after
 
 _HIDING = {"Exception", "BaseException", "OSError", "IOError", "FileNotFoundError"}
 _EXHAUSTED = {"TimeoutError", "CpuLimitError", "MemoryError", "SessionCrashed", "SystemExit"}
+_NOT_DEPLOYED = {"invalid_package", "install_failed", "setup_failed"}
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
 
 
@@ -45,6 +46,8 @@ def regression_reason(
     before, after = text_of(old_project, file), text_of(new_project, file)
     worse = f"It makes things worse: {new.error_type}: {new.message}"
     if new.reach < old.reach or (new.error_type in _EXHAUSTED and new.signature != old.signature):
+        return worse
+    if new.error_type in _NOT_DEPLOYED:
         return worse
     missing = re.search(r"(?:name|attribute|named) '(\w+)'", new.message)
     if missing and missing[1] not in re.findall(r"\w+", text_of(old_project, new.file or file)):

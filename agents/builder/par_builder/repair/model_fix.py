@@ -73,10 +73,11 @@ def _prompt(
     others = {name: it for name, it in sorted(case.project.items()) if name not in shown}
     unseen = [name for name in editable_files(case) if name in others]
     data = {name: it for name, it in others.items() if not name.endswith((".py", ".yaml"))}
+    access = prompt("may_change_access" if case.may_change_access else "fixed_access")
     return prompt(
         "fix",
         file=shown[0],
-        scope=prompt("only_file" if case.only_file else "any_file"),
+        scope=prompt("only_file") if case.only_file else prompt("any_file", access=access),
         sources="\n\n".join(f"--- {name}\n{text_of(case.project, name)}" for name in shown),
         unseen=", ".join(unseen)[:4000] or "(none)",
         forbidden=", ".join(forbidden_apis(ctx, case.has_hosts)),

@@ -54,3 +54,4 @@ class Case:
     only_file: bool = False  # No other file may be edited.
     data_files: Collection[str] = ()  # Never shown whole, and never edited.
     has_hosts: bool = False  # Its manifest lists hosts, so it may use an HTTP client.
+    may_change_access: bool = False  # Someone can approve a fix to the manifest or the build.

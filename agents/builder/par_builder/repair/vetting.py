@@ -5,6 +5,7 @@ import json
 from collections.abc import Mapping
 
 from apkg_tools.errors import PackageError
+from apkg_tools.project.build_files import is_used_in_a_build
 from par_builder.files import text_of
 from par_builder.repair.judge import fingerprint, python_rejection_reason
 from par_builder.repair.records import Case
@@ -12,6 +13,11 @@ from par_builder.repair.view import editable_files
 from par_builder.settings import forbidden_apis
 from par_builder.workflow_checks import check_workflow_project, read_project
 from par_worker import Context
+
+_NOT_APPROVED = (
+    "It changes the manifest, the dependencies or a build, and nobody can approve that. "
+    "That needs a terminal or --allow-access; in a direct call, `may_change_access`."
+)
 
 
 def version_key(case: Case, changes: Mapping[str, str]) -> str:
@@ -39,13 +45,18 @@ async def rejection_reason(ctx: Context, case: Case, files: Mapping[str, str]) -
         before = text_of(case.project, name)
         if reason := python_rejection_reason(name, before, files[name], forbidden):
             return reason
-    if all(name.endswith(".py") for name in files):
+    if case.only_file:  # A lone function has no manifest.
         return None
     project = {**case.project, **files}
-    if problems := await check_workflow_project(ctx, project):
+    is_code = all(name.endswith(".py") for name in files)
+    if not is_code and (problems := await check_workflow_project(ctx, project)):
         return f"It fails a check: {' '.join(problems)}"
     try:
-        old, new = (read_project(each)[0] for each in (case.project, project))
+        old = read_project(case.project)[0]
+        new = old if is_code else read_project(project)[0]
     except PackageError as error:
         return f"It fails a check: {error}"
-    return "It renames the agent." if old.name != new.name else None
+    if old.name != new.name:
+        return "It renames the agent."
+    needs_approval = old != new or any(is_used_in_a_build(name, new) for name in files)
+    return _NOT_APPROVED if needs_approval and not case.may_change_access else None
