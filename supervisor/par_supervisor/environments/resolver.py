@@ -17,9 +17,12 @@ from par_supervisor.environments.environment import Libraries
 from par_supervisor.environments.folders import scratch_folder
 from par_supervisor.environments.python import Python
 from par_supervisor.environments.uv import Progress, Uv
+from par_wire.errors import AgentError
 from par_wire.needs import OVERRIDES, REQUIRED
 
 CORRECT_THEM = "Correct `dependencies` or the project's own files."
+_NO_CONNECTION = "error sending request for url"
+_NO_INDEX = "The package index can't be reached. Check the supervisor's network and index."
 
 
 @dataclass(frozen=True)
@@ -101,7 +104,10 @@ class Resolver:
         async with scratch_folder(self.data) as scratch:
             arguments = (*self._arguments(libraries, scratch), "--no-build")
             by_url = any("@" in requirement for requirement in every)
-            status, _ = await self.uv.run(*arguments, cwd=scratch, by_url=by_url)
+            status, output = await self.uv.run(*arguments, cwd=scratch, by_url=by_url)
+            if status != 0 and self.uv.index_only and _NO_CONNECTION in output:
+                # No requirement is at fault, so the agent may go on without an environment.
+                raise AgentError("install_unavailable", f"{_NO_INDEX} uv says:\n{output}", 503)
             return _read_pins(scratch, self.uv.index_only) if status == 0 else None
 
     def _arguments(self, libraries: Libraries, scratch: Path) -> list[str]:

@@ -62,6 +62,12 @@ PROJECT = {
 }
 
 
+class FailingIndex(Index):
+    def do_GET(self):
+        if "unanswered" not in self.path:
+            super().do_GET()
+
+
 @pytest.fixture(scope="module")
 def index(tmp_path_factory):
     files = tmp_path_factory.mktemp("index")
@@ -73,7 +79,7 @@ def index(tmp_path_factory):
             member = tarfile.TarInfo(f"own-1/{name}")
             member.size = len(text)
             source.addfile(member, io.BytesIO(text.encode()))
-    handler = functools.partial(Index, directory=files)
+    handler = functools.partial(FailingIndex, directory=files)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         server.files, server.asked, server.host = files, [], f"127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -85,6 +91,7 @@ def index(tmp_path_factory):
 def sup(index):
     variables = {"UV_DEFAULT_INDEX": f"http://me:{PASSWORD}@{index.host}/private/simple"}
     variables["PAR_DISABLE_KERNEL_FEATURES"] = "landlock>1"  # As on Linux 5.15.
+    variables["UV_HTTP_RETRIES"] = "1"
     flags = ("--install-cache", "5MB", "--allow-source-builds")
     with tempfile.TemporaryDirectory() as home:
         command = [str(BIN / "par-supervisor")]
@@ -117,6 +124,12 @@ def test_the_cache_needs_no_index_even_after_a_kill(sup, index):
     assert run(sup, "import shapes", dependencies=["shapes"]) == "shapes"
     assert not index.asked
     assert not [*sup.data_dir.glob("tmp/*-installs/*")]
+
+
+def test_an_index_that_does_not_answer_is_not_blamed_on_the_requirements(sup):
+    for name, code in (("unanswered", "install_unavailable"), ("absent", "install_failed")):
+        error = sup.call("user", "run", {"code": "", "dependencies": [name]}).json()["error"]
+        assert error["code"] == code and PASSWORD not in error["message"], error
 
 
 def test_the_agent_cannot_change_an_environment(sup):
