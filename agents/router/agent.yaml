@@ -192,8 +192,47 @@ settings:
             - "function|functions of"
             - "implement ... policy|plan|strategy|ban|law"
             - "in|a|an|some @other_language"
+    research:
+      agent: research
+      export: research
+      description: Facts that must be looked up on the web, such as news, prices and releases.
+      input: {question: $message}
+      rules:
+        asks for a search:
+          points: 2
+          patterns:
+            - "^|@polite @find_out"
+            - "with|cite|citing sources|citations"
+            - "cite your|the sources"
+        asks about the world today:
+          points: 2
+          patterns:
+            - "^ @asks ... @changing"
+            - "^ who won"
+        is about the user's own code:
+          points: -2
+          patterns: ["my|our|this @code|@maybe_code|code"]
+    orchestrator:
+      agent: orchestrator
+      export: run
+      description: One goal whose parts need several specialists, such as research and then coding.
+      input: {goal: $message, files: $files}
+      rules:  # 3 points, since the rules of each part match too
+        has several parts:
+          points: 3
+          patterns:
+            - "^|@polite @find_out ... ... @write a|an|me|some ... @code|@maybe_code"
+            - "^|@polite @find_out ... ... ... and|then @write|remember"
+            - "^|@polite @write|@change ... @code ... ... and|then remember what|how"
 
   words:
+    find_out: [find out, look up, research how, research what, research the, research whether,
+               search the web, search online, search the internet, find sources]
+    asks: [what, who, when, where, which, how much, how many, any]
+    changing: [latest version, latest release, latest news, newest version, current version,
+               current price, current president, current prime minister, current ceo, in the news,
+               news about, news on, weather in, forecast for, exchange rate, stock price,
+               population of]
     polite: [please, can you, could you, would you, help me]
     write: [write, create, make, build, generate, implement, develop, code up, put together,
             whip up, add, draft, give me, show me]

@@ -3,6 +3,7 @@
 from tests.agents.builder import samples as builder
 from tests.support.model_server import Say
 from tests.support.react import FIX, PYTEST, SHOP, act, finish
+from tests.support.team import parser_replies
 from tests.support.web import format_reply
 
 _SLUG = 'def slugify(text: str) -> str:\n    return "-".join(text.lower().split())\n'
@@ -39,6 +40,7 @@ REPLIES = {
     ],
     "docs/agents/chat.md": ["Noted.", "Anything without wheat."],
     "docs/agents/coder.md": [_WRITES_SLUG, _MENDS_SHOP],
+    "docs/agents/orchestrator.md": parser_replies(),
     "docs/agents/react.md": [FIX, act("run_python", code=PYTEST), finish(), finish()],
     "docs/agents/research.md": [format_reply()],
     "docs/agents/router.md": ["Paris.", _WRITES_SLUG, _code({"test_more.py": _TEST_SLUG})],

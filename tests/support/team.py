@@ -1,6 +1,7 @@
-"""An agent for plans to call, and a short way to write a plan's tasks."""
+"""An agent for plans to call, a short way to write their tasks, and the manual's example."""
 
 from tests.support.supervisor import write_agent
+from tests.support.web import format_reply
 
 _MANIFEST = """
 name: shop
@@ -88,3 +89,30 @@ def call(id, export, input=None, **more):
 
 def plan(*tasks):
     return {"tasks": list(tasks)}
+
+
+_PARSER = """\
+def parse(line: str) -> tuple[str, str]:
+    tag, length, value = line.split(":", 2)
+    return tag, value[: int(length)]
+"""
+_TEST = """\
+from tlv import parse
+
+
+def test_parse() -> None:
+    assert parse("a:3:b:c") == ("a", "b:c")
+"""
+
+
+def parser_replies():
+    """The model's replies to the planner, research and the coder, for the manual's example."""
+    wanted = {"requirements": "Write a tested parser for this format: {{find.answer}}"}
+    tasks = plan(
+        call("find", "research.research", {"question": "How does the TLV-7 format work?"}),
+        call("code", "coder.generate", {"goal_text": "auto", "context": wanted}),
+        call("keep", "memory.remember", {"text": "{{find.answer}}"}),
+    )
+    files = {"tlv.py": _PARSER, "test_tlv.py": _TEST}
+    code = {"plan": "", "artifacts": [{"filename": n, "code": it} for n, it in files.items()]}
+    return [tasks, format_reply(), code]
