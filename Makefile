@@ -96,7 +96,7 @@ test-cluster: $(READY) .venv-tools/bin/kube-apiserver
 
 # Benchmarks. Each takes ARGS, such as ARGS=--help.
 
-.PHONY: bench bench-by-hand bench-command bench-scale bench-durable bench-soak bench-python-exec bench-gateway bench-builder bench-react bench-routing eval-coder charts
+.PHONY: bench bench-by-hand bench-command bench-scale bench-durable bench-soak bench-python-exec bench-gateway bench-builder bench-react bench-routing bench-memory eval-coder charts
 OFFLINE := scripts/loopback-only $(BIN)/python
 
 # Beside supervisord + nginx + uvicorn/FastAPI, BentoML and Ray Serve. Needs nginx and wrk.
@@ -146,6 +146,10 @@ bench-react: $(READY) .venv-mini-swe-agent/.ready
 # The router on MT-Bench, HumanEval and its own held-out messages. Downloads the embedding model.
 bench-routing: $(READY) .venv-routing/.ready
 	$(BIN)/python -m benchmarks.routing $(ARGS)
+
+# Recall on HumanEval, and with 10,000 and 100,000 memories. Downloads the embedding model.
+bench-memory: $(READY) .venv-human-eval/.ready
+	$(BIN)/python -m benchmarks.memory $(ARGS)
 
 # HumanEval through the coder, with the model in MODEL_ENDPOINTS and MODEL_NAME.
 eval-coder: $(READY) .venv-human-eval/.ready

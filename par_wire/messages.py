@@ -31,6 +31,7 @@ LARGEST_VALUE = 8 * 2**20
 # How a step's outcome is stored. A "retake" failed, and its run was resumed since.
 StepForm = Literal["json", "pickle", "error", "timeout", "cancelled", "retake"]
 LARGEST_QUESTION = 32 * 1024  # With its schema.
+LONGEST_WARNING = 500
 MOST_PROJECT_FILES = 20_000
 LONGEST_WAIT = 100 * 365 * 86400
 
@@ -186,6 +187,12 @@ class Uninstall(Message[None]):
     """Deletes that environment, or stops making it."""
 
     name: str
+
+
+class SetWarning(Message[None]):
+    """What the agent's status shows for as long as this worker lives. Empty for nothing."""
+
+    text: str
 
 
 class Observed(Message[None]):

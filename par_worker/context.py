@@ -16,7 +16,7 @@ from pydantic_core import to_json
 
 from par_wire.alarms import TimeLimit
 from par_wire.errors import AgentError, CallError
-from par_wire.messages import Publish
+from par_wire.messages import LONGEST_WARNING, Publish, SetWarning
 from par_wire.tickets import Caller
 from par_worker._runtime.blocking import Blocking
 from par_worker._runtime.encoding import encode_with, from_json
@@ -202,6 +202,11 @@ class Context:
         from par_worker._runtime.installs import install
 
         return install(self, dependencies, project)
+
+    async def set_warning(self, text: str | None) -> None:
+        """Show this in the agent's status, until the worker ends or sets another, or None."""
+        if self.runtime.link is not None:
+            await self.runtime.ask_supervisor(SetWarning((text or "")[:LONGEST_WARNING]))
 
     def check_depth(self, agent: str) -> None:
         """Raises if a call to that agent would be nested too deeply."""

@@ -8,6 +8,7 @@ exports:
     handler: par_chat.main:chat_stream
   - name: forget
     handler: par_chat.main:forget
+calls: [memory]  # for embeddings; without it, chat recalls by keywords
 model: gateway
 resources: {memory: 256MB}
 settings:
@@ -17,3 +18,5 @@ settings:
   recent_exchanges: 10
   history_characters: 24000
   kept_exchanges: 10000
+  embedder: memory
+  embedding_wait: 5

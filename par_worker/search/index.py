@@ -24,6 +24,10 @@ class Embedding(NamedTuple):
     model: str
     vector: bytes  # float32, of unit length
 
+    def similarity(self, vector: bytes) -> float:
+        """The cosine of the angle to another vector of the same model."""
+        return float(sum(map(mul, array("f", self.vector), array("f", vector))))
+
 
 class Subset(NamedTuple):
     """A SELECT that gives the ids to search among."""
@@ -149,10 +153,9 @@ class Index:
         return [-negated for _, negated in heapq.nsmallest(count, distances)]
 
     def _cosines(self, embedding: Embedding, ids: Iterable[int]) -> dict[int, float]:
-        wanted = array("f", embedding.vector).tolist()
         select = "SELECT vector FROM vectors WHERE id = ? AND model = ?"
         return {
-            id_: sum(map(mul, wanted, array("f", vector)))
+            id_: embedding.similarity(vector)
             for id_ in ids
             for (vector,) in self._db.execute(select, (id_, embedding.model))
         }

@@ -15,7 +15,18 @@ START = (
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(
-    "folder", ["builder", "chat", "coder", "orchestrator", "planner", "react", "research", "router"]
+    "folder",
+    [
+        "builder",
+        "chat",
+        "coder",
+        "memory",
+        "orchestrator",
+        "planner",
+        "react",
+        "research",
+        "router",
+    ],
 )
 def test_an_unknown_setting_stops_the_start(folder):
     done = subprocess.run(

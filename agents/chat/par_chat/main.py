@@ -7,12 +7,14 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from par_chat.meaning import embed_message
 from par_chat.memory import Exchange, Memory
 from par_chat.prompt import Turn, build_messages, latest_that_fit, turns_of
 from par_chat.thinking import ThinkingFilter
 from par_worker import AgentError, Context, current_context
 from par_worker.model import Reply, Usage
 from par_worker.model.parsing import strip_thinking
+from par_worker.search import NameOrOff, RemoteEmbedder
 from par_worker.settings import parse_settings
 
 
@@ -27,6 +29,8 @@ class Settings(BaseModel):
     recent_exchanges: int = Field(ge=0, le=10_000)
     history_characters: int = Field(ge=0)
     kept_exchanges: int = Field(ge=0, le=10**9)
+    embedder: NameOrOff
+    embedding_wait: float = Field(gt=0)
 
 
 # Check the settings at start, so that `config set` refuses a bad one and keeps the old workers.
@@ -57,7 +61,7 @@ class Answer(BaseModel):
 async def chat(request: Request, ctx: Context) -> Answer:
     """Answer a message, knowing the conversation so far and relevant earlier exchanges."""
     settings = parse_settings(Settings, ctx.settings)
-    messages, memories = await asyncio.to_thread(_prepare, request, ctx, settings)
+    messages, memories = await _prepare(request, ctx, settings)
     reply = await ctx.model.complete(
         messages, temperature=settings.temperature, max_tokens=settings.max_tokens
     )
@@ -67,7 +71,7 @@ async def chat(request: Request, ctx: Context) -> Answer:
 async def chat_stream(request: Request, ctx: Context) -> AsyncIterator[dict[str, Any]]:
     """The same as `chat`, with the text as the model writes it and the result last."""
     settings = parse_settings(Settings, ctx.settings)
-    messages, memories = await asyncio.to_thread(_prepare, request, ctx, settings)
+    messages, memories = await _prepare(request, ctx, settings)
     chunks = ctx.model.stream(
         messages, temperature=settings.temperature, max_tokens=settings.max_tokens
     )
@@ -89,11 +93,11 @@ def forget(ctx: Context, conversation_id: str | None = None) -> dict[str, int]:
     return {"forgotten": Memory(ctx).forget(conversation_id)}
 
 
-def _prepare(
+async def _prepare(
     request: Request, ctx: Context, settings: Settings
 ) -> tuple[list[dict[str, str]], list[Exchange]]:
     """The messages for the model, and the earlier exchanges that they recall."""
-    history, memories = _recall(Memory(ctx), request, settings)
+    history, memories = await _recall(request, ctx, settings)
     return build_messages(settings.persona, memories, history, request.message), memories
 
 
@@ -113,16 +117,23 @@ async def _finish(
     )
 
 
-def _recall(
-    memory: Memory, request: Request, settings: Settings
+async def _recall(
+    request: Request, ctx: Context, settings: Settings
 ) -> tuple[list[Turn], list[Exchange]]:
-    history = request.conversation_history
+    memory, history = Memory(ctx), request.conversation_history
     if history is None:
-        history = turns_of(memory.recent(request.conversation, settings.recent_exchanges))
+        count = settings.recent_exchanges
+        history = turns_of(await asyncio.to_thread(memory.recent, request.conversation, count))
     history = latest_that_fit(history, settings.history_characters)
     if not (request.retrieve_memories and request.top_k):
         return history, []
+    stored_in_view = len(history) // 2 if request.conversation_history is None else 0
+    if await asyncio.to_thread(memory.count) <= stored_in_view:
+        return history, []  # There is nothing to recall, so the embedder is left asleep.
+    embedder = RemoteEmbedder(ctx, settings.embedder)
+    embedding = await embed_message(request.message, memory, embedder, settings.embedding_wait)
+    count = request.top_k + len(history)
+    found = await asyncio.to_thread(memory.search, request.message, count, embedding)
     in_view = {turn.content for turn in history}
-    found = memory.search(request.message, request.top_k + len(history))
     fresh = [each for each in found if not {each.message, each.reply} <= in_view]
     return history, fresh[: request.top_k]

@@ -2,39 +2,37 @@
 
 import hashlib
 import json
-import re
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from datetime import UTC, datetime
-from pathlib import Path
 
 from pydantic import BaseModel
 
 from par_worker import AgentError, Context
+from par_worker.search import Embedding, Index
 
 _FORMAT = 1
-_SCHEMA = f"""
-BEGIN IMMEDIATE;
-CREATE TABLE IF NOT EXISTS exchanges (
-    id INTEGER PRIMARY KEY,
-    conversation_id TEXT NOT NULL,
-    message TEXT NOT NULL,
-    reply TEXT NOT NULL,
-    time TEXT NOT NULL
-);
-CREATE INDEX IF NOT EXISTS by_conversation ON exchanges (conversation_id, id);
-CREATE VIRTUAL TABLE IF NOT EXISTS terms USING fts5(message, reply, tokenize='porter unicode61');
-CREATE TRIGGER IF NOT EXISTS drop_terms AFTER DELETE ON exchanges
-    BEGIN DELETE FROM terms WHERE rowid = old.id; END;
-PRAGMA user_version = {_FORMAT};
-COMMIT;
-"""
-_QUERY_TERMS = 64
-_STOP_WORDS = frozenset(Path(__file__).with_name("stop_words.txt").read_text("utf-8").split())
-# Thai, kana, Chinese and Hangul aren't split by spaces, so they are indexed in pairs of characters.
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_TERM = re.compile(rf"([{_UNSPACED}]+)|[^\W_{_UNSPACED}]+")
+_EXCHANGES = (
+    """CREATE TABLE IF NOT EXISTS exchanges (id INTEGER PRIMARY KEY, conversation_id TEXT NOT NULL,
+       message TEXT NOT NULL, reply TEXT NOT NULL, time TEXT NOT NULL)""",
+    "CREATE INDEX IF NOT EXISTS by_conversation ON exchanges (conversation_id, id)",
+    """CREATE TRIGGER IF NOT EXISTS drop_terms AFTER DELETE ON exchanges
+       BEGIN DELETE FROM terms WHERE rowid = old.id; END""",
+    f"PRAGMA user_version = {_FORMAT}",
+)
+# Versions of chat that know nothing of vectors have the same format. These triggers keep the
+# vectors right under such a version too, so a rollback loses nothing.
+_VECTORS = (
+    "INSERT OR IGNORE INTO vectors (id) SELECT id FROM exchanges",
+    """CREATE TRIGGER IF NOT EXISTS add_vector AFTER INSERT ON exchanges
+       BEGIN REPLACE INTO vectors (id) VALUES (new.id); END""",
+    """CREATE TRIGGER IF NOT EXISTS drop_vector AFTER DELETE ON exchanges
+       BEGIN DELETE FROM vectors WHERE id = old.id; END""",
+)
+_WEIGHTS = {"message": 2, "reply": 1}  # The user's words count twice as much as the model's.
+# Some exchange is always the closest in meaning, however unrelated. This is a cosine of 0.3.
+_LEAST_SCORE = 0.24
 
 
 class Exchange(BaseModel):
@@ -49,7 +47,7 @@ class Memory:
 
     def __init__(self, ctx: Context) -> None:
         owner = json.dumps([ctx.caller.agent, ctx.caller.principal]).encode()
-        self._path = ctx.workspace / "conversations" / f"{hashlib.sha256(owner).hexdigest()}.db"
+        self.path = ctx.workspace / "conversations" / f"{hashlib.sha256(owner).hexdigest()}.db"
 
     def recent(self, conversation_id: str, count: int) -> list[Exchange]:
         """The conversation's latest `count` exchanges, oldest first."""
@@ -60,18 +58,34 @@ class Memory:
             )
             return [Exchange(**row) for row in rows][::-1]
 
-    def search(self, text: str, count: int) -> list[Exchange]:
-        """The best matches by BM25. The user's words weigh twice as much as the model's."""
-        terms = list(dict.fromkeys(search_terms(text)))[:_QUERY_TERMS]
-        if not terms:
-            return []
+    def count(self) -> int:
         with self._open() as db:
-            rows = db.execute(
-                """SELECT exchanges.* FROM terms JOIN exchanges ON id = terms.rowid
-                   WHERE terms MATCH ? ORDER BY bm25(terms, 2, 1), id DESC LIMIT ?""",
-                (" OR ".join(f'"{term}"' for term in terms), count),
-            )
-            return [Exchange(**row) for row in rows]
+            return int(db.execute("SELECT count(*) FROM exchanges").fetchone()[0])
+
+    def search(self, text: str, count: int, embedding: Embedding | None) -> list[Exchange]:
+        """The best of those that share a word with the text, or are close to it in meaning."""
+        with self._open() as db:
+            return [
+                Exchange(**row)
+                for hit in Index(db, _WEIGHTS).rank(text, count, embedding)
+                if hit.has_keyword or hit.score >= _LEAST_SCORE
+                for row in db.execute("SELECT * FROM exchanges WHERE id = ?", (hit.id,))
+            ]
+
+    def unembedded(self, model: str, count: int) -> dict[int, str]:
+        """What to embed of some exchanges that have no vector from this model, by id."""
+        with self._open() as db:
+            ids = Index(db, _WEIGHTS).unembedded(model, count)
+            return {id_: text for id_ in ids if (text := _embeddable(db, id_))}
+
+    def set_vectors(
+        self, model: str, texts: Mapping[int, str], vectors: Mapping[int, bytes]
+    ) -> None:
+        """Leaves out an exchange that was forgotten meanwhile, since another may have its id."""
+        with self._open() as db:
+            db.execute("BEGIN IMMEDIATE")
+            kept = {id_: vectors[id_] for id_ in texts if _embeddable(db, id_) == texts[id_]}
+            Index(db, _WEIGHTS).set_vectors(model, kept)
 
     def add(self, conversation_id: str, message: str, reply: str, keep: int) -> None:
         now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -80,10 +94,8 @@ class Memory:
                 "INSERT INTO exchanges VALUES (NULL, ?, ?, ?, ?)",
                 (conversation_id, message, reply, now),
             )
-            db.execute(
-                "INSERT INTO terms (rowid, message, reply) VALUES (?, ?, ?)",
-                (added.lastrowid, " ".join(search_terms(message)), " ".join(search_terms(reply))),
-            )
+            assert added.lastrowid
+            Index(db, _WEIGHTS).put(added.lastrowid, message, reply)
             db.execute(
                 """DELETE FROM exchanges
                    WHERE id <= (SELECT id FROM exchanges ORDER BY id DESC LIMIT 1 OFFSET ?)""",
@@ -92,36 +104,33 @@ class Memory:
 
     def forget(self, conversation_id: str | None) -> int:
         with self._open() as db:
-            db.execute("PRAGMA secure_delete = ON")
             forgotten = db.execute(
                 "DELETE FROM exchanges WHERE conversation_id = coalesce(?, conversation_id)",
                 (conversation_id,),
             ).rowcount
-            # The index keeps deleted words until it is rebuilt.
-            db.execute("INSERT INTO terms (terms) VALUES ('rebuild')")
+            Index(db, _WEIGHTS).purge()
             return forgotten
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:
-        self._path.parent.mkdir(exist_ok=True)
-        with closing(sqlite3.connect(self._path, timeout=30, isolation_level="IMMEDIATE")) as db:
+        self.path.parent.mkdir(exist_ok=True)
+        with closing(sqlite3.connect(self.path, timeout=30, isolation_level="IMMEDIATE")) as db:
             db.row_factory = sqlite3.Row
+            db.execute("PRAGMA secure_delete = ON")
             (found,) = db.execute("PRAGMA user_version").fetchone()
             if found > _FORMAT:
                 message = "A newer version of chat wrote these conversations. Deploy that version."
                 raise AgentError("newer_format", message, status=500)
-            if found < _FORMAT:
-                db.executescript(_SCHEMA)
+            if not db.execute("SELECT 1 FROM sqlite_master WHERE name = 'vectors'").fetchone():
+                with db:
+                    db.execute("BEGIN IMMEDIATE")
+                    Index(db, _WEIGHTS).create_tables()
+                    for statement in (*_EXCHANGES, *_VECTORS):
+                        db.execute(statement)
             with db:
                 yield db
 
 
-def search_terms(text: str) -> list[str]:
-    """Splits text into the terms by which exchanges are indexed and searched."""
-    terms: list[str] = []
-    for match in _TERM.finditer(text.casefold()):
-        if run := match[1]:
-            terms += [run[start : start + 2] for start in range(max(len(run) - 1, 1))]
-        elif match[0] not in _STOP_WORDS:
-            terms.append(match[0])
-    return terms
+def _embeddable(db: sqlite3.Connection, id_: int) -> str | None:
+    row = db.execute("SELECT message, reply FROM exchanges WHERE id = ?", (id_,)).fetchone()
+    return f"{row['message'][:600]}\n{row['reply'][:300]}" if row else None

@@ -9,11 +9,13 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from par_memory.embedding import EMBEDDED_CHARACTERS, catch_up
 from par_memory.store import Memory, Metadata, Store
 from par_worker import AgentError, Context, current_context
-from par_worker.search import Embedder, Embedding, NameOrOff, shared_embedder
+from par_worker.search import Embedder, Embedding, NameOrOff, catch_up, shared_embedder
 from par_worker.settings import parse_settings, split_commas
+
+_EMBEDDED_CHARACTERS = 2000  # The model reads no more than about this.
+_BATCH = 16
 
 
 class Settings(BaseModel):
@@ -71,7 +73,7 @@ async def remember(ctx: Context, text: Text, metadata: SmallMetadata = None) -> 
     await asyncio.to_thread(store.add, {id_: (text, metadata or {})})
     embedder, is_ready = await _embedder(ctx)
     if is_ready:
-        await catch_up(store, embedder)
+        await _catch_up(store, embedder)
     return Remembered(id=id_)
 
 
@@ -85,8 +87,8 @@ async def recall(
     store, embedding = _store(ctx), None
     embedder, is_ready = await _embedder(ctx)
     if is_ready:
-        await catch_up(store, embedder)
-        (vector,) = await asyncio.to_thread(embedder.embed, [query[:EMBEDDED_CHARACTERS]])
+        await _catch_up(store, embedder)
+        (vector,) = await asyncio.to_thread(embedder.embed, [query[:_EMBEDDED_CHARACTERS]])
         embedding = Embedding(embedder.name, vector)
     memories = await asyncio.to_thread(store.search, query, top_k, embedding, metadata or {})
     return Recalled(memories=memories, method="embeddings" if is_ready else "keywords")
@@ -105,7 +107,7 @@ async def status(ctx: Context) -> Status:
     store = _store(ctx)
     embedder, is_ready = await _embedder(ctx)
     if is_ready:
-        await catch_up(store, embedder)
+        await _catch_up(store, embedder)
     memories, unembedded = await asyncio.to_thread(store.count, embedder.name)
     return Status(
         method="embeddings" if is_ready else "keywords",
@@ -139,7 +141,22 @@ async def _embedder(ctx: Context) -> tuple[Embedder, bool]:
     """The model, and whether it is ready. The first call starts its download."""
     settings = parse_settings(Settings, ctx.settings)
     embedder = shared_embedder(settings.embedding_model, ctx.workspace)
-    return embedder, await asyncio.to_thread(embedder.prepare, settings.embedding_wait)
+    is_ready = await asyncio.to_thread(embedder.prepare, settings.embedding_wait)
+    warning = f"At the last call, search was by keywords alone: {embedder.unavailable_reason}."
+    await ctx.set_warning(None if is_ready else warning)
+    return embedder, is_ready
+
+
+async def _catch_up(store: Store, embedder: Embedder) -> None:
+    """Embeds the memories that need it. What takes over 2 s goes on in the background."""
+
+    def embed_some() -> int:
+        if texts := store.unembedded(embedder.name, _BATCH):
+            vectors = embedder.embed([text[:_EMBEDDED_CHARACTERS] for text in texts.values()])
+            store.set_vectors(embedder.name, dict(zip(texts, vectors, strict=True)))
+        return len(texts)
+
+    await catch_up(store.path, lambda: asyncio.to_thread(embed_some), seconds=2)
 
 
 def _digest(text: str) -> str:

@@ -13,11 +13,11 @@ from typing import Any
 from par_react.config import Settings
 from par_react.evidence import Evidence
 from par_react.knowledge.cache import Cache
-from par_react.knowledge.embedder import shared_embedder
 from par_react.prompting import Persona, Prompts
 from par_react.replies import Action, one_line
 from par_react.schema import Request, Step
 from par_worker import Context
+from par_worker.search import shared_embedder
 from par_worker.settings import parse_settings
 from par_worker.tools import Tool
 

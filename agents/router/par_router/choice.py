@@ -11,9 +11,10 @@ from par_router.conversations import Exchange
 from par_router.request import Request
 from par_router.rules import Score, score_routes
 from par_router.settings import SURE, Settings
-from par_router.similarity import NoEmbeddings, closest_route
+from par_router.similarity import closest_route
 from par_worker import AgentError, Context
 from par_worker.model import Model
+from par_worker.search import NoEmbeddings
 
 _PROMPT = Template(Path(__file__).with_name("prompt.txt").read_text(encoding="utf-8"))
 _SHOWN_CHARACTERS = 2000

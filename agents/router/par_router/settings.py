@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 from par_router.patterns import compile_pattern, words_of
+from par_worker.search import NameOrOff
 from par_worker.settings import parse_settings, split_commas
 
 SURE = 2
@@ -57,17 +58,12 @@ class Settings(_Section):
     use_model: bool
     routes: dict[str, Route]
     words: dict[str, Names] = {}
-    embedder: str
+    embedder: NameOrOff
     embedding_wait: float = Field(gt=0)
     recent_exchanges: int = Field(ge=1, le=100)
     kept_conversations: int = Field(ge=0, le=10**9)
     kept_bytes: int = Field(ge=0, le=10**15)
     file_bytes: int = Field(ge=0)
-
-    @field_validator("embedder", mode="before")
-    @classmethod
-    def _any_way_to_say_off(cls, value: object) -> object:
-        return "off" if str(value).lower() in ("", "off", "false", "none") else value
 
     @model_validator(mode="after")
     def _prepare_rules(self) -> Self:

@@ -11,6 +11,7 @@ from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
 from par_supervisor.workers.network import open_port_warning, private_address_warning
 from par_supervisor.workers.worker import Worker
+from par_wire.messages import LONGEST_WARNING, SetWarning
 from par_worker import sandbox
 
 
@@ -73,6 +74,7 @@ class StatusReporter:
         self.contributors: list[Callable[[ManagedAgent, AgentStatus], None]] = []
         self._fleet = fleet
         self._mechanisms = {**mechanisms, "open_files": "rlimit", "file_size": "rlimit"}
+        fleet.answer(SetWarning, _set_warning)
 
     def of(self, agent: ManagedAgent) -> AgentStatus:
         record, manifest = agent.record, agent.revision.manifest
@@ -119,7 +121,14 @@ class StatusReporter:
             warnings.append(open_port)
         if private := private_address_warning(agent.revision):
             warnings.append(private)
+        # Marked as the agent's words, so that they can't pass for PAR's.
+        reported = dict.fromkeys(worker.warning for worker in agent.workers if worker.warning)
+        warnings += [f"The agent says: {text}" for text in reported]
         return warnings + [f"Not fully confined: {gap}" for gap in sandbox.support().missing]
+
+
+async def _set_warning(worker: Worker, message: SetWarning) -> None:
+    worker.warning = " ".join(message.text[:LONGEST_WARNING].split())
 
 
 def _worker(worker: Worker) -> WorkerStatus:

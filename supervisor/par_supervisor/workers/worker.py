@@ -50,6 +50,7 @@ class Worker:
         self.reason = Reason.STOP  # Why it is ended, once it retires.
         self.stop_by = math.inf  # When a stop cuts off its runs, on the monotonic clock.
         self.told_to_exit = False
+        self.warning = ""  # From `ctx.set_warning`.
         self._resources = resources
         self._destroying: asyncio.Task[None] | None = None
 

@@ -1,4 +1,4 @@
-"""With keywords alone. Embeddings are in test_meaning.py."""
+"""With keywords alone. The real model is in test_served.py."""
 
 import asyncio
 import sqlite3
@@ -6,7 +6,7 @@ from contextlib import closing
 
 import pytest
 
-from par_worker import AgentError, CallError
+from par_worker import AgentError, CallError, Context
 from par_worker.testing import TestAgent
 from tests.support.supervisor import REPO, write_agent
 
@@ -155,3 +155,10 @@ async def test_a_bad_setting_and_a_later_format_are_refused(start, tmp_path):
             db.execute("PRAGMA user_version = 2")
         with pytest.raises(CallError, match="newer version of memory"):
             await recall(memory, "walrus")
+
+
+async def test_a_call_that_a_durable_run_repeats_is_stored_once(start, monkeypatch):
+    monkeypatch.setattr(Context, "idempotency_key", "run-1/step-2")
+    async with start() as memory:
+        assert await remember(memory, "walrus") == await remember(memory, "walrus")
+        assert await recall(memory, "walrus") == ["walrus"]
