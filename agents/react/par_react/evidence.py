@@ -9,6 +9,9 @@ from par_react.sandbox import Execution
 from par_react.schema import Outcome
 
 STARTS_TESTS = re.compile(r"pytest|unittest|runpy|subprocess|\b(make|tox|nox|\w*tests?)\b")
+CALLS_RUNNER = re.compile(r"(^|[;&|(]|-m) *(pytest|unittest)\b|pytest\.main", re.MULTILINE)
+# These leave the same bytecode as an import does, and run nothing.
+COMPILES = re.compile(r"\b(py_compile|compileall)\b")
 TEST_FILE = re.compile(r"(^|/)(tests?/|test_[^/]*$|[^/]*_test\.py$|(conftest|tests?|setup)\.py$)")
 PYTEST_SUMMARY = re.compile(
     r"^=* ?(\d+ [a-z][a-z\d, ]{0,200}|no tests ran) in [\d.]+s", re.MULTILINE
@@ -16,7 +19,8 @@ PYTEST_SUMMARY = re.compile(
 PYTEST_WORD = re.compile("passed|failed|error|skipped|deselected|no tests ran")
 # pytest catches an interrupt, and then prints a summary of the tests that it got to.
 PYTEST_STOPPED = re.compile(r"^!+ .*(KeyboardInterrupt|Exit\b).* !+$", re.MULTILINE)
-UNITTEST_SUMMARY = re.compile(r"^(Ran \d+ tests?) in [\d.]+s\s+(\w.*)", re.MULTILINE)
+PYTEST_FAILURE = re.compile(r"^(FAILED|ERROR) \S+\.py\b", re.MULTILINE)
+UNITTEST_SUMMARY = re.compile(r"^(Ran (\d+) tests?) in [\d.]+s\s+(\w.*)", re.MULTILINE)
 CUT_SHORT = ("TimeoutError", "CpuLimitError", "MemoryError", "ProcessLimitError", "SessionCrashed")
 
 
@@ -37,7 +41,7 @@ class Evidence:
     def note_run(self, code: str, ran: Execution, project: Project) -> None:
         """Records whether the project's own code ran, and the outcome of any tests."""
         flaw = _not_the_projects_code(ran, project)
-        if not flaw:
+        if not flaw and not COMPILES.search(code):
             self._exercised.add(project.state)
         if not STARTS_TESTS.search(code):
             return  # Any test summary in its output could be from an old log.
@@ -49,6 +53,11 @@ class Evidence:
             flaw = flaw if passed and ran["success"] else "did not pass"
             not_imported = sorted(set(_modules(project.written)) - set(ran["imported"]))
             self.last_tests = TestReport(summary, flaw, project.state, not_imported)
+        elif CALLS_RUNNER.search(code) and (
+            not ran["success"] or PYTEST_FAILURE.search(ran["text"])
+        ):
+            # With `-qq`, or a conftest.py that can't be imported, pytest fails with no summary.
+            self.last_tests = TestReport("it printed no summary", "did not pass", project.state)
 
     def add_to(self, outcome: Outcome, project: Project) -> None:
         tests = self.last_tests
@@ -80,8 +89,11 @@ def _read_summary(output: str) -> tuple[str, bool]:
         summary = "; ".join(summaries)
         return summary, " passed" in summary and not re.search(" failed| error", summary)
     endings = UNITTEST_SUMMARY.findall(output)
-    passed = all(v.startswith("OK") and not c.startswith("Ran 0") for c, v in endings)
-    return "; ".join(f"{count}, {verdict}" for count, verdict in endings), passed
+    passed = all(
+        verdict.startswith("OK") and count != "0" and not re.search(rf"skipped={count}\b", verdict)
+        for _, count, verdict in endings
+    )
+    return "; ".join(f"{ran}, {verdict}" for ran, _, verdict in endings), passed
 
 
 def _not_the_projects_code(ran: Execution, project: Project) -> str | None:

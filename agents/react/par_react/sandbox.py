@@ -18,18 +18,26 @@ COLOUR = re.compile(r"\x1b\[[\d;]*m")  # Some projects force it on, and it would
 # Python leaves a .pyc file beside each module that it imports, in any process. The session is new,
 # so those files tell which of the project's modules ran.
 PREPARE = """\
-import os, sys
-_folder = os.getcwd()
+import os, pathlib, sys
+_folder = pathlib.Path.cwd()
+_times = {{each: each.stat().st_mtime_ns for each in _folder.rglob("*") if each.is_file()}}
 sys.path[1:1] = [os.path.abspath(root) for root in {roots}]
 sys.dont_write_bytecode = False
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-del os, sys"""
+del os, pathlib, sys"""
 PREPARE_SHELL = (
     'unset PYTHONDONTWRITEBYTECODE; export PYTHONPATH="{path}${{PYTHONPATH:+:$PYTHONPATH}}"; '
 )
-LIST_BYTECODE = (
-    "import glob as _glob; _glob.glob('**/__pycache__/*.pyc', root_dir=_folder, recursive=True)"
-)
+# python-exec's reply lists neither a deleted file nor one that was changed and then put back.
+INSPECT = """\
+{
+    "bytecode": [str(each.relative_to(_folder)) for each in _folder.rglob("__pycache__/*.pyc")],
+    "touched": [
+        str(each.relative_to(_folder))
+        for each, time in _times.items()
+        if not each.exists() or (each.suffix == ".py" and each.stat().st_mtime_ns != time)
+    ],
+}"""
 
 Reply = dict[str, Any]
 Work = Callable[[Session], Awaitable[Reply]]
@@ -41,7 +49,7 @@ class Execution(TypedDict):
     text: str
     success: bool
     error_type: str | None
-    changed: list[str]  # Python files, and text files of the project, that it wrote
+    changed: list[str]  # Python files, and text files of the project, that it wrote or deleted
     imported: list[str]  # the project's modules that ran
     install_error: str | None
 
@@ -72,14 +80,15 @@ class Sandbox:
             # A call of its own, so that tracebacks keep the model's line numbers.
             await session.execute(PREPARE.format(roots=_import_roots(self.project)))
             reply = await work(session)
-            listed = await session.execute(LIST_BYTECODE) if reply["success"] and files else {}
-        bytecode = listed.get("result")
-        modules = map(_source_of, bytecode if isinstance(bytecode, list) else [])
+            listed = await session.execute(INSPECT) if reply["success"] and files else {}
+        seen = listed["result"] if isinstance(listed.get("result"), dict) else {}
+        modules = map(_source_of, seen.get("bytecode", []))
+        touched = files.keys() & seen.get("touched", [])
         return Execution(
             text=_text_of(reply, is_stored=self.is_durable),
             success=reply["success"],
             error_type=reply.get("error_type"),
-            changed=_changed(reply.get("files", {}), files),
+            changed=sorted({*_changed(reply.get("files", {}), files), *touched}),
             imported=sorted(files.keys() & modules),
             install_error=install_error,
         )

@@ -87,6 +87,35 @@ async def test_tests_must_import_what_was_edited(run, agents):
     assert result["unknown"] == ["The last test run did not import shop/pricing.py: 1 passed"]
 
 
+SKIPS = (
+    "import unittest, shop.pricing\n"
+    "class Test(unittest.TestCase):\n    @unittest.skip('')\n    def test_it(self): pass\n"
+)
+QUIET = "python -m pytest -q"
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("commands", "doubt"),
+    [
+        ([f"{QUIET} || true"], "did not pass: 1 failed"),
+        ([f"{QUIET} -q || true"], "did not pass"),
+        ([f"{QUIET} -k 'not bad'", f"{QUIET} > /dev/null"], "did not pass"),
+        ([f"rm test_bad.py; {QUIET}"], "changed test_bad.py"),
+        ([f"cp test_bad.py b; : > test_bad.py; {QUIET}; cp b test_bad.py"], "changed test_bad.py"),
+        (["python -m unittest skips"], "did not pass: Ran 1 test, OK (skipped=1)"),
+        (["python -m py_compile shop/pricing.py"], "No test run was seen"),
+    ],
+    ids=["exit-0", "no-summary", "later-failure", "deleted", "put-back", "skipped", "compiled"],
+)
+async def test_a_command_that_only_looks_like_a_pass_verifies_nothing(run, agents, commands, doubt):
+    files = SHOP | {"test_bad.py": "def test_bad():\n    assert 1 == 2\n", "skips.py": SKIPS}
+    actions = [act("run_command", command=each) for each in commands]
+    result = await run(FIX, *actions, finish(verified=["It works."]), files=files, agents=agents)
+    assert result["verified"] == []
+    assert doubt in result["unknown"][0]
+
+
 async def test_a_claim_about_a_change_stands_only_if_the_changed_code_ran(run, agents):
     claim = finish(verified=["It gives 95."])
     code = "from shop.pricing import *; print(apply_discount(100, 5))"
