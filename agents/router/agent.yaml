@@ -86,6 +86,7 @@ settings:
         context: {requirements: $message, constraints: [no network]}
         files: $files
         conversation_history: $conversation_history
+        allow_question: true
       examples:
         - Write a function that reverses a string
         - Implement binary search

@@ -52,6 +52,9 @@ async def _generate(request: Request, ctx: Context, report: Progress) -> Result:
     settings = parse_settings(Settings, ctx.settings)
     if request.context.uses_http:
         settings = settings.allowing_http()
+    if request.allow_question is None and ctx.caller.agent:
+        # An agent that was not written for questions would take one for an answer with no files.
+        request = request.model_copy(update={"allow_question": False})
     task = normalise(request, settings)
     key = task.key(prompt.VERSION, ctx.model.name)
     seconds = request.timeout_ms / 1000

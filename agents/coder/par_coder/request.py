@@ -39,7 +39,10 @@ class Request(BaseModel):
     context: RequestContext = RequestContext()
     files: dict[str, str | Binary] = Field({}, description="Relative paths and their content.")
     conversation_history: list[Turn] = Field([], description="Earlier turns, oldest first.")
-    allow_question: bool = Field(True, description="Whether the model may ask a question back.")
+    allow_question: bool | None = Field(
+        None,
+        description="Whether the model may ask back. By default it may, unless an agent calls.",
+    )
     timeout_ms: int = Field(120_000, gt=0, le=86_400_000)
 
 
@@ -85,7 +88,7 @@ def normalise(request: Request, settings: Settings) -> Task:
         texts=texts,
         binaries={n: b64encode(it).decode() for n, it in files.items() if isinstance(it, bytes)},
         history=[f"{turn.role}: {turn.content.strip()}" for turn in request.conversation_history],
-        allow_question=request.allow_question,
+        allow_question=request.allow_question is not False,
     )
     if not task.requirements and (task.goal in ("implement_feature", "auto") or not texts):
         raise _invalid("context.requirements is empty. Say what the code must do.")

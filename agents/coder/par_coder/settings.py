@@ -45,5 +45,8 @@ class Settings(BaseModel):
     cache_entries: PositiveInt = 1000
 
     def allowing_http(self) -> Self:
+        """Takes the HTTP clients off the default list. A list that the operator set stays whole."""
+        if "forbidden_apis" in self.model_fields_set:
+            return self
         kept = [api for api in self.forbidden_apis if api.partition(".")[0] not in _HTTP_CLIENTS]
         return self.model_copy(update={"forbidden_apis": tuple(kept)})

@@ -20,7 +20,7 @@ from tests.agents.coder.samples import (
     request,
 )
 from tests.support.model_server import Fail, Say, ScriptedModel
-from tests.support.supervisor import Supervisor, read_events
+from tests.support.supervisor import Supervisor, read_events, write_agent
 
 CLEAN = {
     "ruff_black_clean": True,
@@ -41,8 +41,10 @@ def server():
 
 @pytest.fixture(scope="module")
 def sup(server, tmp_path_factory):
+    """Its package index is empty, so every install fails, as it does with no network."""
     folder = tmp_path_factory.mktemp("supervisor")
-    with Supervisor(folder, env=server.env, bundled="python-exec,coder") as supervisor:
+    env = server.env | {"UV_DEFAULT_INDEX": tmp_path_factory.mktemp("index").as_uri()}
+    with Supervisor(folder, env=env, bundled="python-exec,coder") as supervisor:
         yield supervisor
 
 
@@ -234,6 +236,50 @@ def test_a_caller_that_cannot_answer_gets_no_question(ask, model):
     assert "list any guesses" in feedback(model, 1)
 
 
+async def test_an_agent_gets_a_question_only_if_it_allows_one(model, tmp_path):
+    manifest = """
+        name: relay
+        version: 1.0.0
+        exports: [{name: relay, handler: "relay_to_coder:relay"}]
+        calls: [coder]
+    """
+    code = """
+        from par_worker import Context
+
+        async def relay(body: dict, ctx: Context):
+            return await ctx.call("coder", "generate", body)
+    """
+    folder = write_agent(tmp_path, manifest, files={"relay_to_coder.py": code})
+    model.script(default="Integers or floats?")
+    async with (
+        testing.TestAgent(AGENTS / "coder", environment=model.env) as coder,
+        testing.TestAgent(folder, agents={"coder": coder}) as agent,
+    ):
+        assert (await agent.call("relay", request(allow_question=True)))["question"]
+        with pytest.raises(CallError, match="list any guesses"):
+            await agent.call("relay", request())
+
+
+@heavy
+def test_uses_http_lifts_the_default_list_and_not_the_operators(ask, model, configure):
+    context = {"requirements": "Fetch it.", "uses_http": True}
+    model.script(default=answer("import httpx, subprocess\n" + ADD))
+    refused = ask(422, context=context)["error"]["details"]
+    assert refused["forbidden_apis_used"] == ["subprocess"]
+    configure({"settings.forbidden_apis": "[httpx, subprocess]"})
+    refused = ask(422, context=context)["error"]["details"]
+    assert refused["forbidden_apis_used"] == ["httpx", "subprocess"]
+
+
+@heavy
+def test_an_edit_keeps_a_files_line_endings(ask, model):
+    old = "import os\r\n\r\n\r\n" + WRONG_ADD.replace("\n", "\r\n").rstrip()
+    model.script(edits(("calc.py", "    return a - b", "    total = a+b\n    return total")))
+    result = ask(goal="fix_bug", files={"calc.py": old, "test_calc.py": TEST_ADD})
+    new = old.replace("return a - b", "total = a + b\r\n    return total")
+    assert files_of(result)["calc.py"].rstrip() == new
+
+
 def test_a_model_that_only_reads_is_stopped(ask, model):
     model.script(default={"read": ["other7.py"]})
     assert ask(422, files=padding())["error"]["details"]["attempts"] == 4
@@ -366,6 +412,25 @@ def test_without_python_exec_the_tests_are_reported_as_not_run(ask, model, sup):
         sup.http.post("/v1/agents/python-exec/start")
     assert verdicts(result) == CLEAN | {"tests_passed": False}
     assert (result["stop_reason"], result["attempts"]) == ("tests_unavailable", 1)
+
+
+@heavy
+@pytest.mark.parametrize("asker", ["caller", "model"])
+def test_with_no_index_the_tests_run_on_python_execs_own_libraries(ask, model, asker):
+    declared = {"requirements.txt": "markdownify\n"}
+    model.script(answer(more=declared if asker == "model" else {}))
+    result = ask(files=declared if asker == "caller" else {})
+    assert (result["stop_reason"], result["attempts"]) == ("passed", 1)
+
+
+@heavy
+def test_with_no_index_a_library_that_the_project_needs_costs_no_repair(ask, model):
+    model.script(answer())
+    result = ask(
+        files={"requirements.txt": "markdownify\n", "test_more.py": "import markdownify\n"}
+    )
+    assert (result["stop_reason"], result["attempts"]) == ("tests_unavailable", 1)
+    assert "the tests need markdownify" in result["findings"][0]["message"]
 
 
 async def test_with_no_model_the_answer_says_what_to_set():

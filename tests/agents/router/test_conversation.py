@@ -20,23 +20,29 @@ MANIFEST = """
       - {name: generate_stream, handler: "echo_coder:generate_stream"}
 """
 CODE = """
+    from pydantic import BaseModel
+
     from par_worker import AgentError
 
-    def generate(goal_text: str, context: dict, files: dict = {}, conversation_history: list = []):
-        wanted = context["requirements"]
-        sent = {"files": files, "history": [turn["content"] for turn in conversation_history]}
-        if "vague" in wanted:
+    class Request(BaseModel):
+        context: dict
+        files: dict = {}
+        conversation_history: list = []
+        allow_question: bool = False
+
+    def generate(request: Request):
+        wanted, turns = request.context["requirements"], request.conversation_history
+        sent = {"files": request.files, "history": [turn["content"] for turn in turns]}
+        if "vague" in wanted and request.allow_question:
             return {"stop_reason": "question", "question": "Which?", "artifacts": [], **sent}
         written = {"filename": wanted.split()[-1] + ".py", "code": "CODE = 1"}
         return {"plan": "Done.", "artifacts": [written], "checks": {}, **sent}
 
-    def generate_stream(
-        goal_text: str, context: dict, files: dict = {}, conversation_history: list = []
-    ):
+    def generate_stream(request: Request):
         yield {"type": "progress", "stage": "write", "message": "Writing."}
-        if "outage" in context["requirements"]:
+        if "outage" in request.context["requirements"]:
             raise AgentError("model_unavailable", "Down.", 503)
-        yield {"type": "result", **generate(goal_text, context, files, conversation_history)}
+        yield {"type": "result", **generate(request)}
 """
 
 

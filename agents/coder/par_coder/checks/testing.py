@@ -1,5 +1,6 @@
 """Runs the tests in a python-exec session, and decides whether they show that the code works."""
 
+import re
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from par_coder.checks.assertions import missing_parts, removed_tests, suite_find
 from par_coder.checks.environment import declares_dependencies, pytest_configuration
 from par_coder.checks.tree import import_roots
 from par_coder.findings import Finding
-from par_coder.paths import is_implementation, is_test
+from par_coder.paths import is_implementation, is_python, is_test
 from par_coder.request import Task
 from par_worker import CallError, Context
 from par_worker.files import Binary
@@ -23,6 +24,8 @@ _FOLDER_OFF_PATH = """import os, sys
 sys.path[:] = [each for each in sys.path if os.path.realpath(each) != os.getcwd()]"""
 _SHARE_FOR_TESTS = 0.75  # Of the time left. The rest is for reporting a test that hangs.
 _FINISHED = (0, 1, 5)  # pytest: all passed, some failed, none collected
+_NOT_INSTALLED = ("install_failed", "install_unavailable")
+_MISSING_MODULE = re.compile(r"No module named '(\w+)'")
 KEEPS_BEHAVIOUR = ("refactor_code", "add_tests")
 
 
@@ -36,6 +39,7 @@ class SuiteRun(BaseModel):
     imported: list[str] = []
     offline: list[str] = []
     executed: list[tuple[str, int]] = []
+    install_error: str | None = None  # Why the tests had only python-exec's own libraries.
 
 
 class SuiteCheck:
@@ -47,6 +51,7 @@ class SuiteCheck:
         self._timeout = timeout
         self._deadline = deadline
         self._before: SuiteRun | None = None
+        self._install_error: str | None = None  # Of the dependencies as they were supplied.
 
     async def check(self, files: Mapping[str, str]) -> list[Finding]:
         if missing := missing_parts(self._task, files) or removed_tests(self._task, files):
@@ -56,10 +61,14 @@ class SuiteCheck:
             failed = [each for each in failed_tests(run) if not await self._is_excused(each)]
             failed = [await self._blame_network(each, run) for each in failed]
         except CallError as error:
-            if error.code == "install_failed" and await self._installs_as_supplied(files):
+            if error.code == "install_failed":
                 return [suite_finding("install", error.message[-900:])]
             return [suite_finding(TESTS_UNAVAILABLE, f"the tests did not run: {error}")]
-        return failed or _inconclusive_run(self._task, files, run)
+        findings = failed or _inconclusive_run(self._task, files, run)
+        if run.install_error and (lacking := _lacking_modules(self._task, files, findings)):
+            message = f"the tests need {', '.join(lacking)}. {_not_installed(run)}"
+            return [suite_finding(TESTS_UNAVAILABLE, message)]
+        return findings
 
     async def before(self) -> SuiteRun:
         """The run of the files as they were supplied. Raises CallError if it can't be made."""
@@ -83,29 +92,41 @@ class SuiteCheck:
             return suite_finding(TESTS_UNAVAILABLE, message, finding.filename)
         return finding
 
-    async def _installs_as_supplied(self, files: Mapping[str, str]) -> bool:
-        """Whether a failed install is the answer's fault."""
-        if not self._task.dependencies and not declares_dependencies(self._task.texts):
-            return True
-        try:
-            return declares_dependencies(files) and bool(await self.before())
-        except CallError:
-            return False
-
     async def _run(self, written: Mapping[str, str]) -> SuiteRun:
-        """Runs the tests in a new session. Raises CallError if python-exec cannot be used."""
+        """Runs the tests in a new session, with python-exec's own libraries if it can't install.
+
+        Raises CallError if python-exec cannot be used, or if the answer is why an install failed.
+        """
         is_project = declares_dependencies({**self._task.texts, **written})
-        if is_project or self._task.dependencies:
+        redeclares = declares_dependencies(written)
+        cause = None if redeclares else self._install_error
+        if (is_project or self._task.dependencies) and not cause:
             wanted = [*self._task.dependencies, "pytest"]
             try:
                 return await self._run_in(
                     Session(self._ctx, dependencies=wanted, project=is_project), written
                 )
             except CallError as error:
-                # Only a supervisor installs. Without one, python-exec's own libraries must do.
-                if error.code != "install_unavailable":
+                if error.code not in _NOT_INSTALLED:
                     raise
-        return await self._run_in(Session(self._ctx), written)
+                if not redeclares:
+                    self._install_error = error.message
+                elif error.code == "install_failed" and await self._installs_as_supplied():
+                    raise
+                cause = error.message
+        run = await self._run_in(Session(self._ctx), written)
+        return run.model_copy(update={"install_error": cause})
+
+    async def _installs_as_supplied(self) -> bool:
+        """Whether installing works without the answer, which is then to blame for a failure."""
+        try:
+            if self._task.dependencies or declares_dependencies(self._task.texts):
+                return not (await self.before()).install_error
+            async with Session(self._ctx, dependencies=["pytest"]) as session:
+                await session.execute("pass")
+        except CallError:
+            return False
+        return True
 
     async def _run_in(self, session: Session, written: Mapping[str, str]) -> SuiteRun:
         texts = {**self._task.texts, **written}
@@ -143,6 +164,24 @@ def failed_tests(run: SuiteRun) -> list[Finding]:
         for test, outcome in run.outcomes.items()
         if outcome != "passed"
     ]
+
+
+def _not_installed(run: SuiteRun) -> str:
+    cause = " ".join((run.install_error or "").split())[:600]
+    return f"Nothing could be installed, so the tests had only python-exec's libraries: {cause}"
+
+
+def _lacking_modules(task: Task, files: Mapping[str, str], findings: list[Finding]) -> list[str]:
+    """The caller's libraries that failed to import. The model can do without one that it chose."""
+    python = [name for name in {**task.texts, **files} if is_python(name)]
+    own = {part for name in python for part in Path(name).with_suffix("").parts}
+    missing = set(_MISSING_MODULE.findall("\n".join(map(str, findings)))) - own
+    supplied = "\n".join(code for name, code in task.texts.items() if is_python(name))
+    return sorted(
+        name
+        for name in missing
+        if task.dependencies or re.search(rf"^ *(import|from) {name}\b", supplied, re.MULTILINE)
+    )
 
 
 def _inconclusive_run(task: Task, files: Mapping[str, str], run: SuiteRun) -> list[Finding]:
