@@ -8,9 +8,6 @@ exports:
   - name: run_stream
     handler: par_react.main:run_stream
     durable: runs
-  - name: embed
-    handler: par_react.embeddings:embed
-    internal: true
 calls: [python-exec]
 model: gateway
 resources: {cpu: 2, memory: 2GB}

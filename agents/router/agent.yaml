@@ -18,7 +18,7 @@ timeout: 10m
 settings:
   default: chat
   use_model: true
-  embedder: react  # it has the model already, so the router needs no libraries of its own
+  embedder: memory  # it has the model, so the router needs no libraries of its own
   embedding_wait: 5
   recent_exchanges: 10
   kept_conversations: 1000

@@ -43,10 +43,10 @@ def by_substring(message: str, label: str) -> Outcome:
 
 
 async def by_router(
-    labelled: dict[str, str], settings: dict[str, Any], react: TestAgent
+    labelled: dict[str, str], settings: dict[str, Any], memory: TestAgent
 ) -> list[Outcome]:
     outcomes = []
-    async with TestAgent(AGENTS / "router", settings=settings, agents={"react": react}) as router:
+    async with TestAgent(AGENTS / "router", settings=settings, agents={"memory": memory}) as router:
         for message, label in labelled.items():
             choice = await router.call("explain", {"message": message})
             if "embedder" not in settings and "Embeddings were not used" in choice["reason"]:
@@ -55,10 +55,10 @@ async def by_router(
     return outcomes
 
 
-async def wait_for_embeddings(react: TestAgent) -> None:
+async def wait_for_embeddings(memory: TestAgent) -> None:
     """The export is internal, so it is reached through the router."""
     async with TestAgent(
-        AGENTS / "router", settings=_EMBEDDINGS, agents={"react": react}
+        AGENTS / "router", settings=_EMBEDDINGS, agents={"memory": memory}
     ) as router:
         while "is still" in (await router.call("explain", {"message": "Hello"}))["reason"]:
             await asyncio.sleep(1)
@@ -76,13 +76,13 @@ async def measure(options: argparse.Namespace) -> None:
     if options.with_model:
         methods["Rules, then the model"] = {"use_model": True, "embedder": "off"}
     print("| Set | Method | All | Code requests | Chat |\n|---|---|---|---|---|")
-    async with TestAgent(AGENTS / "react", workspace=options.workspace) as react:
-        await wait_for_embeddings(react)
+    async with TestAgent(AGENTS / "memory", workspace=options.workspace) as memory:
+        await wait_for_embeddings(memory)
         for name in options.set or NAMES[:-1]:
             labelled = load(name)
             print(row(name, "Substring matching", [by_substring(*it) for it in labelled.items()]))
             for method, settings in methods.items():
-                outcomes = await by_router(labelled, settings, react)
+                outcomes = await by_router(labelled, settings, memory)
                 print(row(name, method, outcomes))
                 for o in outcomes:
                     if options.show_errors and not o.is_right:

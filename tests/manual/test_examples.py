@@ -75,7 +75,8 @@ def reader(tmp_path, sup, model, mail_url, web):
 def test_the_page_works_as_written(page, reader, model, sup, web):
     if "settings.search_url" in page.read_text():  # The site that stands in for the web is private.
         sup.configure("research", {"settings.allow_private": web.site.address})
-    if "call memory" in page.read_text():  # No test may download the embedding model.
+    # These agents would start a download of the embedding model.
+    if re.search("call (memory|chat|router)", page.read_text()):
         sup.configure("memory", {"settings.embedding_model": "off"})
     write_files(reader.folder, FILES.get(name_of(page), {}))
     model.script(*REPLIES.get(name_of(page), []))

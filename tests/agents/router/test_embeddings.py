@@ -74,9 +74,9 @@ async def test_without_embeddings_the_rules_decide_and_the_reason_says_why(folde
 
 
 @pytest.mark.heavy
-def test_the_real_model_comes_from_react(tmp_path):
+def test_the_real_model_comes_from_memory(tmp_path):
     flags = ["--pass-env", "HF_HUB_DOWNLOAD_TIMEOUT", "--pass-env", "HF_HUB_ETAG_TIMEOUT"]
-    with Supervisor(tmp_path, *flags, bundled="react,router") as sup:
+    with Supervisor(tmp_path, *flags, bundled="memory,router") as sup:
         billing = "{agent: invoices, description: Questions about invoices and payments}"
         sup.configure(
             "router", {"settings.embedding_wait": "120", "settings.routes.billing": billing}
@@ -86,7 +86,7 @@ def test_the_real_model_comes_from_react(tmp_path):
         def explain(message):
             return sup.result("router", "explain", {"message": message}, token=token)
 
-        assert "react: the embedding model is still being downloaded" in explain("Hi")["reason"]
+        assert "memory: the embedding model is still being downloaded" in explain("Hi")["reason"]
         wait_until(lambda: "still" not in explain("Hi")["reason"], timeout=120)
         for message, route in {
             "Sudoku solver in Python, with backtracking": "coder",
@@ -95,7 +95,7 @@ def test_the_real_model_comes_from_react(tmp_path):
         }.items():
             choice = explain(message)
             assert (choice["route"], choice["decided_by"]) == (route, "embeddings"), choice
-        assert sup.call("react", "embed", {"texts": ["Hi"]}).status_code == 403
+        assert sup.call("memory", "embed", {"texts": ["Hi"]}).status_code == 403
 
-        sup.configure("react", {"settings.embedding_model": "off"})
-        wait_until(lambda: "react: embeddings are turned off" in explain("Hi")["reason"])
+        sup.configure("memory", {"settings.embedding_model": "off"})
+        wait_until(lambda: "memory: embeddings are turned off" in explain("Hi")["reason"])
