@@ -22,7 +22,7 @@ MODEL_FILES = ("onnx/model.onnx", "model.onnx")
 NEEDED_FILES = ("tokenizer.json", "tokenizer_config.json")
 RETRY_SECONDS = 300.0
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
-_BATCH = 8  # The model's memory grows with the size of a batch.
+_BATCH = 8  # A batch of long texts takes over 100 MB, so batches are small and run one at a time.
 
 # The type of a setting that names a model or an agent. YAML reads a bare `off` as false.
 NameOrOff = Annotated[
@@ -46,6 +46,7 @@ class Embedder:
         self._model: TextEmbedding | None = None
         self._next_attempt = 0.0
         self._lock = threading.Lock()
+        self._one_batch = threading.Lock()
         self._stop_waiting = threading.Event()
 
     def prepare(self, wait_seconds: float) -> bool:
@@ -64,7 +65,12 @@ class Embedder:
     def embed(self, texts: Sequence[str]) -> list[bytes]:
         """One unit vector of float32 for each text, as bytes."""
         assert self._model is not None
-        return [it.astype("float32").tobytes() for it in self._model.embed(texts, _BATCH)]
+        vectors: list[bytes] = []
+        for start in range(0, len(texts), _BATCH):
+            with self._one_batch:
+                found = self._model.embed(texts[start : start + _BATCH])
+                vectors += [vector.astype("float32").tobytes() for vector in found]
+        return vectors
 
     def _load(self) -> None:
         try:

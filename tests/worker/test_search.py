@@ -4,10 +4,12 @@ import random
 import sqlite3
 from array import array
 from contextlib import closing
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
-from par_worker.search import Embedding, Index, Subset, catch_up
+from par_worker.search import Embedder, Embedding, Index, Subset, catch_up
 
 
 def unit(*values):
@@ -72,3 +74,15 @@ async def test_a_backlog_goes_on_in_one_task_after_its_callers_stop_waiting(tmp_
     assert len(batches) == 2
     release.set()
     await finished.wait()
+
+
+def test_the_model_gets_small_batches_and_one_at_a_time(tmp_path):
+    embedder, batches = Embedder("model", tmp_path), []
+
+    def embed(texts):
+        batches.append((len(texts), embedder._one_batch.locked()))
+        yield from np.ones((len(texts), 1))
+
+    embedder._model = SimpleNamespace(embed=embed)
+    assert embedder.embed(["text"] * 10) == [unit(1)] * 10
+    assert batches == [(8, True), (2, True)]
