@@ -218,6 +218,7 @@ settings:
       export: run
       description: One goal whose parts need several specialists, such as research and then coding.
       input: {goal: $message, files: $files}
+      use_embeddings: false  # they see a message's subject, not how many parts it has
       rules:  # 3 points, since the rules of each part match too
         has several parts:
           points: 3

@@ -1,7 +1,7 @@
 """Chooses a route: by name, an open question, the rules, embeddings, and last the model."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from string import Template
@@ -46,6 +46,7 @@ async def choose(
     if _is_for_embeddings(scores, settings):
         # A route that the rules speak against is left out, such as the coder for a poem.
         allowed = [name for name, score in scores.items() if score.points >= 0]
+        allowed = [name for name in allowed if settings.routes[name].use_embeddings]
         try:
             name, reason = await closest_route(request.message, allowed, settings, ctx)
             return Choice(name, "embeddings", reason)
@@ -54,6 +55,21 @@ async def choose(
     if choice.decided_by == "guess" and settings.use_model and ctx.model.configured:
         choice = await _by_model(request, settings, ctx.model, choice)
     return replace(choice, reason=choice.reason + note)
+
+
+def stand_ins(
+    choice: Choice, message: str, history: Sequence[Exchange], settings: Settings
+) -> Iterator[str]:
+    """Whom to try if the choice is down: other routes that the rules are sure of, then the default.
+
+    So a route whose agent is missing or not set up takes no message away from one that works.
+    """
+    if choice.decided_by in ("rules", "model", "guess"):
+        scores = score_routes(message, history, settings)
+        for name in sorted(scores, key=lambda name: -scores[name].points):
+            if name != choice.route and scores[name].points >= SURE:
+                yield name
+    yield settings.default
 
 
 def _is_for_embeddings(scores: Mapping[str, Score], settings: Settings) -> bool:

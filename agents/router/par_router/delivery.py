@@ -1,4 +1,4 @@
-"""Sends a message along its route, and to the default route if that agent is down."""
+"""Sends a message along its route, and along another if that agent is down."""
 
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic import BaseModel, TypeAdapter, ValidationError
 
-from par_router.choice import choose
+from par_router.choice import choose, stand_ins
 from par_router.rendering import question_in, render
 from par_router.request import Request
 from par_router.settings import Route, read_settings
@@ -41,6 +41,7 @@ async def deliver(
     await turn.load()
     choice = await choose(request, turn.history, settings, ctx)
     name, notice, wasted = choice.route, "", Usage()
+    others = stand_ins(choice, request.message, turn.history, settings)
     while True:
         target = settings.routes[name]
         yield {"type": "route", "agent": target.agent, "text": notice or choice.reason}
@@ -54,7 +55,7 @@ async def deliver(
             except CallError as error:
                 if name == settings.default or not _is_down(error):
                     raise
-                name, wasted = settings.default, _usage_of(error.details)
+                name, wasted = next(others), wasted + _usage_of(error.details)
                 stand_in = settings.routes[name].agent
                 notice = f"{target.agent} is unavailable ({error.code}), so {stand_in} answered."
     warning = await turn.save(name, call.result)

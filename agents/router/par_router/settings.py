@@ -45,6 +45,7 @@ class Route(_Section):
     keywords: Names = []
     rules: dict[str, Rule] = {}
     input: dict[str, Any] = {"message": "$message"}
+    use_embeddings: bool = True
     keeps_history: bool = False
     forget: str | None = None
 

@@ -41,6 +41,7 @@ async def closest_route(
     shown = ", ".join(
         f"{name} {score:.2f}" + ("" if name in (*allowed, best) else " (ruled out by its rules)")
         for name, score in scores.items()
+        if settings.routes[name].use_embeddings
     )
     verdict = f"is closest to {best}" if rivals else "fits no specialist clearly better"
     return best, f"In meaning, the message {verdict}: {shown}."

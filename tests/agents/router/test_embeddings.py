@@ -23,6 +23,7 @@ ROUTER = REPO / "agents/router"
 ROUTES = {
     "coder": {"examples": [f"maze {n}" for n in range(5)]},
     "billing": {"agent": "invoices", "description": "About a bill"},
+    "orchestrator": {"description": "A maze and a bill"},
 }
 
 
@@ -37,6 +38,7 @@ async def test_examples_and_descriptions_choose_with_no_language_model(folder):
         "Whip up a maze": "coder",
         "My bill is wrong": "billing",
         "Good evening": "chat",
+        "The bill for the maze": "coder",  # The orchestrator is closer, but has use_embeddings off.
         "Write a poem about a maze": "chat",
     }
     with ScriptedModel() as model:
