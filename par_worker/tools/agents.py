@@ -52,6 +52,7 @@ class AgentTool:
             server=self.agent,
             export=self.export.name,
             output_schema=output,
+            internal=self.export.internal,
         )
 
     async def call(self, ctx: "Context", arguments: dict[str, Any], timeout: float) -> Any:

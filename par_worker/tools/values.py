@@ -22,6 +22,7 @@ class Tool(BaseModel):
     # For an agent's export: its name there, and the schema of what `call` returns.
     export: str | None = Field(None, exclude=True)
     output_schema: dict[str, Any] = Field({}, exclude=True)
+    internal: bool = Field(False, exclude=True)
 
     def for_model(self) -> dict[str, Any]:
         """The form that `ctx.model.complete(tools=...)` takes."""

@@ -11,6 +11,7 @@ exports:
   - {name: order, handler: main:order}
   - {name: send, handler: main:send}
   - {name: write, handler: main:write}
+  - {name: hidden, handler: main:order, internal: true}
   - {name: meet, handler: main:meet}
   - {name: fail, handler: main:fail}
   - {name: think, handler: main:think}

@@ -35,7 +35,8 @@ async def run(request: Request, ctx: Context) -> Result:
             break
         work.add(plan)
         await ctx.run.emit({"type": "plan", "tasks": [task.id for task in plan]})
-        if request.approve_plan and not await _is_approved(plan, settings, ctx):
+        needs_approval = request.approve_plan or settings.require_approval
+        if needs_approval and not await _is_approved(plan, settings, ctx):
             status, ending = "rejected", "The plan was not approved."
             break
         await work.run(plan)
@@ -87,7 +88,10 @@ async def _plan(
 
 
 async def _exports(settings: Settings, ctx: Context) -> list[dict[str, Any]]:
-    """Those of the agents in `calls`, but for the planner's, and streams that repeat another."""
+    """Those of the agents in `calls`, but for the planner's, and streams that repeat another.
+
+    Internal ones are left out too: a client words the goal, and so could choose their input.
+    """
     tools = [it for it in await ctx.tools.list() if it.export and it.server != settings.planner]
     twins = {(tool.server, f"{tool.export}_stream") for tool in tools}
     return [
@@ -99,7 +103,7 @@ async def _exports(settings: Settings, ctx: Context) -> list[dict[str, Any]]:
             "output_schema": tool.output_schema,
         }
         for tool in tools
-        if (tool.server, tool.export) not in twins
+        if not tool.internal and (tool.server, tool.export) not in twins
     ]
 
 

@@ -8,16 +8,23 @@ _QUESTION_CHARACTERS = 5000
 
 
 def approval_question(plan: list[Task]) -> str:
+    """Only the longest lines are cut, so that one long input can't hide the calls after it."""
     lines = [
         f"- {task.id}: {task.agent}.{task.export} {as_text(task.input or {})}"
         if task.agent
-        else f"- {task.id}: no agent can do this: {task.goal}"
+        else f"- {task.id}: no agent can do this: {' '.join(task.goal.split())}"
         for task in plan
     ]
-    listed = "\n".join(lines)
-    if len(listed) > _QUESTION_CHARACTERS:
-        listed = f"{listed[:_QUESTION_CHARACTERS]}…\nThis is cut short: see the run's steps."
-    return f"Carry out this plan?\n{listed}"
+    room, most = _QUESTION_CHARACTERS, _QUESTION_CHARACTERS
+    for position, length in enumerate(sorted(map(len, lines))):
+        most = room // (len(lines) - position)
+        if length > most:
+            break
+        room -= length
+    shown = [as_text(line, most) for line in lines]
+    if shown != lines:
+        shown.append("The lines that end in … are cut short: see the run's steps.")
+    return "\n".join(["Carry out this plan?", *shown])
 
 
 def answer(tasks: list[Task], ending: str) -> str:

@@ -54,6 +54,7 @@ class Settings(BaseModel):
     max_replans: int = Field(2, ge=0)
     max_parallel: int = Field(4, ge=1)
     task_timeout: float = Field(3600, gt=0)
+    require_approval: bool = False
     approval_by: Literal["caller", "approver"] = "caller"
     approval_timeout: float = Field(7 * 86400, gt=0)
     success: dict[str, dict[str, Any]] = {}

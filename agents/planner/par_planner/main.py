@@ -59,7 +59,7 @@ async def plan(request: Request, ctx: Context) -> Plan:
 
 
 async def _own_exports(ctx: Context) -> list[Export]:
-    """Those of the agents in `calls`, but for streams that repeat another export."""
+    """Those of the agents in `calls`, but for internal ones and streams that repeat another."""
     tools = await ctx.tools.list()
     twins = {(tool.server, f"{tool.export}_stream") for tool in tools}
     return [
@@ -71,7 +71,7 @@ async def _own_exports(ctx: Context) -> list[Export]:
             output_schema=tool.output_schema,
         )
         for tool in tools
-        if tool.export and (tool.server, tool.export) not in twins
+        if tool.export and not tool.internal and (tool.server, tool.export) not in twins
     ]
 
 

@@ -137,6 +137,23 @@ async def test_a_plan_that_nobody_approves_is_rejected(team):
     assert (run.output["status"], team.calls) == ("rejected", [])
 
 
+async def test_a_long_input_hides_no_other_call_from_the_approver(team):
+    long = call("b", "send", {"to": "x", "text": "y" * 40_000})
+    run = await team.start(plan(long, ORDER | {"needs": ["b"]}), approve_plan=True)
+    assert '- a: shop.order {"number": 7}' in run.waiting_for["question"]
+
+
+async def test_the_operator_can_require_approval_that_the_caller_did_not_ask_for(team):
+    run = await team.start(plan(ORDER), settings={"require_approval": True}, approve_plan=False)
+    assert "shop.order" in run.waiting_for["question"] and not team.calls
+
+
+async def test_a_plan_cannot_call_an_internal_export(team, model):
+    run = await team.start(plan(call("h", "hidden", {"number": 1})), plan(ORDER))
+    assert (states(run), team.calls) == ([("a", "done")], ["order 7"])
+    assert "hidden" not in model.requests[0].text
+
+
 async def test_a_crash_repeats_only_the_task_under_way(team):
     run = await team.start(plan(ORDER, TELL), crash_at="tool shop__send")
     assert (run.output["status"], team.calls) == ("completed", ["order 7", TOLD, TOLD])

@@ -114,13 +114,24 @@ def test_other_encodings_are_read(text, encoding, header, head):
     assert extract(body, f"text/html{header}", True) == (text, text)
 
 
-@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"])
+@pytest.mark.parametrize(
+    "host", ["127.0.0.1", "localhost", "2130706433", "0x7f.1", "[::ffff:127.0.0.1]"]
+)
 async def test_a_private_address_is_never_connected_to_even_after_a_redirect(web, host):
     with Site() as private:
         url = f"http://{host}:{private.server_port}/"
         direct, redirected = await read_page(Settings(), url, ""), await read(web, redirect(url))
     assert "not in settings.allow_private" in direct.reason
     assert (redirected.reason, private.connections) == (direct.reason, 0)
+
+
+async def test_a_proxy_in_the_environment_is_not_used(monkeypatch):
+    with Site() as proxy, Site({"/": Served(b"Hello")}) as site:
+        for name in ("http_proxy", "all_proxy"):
+            monkeypatch.setenv(name, proxy.url)
+        monkeypatch.setenv("no_proxy", "")
+        page = await fetch.download(site.url, Settings(allow_private=site.address))
+    assert (page.body, proxy.connections) == (b"Hello", 0)
 
 
 async def test_the_search_server_is_not_open_to_pages(web):
