@@ -83,8 +83,12 @@ class Index:
         self._db.execute("DELETE FROM vectors WHERE id = ?", (id_,))
 
     def purge(self) -> None:
-        """Rewrites the keyword index, which otherwise keeps the words of removed documents."""
+        """Commits, and rewrites the whole database so that nothing deleted is left in it."""
+        # The keyword index keeps the words of removed documents until it is merged.
         self._db.execute("INSERT INTO terms (terms) VALUES ('optimize')")
+        self._db.commit()
+        # A row that moved between pages can leave a copy behind, which secure_delete misses.
+        self._db.execute("VACUUM")
 
     def unembedded(self, model: str, count: int = -1) -> list[int]:
         """Documents that have no vector from this model. Those with none at all come first."""

@@ -86,3 +86,22 @@ def test_the_model_gets_small_batches_and_one_at_a_time(tmp_path):
     embedder._model = SimpleNamespace(embed=embed)
     assert embedder.embed(["text"] * 10) == [unit(1)] * 10
     assert batches == [(8, True), (2, True)]
+
+
+def test_purge_leaves_none_of_the_copies_that_moving_rows_between_pages_makes(tmp_path):
+    chance = random.Random(3)  # With this seed, SQLite 3.40 leaves such a copy.
+    secrets = ["".join(chance.choices("bcdfghjklmnpqrtvwxz", k=16)) for _ in range(3000)]
+    with closing(sqlite3.connect(tmp_path / "index.db")) as db:
+        db.execute("PRAGMA secure_delete = ON")
+        index = Index(db, {"text": 1})
+        index.create_tables()
+        for id_, secret in enumerate(secrets):
+            index.put(id_, secret + " pad" * chance.randrange(100))
+        for first in range(2):
+            for id_ in range(first, len(secrets), 3):
+                index.remove(id_)
+        index.purge()
+        db.commit()
+        assert ids(index.rank(secrets[2], 5)) == [2]
+    stored = (tmp_path / "index.db").read_bytes()
+    assert [it for it in secrets if it[4:].encode() in stored] == secrets[2::3]

@@ -69,8 +69,7 @@ class Store:
             db.executemany("DELETE FROM labels WHERE number = ?", numbers)
             for (number,) in numbers:
                 index.remove(number)
-            if numbers:
-                index.purge()
+            index.purge()  # Also if nothing matched, to finish a call that was cut short.
             return len(numbers)
 
     def unembedded(self, model: str, count: int) -> dict[int, str]:
