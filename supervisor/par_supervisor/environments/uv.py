@@ -100,7 +100,8 @@ class Uv:
     ) -> JobResult:
         """Run in `scratch`, which it may read. No package's uv settings apply."""
         (scratch / "pyproject.toml").write_text(_END_OF_SEARCH)
-        variables = {"UV_NO_CONFIG": "1", "UV_OFFLINE": str(int(offline))}
+        stays_offline = "1" if offline else self._variables.get("UV_OFFLINE", "0")
+        variables = {"UV_NO_CONFIG": "1", "UV_OFFLINE": stays_offline}
         readable, flags, withheld = [find_uv_bin(), str(scratch), *read], [], False
         hosts, gap = None, None
         if offline:  # With an index named, uv would think a lock from any other out of date.
