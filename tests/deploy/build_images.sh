@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds both images with no container engine and no registry, on a base from debootstrap.
+# Builds the images with no container engine and no registry, on a base from debootstrap.
 # Needs root, buildah and debootstrap. The folder given keeps the base and buildah's storage.
 set -euo pipefail
 folder=$(realpath -m "$1")
@@ -18,9 +18,11 @@ if ! "${buildah[@]}" inspect --type image localhost/par-base >/dev/null 2>&1; th
         --env SSL_CERT_FILE="$bundle" --env PIP_CERT="$bundle" "$base"
     "${buildah[@]}" commit --quiet --rm "$base" localhost/par-base
 fi
-for target in supervisor operator; do
+build() {
     # Docker's format, because OCI's has no health check.
     "${buildah[@]}" build --isolation chroot --format docker --layers --pull-never \
-        --build-arg BASE=localhost/par-base --file deploy/docker/Dockerfile \
-        --target "$target" --tag "localhost/par-$target" .
-done
+        --build-arg BASE=localhost/par-base --file deploy/docker/Dockerfile "$@" .
+}
+build --target supervisor --tag localhost/par-supervisor
+build --target operator --tag localhost/par-operator
+build --target supervisor --tag localhost/par-node --build-arg PACKAGES="nodejs npm"
