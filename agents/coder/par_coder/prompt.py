@@ -49,6 +49,8 @@ def opening(
         parts.append(f"Tests that fail now: {len(failures)}. The first:\n{examples}")
     if unseen := [*task.other_files, *hidden, *task.binaries]:
         parts.append(f"Other files, in part or not shown: {_listing(unseen)}")
+    if not task.texts:
+        parts.append(_PROMPT["with_tests"])
     return [
         {"role": "system", "content": system},
         {"role": "user", "content": "\n\n".join(filter(None, [*parts, *shown]))},

@@ -9,11 +9,12 @@ from typing import Any
 from par_coder.checks.black import format_files
 from par_coder.checks.forbidden import check_forbidden
 from par_coder.checks.mypy import check_types
+from par_coder.checks.placeholders import find_placeholders
 from par_coder.checks.ruff import check_lint, fix_lint
 from par_coder.checks.size import check_size
 from par_coder.checks.suppressions import check_suppressions
 from par_coder.checks.syntax import syntax_error
-from par_coder.checks.testing import SuiteCheck
+from par_coder.checks.testing import TESTS_UNAVAILABLE, SuiteCheck
 from par_coder.findings import Finding, only_new
 from par_coder.paths import is_python
 from par_coder.request import Task
@@ -61,7 +62,7 @@ class Reviewer:
             findings += await asyncio.to_thread(self._new_findings, check, files)
         if not Review(files, findings).is_returnable:
             return Review(files, findings)  # Such code is never run.
-        checks = self._lint(files, python), self._types(files), self._suite.check(files)
+        checks = self._lint(files, python), self._types(files), self._tests(files)
         return Review(files, findings + await _run_concurrently(*checks))
 
     async def _fix_and_format(
@@ -86,6 +87,13 @@ class Reviewer:
     def _was_valid(self, name: str) -> bool:
         texts = self._task.texts
         return is_python(name) and name in texts and not syntax_error(name, texts[name])
+
+    async def _tests(self, files: Mapping[str, str]) -> list[Finding]:
+        """An empty function may be meant, so it is named only as the likely cause of a failure."""
+        found = await self._suite.check(files)
+        if all(finding.code == TESTS_UNAVAILABLE for finding in found):
+            return found
+        return await asyncio.to_thread(self._new_findings, find_placeholders, files) + found
 
     async def _lint(self, files: Mapping[str, str], python: list[str]) -> list[Finding]:
         found = await check_lint({**self._task.texts, **files}, python, self._settings.lint_rules)

@@ -145,6 +145,13 @@ def test_a_long_conversation_and_a_long_list_of_files_are_cut_short():
     assert len(user["content"]) < 6000
 
 
+def test_only_a_request_with_no_files_ends_by_asking_for_tests():
+    _, new = prompt.opening(task(), Settings())
+    _, change = prompt.opening(task(files={"a.py": "x = 1\n"}), Settings())
+    assert "test_*.py" in new["content"].splitlines()[-1]
+    assert "test_*.py" not in change["content"]
+
+
 def test_a_flood_from_one_check_does_not_hide_another():
     findings = [Finding(check="ruff", message=f"m{n}") for n in range(100)]
     findings.append(Finding(check="mypy", message="wrong", filename="a.py", line=2))
@@ -155,4 +162,4 @@ def test_a_flood_from_one_check_does_not_hide_another():
 def test_a_changed_prompt_needs_a_new_version():
     wording = json.dumps(Path(prompt.__file__).with_name("prompt.toml").read_text())
     digest = hashlib.sha256(wording.encode()).hexdigest()[:12]
-    assert {1: "8dae1cd52f8b", 2: "df2933df6854"}[prompt.VERSION] == digest
+    assert {1: "8dae1cd52f8b", 2: "df2933df6854", 3: "f8c12a6123ab"}[prompt.VERSION] == digest
