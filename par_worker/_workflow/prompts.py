@@ -131,6 +131,9 @@ async def pick_call(
             return calls[0].name, calls[0].arguments | _args_for(tools[calls[0].name], fixed, tools)
         prompt += f"\n\nYour last reply {problem}. {_PICK}"
     message = f"the model's reply {problem}. Reword the instruction, or give `input` alone."
+    if not calls:
+        # llama.cpp leaves them out, with no error, if the template has no place for them.
+        message += " If it never calls a tool, check that its chat template shows it the tools."
     raise AgentError("model_reply_unusable", message, 502)
 
 

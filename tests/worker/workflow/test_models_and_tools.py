@@ -96,6 +96,12 @@ async def test_the_model_picks_only_among_the_tools_named(run, model, mcp):
     assert set(offered(model.requests[0])) == {"add", "echo"}
 
 
+async def test_a_model_that_calls_no_tool_may_not_have_seen_any(run, model):
+    model.script(default="I have added them.")
+    error = await run("steps: [{id: a, tool: add, instruction: Add two.}]")
+    assert "had 0 tool calls" in error.message and "chat template" in error.message
+
+
 async def test_failures_name_the_step_and_the_item(run, model, mcp):
     error = await run("steps: [{id: a, tool: ad}]")
     assert (error.code, error.status) == ("unknown_tool", 502) and "add" in error.message
