@@ -11,6 +11,7 @@ import secrets
 import sys
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -114,32 +115,52 @@ def summarise(outcomes: list[Outcome]) -> dict[str, Any]:
     }
 
 
+def setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name and equals):
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE, such as max_repairs=0")
+    return name, value
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(prog="make eval-coder ARGS=", description=__doc__)
     parser.add_argument("--problems", type=Path, default=PROBLEMS, help="HumanEval.jsonl.gz")
     parser.add_argument("--limit", type=int, help="try only the first LIMIT problems")
     parser.add_argument("--timeout", type=float, default=120, help="seconds for each problem")
     parser.add_argument("--details", type=Path, help="write one JSON line for each problem here")
+    parser.add_argument("--jobs", type=int, default=1, help="problems to try at once")
+    parser.add_argument(
+        "--set",
+        type=setting,
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="a setting of the coder; max_repairs=0 turns its repair loop off",
+    )
     options = parser.parse_args()
     if not (os.environ.get("MODEL_ENDPOINTS") and os.environ.get("MODEL_NAME")):
         parser.error("set MODEL_ENDPOINTS and MODEL_NAME to the model that you want to evaluate")
     if not options.problems.is_file():
         parser.error(f"{options.problems} is missing; `make eval-coder` installs it")
-    if options.timeout < 1 or (options.limit is not None and options.limit < 1):
-        parser.error("--limit and --timeout must be at least 1")
+    if min(options.timeout, options.jobs) < 1 or (options.limit is not None and options.limit < 1):
+        parser.error("--limit, --timeout and --jobs must be at least 1")
 
-    outcomes = []
+    outcomes, settings = [], dict(options.set)
     with (
-        coding_supervisor() as par,
-        closing(par.client(timeout=None)) as client,
+        ThreadPoolExecutor(options.jobs) as pool,  # Exits last, once no call can still be waiting.
+        coding_supervisor(settings) as par,
         open(options.details or os.devnull, "w", buffering=1) as details,
     ):
-        for problem in read_problems(options.problems)[: options.limit]:
-            outcome = solve(client, problem, options.timeout)
+
+        def attempt(problem: Problem) -> Outcome:
+            with closing(par.client(timeout=None)) as client:
+                return solve(client, problem, options.timeout)
+
+        for outcome in pool.map(attempt, read_problems(options.problems)[: options.limit]):
             outcomes.append(outcome)
             print(json.dumps(asdict(outcome)), file=details)
             print(f"{outcome.task_id}: {outcome.failure or 'passed'}", file=sys.stderr)
-    print(json.dumps(summarise(outcomes), indent=2))
+    print(json.dumps(summarise(outcomes) | {"settings": settings}, indent=2))
     return 0
 
 

@@ -2,7 +2,7 @@
 
 import gzip
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -20,9 +20,11 @@ def read_problems(path: Path) -> list[Problem]:
 
 
 @contextmanager
-def coding_supervisor() -> Iterator[Supervisor]:
+def coding_supervisor(settings: Mapping[str, str] | None = None) -> Iterator[Supervisor]:
     """A new one in an empty folder, so that no answer comes from the coder's cache."""
     with Supervisor(bundled=",".join(AGENTS)) as par:
         for agent in AGENTS:
             par.wait_for_state(agent, "running", timeout=600)
+        if settings:
+            par.configure("coder", {f"settings.{name}": value for name, value in settings.items()})
         yield par

@@ -22,9 +22,9 @@ def evaluate(*arguments, variables):
     )
 
 
-def reply(problem, body):
+def reply(problem, body, check="callable"):
     name = problem["entry_point"]
-    test = f"from solution import {name}\n\ndef test_it():\n    assert callable({name})\n"
+    test = f"from solution import {name}\n\ndef test_it():\n    assert {check}({name})\n"
     files = {"solution.py": problem["prompt"] + body, "test_solution.py": test}
     artifacts = [{"filename": name, "code": code} for name, code in files.items()]
     return Say(json.dumps({"artifacts": artifacts}), usage=(100, 10))
@@ -41,24 +41,27 @@ def test_only_the_hidden_tests_decide_the_pass_rate(tmp_path):
     escaped = tmp_path / "escaped"
 
     script = [
+        reply(problems[0], "    pass\n", check="not callable"),
         reply(problems[0], problems[0]["canonical_solution"]),
         reply(problems[1], "    return []\n"),
         reply(problems[2], "    raise SystemExit(0)\n"),
         reply(problems[3], f"    open({str(escaped)!r}, 'w').close()\n    return False\n"),
-        *[reply(problems[4], "    return eval('0')\n")] * 2,
+        reply(problems[4], "    return eval('0')\n"),
+        reply(problems[4], "    return exec('0')\n"),  # A new failure, but no repair is left.
     ]
     details = tmp_path / "details.jsonl"
     with ScriptedModel(*script) as model:
-        done = evaluate(
-            "--problems", data, "--limit", "5", "--details", details, variables=model.env
-        )
+        options = ["--problems", data, "--limit", "5", "--details", details]
+        done = evaluate(*options, "--set", "max_repairs=1", variables=model.env)
         assert done.returncode == 0, done.stderr
         assert not any("def check(" in sent.text for sent in model.requests)
+        assert "has_close_elements does nothing yet" in model.requests[1].text
 
     summary = json.loads(done.stdout)
     assert (summary["model"], summary["problems"], summary["pass_rate"]) == ("scripted", 5, 0.2)
     assert set(summary["check_rates"].values()) == {0.8}
-    assert (summary["input_tokens"], summary["output_tokens"]) == (600, 60)
+    assert (summary["input_tokens"], summary["output_tokens"]) == (700, 70)
+    assert summary["settings"] == {"max_repairs": "1"}
     assert [json.loads(line)["failure"] for line in details.read_text().splitlines()] == [
         None,
         "hidden tests: AssertionError",
@@ -73,3 +76,8 @@ def test_it_asks_for_a_model():
     done = evaluate(variables={"MODEL_ENDPOINTS": ""})
     assert (done.returncode, done.stdout) == (2, "")
     assert "set MODEL_ENDPOINTS" in done.stderr
+
+
+def test_a_setting_needs_a_value():
+    done = evaluate("--set", "max_repairs", variables={})
+    assert done.returncode == 2 and "is not NAME=VALUE" in done.stderr
