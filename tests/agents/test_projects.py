@@ -121,6 +121,8 @@ def test_a_dependency_that_cannot_be_installed_goes_back_only_if_the_model_chose
     model.script(FIX)
     result = generate(sup, request(goal="fix_bug", files=BUGGY | impossible))
     assert (result["stop_reason"], result["attempts"]) == ("passed", 1)
+    assert "Nothing could be installed" in result["assumptions"][-1]
+    assert "freezegun" in result["assumptions"][-1]
 
     model.script(answer(more=impossible), answer())
     assert generate(sup, request("Add."))["stop_reason"] == "passed"

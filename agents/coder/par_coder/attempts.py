@@ -172,7 +172,9 @@ class Attempts:
         review = await self._reviewer.review(answer.files)
         is_best = self._best is None or _rank(review.findings) <= _rank(self._best[1])
         if review.is_returnable and is_best:
-            self._best = replace(answer, files=dict(review.files)), review.findings
+            assumptions = [*answer.assumptions, *self._suite.caveats]
+            checked = replace(answer, files=dict(review.files), assumptions=assumptions)
+            self._best = checked, review.findings
         return review
 
     def _finish(self, reason: StopReason) -> Result:

@@ -421,6 +421,7 @@ def test_with_no_index_the_tests_run_on_python_execs_own_libraries(ask, model, a
     model.script(answer(more=declared if asker == "model" else {}))
     result = ask(files=declared if asker == "caller" else {})
     assert (result["stop_reason"], result["attempts"]) == ("passed", 1)
+    assert "Nothing could be installed" in result["assumptions"][-1]
 
 
 @heavy

@@ -52,12 +52,15 @@ class SuiteCheck:
         self._deadline = deadline
         self._before: SuiteRun | None = None
         self._install_error: str | None = None  # Of the dependencies as they were supplied.
+        self.caveats: list[str] = []
+        """What the caller should know about the last check, although it is not a finding."""
 
     async def check(self, files: Mapping[str, str]) -> list[Finding]:
         if missing := missing_parts(self._task, files) or removed_tests(self._task, files):
             return missing
         try:
             run = await self._run(files)
+            self.caveats = [_not_installed(run)] if run.install_error else []
             failed = [each for each in failed_tests(run) if not await self._is_excused(each)]
             failed = [await self._blame_network(each, run) for each in failed]
         except CallError as error:
