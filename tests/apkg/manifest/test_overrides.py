@@ -30,7 +30,7 @@ BASE = Manifest(
         ("timeout", "2m", 120),
         ("idle_timeout", "never", None),
         ("budget.tokens_per_day", "none", None),
-        ("budget", "{tokens_per_day: none}", dict.fromkeys(Budget.model_fields)),
+        ("budget", "{tokens_per_day: none}", Budget().model_dump()),
         *[("calls", text, ["a", "b"]) for text in ("a,b", "a, b", "[a, b]", '["a", "b"]')],
         *[("calls", text, ["*"]) for text in ("*", "[*]", '"*"')],
         *[("calls", text, []) for text in ("", "[]", "none")],

@@ -125,7 +125,7 @@ async def test_a_message_that_cannot_be_served_says_why(sup, binding):
             (["Ada"], {"context_id": "c" * 300}, invalid, "at most 256"),
             ([Part(url=f"{sup.url}/healthz")], {}, unsupported, "text and data"),
             ([Part(raw=b"x")], {}, unsupported, "text and data"),
-            (["Ada"], {"task_id": done.id}, errors.UnsupportedOperationError, "one message"),
+            (["Ada"], {"task_id": done.id}, errors.UnsupportedOperationError, "needs no input"),
             (["Ada"], {"task_id": "nope"}, errors.TaskNotFoundError, "not found"),
         ]:
             with pytest.raises(error, match=words):
