@@ -48,6 +48,21 @@ def is_disk_full(reply):
     return (reply.status_code, reply.json()["error"]["code"]) == (507, "disk_full")
 
 
+def blocked_wake(sup, hog, victim):
+    """A call that waits for room. None if PAR's own cleaning up made some after the fill."""
+    temp = f"/proc/{sup.process.pid}/root{sup.data_dir}/tmp"
+    wait_until(lambda: victim.status["state"] == "idle" and len(os.listdir(temp)) == 2)
+    assert hog.result("fill", files=1000, megabytes=0) == "ENOSPC"
+    waking = in_background(victim.call)
+    wait_until(
+        lambda: waking.done() or victim.status["restarts"] > 5, message=lambda: victim.status
+    )
+    if not waking.done():
+        return waking
+    assert waking.result().status_code == 200
+    return None
+
+
 def test_a_full_disk_leaves_everyone_serving_and_its_cause_can_be_removed(tmp_path):
     with on_a_small_disk(tmp_path) as sup:
         hog, neighbour = (Probe(sup).deploy(calls=["*"]) for _ in range(2))
@@ -62,12 +77,7 @@ def test_a_full_disk_leaves_everyone_serving_and_its_cause_can_be_removed(tmp_pa
             load.next_round()
 
             # Now not even a worker's folders can be made. That is no fault of the agent's.
-            # First the folders of ended workers must be gone, or they would make room.
-            temp = f"/proc/{sup.process.pid}/root{sup.data_dir}/tmp"
-            wait_until(lambda: victim.status["state"] == "idle" and len(os.listdir(temp)) == 2)
-            assert hog.result("fill", files=1000, megabytes=0) == "ENOSPC"
-            waking = in_background(victim.call)
-            wait_until(lambda: victim.status["restarts"] > 5, message=lambda: victim.status)
+            waking = wait_until(lambda: blocked_wake(sup, hog, victim), 90)
             assert "disk is full" in victim.status["last_error"]
 
             reply = hog.try_to("stop")
