@@ -72,7 +72,8 @@ test-heavy: $(READY) tools
 	$(BIN)/pytest --quiet --numprocesses 3 --dist loadscope -m heavy
 
 # Programs that the heavy tests run.
-tools: .venv-python313/bin/python3.13 .venv-python314/bin/python3.14 .venv-tools/bin/grpcurl
+tools: .venv-python39/bin/python3.9 .venv-python313/bin/python3.13 \
+	.venv-python314/bin/python3.14 .venv-tools/bin/grpcurl
 
 # ctx.model and the coder in front of a real, small model server.
 test-model: $(READY) .venv-model/.ready
@@ -199,6 +200,9 @@ conda = micromamba $(if $(wildcard $(1)/conda-meta),install,create) --quiet --ye
 .venv-compose/.ready:
 	$(call conda,.venv-compose) docker-compose=5.5.1
 	touch $@
+
+.venv-python39/bin/python3.9:
+	$(call conda,.venv-python39) python=3.9
 
 .venv-python313/bin/python3.13:
 	$(call conda,.venv-python313) python=3.13

@@ -14,7 +14,7 @@ UV_BUILD = '[build-system]\nrequires = ["uv_build"]\nbuild-backend = "uv_build"\
 
 
 def conda_python(version):
-    """The bin folder of conda-forge's Python 3.13 or 3.14. For heavy tests."""
+    """The bin folder of conda-forge's Python 3.9, 3.13 or 3.14. For heavy tests."""
     folder = f".venv-python{version.replace('.', '')}/bin"
     with open(REPO / "Makefile") as makefile:
         fcntl.flock(makefile, fcntl.LOCK_EX)  # Tests run side by side.

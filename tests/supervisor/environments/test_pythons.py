@@ -1,6 +1,7 @@
 """Projects on a Python that is not PAR's, with real libraries from the registry."""
 
 import json
+import os
 import platform
 import subprocess
 import tarfile
@@ -9,7 +10,14 @@ import pytest
 
 from apkg_tools.errors import PackageError
 from apkg_tools.package.source import check_source
-from tests.support.projects import lock, pyproject, python313, with_python313, write_files
+from tests.support.projects import (
+    conda_python,
+    lock,
+    pyproject,
+    python313,
+    with_python313,
+    write_files,
+)
 from tests.support.supervisor import Supervisor
 from tests.support.wheels import write_wheel
 
@@ -113,6 +121,15 @@ def test_a_command_gets_its_python_and_its_scripts_and_nothing_of_pars(sup, tmp_
     sup.deploy(tmp_path)
     facts = sup.http.get("/agents/own-server/").json()
     assert facts == {"minor": 13, "names": ["own-server", "six"], "version": "2.5", "par": False}
+
+
+def test_a_command_runs_on_a_python_too_old_for_exports(tmp_path):
+    older = conda_python("3.9")
+    manifest = 'name: older\nversion: 1\npython: "3.9"\ncommand: python main.py'
+    files = {"agent.yaml": manifest, "main.py": SERVER + "serve()"}
+    with Supervisor(tmp_path / "sup", env={"PATH": f"{os.environ['PATH']}:{older}"}) as own:
+        own.deploy(write_files(tmp_path / "older", files))
+        assert own.http.get("/agents/older/").json()["minor"] == 9
 
 
 def test_a_missing_python_is_downloaded_where_the_operator_allows(tmp_path):
