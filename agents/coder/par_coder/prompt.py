@@ -94,9 +94,8 @@ def repair(reply: str, findings: Sequence[Finding], files: Mapping[str, str]) ->
     lines = []
     for check in dict.fromkeys(finding.check for finding in findings):
         group = [finding for finding in findings if finding.check == check]
-        most = (
-            _MAX_FAILURES + 1 if check == "tests" else _MAX_FINDINGS_PER_CHECK
-        )  # Tracebacks are long.
+        # Tracebacks are long.
+        most = _MAX_FAILURES + 1 if check == "tests" else _MAX_FINDINGS_PER_CHECK
         for finding in group[:most]:
             lines.append(f"- {finding}")
             # Quote the line too: formatting has changed the numbers since the model wrote it.

@@ -1,4 +1,4 @@
-"""Limits on the how much the model writes in each file."""
+"""Limits on how much the model writes in each file."""
 
 from collections import Counter
 from collections.abc import Mapping
