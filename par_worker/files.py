@@ -6,6 +6,7 @@ Bad input raises ValueError, with the cause and the fix.
 import base64
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import TypeVar
 
@@ -109,6 +110,17 @@ def language_of(path: str) -> str:
 def as_artifacts(files: Mapping[str, str]) -> list[Artifact]:
     """Text files in the form that `par-supervisor call --write` saves from `artifacts`."""
     return [Artifact(filename=n, language=language_of(n), code=code) for n, code in files.items()]
+
+
+def from_artifacts(artifacts: object) -> dict[str, str]:
+    """The files in another agent's `artifacts`, less any that is malformed or has a bad path."""
+    files = {}
+    for artifact in artifacts if isinstance(artifacts, list) else ():
+        match artifact:
+            case {"filename": str(name), "code": str(code)}:
+                with suppress(ValueError):
+                    files[clean_path(name)] = code
+    return files
 
 
 def fenced(text: str, language: str = "") -> str:

@@ -3,13 +3,12 @@
 import json
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from par_orchestrator.schema import Task
-from par_worker.files import clean_path
+from par_worker.files import from_artifacts
 from par_worker.model import Usage
 
 _REFERENCE = re.compile(r"\{\{([\w-]+)((?:\.[\w-]+)*)\}\}")
@@ -50,14 +49,10 @@ def field_of(output: Any, name: str) -> Any:
 
 def files_of(tasks: Iterable[Task]) -> dict[str, str]:
     """The `artifacts` of those that are done. A later file replaces one of the same name."""
-    files = {}
+    files: dict[str, str] = {}
     for task in tasks:
-        artifacts = field_of(task.output, "artifacts") if task.state == "done" else None
-        for artifact in artifacts if isinstance(artifacts, list) else ():
-            match artifact:
-                case {"filename": str(name), "code": str(code)}:
-                    with suppress(ValueError):
-                        files[clean_path(name)] = code
+        if task.state == "done":
+            files |= from_artifacts(field_of(task.output, "artifacts"))
     return files
 
 

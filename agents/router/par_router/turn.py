@@ -14,7 +14,7 @@ from par_router.request import Request
 from par_router.rules import is_follow_up
 from par_router.settings import Settings
 from par_worker import Context
-from par_worker.files import Binary, clean_path, clean_paths
+from par_worker.files import Binary, clean_paths, from_artifacts
 
 _FILES = TypeAdapter(dict[str, str | Binary])
 # An agent drops a turn that is over its limit for history, so a long one is shortened instead.
@@ -78,7 +78,8 @@ class Turn:
                 project = _FILES.dump_python(
                     clean_paths(_FILES.validate_python(self._request.files))
                 )
-        return self._conversation.add(exchange, project, _files_in(result), self._settings)
+        written = from_artifacts(artifacts_in(result))
+        return self._conversation.add(exchange, project, written, self._settings)
 
     def _continues(self, name: str) -> bool:
         """Whether the route gets the conversation.
@@ -102,16 +103,6 @@ class Turn:
 def artifacts_in(result: Any) -> list[Any]:
     artifacts = result.get("artifacts") if isinstance(result, dict) else None
     return artifacts if isinstance(artifacts, list) else []
-
-
-def _files_in(result: Any) -> Files:
-    files = {}
-    for artifact in artifacts_in(result):
-        match artifact:
-            case {"filename": str(name), "code": str(code)}:
-                with suppress(ValueError):
-                    files[clean_path(name)] = code
-    return files
 
 
 def _is_plain(turn: dict[str, Any]) -> bool:
