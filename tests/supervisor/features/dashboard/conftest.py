@@ -40,8 +40,8 @@ def context(browser, sup):
 
 @pytest.fixture
 def sign_in(sup):
-    def sign_in(page):
-        page.get_by_label("Admin token").fill(sup.token)
+    def sign_in(page, token=None):
+        page.get_by_label("Admin token").fill(token or sup.token)
         page.keyboard.press("Enter")
         expect(page.get_by_role("button", name="Sign out")).to_be_visible()
         return page
@@ -54,12 +54,12 @@ def visit(context, sign_in):
     """Opens a page of the dashboard, signed in. Script errors and CSP violations fail the test."""
     problems = []
 
-    def visit(place=""):
+    def visit(place="", token=None):
         page = context.new_page()
         page.on("pageerror", lambda error: problems.append(error))
         page.on("console", lambda line: "Security Policy" in line.text and problems.append(line))
         page.goto(f"/#/{place}")
-        return sign_in(page)
+        return sign_in(page, token)
 
     yield visit
     assert not problems

@@ -1,15 +1,13 @@
 // Switches between the sign-in and the pages.
 
+import { currentAddress } from "./lib/address.js";
 import { signOut } from "./lib/api.js";
 import { el, setText } from "./lib/dom.js";
 import { Fleet } from "./lib/fleet.js";
-import { agentPage } from "./pages/agent.js";
-import { overviewPage } from "./pages/overview.js";
-import { runPage } from "./pages/run.js";
-import { runsPage } from "./pages/runs.js";
 import { signInPage } from "./pages/sign-in.js";
 import { deployControls } from "./parts/deploy.js";
 import { brand, button, empty, outsideLink } from "./parts/widgets.js";
+import { SECTIONS } from "./routes.js";
 
 function showSignIn(reason) {
   document.title = "Sign in · PAR";
@@ -21,12 +19,14 @@ function showDashboard(session) {
   const fleet = new Fleet(session);
   const main = el("main", { tabindex: -1 });
   const outage = el("p", { class: "outage", role: "status" });
-  const tabs = { agents: el("a", { href: "#/" }, "Agents"), runs: el("a", { href: "#/runs" }, "Runs") };
+  const me = { admin: true, manage: [], approve: [] };
+  const sections = SECTIONS.filter(({ open }) => open(me));
+  const links = sections.map(({ key, label }) => el("a", { href: `#/${key}` }, label));
   document.body.replaceChildren(
     button("Skip to content", () => main.focus(), "skip"),
     el("header", { class: "top" },
       brand(),
-      el("nav", { "aria-label": "Main" }, tabs.agents, tabs.runs, outsideLink("docs", "API")),
+      el("nav", { "aria-label": "Main" }, links, outsideLink("docs", "API")),
       el("div", { class: "actions" }, deployControls(fleet, session), button("Sign out", () => signOut()))),
     outage,
     main,
@@ -37,13 +37,11 @@ function showDashboard(session) {
   function navigate() {
     visit?.abort();
     visit = new AbortController();
-    const [path, query] = location.hash.slice(2).split("?");
-    const [section, name] = path.split("/");
+    const { path: [key = sections[0].key, name, tab = ""], query } = currentAddress();
+    const section = sections.find((section) => section.key === key);
     const signal = AbortSignal.any([session, visit.signal]);
-    main.replaceChildren(...pageAt(section, name, { fleet, signal, query: new URLSearchParams(query) }));
-    for (const [key, tab] of Object.entries(tabs)) {
-      tab.setAttribute("aria-current", key === (section || "agents") ? "page" : "false");
-    }
+    main.replaceChildren(...pageAt(section, name, { fleet, me, signal, query, tab }));
+    links.forEach((link, index) => link.setAttribute("aria-current", sections[index] === section ? "page" : "false"));
     document.title = `${main.querySelector("h1").textContent} · PAR`;
     main.focus({ preventScroll: true });
     scrollTo(0, 0);
@@ -55,11 +53,8 @@ function showDashboard(session) {
 
 function pageAt(section, name, context) {
   // A name goes into API paths, and anyone can send the operator a link.
-  if (!name || /^[\w-]+$/.test(name)) {
-    if (section === "runs") return name ? runPage(name, context) : runsPage(context);
-    if (section === "agents" && name) return agentPage(name, context);
-    if (section === "agents" || !section) return overviewPage(context);
-  }
+  if (section && !name) return section.list(context);
+  if (section?.one && /^[\w-]+$/.test(name)) return section.one(name, context);
   return [el("h1", {}, "Not found"), empty("There is no such page.")];
 }
 

@@ -1,16 +1,13 @@
-// One agent: its health, its exports, its log and its runs.
+// One agent: its state and what can be done about it, above its tabs.
 
 import { post } from "../lib/api.js";
 import { el, redrawing } from "../lib/dom.js";
-import { agentFacts } from "../parts/agent-facts.js";
-import { callCard } from "../parts/call.js";
-import { tiles } from "../parts/charts.js";
 import { actionButton } from "../parts/dialogs.js";
-import { logCard } from "../parts/logs.js";
-import { runTable } from "../parts/run-table.js";
 import { badge, empty, notice, outsideLink } from "../parts/widgets.js";
+import { TABS } from "../tabs/index.js";
 
-export function agentPage(name, { fleet, signal }) {
+export function agentPage(name, context) {
+  const { fleet, signal, tab } = context;
   const act = (action) => post(`v1/agents/${name}/${action}`).finally(() => fleet.refresh());
   const [summary, actions] = [el("div", { class: "summary" }), el("div", { class: "actions" })];
   const [about, missing] = [el("div", { class: "stack" }), el("div")];
@@ -30,16 +27,11 @@ export function agentPage(name, { fleet, signal }) {
   ]);
   const showMissing = redrawing(missing, (text) => text && empty(text));
 
-  const [measures, side, call] = [tiles(), agentFacts(act), callCard(name, signal)];
-  const runs = runTable(signal, () => ({ agent: name, limit: 5 }));
-  const recentRuns = el("section", { class: "card flush", "aria-label": "Recent runs" },
-    el("header", {}, el("h2", {}, "Recent runs"), el("a", { href: `#/runs?agent=${name}` }, "All its runs")),
-    runs.node);
-  const content = el("div", { class: "stack" },
-    about,
-    measures.node,
-    el("div", { class: "columns" },
-      el("div", { class: "stack" }, call.node, logCard(name, signal), recentRuns), side.node));
+  const current = TABS.find(({ key }) => key === tab) ?? TABS[0];
+  const links = TABS.map(({ key, label }) =>
+    el("a", { href: `#/agents/${name}${key && `/${key}`}`, "aria-current": key === current.key && "page" }, label));
+  const view = current.make(name, { ...context, act });
+  const content = el("div", { class: "stack" }, about, el("nav", { class: "tabs", "aria-label": "Agent's tabs" }, links), view.node);
 
   fleet.readWhole(name, signal);
   fleet.watch(signal, () => {
@@ -52,10 +44,8 @@ export function agentPage(name, { fleet, signal }) {
     showSummary([state, version]);
     showActions(state);
     showAbout({ description, last_error, warnings });
-    measures.update(agent.history, agent);
-    side.update(agent);
-    call.update(agent);
-    runs.refresh();
+    TABS.forEach(({ offered }, index) => (links[index].hidden = Boolean(offered && !offered(agent))));
+    view.update(agent);
   });
   return [el("div", { class: "heading" }, el("h1", {}, name), summary, actions), missing, content];
 }
