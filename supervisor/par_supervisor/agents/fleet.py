@@ -1,4 +1,7 @@
-"""All agents. Operations on one take turns, and operations on different ones don't wait."""
+"""All agents. Operations on one take turns, and operations on different ones don't wait.
+
+Each operation takes `by`, the principal that asked for it, and leaves an event in the audit trail.
+"""
 
 import asyncio
 import contextlib
@@ -18,6 +21,7 @@ from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.agents import AgentRecord, AgentStore, Package
+from par_supervisor.store.audit import PAR, Action, shown_config
 from par_supervisor.store.revision import configured, granted
 from par_supervisor.store.writer import StorageFailed
 from par_supervisor.workers.launcher import Launcher
@@ -79,7 +83,7 @@ class Fleet:
                 self._add(record).resume()
 
     def deploy(
-        self, archive: Path, overrides: Mapping[str, str], progress: Progress = quietly
+        self, archive: Path, overrides: Mapping[str, str], progress: Progress = quietly, *, by: str
     ) -> asyncio.Task[ManagedAgent]:
         """Take over an archive in the data folder's `tmp`. Await the result with `outcome`."""
 
@@ -89,7 +93,10 @@ class Fleet:
             configured(package.manifest, overrides)
             resolve_mounts(granted(overrides).mounts, self.data, self.settings)
             change = partial(changes.deploy, package=package, changes=overrides, progress=progress)
-            return await self._in_turn(self._agent_for(package), change)
+            action = _deploying(package, by)
+            if overrides:
+                action.details["set"] = shown_config(overrides)
+            return await self._in_turn(self._agent_for(package), change, action)
 
         return self.operations.start(deploy)
 
@@ -110,7 +117,9 @@ class Fleet:
         """
         agent = self._agent_for(package, bundled)
         change = partial(changes.offer, package=package, bundled=bundled, after=after)
-        operation = self._begin(agent, change)
+        action = replace(_deploying(package, PAR), always=False)
+        action.details["source"] = "--bundled" if bundled else "--packages"
+        operation = self._begin(agent, change, action)
 
         async def report() -> None:
             try:
@@ -121,28 +130,34 @@ class Fleet:
 
         return self._tasks.start(report())
 
-    async def start(self, name: str) -> ManagedAgent:
-        return await self._operate(name, changes.start)
+    async def start(self, name: str, *, by: str) -> ManagedAgent:
+        return await self._operate(name, changes.start, Action(by, "start", name))
 
-    async def restart(self, name: str) -> ManagedAgent:
-        return await self._operate(name, changes.restart)
+    async def restart(self, name: str, *, by: str) -> ManagedAgent:
+        return await self._operate(name, changes.restart, Action(by, "restart", name))
 
-    async def stop(self, name: str) -> ManagedAgent:
-        return await self._operate(name, changes.stop)
+    async def stop(self, name: str, *, by: str) -> ManagedAgent:
+        return await self._operate(name, changes.stop, Action(by, "stop", name))
 
-    async def rollback(self, name: str) -> ManagedAgent:
-        return await self._operate(name, partial(changes.roll_back, packages=self.packages))
+    async def rollback(self, name: str, *, by: str) -> ManagedAgent:
+        change = partial(changes.roll_back, packages=self.packages)
+        return await self._operate(name, change, Action(by, "rollback", name))
 
-    async def configure(self, name: str, overrides: Mapping[str, str | None]) -> ManagedAgent:
-        return await self._operate(name, partial(changes.configure, changes=overrides))
+    async def configure(
+        self, name: str, overrides: Mapping[str, str | None], *, by: str
+    ) -> ManagedAgent:
+        action = Action(by, "config", name, {"set": shown_config(overrides)})
+        return await self._operate(name, partial(changes.configure, changes=overrides), action)
 
-    async def change_secret(self, name: str, key: str, value: str | None) -> None:
+    async def change_secret(self, name: str, key: str, value: str | None, *, by: str) -> None:
+        action = Action(by, "secret.remove" if value is None else "secret.set", name, {"key": key})
         if name in self.agents:
-            await self._operate(name, partial(changes.change_secret, key=key, value=value))
+            await self._operate(name, partial(changes.change_secret, key=key, value=value), action)
         else:
-            await self.store.set_secret(name, key, value)
+            async with self.store.audit.performing(action):
+                await self.store.set_secret(name, key, value)
 
-    async def remove(self, name: str, *, purge: bool) -> None:
+    async def remove(self, name: str, *, purge: bool, by: str) -> None:
         async def remove(agent: ManagedAgent) -> None:
             # On a full disk, this can be stored only once the agent's files are gone.
             with contextlib.suppress(StorageFailed):
@@ -163,7 +178,7 @@ class Fleet:
             del self.agents[name]
             self._changed(agent)
 
-        await self._operate(name, remove)
+        await self._operate(name, remove, Action(by, "remove", name, {"purge": purge}))
 
     async def close(self, seconds: float) -> None:
         await self.operations.close()
@@ -183,14 +198,16 @@ class Fleet:
         name = package.manifest.name
         return self.agents.get(name) or self._add(AgentRecord(package, bundled=bundled))
 
-    async def _operate(self, name: str, change: Change) -> ManagedAgent:
-        return await self.outcome(self._begin(self.get(name), change))
+    async def _operate(self, name: str, change: Change, action: Action) -> ManagedAgent:
+        return await self.outcome(self._begin(self.get(name), change, action))
 
-    def _begin(self, agent: ManagedAgent, change: Change) -> asyncio.Task[ManagedAgent]:
-        return self.operations.start(partial(self._in_turn, agent, change))
+    def _begin(
+        self, agent: ManagedAgent, change: Change, action: Action
+    ) -> asyncio.Task[ManagedAgent]:
+        return self.operations.start(partial(self._in_turn, agent, change, action))
 
-    async def _in_turn(self, agent: ManagedAgent, change: Change) -> ManagedAgent:
-        async with agent.lock:
+    async def _in_turn(self, agent: ManagedAgent, change: Change, action: Action) -> ManagedAgent:
+        async with agent.lock, self.store.audit.performing(action):
             if self.agents.get(agent.name) is not agent:
                 raise AgentError("conflict", f"{agent.name} was just removed. Try again.", 409)
             before = agent.rights
@@ -205,3 +222,9 @@ class Fleet:
     def _changed(self, agent: ManagedAgent) -> None:
         for listener in self.listeners:
             listener(agent)
+
+
+def _deploying(package: Package, by: str) -> Action:
+    manifest = package.manifest
+    details = {"version": manifest.version, "digest": package.digest}
+    return Action(by, "deploy", manifest.name, details)

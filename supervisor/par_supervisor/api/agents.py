@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from apkg_tools.errors import PackageTooLarge
 from par_supervisor.agents.status import AgentStatus
-from par_supervisor.api.dependencies import Par, Services
+from par_supervisor.api.dependencies import Par, Services, TokenHolder
 from par_supervisor.api.listing import list_of_agents
 from par_supervisor.core.errors import package_lost
 from par_wire.errors import AgentError
@@ -41,6 +41,7 @@ class AgentStatuses(BaseModel):
 async def deploy(
     request: Request,
     response: Response,
+    holder: TokenHolder,
     par: Par,
     pairs: Annotated[tuple[_Pair, ...], Query(alias="set")] = (),
 ) -> AgentStatus | Response:
@@ -54,7 +55,7 @@ async def deploy(
     archive = await _receive_package(request, par)
     if "text/event-stream" in request.headers.get("accept", ""):
         steps: asyncio.Queue[str | None] = asyncio.Queue()
-        deploying = par.fleet.deploy(archive, overrides, steps.put_nowait)
+        deploying = par.fleet.deploy(archive, overrides, steps.put_nowait, by=holder)
         deploying.add_done_callback(lambda _: steps.put_nowait(None))
 
         async def events() -> AsyncIterator[bytes]:
@@ -68,7 +69,7 @@ async def deploy(
 
         return StreamingResponse(events(), media_type="text/event-stream")
     known = set(par.fleet.agents)
-    agent = await par.fleet.outcome(par.fleet.deploy(archive, overrides))
+    agent = await par.fleet.outcome(par.fleet.deploy(archive, overrides, by=holder))
     response.status_code = 200 if agent.name in known else 201
     return par.status.of(agent)
 
@@ -100,33 +101,33 @@ async def status(name: str, par: Par) -> AgentStatus:
 
 
 @router.delete("/{name}")
-async def remove(name: str, par: Par, purge: bool = False) -> dict[str, str]:
+async def remove(name: str, holder: TokenHolder, par: Par, purge: bool = False) -> dict[str, str]:
     """Stop the agent and delete its settings, secrets and logs; with `purge`, its workspace too."""
-    await par.fleet.remove(name, purge=purge)
+    await par.fleet.remove(name, purge=purge, by=holder)
     return {"removed": name}
 
 
 @router.post("/{name}/start")
-async def start(name: str, par: Par) -> AgentStatus:
-    return par.status.of(await par.fleet.start(name))
+async def start(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
+    return par.status.of(await par.fleet.start(name, by=holder))
 
 
 @router.post("/{name}/stop")
-async def stop(name: str, par: Par) -> AgentStatus:
+async def stop(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
     """Calls in flight get the drain timeout to finish. It stays stopped until started."""
-    return par.status.of(await par.fleet.stop(name))
+    return par.status.of(await par.fleet.stop(name, by=holder))
 
 
 @router.post("/{name}/restart")
-async def restart(name: str, par: Par) -> AgentStatus:
+async def restart(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
     """Replace the workers, losing no call."""
-    return par.status.of(await par.fleet.restart(name))
+    return par.status.of(await par.fleet.restart(name, by=holder))
 
 
 @router.post("/{name}/rollback")
-async def rollback(name: str, par: Par) -> AgentStatus:
+async def rollback(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
     """Return to the package before this one. A second rollback undoes the first."""
-    return par.status.of(await par.fleet.rollback(name))
+    return par.status.of(await par.fleet.rollback(name, by=holder))
 
 
 @router.get("/{name}/logs", response_class=PlainTextResponse)

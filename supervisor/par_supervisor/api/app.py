@@ -11,7 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from par_supervisor.api import agents, configuration, discovery, tokens, trials
+from par_supervisor.api import agents, audit, configuration, discovery, tokens, trials
 from par_supervisor.api.dependencies import Services, require_admin
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.core.errors import storage_failure
@@ -45,7 +45,7 @@ def create_api(services: Services) -> FastAPI:
     app.state.services = services
     app.state.trials = trials.Trials(services)
     app.include_router(discovery.router)
-    for module in (agents, configuration, tokens, trials):
+    for module in (agents, audit, configuration, tokens, trials):
         app.include_router(module.router, prefix="/v1", dependencies=[Depends(require_admin)])
     known = (AgentError, HTTPException, RequestValidationError, ClientDisconnect, ClientGone)
     for kind in (*known, OSError, sqlite3.DatabaseError, Exception):

@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from apkg_tools.manifest import NAME_PATTERN
 from apkg_tools.manifest.overrides import OVERRIDABLE
 from par_supervisor.agents.status import AgentStatus
-from par_supervisor.api.dependencies import Par, Services
+from par_supervisor.api.dependencies import Par, Services, TokenHolder
 from par_supervisor.workers.model_access import as_worker_sees_it
 from par_wire.errors import AgentError
 
@@ -45,10 +45,10 @@ async def show_config(name: str, par: Par) -> Configuration:
 
 @router.patch("/config")
 async def change_config(
-    name: str, changes: Annotated[dict[Text, Text | None], Body()], par: Par
+    name: str, changes: Annotated[dict[Text, Text | None], Body()], holder: TokenHolder, par: Par
 ) -> AgentStatus:
     """Set dotted keys to text, such as `{"resources.memory": "1GB"}`, or to null to unset them."""
-    return par.status.of(await par.fleet.configure(name, changes))
+    return par.status.of(await par.fleet.configure(name, changes, by=holder))
 
 
 @router.get("/secrets")
@@ -58,18 +58,22 @@ async def list_secrets(name: AgentName, par: Par) -> SecretKeys:
 
 
 @router.put("/secrets/{key}")
-async def set_secret(name: AgentName, key: SecretKey, secret: Secret, par: Par) -> SecretKeys:
+async def set_secret(
+    name: AgentName, key: SecretKey, secret: Secret, holder: TokenHolder, par: Par
+) -> SecretKeys:
     """The agent need not be deployed yet. If it can't start with the value, the old one stays."""
-    await par.fleet.change_secret(name, key, secret.value)
+    await par.fleet.change_secret(name, key, secret.value, by=holder)
     return _keys(name, par)
 
 
 @router.delete("/secrets/{key}")
-async def remove_secret(name: AgentName, key: SecretKey, par: Par) -> SecretKeys:
+async def remove_secret(
+    name: AgentName, key: SecretKey, holder: TokenHolder, par: Par
+) -> SecretKeys:
     if key not in par.fleet.store.secrets(name):
         message = f"{name} has no secret {key}. See: par-supervisor secret list {name}"
         raise AgentError("unknown_secret", message, 404)
-    await par.fleet.change_secret(name, key, None)
+    await par.fleet.change_secret(name, key, None, by=holder)
     return _keys(name, par)
 
 

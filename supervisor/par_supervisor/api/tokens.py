@@ -7,7 +7,8 @@ from pydantic import BaseModel, Field, model_validator
 
 from apkg_tools.manifest import NAME_PATTERN
 from apkg_tools.parsing.findings import nearest
-from par_supervisor.api.dependencies import Par
+from par_supervisor.api.dependencies import Par, TokenHolder
+from par_supervisor.store.audit import Action
 from par_wire.errors import AgentError
 
 router = APIRouter(prefix="/tokens", tags=["tokens"])
@@ -49,13 +50,15 @@ class Tokens(BaseModel):
 
 
 @router.post("", status_code=201)
-async def create_token(wanted: TokenRequest, par: Par) -> NewToken:
+async def create_token(wanted: TokenRequest, holder: TokenHolder, par: Par) -> NewToken:
     if wanted.admin and wanted.agents is not None:
         message = "An admin token reaches every agent. Give either --admin or --agent."
         raise AgentError("invalid_input", message, 422)
     if wanted.approve and wanted.agents is None and not wanted.admin:
         wanted.agents = wanted.approve
-    made = await par.tokens.create(wanted.label, wanted.agents, wanted.admin, wanted.approve)
+    action = Action(holder, "token.create", details=wanted.model_dump(exclude_defaults=True))
+    async with par.fleet.store.audit.performing(action):
+        made = await par.tokens.create(wanted.label, wanted.agents, wanted.admin, wanted.approve)
     return NewToken(**wanted.model_dump(), **made)
 
 
@@ -65,6 +68,9 @@ async def list_tokens(par: Par) -> Tokens:
 
 
 @router.delete("/{id_or_label}")
-async def revoke_token(id_or_label: str, par: Par) -> dict[str, str]:
-    await par.access.revoke(id_or_label)
+async def revoke_token(id_or_label: str, holder: TokenHolder, par: Par) -> dict[str, str]:
+    # Looked up first, since someone may have given the token itself by mistake.
+    action = Action(holder, "token.revoke", details={"label": par.tokens.label_of(id_or_label)})
+    async with par.fleet.store.audit.performing(action):
+        await par.access.revoke(id_or_label)
     return {"revoked": id_or_label}

@@ -8,9 +8,10 @@ from collections.abc import AsyncIterator, Mapping
 from fastapi import APIRouter, Request, Response
 from fastapi.responses import StreamingResponse
 
-from par_supervisor.api.dependencies import Par, Services
+from par_supervisor.api.dependencies import Par, Services, TokenHolder
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.core.trial_names import is_trial, new_trial_name
+from par_supervisor.store.audit import PAR, Action
 from par_wire.errors import AgentError
 from par_wire.http.events import item_event
 
@@ -29,11 +30,13 @@ class Trials:
         self._tasks.start(self._discard_leftovers(services.ready))
 
     @contextlib.asynccontextmanager
-    async def reserve(self, secrets: Mapping[str, str]) -> AsyncIterator[str]:
+    async def reserve(self, secrets: Mapping[str, str], action: Action) -> AsyncIterator[str]:
         self._reserved.add(name := new_trial_name())
         try:
-            for key, value in secrets.items():
-                await self._fleet.store.set_secret(name, key, value)
+            action.agent = name
+            async with self._fleet.store.audit.performing(action):
+                for key, value in secrets.items():
+                    await self._fleet.store.set_secret(name, key, value)
             yield name
         finally:
             self._reserved.remove(name)
@@ -54,7 +57,7 @@ class Trials:
         try:
             if name in self._fleet.agents:
                 with contextlib.suppress(AgentError):  # Just removed, or left for the next start.
-                    await self._fleet.remove(name, purge=True)
+                    await self._fleet.remove(name, purge=True, by=PAR)
             else:
                 await self._fleet.store.delete(name)
         finally:
@@ -62,7 +65,9 @@ class Trials:
 
 
 @router.post("", response_class=StreamingResponse)
-async def reserve_trial(request: Request, par: Par, secrets_of: str | None = None) -> Response:
+async def reserve_trial(
+    request: Request, holder: TokenHolder, par: Par, secrets_of: str | None = None
+) -> Response:
     """A stream whose one item is `{"name"}`. Deploy a package with that name.
 
     Only admin tokens can see or call that agent, and it is removed, with its workspace, when this
@@ -70,9 +75,10 @@ async def reserve_trial(request: Request, par: Par, secrets_of: str | None = Non
     """
     trials: Trials = request.app.state.trials
     secrets = par.fleet.store.secrets(par.fleet.get(secrets_of).name) if secrets_of else {}
+    action = Action(holder, "trial", details={"secrets_of": secrets_of})
 
     async def events() -> AsyncIterator[bytes]:
-        async with trials.reserve(secrets) as name:
+        async with trials.reserve(secrets, action) as name:
             yield item_event(json.dumps({"name": name}).encode())
             while True:
                 await asyncio.sleep(_KEEP_ALIVE)

@@ -8,6 +8,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from apkg_tools.manifest import Manifest
+from par_supervisor.store.audit import AuditTrail
 from par_supervisor.store.secrets_key import Key
 from par_supervisor.store.writer import Writer
 from par_wire.models import ledger_tables
@@ -45,7 +46,7 @@ class AgentStore:
     def __init__(self, db: sqlite3.Connection, writer: Writer, secrets_key: Key) -> None:
         self.secrets_key = secrets_key
         self._db = db
-        self._writer = writer
+        self.audit = AuditTrail(db, writer)
 
     def agents(self) -> list[AgentRecord]:
         rows = self._db.execute(
@@ -80,7 +81,8 @@ class AgentStore:
         return [KeptPackage(row[0], parse(row[1]), parse(row[2])) for row in rows]
 
     async def save(self, record: AgentRecord) -> None:
-        await self._writer.write(partial(save_agent, record=record))
+        version, digest = record.package.manifest.version, record.package.digest
+        await self.audit.write(partial(save_agent, record=record), version=version, digest=digest)
 
     async def delete(self, name: str) -> None:
         """Its record, secrets, token counts and model calls."""
@@ -93,7 +95,7 @@ class AgentStore:
             db.execute("DELETE FROM model_calls WHERE agent = ?", (name,))
             ledger_tables.delete(db, name)
 
-        await self._writer.write(delete)
+        await self.audit.write(delete)
 
     def secrets(self, agent: str) -> dict[str, str]:
         """A damaged value counts as not set. The start's log and `doctor` name it."""
@@ -115,7 +117,7 @@ class AgentStore:
                 stored = self.secrets_key.encrypt(agent, key, value)
                 db.execute("REPLACE INTO secrets VALUES (?, ?, ?)", (agent, key, stored))
 
-        await self._writer.write(write)
+        await self.audit.write(write)
 
 
 def save_agent(db: sqlite3.Connection, record: AgentRecord) -> None:

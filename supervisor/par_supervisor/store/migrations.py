@@ -275,6 +275,27 @@ CREATE INDEX callbacks_due ON callbacks (host, not_before);
 CREATE INDEX callbacks_by_run ON callbacks (run)
 """
 
+_AUDIT = """
+CREATE TABLE audit (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    time REAL NOT NULL,
+    principal TEXT NOT NULL,
+    label TEXT,
+    action TEXT NOT NULL,
+    nth INTEGER NOT NULL,  -- Among the events of this principal and action.
+    agent TEXT,
+    details TEXT NOT NULL,
+    error TEXT
+);
+CREATE INDEX audit_by_agent ON audit (agent);
+CREATE INDEX audit_alike ON audit (principal, action, nth);
+ALTER TABLE tokens ADD COLUMN manage TEXT NOT NULL DEFAULT '[]';
+ALTER TABLE tokens ADD COLUMN expires REAL;
+ALTER TABLE tokens ADD COLUMN rate TEXT;
+-- The manifest that an admin last deployed, for each agent that a --manage token has changed since.
+CREATE TABLE allowances (agent TEXT PRIMARY KEY, manifest TEXT NOT NULL)
+"""
+
 MIGRATIONS = [
     _AGENTS + ledger_tables.STEPS[0],
     _RUNS,
@@ -284,4 +305,5 @@ MIGRATIONS = [
     _STEPS,
     ledger_tables.STEPS[1] + _MODEL_CALLS,
     _CALLBACKS,
+    _AUDIT,
 ]

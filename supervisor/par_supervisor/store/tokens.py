@@ -10,6 +10,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from par_supervisor.core.data_folder import new_token
+from par_supervisor.store.audit import AuditTrail
 from par_supervisor.store.writer import Writer
 from par_wire.errors import AgentError
 from par_wire.tickets import ADMIN, token_principal
@@ -29,7 +30,7 @@ class TokenStore:
         # The principals of the tokens that were revoked since the supervisor started.
         self.revoked: set[str] = set()
         self._db = db
-        self._writer = writer
+        self._audit = AuditTrail(db, writer)
         self._principals = {_hash(token.encode()): ADMIN for token in admin_tokens}
         for row in db.execute("SELECT hash, id, admin, agents, approve FROM tokens"):
             self._remember(*row)
@@ -66,24 +67,33 @@ class TokenStore:
 
     def disable(self, id_or_label: str) -> str:
         """Refuse the token from now on, and return its id. `delete` makes that last."""
-        query = "SELECT id, hash FROM tokens WHERE :key IN (id, label) ORDER BY id = :key DESC"
+        token_id, digest, _ = self._find(id_or_label)
+        self._principals.pop(digest, None)
+        self.scopes.pop(token_principal(token_id), None)
+        self.revoked.add(token_principal(token_id))
+        return token_id
+
+    def label_of(self, id_or_label: str) -> str:
+        return self._find(id_or_label)[2]
+
+    def _find(self, id_or_label: str) -> tuple[str, bytes, str]:
+        query = (
+            "SELECT id, hash, label FROM tokens WHERE :key IN (id, label) ORDER BY id = :key DESC"
+        )
         row = self._db.execute(query, {"key": id_or_label}).fetchone()
         if row is None:
             message = (
                 f"No token has the id or label {id_or_label!r}. See: par-supervisor token list"
             )
             raise AgentError("unknown_token", message, 404)
-        token_id, digest = row
-        self._principals.pop(digest, None)
-        self.scopes.pop(token_principal(token_id), None)
-        self.revoked.add(token_principal(token_id))
-        return str(token_id)
+        return row[0], row[1], row[2]
 
     async def delete(self, token_id: str) -> None:
         await self._execute("DELETE FROM tokens WHERE id = ?", (token_id,))
 
     async def _execute(self, statement: str, values: tuple[Any, ...]) -> None:
-        await self._writer.write(lambda db: db.execute(statement, values).rowcount)
+        """`values` begins with the token's id."""
+        await self._audit.write(lambda db: db.execute(statement, values).rowcount, id=values[0])
 
     def _remember(
         self, digest: bytes, token_id: str, admin: int, agents: str | None, approve: str

@@ -10,10 +10,11 @@ from typing import Annotated
 from fastapi import APIRouter, Depends, Request
 from fastapi.responses import StreamingResponse
 
-from par_supervisor.api.dependencies import Par, require_admin
+from par_supervisor.api.dependencies import Par, TokenHolder, require_admin
 from par_supervisor.api.host import Host
 from par_supervisor.core.data_folder import remove_tree
 from par_supervisor.features.backup.contents import backup_bytes, snapshot_database
+from par_supervisor.store.audit import Action
 from par_supervisor.store.secrets import keep_own_key
 from par_wire.errors import AgentError
 
@@ -31,7 +32,7 @@ def attach(host: Host) -> None:
     host.api.include_router(router)
 
 
-async def _begin(request: Request, par: Par) -> AsyncIterator[Iterator[bytes]]:
+async def _begin(request: Request, holder: TokenHolder, par: Par) -> AsyncIterator[Iterator[bytes]]:
     """The backup's chunks. As a dependency, it cleans up after the reply, however that ends."""
     par.data.make_folders()
     folder = Path(tempfile.mkdtemp(prefix="backup-", dir=par.data.temp))
@@ -40,7 +41,8 @@ async def _begin(request: Request, par: Par) -> AsyncIterator[Iterator[bytes]]:
             snapshot = folder / par.data.database.name
             await asyncio.to_thread(keep_own_key, par.data, par.fleet.store.secrets_key)
             with par.fleet.operations.hold():
-                warnings = await asyncio.to_thread(snapshot_database, par.data, snapshot)
+                async with par.fleet.store.audit.performing(Action(holder, "backup")):
+                    warnings = await asyncio.to_thread(snapshot_database, par.data, snapshot)
                 chunks = backup_bytes(par.data, snapshot, warnings)
                 try:
                     yield chunks

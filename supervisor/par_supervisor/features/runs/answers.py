@@ -14,6 +14,7 @@ from par_supervisor.features.runs.model import RunState, refusal_of
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.values import as_json
 from par_supervisor.features.runs.waits import end_wait
+from par_supervisor.store.audit import Action, record
 from par_wire.errors import AgentError
 from par_wire.schemas import misfit
 
@@ -47,6 +48,11 @@ class Answers:
                 changes.move(run["seq"], RunState.CANCELLED, refusal)
             else:
                 end_wait(changes, wait, answer, principal)
+                details = {"run": run["id"], "question": wait["name"], "by": wait["answerer"]}
+                # A caller may be asked for a password. A yes or a no is never one.
+                if wait["answerer"] == "approver" or isinstance(value, bool):
+                    details["value"] = value
+                record(changes.db, Action(principal, "run.answer", run["agent"], details))
             return refusal
 
         if refusal := await self._journal.write(store):

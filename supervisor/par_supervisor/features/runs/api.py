@@ -168,7 +168,7 @@ async def answer_run(run_id: str, answer: Answer, holder: TokenHolder, runs: Ser
 async def move_run(run_id: str, holder: TokenHolder, par: Par, runs: Service) -> Run:
     """Have a waiting or queued run go on with the agent's present version. Admins only."""
     par.access.policy.check_admin(holder)
-    return await runs.move(run_id)
+    return await runs.move(run_id, holder)
 
 
 @router.post("/runs/{run_id}/cancel")

@@ -27,6 +27,7 @@ from par_supervisor.features.runs.model import (
 )
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.values import LARGEST_METADATA, as_json
+from par_supervisor.store.audit import Action, record
 from par_wire.errors import AgentError
 
 
@@ -143,7 +144,14 @@ class Runs:
 
     async def cancel(self, run_id: str, viewer: str | None = None) -> Run:
         seq = self._row(run_id, viewer)["seq"]
-        await self._journal.write(lambda changes: changes.move(seq, RunState.CANCELLED))
+
+        def cancel(changes: Changes) -> None:
+            row = changes.row(seq)
+            if row and not RunState(row["state"]).ended:
+                _audit(changes, viewer, "run.cancel", row)
+            changes.move(seq, RunState.CANCELLED)
+
+        await self._journal.write(cancel)
         run = self.get(run_id)
         if run.state is not RunState.CANCELLED:
             message = f"This run has already ended as {run.state}, so there is nothing to cancel."
@@ -174,6 +182,7 @@ class Runs:
                 if row["state"] == RunState.WAITING:
                     message += " To answer its question: par-supervisor runs answer RUN_ID JSON"
                 raise AgentError("not_resumable", message, 409)
+            _audit(changes, viewer, "run.resume", row)
             return changes.row(seq)
 
         return self.queries.view(await self._journal.write(resume))
@@ -189,16 +198,17 @@ class Runs:
         await self._answers.take(row, viewer, value, name, question)
         return self.as_seen_by(self.get(run_id), viewer)
 
-    async def move(self, run_id: str) -> Run:
+    async def move(self, run_id: str, by: str) -> Run:
         """Let a run that began on an earlier version go on with the present one."""
         seq = self._row(run_id)["seq"]
 
         def move(changes: Changes) -> None:
-            state = (changes.row(seq) or _unknown(run_id))["state"]
-            if state not in (RunState.QUEUED, RunState.WAITING):
+            row = changes.row(seq) or _unknown(run_id)
+            if (state := row["state"]) not in (RunState.QUEUED, RunState.WAITING):
                 message = f"This run is {state}. Only one that is waiting or queued can be moved."
                 raise AgentError("not_movable", message, 409)
             changes.update(seq, digest=None)
+            _audit(changes, by, "run.move", row)
 
         await self._journal.write(move)
         return self.get(run_id)
@@ -239,6 +249,12 @@ class Runs:
         for _, agent, state in changes.moves:
             for listener in self.listeners:
                 listener(agent, state)
+
+
+def _audit(changes: Changes, by: str | None, action: str, row: Any) -> None:
+    """`by` is None when PAR ends a run whose caller has left, which is no one's change."""
+    if by is not None:
+        record(changes.db, Action(by, action, row["agent"], {"run": row["id"]}))
 
 
 def _unknown(run_id: str) -> Any:
