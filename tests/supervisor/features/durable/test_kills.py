@@ -1,11 +1,11 @@
 """Workers and the supervisor are killed at seeded moments, while runs take steps."""
 
 import contextlib
+import itertools
 import os
 import random
 import signal
 import time
-from collections import Counter
 from datetime import datetime
 
 import pytest
@@ -16,7 +16,7 @@ from tests.support.runs import get, notes, start
 from tests.support.supervisor import Supervisor, wait_until, write_agent
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(900)]
-KILLS, OF_SUPERVISOR, RUNS_AT_ONCE = 200, 20, 4
+KILLS, OF_SUPERVISOR, RUNS_AT_ONCE, CUT_ATTEMPTS = 200, 20, 4, 40
 MANIFEST = """
 name: marathon
 version: 1.0.0
@@ -71,7 +71,13 @@ def test_no_stored_step_runs_again_whatever_is_killed(tmp_path):
         started, going, seen_stored = [], [], set()
         victims = [True] * OF_SUPERVISOR + [False] * (KILLS - OF_SUPERVISOR)
         chance.shuffle(victims)
-        for is_supervisor in victims:
+
+        def too_few_were_cut(_):
+            return sum(max(0, get(sup, run)["attempt"] - 1) for run in started) < CUT_ATTEMPTS
+
+        # How many kills meet a run under way depends on the machine, so more may follow.
+        more = itertools.takewhile(too_few_were_cut, itertools.cycle(victims))
+        for is_supervisor in itertools.chain(victims, more):
             going = [run for run in going if get(sup, run)["state"] != "succeeded"]
             while len(going) < RUNS_AT_ONCE:
                 going.append(run := start(sup, "marathon", "run"))
@@ -104,7 +110,5 @@ def test_no_stored_step_runs_again_whatever_is_killed(tmp_path):
                 if step["name"] == "model":
                     ended = datetime.fromisoformat(step["ended_at"]).timestamp()
                     stored_at[run, step["output"]["text"].split()[0]] = ended
-        attempts = Counter(get(sup, run)["attempt"] > 1 for run in started)
     assert seen_stored == set()
     assert all(moment < stored_at[run, number] for run, number, moment in asked)
-    assert attempts[True] >= 20, "The kills must have met runs under way."
