@@ -69,6 +69,7 @@ class WorkerSpec:
     sealed: bool = False  # Whether it has no other way to the network.
     virtualenv: str | None = None
     runtime_python: RuntimePython | None = None  # Set with `virtualenv`.
+    snapshot: str | None = None  # See snapshot.py.
     readable: list[str] = field(default_factory=list)
     mounts: list[Mount] = field(default_factory=list)
     mark: int = 0

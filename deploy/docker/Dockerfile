@@ -57,7 +57,7 @@ RUN [ -z "$PACKAGES" ] || { apt-get update -qq \
 USER 10001:10001
 COPY --from=supervisor-build /opt/par /opt/par
 COPY deploy/docker/healthcheck.py /opt/par/healthcheck.py
-ENV PAR_HOST=0.0.0.0 PAR_DATA_DIR=/var/lib/par
+ENV PAR_HOST=0.0.0.0 PAR_DATA_DIR=/var/lib/par PAR_NO_CODE_SNAPSHOT=1
 VOLUME /var/lib/par
 EXPOSE 8000 18000
 HEALTHCHECK --interval=15s --timeout=10s --start-period=60s \

@@ -13,6 +13,7 @@ import time
 from pathlib import Path
 from typing import NoReturn
 
+from par_wire.snapshot import use_snapshot
 from par_wire.spec import WorkerSpec
 from par_worker import sandbox
 from par_worker._process.mounts import with_mounts
@@ -28,6 +29,8 @@ def boot(link: socket.socket) -> NoReturn:
         os._exit(0)
     spec = WorkerSpec.from_line(line)
     die_with_parent(spec.supervisor_pid)
+    if spec.snapshot:
+        use_snapshot(spec.snapshot)
     _take_limits(spec)
     with with_mounts(_policy(spec), spec.mounts) as policy:
         sandbox.confine(policy)
@@ -66,8 +69,10 @@ def _take_limits(spec: WorkerSpec) -> None:
 
 def _policy(spec: WorkerSpec) -> sandbox.Policy:
     assert spec.sockets is not None and spec.peer_sockets is not None
+    # Their parent folder, since this worker's snapshot may not be there yet.
+    snapshots = [os.path.dirname(spec.snapshot)] if spec.snapshot else []
     return sandbox.Policy(
-        read=[spec.package, *spec.readable, *sandbox.library_paths()],
+        read=[spec.package, *spec.readable, *snapshots, *sandbox.library_paths()],
         write=[spec.workspace, spec.temp, spec.sockets],
         network=not spec.sealed,
         sockets=[spec.peer_sockets],

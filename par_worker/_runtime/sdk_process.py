@@ -19,6 +19,7 @@ from typing import Any
 
 from par_wire.errors import AgentError
 from par_wire.needs import installed
+from par_wire.snapshot import python_command
 from par_wire.spec import RuntimePython
 from par_worker._runtime.encoding import from_json, to_json
 
@@ -122,7 +123,7 @@ class SdkProcess:
         with theirs, contextlib.ExitStack() as on_failure:
             on_failure.enter_context(ours)
             process = await asyncio.create_subprocess_exec(
-                *(self._python.executable, "-P", "-m", "par_worker._process.sdk_host"),
+                *python_command("par_worker._process.sdk_host", python=self._python.executable),
                 stdin=theirs.fileno(),
                 env=variables,
             )

@@ -59,6 +59,7 @@ from par_supervisor.system.jobs import Jobs
 from par_supervisor.system.limits import Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.reaper import Reaper
+from par_supervisor.system.snapshot import Snapshot
 from par_supervisor.workers.launcher import Launcher
 from par_supervisor.workers.network import Networks
 from par_supervisor.workers.spawner import InterpreterSpawner, Spawner
@@ -158,6 +159,7 @@ class Supervisor:
         stack.push_async_callback(writer.close)
         reaper = stack.enter_context(contextlib.closing(Reaper()))
         stack.callback(marks.kill_all)
+        snapshot = Snapshot(data, wanted=not settings.no_code_snapshot)
         stack.enter_context(helper_processes(reaper))
         BODY_MEMORY.limit = max(settings.max_body_memory, settings.max_body)
         limiter = Limiter(f"{data.identity():08x}")
@@ -166,6 +168,7 @@ class Supervisor:
         broker = stack.enter_context(contextlib.closing(Broker(str(data.sockets / "broker"))))
         spawners = [stack.enter_context(contextlib.closing(kind(reaper))) for kind in SPAWNERS]
         stack.push_async_callback(self._tasks.close)
+        self._tasks.start(snapshot.run(reaper))
 
         jobs = Jobs(settings, data, reaper, limiter, marks, broker)
         try:

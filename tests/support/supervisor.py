@@ -93,6 +93,7 @@ def clean_environment():
     variables = {k: v for k, v in os.environ.items() if not k.startswith(private)}
     return {
         "UV_CACHE_DIR": str(Path(tempfile.gettempdir(), f"par-test-uv-{os.getuid()}")),
+        "PAR_NO_CODE_SNAPSHOT": "1",  # It costs a second for each new data folder.
         **variables,
     }
 

@@ -10,7 +10,6 @@ import os
 import pickle
 import signal
 import socket
-import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
@@ -19,6 +18,7 @@ from par_supervisor.bodies import LARGE
 from par_supervisor.core.errors import out_of_files
 from par_supervisor.system.reaper import Reaper
 from par_wire.errors import AgentError
+from par_wire.snapshot import python_command
 
 T = TypeVar("T")
 _IDLE_SECONDS = 30.0
@@ -101,8 +101,7 @@ class _Helper:
         if self._process is None or self._process[1].done():
             self.stop()
             ours, theirs = socket.socketpair()
-            module = "par_supervisor.bodies.helper"
-            command = [sys.executable, "-P", "-m", module, str(theirs.fileno())]
+            command = python_command("par_supervisor.bodies.helper", theirs.fileno())
             variables = {k: v for k, v in os.environ.items() if k.startswith(_PASSED_VARIABLES)}
             with theirs:
                 pid, exited = self._reaper.spawn(command, variables, keep=[theirs.fileno()])

@@ -198,6 +198,13 @@ def write_private(path: Path, text: str) -> None:
     write_atomically(path, text.encode(), 0o600)
 
 
+def link_or_copy(source: Path | str, target: Path | str) -> None:
+    try:
+        os.link(source, target)
+    except OSError:  # Not every disk has hard links.
+        shutil.copy2(source, target)
+
+
 def remove_tree(path: Path) -> None:
     """Remove a folder if it is there, even where an agent took away its own permissions."""
     with contextlib.suppress(OSError, RecursionError):

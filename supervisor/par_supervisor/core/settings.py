@@ -121,6 +121,9 @@ class Settings:
     allow_python_downloads: bool = flag(
         bool, False, "Let uv download a Python that an agent needs and this machine lacks."
     )
+    no_code_snapshot: bool = flag(
+        bool, False, "Keep no copy of PAR's code, where it is never upgraded in place."
+    )
     pod: Pod | None = flag(
         Parsed("json", parse_pod), None, "Set by the Kubernetes operator, for its pods."
     )

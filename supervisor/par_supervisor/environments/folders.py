@@ -3,13 +3,12 @@
 import asyncio
 import contextlib
 import os
-import shutil
 import stat
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 from typing import TypeVar
 
-from par_supervisor.core.data_folder import DataFolder, remove_tree
+from par_supervisor.core.data_folder import DataFolder, link_or_copy, remove_tree
 
 T = TypeVar("T")
 _COMPLETE = "par-complete"
@@ -46,13 +45,6 @@ def link_files(source: Path, target: Path) -> None:
             path = Path(parent, name)
             if stat.S_ISREG(path.lstat().st_mode) and not os.path.lexists(folder / name):
                 link_or_copy(path, folder / name)
-
-
-def link_or_copy(source: Path | str, target: Path | str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # Not every disk has hard links.
-        shutil.copy2(source, target)
 
 
 def write_new(path: Path, content: bytes) -> None:

@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import signal
-import sys
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
@@ -22,6 +21,7 @@ from par_supervisor.system.limits import Group, Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.reaper import Reaper, describe_exit
 from par_supervisor.system.registries import certificate_files, npm_settings, registry_variables
+from par_wire.snapshot import python_command
 from par_worker.sandbox.broker import Allowed, Broker, Network, Refusal, Rules
 from par_worker.sandbox.job import JobSpec
 
@@ -104,7 +104,7 @@ class Jobs:
                     open(ours, "rb", buffering=0),  # noqa: SIM115  (the transport closes it)
                 )
                 stack.callback(transport.close)
-                command = [sys.executable, "-P", "-m", "par_worker.sandbox.job", str(spec)]
+                command = python_command("par_worker.sandbox.job", spec)
                 pid, exited = self._reaper.spawn(command, _own_variables(), output=theirs)
             group.watch(pid)
             stack.callback(_kill, pid, exited)

@@ -40,6 +40,7 @@ from par_supervisor.workers.worker import Worker, installs_folder
 from par_wire.errors import AgentError
 from par_wire.messages import Message
 from par_wire.redaction import Redactor
+from par_wire.snapshot import current_snapshot
 from par_wire.spec import (
     EXIT_PORT_TAKEN,
     GRPC_PORT_OFFSET,
@@ -210,6 +211,7 @@ class Launcher:
             virtualenv=str(environment.path) if environment.path else None,
             runtime_python=runtime_python() if environment.path else None,
             readable=[*readable, *(library_paths() if environment.path else ())],
+            snapshot=current_snapshot(),
             mounts=mounts,
             mark=mark,
             join_files=join_files,

@@ -13,6 +13,7 @@ from par_supervisor.environments.environment import Environment
 from par_supervisor.store.revision import Revision
 from par_supervisor.system.reaper import Reaper
 from par_supervisor.workers.variables import base_variables
+from par_wire.snapshot import python_command
 from par_wire.spec import RuntimePython
 
 _OF_OWN_PYTHON = ("PYTHONHOME", "PYTHONPATH", "PYTHONUSERBASE")
@@ -54,7 +55,7 @@ class InterpreterSpawner(Spawner):
             variables = {k: v for k, v in variables.items() if k not in _OF_OWN_PYTHON}
 
         async def start(link: int, output: int) -> Started:
-            command = python_command("boot", link, python)
+            command = worker_command("boot", link, python)
             return self.reaper.spawn(command, variables, output=output, keep=[link])
 
         return await connected_child(start)
@@ -79,5 +80,5 @@ def runtime_python() -> RuntimePython:
     return RuntimePython(sys.executable, variables)
 
 
-def python_command(module: str, link: int, python: str = sys.executable) -> list[str]:
-    return [python, "-P", "-m", f"par_worker._process.{module}", str(link)]
+def worker_command(module: str, link: int, python: str = sys.executable) -> list[str]:
+    return python_command(f"par_worker._process.{module}", link, python=python)

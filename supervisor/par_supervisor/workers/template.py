@@ -12,7 +12,7 @@ from par_supervisor.core.tasks import Tasks
 from par_supervisor.environments.environment import Environment
 from par_supervisor.store.revision import Revision
 from par_supervisor.system.reaper import Reaper, describe_exit
-from par_supervisor.workers.spawner import Child, Spawner, Started, connected_child, python_command
+from par_supervisor.workers.spawner import Child, Spawner, Started, connected_child, worker_command
 from par_supervisor.workers.variables import base_variables
 from par_wire.backoff import restart_delay
 
@@ -29,7 +29,7 @@ class _Template:
         self.socket.setblocking(False)
         with theirs:
             self.pid, self.exited = reaper.spawn(
-                python_command("template", theirs.fileno()),
+                worker_command("template", theirs.fileno()),
                 base_variables(),
                 keep=[theirs.fileno()],
             )

@@ -9,7 +9,7 @@ from tests.support.supervisor import Supervisor, write_agent
 SERVE_WITH_A_NEW_KIND = """
 from par_supervisor.__main__ import main
 from par_supervisor.server import SPAWNERS
-from par_supervisor.workers.spawner import Spawner, connected_child, python_command
+from par_supervisor.workers.spawner import Spawner, connected_child, worker_command
 from par_supervisor.workers.variables import base_variables
 
 class NiceSpawner(Spawner):
@@ -18,7 +18,7 @@ class NiceSpawner(Spawner):
             return await connected_child(self.start)
 
     async def start(self, link, output):
-        command = ["nice", "-n", "19", *python_command("boot", link)]
+        command = ["nice", "-n", "19", *worker_command("boot", link)]
         return self.reaper.spawn(command, base_variables(), output=output, keep=[link])
 
 SPAWNERS.insert(0, NiceSpawner)

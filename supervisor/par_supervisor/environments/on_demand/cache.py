@@ -17,7 +17,7 @@ from packaging.requirements import Requirement
 from apkg_tools.errors import PackageError
 from apkg_tools.parsing.requirements import check_requirement
 from apkg_tools.parsing.units import format_duration
-from par_supervisor.core.data_folder import DataFolder
+from par_supervisor.core.data_folder import DataFolder, link_or_copy
 from par_supervisor.core.errors import StartFailed, storage_failure
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
@@ -25,7 +25,6 @@ from par_supervisor.environments.environment import Libraries, key_of
 from par_supervisor.environments.folders import (
     finish_in_thread,
     is_complete,
-    link_or_copy,
     scratch_folder,
 )
 from par_supervisor.environments.installer import Installer

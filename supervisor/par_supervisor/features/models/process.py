@@ -10,7 +10,6 @@ import logging
 import os
 import signal
 import socket
-import sys
 import time
 from collections.abc import Callable
 
@@ -21,8 +20,9 @@ from par_wire.errors import AgentError
 from par_wire.http.host import listen
 from par_wire.link import Handlers, Link
 from par_wire.messages import Message
+from par_wire.snapshot import python_command
 
-_COMMAND = (sys.executable, "-P", "-m", "par_supervisor.features.models.gateway")
+_MODULE = "par_supervisor.features.models.gateway"
 _HEALTHY_AFTER = 5.0
 _LONGEST_DELAY = 5.0
 log = logging.getLogger("par")
@@ -71,7 +71,7 @@ class GatewayProcess:
             with their_output:
                 kept = [their_link.fileno(), self._listener.fileno()]
                 pid, exited = self._reaper.spawn(
-                    [*_COMMAND, *map(str, kept)],
+                    python_command(_MODULE, *kept),
                     gateway_process_variables(),
                     output=their_output.fileno(),
                     keep=kept,
