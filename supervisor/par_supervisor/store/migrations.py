@@ -296,6 +296,43 @@ ALTER TABLE tokens ADD COLUMN rate TEXT;
 CREATE TABLE allowances (agent TEXT PRIMARY KEY, manifest TEXT NOT NULL)
 """
 
+_HISTORY = f"""
+-- Ordered by time first, so that one reading of many agents changes few pages.
+CREATE TABLE history (
+    step INTEGER NOT NULL,  -- The length of its interval.
+    time INTEGER NOT NULL,  -- The start of its interval.
+    agent TEXT NOT NULL,  -- '' for the fleet.
+    memory INTEGER NOT NULL,  -- The highest reading. All further columns are sums.
+    span REAL NOT NULL,  -- The seconds that its readings cover.
+    cpu REAL NOT NULL,
+    tokens INTEGER NOT NULL,
+    cost REAL NOT NULL,
+    restarts INTEGER NOT NULL,
+    errors INTEGER NOT NULL,
+    seconds REAL NOT NULL,
+    {", ".join(f"bucket{number} INTEGER NOT NULL" for number in range(16))},  -- Calls, by latency.
+    PRIMARY KEY (step, time, agent)
+) WITHOUT ROWID;
+CREATE TABLE recent_calls (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    request_id TEXT NOT NULL,
+    agent TEXT NOT NULL,
+    export TEXT NOT NULL,
+    route TEXT NOT NULL,
+    caller TEXT,  -- The agent that made it.
+    principal TEXT,
+    status INTEGER NOT NULL,
+    error TEXT,
+    started REAL NOT NULL,
+    seconds REAL NOT NULL,
+    run TEXT,  -- If set, the row says only that the request started this run.
+    pool INTEGER NOT NULL  -- The highest among its request's calls. Each pool is trimmed by itself.
+);
+CREATE INDEX recent_calls_by_request ON recent_calls (request_id);
+CREATE INDEX recent_calls_by_agent ON recent_calls (agent, pool);
+CREATE INDEX model_calls_by_request ON model_calls (request_id) WHERE request_id IS NOT NULL
+"""
+
 MIGRATIONS = [
     _AGENTS + ledger_tables.STEPS[0],
     _RUNS,
@@ -306,4 +343,5 @@ MIGRATIONS = [
     ledger_tables.STEPS[1] + _MODEL_CALLS,
     _CALLBACKS,
     _AUDIT,
+    _HISTORY,
 ]
