@@ -58,9 +58,10 @@ async def send_json(
     await send({"type": "http.response.body", "body": body})
 
 
-def error_headers(status: int) -> Headers:
+def error_headers(status: int, details: object = None) -> Headers:
     if status in (429, 503):
-        return [(b"retry-after", b"1")]
+        wait = details.get("retry_after") if isinstance(details, dict) else None
+        return [(b"retry-after", b"%d" % (wait if isinstance(wait, int) and wait > 0 else 1))]
     if status == 401:
         return [(b"www-authenticate", b"Bearer")]
     return []
@@ -74,7 +75,7 @@ async def send_error(
     extra: Sequence[tuple[bytes, bytes]] = (),
 ) -> None:
     body = error.to_json(request_id)
-    headers = [*error_headers(error.status), *extra]
+    headers = [*error_headers(error.status, error.details), *extra]
     if scope["type"] == "http":
         await send_json(send, body, error.status, headers)
     elif scope["state"].get(WEBSOCKET_OPEN):

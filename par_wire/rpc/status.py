@@ -10,6 +10,7 @@ from grpc import ChannelConnectivity as Connectivity
 from grpc import StatusCode
 
 from par_wire.errors import AgentError
+from par_wire.http.messages import error_headers
 from par_wire.http.upstream_connection import NotSent
 
 Call = grpc.aio.ServicerContext[Any, Any]
@@ -71,7 +72,10 @@ def status_of(error: AgentError, request_id: str) -> tuple[StatusCode, str, tupl
     if len(body) > _LONGEST_ERROR:
         body = AgentError(error.code[:100], error.message[:250], error.status).to_json(request_id)
     fallback = StatusCode.INTERNAL if error.status >= 500 else StatusCode.FAILED_PRECONDITION
-    trailers = ((ERROR_TRAILER, body), (STATUS_TRAILER, str(error.status)))
+    trailers: tuple[Any, ...] = ((ERROR_TRAILER, body), (STATUS_TRAILER, str(error.status)))
+    if error.code == "rate_limited":
+        waits = error_headers(error.status, error.details)
+        trailers += tuple((name.decode(), value.decode()) for name, value in waits)
     return _CODES.get(error.status, fallback), error.message[:250], trailers
 
 

@@ -10,6 +10,7 @@ import click
 from apkg_tools.manifest.network import parse_block, parse_host
 from apkg_tools.parsing.units import format_duration, format_size, parse_duration, parse_size
 from par_supervisor.core.callback_hosts import CallbackHost
+from par_supervisor.core.rates import Rate
 
 
 class Parsed(click.ParamType):  # type: ignore[type-arg]
@@ -36,6 +37,7 @@ class _ParsedList(Parsed):
 
 SIZE = Parsed("size", parse_size)
 TIME = Parsed("time", parse_duration)
+RATE = Parsed("rate", lambda text: text if text == "none" else Rate.parse(text))
 PORT = click.IntRange(1, 65535)
 COUNT = click.IntRange(1)
 FILE = click.Path(exists=True, dir_okay=False, path_type=Path)

@@ -6,6 +6,7 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 from urllib.parse import urlsplit
 
 import click
@@ -22,12 +23,14 @@ from par_supervisor.core.flags import (
     LISTED,
     NETWORK_HOSTS,
     PORT,
+    RATE,
     SIZE,
     TIME,
     Parsed,
     flag,
 )
 from par_supervisor.core.pod import Pod, parse_pod
+from par_supervisor.core.rates import Rate
 from par_wire.spec import GRPC_PORT_OFFSET, CallLimits
 
 
@@ -91,6 +94,15 @@ class Settings:
     )
     allowed_host: tuple[str, ...] = flag(
         LISTED, (), "A further Host name to accept where no token is needed.", metavar="NAME"
+    )
+    anonymous_rate: Rate | Literal["none"] | None = flag(
+        RATE,
+        None,
+        "Requests with no token from one address, like 60/m, or none.  "
+        "[default: 600/m, from the internet and on `public` paths]",
+    )
+    trusted_proxy: tuple[Block, ...] = flag(
+        BLOCKS, (), "A proxy whose X-Forwarded-For is believed, as loopback's is.", metavar="CIDR"
     )
     deny_network: tuple[Block, ...] = flag(
         BLOCKS, (), "Addresses that no agent may reach, whatever its `network`.", metavar="CIDR"

@@ -10,6 +10,7 @@ import logging
 import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
@@ -37,11 +38,21 @@ class Action:
     details: dict[str, Any] = field(default_factory=dict)
     # False for what PAR tries at every start: it is an event only if it stores something or fails.
     always: bool = True
+    # Set by the access policy. The block of `permit` ends once the principal loses the right, and
+    # `in_commit` runs after the change, in its transaction, and may refuse it.
+    permit: Callable[[], AbstractContextManager[object]] = nullcontext
+    in_commit: Callable[[sqlite3.Connection], None] = lambda db: None
     seq: int | None = None  # Its event's, once that is stored.
     ended: bool = False
 
 
 _current: ContextVar[Action | None] = ContextVar("action", default=None)
+
+
+def while_permitted() -> AbstractContextManager[object]:
+    """For the slow part of an operation, before it has stored anything."""
+    action = _current.get()
+    return nullcontext() if action is None or action.ended else action.permit()
 
 
 def record(db: sqlite3.Connection, action: Action, error: str | None = None) -> int:
@@ -105,7 +116,9 @@ class AuditTrail:
         action.details = details | action.details
 
         def with_event(db: sqlite3.Connection) -> tuple[int, T]:
-            return record(db, action), change(db)
+            seq, result = record(db, action), change(db)
+            action.in_commit(db)
+            return seq, result
 
         action.seq, result = await self._writer.write(with_event)
         return result
