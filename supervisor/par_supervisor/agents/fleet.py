@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from par_supervisor.agents import changes
 from par_supervisor.agents.agent import Facilities, ManagedAgent, Progress, quietly
 from par_supervisor.agents.operations import Operations
+from par_supervisor.agents.preconditions import check_expected
 from par_supervisor.core.data_folder import DataFolder, remove_tree
 from par_supervisor.core.errors import unknown_agent
 from par_supervisor.core.settings import Settings
@@ -192,6 +193,7 @@ class Fleet:
             record = replace(record, overrides=pod.overrides)
         agent_log = AgentLog(self.data.logs, record.name, self.settings.max_log)
         agent = self.agents[record.name] = ManagedAgent(record, agent_log, self.shared)
+        agent.failures.listeners.append(partial(self.store.failures.add, record.name))
         return agent
 
     def _agent_for(self, package: Package, bundled: bool = False) -> ManagedAgent:
@@ -210,6 +212,7 @@ class Fleet:
         async with agent.lock, self.store.audit.performing(action):
             if self.agents.get(agent.name) is not agent:
                 raise AgentError("conflict", f"{agent.name} was just removed. Try again.", 409)
+            check_expected(agent.record)
             before = agent.rights
             try:
                 await change(agent)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from apkg_tools.manifest import Manifest
 from par_supervisor.store.audit import AuditTrail
+from par_supervisor.store.failures import FailureStore
 from par_supervisor.store.secrets_key import Key
 from par_supervisor.store.writer import Writer
 from par_wire.models import ledger_tables
@@ -46,6 +47,7 @@ class AgentStore:
     def __init__(self, db: sqlite3.Connection, writer: Writer, secrets_key: Key) -> None:
         self.secrets_key = secrets_key
         self._db = db
+        self.failures = FailureStore(db, writer)
         self.audit = AuditTrail(db, writer)
 
     def agents(self) -> list[AgentRecord]:
@@ -85,12 +87,13 @@ class AgentStore:
         await self.audit.write(partial(save_agent, record=record), version=version, digest=digest)
 
     async def delete(self, name: str) -> None:
-        """Its record, secrets, token counts and model calls."""
+        """Its record, secrets, failures, token counts and model calls."""
 
         def delete(db: sqlite3.Connection) -> None:
             digests = _digests_of(db, name)
             db.execute("DELETE FROM agents WHERE name = ?", (name,))
             db.execute("DELETE FROM secrets WHERE agent = ?", (name,))
+            db.execute("DELETE FROM failures WHERE agent = ?", (name,))
             _forget_packages(db, digests)
             db.execute("DELETE FROM model_calls WHERE agent = ?", (name,))
             ledger_tables.delete(db, name)

@@ -11,6 +11,7 @@ from typing import Any
 
 from par_supervisor.core.data_folder import new_token
 from par_supervisor.store.audit import AuditTrail
+from par_supervisor.store.sessions import SessionStore
 from par_supervisor.store.writer import Writer
 from par_wire.errors import AgentError
 from par_wire.tickets import ADMIN, token_principal
@@ -29,6 +30,7 @@ class TokenStore:
         self.scopes = {ADMIN: Scope(admin=True)}
         # The principals of the tokens that were revoked since the supervisor started.
         self.revoked: set[str] = set()
+        self.sessions = SessionStore(db, writer, admin_tokens[0])
         self._db = db
         self._audit = AuditTrail(db, writer)
         self._principals = {_hash(token.encode()): ADMIN for token in admin_tokens}
@@ -36,7 +38,11 @@ class TokenStore:
             self._remember(*row)
 
     def principal_of(self, token: bytes) -> str | None:
-        return self._principals.get(_hash(token))
+        """That of a token, or of the token that a dashboard's session stands for."""
+        if principal := self._principals.get(_hash(token)):
+            return principal
+        session = self.sessions.find(token)
+        return session.principal if session and session.principal in self.scopes else None
 
     async def create(
         self, label: str, agents: list[str] | None, admin: bool, approve: Sequence[str] = ()

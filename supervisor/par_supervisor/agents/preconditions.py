@@ -1,0 +1,30 @@
+"""`If-Match` for operations: one that was confirmed for a state is refused in any other."""
+
+import hashlib
+import json
+from contextvars import ContextVar
+
+from par_supervisor.store.agents import AgentRecord
+from par_wire.errors import AgentError
+
+# Set by a request, and inherited by the task of the operation that it begins.
+expected_etag: ContextVar[str | None] = ContextVar("expected_etag", default=None)
+
+
+def etag_of(record: AgentRecord) -> str:
+    """Changes with the agent's packages and overrides, and when it is stopped or started."""
+    state = [record.package.digest, record.previous_digest, record.stopped, dict(record.overrides)]
+    return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()[:20]
+
+
+def check_expected(record: AgentRecord) -> None:
+    """Call it with the agent's lock held, so that no other operation comes in between."""
+    expected = expected_etag.get()
+    expected_etag.set(None)  # Tasks that the operation starts may begin operations of their own.
+    if expected not in (None, etag_of(record)):
+        stopped = ", and is stopped" if record.stopped else ""
+        message = (
+            f"{record.name} has changed since you looked: it is now at "
+            f"{record.package.manifest.version}{stopped}. Nothing was done. Look again, then retry."
+        )
+        raise AgentError("precondition_failed", message, 412)
