@@ -8,7 +8,7 @@ from par_supervisor.store.agents import AgentRecord
 from par_wire.errors import AgentError
 
 # Set by a request, and inherited by the task of the operation that it begins.
-expected_etag: ContextVar[str | None] = ContextVar("expected_etag", default=None)
+_expected: ContextVar[str | None] = ContextVar("expected_etag", default=None)
 
 
 def etag_of(record: AgentRecord) -> str:
@@ -17,10 +17,15 @@ def etag_of(record: AgentRecord) -> str:
     return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()[:20]
 
 
+def expect(if_match: bytes) -> None:
+    """Tie the operation that this request begins to the etag in its header. `*` matches any."""
+    _expected.set(None if if_match == b"*" else if_match.decode("latin-1").strip('"'))
+
+
 def check_expected(record: AgentRecord) -> None:
     """Call it with the agent's lock held, so that no other operation comes in between."""
-    expected = expected_etag.get()
-    expected_etag.set(None)  # Tasks that the operation starts may begin operations of their own.
+    expected = _expected.get()
+    _expected.set(None)  # Tasks that the operation starts may begin operations of their own.
     if expected not in (None, etag_of(record)):
         stopped = ", and is stopped" if record.stopped else ""
         message = (

@@ -11,6 +11,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from par_supervisor.agents.preconditions import expect
 from par_supervisor.api import agents, audit, configuration, discovery, tokens, trials
 from par_supervisor.api.dependencies import Services, require_admin
 from par_supervisor.bodies.memory import BODY_MEMORY
@@ -63,7 +64,9 @@ class CheckTokenAndSize:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, holder = scope["path"], ""
         if path.startswith("/v1/"):
-            holder = self._access.require_token(dict(scope["headers"]).get(b"authorization"))
+            headers = dict(scope["headers"])
+            holder = self._access.require_token(headers.get(b"authorization"))
+            expect(headers.get(b"if-match", b"*"))
             # Read as JSON whatever its type, as an export's is: `curl -d` says that it is a form.
             scope["headers"] = [*(h for h in scope["headers"] if h[0] != b"content-type"), JSON]
         size = 0
