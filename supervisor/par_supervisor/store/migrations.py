@@ -333,6 +333,20 @@ CREATE INDEX recent_calls_by_agent ON recent_calls (agent, pool);
 CREATE INDEX model_calls_by_request ON model_calls (request_id) WHERE request_id IS NOT NULL
 """
 
+_SESSIONS_AND_FAILURES = """
+CREATE TABLE sessions (
+    hash BLOB PRIMARY KEY,
+    kind TEXT NOT NULL,
+    good_until REAL NOT NULL,  -- Earlier than `expires`, for a link.
+    session TEXT NOT NULL,
+    principal TEXT NOT NULL,
+    expires REAL NOT NULL,
+    agent TEXT NOT NULL
+);
+CREATE TABLE failures (agent TEXT NOT NULL, time REAL NOT NULL, message TEXT NOT NULL);
+CREATE INDEX failures_by_agent ON failures (agent)
+"""
+
 MIGRATIONS = [
     _AGENTS + ledger_tables.STEPS[0],
     _RUNS,
@@ -344,4 +358,5 @@ MIGRATIONS = [
     _CALLBACKS,
     _AUDIT,
     _HISTORY,
+    _SESSIONS_AND_FAILURES,
 ]
