@@ -64,7 +64,7 @@ def _read(key: str, text: str, findings: Findings) -> list[tuple[list[str], Any]
         findings.error(key, "this is not valid UTF-8. Type it again.")
         return []
     path = key.split(".")
-    shape = _shape_at(path, findings)
+    shape = shape_at(path, findings)
     node = _node(text, shape, key, findings) if shape else None
     if shape is None or node is None:
         return []
@@ -73,7 +73,7 @@ def _read(key: str, text: str, findings: Findings) -> list[tuple[list[str], Any]
         return [
             ([*path, name], inner.read(child, f"{key}.{name}", findings))
             for name, child in node.value.items()
-            if (inner := _shape_at([*path, name], findings))
+            if (inner := shape_at([*path, name], findings))
         ]
     value = shape.read(node, key, findings)
     if findings.failed(key):
@@ -83,7 +83,8 @@ def _read(key: str, text: str, findings: Findings) -> list[tuple[list[str], Any]
     return [(path, value)]
 
 
-def _shape_at(path: list[str], findings: Findings) -> Shape | None:
+def shape_at(path: list[str], findings: Findings) -> Shape | None:
+    """The shape of the value at this path, or None if an operator can't set it."""
     key = ".".join(path)
     if path[0] not in _SETTABLE:
         options = f"Set one of: {', '.join(_SETTABLE)}."

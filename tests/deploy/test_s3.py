@@ -5,8 +5,8 @@ import pytest
 
 from apkg_tools.errors import PackageError, PackageTooLarge
 from apkg_tools.package.contents import ArchiveLimits
-from par_supervisor.features.sources import s3
-from par_supervisor.features.sources.download import download
+from par_supervisor.packages import s3
+from par_supervisor.packages.download import download
 from tests.support.supervisor import BIN, Supervisor, clean_environment, wait_until
 
 pytestmark = pytest.mark.deploy

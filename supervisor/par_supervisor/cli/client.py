@@ -66,7 +66,7 @@ class Client:
         self,
         method: str,
         path: str,
-        body: bytes | IO[bytes] | None = None,
+        body: bytes | IO[bytes] | Iterator[bytes] | None = None,
         headers: dict[str, str] | None = None,
     ) -> http.client.HTTPResponse:
         """The reply to a request that succeeded; otherwise the supervisor's error is raised."""

@@ -21,7 +21,7 @@ from par_supervisor.cli.output import print_json, say, warn
 from par_supervisor.cli.parameters import json_option, with_client
 from par_supervisor.cli.status import print_permissions, summary
 from par_supervisor.cli.upload import pack, upload, with_own_paths
-from par_supervisor.features.sources.download import download, is_url
+from par_supervisor.packages.download import download, is_url
 from par_wire.errors import AgentError
 
 _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": False, "array": [], "object": {}}
@@ -65,7 +65,7 @@ def deploy_and_report(
     pairs: tuple[str, ...] = (),
 ) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        package = _package_from(source, sha256, Path(scratch, "package.apkg"))
+        package = package_from(source, sha256, Path(scratch, "package.apkg"))
         try:
             with open(package, "rb") as file:
                 status = upload(client, file, partial(say, err=True), pairs)
@@ -95,7 +95,8 @@ def _example_call(name: str, export: dict[str, Any]) -> str:
     return shlex.join(["par-supervisor", "call", name, export["name"], json.dumps(given)])
 
 
-def _package_from(source: str, sha256: str | None, scratch: Path) -> Path:
+def package_from(source: str, sha256: str | None, scratch: Path) -> Path:
+    """The checked archive: the file itself, or `scratch` once it is built or downloaded."""
     path = Path(source)
     if is_url(source):
         download(source, scratch, ArchiveLimits(), sha256)

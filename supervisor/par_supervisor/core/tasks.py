@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
-from collections.abc import Coroutine
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from par_supervisor.core.errors import StoreDamaged, is_corruption
@@ -45,3 +47,18 @@ class Tasks:
         # An AgentError is an answer for whoever awaits the task, if anyone still does.
         elif error is not None and not isinstance(error, AgentError):
             log.error("A background task failed", exc_info=error)
+
+
+async def in_daemon_thread(work: Callable[[], T]) -> T:
+    """Like asyncio.to_thread, but an exit doesn't wait for it, as a download may stall."""
+    done: Future[T] = Future()
+    done.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(done)

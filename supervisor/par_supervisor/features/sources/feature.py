@@ -3,15 +3,10 @@
 import asyncio
 import logging
 import shutil
-import threading
 import time
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
-
-from packaging.version import InvalidVersion, Version
 
 from apkg_tools.errors import PackageError
 from apkg_tools.package.build import write_package
@@ -22,14 +17,13 @@ from par_supervisor.agents.fleet import Fleet
 from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.core.errors import CannotServe
 from par_supervisor.core.settings import Settings
-from par_supervisor.features.sources import s3
-from par_supervisor.features.sources.download import download, is_url, shown_url
-from par_supervisor.features.sources.survey import survey
+from par_supervisor.core.tasks import in_daemon_thread
+from par_supervisor.features.sources.survey import rank, survey
+from par_supervisor.packages import s3
+from par_supervisor.packages.download import download, is_url, shown_url
 from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.agents import Package
 from par_wire.errors import AgentError
-
-T = TypeVar("T")
 
 _LOOK_INTERVAL = 0.5
 _QUIET_TIME = 0.1
@@ -110,7 +104,7 @@ class Sources:
             self._rest = max(_LOOK_INTERVAL, _REST_PER_WORK * (time.thread_time() - began))
             return stamps
 
-        return await _in_daemon_thread(look)
+        return await in_daemon_thread(look)
 
     async def _watch(self) -> None:
         while not self._stopping:
@@ -142,7 +136,7 @@ class Sources:
             for candidate in stamps
             if (package := fresh.get(candidate) or self._packages.get(candidate))
         }
-        ranked = sorted(self._packages.items(), key=lambda item: _version(item[1]))
+        ranked = sorted(self._packages.items(), key=lambda item: rank(item[1].manifest))
         best = {package.manifest.name: candidate for candidate, package in ranked}
         news = []
         for name, candidate in best.items():
@@ -157,7 +151,7 @@ class Sources:
     async def _read(self, candidate: str, *, shipped: bool = False) -> Package | None:
         archive = self._data.scratch_path()
         try:
-            await _in_daemon_thread(partial(self._fetch, candidate, archive))
+            await in_daemon_thread(partial(self._fetch, candidate, archive))
             return await self._store.add(archive, shipped=shipped)
         except (PackageError, AgentError, OSError) as error:
             archive.unlink(missing_ok=True)
@@ -181,25 +175,3 @@ class Sources:
             limits.check_packed(path.stat().st_size)
             verify_checksum(path)
             shutil.copyfile(path, archive)
-
-
-async def _in_daemon_thread(work: Callable[[], T]) -> T:
-    """Like asyncio.to_thread, but an exit doesn't wait for it, as a download may stall."""
-    done: Future[T] = Future()
-    done.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            done.set_result(work())
-        except Exception as error:
-            done.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(done)
-
-
-def _version(package: Package) -> Version:
-    try:
-        return Version(package.manifest.version)
-    except InvalidVersion:
-        return Version("0")

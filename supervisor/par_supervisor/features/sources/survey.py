@@ -7,11 +7,14 @@ folder or a link is replaced.
 from collections.abc import Iterable
 from pathlib import Path
 
+from packaging.version import InvalidVersion, Version
+
 from apkg_tools.errors import PackageError
+from apkg_tools.manifest import Manifest
 from apkg_tools.package.checksum import checksum_path
 from apkg_tools.package.source import packed_paths
-from par_supervisor.features.sources import s3
-from par_supervisor.features.sources.download import is_url
+from par_supervisor.packages import s3
+from par_supervisor.packages.download import is_url
 
 
 def survey(sources: Iterable[str], data_folder: Path) -> dict[str, int]:
@@ -21,12 +24,23 @@ def survey(sources: Iterable[str], data_folder: Path) -> dict[str, int]:
         if s3.is_folder(source):
             stamps |= s3.stamps(source)
             continue
-        for candidate in _candidates(source):
+        for candidate in candidates(source):
             stamps[candidate] = 0 if is_url(candidate) else _stamp(Path(candidate), data_folder)
     return stamps
 
 
-def _candidates(source: str) -> list[str]:
+def rank(manifest: Manifest) -> Version:
+    """Of several packages of one agent, the one of the highest rank is deployed."""
+    try:
+        return Version(manifest.version)
+    except InvalidVersion:
+        return Version("0")
+
+
+def candidates(source: str) -> list[str]:
+    """The path or URL of each package that the source names, from oldest to newest."""
+    if s3.is_folder(source):
+        return list(s3.stamps(source))
     path = Path(source)
     try:
         if is_url(source) or not path.is_dir() or (path / "agent.yaml").exists():

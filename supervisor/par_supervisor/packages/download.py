@@ -14,7 +14,7 @@ from urllib.parse import unquote, urlsplit
 
 from apkg_tools.errors import PackageError
 from apkg_tools.package.contents import ArchiveLimits
-from par_supervisor.features.sources import s3
+from par_supervisor.packages import s3
 
 _TIMEOUT = 60
 
