@@ -150,6 +150,10 @@ class Fleet:
         action = Action(by, "config", name, {"set": shown_config(overrides)})
         return await self._operate(name, partial(changes.configure, changes=overrides), action)
 
+    async def change(self, package: Package, change: Change, action: Action) -> ManagedAgent:
+        """Make any change to the package's agent, which is added if it is new."""
+        return await self.outcome(self._begin(self._agent_for(package), change, action))
+
     async def change_secret(self, name: str, key: str, value: str | None, *, by: str) -> None:
         action = Action(by, "secret.remove" if value is None else "secret.set", name, {"key": key})
         if name in self.agents:

@@ -4,7 +4,7 @@ import json
 import sqlite3
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from typing import Any, NamedTuple
 
 from apkg_tools.manifest import Manifest
@@ -31,6 +31,7 @@ class AgentRecord:
     bundled: bool = False
     overrides: Mapping[str, str] = field(default_factory=dict)
     stopped: bool = False
+    applied_by: str | None = None  # The fleet file that may prune it.
 
     @property
     def name(self) -> str:
@@ -53,11 +54,17 @@ class AgentStore:
     def agents(self) -> list[AgentRecord]:
         rows = self._db.execute(
             "SELECT digest, manifest, warnings, exports, previous_digest, offered_digest, bundled,"
-            " overrides, stopped FROM agents JOIN packages USING (digest) ORDER BY name"
+            " overrides, stopped, applied_by FROM agents JOIN packages USING (digest) ORDER BY name"
         )
         return [
             AgentRecord(
-                _package(*row[:4]), row[4], row[5], bool(row[6]), json.loads(row[7]), bool(row[8])
+                _package(*row[:4]),
+                row[4],
+                row[5],
+                bool(row[6]),
+                json.loads(row[7]),
+                bool(row[8]),
+                row[9],
             )
             for row in rows
         ]
@@ -82,9 +89,19 @@ class AgentStore:
         parse = cache(json.loads)  # Most are alike.
         return [KeptPackage(row[0], parse(row[1]), parse(row[2])) for row in rows]
 
-    async def save(self, record: AgentRecord) -> None:
+    async def save(self, record: AgentRecord, secrets: Mapping[str, str] | None = None) -> None:
+        """Any `secrets` replace all of the agent's, in the same commit."""
+
+        def write(db: sqlite3.Connection) -> None:
+            save_agent(db, record)
+            if secrets is not None:
+                db.execute("DELETE FROM secrets WHERE agent = ?", (record.name,))
+                for key, value in secrets.items():
+                    stored = self.secrets_key.encrypt(record.name, key, value)
+                    db.execute("INSERT INTO secrets VALUES (?, ?, ?)", (record.name, key, stored))
+
         version, digest = record.package.manifest.version, record.package.digest
-        await self.audit.write(partial(save_agent, record=record), version=version, digest=digest)
+        await self.audit.write(write, version=version, digest=digest)
 
     async def delete(self, name: str) -> None:
         """Its record, secrets, failures, token counts and model calls."""
@@ -133,7 +150,7 @@ def save_agent(db: sqlite3.Connection, record: AgentRecord) -> None:
         (package.digest, package.manifest.model_dump_json(), json.dumps(package.warnings), exports),
     )
     db.execute(
-        "REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?, ?)",
+        "REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         (
             record.name,
             package.digest,
@@ -142,6 +159,7 @@ def save_agent(db: sqlite3.Connection, record: AgentRecord) -> None:
             record.bundled,
             json.dumps(dict(record.overrides)),
             record.stopped,
+            record.applied_by,
         ),
     )
     _forget_packages(db, before - _digests_of(db, record.name))

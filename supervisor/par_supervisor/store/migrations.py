@@ -347,6 +347,8 @@ CREATE TABLE failures (agent TEXT NOT NULL, time REAL NOT NULL, message TEXT NOT
 CREATE INDEX failures_by_agent ON failures (agent)
 """
 
+_APPLIED_BY = "ALTER TABLE agents ADD COLUMN applied_by TEXT"
+
 MIGRATIONS = [
     _AGENTS + ledger_tables.STEPS[0],
     _RUNS,
@@ -359,4 +361,5 @@ MIGRATIONS = [
     _AUDIT,
     _HISTORY,
     _SESSIONS_AND_FAILURES,
+    _APPLIED_BY,
 ]
