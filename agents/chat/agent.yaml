@@ -8,6 +8,7 @@ exports:
     handler: par_chat.main:chat_stream
   - name: forget
     handler: par_chat.main:forget
+chat: chat_stream
 calls: [memory]  # for embeddings; without it, chat recalls by keywords
 model: gateway
 resources: {memory: 256MB}

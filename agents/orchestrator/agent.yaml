@@ -5,6 +5,10 @@ exports:
   - name: run
     handler: par_orchestrator.main:run
     durable: true
+  - name: chat
+    handler: par_orchestrator.main:chat
+    durable: true
+chat: chat
 calls: [planner, research, coder, memory, react]
 budget: {tokens_per_run: 2000000, include_callees: true}
 resources: {memory: 256MB}

@@ -10,6 +10,7 @@ exports:
     handler: par_router.main:explain
   - name: forget
     handler: par_router.main:forget
+chat: route_stream
 calls: ["*"]  # a caller can reach only the routes below, and those the operator adds
 model: gateway
 resources: {memory: 256MB}
@@ -33,6 +34,7 @@ settings:
         message: $message
         conversation_id: $conversation_id
         conversation_history: $conversation_history
+        system: $system
       keeps_history: true
       forget: forget
       examples:

@@ -157,6 +157,9 @@ class Manifest(_Frozen):
     description: Annotated[str, Key(TEXT, "What the agent does.")] = ""
 
     exports: Annotated[list[Export], Key(_EXPORTS, "What callers can call.")] = []
+    chat: Annotated[
+        str | None, Key(EXPORT_NAME, "The export that OpenAI clients and the dashboard chat with.")
+    ] = None
     main: str | None = None  # `entrypoint`, if the agent runs its own server
     command: Annotated[
         list[str], Key(CommandLine(), "A program that serves HTTP on $PORT, and its arguments.")

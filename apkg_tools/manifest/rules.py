@@ -17,6 +17,18 @@ def check_rules(values: Values, findings: Findings) -> None:
         _check_no_network(values, findings)
     if not findings.failed("exports", "entrypoint", "workflow"):
         _check_triggers(values, findings)
+        if values.get("chat") and "mcp_server" not in values:
+            _check_chat(values, findings)
+
+
+def _check_chat(values: Values, findings: Findings) -> None:
+    name, exports = values["chat"], {export["name"]: export for export in values["exports"]}
+    if name not in exports:
+        fix = suggest(name, exports, "Name one of the agent's `exports`.")
+        findings.error("chat", f"there is no export {name!r}. {fix}")
+    elif exports[name].get("internal") or exports[name].get("kind") == "grpc":
+        fix = "Name one that is neither internal nor a gRPC service."
+        findings.error("chat", f"clients can't call {name!r} over HTTP. {fix}")
 
 
 def _check_no_network(values: Values, findings: Findings) -> None:

@@ -19,6 +19,8 @@ class Exchange:
     task: asyncio.Task[None]
     # These defaults are on the class, so that a call pays only for those that it changes.
     disconnected = response_started = response_complete = False
+    # An app may set this to change the header lines of whatever response is sent.
+    edit_headers: Callable[[bytes], bytes] | None = None
     _more_body = True
     _unread = 0  # The size of `_chunks`.
     _has_news = False  # Whether `receive` has something to return.
@@ -168,6 +170,8 @@ class Exchange:
         elif self._bytes_due is None and self.scope["http_version"] != "1.0":
             self._chunked = True
             lines.append(b"transfer-encoding: chunked\r\n")
+        if self.edit_headers:
+            lines[1:] = [self.edit_headers(b"".join(lines[1:]))]
         lines.append(b"\r\n")
         self.transport.write(b"".join(lines))
 
@@ -203,6 +207,8 @@ class Exchange:
             lines += self._host.date_line()
         if not self.keep_alive:
             lines += b"connection: close\r\n"
+        if self.edit_headers:
+            lines = self.edit_headers(lines)
         head = b"%s%scontent-length: %d\r\n\r\n" % (STATUS_LINES[status], lines, len(body))
         if len(body) < _WORTH_JOINING:
             self.transport.write(head + body)

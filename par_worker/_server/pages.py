@@ -1,26 +1,18 @@
 """Everything but exports: the agent's own app, its static files, and PAR's default pages."""
 
-import html
 import json
 from typing import Any
 
 from par_wire.errors import AgentError
+from par_wire.http.api_pages import ASSETS, docs_page, send_asset, with_local_assets
 from par_wire.http.asgi import ASGIApp, Message, Receive, Scope, Send
 from par_wire.http.messages import send_json
 from par_worker._exports.agent import Agent
 from par_worker._server.frameworks import extend_app, starlette_strips_root_path
 from par_worker._server.openapi import with_exports
 
-_SWAGGER_UI = "https://cdn.jsdelivr.net/npm/swagger-ui-dist@5"
-_DOCS_PAGE = """<!doctype html>
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>{title}</title>
-<link rel="stylesheet" href="{assets}/swagger-ui.css">
-<div id="docs"></div>
-<script src="{assets}/swagger-ui-bundle.js"></script>
-<script>SwaggerUIBundle({{url: "openapi.json", dom_id: "#docs", deepLinking: true}})</script>
-"""
 _DEFAULT_PAGES = ("/health", "/docs", "/openapi.json")
+_LARGEST_DOCS_PAGE = 64 * 1024
 
 
 class Pages:
@@ -32,7 +24,13 @@ class Pages:
         app, is_http = self._agent.app, scope["type"] == "http"
         if is_http and self._agent.ui is not None and (path + "/").startswith("/ui/"):
             await _static(self._agent.ui, path, scope, receive, send)
+        elif is_http and path == "/docs" and scope["query_string"] in ASSETS:
+            await send_asset(send, scope["query_string"])
         elif is_http and path in _DEFAULT_PAGES and scope["method"] in ("GET", "HEAD"):
+            if path == "/docs" and scope["method"] == "GET":
+                # Uncompressed, so that the app's page can be read.
+                scope["headers"] = [it for it in scope["headers"] if it[0] != b"accept-encoding"]
+                send = _without_cdn(send)
             if app is None or not await _serves(app, scope, receive, send):
                 await self._default_page(path, scope, receive, send)
         elif app is not None:
@@ -44,7 +42,7 @@ class Pages:
         about = self._agent.manifest
         document: dict[str, Any]
         if path == "/docs":
-            page = _DOCS_PAGE.format(title=html.escape(about.name), assets=_SWAGGER_UI).encode()
+            page = docs_page(about.name)
             headers = [(b"content-type", b"text/html; charset=utf-8")]
             headers.append((b"content-length", b"%d" % len(page)))
             await send({"type": "http.response.start", "status": 200, "headers": headers})
@@ -72,6 +70,30 @@ async def _serves(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> b
 
     await app(dict(scope), receive, unless_missing)
     return found
+
+
+def _without_cdn(send: Send) -> Send:
+    """Holds back a page of a known, small size, and sends it with the local Swagger UI."""
+    start: Message | None = None
+    page = bytearray()
+
+    async def rewriting(message: Message) -> None:
+        nonlocal start
+        headers = {name.lower(): value for name, value in message.get("headers", ())}
+        is_html = headers.get(b"content-type", b"").startswith(b"text/html")
+        if is_html and 0 < int(headers.get(b"content-length", 0)) <= _LARGEST_DOCS_PAGE:
+            start = message
+        elif start is None:
+            await send(message)
+        else:
+            page.extend(message.get("body", b""))
+            if not message.get("more_body"):
+                body = with_local_assets(bytes(page))
+                kept = [it for it in start["headers"] if it[0].lower() != b"content-length"]
+                await send({**start, "headers": [*kept, (b"content-length", b"%d" % len(body))]})
+                await send({"type": "http.response.body", "body": body})
+
+    return rewriting
 
 
 async def _static(files: ASGIApp, path: str, scope: Scope, receive: Receive, send: Send) -> None:

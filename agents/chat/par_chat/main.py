@@ -43,6 +43,7 @@ class Request(BaseModel):
     conversation_history: list[Turn] | None = Field(
         None, max_length=10_000, description="Used in place of the stored conversation."
     )
+    system: str = Field("", max_length=100_000, description="Instructions, after the persona.")
     retrieve_memories: bool = True
     top_k: int = Field(3, ge=0, le=50, description="How many earlier exchanges to recall.")
 
@@ -98,7 +99,8 @@ async def _prepare(
 ) -> tuple[list[dict[str, str]], list[Exchange]]:
     """The messages for the model, and the earlier exchanges that they recall."""
     history, memories = await _recall(request, ctx, settings)
-    return build_messages(settings.persona, memories, history, request.message), memories
+    persona = "\n\n".join(filter(None, [settings.persona, request.system]))
+    return build_messages(persona, memories, history, request.message), memories
 
 
 async def _finish(

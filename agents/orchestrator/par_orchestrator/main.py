@@ -5,12 +5,13 @@ from typing import Any
 from par_orchestrator import report
 from par_orchestrator.execution import Execution
 from par_orchestrator.results import as_text, files_of, usage_of
-from par_orchestrator.schema import Request, Result, Settings, Status, Task
+from par_orchestrator.schema import Answer, Message, Request, Result, Settings, Status, Task
 from par_worker import CallError, Context, current_context
 from par_worker.files import as_artifacts
 from par_worker.settings import parse_settings
 
 _SHOWN_CHARACTERS = 2000  # Of each value that the planner is told about.
+_SHOWN_TURNS = 10
 
 # Checked at start, so that `config set` refuses a bad setting and keeps the old workers.
 parse_settings(Settings, current_context().settings)
@@ -18,6 +19,20 @@ parse_settings(Settings, current_context().settings)
 
 async def run(request: Request, ctx: Context) -> Result:
     """Carry out a goal of several parts with other agents, and say what was and was not done."""
+    return await _carry_out(request, [], ctx)
+
+
+async def chat(request: Message, ctx: Context) -> Answer:
+    """The same as `run`, with a conversation's last message as the goal."""
+    assert ctx.run
+    turns = request.conversation_history[-_SHOWN_TURNS:]
+    earlier = [as_text(turn, _SHOWN_CHARACTERS) for turn in turns]
+    result = await _carry_out(Request(goal=request.message), earlier, ctx)
+    files = f"\n\nThe files are in the output of the run {ctx.run.id}." if result.artifacts else ""
+    return Answer(**dict(result), text=result.answer + files)
+
+
+async def _carry_out(request: Request, earlier: list[str], ctx: Context) -> Result:
     assert ctx.run
     # In a step, so that a replay takes the same path after the operator has changed them.
     settings = parse_settings(Settings, await ctx.run.step("settings", lambda: ctx.settings))
@@ -26,7 +41,7 @@ async def run(request: Request, ctx: Context) -> Result:
     ending = ""
     for number in range(1, settings.max_replans + 2):
         try:
-            plan = await _plan(request, number, work, settings, ctx)
+            plan = await _plan(request, earlier, number, work, settings, ctx)
         except CallError as error:
             work.count_failure(error.code, error.details)
             if number == 1 and not work.out_of_budget:
@@ -56,7 +71,12 @@ async def run(request: Request, ctx: Context) -> Result:
 
 
 async def _plan(
-    request: Request, number: int, work: Execution, settings: Settings, ctx: Context
+    request: Request,
+    earlier: list[str],
+    number: int,
+    work: Execution,
+    settings: Settings,
+    ctx: Context,
 ) -> list[Task]:
     """The leaves of a plan for what is left of the goal."""
     names = as_text(list(request.files), _SHOWN_CHARACTERS)
@@ -68,9 +88,10 @@ async def _plan(
         for task in work.tasks
         if task.state == "failed"
     ]
+    context = {"conversation_so_far": earlier, "calls_that_failed": failures}
     asked = {
         "goal": request.goal,
-        "context": {"calls_that_failed": failures} if failures else None,
+        "context": {name: told for name, told in context.items() if told} or None,
         "exports": await _exports(settings, ctx),
         "results": results,
         "match_methods": number == 1,  # A method would give the plan that has just failed.

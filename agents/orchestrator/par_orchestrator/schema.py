@@ -47,6 +47,15 @@ class Result(BaseModel):
     usage: Usage
 
 
+class Message(BaseModel):
+    message: str = Field(pattern=r"\S", max_length=100_000, description="The goal.")
+    conversation_history: list[dict[str, Any]] = Field([], description="Shown to the planner.")
+
+
+class Answer(Result):
+    text: str
+
+
 class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid")
 

@@ -11,6 +11,7 @@ class Request(BaseModel):
     tools_requested: list[str] | None = Field(None, description="execute_goal means the coder.")
     conversation_history: list[dict[str, Any]] | None = None
     conversation_id: str | None = Field(None, description="Its history and files are kept.")
+    system: str | None = Field(None, description="Instructions for chat.")
     files: dict[str, Any] | None = None
 
     def fill(self, template: Any) -> Any:

@@ -206,6 +206,8 @@ class ManagedAgent:
             manifest.network is True,
             internal,
             self.tickets.principals,
+            self.revision.grants.cors,
+            self.revision.grants.public,
         )
 
     def _refuse(self, revision: Revision, error: AgentError) -> None:

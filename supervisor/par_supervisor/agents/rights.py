@@ -12,3 +12,5 @@ class Rights:
     internal: Collection[str]  # The exports that no client may call.
     # The principals that have called it, kept up to date. It can act for nobody else.
     callers: Collection[str] = field(compare=False)
+    cors: Collection[str] = ()  # The origins whose pages may call it.
+    public: Collection[str] = ()  # The paths that need no token.

@@ -37,6 +37,8 @@ class Permissions(BaseModel):
     dependencies: list[str] = Field(description="As listed, less any URL. A lock adds others.")
     installs: bool
     anonymous: bool
+    cors: list[str]
+    public: list[str]
     mounts: dict[str, str]
 
 
@@ -62,6 +64,7 @@ class AgentStatus(BaseModel):
     limits: dict[str, Limit]
     permissions: Permissions
     exports: list[str]
+    chat: str | None = Field(description="The export that OpenAI clients talk to.")
     usage: dict[str, Any] | None
     next_firing: datetime | None = Field(description="Of any schedule, or of the next cycle.")
     schedules: list[ScheduleStatus]
@@ -103,9 +106,12 @@ class StatusReporter:
                 dependencies=[each.partition("@")[0].strip() for each in manifest.dependencies],
                 installs=manifest.installs,
                 anonymous=agent.revision.grants.anonymous,
+                cors=agent.revision.grants.cors,
+                public=agent.revision.grants.public,
                 mounts=agent.revision.grants.mounts,
             ),
             exports=agent.catalogue.public_names,
+            chat=manifest.chat,
             usage=self._fleet.ledger.summary(agent.name) if manifest.model else None,
             next_firing=None,
             schedules=[],

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from fastapi import APIRouter, Response
-from fastapi.openapi.docs import get_swagger_ui_html
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel
 
@@ -12,6 +11,7 @@ from par_supervisor.agents.states import State
 from par_supervisor.api.dependencies import AnyCaller, Par
 from par_supervisor.api.listing import list_of_agents
 from par_wire.errors import AgentError
+from par_wire.http.api_pages import ASSETS, docs_page, load_asset
 
 router = APIRouter(tags=["discovery"])
 
@@ -30,6 +30,7 @@ class AgentDescription(BaseModel):
     description: str
     state: State
     exports: list[ExportDescription]
+    chat: str | None
 
 
 class AgentDescriptions(BaseModel):
@@ -44,15 +45,19 @@ def _describe(agent: ManagedAgent) -> AgentDescription:
         description=manifest.description,
         state=agent.state,
         exports=[ExportDescription(**export) for export in agent.catalogue.public],
+        chat=manifest.chat,
     )
 
 
 @router.get("/docs", include_in_schema=False)
-async def api_docs() -> HTMLResponse:
+async def api_docs(request: Request) -> Response:
     """Operators paste tokens here, so agents' pages may neither frame it nor hold its window."""
-    page = get_swagger_ui_html(openapi_url="openapi.json", title="PAR API")
+    if (query := request.scope["query_string"]) in ASSETS:
+        body, headers = await load_asset(query)
+        return Response(body, headers=headers)
+    page = HTMLResponse(docs_page("PAR API"))
     page.headers["content-security-policy"] = "frame-ancestors 'none'"
-    # Not the dashboard's `same-origin`: that would let the CDN's script reach the dashboard.
+    # Not the dashboard's `same-origin`: a flaw in Swagger UI could then reach the dashboard.
     page.headers["cross-origin-opener-policy"] = "noopener-allow-popups"
     return page
 

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
-from par_supervisor.auth.policy import Policy, unknown_token
+from par_supervisor.auth.policy import Policy, cross_site, unknown_token
 from par_supervisor.core.data_folder import TOKEN_PREFIX
 from par_supervisor.core.settings import Settings, host_name, is_loopback
 from par_supervisor.store.tokens import TokenStore
@@ -77,8 +77,13 @@ class Access:
         """Ask the policy this now, and again at each withdrawal while the `with` block runs."""
         return Grant(self._grants, check, *arguments)
 
-    def calling(self, name: str, principal: str) -> Grant:
-        return Grant(self._grants, self.policy.check_call, principal, name)
+    def calling(
+        self, name: str, principal: str, path: str | None = None, origin: str | None = None
+    ) -> Grant:
+        """`path` is a public one, and `origin` that of a page of another site."""
+        if path is None and origin is None:
+            return Grant(self._grants, self.policy.check_call, principal, name)
+        return Grant(self._grants, self.policy.check_request, principal, name, path, origin)
 
     async def revoke(self, id_or_label: str) -> None:
         """The token stops working first, so that a full disk doesn't keep it alive."""
@@ -107,7 +112,12 @@ class Access:
             await asyncio.wait(notices, timeout=_CONFIRMATION_TIME)
 
     def check_site(
-        self, host: bytes | None, origin: bytes | None, *, of_agent: bool = False
+        self,
+        host: bytes | None,
+        origin: bytes | None,
+        agent: str | None = None,
+        *,
+        of_agent: bool = False,
     ) -> None:
         """With no token to ask for, a web page must not be able to call through its visitor."""
         if not self.open_mode:
@@ -121,11 +131,9 @@ class Access:
                 )
                 raise AgentError("foreign_host", message, 403)
             self._last_good_host = host
-        if origin is not None:
-            site = origin.partition(b"://")[2].lower()
-            if not site or site not in ((host or b"").lower(), self._public.netloc.encode()):
-                message = (
-                    "Pages of another site may not call PAR while it needs no token. "
-                    "Serve with --require-auth and send a token, or call from a server."
-                )
-                raise AgentError("cross_site", message, 403)
+        if origin is not None and not self.is_own_site(host, origin):
+            raise cross_site(agent, origin.decode("latin-1"))
+
+    def is_own_site(self, host: bytes | None, origin: bytes) -> bool:
+        site = origin.partition(b"://")[2].lower()
+        return bool(site) and site in ((host or b"").lower(), self._public.netloc.encode())

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from apkg_tools.manifest import ALL_AGENTS
+from apkg_tools.manifest.front_door import ANY_ORIGIN, is_public
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.rights import Rights
 from par_supervisor.core.errors import unknown_agent
@@ -77,6 +78,31 @@ class Policy:
             )
             raise AgentError("forbidden", message, 403)
         raise unknown_agent(name)
+
+    def check_request(
+        self, principal: str, name: str, path: str | None, origin: str | None
+    ) -> None:
+        """`check_call` for a path that may be public, or for a page of another site."""
+        if path is None or not self.is_public(name, path):
+            self.check_call(principal, name)
+        elif principal != ANONYMOUS:
+            self.check_token(principal)
+        if origin is not None:
+            self.check_origin(name, origin)
+
+    def is_public(self, name: str, path: str) -> bool:
+        return name in self.agents and is_public(self.agents[name].rights.public, path)
+
+    def origins_of(self, name: str) -> Collection[str]:
+        return self.agents[name].rights.cors if name in self.agents else ()
+
+    def lists_origin(self, name: str, origin: str) -> bool:
+        origins = self.origins_of(name)
+        return origin in origins or ANY_ORIGIN in origins
+
+    def check_origin(self, name: str, origin: str) -> None:
+        if not self.lists_origin(name, origin):
+            raise cross_site(name, origin)
 
     def callable_agents(self, principal: str) -> list[str]:
         """In order of name. A caller who needs a token and could call none is told so."""
@@ -166,7 +192,9 @@ class Policy:
             if not self.in_pod and not _lists(self._rights(starter.agent).calls, name):
                 raise _not_in_calls(starter.agent, name)
         elif starter.principal != own_principal(name):
-            self.check_call(starter.principal, name)
+            by_invoke = export == "invoke" and self.is_public(name, "/invoke")
+            path = "/invoke" if by_invoke else f"/exports/{export}"
+            self.check_request(starter.principal, name, path, None)
 
     def approves(self, principal: str) -> Collection[str]:
         """The agents for which this token was made an approver."""
@@ -214,6 +242,14 @@ def _not_in_calls(name: str, callee: str) -> AgentError:
 
 def _refused(message: str) -> AgentError:
     return AgentError("call_not_allowed", message, 403)
+
+
+def cross_site(name: str | None, origin: str) -> AgentError:
+    message = (
+        f"Pages of {origin[:100]} may not call this. To let them call an agent and its runs, run: "
+        f"par-supervisor config set {(name or 'NAME')[:100]} cors={origin[:100]}"
+    )
+    return AgentError("cross_site", message, 403)
 
 
 def unknown_token() -> AgentError:

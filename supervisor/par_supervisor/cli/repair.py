@@ -22,7 +22,7 @@ from par_wire.errors import AgentError
 
 _ATTEMPTS = 3
 _LARGEST_SENT = 10 * 2**20
-_NOT_FOR_A_TRIAL = ("anonymous", "replicas", "idle_timeout")
+_NOT_FOR_A_TRIAL = ("anonymous", "public", "cors", "replicas", "idle_timeout")
 
 
 @click.command(

@@ -77,6 +77,8 @@ def print_permissions(status: Status) -> None:
         "Installs": given.get("installs") and "any package of the index, while it runs",
         "Mounts": ", ".join(f"{name}={path}" for name, path in given["mounts"].items()),
         "Callers": given["anonymous"] and "anyone, with no token",
+        "Public": ", ".join(given.get("public", [])),
+        "CORS": ", ".join(given.get("cors", [])),
     }
     print_facts(facts.items())
 
@@ -92,6 +94,7 @@ def _print_details(status: Status) -> None:
     facts = [
         ("Package", status["digest"]),
         ("Previous", status["previous_version"] or "none"),
+        ("Chat", status.get("chat") and f"{status['chat']}, as a model at /openai/v1"),
         ("Exports", ", ".join(status["exports"]) or "none"),
         ("Restarts", str(status["restarts"])),
         ("Tokens", status["usage"] and _usage(status["usage"])),

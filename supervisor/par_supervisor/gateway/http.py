@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AbstractContextManager, nullcontext
+from typing import Protocol
 from urllib.parse import unquote
 
 from starlette.types import ASGIApp, Receive, Scope, Send
@@ -9,16 +10,30 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.access import Access
+from par_supervisor.auth.policy import cross_site
 from par_supervisor.core.logs import logged_as
+from par_supervisor.gateway.cors import admit_page, answer_preflight, is_preflight
 from par_supervisor.gateway.exports import proxy_export
 from par_supervisor.gateway.hosts import AgentHosts
 from par_supervisor.gateway.proxy import AgentRequest, end_with
+from par_supervisor.gateway.public import admit_to_public_path
 from par_supervisor.gateway.routes import proxy_route
 from par_wire.errors import AgentError
+from par_wire.http.api_pages import ASSETS, send_asset
 from par_wire.http.connection import ON_DISCONNECT
 from par_wire.http.exchange import exchange_of
 from par_wire.http.messages import ClientGone, RequestIds
 from par_wire.tickets import ANONYMOUS
+
+
+class MountedApi(Protocol):
+    """An API that takes plain ASGI, and has errors of its own shape."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None: ...
+
+    async def end_with(
+        self, error: AgentError, scope: Scope, receive: Receive, send: Send, request_id: str
+    ) -> None: ...
 
 
 class Gateway:
@@ -33,23 +48,36 @@ class Gateway:
         # Paths under /agents/NAME that end in the supervisor, in full or as b"/first/".
         # The app finds the agent and the caller in its scope's state, as `agent` and `principal`.
         self.agent_routes: dict[bytes, ASGIApp] = {}
+        # By b"/first/" folder. Each finds `principal` and `request_id` in its scope's state.
+        self.mounted: dict[bytes, MountedApi] = {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers: dict[bytes, bytes] = dict(scope["headers"])
         offered = headers.get(b"x-request-id")
         request_id = self._ids.choose(offered.decode("latin-1") if offered else None)
+        host, path = headers.get(b"host"), scope["raw_path"]
+        name, access, mounted = self._agent_at(host), self._access, None
+        own_origin = name is not None
+        if name is None and len(parts := path.split(b"/", 3)) == 4 and parts[1] == b"agents":
+            name, path = parts[2].decode("latin-1"), b"/" + parts[3]
+        elif name is None:
+            mounted = self.mounted.get(_first_folder(path))
+        origin, known = headers.get(b"origin"), self._agents.get(name or "")
+        page = public = None
         try:
-            host, path = headers.get(b"host"), scope["raw_path"]
-            name = self._agent_at(host)
-            own_origin = name is not None
-            self._access.check_site(host, headers.get(b"origin"), of_agent=own_origin)
-            if name is None and len(parts := path.split(b"/", 3)) == 4 and parts[1] == b"agents":
-                name, path = parts[2].decode("latin-1"), b"/" + parts[3]
-            if name is not None:
+            if origin is not None or (known and known.rights.cors):
+                page = admit_page(access, scope, receive, headers, name)
+            if known and known.rights.public and (own_origin or not self._protocol_at(path)):
+                public = admit_to_public_path(access.policy, scope, headers, known.name, path)
+            if public is None:
+                access.check_site(host, None if page else origin, name, of_agent=own_origin)
+            if page and is_preflight(scope, headers):
+                await answer_preflight(receive, send, headers)
+            elif name is not None:
                 if scope["type"] == "http":
                     scope[ON_DISCONNECT] = exchange_of(receive).task.cancel
-                principal = self._access.identify(headers.get(b"authorization"))
-                with self._access.calling(name, principal):
+                principal = access.identify(headers.get(b"authorization"))
+                with access.calling(name, principal, public, page):
                     agent = self._agents[name]
                     request = AgentRequest(
                         scope,
@@ -63,14 +91,25 @@ class Gateway:
                         own_origin,
                     )
                     await self._to_agent(request)
+            elif mounted:
+                principal = access.identify(headers.get(b"authorization"))
+                scope["state"].update(principal=principal, request_id=request_id)
+                with logged_as(request_id):
+                    await mounted(scope, receive, send)
             else:
                 scope["state"]["request_id"] = request_id
                 with logged_as(request_id), self._while_token_lasts(scope, headers):
                     await self._api(scope, receive, send)
         except AgentError as error:
-            await end_with(error, scope, receive, send, request_id)
+            if origin and error.status in (401, 405) and is_preflight(scope, headers):
+                error = cross_site(name, origin.decode("latin-1"))  # No token could mend it.
+            ending = mounted.end_with if mounted else end_with
+            await ending(error, scope, receive, send, request_id)
         except (ClientGone, asyncio.CancelledError):
             pass
+
+    def _protocol_at(self, path: bytes) -> ASGIApp | None:
+        return self.agent_routes.get(path) or self.agent_routes.get(_first_folder(path))
 
     def _while_token_lasts(
         self, scope: Scope, headers: dict[bytes, bytes]
@@ -90,8 +129,10 @@ class Gateway:
                 raise AgentError("method_not_allowed", "Call an export with POST.", 405)
             await proxy_export(request, export)
             return
-        first_folder = path[: path.find(b"/", 1) + 1]
-        app = self.agent_routes.get(path) or self.agent_routes.get(first_folder)
+        if path == b"/docs" and scope["type"] == "http" and scope["query_string"] in ASSETS:
+            await send_asset(request.send, scope["query_string"])  # A worker may lack the files.
+            return
+        app = self._protocol_at(path)
         if app and not request.own_origin:
             scope["state"].update(agent=agent, principal=request.principal, request_id=request.id)
             await app(scope, request.receive, request.send)
@@ -102,6 +143,10 @@ class Gateway:
             if key != b"authorization" or self._access.identify(value) == ANONYMOUS
         ]
         await proxy_route(request, self._scheme)
+
+
+def _first_folder(path: bytes) -> bytes:
+    return path[: path.find(b"/", 1) + 1]
 
 
 def _export_named(agent: ManagedAgent, path: bytes) -> str | None:

@@ -1,4 +1,4 @@
-"""Plugs A2A and MCP into the supervisor. Each SDK is imported by the first request to need it."""
+"""Plugs in A2A, MCP and OpenAI's API. Each SDK is imported by the first request to need it."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from par_supervisor.api.host import Host
 from par_supervisor.features.protocols.callees import describe_callees
+from par_supervisor.features.protocols.openai.app import OpenAiApi
+from par_supervisor.features.protocols.openai.chat_export import warn_of_chat_export
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.gateway.rpc import A2A_SERVICE
 from par_wire.messages import DescribeCallees
@@ -33,6 +35,8 @@ def attach(host: Host, runs: Runs) -> None:
     host.services.fleet.answer(DescribeCallees, partial(describe_callees, host.services))
     host.gateway.agent_routes[b"/mcp"] = mcp
     host.api.router.add_route("/mcp", mcp, include_in_schema=False)  # type: ignore[arg-type]
+    host.gateway.mounted[b"/openai/"] = OpenAiApi(host.services, runs)
+    host.services.status.contributors.append(warn_of_chat_export)
     host.rpc.add_generic_rpc_handlers([_LazyService(partial(_a2a_over_grpc, host, runs))])
 
 

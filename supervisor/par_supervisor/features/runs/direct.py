@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from contextlib import aclosing
+from dataclasses import dataclass
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.states import State
@@ -18,6 +20,13 @@ from par_wire.errors import AgentError, result_too_large, streaming_export
 from par_wire.messages import RunCall, RunFollow, RunProgress
 
 _LARGEST_FOR_AGENTS = 4 * 2**20  # Of a result, which crosses the link as escaped text.
+
+
+@dataclass(frozen=True, kw_only=True)
+class WatchedCall(ExportCall):
+    """If this call becomes a run, `on_run` is given its id."""
+
+    on_run: Callable[[str], None]
 
 
 class DirectCalls:
@@ -36,6 +45,8 @@ class DirectCalls:
             agent.name, call.export, call.body or b"{}", call.principal, CALL, traceparent=parent
         )
         run, after = await self._start(agent, new, call.idempotency_key), 0
+        if isinstance(call, WatchedCall):
+            call.on_run(run.id)
         patience = min(agent.revision.manifest.timeout, call.timeout or float("inf"))
         while after >= 0:
             items, after = await self._next_items(run.id, after, patience)

@@ -3,12 +3,15 @@
 import asyncio
 from functools import partial
 
+from fastapi import Depends
+
 from par_supervisor.api.host import Host
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs import api
 from par_supervisor.features.runs.direct import DirectCalls
 from par_supervisor.features.runs.dispatcher import Dispatcher
 from par_supervisor.features.runs.journal import RETRY_AFTER, Journal
+from par_supervisor.features.runs.origins import check_origin
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.reports import Reports
 from par_supervisor.features.runs.retention import Retention
@@ -25,7 +28,7 @@ def attach(host: Host) -> Runs:
     queries = Queries(services.db)
     dispatcher = Dispatcher(services, journal, queries)
     runs = host.api.state.runs = Runs(services, journal, queries)
-    host.api.include_router(api.router)
+    host.api.include_router(api.router, dependencies=[Depends(check_origin)])
     Reports(dispatcher, journal, queries).attach(fleet)
     fleet.answer(Publish, partial(publish_for_worker, services, runs))
     direct = DirectCalls(services, runs)
