@@ -42,7 +42,7 @@ class AgentError(_PicklableError):
         try:
             error = json.loads(body)["error"]
             return cls(str(error["code"]), str(error["message"]), status, error.get("details"))
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, RecursionError):
             text = body.decode(errors="replace") if isinstance(body, bytes) else body
             return cls("agent_error", text[:2000] or f"HTTP status {status}", status)
 

@@ -196,10 +196,15 @@ class SetWarning(Message[None]):
 
 
 class Observed(Message[None]):
-    """Counts of the calls from other agents, by export, and the spans that have ended."""
+    """Counts of the calls from other agents, by export, and the spans that have ended.
+
+    `ended` has some of those calls, each as: request id, export, caller, principal, status, error,
+    start and seconds.
+    """
 
     calls: dict[str, Any]
     spans: list[Any]
+    ended: list[Any] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

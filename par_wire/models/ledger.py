@@ -62,6 +62,8 @@ class Reservation:
 
 class Ledger:
     def __init__(self, db: sqlite3.Connection, clock: Callable[[], float] = time.time) -> None:
+        # Each is told what an agent has just spent.
+        self.listeners: list[Callable[[str, Spent], None]] = []
         self._db = db
         self._clock = clock
         self._books: dict[str, _Book] = {}
@@ -101,6 +103,8 @@ class Ledger:
                 book.models.add(model)
             known = model if model in book.models else ""
             self._add(Entry(reservation.agent, book.day, known, reservation.principal), added)
+            for listener in self.listeners:
+                listener(reservation.agent, spent)
         self._released.set()
         self._released = asyncio.Event()
 

@@ -10,6 +10,7 @@ import os
 import time
 from typing import TYPE_CHECKING, Any
 
+from par_wire.call_pools import error_text
 from par_wire.counters import status_after
 
 if TYPE_CHECKING:
@@ -55,7 +56,11 @@ class ServedCall:
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> None:
         status = 200 if error is None else status_after(error)
         seconds = time.perf_counter() - self._started
-        self._ctx.runtime.reporter.add_call(self._export, status, seconds)
+        ctx, reporter = self._ctx, self._ctx.runtime.reporter
+        reporter.add_call(self._export, status, seconds)
+        if reporter.admits(status, seconds):
+            whose = ctx.request_id, self._export, ctx.caller.agent, ctx.caller.principal
+            reporter.add_ended(*whose, status, error_text(error), time.time() - seconds, seconds)
         if self._span:
             self._span.attributes["par.status"] = status
             self._span.end(error)

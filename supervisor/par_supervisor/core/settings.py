@@ -76,6 +76,7 @@ class Settings:
         "text",
         "With json, the log also has each call and all that agents print, with request ids.",
     )
+    no_history: bool = flag(bool, False, "Keep no history of use, and no recent requests.")
 
     require_auth: bool = flag(bool, False, "Ask for a token on loopback too.")
     isolation: str = flag(

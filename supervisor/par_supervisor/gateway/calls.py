@@ -57,7 +57,9 @@ async def call_export(
     if call.export in agent.catalogue.durable:  # Each attempt is observed by itself.
         with access.calling(agent.name, call.principal):
             return await agent.shared.call_as_run(call, on_item)
-    seen = ObservedCall(agent, call.export, call.route, call.request_id, call.traceparent)
+    seen = ObservedCall(
+        agent, call.export, call.route, call.request_id, call.traceparent, call.principal
+    )
     with seen, access.calling(agent.name, call.principal):
         slot = await agent.catalogue.slot_for_input(call.export, call.body)
         return await agent.router.call(slot, partial(_exchange, call, seen, on_item))

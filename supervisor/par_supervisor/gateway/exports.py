@@ -3,6 +3,8 @@
 from collections.abc import Awaitable
 from functools import partial
 
+from starlette.types import Message
+
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.transfer import read_request
 from par_supervisor.gateway.durable import call_as_run
@@ -11,12 +13,15 @@ from par_supervisor.gateway.programs import hand_over, is_small, read_result
 from par_supervisor.gateway.proxy import BETWEEN_EVENTS, AgentRequest, pass_or_cut, public_headers
 from par_supervisor.workers.client import Body, WholeBody
 from par_supervisor.workers.worker import Worker
+from par_wire.errors import AgentError
 from par_wire.headers import call_lines
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM
 from par_wire.http.exchange import exchange_of
 from par_wire.http.messages import JSON, Headers, read_body
 from par_wire.http.program import export_lines
 from par_wire.http.upstream_connection import UpstreamConnection
+
+_LARGEST_ERROR = 16 * 1024  # Of an error's body, the part that is read for the record of the call.
 
 
 async def proxy_export(request: AgentRequest, export: str) -> None:
@@ -102,10 +107,25 @@ async def _pass_on(request: AgentRequest, seen: ObservedCall, reply: UpstreamCon
         headers = [*public_headers(reply), (b"x-request-id", request.id.encode())]
         if EVENT_STREAM in headers:
             seen.status = await _pass_events(request, reply, headers)
+        elif reply.status >= 400:
+            await _pass_error(request, seen, reply, headers)
         else:
             seen.status = await pass_or_cut(reply, headers, request.send)
     finally:
         reply.release()
+
+
+async def _pass_error(
+    request: AgentRequest, seen: ObservedCall, reply: UpstreamConnection, headers: Headers
+) -> None:
+    body = bytearray()
+
+    async def send(message: Message) -> None:
+        body.extend(message.get("body", b"")[: _LARGEST_ERROR - len(body)])
+        await request.send(message)
+
+    seen.status = await pass_or_cut(reply, headers, send)
+    seen.error = AgentError.from_json(bytes(body), seen.status)
 
 
 async def _pass_events(request: AgentRequest, reply: UpstreamConnection, headers: Headers) -> int:

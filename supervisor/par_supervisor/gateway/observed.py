@@ -1,12 +1,14 @@
 """Counts the calls that pass through the supervisor, and has them traced and logged if asked."""
 
 import logging
-from time import perf_counter
+from time import perf_counter, time
 from typing import Self
 
 from grpc import StatusCode
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.gateway.recent import RECENT_CALLS, EndedCall
+from par_wire.call_pools import error_text
 from par_wire.counters import CALLER_LEFT, status_after
 from par_wire.http.messages import ClientGone
 
@@ -37,7 +39,17 @@ log = logging.getLogger("par.calls")
 class ObservedCall:
     """Put it around a call to a declared export. Set `status` for a failure that isn't raised."""
 
-    __slots__ = ("_started", "agent", "export", "request_id", "route", "span", "status")
+    __slots__ = (
+        "_started",
+        "agent",
+        "error",
+        "export",
+        "principal",
+        "request_id",
+        "route",
+        "span",
+        "status",
+    )
 
     def __init__(
         self,
@@ -46,8 +58,11 @@ class ObservedCall:
         route: str,
         request_id: str,
         traceparent: str | bytes | None = None,
+        principal: str | None = None,
     ) -> None:
         self.agent = agent
+        self.principal = principal
+        self.error: BaseException | None = None  # The cause of a failure that isn't raised.
         self.export = export
         self.route = route
         self.request_id = request_id
@@ -76,6 +91,10 @@ class ObservedCall:
             self.span.end(self.status)
         if log.isEnabledFor(logging.DEBUG):
             self._log(seconds)
+        if RECENT_CALLS.on and RECENT_CALLS.admits(self.agent.name, self.status, seconds):
+            where = self.request_id, self.agent.name, self.export, self.route
+            ending = self.status, error_text(error or self.error), time() - seconds, seconds
+            RECENT_CALLS.waiting.append(EndedCall(*where, None, self.principal, *ending))
 
     def _log(self, seconds: float) -> None:
         fields = {

@@ -137,7 +137,8 @@ class _OwnServices(grpc.aio.ServerInterceptor):
                     await _check_health(agent, method, use, call)
                 return
             slot = agent.catalogue.slot_for_fields(dict(theirs))
-            seen = ObservedCall(agent, OWN_ROUTE, "grpc", request_id, _traceparent(agent, call))
+            parent = _traceparent(agent, call)
+            seen = ObservedCall(agent, OWN_ROUTE, "grpc", request_id, parent, principal)
             with seen, self._auth.access.calling(agent.name, principal):
                 if seen.trace:
                     theirs.append((TRACE, seen.trace))

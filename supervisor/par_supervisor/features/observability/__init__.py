@@ -1,1 +1,1 @@
-"""Metrics, JSON logs and traces."""
+"""Metrics, history, recent requests, JSON logs and traces."""

@@ -1,4 +1,4 @@
-"""Plugs metrics and traces into the supervisor."""
+"""Plugs metrics, history and traces into the supervisor."""
 
 import asyncio
 import logging
@@ -6,8 +6,9 @@ import os
 from functools import partial
 
 from par_supervisor.api.host import Host
-from par_supervisor.features.observability import api
+from par_supervisor.features.observability import api, history_api, requests_api
 from par_supervisor.features.observability.metrics import FleetMetrics
+from par_supervisor.features.observability.recorder import Recorder
 from par_supervisor.features.observability.reports import receive_report
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.service import Runs
@@ -22,6 +23,7 @@ def attach(host: Host, runs: Runs) -> None:
     metrics = host.api.state.metrics = FleetMetrics(fleet, Queries(host.services.db))
     runs.listeners.append(metrics.count_run)
     host.api.include_router(api.router)
+    _attach_history(host)
     traces = None
     if exporters := _trace_exporters():
         try:
@@ -33,6 +35,17 @@ def attach(host: Host, runs: Runs) -> None:
             traces = fleet.shared.tracer = Traces(exporters)
             host.after_drain.push_async_callback(asyncio.to_thread, traces.close)
     fleet.answer(Observed, partial(receive_report, fleet, traces.export_spans if traces else None))
+
+
+def _attach_history(host: Host) -> None:
+    services = host.services
+    host.api.include_router(history_api.router)
+    host.api.include_router(requests_api.router)
+    host.api.state.recorder = None
+    if not services.settings.no_history:
+        recorder = host.api.state.recorder = Recorder(services.fleet, services.writer)
+        host.on_start.append(recorder.start)
+        host.after_drain.push_async_callback(recorder.close)
 
 
 def _trace_exporters() -> list[str]:

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from par_supervisor.agents.fleet import Fleet
+from par_supervisor.gateway.recent import RECENT_CALLS, EndedCall
 from par_supervisor.workers.worker import Worker
 from par_wire.counters import LATENCY_BOUNDS, MOST_SPANS
 from par_wire.errors import AgentError
@@ -33,9 +34,17 @@ class WorkerSpan(BaseModel):
     attributes: dict[_Text, _Text | _Count | None] = Field(max_length=16)
 
 
+# The fields of `Observed.ended`.
+_Status = Annotated[int, Field(ge=100, le=599)]
+_Seconds = Annotated[float, Field(ge=0, le=10**10)]
+_RequestId = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:-]{1,128}$")]
+_Ended = tuple[_RequestId, _Text, _Text | None, _Text, _Status, _Text | None, _Seconds, _Seconds]
+
+
 class _Report(BaseModel):
     calls: dict[str, _Counts]
     spans: list[WorkerSpan] = Field(max_length=MOST_SPANS)
+    ended: list[_Ended] = Field(max_length=MOST_SPANS)
 
 
 async def receive_report(
@@ -50,6 +59,10 @@ async def receive_report(
         raise AgentError("invalid_report", "This is not a report of calls and spans.") from None
     manifest = worker.revision.manifest
     agent = fleet.get(manifest.name)
+    for request_id, export, caller, principal, status, error, started, seconds in report.ended:
+        if RECENT_CALLS.on and RECENT_CALLS.admits(agent.name, status, seconds):
+            whose = request_id, agent.name, export, "agent", caller, principal
+            RECENT_CALLS.waiting.append(EndedCall(*whose, status, error, started, seconds))
     for export in {*agent.catalogue.declared, *(each.name for each in manifest.exports)}:
         if counts := report.calls.get(export):
             tally = agent.tallies[export, "agent"]

@@ -1,7 +1,3 @@
 // An agent's history.
 
-import { el } from "../lib/dom.js";
-
-export function historyTab() {
-  return { node: el("div"), update() {} };
-}
+export { historyView as historyTab } from "../parts/history.js";

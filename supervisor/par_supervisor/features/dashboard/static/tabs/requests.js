@@ -1,7 +1,3 @@
 // An agent's requests.
 
-import { el } from "../lib/dom.js";
-
-export function requestsTab() {
-  return { node: el("div"), update() {} };
-}
+export { requestTable as requestsTab } from "../parts/request-table.js";

@@ -1,0 +1,1 @@
+"""Recent requests, and all that happened in one of them."""
