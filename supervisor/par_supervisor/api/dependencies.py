@@ -2,8 +2,9 @@
 
 import asyncio
 import sqlite3
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, TypeVar
 
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
@@ -17,6 +18,8 @@ from par_supervisor.store.tokens import TokenStore
 from par_supervisor.store.writer import Writer
 from par_supervisor.system.reaper import Reaper
 
+Endpoint = TypeVar("Endpoint", bound=Callable[..., object])
+_FOR_MANAGERS: set[object] = set()
 # Only puts the scheme in the OpenAPI document; Access reads the header itself.
 _BEARER = Depends(HTTPBearer(auto_error=False))
 
@@ -57,5 +60,18 @@ AnyCaller = Annotated[str, Depends(_caller)]
 TokenHolder = Annotated[str, Depends(_token_holder)]
 
 
-async def require_admin(holder: TokenHolder, par: Par) -> None:
-    par.access.policy.check_admin(holder)
+def for_managers(endpoint: Endpoint) -> Endpoint:
+    """Has `require_admin` also admit the --manage token of the agent that the path names.
+
+    If the path names none, every such token is admitted, and the route must ask the policy.
+    """
+    _FOR_MANAGERS.add(endpoint)
+    return endpoint
+
+
+async def require_admin(request: Request, holder: TokenHolder, par: Par) -> None:
+    policy = par.access.policy
+    if not (request.scope["endpoint"] in _FOR_MANAGERS and policy.managed(holder)):
+        policy.check_admin(holder)
+    elif "name" in request.path_params:
+        policy.check_manage(holder, request.path_params["name"])

@@ -1,12 +1,15 @@
 """Finds out who a caller is, and holds work in flight to the policy when a right is withdrawn."""
 
 import asyncio
+import contextlib
+import time
 from collections.abc import Callable
 from urllib.parse import urlsplit
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.policy import Policy, cross_site, unknown_token
+from par_supervisor.auth.rate_limits import RateLimits
 from par_supervisor.core.data_folder import TOKEN_PREFIX
 from par_supervisor.core.settings import Settings, host_name, is_loopback
 from par_supervisor.store.tokens import TokenStore
@@ -18,6 +21,7 @@ from par_wire.tickets import ANONYMOUS
 _PREFIX = TOKEN_PREFIX.encode()
 # For workers to confirm a withdrawal. One that is busy reads it as soon as it reads any call.
 _CONFIRMATION_TIME = 2.0
+_LONGEST_REST = 10.0  # The clock may be set, or the machine suspended, during a rest.
 
 
 class Grant(Interruptible):
@@ -42,6 +46,7 @@ class Access:
     def __init__(self, settings: Settings, tokens: TokenStore, fleet: Fleet) -> None:
         self.open_mode = settings.open_mode
         self.policy = Policy(tokens, fleet.agents, self.open_mode, in_pod=settings.pod is not None)
+        self.rates = RateLimits(settings, tokens)
         # Each is called when a right may have been withdrawn.
         self.listeners: list[Callable[[], None]] = []
         self._tokens = tokens
@@ -51,6 +56,7 @@ class Access:
         self._names = {name.lower() for name in settings.allowed_host} | {self._public.hostname}
         self._last_good_host: bytes | None = None
         fleet.rights_listeners.append(self.enforce)
+        fleet.shared.tasks.start(self._expire_tokens())
 
     def identify(self, authorization: bytes | None) -> str:
         """The caller's principal. A header that is not PAR's may be meant for the agent."""
@@ -60,6 +66,8 @@ class Access:
         principal = self._tokens.principal_of(token)
         if principal is None and token.startswith(_PREFIX):
             raise unknown_token()
+        if principal in self._tokens.expired:
+            self.policy.check_token(principal)
         return principal or ANONYMOUS
 
     def require_token(self, authorization: bytes | None) -> str:
@@ -110,6 +118,19 @@ class Access:
         ]
         if notices:
             await asyncio.wait(notices, timeout=_CONFIRMATION_TIME)
+
+    async def _expire_tokens(self) -> None:
+        """At its time, a token is withdrawn as a revoked one is. One timer serves them all."""
+        tokens = self._tokens
+        while True:
+            tokens.added.clear()
+            if tokens.expire(time.time()):
+                self._fleet.shared.tasks.start(self.enforce())
+            times = [scope.expires for scope in tokens.scopes.values() if scope.expires]
+            rest = min(min(times) - time.time(), _LONGEST_REST) if times else None
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(rest):
+                    await tokens.added.wait()
 
     def check_site(
         self,

@@ -36,6 +36,9 @@ class Policy:
     def check_token(self, principal: str) -> None:
         if principal in self.tokens.scopes:
             return
+        if principal in self.tokens.expired:
+            message = "This token has expired. Make another with: par-supervisor token create LABEL"
+            raise AgentError("unauthenticated", message, 401)
         if principal != ANONYMOUS:
             raise unknown_token()
         message = (
@@ -50,6 +53,23 @@ class Policy:
             message = (
                 "This needs an admin token: the one in the data folder, or one from: "
                 "par-supervisor token create LABEL --admin"
+            )
+            raise AgentError("forbidden", message, 403)
+
+    def managed(self, principal: str) -> Collection[str]:
+        """The agents that this token was made to manage. See delegation.py for what it may do."""
+        scope = self.tokens.scopes.get(principal)
+        return [name for name in scope.manage if not is_trial(name)] if scope else ()
+
+    def manages(self, principal: str, name: str) -> bool:
+        return self.is_admin(principal) or name in self.managed(principal)
+
+    def check_manage(self, principal: str, name: str) -> None:
+        self.check_token(principal)
+        if not self.manages(principal, name):
+            message = (
+                f"This token does not manage {name[:100]}. Use an admin token, or one from: "
+                f"par-supervisor token create LABEL --manage {name[:100]}"
             )
             raise AgentError("forbidden", message, 403)
 
@@ -121,6 +141,10 @@ class Policy:
         """A principal is carried along a chain, to agents whose results it may not read."""
         return self.is_admin(principal) or (owner == principal and self.may_call(principal, name))
 
+    def may_read_run(self, principal: str, owner: str, name: str) -> bool:
+        """A manager reads its agents' runs. To cancel, resume or answer takes `may_see_run`."""
+        return self.may_see_run(principal, owner, name) or name in self.managed(principal)
+
     def needs_proof_to_list(self, principal: str) -> bool:
         """Whether strangers share this principal, so that it is not enough to list their work."""
         return principal == ANONYMOUS and not self.open_mode
@@ -181,7 +205,8 @@ class Policy:
         """Whether whoever started a run could start it now. Asked before it begins or goes on."""
         if self._is_revoked(starter.principal):
             message = (
-                "The token that started this run was revoked. Start it again with another token."
+                "The token that started this run was revoked, or has expired. "
+                "Start it again with another token."
             )
             raise AgentError("token_revoked", message, 403)
         if name not in self.agents:

@@ -8,7 +8,7 @@ import click
 from apkg_tools.command_line import examples
 from par_supervisor.cli.client import Client, segment
 from par_supervisor.cli.completion import complete_agent
-from par_supervisor.cli.output import indented, print_json, print_table, say, warn
+from par_supervisor.cli.output import indented, local_time, print_json, print_table, say, warn
 from par_supervisor.cli.parameters import agent_argument, json_option, with_client
 from par_supervisor.cli.secret_reset import reset_secrets
 
@@ -106,7 +106,7 @@ def token() -> None:
 @token.command(
     epilog=examples(
         "par-supervisor token create website --agent my-agent",
-        "par-supervisor token create ci --admin",
+        "par-supervisor token create ci --manage my-agent --expires 30d",
     )
 )
 @click.argument("label", help="A name for it, such as who will hold it.")
@@ -125,6 +125,15 @@ def token() -> None:
     shell_complete=complete_agent,
     help="An agent whose runs it may approve. Without --agent, it calls only these. Repeatable.",
 )
+@click.option(
+    "--manage",
+    metavar="NAME",
+    multiple=True,
+    shell_complete=complete_agent,
+    help="An agent that it may deploy, restart, roll back and watch. Repeatable.",
+)
+@click.option("--expires", metavar="TIME", help="When it ends, like 30d or 2030-01-31T18:00Z.")
+@click.option("--rate", metavar="RATE", help="How many requests it may make, like 60/m.")
 @click.option("--admin", is_flag=True, help="Let it manage the supervisor too.")
 @json_option
 @with_client
@@ -133,17 +142,26 @@ def create(
     label: str,
     agents: tuple[str, ...],
     approve: tuple[str, ...],
+    manage: tuple[str, ...],
+    expires: str | None,
+    rate: str | None,
     admin: bool,
     as_json: bool,
 ) -> None:
     """Make a token and print it. It can't be shown again."""
-    deployed = client.agent_names() if agents or approve else []
-    made = client.json(
-        "POST",
-        "/v1/tokens",
-        {"label": label, "agents": agents or None, "admin": admin, "approve": approve},
-    )
-    for name in dict.fromkeys(agents + approve):
+    deployed = client.agent_names() if agents or approve or manage else []
+    rights = {"agents": agents or None, "admin": admin, "approve": approve, "manage": manage}
+    wanted = {"label": label, **rights, "expires": expires, "rate": rate}
+    made = client.json("POST", "/v1/tokens", wanted)
+    if (manage or expires or rate) and "manage" not in made:
+        client.json("DELETE", f"/v1/tokens/{made['id']}")
+        raise click.ClickException("That supervisor is too old for these limits. Upgrade it.")
+    if made.get("open_mode") and not admin:
+        warn(
+            "PAR is in open mode: any program on this machine can call any agent with no token. "
+            "For this token's limits on calls to matter, serve with --require-auth."
+        )
+    for name in dict.fromkeys(agents + approve + manage):
         if name not in deployed:
             warn(f"No agent {name} is deployed yet. If that is a typo, revoke this token.")
     if as_json:
@@ -179,4 +197,14 @@ def revoke(client: Client, id_or_label: str) -> None:
 
 def _scope(token: dict[str, Any]) -> str:
     calls = "admin" if token["admin"] else ", ".join(token["agents"] or ["all agents"])
-    return f"{calls}; approves {', '.join(token['approve'])}" if token["approve"] else calls
+    parts = [calls]
+    for verb in ("approve", "manage"):
+        if token.get(verb):
+            parts.append(f"{verb}s {', '.join(token[verb])}")
+    if token.get("rate"):
+        parts.append(token["rate"])
+    if token.get("expires"):
+        parts.append(
+            f"{'expired' if token['expired'] else 'expires'} {local_time(token['expires'])}"
+        )
+    return "; ".join(parts)

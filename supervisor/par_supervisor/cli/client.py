@@ -95,8 +95,8 @@ class Client:
             return click.ClickException(f"{self.url} needs a token. Put one in PAR_TOKEN.")
         if error.code == "unauthenticated" and os.environ.get("PAR_TOKEN"):
             return click.ClickException(
-                f"The token in PAR_TOKEN is unknown to {self.url}, or revoked. Put another there, "
-                "or unset it to use the data folder's own."
+                f"The token in PAR_TOKEN is unknown to {self.url}, expired or revoked. Put another "
+                "there, or unset it to use the data folder's own."
             )
         return error
 

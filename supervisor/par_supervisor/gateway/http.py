@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Protocol
 from urllib.parse import unquote
 
@@ -78,6 +79,7 @@ class Gateway:
                     scope[ON_DISCONNECT] = exchange_of(receive).task.cancel
                 principal = access.identify(headers.get(b"authorization"))
                 with access.calling(name, principal, public, page):
+                    self._charge(principal, scope, public=public is not None)
                     agent = self._agents[name]
                     request = AgentRequest(
                         scope,
@@ -93,12 +95,13 @@ class Gateway:
                     await self._to_agent(request)
             elif mounted:
                 principal = access.identify(headers.get(b"authorization"))
+                self._charge(principal, scope)
                 scope["state"].update(principal=principal, request_id=request_id)
                 with logged_as(request_id):
                     await mounted(scope, receive, send)
             else:
                 scope["state"]["request_id"] = request_id
-                with logged_as(request_id), self._while_token_lasts(scope, headers):
+                with logged_as(request_id), self._admit_to_api(scope, headers):
                     await self._api(scope, receive, send)
         except AgentError as error:
             if origin and error.status in (401, 405) and is_preflight(scope, headers):
@@ -111,12 +114,20 @@ class Gateway:
     def _protocol_at(self, path: bytes) -> ASGIApp | None:
         return self.agent_routes.get(path) or self.agent_routes.get(_first_folder(path))
 
-    def _while_token_lasts(
+    def _charge(self, principal: str, scope: Scope, *, public: bool = False) -> None:
+        if principal == ANONYMOUS:
+            self._access.rates.charge_address(partial(_sender, scope), public=public)
+        else:
+            self._access.rates.charge_token(principal)
+
+    def _admit_to_api(
         self, scope: Scope, headers: dict[bytes, bytes]
     ) -> AbstractContextManager[object]:
-        """Ends an upload or a stream of the API when its token is revoked."""
-        if scope["path"].startswith(("/v1/", "/mcp")):
+        """Counts the request, and ends an upload or a stream of it when its token is revoked."""
+        if (path := scope["path"]).startswith(("/v1/", "/mcp", "/agents", "/metrics")):
             principal = self._access.identify(headers.get(b"authorization"))
+            if principal != ANONYMOUS or path.startswith(("/mcp", "/agents")):
+                self._charge(principal, scope)
             if principal != ANONYMOUS:
                 return self._access.grant(self._access.policy.check_token, principal)
         return nullcontext()
@@ -143,6 +154,11 @@ class Gateway:
             if key != b"authorization" or self._access.identify(value) == ANONYMOUS
         ]
         await proxy_route(request, self._scheme)
+
+
+def _sender(scope: Scope) -> tuple[str, str]:
+    hops = b",".join(value for key, value in scope["headers"] if key == b"x-forwarded-for")
+    return (scope["client"] or ("",))[0], hops.decode("latin-1")
 
 
 def _first_folder(path: bytes) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
+from urllib.parse import unquote
 
 import grpc
 from grpc_health.v1 import health_pb2
@@ -47,10 +48,15 @@ class GrpcAuth:
         return self.access.identify(authorization.encode() if authorization else None)
 
     def enter(self, call: Call, name: str) -> tuple[ManagedAgent, str]:
-        """The agent, and the caller's principal."""
+        """The agent, and the caller's principal. The call counts toward the caller's rate."""
         principal = self.principal(call)
         name = name or metadata_of(call).get(_ROUTING_KEY, "")
-        return self.access.agent_for(name, principal), principal
+        agent = self.access.agent_for(name, principal)
+        if principal == ANONYMOUS:
+            self.access.rates.charge_address(partial(_sender, call))
+        else:
+            self.access.rates.charge_token(principal)
+        return agent, principal
 
     def is_par_token(self, key: str, value: Any) -> bool:
         return key == "authorization" and self.access.identify(value.encode()) != ANONYMOUS
@@ -155,6 +161,12 @@ async def _check_health(
         await use(worker)  # It never ends, so a worker that retires can't wait for it.
     elif not await agent.check_health(use):
         await call.write(_SERVING)
+
+
+def _sender(call: Call) -> tuple[str, str]:
+    """gRPC names a peer like `ipv4:127.0.0.1:5000`."""
+    peer = unquote(call.peer().partition(":")[2])
+    return peer, metadata_of(call).get("x-forwarded-for", "")
 
 
 def _traceparent(agent: ManagedAgent, call: Call) -> str | None:

@@ -32,7 +32,7 @@ def policy(open_mode=False, in_pod=False):
         "public": agent(anonymous=True),
         TRIAL: agent(anonymous=True),
     }
-    tokens = SimpleNamespace(scopes=scopes, revoked={"token:gone"})
+    tokens = SimpleNamespace(scopes=scopes, revoked={"token:gone"}, expired=set())
     return Policy(tokens, agents, open_mode=open_mode, in_pod=in_pod)
 
 

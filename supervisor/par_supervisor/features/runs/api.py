@@ -123,11 +123,16 @@ async def list_runs(
     limit: Annotated[int, Query(ge=1, le=1000)] = 50,
     before: _Cursor = None,
 ) -> Response:
-    """Newest first. A token that is not an admin's sees its own, and those that it may approve."""
+    """Newest first. Other tokens than admins' see their own, and those they approve or manage."""
     wanted = RunFilter(agent or None, principal or None, set(state or ()), source or None)
     policy = par.access.policy
-    to_approve = () if principal else policy.approves(holder)
-    wanted = replace(wanted.seen_by(holder, policy), to_approve=to_approve)
+    if not principal:
+        wanted = wanted.seen_by(holder, policy)
+        wanted = replace(wanted, to_approve=policy.approves(holder), managed=policy.managed(holder))
+    elif principal != holder and policy.managed(holder):
+        wanted = replace(wanted, among_agents=policy.managed(holder))
+    else:
+        wanted = wanted.seen_by(holder, policy)
     page = runs.queries.page(wanted, limit, before)
     page.runs = [runs.as_seen_by(run, holder) for run in page.runs]
     return await reply_with_values(request, page, page.runs)

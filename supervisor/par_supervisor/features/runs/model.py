@@ -179,6 +179,8 @@ class RunFilter:
     among_agents: Collection[str] | None = None
     # Also the runs of these agents that wait for an approver, whoever started them.
     to_approve: Collection[str] = ()
+    # Also the runs of these agents, whoever started them.
+    managed: Collection[str] = ()
 
     def seen_by(self, viewer: str, policy: Policy) -> Self:
         """Narrowed to the runs for which `Policy.may_see_run` holds."""

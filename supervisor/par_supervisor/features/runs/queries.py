@@ -185,6 +185,11 @@ def _waiting_for(wait: Any) -> dict[str, Any]:
 
 
 def _conditions(wanted: RunFilter) -> tuple[str, list[Any]]:
+    if wanted.managed:
+        own, own_values = _conditions(replace(wanted, managed=()))
+        anyones = replace(wanted, principal=None, among_agents=wanted.managed, to_approve=())
+        others, theirs = _conditions(replace(anyones, managed=()))
+        return f"({own} OR {others})", [*own_values, *theirs]
     if wanted.to_approve:
         own, own_values = _conditions(replace(wanted, to_approve=()))
         anyones = replace(wanted, principal=None, among_agents=wanted.to_approve, to_approve=())

@@ -86,7 +86,8 @@ class RunsHandler(RequestHandler):
             validate_proto_required_fields(CancelTaskRequest(id=params.id))  # Not its metadata.
             if self._own_run(params.id, request).state.ended:
                 raise TaskNotCancelableError("This task has already ended.")
-            return await tasks.whole_task(self._runs, await self._runs.cancel(params.id), request)
+            run = await self._runs.cancel(params.id, request.principal)
+            return await tasks.whole_task(self._runs, run, request)
 
     async def on_list_tasks(
         self, params: ListTasksRequest, context: ServerCallContext

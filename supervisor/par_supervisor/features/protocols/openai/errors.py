@@ -26,7 +26,8 @@ async def end_with(
         return
     body, exchange = _body(error, request_id), exchange_of(receive)
     if not exchange.response_started:
-        headers = [*error_headers(error.status), (b"x-request-id", request_id.encode())]
+        headers = error_headers(error.status, error.details)
+        headers += [(b"x-request-id", request_id.encode())]
         # The SDKs would send a failed call twice more, though the agent may have acted on it.
         if error.status not in (429, 503) or error.code == "budget_exceeded":
             headers.append((b"x-should-retry", b"false"))
