@@ -19,6 +19,7 @@ from par_supervisor.gateway.hosts import AgentHosts
 from par_supervisor.gateway.proxy import AgentRequest, end_with
 from par_supervisor.gateway.public import admit_to_public_path
 from par_supervisor.gateway.routes import proxy_route
+from par_supervisor.gateway.visits import SIGN_IN_PATH, Visits
 from par_wire.errors import AgentError
 from par_wire.http.api_pages import ASSETS, send_asset
 from par_wire.http.connection import ON_DISCONNECT
@@ -45,6 +46,7 @@ class Gateway:
         secure = fleet.settings.tls_cert or (fleet.settings.public_url or "").startswith("https:")
         self._scheme = b"https" if secure else b"http"
         self._agent_at = AgentHosts(fleet.settings).agent_at
+        self._visits = Visits(access, secure=bool(secure))
         self._ids = RequestIds()
         # Paths under /agents/NAME that end in the supervisor, in full or as b"/first/".
         # The app finds the agent and the caller in its scope's state, as `agent` and `principal`.
@@ -74,11 +76,16 @@ class Gateway:
                 access.check_site(host, None if page else origin, name, of_agent=own_origin)
             if page and is_preflight(scope, headers):
                 await answer_preflight(receive, send, headers)
+            elif name is not None and own_origin and path == SIGN_IN_PATH:
+                await self._visits.sign_in(name, scope, send)
             elif name is not None:
                 if scope["type"] == "http":
                     scope[ON_DISCONNECT] = exchange_of(receive).task.cancel
                 principal = access.identify(headers.get(b"authorization"))
-                with access.calling(name, principal, public, page):
+                visit = self._visits.take(name, scope, headers) if own_origin else None
+                if visit and principal == ANONYMOUS:
+                    principal = visit.principal
+                with access.calling(name, principal, public, page), self._visits.lasting(visit):
                     self._charge(principal, scope, public=public is not None)
                     agent = self._agents[name]
                     request = AgentRequest(

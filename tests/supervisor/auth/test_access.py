@@ -1,18 +1,14 @@
 """Tokens, open mode and TLS."""
 
-import datetime
-import ipaddress
 import json
 import ssl
 
 import grpc
 import httpx
 import pytest
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from par_wire.protos.agent_pb2_grpc import AgentStub
+from tests.support.certificates import write_certificate
 from tests.support.supervisor import invocation
 
 ADMIN = "chosen-admin-token"
@@ -129,22 +125,9 @@ def test_open_mode_refuses_foreign_hosts_and_origins(opened, headers, status):
     assert send(opened, "/agents", method="GET", **headers).status_code == status
 
 
-def _write_certificate(folder):
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "par test")])
-    now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
-    address = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))])
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-    certificate = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
-    pem = serialization.Encoding.PEM
-    (folder / "cert.pem").write_bytes(certificate.public_bytes(pem))
-    plain = serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    (folder / "key.pem").write_bytes(key.private_bytes(pem, *plain))
-
-
 def test_tls_on_both_public_ports(supervisor_for, probe):
     sup = supervisor_for("--tls-cert", "cert.pem", "--tls-key", "key.pem")
-    _write_certificate(sup.folder)
+    write_certificate(sup.folder)
     with sup:
         assert sup.cli("deploy", probe("one")).returncode == 0
         trust = ssl.create_default_context(cafile=sup.folder / "cert.pem")
