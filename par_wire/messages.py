@@ -121,6 +121,10 @@ class RouteChanged(Message[None]):
     cause: Cause | None = None  # For the calls that the retired worker leaves without an answer.
 
 
+class Report(Message[None]):
+    """Send `Observed` now, and not with the next batch."""
+
+
 # Without these, a worker could not be watched, stopped or held to the access policy.
 REQUIRED_OF_WORKERS = (Ping, Describe, Exit, Withdraw)
 
@@ -146,14 +150,17 @@ class Destination:
     ticket: str
     sockets: list[str | None]  # By replica; None while one is being started.
     affinity: Affinity | None = None
+    canary: list[str | None] = field(default_factory=list)  # Its sockets, in the same way.
+    percent: int = 0  # Of the calls, for the canary.
 
 
 class Route(Message[Destination]):
-    """Answered once the agent has a worker for that affinity slot."""
+    """Answered once the agent has a worker for that affinity slot, on that side of a canary."""
 
     agent: str
     principal: str
     slot: int | None
+    canary: bool = False
 
 
 class DescribeCallees(Message[dict[str, list[ExportFacts]]]):

@@ -51,6 +51,9 @@ class Grants(BaseModel):
     cors: Annotated[list[str], Key(_ORIGINS, "Origins whose pages may call the agent.")] = []
     public: Annotated[list[str], Key(_PATHS, "Paths of the agent that need no token.")] = []
     mounts: Annotated[dict[str, str], Key(_MOUNTS, "Host folders, as PATH or PATH:rw.")] = {}
+    auto_rollback: Annotated[bool, Key(BOOLEAN, "Whether PAR undoes an upgrade that fails.")] = (
+        False
+    )
     record_prompts: Annotated[
         bool, Key(BOOLEAN, "Whether model calls keep their request and reply.")
     ] = False

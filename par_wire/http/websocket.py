@@ -28,8 +28,11 @@ async def relay_websocket(
     target: bytes,
     headers: Headers,
     on_cut: Callable[[], Awaitable[None]] | None = None,
-) -> None:
-    """`on_cut` is awaited if the server goes without a close frame, and may raise the cause."""
+) -> int:
+    """Returns the handshake's status.
+
+    `on_cut` is awaited if the server goes without a close frame, and may raise the cause.
+    """
     # Quoted, or a Host such as `a/other?` would choose the path that the server is asked for.
     host = quote(dict(headers).get(b"host") or b"localhost", safe=":[]")
     try:
@@ -51,7 +54,7 @@ async def relay_websocket(
     except InvalidStatus as refusal:
         reply = refusal.response
         await refuse_websocket(send, reply.status_code, _reply_headers(reply), bytes(reply.body))
-        return
+        return reply.status_code
     except (WebSocketException, OSError, ValueError) as error:
         raise Broken from error
     async with upstream:
@@ -69,6 +72,7 @@ async def relay_websocket(
                 await _server_to_client(upstream, send, on_cut)
         finally:
             inward.cancel()
+    return 101
 
 
 async def _open(address: str | int) -> socket.socket:

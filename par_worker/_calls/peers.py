@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import grpc
 
 from par_wire.affinity import Affinity
+from par_wire.canary import goes_to_canary
 from par_wire.errors import AgentError, unavailable, worker_died
 from par_wire.headers import DEPTH, IDEMPOTENCY_KEY, REQUEST_ID, TICKET, TRACE
 from par_wire.http.upstream_connection import NotSent
@@ -42,6 +43,8 @@ class _Route:
     sockets: list[str | None]  # By replica; None while one is being started.
     affinity: Affinity | None
     turn: int
+    canary: list[str | None]
+    percent: int
 
 
 class LocalPeers:
@@ -51,7 +54,7 @@ class LocalPeers:
         self._link = link
         self._routes: dict[tuple[str, str], _Route] = {}
         self._peers: dict[str, Peer] = {}
-        self._lookups: dict[tuple[str, str, int | None], list[asyncio.Future[Any]]] = {}
+        self._lookups: dict[Route, list[asyncio.Future[Any]]] = {}
         self._turn = 0
 
     async def call(self, call: OutgoingCall) -> str:
@@ -104,15 +107,20 @@ class LocalPeers:
     ) -> tuple[Peer, dict[str, Any]]:
         ctx, agent, export, body = call.ctx, call.agent, call.export, call.body
         principal, slot = ctx.caller.principal, None
+        canary: bool | None = None  # Drawn once, so that a side that is starting keeps its share.
         route = self._routes.get((agent, principal))
         while True:
             if route is not None and route.renew_at > time.time():
-                slot = _slot(route, export, body)
-                if peer := self._choose(route, slot):
+                slot = route.affinity.slot_for_call(export, body) if route.affinity else None
+                if route.percent and canary is None:
+                    canary = goes_to_canary(route.percent, slot)
+                sockets = route.canary if canary and route.percent else route.sockets
+                slot = None if slot is None else slot % len(sockets)
+                if peer := self._choose(route, sockets, slot):
                     break
             try:
                 async with asyncio.timeout(_time_left(deadline)):
-                    route = await self._share_lookup(agent, principal, slot)
+                    route = await self._share_lookup(Route(agent, principal, slot, bool(canary)))
             except TimeoutError:
                 message = (
                     f"{agent} did not start by the call's deadline. "
@@ -131,14 +139,14 @@ class LocalPeers:
             "metadata": metadata,
         }
 
-    def _choose(self, route: _Route, slot: int | None) -> Peer | None:
-        if len(route.sockets) == 1:
-            paths = route.sockets
+    def _choose(self, route: _Route, sockets: list[str | None], slot: int | None) -> Peer | None:
+        if len(sockets) == 1:
+            paths = sockets
         elif slot is None:  # Rotated, so that ties don't all go to the first.
-            route.turn = (route.turn + 1) % len(route.sockets)
-            paths = route.sockets[route.turn :] + route.sockets[: route.turn]
+            route.turn = (route.turn + 1) % len(sockets)
+            paths = sockets[route.turn :] + sockets[: route.turn]
         else:
-            paths = [route.sockets[slot]]
+            paths = [sockets[slot]]
         chosen = None
         for path in paths:
             if path is not None:
@@ -147,12 +155,11 @@ class LocalPeers:
                     chosen = peer
         return chosen
 
-    async def _share_lookup(self, agent: str, principal: str, slot: int | None) -> _Route | None:
+    async def _share_lookup(self, key: Route) -> _Route | None:
         """Look up a route. Concurrent callers share one request, as the link limits their number.
 
         Returns None if the caller that made the request was cancelled, so that another asks again.
         """
-        key = (agent, principal, slot)
         outcome: _Route | AgentError | None = None
         if key in self._lookups:
             self._lookups[key].append(shared := asyncio.get_running_loop().create_future())
@@ -160,7 +167,7 @@ class LocalPeers:
         else:
             self._lookups[key] = []
             try:
-                outcome = await self._look_up(agent, principal, slot)
+                outcome = await self._look_up(key)
             except AgentError as refusal:
                 outcome = refusal
             finally:
@@ -171,25 +178,29 @@ class LocalPeers:
             raise AgentError(outcome.code, outcome.message, outcome.status, outcome.details)
         return outcome
 
-    async def _look_up(self, agent: str, principal: str, slot: int | None) -> _Route:
+    async def _look_up(self, asked: Route) -> _Route:
         """Ask the supervisor for the route. It answers once the agent has started or woken."""
+        agent, principal = asked.agent, asked.principal
         if self._link is None:
             text = f"A standalone agent can't call {agent}. Deploy both to `par-supervisor serve`."
             raise AgentError("no_supervisor", text, 503)
-        found = await self._link.ask(Route(agent, principal, slot))
+        found = await self._link.ask(asked)
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
         self._turn += 1
         renew_at = time.time() + LIFETIME / 2
-        route = _Route(found.ticket, renew_at, found.sockets, found.affinity, self._turn)
+        route = _Route(
+            found.ticket,
+            renew_at,
+            found.sockets,
+            found.affinity,
+            self._turn,
+            found.canary,
+            found.percent,
+        )
         self._routes[agent, principal] = route
         return route
 
 
 def _time_left(deadline: float | None) -> float | None:
     return None if deadline is None else deadline - time.monotonic()
-
-
-def _slot(route: _Route, export: str, body: bytes) -> int | None:
-    slot = route.affinity.slot_for_call(export, body) if route.affinity else None
-    return None if slot is None else slot % len(route.sockets)

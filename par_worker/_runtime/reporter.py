@@ -9,7 +9,7 @@ from par_wire.call_pools import POOLS, pool_of
 from par_wire.counters import MOST_SPANS, Tally
 from par_wire.errors import AgentError
 from par_wire.link import Link
-from par_wire.messages import Observed
+from par_wire.messages import Observed, Report
 
 _REPORT_DELAY = 0.2
 _SPANS_PER_REPORT = 128  # Few enough to fit one message on the link.
@@ -27,10 +27,18 @@ class Reporter:
         self._calls: defaultdict[str, Tally] = defaultdict(Tally)
         self._spans: list[dict[str, Any]] = []
         self._sending: asyncio.Task[None] | None = None
+        self._hurrying: asyncio.Task[None] | None = None
+        self._failed = False
 
     def add_call(self, export: str, status: int, seconds: float) -> None:
         self._calls[export].add(status, seconds)
         self._send_soon()
+        if status >= 500 and self._link is not None:  # This worker may be a canary's.
+            self._failed = True
+            self._hurrying = self._hurrying or asyncio.create_task(self._send_failures())
+
+    async def report(self, _asked: Report) -> None:
+        await self._send()
 
     def add_span(self, span: dict[str, Any]) -> None:
         if len(self._spans) < MOST_SPANS:
@@ -49,13 +57,19 @@ class Reporter:
         self._send_soon()
 
     async def close(self) -> None:
-        if self._sending is not None:
-            self._sending.cancel()
+        for task in filter(None, (self._sending, self._hurrying)):
+            task.cancel()
         await self._send()
 
     def _send_soon(self) -> None:
         if self._sending is None and self._link is not None:
             self._sending = asyncio.create_task(self._send_later())
+
+    async def _send_failures(self) -> None:
+        while self._failed:
+            self._failed = False
+            await self._send()
+        self._hurrying = None
 
     async def _send_later(self) -> None:
         while self._calls or self._spans or self._ended:

@@ -85,6 +85,7 @@ class Worker:
                     messages.Exit: self._exit,
                     messages.Withdraw: self._admission.withdraw,
                     messages.RouteChanged: peers.route_changed,
+                    messages.Report: self.runtime.reporter.report,
                 }
             )
 

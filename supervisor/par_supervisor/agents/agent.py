@@ -2,25 +2,23 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Sequence
 
-from par_supervisor.agents.catalogue import Catalogue
+from par_supervisor.agents.facilities import Facilities
 from par_supervisor.agents.failures import Failures
 from par_supervisor.agents.generation import Generation
+from par_supervisor.agents.generations import Generations
 from par_supervisor.agents.retirement import Retirement
-from par_supervisor.agents.rights import Rights
 from par_supervisor.agents.router import Router
 from par_supervisor.agents.states import Event, State, next_state
 from par_supervisor.agents.tickets import CheckCall, TicketIssuer
+from par_supervisor.agents.versions import Versions
+from par_supervisor.agents.watch import Watch
 from par_supervisor.core.errors import unknown_agent
-from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import Shortage
-from par_supervisor.core.tasks import Tasks
-from par_supervisor.core.tracing import Tracer
-from par_supervisor.store.agents import AgentRecord, AgentStore
+from par_supervisor.store.agents import AgentRecord
 from par_supervisor.store.revision import Revision
-from par_supervisor.workers.launcher import Launch, Launcher
+from par_supervisor.workers.launcher import Launch
 from par_supervisor.workers.logs import AgentLog
 from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
@@ -35,24 +33,12 @@ def quietly(step: str) -> None:
     """Progress that nobody watches. The agent's log has it anyway."""
 
 
-@dataclass
-class Facilities:
-    """What all agents share."""
-
-    settings: Settings
-    store: AgentStore
-    launcher: Launcher
-    tasks: Tasks
-    on_change: Callable[["ManagedAgent"], None]
-    tracer: Tracer | None = None
-    # Set by the feature `runs`. Stands in for the gateway's `call_export` if an export is durable.
-    call_as_run: Callable[..., Awaitable[bytes | None]] = field(init=False)
-
-
 class ManagedAgent:
     """Hold `lock` around `roll` and `stop`. Crashes, waking and idling never wait for it."""
 
-    def __init__(self, record: AgentRecord, agent_log: AgentLog, shared: Facilities) -> None:
+    def __init__(
+        self, record: AgentRecord, agent_log: AgentLog, shared: Facilities["ManagedAgent"]
+    ) -> None:
         self.name = record.name
         self.log = agent_log
         self.lock = asyncio.Lock()
@@ -65,30 +51,42 @@ class ManagedAgent:
         self.router = Router(self.name, shared.settings, self.demand)
         self.retirement = Retirement(self.router, shared.settings, lambda: shared.on_change(self))
         self.shared = shared
-        self._current: Generation | None = None
-        self._candidate: Generation | None = None
+        self.watch = Watch(
+            self.tallies, lambda: self.workers, shared.store, shared.tasks, self._condemn
+        )
+        self.generations = Generations(self, self._generation)
+        self._candidates: list[Generation] = []
+        self._coming: Versions | None = None  # What the candidates are being started for.
         self._idle_watch: asyncio.Task[None] | None = None
-        self._adopt(record, Revision.of(record, shared.store.secrets(self.name)))
+        self._adopt(record, Versions.of(record, shared.store.secrets(self.name)))
 
     @property
     def workers(self) -> list[Worker]:
-        return self._current.workers if self._current else []
+        return self.generations.workers
 
     @property
     def last_error(self) -> str | None:
         return self.failures.last_error
 
     @property
-    def newest_revision(self) -> Revision:
-        """That of the workers that are being rolled out, if any are."""
-        return self._candidate.revision if self._candidate else self.revision
+    def canary(self) -> Revision | None:
+        """It is gone from the moment of a verdict, before that is stored."""
+        return None if self.watch.verdict else self.versions.canary
+
+    def governing(self, revision: Revision) -> Revision:
+        """The newest revision on that one's side of a canary. Its workers are held to this."""
+        newest = self._coming or self.versions
+        for each in (*newest.all, *self.versions.all[1:]):
+            if each.package.digest == revision.package.digest:
+                return each
+        return newest.main
 
     def review_tickets(self, check: CheckCall) -> list[asyncio.Task[None]]:
         """Withdraw what the policy now refuses. Returns the notices to this agent's workers."""
         if not self.tickets.review(check):
             return []
-        self.router.update(self.router.slots)  # Their holders forget them too.
-        starting = self._candidate.workers if self._candidate else []
+        self.router.refresh()  # Their holders forget them too.
+        starting = [worker for each in self._candidates for worker in each.workers]
         workers = (*self.workers, *starting, *self.retirement.workers)
         return [self.shared.tasks.start(self.tickets.tell(worker)) for worker in workers]
 
@@ -124,96 +122,98 @@ class ManagedAgent:
             raise unavailable(self.name, "has no worker that answers")
         return answered
 
-    async def roll(self, record: AgentRecord, progress: Progress = quietly) -> None:
+    async def roll(
+        self, record: AgentRecord, progress: Progress = quietly, *, new_canary: bool = False
+    ) -> None:
         """Start the new workers, see them ready, store the record, switch, and drain the old."""
-        revision = Revision.of(record, self.shared.store.secrets(self.name))
-        candidate = self._candidate = self._generation(revision)
+        secrets = self.shared.store.secrets(self.name)
+        coming = self._coming = Versions.of(record, secrets)
+        revisions = coming.all[1:] if new_canary and self.generations.main else coming.all
+        candidates = self._candidates = [self._generation(each) for each in revisions]
         self._derive_rights()
         try:
-            exports = await candidate.start(progress)
-            warnings = list(dict.fromkeys([*record.package.warnings, *candidate.warnings]))
-            package = replace(record.package, exports=exports, warnings=warnings)
-            await self._store(replace(record, package=package), revision)
+            for candidate in candidates:
+                record = record.having_started(await candidate.start(progress))
+            versions = Versions.of(record, secrets)
+            if new_canary:
+                versions.check_canary_fits()
+            await self._store(record, versions)
         except BaseException as error:
-            await candidate.destroy()
+            await asyncio.gather(*(each.destroy() for each in candidates))
             if isinstance(error, AgentError):
-                self._refuse(revision, error)
+                self._refuse(candidate.revision, error)
             elif isinstance(error, Exception):
-                self._refuse(revision, AgentError("internal", repr(error), 500))
+                self._refuse(candidate.revision, AgentError("internal", repr(error), 500))
             raise
         finally:
-            self._candidate = None
+            self._candidates, self._coming = [], None
             self._derive_rights()
         self.failures.clear()
-        drain = self._current.call_drain if self._current else 0
-        self._switch(candidate, drain, Reason.UPGRADE)
-        self._move(Event.READY)
+        self._keep_running(candidates)
 
     async def save(self, record: AgentRecord) -> None:
         """Change the record without touching the workers."""
-        await self._store(record, Revision.of(record, self.shared.store.secrets(self.name)))
+        await self._store(record, Versions.of(record, self.shared.store.secrets(self.name)))
+
+    async def reroute(self, record: AgentRecord) -> None:
+        """Store a change in which version takes which calls. The workers that it needs stay."""
+        await self.save(record)
+        if self.generations.main:
+            self._keep_running()
 
     async def stop(self, seconds: float, reason: Reason = Reason.STOP) -> None:
-        self._switch(None, seconds, reason)
+        self._retire(seconds, reason)
         self.retirement.hasten(self.retirement.workers, seconds, reason)
         self._move(Event.STOP)
         await self.retirement.all_gone()
-
-    async def end_old_workers(self, holds: Callable[[Revision], bool], reason: Reason) -> None:
-        """Stop those that hold what no process can be made to give up: a secret, or a folder."""
-        holders = [worker for worker in self.retirement.workers if holds(worker.revision)]
-        self.retirement.hasten(holders, self.shared.settings.drain_timeout, reason)
-        self.shared.on_change(self)
-        await self.retirement.gone(holders)
 
     def worker_started(self, worker: Worker) -> None:
         self.tickets.forget_expired(worker.revision.manifest.timeout)
         self.shared.tasks.start(self.tickets.tell(worker))
 
     def happened(self, generation: Generation, event: Event) -> None:
-        if generation is self._current:
+        main = self.generations.main
+        if generation is main:
             if event is Event.GIVE_UP:
-                self._switch(None, self.shared.settings.drain_timeout, Reason.FAILURE)
+                self._retire(self.shared.settings.drain_timeout, Reason.FAILURE)
             self._move(event)
-        elif self._current is None and self.state is not State.IDLE and not generation.retired:
+        elif generation in self.generations.all:  # While the machine can't start it, it is skipped.
+            self.generations.route(0 if event is Event.WAIT else self.watch.percent)
+        elif main is None and self.state is not State.IDLE and not generation.retired:
             self._move(event)  # A candidate shows in the state only while nothing else serves.
+
+    def _condemn(self, verdict: str) -> None:
+        """A canary loses its calls now. Storing that, or a rollback, waits for the lock."""
+        self.failures.note(AgentError("rollout_failed", verdict, 500))
+        if self.generations.main:
+            self._keep_running()
+        self.shared.on_verdict(self)
 
     def _generation(self, revision: Revision) -> Generation:
         launch = Launch(revision, self.log, self.tickets.key)
         return Generation(launch, self.shared.launcher, self.shared.settings, self)
 
-    async def _store(self, record: AgentRecord, revision: Revision) -> None:
+    async def _store(self, record: AgentRecord, versions: Versions) -> None:
         # A restart stores nothing, and so works on a full disk.
         if record != self.record or record.package.exports is None:
             await self.shared.store.save(record)
-        self._adopt(record, revision)
+        self._adopt(record, versions)
         self.shared.on_change(self)
 
-    def _adopt(self, record: AgentRecord, revision: Revision) -> None:
-        self.record = record
-        self.revision = revision
-        self.catalogue = Catalogue(revision.manifest, record.package.exports)
+    def _adopt(self, record: AgentRecord, versions: Versions) -> None:
+        self.record, self.versions, self.revision = record, versions, versions.main
+        self.catalogue = versions.catalogue()
+        self.watch.follow(record)
         self._derive_rights()
 
     def _derive_rights(self) -> None:
-        manifest = self.revision.manifest
-        # A new worker may call as it starts, and the old ones lose nothing until it serves.
-        calls = {*manifest.calls, *self.newest_revision.manifest.calls}
-        internal = {name for name, export in self.catalogue.declared.items() if export.internal}
-        self.rights = Rights(
-            self.revision.grants.anonymous,
-            calls,
-            manifest.network is True,
-            internal,
-            self.tickets.principals,
-            self.revision.grants.cors,
-            self.revision.grants.public,
-        )
+        coming = self._coming or self.versions
+        self.rights = self.versions.rights(coming, self.catalogue, self.tickets.principals)
 
     def _refuse(self, revision: Revision, error: AgentError) -> None:
         headline = f"Version {revision.manifest.version} did not start. "
         self.failures.note(error, headline, warn=False)
-        if self._current is not None:
+        if self.generations.main is not None:
             return
         if self.record.stopped:
             self._move(Event.STOP)
@@ -222,35 +222,34 @@ class ManagedAgent:
         else:
             self._move(Event.GIVE_UP)
 
-    def _keep_running(self) -> None:
-        """Start its workers in the background, trying again as after a crash."""
-        self._switch(self._generation(self.revision), 0, Reason.UPGRADE)
+    def _keep_running(self, started: Sequence[Generation] = ()) -> None:
+        """Missing workers are started in the background, trying again as after a crash."""
+        revisions = [self.revision, self.canary] if self.canary else [self.revision]
+        self.generations.serve(revisions, self.watch.percent, started)
+        self.idle_after(self.revision.idle_timeout)
+        if self.generations.all[0].workers:
+            self._move(Event.READY)
 
-    def _switch(self, generation: Generation | None, drain: float, reason: Reason) -> None:
-        old, self._current = self._current, generation
-        self.router.update(generation.slots if generation else [])
-        if old is not None:
-            old.retire(drain, reason)
-        if generation is not None:
-            generation.keep()
-        self.idle_after(generation.revision.idle_timeout if generation else None)
+    def _retire(self, seconds: float | None, reason: Reason) -> None:
+        self.generations.retire(seconds, reason)
+        self.idle_after(None)
 
     def idle_after(self, seconds: float | None) -> None:
         """Stop the present workers once they have had no call for this long."""
         if self._idle_watch is not None:
             self._idle_watch.cancel()
-        if self._current and seconds:
-            self._idle_watch = self.shared.tasks.start(self._stop_when_idle(self._current, seconds))
+        if self.generations.main and seconds:
+            self._idle_watch = self.shared.tasks.start(self._stop_when_idle(seconds))
 
-    async def _stop_when_idle(self, generation: Generation, timeout: float) -> None:
-        await generation.wait_until_idle(timeout)
+    async def _stop_when_idle(self, timeout: float) -> None:
+        await self.generations.wait_until_idle(timeout)
         self._idle_watch = None
         self.log.note(f"No call for {timeout:g} s; stopping until the next one")
-        self._switch(None, generation.call_drain, Reason.IDLE)
+        self._retire(None, Reason.IDLE)
         self._move(Event.IDLE)
 
     def _move(self, event: Event) -> None:
         """The only place where the state changes once the agent is under way."""
         self.state = next_state(self.state, event)
-        self.router.update(self.router.slots)
+        self.router.refresh()
         self.shared.on_change(self)

@@ -11,7 +11,9 @@ from par_wire.mcp import EXPORT_NAME, RAW
 
 
 class Catalogue:
-    def __init__(self, manifest: Manifest, reported: list[dict[str, Any]] | None) -> None:
+    def __init__(
+        self, manifest: Manifest, reported: list[dict[str, Any]] | None, *, has_canary: bool = False
+    ) -> None:
         self._manifest = manifest
         self.declared = {
             export.name: export for export in manifest.exports if export.kind != "grpc"
@@ -26,7 +28,7 @@ class Catalogue:
             self.declared = {name: Export(name=name) for name in self.reported}
         self.public_names = [name for name, export in self.declared.items() if not export.internal]
         self.affinity = None
-        if manifest.affinity and manifest.replicas > 1:
+        if manifest.affinity and (manifest.replicas > 1 or has_canary):
             defaults = {
                 name: _default(export["input_schema"], manifest.affinity)
                 for name, export in self.reported.items()

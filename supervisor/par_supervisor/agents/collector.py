@@ -80,7 +80,7 @@ class Collector:
 
     def _unused(self) -> list[Path]:
         store, agents = self._fleet.store, self._fleet.agents.values()
-        live = [agent.revision for agent in agents]
+        live = [revision for agent in agents for revision in agent.versions.all]
         live += [worker.revision for agent in agents for worker in agent.retirement.workers]
         digests = {revision.package.digest for revision in live}
         needed = [(revision.package.digest, revision.manifest.dependencies) for revision in live]

@@ -20,11 +20,13 @@ class Failures:
         self.listeners: list[Callable[[str], None]] = []  # Each is given every failure's text.
         self.restarts = 0  # Since its workers were last rolled.
         self.total_restarts = 0
+        self.undone = False  # PAR has undone a rollout, and an operator may not know it yet.
         self._name = name
         self._log = agent_log
 
     def clear(self) -> None:
         self.restarts, self.last_error, self.last_restart = 0, None, None
+        self.undone = False
 
     def count_restart(self) -> None:
         self.restarts += 1

@@ -12,8 +12,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from par_supervisor.agents import changes
-from par_supervisor.agents.agent import Facilities, ManagedAgent, Progress, quietly
+from par_supervisor.agents import canaries, changes
+from par_supervisor.agents.agent import ManagedAgent, Progress, quietly
+from par_supervisor.agents.facilities import Facilities
 from par_supervisor.agents.operations import Operations
 from par_supervisor.agents.preconditions import check_expected
 from par_supervisor.core.data_folder import DataFolder, remove_tree
@@ -61,7 +62,7 @@ class Fleet:
         # Each is awaited when an operation may have taken a right away, before that one ends.
         self.rights_listeners: list[Callable[[], Awaitable[None]]] = []
         self._tasks = Tasks()
-        self.shared = Facilities(settings, store, launcher, self._tasks, self._changed)
+        self.shared = Facilities(settings, store, launcher, self._tasks, self._changed, self._undo)
 
     def answer(self, kind: type[M], handler: Callable[[Worker, M], Awaitable[Any]]) -> None:
         """Answer this message from workers. Each has one owner, known before any agent starts."""
@@ -84,9 +85,18 @@ class Fleet:
                 self._add(record).resume()
 
     def deploy(
-        self, archive: Path, overrides: Mapping[str, str], progress: Progress = quietly, *, by: str
+        self,
+        archive: Path,
+        overrides: Mapping[str, str],
+        progress: Progress = quietly,
+        *,
+        by: str,
+        canary: int | None = None,
     ) -> asyncio.Task[ManagedAgent]:
-        """Take over an archive in the data folder's `tmp`. Await the result with `outcome`."""
+        """Take over an archive in the data folder's `tmp`. Await the result with `outcome`.
+
+        With `canary`, it takes only that percentage of the calls.
+        """
 
         async def deploy() -> ManagedAgent:
             package = await self.packages.add(archive)
@@ -97,6 +107,11 @@ class Fleet:
             action = _deploying(package, by)
             if overrides:
                 action.details["set"] = shown_config(overrides)
+            if canary:
+                if package.manifest.name not in self.agents:
+                    raise canaries.nothing_to_compare(package.manifest.name)
+                change = partial(canaries.deploy, **change.keywords, percent=canary)
+                action.details["canary"] = canary
             return await self._in_turn(self._agent_for(package), change, action)
 
         return self.operations.start(deploy)
@@ -144,6 +159,9 @@ class Fleet:
         change = partial(changes.roll_back, packages=self.packages)
         return await self._operate(name, change, Action(by, "rollback", name))
 
+    async def promote(self, name: str, *, by: str) -> ManagedAgent:
+        return await self._operate(name, canaries.promote, Action(by, "promote", name))
+
     async def configure(
         self, name: str, overrides: Mapping[str, str | None], *, by: str
     ) -> ManagedAgent:
@@ -188,6 +206,7 @@ class Fleet:
     async def close(self, seconds: float) -> None:
         await self.operations.close()
         await self._tasks.close()
+        await asyncio.gather(*(agent.watch.save() for agent in self.agents.values()))
         await asyncio.gather(
             *(agent.stop(seconds, Reason.SHUTDOWN) for agent in self.agents.values())
         )
@@ -225,6 +244,9 @@ class Fleet:
                     for listener in self.rights_listeners:
                         await listener()
         return agent
+
+    def _undo(self, agent: ManagedAgent) -> None:
+        self._begin(agent, *canaries.undoing(agent, self.packages))
 
     def _changed(self, agent: ManagedAgent) -> None:
         for listener in self.listeners:

@@ -1,19 +1,21 @@
 """The workers of one revision: started together, kept alive one by one, retired together."""
 
 import asyncio
-import contextlib
 import logging
 import time
 from collections.abc import Callable
-from typing import Any, Protocol
+from dataclasses import replace
+from typing import Protocol
 
 from par_supervisor.agents.failures import Failures
 from par_supervisor.agents.retirement import Retirement
 from par_supervisor.agents.router import Router
 from par_supervisor.agents.states import HEALTHY_AFTER, Event, RestartBudget
+from par_supervisor.agents.watch import Watch
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import Shortage, shortage_behind
 from par_supervisor.core.tasks import Tasks
+from par_supervisor.store.agents import Package
 from par_supervisor.workers.launcher import Launch, Launcher
 from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
@@ -30,6 +32,7 @@ class Owner(Protocol):
     failures: Failures
     retirement: Retirement
     router: Router
+    watch: Watch
 
     def happened(self, generation: "Generation", event: Event) -> None: ...
 
@@ -70,12 +73,15 @@ class Generation:
         """Long enough for any call that has begun to finish within its own timeout."""
         return max(self._settings.drain_timeout, self.revision.manifest.timeout)
 
-    async def start(self, progress: Callable[[str], None]) -> list[dict[str, Any]]:
-        """Start every replica and return the exports, or fail at the first that doesn't start."""
+    async def start(self, progress: Callable[[str], None]) -> Package:
+        """Start every replica, or fail. Returns the package, with what its workers have shown."""
         await self._start_slot(0, progress)
         others = [self._keepers.start(self._start_slot(slot)) for slot in range(1, len(self.slots))]
         await asyncio.gather(*others)
-        return await self.workers[0].control.describe(self._settings.start_timeout)
+        exports = await self.workers[0].control.describe(self._settings.start_timeout)
+        package = self.revision.package
+        warnings = list(dict.fromkeys([*package.warnings, *self.warnings]))
+        return replace(package, exports=exports, warnings=warnings)
 
     async def destroy(self) -> None:
         """Undo `start`, for a generation that never got a call."""
@@ -93,19 +99,6 @@ class Generation:
         for worker in self.workers:
             self._owner.retirement.begin(worker, seconds, reason)
         self._owner.retirement.include(self._keepers.wait())  # Cancelled starts clean up too.
-
-    async def wait_until_idle(self, timeout: float) -> None:
-        """The workers are asked, since other agents' calls don't pass through the supervisor."""
-        idle_for = 0.0
-        while idle_for < timeout:
-            await asyncio.sleep(timeout - idle_for)
-            idle_for, asked = 0.0, self.workers
-            with contextlib.suppress(AgentError):
-                replies = {worker: await worker.control.ping() for worker in asked}
-                on_old_workers = sum(len(w.client.calls) for w in self._owner.retirement.workers)
-                if self._owner.router.in_flight == on_old_workers and asked == self.slots:
-                    each = (w.client.idle_for(reply.idle_for) for w, reply in replies.items())
-                    idle_for = max(0.0, min(each))
 
     async def _start_slot(self, slot: int, progress: Callable[[str], None] | None = None) -> Worker:
         """Start one worker. Raises only AgentErrors, or the agent would stay `starting`."""
@@ -161,6 +154,9 @@ class Generation:
                 self._lose(slot, worker)
                 if time.monotonic() - began > HEALTHY_AFTER:
                     failures = 0
+            self._owner.watch.crashed(self.revision, failure)
+            if self.retired:  # It was a canary.
+                return
             failures += 1
             if budget.spend(time.monotonic()):
                 self._owner.failures.note(failure)

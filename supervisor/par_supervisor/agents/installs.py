@@ -36,7 +36,8 @@ def answer_installs(fleet: Fleet, environments: OnDemandEnvironments) -> None:
     async def install(worker: Worker, asked: Install) -> str:
         manifest, own = worker.revision.manifest, held.setdefault(worker, {})
         # A worker that is being replaced loses the right as soon as its successor lacks it.
-        if not (manifest.installs and fleet.get(manifest.name).newest_revision.manifest.installs):
+        newest = fleet.get(manifest.name).governing(worker.revision).manifest
+        if not (manifest.installs and newest.installs):
             message = (
                 f"{manifest.name} may not install packages. Put `installs: true` in its "
                 f"agent.yaml, or run: par-supervisor config set {manifest.name} installs=true"

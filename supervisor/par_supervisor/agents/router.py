@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import TypeVar
+from typing import Protocol, TypeVar
 from weakref import WeakSet
 
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import shortage_behind
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.workers.worker import Worker
+from par_wire.canary import goes_to_canary
 from par_wire.errors import AgentError, overloaded, timed_out, unavailable
 from par_wire.http.upstream_connection import Broken, NotSent
 from par_wire.messages import Cause, RouteChanged
@@ -21,11 +22,17 @@ T = TypeVar("T")
 _UNWINDING = 0.02
 
 
+class Observer(Protocol):
+    worker: Worker | None  # The one that had the call.
+
+
 class Router:
     """`demand` is called when a call finds no worker: it wakes the agent, or raises why not."""
 
     def __init__(self, name: str, settings: Settings, demand: Callable[[], None]) -> None:
         self.slots: list[Worker | None] = []
+        self.percent = 0  # Of the calls, for the canary.
+        self._canary_slots: list[Worker | None] = []
         self.in_flight = 0
         self.max_body = settings.max_body
         self._name = name
@@ -37,16 +44,20 @@ class Router:
         self._notices = Tasks()
         self._turn = 0
 
-    def update(self, slots: list[Worker | None]) -> None:
-        """Route to these from now on, and have waiting calls and other agents look again."""
-        self.slots = slots
-        self._workers.update(filter(None, slots))
+    def update(self, slots: list[Worker | None], canary: list[Worker | None], percent: int) -> None:
+        """Route to these from now on."""
+        self.slots, self._canary_slots, self.percent = slots, canary, percent if canary else 0
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Have waiting calls and other agents look again."""
+        self._workers.update(filter(None, (*self.slots, *self._canary_slots)))
         self._changed.set()
         self._changed = asyncio.Event()
         self._notify(None)
 
-    def pick(self, slot: int | None) -> Worker | None:
-        slots = self.slots
+    def pick(self, slot: int | None, canary: bool = False) -> Worker | None:
+        slots = self._canary_slots if canary and self.percent else self.slots
         if len(slots) > 1:
             if slot is not None:
                 slots = [slots[slot % len(slots)]]
@@ -63,8 +74,10 @@ class Router:
                 best = worker
         return best
 
-    async def wait_for_worker(self, slot: int | None, deadline: float) -> Worker:
-        while (worker := self.pick(slot)) is None:
+    async def wait_for_worker(
+        self, slot: int | None, deadline: float, canary: bool = False
+    ) -> Worker:
+        while (worker := self.pick(slot, canary)) is None:
             self._demand()
             try:
                 async with asyncio.timeout(deadline - time.monotonic()):
@@ -73,15 +86,32 @@ class Router:
                 raise self._unavailable() from None
         return worker
 
-    async def call(self, slot: int | None, use: Callable[[Worker], Awaitable[T]]) -> T:
-        """Run `use` on a worker; on another only if the first can't have begun the call."""
+    async def call(
+        self,
+        slot: int | None,
+        use: Callable[[Worker], Awaitable[T]],
+        observer: Observer | None = None,
+        canary: bool | None = None,
+    ) -> T:
+        """Run `use` on a worker; on another only if the first can't have begun the call.
+
+        `canary` is for a call that must go to one side.
+        """
         if self.in_flight >= self._settings.max_in_flight:
             await self._make_room()
         self.in_flight += 1
         deadline = time.monotonic() + self._settings.wait_timeout
         try:
+            if not self.slots:
+                self._demand()  # A sleeping canary has its share once it is being woken.
+            if canary is None:
+                canary = self.percent > 0 and goes_to_canary(self.percent, slot)
             while True:
-                worker = self.pick(slot) or await self.wait_for_worker(slot, deadline)
+                worker = self.pick(slot, canary) or await self.wait_for_worker(
+                    slot, deadline, canary
+                )
+                if observer is not None:
+                    observer.worker = worker
                 try:
                     with worker.client.call():
                         return await use(worker)
@@ -125,10 +155,11 @@ class Router:
         if self.in_flight >= self._settings.max_in_flight:
             raise overloaded(self._name, self._settings.max_in_flight)
 
-    def sockets_for(self, caller: Worker) -> list[str | None]:
+    def sockets_for(self, caller: Worker, canary: bool = False) -> list[str | None]:
         """Each slot's gRPC socket, for a worker that calls directly. It is told of changes."""
         self._callers.add(caller)
-        return [w.client.grpc_socket if w and not w.exited.done() else None for w in self.slots]
+        slots = self._canary_slots if canary else self.slots
+        return [w.client.grpc_socket if w and not w.exited.done() else None for w in slots]
 
     async def released(self, worker: Worker) -> None:
         """Wait until no call is on this unrouted worker, or on its way to it."""

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable, Mapping
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import BaseModel, Field
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
+from par_supervisor.agents.permissions import Permissions, permissions_of
+from par_supervisor.agents.rollout_status import RolloutStatus, rollout_status
 from par_supervisor.agents.states import State
 from par_supervisor.workers.network import open_port_warning, private_address_warning
 from par_supervisor.workers.worker import Worker
@@ -17,6 +19,7 @@ from par_worker import sandbox
 
 class WorkerStatus(BaseModel):
     pid: int
+    version: str
     http_port: int
     grpc_port: int
     memory_bytes: int
@@ -27,19 +30,6 @@ class WorkerStatus(BaseModel):
 class Limit(BaseModel):
     value: int | float | None
     enforced_by: str
-
-
-class Permissions(BaseModel):
-    calls: list[str]
-    secrets: list[str]
-    model: bool | Literal["gateway"]
-    network: bool | list[str]
-    dependencies: list[str] = Field(description="As listed, less any URL. A lock adds others.")
-    installs: bool
-    anonymous: bool
-    cors: list[str]
-    public: list[str]
-    mounts: dict[str, str]
 
 
 class ScheduleStatus(BaseModel):
@@ -55,6 +45,8 @@ class AgentStatus(BaseModel):
     description: str
     digest: str
     previous_version: str | None = Field(description="What `rollback` returns to.")
+    canary: RolloutStatus | None
+    guard: RolloutStatus | None = Field(description="An upgrade that PAR may still roll back.")
     state: State
     restarts: int = Field(description="After crashes, since the workers were last rolled.")
     last_error: str | None
@@ -81,15 +73,18 @@ class StatusReporter:
 
     def of(self, agent: ManagedAgent) -> AgentStatus:
         record, manifest = agent.record, agent.revision.manifest
+        uses_models = any(each.manifest.model for each in agent.versions.all)
         status = AgentStatus(
             name=agent.name,
             version=manifest.version,
             description=manifest.description,
             digest=record.package.digest,
             previous_version=self._fleet.store.version_of(record.previous_digest),
+            canary=rollout_status(agent, canary=True),
+            guard=rollout_status(agent, canary=False),
             state=agent.state,
             restarts=agent.failures.restarts,
-            last_error=agent.last_error,
+            last_error=agent.last_error or record.verdict,
             warnings=self._warnings(agent),
             workers=[_worker(worker) for worker in agent.workers],
             draining=[_worker(w) for w in agent.retirement.workers if not w.exited.done()],
@@ -97,22 +92,10 @@ class StatusReporter:
                 name: Limit(value=value, enforced_by=self._mechanisms[name] if value else "none")
                 for name, value in manifest.resources
             },
-            permissions=Permissions(
-                calls=manifest.calls,
-                secrets=manifest.secrets,
-                model=manifest.model,
-                network=manifest.network,
-                # A URL may hold a password.
-                dependencies=[each.partition("@")[0].strip() for each in manifest.dependencies],
-                installs=manifest.installs,
-                anonymous=agent.revision.grants.anonymous,
-                cors=agent.revision.grants.cors,
-                public=agent.revision.grants.public,
-                mounts=agent.revision.grants.mounts,
-            ),
+            permissions=permissions_of(agent.revision),
             exports=agent.catalogue.public_names,
             chat=manifest.chat,
-            usage=self._fleet.ledger.summary(agent.name) if manifest.model else None,
+            usage=self._fleet.ledger.summary(agent.name) if uses_models else None,
             next_firing=None,
             schedules=[],
             runs={},
@@ -140,6 +123,7 @@ async def _set_warning(worker: Worker, message: SetWarning) -> None:
 def _worker(worker: Worker) -> WorkerStatus:
     return WorkerStatus(
         pid=worker.process.pid,
+        version=worker.revision.manifest.version,
         http_port=worker.http_port,
         grpc_port=worker.grpc_port,
         memory_bytes=worker.process.group.memory_bytes(),

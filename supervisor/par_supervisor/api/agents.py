@@ -44,10 +44,12 @@ async def deploy(
     holder: TokenHolder,
     par: Par,
     pairs: Annotated[tuple[_Pair, ...], Query(alias="set")] = (),
+    canary: Annotated[int | None, Query(ge=1, le=99)] = None,
 ) -> AgentStatus | Response:
     """Deploy the package in the body, and answer once it serves: 201 if the agent is new.
 
     Each `set=KEY=VALUE` is an override that takes effect in the same change.
+    With `canary`, the package takes that percentage of the calls, beside the version that serves.
     With `Accept: text/event-stream`, the answer is a stream of `{"progress"}` items and then
     `{"status"}`.
     """
@@ -55,7 +57,7 @@ async def deploy(
     archive = await _receive_package(request, par)
     if "text/event-stream" in request.headers.get("accept", ""):
         steps: asyncio.Queue[str | None] = asyncio.Queue()
-        deploying = par.fleet.deploy(archive, overrides, steps.put_nowait, by=holder)
+        deploying = par.fleet.deploy(archive, overrides, steps.put_nowait, by=holder, canary=canary)
         deploying.add_done_callback(lambda _: steps.put_nowait(None))
 
         async def events() -> AsyncIterator[bytes]:
@@ -69,7 +71,7 @@ async def deploy(
 
         return StreamingResponse(events(), media_type="text/event-stream")
     known = set(par.fleet.agents)
-    agent = await par.fleet.outcome(par.fleet.deploy(archive, overrides, by=holder))
+    agent = await par.fleet.outcome(par.fleet.deploy(archive, overrides, by=holder, canary=canary))
     response.status_code = 200 if agent.name in known else 201
     return par.status.of(agent)
 
@@ -126,8 +128,14 @@ async def restart(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
 
 @router.post("/{name}/rollback")
 async def rollback(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
-    """Return to the package before this one. A second rollback undoes the first."""
+    """Drop the canary. With none, return to the package before; a second rollback undoes that."""
     return par.status.of(await par.fleet.rollback(name, by=holder))
+
+
+@router.post("/{name}/promote")
+async def promote(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
+    """Give the canary every call."""
+    return par.status.of(await par.fleet.promote(name, by=holder))
 
 
 @router.get("/{name}/logs", response_class=PlainTextResponse)

@@ -7,7 +7,7 @@ moment, so no request, run or worker carries a right past its withdrawal.
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
-from apkg_tools.manifest import ALL_AGENTS
+from apkg_tools.manifest import ALL_AGENTS, Manifest
 from apkg_tools.manifest.front_door import ANY_ORIGIN, is_public
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.rights import Rights
@@ -180,8 +180,10 @@ class Policy:
 
     # Topics and runs.
 
-    def check_delivery(self, sender: Caller, topic: str, callee: str, export: str) -> None:
-        """A topic takes nobody where a call could not."""
+    def check_delivery(
+        self, sender: Caller, topic: str, callee: str, export: str, own: Manifest | None = None
+    ) -> None:
+        """A topic takes nobody where a call could not. `own` is the publishing worker's."""
         principal, internal = sender.principal, export in self.agents[callee].rights.internal
         if sender.agent is None:
             self.check_token(principal)
@@ -194,8 +196,9 @@ class Policy:
             raise AgentError("forbidden", message, 403)
         name, rights = sender.agent, self._rights(sender.agent)
         # In open mode any local process can call, so `calls` would stop nothing here.
-        as_any_process = self.open_mode and rights.network and not internal
-        if not (name == callee or _lists(rights.calls, callee) or as_any_process):
+        network = rights.network and (own is None or own.network is True)
+        listed = _lists(rights.calls, callee) and (own is None or _lists(own.calls, callee))
+        if not (name == callee or listed or (self.open_mode and network and not internal)):
             raise _refused(
                 f"{name} may not publish to {topic}, as it may not call its subscriber {callee}. "
                 f"Add that to `calls` in {name}'s agent.yaml. Nothing was sent."

@@ -44,17 +44,28 @@ _PLACEHOLDERS = {"integer": 1, "number": 1, "boolean": False, "array": [], "obje
     multiple=True,
     help="An override, as for `config set`, that takes effect with this deploy. Repeatable.",
 )
+@click.option(
+    "--canary",
+    metavar="PERCENT",
+    type=click.IntRange(1, 99),
+    help="Give it only this share of the calls, until `promote` or `rollback`.",
+)
 @json_option
 @with_client
 def deploy(
-    client: Client, source: str, sha256: str | None, pairs: tuple[str, ...], as_json: bool
+    client: Client,
+    source: str,
+    sha256: str | None,
+    pairs: tuple[str, ...],
+    canary: int | None,
+    as_json: bool,
 ) -> None:
     """Deploy a package, or build a folder and deploy that.
 
     For an agent that is deployed already, this is an upgrade, and loses no call.
     """
     check_pairs(pairs)
-    deploy_and_report(client, source, sha256, as_json, pairs)
+    deploy_and_report(client, source, sha256, as_json, pairs, canary)
 
 
 def deploy_and_report(
@@ -63,12 +74,13 @@ def deploy_and_report(
     sha256: str | None = None,
     as_json: bool = False,
     pairs: tuple[str, ...] = (),
+    canary: int | None = None,
 ) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         package = package_from(source, sha256, Path(scratch, "package.apkg"))
         try:
             with open(package, "rb") as file:
-                status = upload(client, file, partial(say, err=True), pairs)
+                status = upload(client, file, partial(say, err=True), pairs, canary)
         except AgentError as error:
             if is_url(source) or not Path(source).is_dir():
                 raise
@@ -77,6 +89,11 @@ def deploy_and_report(
         print_json(status)
         return
     say(summary(status))
+    if canary:
+        print_permissions(status["canary"] or status)
+        say(f"Compare them:  par-supervisor status {status['name']}")
+        say(f"Finish it:     par-supervisor promote {status['name']}")
+        return
     print_permissions(status)
     warn(*status["warnings"])
     if exports := client.json("GET", f"/agents/{status['name']}")["exports"]:

@@ -1,4 +1,4 @@
-"""`par-supervisor start`, `stop`, `restart`, `rollback` and `remove`."""
+"""`par-supervisor start`, `stop`, `restart`, `rollback`, `promote` and `remove`."""
 
 import click
 
@@ -35,4 +35,5 @@ def _lifecycle_command(action: str, text: str) -> click.Command:
 start = _lifecycle_command("start", "Start a stopped, idle or failed agent.")
 stop = _lifecycle_command("stop", "Stop an agent, after its calls in flight. `start` undoes it.")
 restart = _lifecycle_command("restart", "Replace an agent's workers, losing no call.")
-rollback = _lifecycle_command("rollback", "Return to the version before, or undo a rollback.")
+rollback = _lifecycle_command("rollback", "Drop the canary, or return to the version before.")
+promote = _lifecycle_command("promote", "Give the canary every call.")

@@ -43,7 +43,10 @@ def status(client: Client, name: str | None, as_json: bool) -> None:
 
 
 def summary(status: Status) -> str:
-    return f"{status['name']} {status['version']} is {status['state']}."
+    text = f"{status['name']} {status['version']} is {status['state']}."
+    if canary := status.get("canary"):
+        text += f" Its canary {canary['version']} takes {canary['percent']}% of the calls."
+    return text
 
 
 def _print_overview(agents: list[Status]) -> None:
@@ -53,6 +56,8 @@ def _print_overview(agents: list[Status]) -> None:
     headers = ["NAME", "VERSION", "STATE", "WORKERS", "MEMORY", "RESTARTS", "EXPORTS"]
     print_table(headers, map(_agent_row, agents))
     for agent in agents:
+        if agent.get("canary"):
+            say(summary(agent))
         if agent["next_firing"]:
             say(f"{agent['name']} next fires at {local_time(agent['next_firing'])}.")
         if agent["last_error"]:
@@ -104,11 +109,12 @@ def _print_details(status: Status) -> None:
     ]
     print_facts(facts)
     print_permissions(status)
+    _print_comparison(status)
     workers = [_worker_row(worker, "serving") for worker in status["workers"]]
     workers += [_worker_row(worker, "draining") for worker in status["draining"]]
     if workers:
         say("")
-        print_table(["PID", "HTTP", "GRPC", "MEMORY", "CPU TIME", "STATE"], workers)
+        print_table(["PID", "HTTP", "GRPC", "MEMORY", "CPU TIME", "STATE", "VERSION"], workers)
     say("")
     limits = [(k, _limit(k, it["value"]), it["enforced_by"]) for k, it in status["limits"].items()]
     print_table(["LIMIT", "VALUE", "ENFORCED BY"], limits)
@@ -118,9 +124,21 @@ def _print_details(status: Status) -> None:
         say(f"\nLast failure:\n{indented(status['last_error'])}")
 
 
+def _print_comparison(status: Status) -> None:
+    if not (new := status.get("canary") or status.get("guard")):
+        return
+    rows = []
+    for score, share in ((new["baseline"], 100 - new["percent"]), (new, new["percent"])):
+        mean = "-" if score["mean_seconds"] is None else f"{score['mean_seconds'] * 1000:,.1f} ms"
+        rows.append([score["version"], f"{share}%", score["calls"], score["errors"], mean])
+    say("")
+    print_table(["VERSION", "SHARE", "CALLS", "ERRORS", "MEAN TIME"], rows)
+
+
 def _worker_row(worker: dict[str, Any], state: str) -> list[object]:
     memory, cpu_time = format_size(worker["memory_bytes"]), f"{worker['cpu_seconds']:.1f} s"
-    return [worker["pid"], worker["http_port"], worker["grpc_port"], memory, cpu_time, state]
+    ports = worker["http_port"], worker["grpc_port"]
+    return [worker["pid"], *ports, memory, cpu_time, state, worker.get("version", "-")]
 
 
 def _limit(name: str, value: float | None) -> str:

@@ -28,6 +28,7 @@ def upload(
     package: IO[bytes],
     progress: Callable[[str], None] = lambda step: None,
     pairs: Sequence[str] = (),
+    canary: int | None = None,
 ) -> dict[str, Any]:
     """Deploy the package, with KEY=VALUE overrides. Returns the agent's status once it serves."""
     headers = {
@@ -37,7 +38,7 @@ def upload(
     }
     package.seek(0)
     status: dict[str, Any] = {}
-    query = urlencode({"set": pairs}, doseq=True, errors="surrogateescape")
+    query = urlencode({"set": pairs, "canary": canary or ()}, doseq=True, errors="surrogateescape")
     with client.open("POST", f"/v1/agents?{query}".removesuffix("?"), package, headers) as reply:
         for item in stream_items(reply):
             if "progress" in item:

@@ -62,7 +62,7 @@ async def call_export(
     )
     with seen, access.calling(agent.name, call.principal):
         slot = await agent.catalogue.slot_for_input(call.export, call.body)
-        return await agent.router.call(slot, partial(_exchange, call, seen, on_item))
+        return await agent.router.call(slot, partial(_exchange, call, seen, on_item), seen)
 
 
 async def _exchange(

@@ -18,10 +18,12 @@ def answer_lookups(fleet: Fleet, policy: Policy) -> None:
         await check_call(worker, asked)
         callee = fleet.get(asked.agent)
         deadline = time.monotonic() + fleet.settings.wait_timeout
-        await callee.router.wait_for_worker(asked.slot, deadline)
+        await callee.router.wait_for_worker(asked.slot, deadline, asked.canary)
         await check_call(worker, asked)  # Again, as waking takes time.
         ticket = callee.tickets.hand_out(Caller(worker.revision.manifest.name, asked.principal))
-        return Destination(ticket, callee.router.sockets_for(worker), callee.catalogue.affinity)
+        router = callee.router
+        main, canary = router.sockets_for(worker), router.sockets_for(worker, canary=True)
+        return Destination(ticket, main, callee.catalogue.affinity, canary, router.percent)
 
     fleet.answer(CheckCall, check_call)
     if fleet.settings.pod is None:  # In a pod, other agents are found through the cluster.

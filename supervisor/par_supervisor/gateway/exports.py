@@ -38,7 +38,7 @@ async def proxy_export(request: AgentRequest, export: str) -> None:
         else:
             body = request.body(router.max_body)
             await body.read_start()
-            await router.call(None, partial(_exchange, request, seen, body))
+            await router.call(None, partial(_exchange, request, seen, body), seen)
 
 
 async def _call_with_affinity(request: AgentRequest, seen: ObservedCall) -> None:
@@ -50,7 +50,7 @@ async def _call_with_affinity(request: AgentRequest, seen: ObservedCall) -> None
             slot = await agent.catalogue.slot_for_input(seen.export, data)
         body = WholeBody(data, on_sent=partial(lease.shrink, 0))
         del data
-        await agent.router.call(slot, partial(_exchange, request, seen, body))
+        await agent.router.call(slot, partial(_exchange, request, seen, body), seen)
 
 
 async def _call_program(request: AgentRequest, seen: ObservedCall) -> None:
@@ -58,7 +58,7 @@ async def _call_program(request: AgentRequest, seen: ObservedCall) -> None:
     data = await read_body(request.receive, agent.router.max_body)
     if agent.catalogue.affinity:
         slot = await agent.catalogue.slot_for_input(seen.export, data)
-    await agent.router.call(slot, partial(_exchange_with_program, request, seen, data))
+    await agent.router.call(slot, partial(_exchange_with_program, request, seen, data), seen)
 
 
 async def _exchange_with_program(

@@ -8,6 +8,7 @@ from grpc import StatusCode
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.gateway.recent import RECENT_CALLS, EndedCall
+from par_supervisor.workers.worker import Worker
 from par_wire.call_pools import error_text
 from par_wire.counters import CALLER_LEFT, status_after
 from par_wire.http.messages import ClientGone
@@ -49,6 +50,7 @@ class ObservedCall:
         "route",
         "span",
         "status",
+        "worker",
     )
 
     def __init__(
@@ -67,6 +69,7 @@ class ObservedCall:
         self.route = route
         self.request_id = request_id
         self.status = 200
+        self.worker: Worker | None = None
         tracer = agent.shared.tracer
         self.span = tracer and tracer.begin(agent.name, export, route, request_id, traceparent)
         self._started = perf_counter()
@@ -87,6 +90,8 @@ class ObservedCall:
         if error is not None:
             self.status = CALLER_LEFT if isinstance(error, ClientGone) else status_after(error)
         self.agent.tallies[self.export, self.route].add(self.status, seconds)
+        if self.agent.watch.comparison and self.worker:
+            self.agent.watch.count(self.worker, [(self.status, 1)], seconds)
         if self.span:
             self.span.end(self.status)
         if log.isEnabledFor(logging.DEBUG):

@@ -7,6 +7,7 @@ from urllib.parse import parse_qsl
 from par_supervisor.gateway.observed import OWN_ROUTE
 from par_supervisor.gateway.proxy import AgentRequest, pass_or_cut, public_headers
 from par_supervisor.workers.worker import Worker
+from par_wire.counters import CALLER_LEFT
 from par_wire.errors import AgentError
 from par_wire.headers import REQUEST_ID, TICKET, TRACE
 from par_wire.http.exchange import exchange_of
@@ -47,7 +48,7 @@ async def proxy_route(request: AgentRequest, scheme: bytes) -> None:
         with request.observed(OWN_ROUTE) as seen:
             headers = _forwarded_headers(request, scheme, seen.trace)
             exchange = partial(_exchange, request, headers, await _read_start(request))
-            seen.status = await agent.router.call(_slot(request), exchange)
+            seen.status = await agent.router.call(_slot(request), exchange, seen)
 
 
 def _slot(request: AgentRequest) -> int | None:
@@ -92,9 +93,23 @@ def _with_ticket(request: AgentRequest, headers: Headers) -> Headers:
 
 async def _relay(request: AgentRequest, headers: Headers, worker: Worker) -> None:
     asgi = request.scope, request.receive, request.send
-    target, on_cut = request_target(request.path, request.scope), partial(_raise_if_ended, worker)
-    headers = _with_ticket(request, headers)
-    await relay_websocket(*asgi, worker.client.http_socket, target, headers, on_cut)
+    target, headers = request_target(request.path, request.scope), _with_ticket(request, headers)
+    # A WebSocket counts only where versions are compared, and its length does not.
+    watch, was_cut = request.agent.watch, False
+
+    async def on_cut() -> None:
+        nonlocal was_cut
+        was_cut = True
+        await _raise_if_ended(worker)
+
+    status = CALLER_LEFT
+    try:
+        status = await relay_websocket(*asgi, worker.client.http_socket, target, headers, on_cut)
+    except Broken:
+        was_cut = True
+        raise
+    finally:
+        watch.count(worker, [(502 if was_cut else status, 1)], 0.0)
 
 
 async def _exchange(

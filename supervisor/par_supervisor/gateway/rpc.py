@@ -148,7 +148,7 @@ class _OwnServices(grpc.aio.ServerInterceptor):
             with seen, self._auth.access.calling(agent.name, principal):
                 if seen.trace:
                     theirs.append((TRACE, seen.trace))
-                await agent.router.call(slot, use)
+                await agent.router.call(slot, use, seen)
                 seen.note_grpc_code(call.code())
         except AgentError as error:
             await abort(call, error, request_id)

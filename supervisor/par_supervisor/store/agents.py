@@ -3,13 +3,15 @@
 import json
 import sqlite3
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from apkg_tools.manifest import Manifest
+from par_supervisor.store import rollouts
 from par_supervisor.store.audit import AuditTrail
 from par_supervisor.store.failures import FailureStore
+from par_supervisor.store.rollouts import Counts, Rollout
 from par_supervisor.store.secrets_key import Key
 from par_supervisor.store.writer import Writer
 from par_wire.models import ledger_tables
@@ -32,10 +34,22 @@ class AgentRecord:
     overrides: Mapping[str, str] = field(default_factory=dict)
     stopped: bool = False
     applied_by: str | None = None  # The fleet file that may prune it.
+    rollout: Rollout | None = None
+    canary: Package | None = None  # The package that `rollout` names.
+    verdict: str | None = None  # Why PAR undid the last rollout.
 
     @property
     def name(self) -> str:
         return self.package.manifest.name
+
+    def without_rollout(self) -> Self:
+        return replace(self, rollout=None, canary=None, verdict=None)
+
+    def having_started(self, package: Package) -> Self:
+        """With what the workers of its own package, or of its canary, have shown."""
+        if package.digest == self.package.digest:
+            return replace(self, package=package)
+        return replace(self, canary=package)
 
 
 class KeptPackage(NamedTuple):
@@ -49,6 +63,7 @@ class AgentStore:
         self.secrets_key = secrets_key
         self._db = db
         self.failures = FailureStore(db, writer)
+        self._writer = writer
         self.audit = AuditTrail(db, writer)
 
     def agents(self) -> list[AgentRecord]:
@@ -56,7 +71,7 @@ class AgentStore:
             "SELECT digest, manifest, warnings, exports, previous_digest, offered_digest, bundled,"
             " overrides, stopped, applied_by FROM agents JOIN packages USING (digest) ORDER BY name"
         )
-        return [
+        records = [
             AgentRecord(
                 _package(*row[:4]),
                 row[4],
@@ -68,6 +83,18 @@ class AgentStore:
             )
             for row in rows
         ]
+        return [self._with_rollout(record) for record in records]
+
+    def _with_rollout(self, record: AgentRecord) -> AgentRecord:
+        rollout, verdict = rollouts.read_rollout(self._db, record.name)
+        canary = self.package(rollout.canary) if rollout and rollout.canary else None
+        return replace(record, rollout=rollout, canary=canary, verdict=verdict)
+
+    def rollout_counts(self, name: str, rollout: Rollout) -> list[Counts]:
+        return rollouts.read_counts(self._db, name, rollout)
+
+    async def save_rollout_counts(self, name: str, rollout: Rollout, counts: list[Counts]) -> None:
+        await self._writer.write(lambda db: rollouts.write_counts(db, name, rollout, counts))
 
     def package(self, digest: str) -> Package | None:
         row = self._db.execute(
@@ -81,7 +108,7 @@ class AgentStore:
         return row[0] if row else None
 
     def kept_packages(self) -> list[KeptPackage]:
-        """Each agent's package, the one before it and those of its runs. No manifest is parsed."""
+        """Each agent's packages: its own, the one before, its canary and those of its runs."""
         rows = self._db.execute(
             "SELECT packages.digest, json_extract(manifest, '$.dependencies'), overrides"
             " FROM packages JOIN agents ON name = json_extract(manifest, '$.name')"
@@ -108,6 +135,7 @@ class AgentStore:
 
         def delete(db: sqlite3.Connection) -> None:
             digests = _digests_of(db, name)
+            rollouts.write_rollout(db, name, None, None)
             db.execute("DELETE FROM agents WHERE name = ?", (name,))
             db.execute("DELETE FROM secrets WHERE agent = ?", (name,))
             db.execute("DELETE FROM failures WHERE agent = ?", (name,))
@@ -142,13 +170,8 @@ class AgentStore:
 
 def save_agent(db: sqlite3.Connection, record: AgentRecord) -> None:
     package, before = record.package, _digests_of(db, record.name)
-    exports = None if package.exports is None else json.dumps(package.exports)
-    db.execute(
-        "INSERT INTO packages VALUES (?, ?, ?, ?)"
-        " ON CONFLICT DO UPDATE SET exports = coalesce(excluded.exports, exports),"
-        " warnings = iif(excluded.exports IS NULL, warnings, excluded.warnings)",
-        (package.digest, package.manifest.model_dump_json(), json.dumps(package.warnings), exports),
-    )
+    for each in filter(None, (package, record.canary)):
+        _save_package(db, each)
     db.execute(
         "REPLACE INTO agents VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
         (
@@ -162,11 +185,25 @@ def save_agent(db: sqlite3.Connection, record: AgentRecord) -> None:
             record.applied_by,
         ),
     )
+    rollouts.write_rollout(db, record.name, record.rollout, record.verdict)
     _forget_packages(db, before - _digests_of(db, record.name))
 
 
+def _save_package(db: sqlite3.Connection, package: Package) -> None:
+    exports = None if package.exports is None else json.dumps(package.exports)
+    db.execute(
+        "INSERT INTO packages VALUES (?, ?, ?, ?)"
+        " ON CONFLICT DO UPDATE SET exports = coalesce(excluded.exports, exports),"
+        " warnings = iif(excluded.exports IS NULL, warnings, excluded.warnings)",
+        (package.digest, package.manifest.model_dump_json(), json.dumps(package.warnings), exports),
+    )
+
+
 def _digests_of(db: sqlite3.Connection, name: str) -> set[str]:
-    query = "SELECT digest, previous_digest FROM agents WHERE name = ?"
+    query = (
+        "SELECT agents.digest, previous_digest, rollouts.digest"
+        " FROM agents LEFT JOIN rollouts ON agent = name WHERE name = ?"
+    )
     return set(filter(None, db.execute(query, (name,)).fetchone() or ()))
 
 

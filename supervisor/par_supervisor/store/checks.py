@@ -102,11 +102,14 @@ def lost_packages(db: sqlite3.Connection, data: DataFolder) -> list[tuple[str, b
     """Each missing or altered package, as `NAME VERSION`, and whether its agent needs it to serve.
 
     An earlier version is needed only for a rollback, and a start stores a shipped agent's again.
+    A canary that can't start is dropped. A backup may be of a format that had no canaries.
     """
+    has_rollouts = db.execute("SELECT 1 FROM sqlite_master WHERE name = 'rollouts'").fetchone()
+    canary = ", (SELECT digest FROM rollouts WHERE agent = name)" if has_rollouts else ""
     rows = db.execute(
         "SELECT name || ' ' || json_extract(manifest, '$.version'), packages.digest,"
         " packages.digest = agents.digest AND NOT bundled"
-        " FROM agents JOIN packages ON packages.digest IN (agents.digest, previous_digest)"
+        f" FROM agents JOIN packages ON packages.digest IN (agents.digest, previous_digest{canary})"
         " ORDER BY name"
     ).fetchall()
     return [(package, needed) for package, digest, needed in rows if not data.has_package(digest)]

@@ -349,6 +349,29 @@ CREATE INDEX failures_by_agent ON failures (agent)
 
 _APPLIED_BY = "ALTER TABLE agents ADD COLUMN applied_by TEXT"
 
+_ROLLOUTS = """
+CREATE TABLE rollouts (
+    agent TEXT PRIMARY KEY,
+    started REAL,  -- NULL if only the verdict on an earlier one is left.
+    digest TEXT REFERENCES packages,  -- A canary's. NULL for a guarded upgrade.
+    percent INTEGER,
+    overrides TEXT,
+    baseline TEXT,
+    counts TEXT,
+    verdict TEXT
+);
+DROP TRIGGER run_let_go;
+CREATE TRIGGER run_let_go AFTER UPDATE OF digest ON runs
+WHEN old.digest IS NOT NULL AND new.digest IS NULL BEGIN
+    DELETE FROM packages WHERE digest = old.digest
+        AND NOT EXISTS (SELECT 1 FROM runs WHERE digest = old.digest)
+        AND NOT EXISTS (SELECT 1 FROM rollouts WHERE digest = old.digest)
+        AND NOT EXISTS (
+            SELECT 1 FROM agents WHERE name = old.agent AND old.digest IN (digest, previous_digest)
+        );
+END
+"""
+
 MIGRATIONS = [
     _AGENTS + ledger_tables.STEPS[0],
     _RUNS,
@@ -362,4 +385,5 @@ MIGRATIONS = [
     _HISTORY,
     _SESSIONS_AND_FAILURES,
     _APPLIED_BY,
+    _ROLLOUTS,
 ]

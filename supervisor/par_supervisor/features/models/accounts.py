@@ -40,13 +40,19 @@ def check_may_use_models(agent: ManagedAgent, revision: Revision) -> None:
     """An old worker is held to the agent's newest manifest."""
     if agent.removed:
         raise AgentError("model_not_allowed", f"{agent.name} was removed.", 403)
-    if revision.manifest.model and not agent.newest_revision.manifest.model:
+    if revision.manifest.model and not agent.governing(revision).manifest.model:
         fix = f"Run: par-supervisor config set {agent.name} model=gateway"
         raise AgentError("model_not_allowed", f"{agent.name} may not use models. {fix}", 403)
 
 
 def _may_act_for(agent: ManagedAgent, principal: str) -> bool:
     return principal in agent.rights.callers or principal == own_principal(agent.name)
+
+
+def _version_of_run(agent: ManagedAgent, run: Any) -> Revision:
+    canary = agent.canary
+    on_canary = canary and canary.manifest.version == run["version"]
+    return agent.governing(canary if canary and on_canary else agent.revision)
 
 
 class Accounts:
@@ -63,15 +69,20 @@ class Accounts:
             origin = None
         run = self._run_of(agent, origin) if origin else None
         own_run = run if origin and origin.is_run else None
-        account = self._account(agent, origin.call, own_run) if origin else Account()
+        account = (
+            self._account(agent, agent.governing(revision), origin.call, own_run)
+            if origin
+            else Account()
+        )
         reservation = Reservation(agent.name, account, hold.ask, origin.principal if origin else "")
         payers = []
         for row in self._runs.queries.lineage(run):
             payer = self._fleet.agents.get(row["agent"])
             if row is own_run or payer is None:
                 continue
-            if (budget := payer.newest_revision.manifest.budget).include_callees:
-                shared = SharedBudget(payer.name, budget, self._account(payer, "", row))
+            paying = _version_of_run(payer, row)
+            if (budget := paying.manifest.budget).include_callees:
+                shared = SharedBudget(payer.name, budget, self._account(payer, paying, "", row))
                 reservation.shared.append(shared)
                 payers.append(row)
         return Request(agent, revision, hold, origin, run, reservation, payers)
@@ -79,7 +90,7 @@ class Accounts:
     async def hold(self, request: Request) -> int | None:
         def budget() -> Budget:
             check_may_use_models(request.agent, request.revision)
-            return request.agent.newest_revision.manifest.budget
+            return request.agent.governing(request.revision).manifest.budget
 
         try:
             return await self._fleet.ledger.hold(request.reservation, budget)
@@ -123,7 +134,8 @@ class Accounts:
             estimated=outcome.estimated,
             **vars(outcome.spent),
         )
-        self._saver.add(call, prompts if agent.newest_revision.grants.record_prompts else b"")
+        recorded = agent.governing(request.revision).grants.record_prompts
+        self._saver.add(call, prompts if recorded else b"")
         if tracer := self._fleet.shared.tracer:
             export_span(tracer, call, origin)
 
@@ -136,9 +148,9 @@ class Accounts:
             return None
         return run if run["agent"] == agent.name or not origin.is_run else None
 
-    def _account(self, agent: ManagedAgent, call: str, run: Any) -> Account:
+    def _account(self, agent: ManagedAgent, revision: Revision, call: str, run: Any) -> Account:
         """That of the agent's own run, or with none, of the call."""
-        manifest, now = agent.newest_revision.manifest, time.monotonic()
+        manifest, now = revision.manifest, time.monotonic()
         if (manifest.budget.tokens_per_run, manifest.budget.cost_per_run) == (None, None):
             return Account()
         name = agent.name, run["id"] if run else call

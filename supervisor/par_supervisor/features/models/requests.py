@@ -58,11 +58,10 @@ class GatewayRequests(OpenRequests):
         revision = self._keys.holder(message.key)
         agent = self._fleet.get(revision.manifest.name)
         check_may_use_models(agent, revision)
-        own, newest = (
-            model_settings(it, self._fleet.settings) for it in (revision, agent.newest_revision)
-        )
+        governing = agent.governing(revision)
+        own, newest = (model_settings(it, self._fleet.settings) for it in (revision, governing))
         variables = own | {name: newest.get(name, "") for name in _FROM_NEWEST}
-        return Holder(agent.name, variables, agent.newest_revision.grants.record_prompts)
+        return Holder(agent.name, variables, governing.grants.record_prompts)
 
     async def _hold(self, hold: Hold) -> int | None:
         return await self.hold(self._accounts.request(self._keys.holder(hold.key), hold))

@@ -17,6 +17,7 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.states import State
 from par_supervisor.core.output import dropped_lines
+from par_supervisor.features.observability.rollouts import rollout_metrics
 from par_supervisor.features.runs.model import RunState
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.gateway.observed import OWN_ROUTE
@@ -65,6 +66,7 @@ class FleetMetrics:
             some = agents[first : first + _AGENTS_PER_PIECE]
             yield from _calls(some)
             yield from _lifecycle(some)
+            yield from rollout_metrics(some)
             yield from self._resources(some)
             yield from self._model_use(some)
             yield from self._run_counts(some)

@@ -70,5 +70,7 @@ async def receive_report(
                 tally.statuses[status] += count
             tally.buckets = [a + b for a, b in zip(tally.buckets, counts.buckets, strict=True)]
             tally.seconds += counts.seconds
+            if export not in agent.catalogue.durable:  # That is a run, which counts by itself.
+                agent.watch.count(worker, counts.statuses.items(), counts.seconds)
     if export_spans:
         export_spans(manifest.name, manifest.version, report.spans)

@@ -129,7 +129,8 @@ class Attempt:
             finally:
                 self._call.cancel()
             outcome = self._outcome(await self.items.settle())
-            resume = self.agent.revision.manifest.resume == "auto"
+            revision = self.agent.governing((self.worker or self.agent).revision)
+            resume = revision.manifest.resume == "auto"
             # Success stores the output and deletes the checkpoint.
             large = isinstance(outcome, endings.Succeeded) and (
                 len(outcome.output) + self._queries.size(self.seq, "checkpoint") > LARGE
@@ -182,9 +183,12 @@ class Attempt:
         parent = self._queries.value(self.seq, "traceparent")
         with ObservedCall(self.agent, self.row["export"], route, self.row["id"], parent) as seen:
             try:
-                if self.row["digest"] in (None, self.agent.revision.package.digest):
-                    return await self.agent.router.call(slot, partial(self._exchange, seen))
-                async with self._old_versions.worker(self.agent, self.row["digest"]) as worker:
+                agent, digest = self.agent, self.row["digest"]
+                on_canary = agent.canary is not None and digest == agent.canary.package.digest
+                if on_canary or digest in (None, agent.revision.package.digest):
+                    use, side = partial(self._exchange, seen), on_canary if digest else None
+                    return await agent.router.call(slot, use, seen, side)
+                async with self._old_versions.worker(agent, digest) as worker:
                     return await self._exchange(seen, worker)
             except asyncio.CancelledError:
                 if not isinstance(self._imposed, endings.Suspended):

@@ -27,6 +27,9 @@ async def publish_for_worker(
     data = await from_worker(asked.message, services.settings.max_body)
     services.access.policy.check_acting(name, principal)
     new = deliveries(services, topic, data, Caller(name, principal), asked.traceparent, depth + 1)
+    for each in new:  # Beside a canary, each version has only its own rights.
+        sender = Caller(name, principal)
+        services.access.policy.check_delivery(sender, topic, each.agent, each.export, manifest)
     if not 0 <= depth < services.settings.max_call_depth:
         problem = (
             f"{name} published to {topic} at the depth limit of {depth} nested calls and "
