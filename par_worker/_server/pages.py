@@ -35,6 +35,8 @@ class Pages:
                 await self._default_page(path, scope, receive, send)
         elif app is not None:
             await app(scope, receive, send)
+        elif is_http and path == "/" and self._agent.ui is not None:
+            await send_json(send, b"{}", 307, [(b"location", b"ui/")])
         else:
             raise _not_found(path)
 

@@ -1,4 +1,4 @@
-"""The values of `cors` and `public`."""
+"""The values of `cors`, `public` and `chat`."""
 
 import posixpath
 import unicodedata
@@ -11,6 +11,8 @@ from hypothesis import strategies as st
 from apkg_tools.errors import PackageError
 from apkg_tools.manifest.front_door import is_public
 from apkg_tools.manifest.overrides import read_grants
+from tests.support.supervisor import package_bytes
+from tests.support.talker import write_talker
 
 PIECES = [*"/.;\\%?a", "..", "%2e", "%2F", "%25", "2e", "%5c", "%20", "%09", "%ef%bc%8e", "%c0%ae"]
 
@@ -32,6 +34,15 @@ def test_values_take_the_form_in_which_clients_send_them():
 def test_a_wrong_value_is_refused_with_its_fix(key, text):
     with pytest.raises(PackageError, match=r"Give a|Leave out"):
         read_grants({key: text})
+
+
+def test_chat_must_name_an_export_that_clients_may_call(tmp_path):
+    with pytest.raises(PackageError, match=r"no export 'tallk'\. Did you mean"):
+        package_bytes(write_talker(tmp_path, chat="tallk"))
+    manifest = write_talker(tmp_path, chat="lasting") / "agent.yaml"
+    manifest.write_text(manifest.read_text().replace("durable:", "internal:"))
+    with pytest.raises(PackageError, match="clients can't call 'lasting'"):
+        package_bytes(manifest.parent)
 
 
 def test_only_the_named_paths_are_public():

@@ -7,6 +7,7 @@ name: {name}
 version: 1.0.0
 app: main:app
 ui: static
+model: {model}
 chat: {chat}
 exports:
   - {{name: talk, handler: main:talk}}
@@ -58,10 +59,14 @@ async def whole(messages: list[dict], ctx: Context, max_tokens: int = 0):
         with open(ctx.workspace / "broken", "a") as file:
             file.write("x")
         raise RuntimeError("It broke")
+    if last == "think":
+        return (await ctx.model.complete(messages)).text
     return {"count": 1} if last == "mute" else json.dumps([messages, max_tokens])
 
 
 async def lasting(message: str, ctx: Context, conversation_history: list | None = None):
+    if message == "think":
+        return (await ctx.model.complete([{"role": "user", "content": message}])).text
     if message == "ask":
         await ctx.run.ask("approve", "Go on?", schema=bool)
     if message.startswith("hold"):
@@ -107,6 +112,7 @@ def secret():
 """
 
 
-def write_talker(folder, name="talker", chat="talk"):
+def write_talker(folder, name="talker", chat="talk", model=False):
     files = {"static/index.html": "<!doctype html><title>talker</title>"}
-    return write_agent(folder / name, _MANIFEST.format(name=name, chat=chat), _MAIN, files)
+    manifest = _MANIFEST.format(name=name, chat=chat, model="gateway" if model else "false")
+    return write_agent(folder / name, manifest, _MAIN, files)

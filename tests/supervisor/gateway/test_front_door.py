@@ -98,6 +98,11 @@ def test_a_listed_page_calls_streams_and_reads_errors(sup, context):
     assert fetch(completions, chat("express", "hi"))[0] == 403
     assert [it["id"] for it in json.loads(fetch("/openai/v1/models")[1])["data"]] == ["talker"]
 
+    slow = sup.http.post("/v1/tokens", json={"label": "slow", "rate": "1/h"}).json()["token"]
+    assert fetch(completions, chat("talker", "hi"), slow)[0] == 200
+    status, text = fetch(completions, chat("talker", "hi"), slow)
+    assert (status, json.loads(text)["error"]["type"]) == (429, "rate_limit_error")
+
     run = json.loads(fetch("/v1/runs", {"agent": "talker", "export": "deaf"})[1])["id"]
     assert "event: done" in fetch(f"/v1/runs/{run}/events")[1]
     assert run in fetch("/v1/runs?agent=talker")[1]

@@ -87,6 +87,13 @@ def test_the_agent_is_served_at_the_root(sup, host):
     assert ask(sup, host, "/exports/ping", "POST").json() == "pong"
 
 
+def test_the_root_of_an_agent_with_only_a_ui_leads_there(sup, tmp_path):
+    manifest = "{name: site, version: 1.0.0, ui: static}"
+    sup.deploy(write_agent(tmp_path, manifest, files={"static/index.html": PAGE}))
+    reply = ask(sup, "site.localhost", "/")
+    assert (reply.status_code, reply.next_request.url.path) == (307, "/ui/")
+
+
 def test_none_of_pars_routes_is_on_an_agents_origin(sup):
     admin = {"authorization": f"Bearer {sup.token}"}
     for path in ("/v1/agents", "/agents", "/agents/shop/ui/", "/healthz", "/metrics", "/"):

@@ -41,7 +41,7 @@ def sup(tmp_path_factory, model):
         sup.deploy(EXAMPLES / "hello")
         sup.deploy(write_talker(folder))
         for export in ("whole", "lasting", "deaf"):
-            sup.deploy(write_talker(folder, export, export))
+            sup.deploy(write_talker(folder, export, export, model=True))
         yield sup
         assert "Traceback" not in sup.output()
 
@@ -167,6 +167,15 @@ def test_revoking_the_key_ends_its_stream(sup, client):
         assert sup.http.delete("/v1/tokens/revoked").is_success
         with pytest.raises(openai.APIError, match="revoked"):
             list(chunks)
+
+
+def test_an_idle_agent_is_listed_asleep_and_woken_by_a_chat(sup, client):
+    sup.configure("talker", {"idle_timeout": "1s"})
+    sup.wait_for_state("talker", "idle")
+    assert client.models.retrieve("talker").id == "talker"
+    assert sup.status("talker")["state"] == "idle"
+    assert streamed(client, saying("talker", "hi")) == ("You said hi", 7)
+    sup.configure("talker", {"idle_timeout": None})
 
 
 def test_in_open_mode_a_page_needs_cors_and_a_tunnel_a_public_path(sup):

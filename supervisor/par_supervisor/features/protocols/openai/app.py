@@ -1,9 +1,8 @@
 """The routes under /openai/v1."""
 
-import asyncio
-import contextlib
 import json
 import time
+from functools import partial
 from typing import Any
 
 from starlette.types import Receive, Scope, Send
@@ -15,14 +14,13 @@ from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.transfer import read_request
 from par_supervisor.features.protocols.openai import errors
 from par_supervisor.features.protocols.openai.chat_export import chat_export
+from par_supervisor.features.protocols.openai.completion import Completion
 from par_supervisor.features.protocols.openai.reply import Reply
-from par_supervisor.features.protocols.openai.request import Asked, export_input, read_options
+from par_supervisor.features.protocols.openai.request import export_input, read_options
 from par_supervisor.features.runs.direct import WatchedCall
 from par_supervisor.features.runs.service import Runs
-from par_supervisor.gateway.calls import ExportCall, call_export
 from par_supervisor.gateway.cors import PAGE_ORIGIN
 from par_wire.errors import AgentError
-from par_wire.http.connection import ON_DISCONNECT
 from par_wire.http.exchange import exchange_of
 from par_wire.http.messages import send_json
 from par_wire.tickets import ANONYMOUS
@@ -93,41 +91,16 @@ class OpenAiApi:
         export, parameters = chat_export(agent)
         body = await offload(export_input, body, parameters)
         await lease.cover(len(body))
-        reply, headers = Reply(asked, scope, send, lease, limit), dict(scope["headers"])
-        key, exchange, run_ids = headers.get(b"idempotency-key"), exchange_of(receive), []
-
-        def cancel_on_disconnect(run_id: str | None = None) -> None:
-            if run_id:
-                run_ids.append(run_id)
-            scope[ON_DISCONNECT] = exchange.task.cancel
-            if exchange.disconnected:
-                exchange.task.cancel()
-
+        headers = dict(scope["headers"])
+        key = headers.get(b"idempotency-key")
+        reply = Reply(asked, scope, send, lease, limit)
+        completion = Completion(self._services, self._runs, exchange_of(receive), reply)
         call = WatchedCall(
             *(agent, export, body, principal, state["request_id"], lease),
             route="openai",
             traceparent=headers.get(b"traceparent"),
             idempotency_key=key.decode("latin-1") if key else None,
-            on_run=cancel_on_disconnect,
+            on_run=partial(completion.note_run, principal),
         )
-        if export not in agent.catalogue.durable:  # For a run, not before its id is known.
-            cancel_on_disconnect()
-        try:
-            with self._access.calling(agent.name, principal, origin=origin):
-                await self._answer(call, asked, reply)
-        except asyncio.CancelledError:
-            # With a key, the client can come back for the run. A shutdown leaves it to resume.
-            if run_ids and exchange.disconnected and not key and self._services.ready.is_set():
-                with contextlib.suppress(AgentError):  # It has just ended.
-                    await self._runs.cancel(run_ids[0])
-            raise
-
-    async def _answer(self, call: ExportCall, asked: Asked, reply: Reply) -> None:
-        keep_alive = asyncio.create_task(reply.keep_alive()) if asked.stream else None
-        try:
-            if (result := await call_export(self._access, call, reply.add)) is not None:
-                await reply.add(result)
-        finally:
-            if keep_alive:
-                keep_alive.cancel()
-        await reply.finish()
+        with self._access.calling(agent.name, principal, origin=origin):
+            await completion.carry_out(call)

@@ -10,6 +10,7 @@ from starlette.types import Scope, Send
 from par_supervisor.bodies.memory import Lease
 from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.transfer import send_pieces
+from par_supervisor.core.meters import Meter
 from par_supervisor.features.protocols.openai.outputs import read_output
 from par_supervisor.features.protocols.openai.request import Asked
 from par_supervisor.gateway.proxy import BETWEEN_EVENTS
@@ -25,7 +26,8 @@ class Reply:
     """Give it each output with `add`, then call `finish`."""
 
     def __init__(self, asked: Asked, scope: Scope, send: Send, lease: Lease, limit: int) -> None:
-        self.tokens: tuple[int, int] | None = None
+        self.meter = Meter()  # For an export that reports no usage.
+        self._tokens: tuple[int, int] | None = None
         self._asked = asked
         self._state = scope["state"]
         self._send = send
@@ -46,7 +48,7 @@ class Reply:
 
     async def add(self, data: bytes) -> None:
         output = await offload(read_output, data)
-        self.tokens = output.tokens or self.tokens
+        self._tokens = output.tokens or self._tokens
         self._finish_reason = output.finish_reason or self._finish_reason
         if output.text is None:
             self._lacks_text = True
@@ -68,8 +70,8 @@ class Reply:
         await self._lease.cover(self._size)
 
     async def keep_alive(self) -> None:
-        """Run it beside a stream, so that no proxy or client gives up on a slow agent."""
-        while True:
+        """Sends comments in a stream, so that no proxy or client gives up on a slow agent."""
+        while self._asked.stream:
             await asyncio.sleep(_KEEP_ALIVE)
             async with self._sending:
                 await self._begin()
@@ -79,7 +81,7 @@ class Reply:
         if self._lacks_text and not self._has_text:
             fix = "Its `chat` export must return or yield text, or objects with `text`."
             raise AgentError("no_text", f"{self._asked.model} answered with no text. {fix}", 502)
-        used, made = self.tokens or (0, 0)
+        used, made = self._tokens or (self.meter.input_tokens, self.meter.output_tokens)
         usage = {"prompt_tokens": used, "completion_tokens": made, "total_tokens": used + made}
         if self._asked.stream:
             await self._send_event([self._json({"delta": {}}, self._finish_reason)])
