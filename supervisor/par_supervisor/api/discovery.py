@@ -20,6 +20,7 @@ class ExportDescription(BaseModel):
     name: str
     description: str
     streaming: bool
+    workflow: bool
     input_schema: dict[str, Any]
     output_schema: dict[str, Any]
 
@@ -39,12 +40,16 @@ class AgentDescriptions(BaseModel):
 
 def _describe(agent: ManagedAgent) -> AgentDescription:
     manifest = agent.revision.manifest
+    workflows = [export.name for export in manifest.exports if export.kind == "workflow"]
     return AgentDescription(
         name=agent.name,
         version=manifest.version,
         description=manifest.description,
         state=agent.state,
-        exports=[ExportDescription(**export) for export in agent.catalogue.public],
+        exports=[
+            ExportDescription(**export | {"workflow": export["name"] in workflows})
+            for export in agent.catalogue.public
+        ],
         chat=manifest.chat,
     )
 

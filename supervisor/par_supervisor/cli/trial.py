@@ -19,10 +19,11 @@ from apkg_tools.reader import read_manifest
 from apkg_tools.workflow_format.reader import read_workflow
 from par_supervisor.cli.approval import approved, changed_copy, has_terminal, needs_of_fix
 from par_supervisor.cli.client import Client, is_stream, segment, stream_items
-from par_supervisor.cli.logs import parse_line, read_log
+from par_supervisor.cli.logs import read_log
 from par_supervisor.cli.manifest_edits import for_trial
 from par_supervisor.cli.output import indented, say
 from par_supervisor.cli.upload import upload
+from par_supervisor.core.tracebacks import find_traceback
 from par_wire.errors import AgentError
 
 Json = dict[str, Any]
@@ -170,18 +171,7 @@ def find_trace(client: Client, agent: str, request_id: str, error: AgentError) -
     """A failed call's traceback, from its error or else the agent's log. Empty if in neither."""
     if isinstance(error.details, dict) and isinstance(error.details.get("trace"), str):
         return str(error.details["trace"])
-    worker = None
-    lines: list[str] = []
-    for _, source, text in map(parse_line, read_log(client, agent, _LOG_LINES)):
-        # With --log-format json, each line is tagged with its request.
-        text = text.removeprefix(f"[request {request_id}] ")
-        if text.endswith(f" failed (request {request_id})"):
-            worker, lines = source, []
-        elif source == worker and text.startswith("ERROR "):
-            worker = None
-        elif source == worker:
-            lines.append(text)
-    return "\n".join(lines)
+    return find_traceback("\n".join(read_log(client, agent, _LOG_LINES)), request_id)
 
 
 def deploy_changed(

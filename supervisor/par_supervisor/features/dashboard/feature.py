@@ -12,6 +12,7 @@ from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.api.dependencies import Par, require_admin
 from par_supervisor.api.host import Host
 from par_supervisor.api.listing import list_of_agents
+from par_supervisor.features.dashboard import questions, tracebacks
 
 router = APIRouter(include_in_schema=False)
 _STATIC = Path(__file__).with_name("static")
@@ -27,6 +28,8 @@ _POLICY = (
 
 def attach(host: Host) -> None:
     host.api.include_router(router)
+    host.api.include_router(questions.router)
+    host.api.include_router(tracebacks.router)
 
 
 @cache

@@ -39,8 +39,10 @@ def fill_form(page, export, **values):
 
 
 def answer_of(page):
-    press(page, "Call")
-    return json.loads(page.locator(".answer pre").text_content())
+    with page.expect_response("**/exports/*"):
+        press(page, "Call")
+    page.locator(".answer .json summary").click()
+    return json.loads(page.locator(".answer .json pre").text_content())
 
 
 def drop(page, name, content):
@@ -85,16 +87,17 @@ def test_a_form_sends_each_type_exactly(visit):
     page.get_by_text("4 optional").click()
     page.get_by_label("colour").select_option(label="green")
     page.get_by_label("loud").select_option(label="false")
-    fill_form(page, "echo", ratio="1e-3", tags='["a"')
-    press(page, "Call")
-    expect(page.get_by_label("tags")).to_be_focused()
-    page.get_by_label("tags").fill('["a"]')
+    fill_form(page, "echo", ratio="1e-3")
+    press(page, "Add to tags")
+    page.keyboard.type("a")
     chosen = {"colour": "green", "loud": False, "ratio": 0.001, "tags": ["a"]}
     assert answer_of(page) == given | chosen
 
     fill_form(page, "anything", input='{"a": [1]}')
     assert answer_of(page) == {"a": [1]}
-    fill_form(page, "tree", label="a", children='[{"label": "b"}]')
+    fill_form(page, "tree", label="a")
+    press(page, "Add to children")
+    page.keyboard.type("b")
     assert answer_of(page) == {"label": "a", "children": [{"label": "b", "children": []}]}
     assert page.locator("main img, main b").count() == 0
 
@@ -187,7 +190,7 @@ def test_a_workflow_is_stepped_through_fails_and_is_resumed(sup, visit):
     blocker.mkdir()
     page = visit("runs")
     page.get_by_role("row", name=run).get_by_role("link").click()
-    steps = page.locator(".steps li")
+    steps = page.locator(".steps > li")
     expect(card(page, "Paused at")).to_contain_text("note")
     expect(card(page, "Input")).to_contain_text("plum")
     press(page, "Next step")
@@ -210,8 +213,7 @@ def test_a_waiting_run_shows_its_question(sup, visit):
     run = sup.call("asker", "run").json()["id"]
     page = visit(f"runs/{run}")
     expect(card(page, "Waiting for")).to_contain_text("<b>Pay</b> 40")
-    expect(card(page, "Waiting for")).to_contain_text(f"runs answer {run}")
-    sup.http.post(f"/v1/runs/{run}/answer", json={"value": True}).raise_for_status()
+    press(page, "Yes")
     expect(page.locator(".heading .badge")).to_have_text("succeeded")
     sup.http.delete("/v1/agents/asker").raise_for_status()
 
@@ -275,7 +277,7 @@ def test_pages_fit_a_phone_and_follow_the_colour_scheme(sup, visit):
         ("", ".agents tbody tr"),
         ("agents/sampler", "form"),
         ("runs", "[aria-label='All runs'] tbody tr"),
-        (f"runs/{run}", "[aria-label=Input] pre"),
+        (f"runs/{run}", "[aria-label=Input] .console"),
     ]:
         page.goto(f"/#/{place}")
         expect(page.locator(sign).first).to_be_visible()

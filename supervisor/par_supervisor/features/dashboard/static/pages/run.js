@@ -1,50 +1,82 @@
-// One run, followed live: its steps, input and outcome.
+// One run, followed live: its steps, what it waits for, its input and its outcome.
 
 import { post, request } from "../lib/api.js";
-import { el, redrawing, setChildren } from "../lib/dom.js";
+import { el, keyedList, redrawing, setChildren } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { events, parseJson } from "../lib/streams.js";
+import { ignoreDoubleClicks } from "../parts/clicks.js";
 import { actionButton } from "../parts/dialogs.js";
-import { textBlock, valueView } from "../parts/output.js";
+import { agentFailure, timelineLink } from "../parts/failure.js";
+import { valueView } from "../parts/output.js";
+import { questionView } from "../parts/question.js";
 import { stepsView } from "../parts/steps.js";
-import { badge, card, empty, facts, failure } from "../parts/widgets.js";
+import { badge, button, card, empty, facts } from "../parts/widgets.js";
 
 const OPEN = ["queued", "running", "paused", "waiting"];
-const CUT_SHORT = ["failed", "cancelled", "interrupted"];
+const STEPS_A_PAGE = 200;
 
 export function runPage(id, { fleet, signal }) {
-  const read = async (path) => parseJson(await (await request(`v1/runs/${id}${path}`, { signal })).text());
-  const act = (action, body) => () => post(`v1/runs/${id}/${action}`, body).finally(refresh);
-  const [summary, actions] = [el("div", { class: "summary" }), el("div", { class: "actions" })];
-  const [outcome, details, input, missing] = [el("div", { class: "stack" }), el("div"), el("div"), el("div")];
+  const read = async (path) => parseJson(await (await request(`v1/${path}`, { signal })).text());
+  const [summary, missing] = [el("div", { class: "summary" }), el("div")];
+  const [outcome, details, input, waits] = [el("div", { class: "stack" }), el("div"), el("div"), el("div", { class: "stack waits" })];
   const steps = stepsView();
+  const actions = runActions((action, body) => post(`v1/runs/${id}/${action}`, body).finally(refresh));
   const showSummary = redrawing(summary, badge);
-  const showActions = redrawing(actions, (run) => runActions(run, act));
-  const showOutcome = redrawing(outcome, runOutcome);
+  const showOutcome = redrawing(outcome, (run) => runOutcome(run, signal));
   const showDetails = redrawing(details, runFacts);
+  const showWaits = keyedList(waits, (wait) => wait.id, (wait) => ({ node: waitView(wait, refresh), update() {} }));
+  const waiting = card("Waiting for", waits);
+  const moreSteps = button("More steps", () => {
+    pages++;
+    refresh();
+  }, "plain");
   const content = el("div", { class: "columns", hidden: true },
-    el("div", { class: "stack" }, card("Steps", steps.node), outcome),
+    el("div", { class: "stack" }, waiting, outcome, card("Steps", el("div", { class: "stack" }, steps.node, moreSteps))),
     el("div", { class: "stack" }, card("Details", details), card("Input", input)));
+  let [lastEvent, following, pages, settled] = [0, false, 1, false];
 
-  let [lastEvent, following, asked, settled] = [0, false, 0, false];
-  async function refresh() {
-    const turn = ++asked;
+  // From the first each time, since a resume replaces a step that failed.
+  async function readSteps() {
+    let [stored, next] = [[], 0];
+    for (let number = 0; number < pages && next !== null; number++) {
+      const page = await read(`runs/${id}/steps?limit=${STEPS_A_PAGE}&after=${next}`);
+      [stored, next] = [[...stored, ...page.steps], page.next];
+    }
+    return { stored, more: next !== null };
+  }
+
+  async function load() {
     try {
-      const run = await read("");
-      if (turn !== asked) return;
-      const { state, step, error, pause, output, waits } = run;
+      const run = await read(`runs/${id}`);
+      const [{ stored, more }, { questions }] = await Promise.all([
+        readSteps(), run.waits.length ? read(`questions?run=${id}&limit=500`) : { questions: [] },
+      ]);
+      const { agent, state, error, pause, output } = run;
       showSummary(state);
-      showActions({ state, step });
-      showOutcome({ id, state, error, pause, output, waits });
+      actions.show(run);
+      showOutcome({ id, agent, state, error, pause, output });
+      showWaits([...questions, ...run.waits.filter(({ kind }) => kind === "sleep")]);
+      waiting.hidden = !waits.hasChildNodes();
+      steps.show(run, stored);
+      moreSteps.hidden = !more;
       showDetails({ ...run, output: null, took: format.runDuration(run) });
       content.hidden = false;
       missing.replaceChildren();
       settled = state === "succeeded";
       if (!following) follow();
-      if (!input.hasChildNodes()) setChildren(input, textBlock(await read("/input")));
+      if (!input.hasChildNodes()) setChildren(input, valueView(await read(`runs/${id}/input`)));
     } catch (error) {
       if (content.hidden) setChildren(missing, empty(error.message));
     }
+  }
+
+  // One load at a time, and one more for all that happened meanwhile. A replay brings many events at once.
+  let [loading, queued] = [Promise.resolve(), null];
+  function refresh() {
+    return (queued ??= loading.then(() => {
+      queued = null;
+      return (loading = load());
+    }));
   }
 
   async function follow() {
@@ -53,9 +85,7 @@ export function runPage(id, { fleet, signal }) {
       const reply = await request(`v1/runs/${id}/events?after=${lastEvent}`, { signal });
       for await (const { event, id: number, data } of events(reply)) {
         lastEvent = number;
-        if (event !== "state") steps.add(data);
-        else if (CUT_SHORT.includes(data.state)) steps.endWith(data.state);
-        if (event === "state" && data.state !== summary.textContent) refreshSoon();
+        if (event === "state" || steps.add(data)) refresh();
       }
     } catch {
       settled = false; // The next poll follows on from the last event.
@@ -63,45 +93,44 @@ export function runPage(id, { fleet, signal }) {
     following = false;
   }
 
-  // A replay brings many changes of state at once.
-  let timer;
-  function refreshSoon() {
-    clearTimeout(timer);
-    timer = setTimeout(refresh, 50);
-  }
   fleet.watch(signal, () => settled || refresh());
-  return [el("div", { class: "heading" }, el("h1", {}, "Run ", el("code", {}, id)), summary, actions), missing, content];
+  return [el("div", { class: "heading" }, el("h1", {}, "Run ", el("code", {}, id)), summary, actions.node), missing, content];
 }
 
-function runActions({ state, step }, act) {
-  const stepping = state === "paused" && step;
-  return [
-    ["paused", "interrupted", "failed"].includes(state) && actionButton(stepping ? "Next step" : "Resume", act("resume")),
-    stepping && actionButton("Run to the end", act("resume", { step: false })),
-    [...OPEN, "interrupted"].includes(state) &&
-      actionButton("Cancel run", act("cancel"), "Cancel this run? It can't be resumed afterwards."),
-  ];
+/** In step mode the buttons stay while a step runs, so that the focus and the pointer stay on theirs. */
+function runActions(act) {
+  const whenPaused = (body) => () => state === "paused" && act("resume", body);
+  const [next, toEnd] = [actionButton("Next step", whenPaused()), actionButton("Run to the end", whenPaused({ step: false }))];
+  const resume = actionButton("Resume", () => act("resume"));
+  const cancel = actionButton("Cancel run", () => act("cancel"), "Cancel this run? It can't be resumed afterwards.");
+  const buttons = [next, toEnd, resume, cancel];
+  for (const node of buttons) node.hidden = true;
+  const node = el("div", { class: "actions" }, buttons);
+  ignoreDoubleClicks(node);
+  let state;
+  function show(run) {
+    ({ state } = run);
+    const stepping = run.step && OPEN.includes(state);
+    const focused = buttons.find((node) => node === document.activeElement);
+    next.hidden = toEnd.hidden = !stepping;
+    for (const node of [next, toEnd]) node.classList.toggle("idle", state !== "paused");
+    resume.hidden = stepping || !["paused", "interrupted", "failed"].includes(state);
+    cancel.hidden = ![...OPEN, "interrupted"].includes(state);
+    if (focused?.hidden) node.closest("main").focus({ preventScroll: true });
+  }
+  return { node, show };
 }
 
-function runOutcome({ id, state, error, pause, output, waits }) {
+function runOutcome({ id, agent, state, error, pause, output }, signal) {
   return [
-    error && failure(error),
+    error && agentFailure(error, agent, id, signal),
     state === "paused" && card("Paused at", valueView(pause)),
-    state === "waiting" && card("Waiting for", el("div", { class: "stack" }, waits.map((wait) => waitView(id, wait)))),
     state === "succeeded" && card("Output", valueView(output)),
   ];
 }
 
-function waitView(run, { id, kind, name, question, schema, by, until }) {
-  const asks = kind === "ask";
-  return facts([
-    [asks ? "Step" : "Sleep", name],
-    asks && ["Question", textBlock(question)],
-    asks && ["Asked of", by === "approver" ? "An approver" : "The run's caller"],
-    asks && Object.keys(schema).length > 0 && ["Answer must fit", textBlock(schema)],
-    until && ["Until", format.time(until)],
-    asks && ["To answer", el("code", {}, `par-supervisor runs answer ${run} JSON --id ${id}`)],
-  ]);
+function waitView(wait, onAnswered) {
+  return wait.kind === "sleep" ? facts([["Sleep", wait.name], ["Until", format.time(wait.until)]]) : questionView(wait, onAnswered);
 }
 
 function runFacts(run) {
@@ -116,5 +145,6 @@ function runFacts(run) {
     ["Took", run.took],
     taken + given > 0 && ["Tokens", `${format.count(taken)} in, ${format.count(given)} out`],
     cost > 0 && ["Cost", format.cost(cost)],
+    run.started_at && ["Calls", timelineLink(run.id)],
   ]);
 }

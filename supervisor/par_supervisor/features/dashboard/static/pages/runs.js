@@ -1,5 +1,6 @@
 // The runs of all agents.
 
+import { remember } from "../lib/address.js";
 import { el, redrawing } from "../lib/dom.js";
 import { runTable } from "../parts/run-table.js";
 import { button, choice } from "../parts/widgets.js";
@@ -7,13 +8,14 @@ import { button, choice } from "../parts/widgets.js";
 const STATES = ["queued", "running", "paused", "waiting", "succeeded", "failed", "cancelled", "interrupted", "skipped"];
 
 export function runsPage({ fleet, signal, query }) {
-  const filter = { agent: query.get("agent") ?? "", state: "" };
+  const filter = { agent: query.get("agent") ?? "", state: STATES.find((state) => state === query.get("state")) ?? "" };
   // Where each page after the first begins.
-  let cursors = [];
+  let cursors = query.get("pages")?.match(/\d+/g) ?? [];
   let next = null;
   const table = runTable(signal, () => ({ ...filter, before: cursors.at(-1) }));
   const turnTo = (wanted) => {
     [cursors, next] = [wanted, null];
+    remember({ ...filter, pages: cursors.join("-") });
     refresh();
   };
   const narrow = (key) => (event) => {
@@ -22,6 +24,7 @@ export function runsPage({ fleet, signal, query }) {
   };
   const agents = choice("Agent", [], narrow("agent"));
   const states = choice("State", [["", "All states"], ...STATES.map((state) => [state, state])], narrow("state"));
+  states.value = filter.state;
   const showAgents = redrawing(agents, (names) =>
     names.map((name) => el("option", { value: name, selected: name === filter.agent }, name || "All agents")));
   const newer = button("Newer", () => turnTo(cursors.slice(0, -1)));

@@ -3,9 +3,11 @@
 import { request } from "../lib/api.js";
 import { el } from "../lib/dom.js";
 import { size } from "../lib/format.js";
+import { keepWorkUntil } from "../lib/kept.js";
 import { events } from "../lib/streams.js";
 import { permissionFacts } from "./agent-facts.js";
 import { openDialog } from "./dialogs.js";
+import { dropToDeploy } from "./drop.js";
 import { button, failure, notice } from "./widgets.js";
 
 export function deployControls(fleet, signal) {
@@ -16,21 +18,8 @@ export function deployControls(fleet, signal) {
       picker.value = "";
     },
   });
-  const overlay = el("div", { class: "drop", hidden: true }, el("p", {}, "Drop a package to deploy it"));
-  addEventListener("dragenter", (event) => {
-    overlay.hidden = !event.dataTransfer.types.includes("Files");
-  }, { signal });
-  overlay.addEventListener("dragleave", () => (overlay.hidden = true));
-  addEventListener("drop", ({ dataTransfer }) => {
-    overlay.hidden = true;
-    const folder = [...dataTransfer.items].some((item) => item.webkitGetAsEntry()?.isDirectory);
-    if (folder || dataTransfer.files.length > 1) {
-      const advice = el("p", {}, "Drop one package at a time. To make one from a folder: apkg build FOLDER");
-      const dialog = openDialog("Nothing was deployed", advice, button("Close", () => dialog.close()));
-    } else if (dataTransfer.files.length) {
-      deploy(dataTransfer.files[0], fleet);
-    }
-  }, { signal });
+  keepWorkUntil(signal);
+  const overlay = dropToDeploy((file) => deploy(file, fleet), signal);
   return [button("Deploy", () => picker.click(), "primary"), picker, overlay];
 }
 

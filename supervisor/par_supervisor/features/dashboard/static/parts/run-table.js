@@ -36,14 +36,14 @@ export function runTable(signal, filter) {
 function runRow({ id, agent, export: name, source, created_at }) {
   const cell = (label, text) => el("td", { "data-label": label }, text);
   const [state, took, tokens] = [el("td", { class: "state" }), cell("Took"), cell("Tokens")];
-  const showState = redrawing(state, badge);
+  const showState = redrawing(state, ([name, wait]) => [badge(name), wait && el("small", {}, wait)]);
   return {
     node: el("tr", {},
       el("th", { scope: "row" }, el("a", { href: `#/runs/${id}` }, `${agent} · ${name}`), el("small", {}, id)),
       state, cell("Source", source), cell("Created", format.time(created_at)), took, tokens),
     update(run) {
       const spent = run.usage.input_tokens + run.usage.output_tokens;
-      showState(run.state);
+      showState([run.state, run.waiting_for && `${run.waiting_for.kind} ${run.waiting_for.name}`]);
       setText(took, format.runDuration(run));
       setText(tokens, spent ? format.count(spent) : format.NOTHING);
     },
