@@ -24,9 +24,10 @@ def echo_package(name: str, more_manifest: str = "") -> bytes:
 
 class Par(Side):
     label = "PAR"
+    flags: tuple[str, ...] = ()
 
     def start(self) -> None:
-        self._par = self.cleanup.enter_context(Supervisor())
+        self._par = self.cleanup.enter_context(Supervisor(*self.flags))
         self._names = (f"echo-{number}" for number in itertools.count(1))
         self._par.deploy(echo_package("echo"))
         self.pid = self._par.pid

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from benchmarks.harness.figures import Figure, Target
-from benchmarks.side_by_side import lifecycle, serving
+from benchmarks.side_by_side import history, lifecycle, serving
 from benchmarks.side_by_side.bento.side import Bento
 from benchmarks.side_by_side.by_hand.side import ByHand
 from benchmarks.side_by_side.par import Par
@@ -38,6 +38,7 @@ class Measurement:
 MEASUREMENTS = {
     "memory": Measurement(lifecycle.memory, (ByHand,)),
     "calls": Measurement(serving.small_calls),
+    "history": Measurement(history.share_of_call_rate, ()),
     "latency": Measurement(serving.small_latency, repeats=3),
     "stream": Measurement(serving.stream, FASTER_PEERS),
     "large": Measurement(serving.large_calls, FASTER_PEERS),
@@ -65,6 +66,7 @@ def empty_figures() -> dict[str, Figure]:
     deploy_targets = [Target("at most", 0.1, peer) for peer in rays]
     figures = (
         rate("calls", "Small calls, 32 connections", "calls/s", *call_targets),
+        rate("history", "Call rate with history, against without", "%", Target("at least", 98)),
         cost("latency", "A small call's latency, one connection", "ms", by_hand(1)),
         rate("large-calls", "1 MB calls, 32 connections", "calls/s"),
         cost("large-latency", "A 1 MB call's latency, one connection", "ms"),
