@@ -38,11 +38,12 @@ class Span:
 class ServedCall:
     """Counts a call that came to the worker's gRPC port, and traces it if its caller is traced."""
 
-    __slots__ = ("_ctx", "_export", "_span", "_started")
+    __slots__ = ("_began_at", "_ctx", "_export", "_span", "_started")
 
     def __init__(self, ctx: Context, export: str) -> None:
         self._ctx = ctx
         self._export = export
+        self._began_at = time.time()
         self._started = time.perf_counter()
         self._span = None
         if ctx.traceparent:
@@ -60,7 +61,7 @@ class ServedCall:
         reporter.add_call(self._export, status, seconds)
         if reporter.admits(status, seconds):
             whose = ctx.request_id, self._export, ctx.caller.agent, ctx.caller.principal
-            reporter.add_ended(*whose, status, error_text(error), time.time() - seconds, seconds)
+            reporter.add_ended(*whose, status, error_text(error), self._began_at, seconds)
         if self._span:
             self._span.attributes["par.status"] = status
             self._span.end(error)

@@ -97,8 +97,10 @@ class ObservedCall:
         if log.isEnabledFor(logging.DEBUG):
             self._log(seconds)
         if RECENT_CALLS.on and RECENT_CALLS.admits(self.agent.name, self.status, seconds):
+            # Read again, in this order, so that the record encloses the calls beneath it.
+            now, seconds = time(), perf_counter() - self._started
             where = self.request_id, self.agent.name, self.export, self.route
-            ending = self.status, error_text(error or self.error), time() - seconds, seconds
+            ending = self.status, error_text(error or self.error), now - seconds, seconds
             RECENT_CALLS.waiting.append(EndedCall(*where, None, self.principal, *ending))
 
     def _log(self, seconds: float) -> None:

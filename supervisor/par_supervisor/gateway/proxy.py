@@ -38,7 +38,8 @@ class AgentRequest:
         return IncomingBody(self.receive, None if length is None else int(length), limit)
 
     def observed(self, export: str) -> ObservedCall:
-        return ObservedCall(self.agent, export, "http", self.id, self.headers.get(b"traceparent"))
+        parent = self.headers.get(b"traceparent")
+        return ObservedCall(self.agent, export, "http", self.id, parent, self.principal)
 
 
 def public_headers(reply: UpstreamConnection) -> Headers:

@@ -20,7 +20,7 @@ from par_supervisor.store.writer import Writer
 class Recorder:
     def __init__(self, fleet: Fleet, writer: Writer) -> None:
         self.sampler = Sampler(fleet)
-        self.time = _interval_now() - TICK  # The start of the last interval that was read.
+        self.time = _interval_now()  # The start of the last interval that may have a reading.
         self._fleet = fleet
         self._writer = writer
         self._calls = CallTable()

@@ -12,7 +12,12 @@ from par_supervisor.agents.fleet import Fleet
 from par_supervisor.api.dependencies import Par
 from par_supervisor.api.listing import in_slices
 from par_supervisor.features.observability.requests import table
-from par_supervisor.features.observability.requests.entries import Entry, Usage, nested
+from par_supervisor.features.observability.requests.entries import (
+    Entry,
+    Usage,
+    nested,
+    working_times,
+)
 from par_supervisor.features.observability.requests.log_lines import LogLine, lines_between
 from par_supervisor.features.observability.requests.timeline import MOST_ENTRIES, gather, of_call
 from par_supervisor.features.observability.viewer import Saved, Viewing
@@ -84,8 +89,8 @@ async def _log_of(fleet: Fleet, entries: list[Entry]) -> list[LogLine]:
         if (agent := fleet.agents.get(name)) is None:
             continue
         own = [entry for entry in entries if entry.agent == name]
-        start, end = min(it.start for it in own), max(it.end for it in own)
-        found = lines_between(await agent.log.last(sys.maxsize), name, ids, start, end)
+        log = await agent.log.last(sys.maxsize)
+        found = (line for at in working_times(own) for line in lines_between(log, name, ids, *at))
         certain, others = (deque[tuple[int, LogLine]](maxlen=_MOST_LINES) for _ in range(2))
         async for number, line in in_slices(enumerate(found)):
             (certain if line.certain else others).append((number, line))

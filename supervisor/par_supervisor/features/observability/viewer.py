@@ -22,18 +22,19 @@ class Viewer:
     @property
     def agents(self) -> Collection[str] | None:
         """None for all."""
-        return None if self.policy.is_admin(self.principal) else ()
+        return None if self.policy.is_admin(self.principal) else self.policy.managed(self.principal)
 
     def sees(self, agent: str) -> bool:
-        return self.policy.is_admin(self.principal)
+        return self.policy.manages(self.principal, agent)
 
     def check(self, agent: str) -> None:
-        self.policy.check_admin(self.principal)
+        self.policy.check_manage(self.principal, agent)
 
 
 async def _viewer(par: Par, holder: TokenHolder) -> Viewer:
     policy = par.access.policy
-    policy.check_admin(holder)
+    if not policy.managed(holder):
+        policy.check_admin(holder)
     return Viewer(holder, policy)
 
 

@@ -15,6 +15,7 @@ from par_supervisor.features.runs.idempotency import Claim
 from par_supervisor.features.runs.model import CALL, RESUMABLE, Halt, Run, RunState, Submission
 from par_supervisor.features.runs.service import Runs
 from par_supervisor.gateway.calls import ExportCall, OnItem, RunUnfinished
+from par_supervisor.gateway.recent import RECENT_CALLS
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, result_too_large, streaming_export
 from par_wire.messages import RunCall, RunFollow, RunProgress
@@ -45,6 +46,7 @@ class DirectCalls:
             agent.name, call.export, call.body or b"{}", call.principal, CALL, traceparent=parent
         )
         run, after = await self._start(agent, new, call.idempotency_key), 0
+        RECENT_CALLS.note_run(call.request_id, agent.name, run.id)
         if isinstance(call, WatchedCall):
             call.on_run(run.id)
         patience = min(agent.revision.manifest.timeout, call.timeout or float("inf"))
@@ -70,6 +72,7 @@ class DirectCalls:
             request_id=asked.request_id,
         )
         run = await self._start(agent, new, asked.idempotency_key)
+        RECENT_CALLS.note_run(asked.request_id, agent.name, run.id)
         if run.state in RESUMABLE:  # The caller is taking its failed step again.
             await self._runs.resume(run.id)
         return run.id

@@ -9,7 +9,7 @@ from par_supervisor.features.observability.history import table as history
 from par_supervisor.features.observability.history.series import readings_of, series_of
 from par_supervisor.features.observability.history.table import BUCKETS, KEPT, Reading
 from par_supervisor.features.observability.requests import table as calls
-from par_supervisor.features.observability.requests.entries import Entry, nested
+from par_supervisor.features.observability.requests.entries import Entry, nested, working_times
 from par_supervisor.features.observability.requests.log_lines import lines_between
 from par_supervisor.gateway.recent import EndedCall, RecentCalls
 from par_supervisor.store.database import open_database
@@ -121,6 +121,7 @@ def test_each_entry_nests_in_the_shortest_one_that_could_have_made_it():
     ordered = nested(entries[::-1])
     assert [each.name for each in ordered] == [each.name for each in entries]
     assert [each.depth for each in ordered] == [0, 1, 2, 3, 4, 2, 3, 1]
+    assert working_times(entries) == [(NOON + 1, NOON + 10)]
 
 
 def test_log_lines_of_other_times_and_other_requests_are_left_out():

@@ -35,6 +35,11 @@ class _Meter:
         self.read_at = self.active_at = now
         self._cpu: dict[Worker, float] = {}
 
+    def note_activity(self, now: float) -> None:
+        """Holds on to its workers, so that one that ends before the next reading is counted."""
+        self.active_at = now
+        self._cpu = dict.fromkeys(self.agent.workers, 0.0) | self._cpu
+
     def is_quiet(self, now: float) -> bool:
         return now - self.active_at > _QUIET_AFTER
 
@@ -49,7 +54,7 @@ class _Meter:
                 total = max(seen, group.cpu_seconds())
                 memory += group.memory_bytes()
             cpu += total - seen
-            if not worker.exited.done():
+            if worker in workers or not worker.exited.done():
                 self._cpu[worker] = total
         restarts, errors, seconds, *buckets = counts
         spent = self.spent.tokens, self.spent.cost or 0.0
@@ -83,11 +88,10 @@ class Sampler:
         """These agents have done something, so the next few readings include them."""
         now = time.monotonic()
         for name in names:
-            if meter := self._meters.get(name):
-                meter.active_at = now
-            elif agent := self._fleet.agents.get(name):
-                meter = self._meters[name] = _Meter(agent, now)
-                meter.read_at = self._read_at
+            if agent := self._fleet.agents.get(name):
+                if name not in self._meters:
+                    self._meters[name] = _Meter(agent, self._read_at)
+                self._meters[name].note_activity(now)
 
     def add_spending(self, name: str, spent: Spent) -> None:
         self.watch([name])

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field
 Kind = Literal["run", "call", "step", "wait", "model"]
 # Two processes measured these times, and a worker's report of an end may trail its reply.
 _SLACK = 0.005
+_SHORTEST_PAUSE = 2.0  # A log's stamps are too coarse to tell closer times apart.
 
 
 class Usage(BaseModel):
@@ -66,6 +67,18 @@ def nested(entries: list[Entry]) -> list[Entry]:
         ordered.append(entry := left.pop())
         left += children.get(id(entry), [])[::-1]
     return ordered
+
+
+def working_times(entries: list[Entry]) -> list[tuple[float, float]]:
+    """When an agent was at work on these, which a run that waits is not."""
+    working = [it for it in entries if it.kind in ("call", "model") or it.state == "running"]
+    times: list[tuple[float, float]] = []
+    for start, end in sorted((it.start, it.end) for it in working or entries):
+        if times and start - times[-1][1] < _SHORTEST_PAUSE:
+            times[-1] = times[-1][0], max(end, times[-1][1])
+        else:
+            times.append((start, end))
+    return times
 
 
 def _could_make(outer: Entry, inner: Entry) -> bool:

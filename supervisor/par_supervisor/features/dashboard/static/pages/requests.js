@@ -61,7 +61,7 @@ function logLines(lines) {
         el("span", { class: "muted" }, `${clock.format(new Date(time))} ${agent} ${certain ? " " : "~"} `),
         el("span", {}, text)))),
     lines.some((line) => !line.certain) && el("small", {},
-      "A line marked ~ was written while this request ran, and may be another's. With ",
+      "A line marked ~ is from the seconds in which this request ran, and may be another's. With ",
       el("code", {}, "serve --log-format json"), ", handlers' lines name their request."),
   ];
 }

@@ -4,7 +4,7 @@ import { remember } from "../lib/address.js";
 import { get } from "../lib/api.js";
 import { el, redrawing } from "../lib/dom.js";
 import { duration, time } from "../lib/format.js";
-import { button, choice, empty, failure } from "./widgets.js";
+import { badge, button, choice, empty, failure } from "./widgets.js";
 
 const COLUMNS = ["Request", "Status", "Took", "From", "Started"];
 const KINDS = [["", "All requests"], ["failed", "Failed"], ["slow", "Slow (1 s or more)"]];
@@ -14,8 +14,9 @@ export function requestLink(id, label = id) {
 }
 
 export function statusBadge({ status, state, failed }) {
-  const tone = failed ? (status < 500 ? "warning" : "bad") : status < 400 || state === "succeeded" ? "good" : "quiet";
-  return el("span", { class: `badge ${tone}` }, status === 499 ? "caller left" : String(status ?? state));
+  if (state) return badge(state);
+  const tone = status >= 500 ? "bad" : failed ? "warning" : status < 400 ? "good" : "quiet";
+  return el("span", { class: `badge ${tone}` }, status === 499 ? "caller left" : String(status));
 }
 
 export const callName = ({ agent, name }) => (name ? `${agent}/${name}` : `${agent} (own route)`);
