@@ -12,10 +12,7 @@ def apply_edit(text: str, old: str, new: str) -> tuple[str, int]:
     """The edited text, and the line at which the edit begins."""
     if not old.strip():
         raise EditFailed("`old` is blank. Quote the text to replace, or write the whole file.")
-    if text.count("\r\n") * 2 > text.count("\n"):
-        new = _with_crlf(new)
-        if _with_crlf(old) in text:
-            old = _with_crlf(old)
+    old, new = with_line_endings(text, old, new)
     starts = _occurrences(text, old)
     lines = [text.count("\n", 0, start) + 1 for start in starts]
     if len(starts) > 1:
@@ -23,6 +20,13 @@ def apply_edit(text: str, old: str, new: str) -> tuple[str, int]:
     if starts:
         return text[: starts[0]] + new + text[starts[0] + len(old) :], lines[0]
     return _apply_shifted(split_lines(text), split_lines(old), split_lines(new))
+
+
+def with_line_endings(text: str, old: str, new: str) -> tuple[str, str]:
+    """An edit's two sides, with CRLF if most lines of the text end so."""
+    if text.count("\r\n") * 2 <= text.count("\n"):
+        return old, new
+    return _with_crlf(old) if _with_crlf(old) in text else old, _with_crlf(new)
 
 
 def _with_crlf(text: str) -> str:

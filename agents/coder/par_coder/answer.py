@@ -9,7 +9,7 @@ from pydantic import BaseModel, ValidationError, field_validator
 
 from par_coder.paths import clean_path, is_python
 from par_coder.request import Task
-from par_worker.edits import EditFailed, apply_edit
+from par_worker.edits import EditFailed, apply_edit, with_line_endings
 from par_worker.files import folder_clash
 from par_worker.model import Reply
 from par_worker.model.parsing import strip_thinking
@@ -149,9 +149,10 @@ def _edited(text: str | None, edit: _Edit) -> str:
         # Match whole words only, so that renaming `total` leaves `subtotal` alone.
         before = r"\b" if re.match(r"\w", edit.old) else ""
         after = r"\b" if re.match(r"\w", edit.old[-1]) else ""
-        pattern = re.compile(before + re.escape(edit.old) + after)
+        old, new = with_line_endings(text, edit.old, edit.new)
+        pattern = re.compile(before + re.escape(old) + after)
         if pattern.search(text):
-            return pattern.sub(lambda _: edit.new, text)
+            return pattern.sub(lambda _: new, text)
     return apply_edit(text, edit.old, edit.new)[0]
 
 

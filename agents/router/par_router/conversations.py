@@ -89,7 +89,10 @@ class Conversation:
     def forget(self, *, all_others_too: bool) -> int:
         with self._open() as db:
             erase = "DELETE FROM conversations WHERE id = ? OR ?"
-            return db.execute(erase, (self._id, all_others_too)).rowcount
+            count = db.execute(erase, (self._id, all_others_too)).rowcount
+            db.commit()
+            db.execute("VACUUM")  # secure_delete misses the copies that moving a row leaves.
+            return count
 
     def _read(self, db: sqlite3.Connection, column: str) -> Any:
         row = db.execute(f"SELECT {column} FROM conversations WHERE id = ?", (self._id,)).fetchone()

@@ -93,6 +93,13 @@ def test_a_rename_changes_whole_words_everywhere():
     assert renamed.files == {"sums.py": "amount = subtotal\nf(amount)\n"}
 
 
+def test_an_edit_of_several_lines_everywhere_keeps_crlf():
+    reply = json.dumps(edits(("a.txt", "a\nb", "c\nd", True)))
+    given = normalise(Request(**request(files={"a.txt": "a\r\nb\r\n" * 2})), Settings())
+    edited = read_answer(Reply(text=reply, parsed=parse_json(reply)), given, ())
+    assert edited.files == {"a.txt": "c\r\nd\r\n" * 2}
+
+
 def test_a_file_that_was_seen_in_part_is_not_replaced():
     with pytest.raises(MalformedReply, match="not seen all of it; use edits"):
         read(answer(), hidden=["calc.py"])
