@@ -50,7 +50,7 @@ async def list_questions(
 ) -> Questions:
     """The questions that runs wait on, oldest first. An approver sees those that it may answer."""
     policy = par.access.policy
-    agents = json.dumps(list(policy.approves(holder)))
+    agents = json.dumps([*policy.approves(holder), *policy.managed(holder)])
     cursor = par.db.cursor()
     cursor.row_factory = sqlite3.Row
     questions: list[Question] = []
@@ -58,7 +58,7 @@ async def list_questions(
         for row in cursor.execute(_OPEN_QUESTIONS, (run, policy.is_admin(holder), holder, agents)):
             asker = holder, row["principal"], row["agent"]
             may_answer = policy.may_answer(*asker, row["answerer"])
-            if may_answer or policy.may_see_run(*asker):
+            if may_answer or policy.may_read_run(*asker):
                 if len(questions) == limit:
                     return Questions(questions=questions, more=True)
                 questions.append(_question(row, may_answer))

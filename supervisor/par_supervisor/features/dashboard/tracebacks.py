@@ -5,7 +5,7 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, Query
 
-from par_supervisor.api.dependencies import Par, require_admin
+from par_supervisor.api.dependencies import Par, for_managers, require_admin
 from par_supervisor.core.tracebacks import find_traceback
 
 router = APIRouter(prefix="/v1", tags=["agents"], dependencies=[Depends(require_admin)])
@@ -13,6 +13,7 @@ _WHOLE_LOG = 10**6
 
 
 @router.get("/agents/{name}/traceback")
+@for_managers
 async def traceback(
     name: str, request: Annotated[str, Query(max_length=128)], par: Par
 ) -> dict[str, str]:

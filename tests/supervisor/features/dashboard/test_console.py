@@ -77,6 +77,10 @@ def fits_a_phone_as_text(page):
     assert page.evaluate("window.injected") is None
 
 
+def token(sup, label, **scope):
+    return sup.http.post("/v1/tokens", json={"label": label, **scope}).json()["token"]
+
+
 def start(sup, export, agent="desk", **input):
     return sup.http.post("/v1/runs", json={"agent": agent, "export": export, "input": input}).json()
 
@@ -216,10 +220,10 @@ def test_a_failure_shows_its_traceback_to_operators_alone(sup, visit):
     fill_form(page, "fail")
     call(page)
     expect(page.locator(".traceback pre")).to_have_text(trace)
-    token = sup.http.post("/v1/tokens", json={"label": "caller"}).json()["token"]
-    as_caller = {"authorization": f"Bearer {token}"}
-    refusal = sup.http.get(f"/v1/agents/desk/traceback?request={run}", headers=as_caller)
-    assert refusal.status_code == 403
+    for managed, status in [("desk", 200), ("chores", 403)]:
+        headers = {"authorization": f"Bearer {token(sup, managed, manage=[managed])}"}
+        reply = sup.http.get(f"/v1/agents/desk/traceback?request={run}", headers=headers)
+        assert reply.status_code == status
 
 
 def test_a_workflow_is_stepped_through_one_step_at_a_time_and_mended(sup, visit):
@@ -254,21 +258,18 @@ def test_a_workflow_is_stepped_through_one_step_at_a_time_and_mended(sup, visit)
 
 
 def test_an_approver_answers_from_the_inbox(sup, visit):
-    def token(label, **scope):
-        return sup.http.post("/v1/tokens", json={"label": label, **scope}).json()["token"]
-
     def questions(token):
         reply = sup.http.get("/v1/questions?limit=1", headers={"authorization": f"Bearer {token}"})
         return reply.json()
 
     run, other = (start(sup, "refund", order=order)["id"] for order in (MARKUP, "B2"))
     wait_until(lambda: questions(sup.token)["more"])
-    assert questions(token("stranger", approve=["chores"])) == {"questions": [], "more": False}
+    assert questions(token(sup, "stranger", approve=["chores"])) == {"questions": [], "more": False}
     own = visit(f"runs/{run}")
     expect(own.locator(".steps summary")).to_contain_text(["look-up", "approveaskwaiting"])
-    expect(card(own, "Waiting for")).to_contain_text("Whoever started a run can't approve it")
+    expect(card(own, "Waiting for")).to_contain_text("an admin who did not start the run")
 
-    page = visit("inbox", token=token("clerk", admin=True))
+    page = visit("inbox", token=token(sup, "clerk", admin=True))
     question = card(page, f"approve of {run}")
     expect(question).to_contain_text(f"Refund {MARKUP}?")
     press(question, "Send answer")
@@ -296,6 +297,17 @@ def test_an_approver_answers_from_the_inbox(sup, visit):
     page.evaluate(COME_BACK)
     expect(page.get_by_text("No question waits for an answer.")).to_be_visible()
     expect(card(page, f"approve of {other}").locator(".badge")).to_have_text("closed")
+
+
+def test_a_direct_call_that_waits_leads_to_its_question_even_with_an_endless_schema(visit):
+    parts = {"type": "array", "items": {"$ref": "#/$defs/Part"}, "default": [{}]}
+    schema = {"$ref": "#/$defs/Part", "$defs": {"Part": {"properties": {"parts": parts}}}}
+    page = visit("agents/desk")
+    fill_form(page, "pose", schema=json.dumps(schema))
+    call(page)
+    page.locator(".answer").get_by_role("link").press("Enter")
+    press(page, "Send answer")
+    expect(card(page, "Output")).to_contain_text("parts[{}]")
 
 
 def test_a_chat_streams_keeps_its_transcript_and_survives_a_failure(sup, visit):

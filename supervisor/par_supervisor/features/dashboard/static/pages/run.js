@@ -15,7 +15,7 @@ import { badge, button, card, empty, facts } from "../parts/widgets.js";
 const OPEN = ["queued", "running", "paused", "waiting"];
 const STEPS_A_PAGE = 200;
 
-export function runPage(id, { fleet, signal }) {
+export function runPage(id, { fleet, signal, me }) {
   const read = async (path) => parseJson(await (await request(`v1/${path}`, { signal })).text());
   const [summary, missing] = [el("div", { class: "summary" }), el("div")];
   const [outcome, details, input, waits] = [el("div", { class: "stack" }), el("div"), el("div"), el("div", { class: "stack waits" })];
@@ -53,7 +53,8 @@ export function runPage(id, { fleet, signal }) {
       ]);
       const { agent, state, error, pause, output } = run;
       showSummary(state);
-      actions.show(run);
+      // A --manage token may read its agents' runs, and change only its own.
+      if (me.admin || me.principal === run.principal) actions.show(run);
       showOutcome({ id, agent, state, error, pause, output });
       showWaits([...questions, ...run.waits.filter(({ kind }) => kind === "sleep")]);
       waiting.hidden = !waits.hasChildNodes();

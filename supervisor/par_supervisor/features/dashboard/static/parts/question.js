@@ -17,7 +17,7 @@ export function questionView(question, onAnswered) {
     el("p", { class: "prose asked" }, question.question),
     el("small", {}, `${name} · for ${by === "approver" ? "an approver" : "the run's caller"}`, until && ` · until ${format.time(until)}`),
     form ? form.node : el("p", { class: "muted" }, by === "approver"
-      ? ["Whoever started a run can't approve it. It needs another admin's token, or one from ",
+      ? ["It needs an admin who did not start the run, or a token from ",
         el("code", {}, `par-supervisor token create LABEL --approve ${question.agent}`)]
       : "Only whoever started the run, or an admin, can answer."));
 }

@@ -8,4 +8,5 @@ exports:
   - {name: stream, handler: "main:stream"}
   - {name: fail, handler: "main:fail"}
   - {name: refund, handler: "main:refund", durable: true}
+  - {name: pose, handler: "main:pose", durable: true}
   - {name: talk, handler: "main:talk"}

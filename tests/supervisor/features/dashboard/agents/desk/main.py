@@ -59,6 +59,10 @@ async def refund(order: str, ctx: Context):
     return amount
 
 
+async def pose(schema: Any, ctx: Context):
+    return await ctx.run.ask("pose", "Well?", schema=schema)
+
+
 async def talk(messages: list[dict[str, Any]], ctx: Context):
     said = [message["content"] for message in messages]
     if said[-1] == "break":

@@ -5,10 +5,11 @@ import { listField, mappingField, modelField, optionalModelField } from "./colle
 import { optionsOf, scalarField } from "./scalars.js";
 import { fileField, filesField } from "./uploads.js";
 
-const DEEPEST = 4;
 const MOST_FIELDS = 100;
 const MOST_ROWS = 200;
 const FILE_FACTS = ["filename", "mime_type"];
+
+const few = (value) => Object.keys(value).length <= MOST_ROWS;
 
 /** Follows references, and takes `X | None` as X. */
 export function simplified(given, root) {
@@ -43,8 +44,15 @@ function asFile(schema, root) {
 export function fieldMaker(form, depth = 0, budget = { left: MOST_FIELDS }) {
   return (given) => {
     const schema = simplified(given.schema, form.root);
-    const spec = { ...given, schema, form, narrow: depth > 0, make: fieldMaker(form, depth + 1, budget) };
-    const make = choose(spec, depth < DEEPEST && budget.left-- > 0);
+    const spec = {
+      ...given, schema, form,
+      narrow: depth > 0,
+      // The rows of a default may have defaults with rows, without end.
+      prefill: depth < 2 && few(schema.default ?? {}) ? schema.default : undefined,
+      make: fieldMaker(form, depth + 1, budget),
+      makeRow: (row) => fieldMaker(form, depth + 1)(row),
+    };
+    const make = choose(spec, budget.left-- > 0);
     // A value that its field could not hold is shown as JSON, and so is not lost.
     return make ? make(spec) : scalarField({ ...spec, schema: { description: schema.description, onlyJson: true } });
   };
@@ -54,7 +62,6 @@ function choose({ name, schema, required, initial, form }, hasRoom) {
   // An empty field stands for null only where that is what it sends, or the default.
   if (initial === null && !(required ? schema.nullable : schema.default === null)) return null;
   const holds = (test) => initial == null || test(initial);
-  const few = (value) => Object.keys(value).length <= MOST_ROWS;
   const file = asFile(schema, form.root);
   if (file) return holds((value) => (file.asText ? isContent(value) : value.base64)) && ((spec) => fileField(spec, file));
   if (isModel(schema)) return holds(isRecord) && (required && !schema.nullable && hasRoom ? modelField : optionalModelField);

@@ -1,4 +1,4 @@
-// Fields that hold others: models, lists and mappings. `spec.make(spec)` makes an inner field.
+// Fields that hold others: models, lists and mappings. `spec.make` and `spec.makeRow` make the inner ones.
 
 import { el } from "../../lib/dom.js";
 import { button } from "../widgets.js";
@@ -77,8 +77,8 @@ export function rowList(name, makeRow, adder) {
 }
 
 /** With no rows it is left out, unless that would mean a default with rows. */
-export function isLeftOut({ required, schema, initial }, rows) {
-  return !rows.length && !required && initial == null && !Object.keys(schema.default ?? {}).length;
+function isLeftOut({ required, prefill, initial }, rows) {
+  return !rows.length && !required && initial == null && !Object.keys(prefill ?? {}).length;
 }
 
 function growing(spec, kind, values, makeRow) {
@@ -90,9 +90,9 @@ function growing(spec, kind, values, makeRow) {
 }
 
 export function listField(spec) {
-  const values = [spec.initial, spec.schema.default, []].find(Array.isArray);
+  const values = [spec.initial, spec.prefill, []].find(Array.isArray);
   const { rows, frame } = growing(spec, "list", values, (initial) => {
-    const field = spec.make({ name: spec.name, schema: spec.schema.items, required: true, initial });
+    const field = spec.makeRow({ name: spec.name, schema: spec.schema.items, required: true, initial });
     function rename(name) {
       if (field.node.ariaLabel) field.node.ariaLabel = name;
       const title = field.node.querySelector("legend > label, :scope > div > label") ?? field.node.querySelector("legend");
@@ -121,9 +121,9 @@ export function keyField(name, value) {
 
 export function mappingField(spec) {
   const { initial, schema } = spec;
-  const { rows, frame } = growing(spec, "mapping", Object.entries(initial ?? schema.default ?? {}), ([name, value] = []) => {
+  const { rows, frame } = growing(spec, "mapping", Object.entries(initial ?? spec.prefill ?? {}), ([name, value] = []) => {
     const key = keyField("key", name);
-    const field = spec.make({ name: "value", schema: schema.additionalProperties, required: true, initial: value });
+    const field = spec.makeRow({ name: "value", schema: schema.additionalProperties, required: true, initial: value });
     return { node: el("div", { class: "fields pair" }, key.node, field.node), key, field };
   });
   return { ...frame, ...keyedRows(spec, rows) };
