@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from par_supervisor.agents.facilities import Facilities
 from par_supervisor.agents.failures import Failures
@@ -123,21 +123,28 @@ class ManagedAgent:
         return answered
 
     async def roll(
-        self, record: AgentRecord, progress: Progress = quietly, *, new_canary: bool = False
+        self,
+        record: AgentRecord,
+        progress: Progress = quietly,
+        *,
+        new_canary: bool = False,
+        secrets: Mapping[str, str] | None = None,
     ) -> None:
-        """Start the new workers, see them ready, store the record, switch, and drain the old."""
-        secrets = self.shared.store.secrets(self.name)
-        coming = self._coming = Versions.of(record, secrets)
+        """Start the new workers, see them ready, store the record, switch, and drain the old.
+
+        Any `secrets` replace the stored ones, in the record's commit.
+        """
+        coming = self._coming = self._versions(record, secrets)
         revisions = coming.all[1:] if new_canary and self.generations.main else coming.all
         candidates = self._candidates = [self._generation(each) for each in revisions]
         self._derive_rights()
         try:
             for candidate in candidates:
                 record = record.having_started(await candidate.start(progress))
-            versions = Versions.of(record, secrets)
+            versions = Versions.of(record, coming.main.secrets)
             if new_canary:
                 versions.check_canary_fits()
-            await self._store(record, versions)
+            await self._store(record, versions, secrets)
         except BaseException as error:
             await asyncio.gather(*(each.destroy() for each in candidates))
             if isinstance(error, AgentError):
@@ -151,9 +158,9 @@ class ManagedAgent:
         self.failures.clear()
         self._keep_running(candidates)
 
-    async def save(self, record: AgentRecord) -> None:
+    async def save(self, record: AgentRecord, secrets: Mapping[str, str] | None = None) -> None:
         """Change the record without touching the workers."""
-        await self._store(record, Versions.of(record, self.shared.store.secrets(self.name)))
+        await self._store(record, self._versions(record, secrets), secrets)
 
     async def reroute(self, record: AgentRecord) -> None:
         """Store a change in which version takes which calls. The workers that it needs stay."""
@@ -193,10 +200,16 @@ class ManagedAgent:
         launch = Launch(revision, self.log, self.tickets.key)
         return Generation(launch, self.shared.launcher, self.shared.settings, self)
 
-    async def _store(self, record: AgentRecord, versions: Versions) -> None:
+    def _versions(self, record: AgentRecord, secrets: Mapping[str, str] | None) -> Versions:
+        stored = self.shared.store.secrets
+        return Versions.of(record, stored(self.name) if secrets is None else secrets)
+
+    async def _store(
+        self, record: AgentRecord, versions: Versions, secrets: Mapping[str, str] | None
+    ) -> None:
         # A restart stores nothing, and so works on a full disk.
-        if record != self.record or record.package.exports is None:
-            await self.shared.store.save(record)
+        if record != self.record or record.package.exports is None or secrets is not None:
+            await self.shared.store.save(record, secrets)
         self._adopt(record, versions)
         self.shared.on_change(self)
 

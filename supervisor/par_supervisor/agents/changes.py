@@ -26,8 +26,8 @@ async def deploy(
     agent: ManagedAgent, package: Package, changes: Mapping[str, str], progress: Progress
 ) -> None:
     overrides = changed_overrides(agent.name, agent.record.overrides, changes)
-    record = replace(_succeeding(agent.record, package), bundled=False, overrides=overrides)
-    await _install(agent, record, progress)
+    record = replace(succeeding(agent.record, package), bundled=False, overrides=overrides)
+    await install(agent, record, progress)
     await end_withdrawn_access(agent)
 
 
@@ -40,7 +40,7 @@ async def offer(
     if offered_before or (bundled and not old.bundled):
         return
     record = replace(
-        _succeeding(old, package),
+        succeeding(old, package),
         bundled=bundled,
         offered_digest=package.digest,
         stopped=old.stopped,
@@ -50,7 +50,7 @@ async def offer(
     else:
         if after:
             await asyncio.wait(after)
-        await _install(agent, record, quietly)
+        await install(agent, record)
         if bundled and agent.revision.idle_timeout:  # It was started only to learn its exports.
             agent.idle_after(_UNUSED_SECONDS)
         await end_withdrawn_access(agent)
@@ -110,7 +110,7 @@ async def _return_to_previous(
         raise AgentError("no_previous_version", message, 409)
     if not agent.record.bundled:
         await packages.check_trust(previous.digest)
-    await agent.roll(replace(_succeeding(agent.record, previous), verdict=verdict))
+    await agent.roll(replace(succeeding(agent.record, previous), verdict=verdict))
 
 
 async def configure(agent: ManagedAgent, changes: Mapping[str, str | None]) -> None:
@@ -149,7 +149,7 @@ async def end_withdrawn_access(agent: ManagedAgent) -> None:
     for worker in agent.retirement.workers:
         if worker.revision.reaches_more_than(newer := agent.governing(worker.revision)):
             agent.shared.launcher.networks.narrow(worker.network, newer)
-    await _end_old_workers(
+    await end_old_workers(
         agent, lambda old: old.exceeds(agent.governing(old)), Reason.ACCESS_WITHDRAWN
     )
 
@@ -164,10 +164,10 @@ async def change_secret(agent: ManagedAgent, key: str, value: str | None) -> Non
         await store.set_secret(agent.name, key, before)
         raise
     if value is None:
-        await _end_old_workers(agent, lambda old: key in old.secrets, Reason.SECRET_REMOVED)
+        await end_old_workers(agent, lambda old: key in old.secrets, Reason.SECRET_REMOVED)
 
 
-async def _end_old_workers(
+async def end_old_workers(
     agent: ManagedAgent, holds: Callable[[Revision], bool], reason: Reason
 ) -> None:
     """Stop those that hold what no process can be made to give up: a secret, or a folder."""
@@ -177,13 +177,18 @@ async def _end_old_workers(
     await agent.retirement.gone(holders)
 
 
-async def _install(agent: ManagedAgent, record: AgentRecord, progress: Progress) -> None:
+async def install(
+    agent: ManagedAgent,
+    record: AgentRecord,
+    progress: Progress = quietly,
+    secrets: Mapping[str, str] | None = None,
+) -> None:
     try:
-        await agent.roll(_guarded(agent, record), progress)
+        await agent.roll(_guarded(agent, record), progress, secrets=secrets)
     except AgentError:
         # With nothing better to keep, keep this: a secret or a setting may mend it.
         if agent.record.package.exports is None:
-            await agent.save(record)
+            await agent.save(record, secrets)
         raise
     log.info("%s %s is running", agent.name, record.package.manifest.version)
 
@@ -211,7 +216,7 @@ def _guarded(agent: ManagedAgent, record: AgentRecord) -> AgentRecord:
     return replace(record, rollout=Rollout(time.time(), baseline=astuple(agent.watch.baseline)))
 
 
-def _succeeding(record: AgentRecord, package: Package) -> AgentRecord:
+def succeeding(record: AgentRecord, package: Package) -> AgentRecord:
     """The record with this package. The old one is kept for a rollback, if it has ever run."""
     old = record.package
     worth_keeping = old.exports is not None and old.digest != package.digest

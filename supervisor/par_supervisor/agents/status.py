@@ -47,6 +47,7 @@ class AgentStatus(BaseModel):
     previous_version: str | None = Field(description="What `rollback` returns to.")
     canary: RolloutStatus | None
     guard: RolloutStatus | None = Field(description="An upgrade that PAR may still roll back.")
+    applied_by: str | None = Field(description="The fleet file that deployed it.")
     state: State
     restarts: int = Field(description="After crashes, since the workers were last rolled.")
     last_error: str | None
@@ -82,6 +83,7 @@ class StatusReporter:
             previous_version=self._fleet.store.version_of(record.previous_digest),
             canary=rollout_status(agent, canary=True),
             guard=rollout_status(agent, canary=False),
+            applied_by=record.applied_by,
             state=agent.state,
             restarts=agent.failures.restarts,
             last_error=agent.last_error or record.verdict,

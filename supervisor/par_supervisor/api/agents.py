@@ -20,7 +20,7 @@ from par_wire.http.events import DONE_EVENT, error_event, item_event
 
 router = APIRouter(prefix="/agents", tags=["agents"])
 _Pair = Annotated[str, Field(pattern=r"^[^\x00=]+=[^\x00]*$")]
-_BINARY_BODY = {
+BINARY_BODY = {
     "requestBody": {
         "required": True,
         "content": {"application/octet-stream": {"schema": {"type": "string", "format": "binary"}}},
@@ -36,7 +36,7 @@ class AgentStatuses(BaseModel):
     "",
     response_model=AgentStatus,
     responses={201: {"model": AgentStatus}},
-    openapi_extra=_BINARY_BODY,
+    openapi_extra=BINARY_BODY,
 )
 async def deploy(
     request: Request,
@@ -54,7 +54,7 @@ async def deploy(
     `{"status"}`.
     """
     overrides = dict(pair.split("=", 1) for pair in pairs)
-    archive = await _receive_package(request, par)
+    archive = await receive_package(request, request.stream(), par)
     if "text/event-stream" in request.headers.get("accept", ""):
         steps: asyncio.Queue[str | None] = asyncio.Queue()
         deploying = par.fleet.deploy(archive, overrides, steps.put_nowait, by=holder, canary=canary)
@@ -76,12 +76,12 @@ async def deploy(
     return par.status.of(agent)
 
 
-async def _receive_package(request: Request, par: Services) -> Path:
+async def receive_package(request: Request, chunks: AsyncIterator[bytes], par: Services) -> Path:
     limits, archive = par.settings.archive_limits, par.data.scratch_path()
     try:
         limits.check_packed(int(request.headers.get("content-length", 0)))
         with open(archive, "wb") as file:
-            async for chunk in request.stream():
+            async for chunk in chunks:
                 limits.check_packed(file.tell() + len(chunk))
                 file.write(chunk)
     except BaseException as error:

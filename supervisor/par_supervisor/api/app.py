@@ -12,7 +12,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from par_supervisor.agents.preconditions import expect
-from par_supervisor.api import agents, audit, configuration, discovery, tokens, trials
+from par_supervisor.api import agents, apply, audit, configuration, discovery, tokens, trials
 from par_supervisor.api.dependencies import Services, require_admin
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.core.errors import storage_failure
@@ -46,7 +46,7 @@ def create_api(services: Services) -> FastAPI:
     app.state.services = services
     app.state.trials = trials.Trials(services)
     app.include_router(discovery.router)
-    for module in (agents, audit, configuration, tokens, trials):
+    for module in (agents, apply, audit, configuration, tokens, trials):
         app.include_router(module.router, prefix="/v1", dependencies=[Depends(require_admin)])
     known = (AgentError, HTTPException, RequestValidationError, ClientDisconnect, ClientGone)
     for kind in (*known, OSError, sqlite3.DatabaseError, Exception):
@@ -80,6 +80,7 @@ class CheckTokenAndSize:
             return message
 
         has_own_limit = path in ("/v1/agents", "/v1/runs", "/mcp") or path.startswith("/v1/topics/")
+        has_own_limit |= scope.get("method") == "PUT" and path.rpartition("/")[0] == "/v1/agents"
         with BODY_MEMORY.lease(holder) as scope["state"]["lease"]:
             await self._app(scope, receive if has_own_limit else receive_little, send)
 
