@@ -17,6 +17,9 @@ class Pod:
     # One of several identical pods. It keeps no runs, as a later request may reach another.
     replica: bool = False
     overrides: Mapping[str, str] = field(default_factory=dict)
+    # The serial number of this package and config, and the folder in which later ones appear.
+    release: int = 0
+    release_folder: str | None = None
 
 
 def parse_pod(text: str) -> Pod:

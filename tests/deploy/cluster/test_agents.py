@@ -1,5 +1,8 @@
 """What an Agent becomes, and what it says when it can't."""
 
+from concurrent.futures import ThreadPoolExecutor
+from threading import Event
+
 import pytest
 
 pytestmark = pytest.mark.cluster
@@ -24,9 +27,26 @@ def save(site, name):
         return client.post(f"/agents/{name}/exports/save").json()
 
 
+def gapless(site, name):
+    conditions = site.cluster.get("agents", name)["status"]["conditions"]
+    return next((it["status"], it["reason"]) for it in conditions if it["type"] == "GaplessUpgrade")
+
+
+def keep_calling(site, name, done):
+    """Returns the replies, up to the first after `done` is set."""
+    replies = []
+    with site.client(name) as client:
+        while True:
+            is_last = done.wait(0.05)
+            replies.append(client.post(f"/agents/{name}/exports/save").raise_for_status().json())
+            if is_last:
+                return replies
+
+
 def test_an_agent_is_created_broken_mended_scaled_and_deleted(site):
     cluster = site.cluster
-    cluster.create("Agent", "notes", spec={"package": package(site, "notes")})
+    first = package(site, "notes")
+    cluster.create("Agent", "notes", spec={"package": first})
     site.wait_for("agents", "notes")
     assert save(site, "notes") == ["1.0.0", 1]
     (rule,) = cluster.get("ingresses", "notes")["spec"]["rules"]
@@ -39,19 +59,41 @@ def test_an_agent_is_created_broken_mended_scaled_and_deleted(site):
     assert "1.0.0" in cluster.tool("kubectl", "get", "agents").stdout
 
     broken = package(site, "notes", version="2.0.0", code="raise RuntimeError('no luck')\n" + CODE)
-    cluster.patch("agents", "notes", spec={"package": broken})
+    (pod,), done = site.pods("notes"), Event()
+    with ThreadPoolExecutor() as pool:
+        calling = pool.submit(keep_calling, site, "notes", done)
+        try:
+            cluster.patch("agents", "notes", spec={"package": broken})
+            assert "RuntimeError: no luck" in site.wait_for("agents", "notes", "UpgradeFailed")
+            assert save(site, "notes")[0] == "1.0.0"
+            newer = {"package": package(site, "notes", version="1.1.0"), "config": {"timeout": "9"}}
+            cluster.patch("agents", "notes", spec=newer)
+            site.wait_for("agents", "notes")
+        finally:
+            done.set()
+    saves = len(calling.result()) + 2
+    assert calling.result()[-1] == ["1.1.0", saves]
+    with site.client("notes") as client:
+        assert client.get("/v1/agents/notes/config").json()["overrides"] == {"timeout": "9"}
+    assert site.pods("notes")[0]["metadata"]["uid"] == pod["metadata"]["uid"]
+    assert gapless(site, "notes") == ("True", "InPlace")
+
+    larger = {"limits": {"memory": "1Gi"}}
+    cluster.patch("agents", "notes", spec={"package": broken, "resources": larger})
     assert "RuntimeError: no luck" in site.wait_for("agents", "notes", "PodFailed")
+    assert gapless(site, "notes") == ("False", "PodReplaced")
     site.wait(lambda: {("Normal", "Ready"), ("Warning", "PodFailed")} <= site.events("notes"))
 
-    cluster.patch("agents", "notes", spec={"package": package(site, "notes", version="2.0.1")})
+    cluster.patch("agents", "notes", spec={"package": first})
     site.wait_for("agents", "notes")
-    assert save(site, "notes") == ["2.0.1", 2]
+    assert save(site, "notes") == ["1.0.0", saves + 1]
 
     cluster.patch("agents", "notes", spec={"autoscaling": {"maxReplicas": 5}, "route": False})
     site.wait_for("agents", "notes")
     assert "Read-only file system" in save(site, "notes")["error"]["message"]
     assert cluster.get("horizontalpodautoscalers", "notes")["spec"]["maxReplicas"] == 5
     assert cluster.get("ingresses", "notes") is None
+    assert gapless(site, "notes") == ("True", "Rolling")
 
     cluster.delete("agents", "notes")
     site.wait(lambda: site.children("notes") == {"persistentvolumeclaims/notes-data"})

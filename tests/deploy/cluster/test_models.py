@@ -23,12 +23,13 @@ def resource(sha256="0", **spec):
     return Resource({"kind": "Agent", "metadata": metadata, "spec": spec})
 
 
-def pod_variables(agent, **of_chart):
+def pod_variables(agent, model="gateway", **of_chart):
     given = {"modelName": "scripted", "modelVariables": pods.variables(**of_chart)}
     config = Config(namespace="n", image="i", builderUrl="b", **given)
-    plan = plan_for(agent, Manifest(name="a", version="1", model="gateway"))
+    plan = plan_for(agent, Manifest(name="a", version="1", model=model))
     (container,) = objects.deployment(agent, config, plan)["spec"]["template"]["spec"]["containers"]
-    return {each["name"]: each.get("value") for each in container["env"]}
+    variables = {each["name"]: each.get("value") for each in container["env"]}
+    return variables | objects.release_variables(agent, plan)
 
 
 @pytest.mark.parametrize(
@@ -39,9 +40,10 @@ def pod_variables(agent, **of_chart):
         ("OPENAI_BASE_URL", {"MODEL_API_KEYS"}),
     ],
 )
-def test_the_charts_keys_do_not_go_to_an_agents_own_endpoints(own, kept):
+@pytest.mark.parametrize("model", ["gateway", True])
+def test_the_charts_keys_do_not_go_to_an_agents_own_endpoints(own, kept, model):
     agent = resource(secrets=[{"name": own, "secretKeyRef": {"name": "s", "key": "k"}}])
-    variables = pod_variables(agent, MODEL_API_KEYS="key", OPENAI_API_KEY="key")
+    variables = pod_variables(agent, model, MODEL_API_KEYS="key", OPENAI_API_KEY="key")
     assert {name for name, value in variables.items() if value == "key"} == kept
 
 

@@ -10,6 +10,8 @@ from par_operator.network import GRPC_PORT, HTTP_PORT, PEER_PORT
 from par_operator.resource import Resource
 
 SCHEDULER = "scheduler"
+RELEASE_SECRET = "-release"
+RELEASE_FOLDER = "/run/par-release"
 _DATA = "/var/lib/par"
 _PEERS = "/run/par"
 _SUPERVISOR_MIB = 384
@@ -19,6 +21,7 @@ _SUPERVISOR_CPU = 0.5
 _PRE_STOP_SECONDS = 5
 _KEY_OF_SERVERS = {
     "MODEL_ENDPOINTS": "MODEL_API_KEYS",
+    "MCP_SERVERS": "MCP_TOKENS",
     "OPENAI_BASE_URL": "OPENAI_API_KEY",
     "ANTHROPIC_BASE_URL": "ANTHROPIC_API_KEY",
 }
@@ -35,6 +38,7 @@ def deployment(
     # Replicas can't write to a workspace unless the spec sets one up.
     is_read_only = plan.replicated and not any(agent.spec.get("workspace", {}).values())
     read_only = ["peers", "workspace"] if is_read_only else ["peers"]
+    read_only.append("release")
     mounts = agent.spec.get("mounts", [])
     read_only += [f"mount-{each['name']}" for each in mounts if not each.get("writable")]
     return pods.deployment(
@@ -61,25 +65,35 @@ def autoscaler(agent: Resource) -> Json:
     return agent.child("HorizontalPodAutoscaler", spec=spec)
 
 
-def _container(agent: Resource, config: Config, plan: Plan, is_replica: bool) -> Json:
-    package, secrets = agent.spec["package"], pods.secret_variables(agent)
+def release_variables(agent: Resource, plan: Plan, **more: object) -> dict[str, str]:
+    """The variables that give a pod its package and config. `more` goes into its description."""
+    package = agent.spec["package"]
     pod = {
         "format": 1,
         "agent": agent.name,
         "digest": f"sha256:{package['sha256']}",
         "peers_file": f"{_PEERS}/peers.json",
         "peer_port": PEER_PORT,
-        "replica": is_replica,
         "overrides": plan.overrides,
+        **more,
     }
     # Variables, not arguments: an agent can read command lines, and a URL may hold a credential.
-    settings = pods.variables(
-        HOME="/tmp",
-        PAR_DATA_DIR=_DATA,
-        PAR_ISOLATION=config.isolation,
-        PAR_PACKAGES=f"{package['url']}#sha256={package['sha256']}",
-        PAR_POD=json.dumps(pod, sort_keys=True),
-    )
+    return {
+        "PAR_PACKAGES": f"{package['url']}#sha256={package['sha256']}",
+        "PAR_POD": json.dumps(pod, sort_keys=True),
+    }
+
+
+def _container(agent: Resource, config: Config, plan: Plan, is_replica: bool) -> Json:
+    secrets = pods.secret_variables(agent)
+    settings = pods.variables(HOME="/tmp", PAR_DATA_DIR=_DATA, PAR_ISOLATION=config.isolation)
+    release = release_variables(agent, plan, replica=is_replica)
+    if plan.replicated:
+        settings += pods.variables(**release)
+    else:  # See release.py.
+        for name in release:
+            source = {"secretKeyRef": {"name": agent.name + RELEASE_SECRET, "key": name}}
+            settings.append({"name": name, "valueFrom": source})
     if secrets:
         settings += pods.variables(PAR_PASS_ENV=",".join(each["name"] for each in secrets))
     if config.route.public_url:
@@ -87,9 +101,9 @@ def _container(agent: Resource, config: Config, plan: Plan, is_replica: bool) ->
     token = {"secretKeyRef": {"name": f"{agent.name}-token", "key": "token"}}
     settings.append({"name": "PAR_ADMIN_TOKEN", "valueFrom": token})
     model = [*config.model_variables, *pods.variables(MODEL_NAME=config.model_name)]
-    if plan.manifest.model == "gateway":  # The chart's keys are for the chart's endpoints alone.
-        replaced = {_KEY_OF_SERVERS.get(each["name"]) for each in secrets}
-        model = [each for each in model if each["name"] not in replaced]
+    # The chart's keys are for the chart's endpoints alone.
+    replaced = {_KEY_OF_SERVERS.get(each["name"]) for each in secrets}
+    model = [each for each in model if each["name"] not in replaced]
     ports = {"http": HTTP_PORT, "grpc": GRPC_PORT, "peers": PEER_PORT}
     return {
         "command": ["par-supervisor", "serve", "--host", "0.0.0.0", "--bundled", "none"],
@@ -127,6 +141,8 @@ def _volumes(agent: Resource, plan: Plan, persistent: bool) -> dict[str, tuple[s
         "data": (_DATA, pods.claimed(f"{agent.name}-data") if persistent else {"emptyDir": {}}),
         "peers": (_PEERS, {"secret": {"secretName": f"{agent.name}-peers"}}),
     }
+    if not plan.replicated:
+        volumes["release"] = RELEASE_FOLDER, {"secret": {"secretName": agent.name + RELEASE_SECRET}}
     path = f"{_DATA}/workspaces/{agent.name}"
     if claim_name := agent.spec.get("workspace", {}).get("claimName"):
         volumes["workspace"] = path, pods.claimed(claim_name)

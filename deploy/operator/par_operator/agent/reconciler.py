@@ -1,7 +1,7 @@
 """One pass over an Agent: make the cluster match its spec, and say how far that got."""
 
 from par_operator import network, pods
-from par_operator.agent import access, objects
+from par_operator.agent import access, objects, release
 from par_operator.agent.package import packaged_manifest
 from par_operator.agent.plan import Plan, plan_for
 from par_operator.cluster import Cluster
@@ -31,9 +31,13 @@ class AgentReconciler:
         agent.status["calls"] = [name for name in plan.manifest.calls if "://" not in name]
         await self._grant_access(agent)
         await self._expose(agent, plan)
-        deployments = await self._deploy(agent, plan)
+        serial = None if plan.replicated else await release.publish(self._cluster, agent, plan)
+        deployments = await self._deploy(agent, plan, serial)
         agent.status["readyReplicas"] = deployments[0].get("status", {}).get("readyReplicas", 0)
-        check_rollout(deployments, await self._cluster.list("Pod", agent.labels))
+        own_pods = await self._cluster.list("Pod", agent.labels)
+        check_rollout(deployments, own_pods)
+        if serial:
+            await release.check_served(self._cluster, agent, own_pods, serial)
         return f"Version {plan.manifest.version} is serving."
 
     async def _grant_access(self, agent: Resource) -> None:
@@ -62,20 +66,23 @@ class AgentReconciler:
             else:
                 await cluster.prune(agent, kind, agent.name)
 
-    async def _deploy(self, agent: Resource, plan: Plan) -> list[Json]:
+    async def _deploy(self, agent: Resource, plan: Plan, serial: int | None) -> list[Json]:
         cluster, config = self._cluster, self._config
         if plan.needs_scheduler or not plan.replicated:
             await cluster.ensure(agent, pods.claim(agent, config, "-data"))
         if not plan.needs_scheduler:
             await cluster.prune(agent, "Deployment", f"{agent.name}-{objects.SCHEDULER}")
         replicas = agent.spec.get("replicas", 1)
+        existing = await cluster.get("Deployment", agent.name)
         if scaling := agent.spec.get("autoscaling"):
-            existing = await cluster.get("Deployment", agent.name)
             replicas = (existing and existing["spec"]["replicas"]) or scaling["minReplicas"]
         else:
             await cluster.prune(agent, "HorizontalPodAutoscaler", agent.name)
         servers = objects.deployment(agent, config, plan, replicas=replicas)
+        if serial:
+            release.stamp(agent, servers, existing, serial)
         deployments = [await cluster.apply(agent, servers)]
+        release.report_gap(agent, plan, existing, deployments[0])
         if scaling:
             await cluster.apply(agent, objects.autoscaler(agent))
         if plan.needs_scheduler:

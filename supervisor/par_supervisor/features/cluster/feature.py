@@ -2,8 +2,12 @@
 
 import asyncio
 import signal
+from pathlib import Path
+
+from fastapi import Depends
 
 from par_supervisor.agents.states import State
+from par_supervisor.api.dependencies import require_admin
 from par_supervisor.api.host import Host
 from par_supervisor.core.errors import CannotServe
 from par_supervisor.core.pod import Pod
@@ -14,6 +18,7 @@ from par_supervisor.features.cluster.hop import hop_server
 from par_supervisor.features.cluster.inbound import Inbound
 from par_supervisor.features.cluster.outbound import Outbound
 from par_supervisor.features.cluster.peers import PeersFile
+from par_supervisor.features.cluster.upgrades import Upgrades
 from par_wire.messages import Route
 
 
@@ -34,6 +39,7 @@ class _Member:
         self._relay = hop_server(self._outbound.relay, self._settings.max_body)
         inbound = Inbound(host.services, pod.agent, peers)
         self._peer_server = hop_server(inbound.serve, self._settings.max_body)
+        self._upgrades = Upgrades(host.services, pod)
         self._tasks = Tasks()
         self._is_serving = False
         self._failure: str | None = None
@@ -42,6 +48,7 @@ class _Member:
         host = self._host
         self._fleet.answer(Route, self._outbound.route)
         host.api.add_middleware(Guard, self._pod, lambda: self._is_serving)
+        host.api.get("/v1/release", dependencies=[Depends(require_admin)])(self._upgrades.status)
         self._relay.add_insecure_port(f"unix:{self._outbound.socket}")
         host.on_start.append(self._relay.start)
         host.before_drain.push_async_callback(self._begin_leaving)
@@ -54,6 +61,8 @@ class _Member:
         self._fleet.listeners.append(lambda _: changed.set())
         await self._host.services.ready.wait()
         self._failure = self._fault() or await self._listen_for_peers()
+        if self._failure is None and self._pod.release_folder:
+            self._tasks.start(self._upgrades.follow(Path(self._pod.release_folder)))
         while self._failure is None:
             self._is_serving = True
             await changed.wait()
@@ -65,7 +74,7 @@ class _Member:
     def _fault(self) -> str | None:
         agent = self._fleet.agents.get(self._pod.agent)
         # With a lasting data folder, an earlier version is there to serve. It must not stand in.
-        if agent and agent.record.package.digest == self._pod.digest:
+        if agent and (self._is_serving or agent.record.package.digest == self._pod.digest):
             return (agent.last_error or "It failed.") if agent.state is State.FAILED else None
         return (agent and agent.last_error) or "Its package was skipped, for the reason above."
 
