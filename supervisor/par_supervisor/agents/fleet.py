@@ -61,6 +61,8 @@ class Fleet:
         self.listeners: list[Callable[[ManagedAgent], None]] = []
         # Each is awaited when an operation may have taken a right away, before that one ends.
         self.rights_listeners: list[Callable[[], Awaitable[None]]] = []
+        # See auth/delegation.py. Raises unless the principal may do this, with this package, now.
+        self.authorize: Callable[[Action, Package | None], None]
         self._tasks = Tasks()
         self.shared = Facilities(settings, store, launcher, self._tasks, self._changed, self._undo)
 
@@ -100,19 +102,21 @@ class Fleet:
 
         async def deploy() -> ManagedAgent:
             package = await self.packages.add(archive)
-            # Checked first, so that a mistake in them leaves no new agent behind.
-            configured(package.manifest, overrides)
-            resolve_mounts(granted(overrides).mounts, self.data, self.settings)
             change = partial(changes.deploy, package=package, changes=overrides, progress=progress)
             action = _deploying(package, by)
             if overrides:
                 action.details["set"] = shown_config(overrides)
+            # Checked first too, so that a refusal or a mistake leaves no new agent behind.
+            async with self.store.audit.performing(replace(action, always=False)):
+                self.authorize(action, package)
+            configured(package.manifest, overrides)
+            resolve_mounts(granted(overrides).mounts, self.data, self.settings)
             if canary:
                 if package.manifest.name not in self.agents:
                     raise canaries.nothing_to_compare(package.manifest.name)
                 change = partial(canaries.deploy, **change.keywords, percent=canary)
                 action.details["canary"] = canary
-            return await self._in_turn(self._agent_for(package), change, action)
+            return await self._in_turn(self._agent_for(package), change, action, package)
 
         return self.operations.start(deploy)
 
@@ -231,10 +235,13 @@ class Fleet:
     ) -> asyncio.Task[ManagedAgent]:
         return self.operations.start(partial(self._in_turn, agent, change, action))
 
-    async def _in_turn(self, agent: ManagedAgent, change: Change, action: Action) -> ManagedAgent:
+    async def _in_turn(
+        self, agent: ManagedAgent, change: Change, action: Action, package: Package | None = None
+    ) -> ManagedAgent:
         async with agent.lock, self.store.audit.performing(action):
             if self.agents.get(agent.name) is not agent:
                 raise AgentError("conflict", f"{agent.name} was just removed. Try again.", 409)
+            self.authorize(action, package)
             check_expected(agent.record)
             before = agent.rights
             try:

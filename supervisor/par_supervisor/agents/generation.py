@@ -16,6 +16,7 @@ from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import Shortage, shortage_behind
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.store.agents import Package
+from par_supervisor.store.audit import while_permitted
 from par_supervisor.workers.launcher import Launch, Launcher
 from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
@@ -75,10 +76,11 @@ class Generation:
 
     async def start(self, progress: Callable[[str], None]) -> Package:
         """Start every replica, or fail. Returns the package, with what its workers have shown."""
-        await self._start_slot(0, progress)
-        others = [self._keepers.start(self._start_slot(slot)) for slot in range(1, len(self.slots))]
-        await asyncio.gather(*others)
-        exports = await self.workers[0].control.describe(self._settings.start_timeout)
+        with while_permitted():
+            await self._start_slot(0, progress)
+            slots = range(1, len(self.slots))
+            await asyncio.gather(*(self._keepers.start(self._start_slot(slot)) for slot in slots))
+            exports = await self.workers[0].control.describe(self._settings.start_timeout)
         package = self.revision.package
         warnings = list(dict.fromkeys([*package.warnings, *self.warnings]))
         return replace(package, exports=exports, warnings=warnings)

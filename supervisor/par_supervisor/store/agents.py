@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 from apkg_tools.manifest import Manifest
 from par_supervisor.store import rollouts
+from par_supervisor.store.allowances import read_allowance
 from par_supervisor.store.audit import AuditTrail
 from par_supervisor.store.failures import FailureStore
 from par_supervisor.store.rollouts import Counts, Rollout
@@ -101,6 +102,9 @@ class AgentStore:
             "SELECT digest, manifest, warnings, exports FROM packages WHERE digest = ?", (digest,)
         ).fetchone()
         return _package(*row) if row else None
+
+    def allowance(self, name: str) -> Manifest | None:
+        return read_allowance(self._db, name)
 
     def version_of(self, digest: str | None) -> str | None:
         query = "SELECT json_extract(manifest, '$.version') FROM packages WHERE digest = ?"

@@ -16,6 +16,8 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any, TypeVar
 
+from apkg_tools.manifest.grants import GRANTS
+from apkg_tools.manifest.overrides import OVERRIDABLE
 from par_supervisor.store.writer import StorageFailed, Writer
 from par_wire.errors import AgentError
 
@@ -25,6 +27,8 @@ KEPT = 200_000
 # For each principal and action, so that one busy token can't push out everyone else's events.
 KEPT_ALIKE = 10_000
 _LARGEST_DETAIL = 2000
+# People put secrets in the other three.
+_SHOWN = {*OVERRIDABLE, *GRANTS.keys} - {"environment", "settings", "dependencies"}
 log = logging.getLogger("par")
 
 
@@ -80,9 +84,9 @@ def record(db: sqlite3.Connection, action: Action, error: str | None = None) -> 
 
 
 def shown_config(changes: Mapping[str, str | None]) -> dict[str, str | None]:
-    """Overrides as an event may show them. People put secrets in `environment`."""
+    """Overrides as an event may show them. A key that is unknown may be a secret's, misplaced."""
     return {
-        key: "(hidden)" if value is not None and key.startswith("environment") else value
+        key: value if value is None or key.partition(".")[0] in _SHOWN else "(hidden)"
         for key, value in changes.items()
     }
 

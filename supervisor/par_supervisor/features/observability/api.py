@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 from pydantic_core import to_json
 
 from par_supervisor.agents.agent import ManagedAgent
-from par_supervisor.api.dependencies import Par, TokenHolder, require_admin
+from par_supervisor.api.dependencies import Par, TokenHolder, for_managers, require_admin
 from par_supervisor.api.listing import in_slices
 from par_supervisor.features.observability.exposition import exposition
 from par_wire.counters import CALLER_LEFT
@@ -29,12 +29,14 @@ class Activity(BaseModel):
 
 
 @router.get("/v1/activity", dependencies=[Depends(require_admin)], response_model=Activity)
-async def activity(par: Par) -> Response:
+@for_managers
+async def activity(holder: TokenHolder, par: Par) -> Response:
     """Each agent's finished calls since the supervisor started, by whatever route they came."""
     now = time.time()
     entries = [
         b"%s:%s" % (to_json(agent.name), to_json(_activity(agent)))
         async for agent in in_slices(par.fleet.by_name())
+        if par.access.policy.manages(holder, agent.name)
     ]
     body = b'{"time":%s,"agents":{%s}}' % (to_json(now), b",".join(entries))
     return Response(body, media_type="application/json")
