@@ -95,6 +95,8 @@ async def roll_back(
     if canary := agent.record.canary:
         await agent.reroute(replace(agent.record.without_rollout(), verdict=verdict))
         agent.log.note(f"Dropped the canary {canary.manifest.version}")
+        if agent.state is State.FAILED:  # It may be the canary that did not start.
+            await agent.roll(agent.record)
     else:
         await _return_to_previous(agent, packages, verdict)
     agent.failures.undone = verdict is not None

@@ -13,6 +13,7 @@ from par_worker import AgentError, CallError, Context
 VERSION = (Path(__file__).parent / "VERSION").read_text()
 FAULT = int(os.environ.get("FAULT", 0))
 app = FastAPI()
+assert not Path(f"poison-{VERSION}").exists()
 
 
 async def who(ctx: Context, user: str | None = None) -> str:

@@ -182,6 +182,20 @@ def test_config_secrets_and_later_deploys_during_a_canary(sup, agent):
     assert (agent.versions(), agent.status["previous_version"]) == (["4"], "1")
 
 
+def test_a_rollback_mends_an_agent_whose_canary_no_longer_starts(agent):
+    agent.deploy().canary()
+    agent.act("stop")
+    (agent.workspace / "poison-2").touch()
+    assert not agent.try_to("start").is_success
+    assert (agent.act("rollback")["state"], agent.result()) == ("running", "1")
+
+
+def test_schedules_fire_on_the_canary(agent):
+    schedules = [{"cron": "* * * * * *", "export": "who"}]
+    agent.deploy(schedules=schedules).canary(percent=99, **FAILING)
+    wait_until(lambda: agent.status["canary"]["errors"])
+
+
 def test_each_version_has_its_own_rights(agent, caller):
     agent.deploy(network=False).canary(calls=[caller.name], network=False)
     refused = ["call_not_allowed", "call_not_allowed"]
