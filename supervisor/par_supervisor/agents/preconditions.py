@@ -12,8 +12,15 @@ _expected: ContextVar[str | None] = ContextVar("expected_etag", default=None)
 
 
 def etag_of(record: AgentRecord) -> str:
-    """Changes with the agent's packages and overrides, and when it is stopped or started."""
-    state = [record.package.digest, record.previous_digest, record.stopped, dict(record.overrides)]
+    """Changes with the agent's packages, overrides and canary, and at a stop or a start."""
+    state: list[object] = [
+        record.package.digest,
+        record.previous_digest,
+        record.stopped,
+        dict(record.overrides),
+    ]
+    if (rollout := record.rollout) and rollout.canary:
+        state += [rollout.canary, rollout.percent, dict(rollout.overrides)]
     return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()[:20]
 
 
@@ -28,8 +35,10 @@ def check_expected(record: AgentRecord) -> None:
     _expected.set(None)  # Tasks that the operation starts may begin operations of their own.
     if expected not in (None, etag_of(record)):
         stopped = ", and is stopped" if record.stopped else ""
+        canary = f", with a canary of {record.canary.manifest.version}" if record.canary else ""
         message = (
             f"{record.name} has changed since you looked: it is now at "
-            f"{record.package.manifest.version}{stopped}. Nothing was done. Look again, then retry."
+            f"{record.package.manifest.version}{canary}{stopped}. "
+            "Nothing was done. Look again, then retry."
         )
         raise AgentError("precondition_failed", message, 412)

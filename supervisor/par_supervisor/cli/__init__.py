@@ -16,6 +16,7 @@ _MODULES = {
     **dict.fromkeys(("backup", "restore"), "backup"),
     **{name: name for name in ("serve", "deploy", "status", "logs", "call", "config", "runs")},
     **{name: name for name in ("dev", "doctor", "create", "repair", "usage", "audit")},
+    "dashboard": "dashboard",
 }
 
 

@@ -4,6 +4,7 @@ import errno
 import resource
 import sqlite3
 
+from par_supervisor.core.causes import cause_of
 from par_wire.errors import AgentError
 
 
@@ -16,7 +17,8 @@ class StartFailed(AgentError):
 
     def __init__(self, summary: str, code: str = "start_failed", output: str = "") -> None:
         message = f"{summary} Its last output:\n{output}" if output else summary
-        super().__init__(code, message, 422, {"summary": summary} if output else None)
+        details = {"summary": summary, "cause": cause_of(message)} if output else None
+        super().__init__(code, message, 422, details)
 
 
 def summary_of(error: AgentError) -> str:

@@ -3,20 +3,15 @@
 import secrets
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from fastapi import APIRouter, Depends, HTTPException, Response
+from fastapi import APIRouter, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse
 
-from par_supervisor.agents.agent import ManagedAgent
-from par_supervisor.api.dependencies import Par, require_admin
 from par_supervisor.api.host import Host
-from par_supervisor.api.listing import list_of_agents
-from par_supervisor.features.dashboard import questions, tracebacks
+from par_supervisor.features.dashboard import overview, questions, sessions, tracebacks
 
 router = APIRouter(include_in_schema=False)
 _STATIC = Path(__file__).with_name("static")
-_LONGEST_ERROR = 200
 _MEDIA_TYPES = {".js": "text/javascript", ".css": "text/css"}
 # Scripts need a nonce. 'self' would also allow any script that an agent serves on this origin.
 _POLICY = (
@@ -28,8 +23,8 @@ _POLICY = (
 
 def attach(host: Host) -> None:
     host.api.include_router(router)
-    host.api.include_router(questions.router)
-    host.api.include_router(tracebacks.router)
+    for module in (overview, questions, sessions, tracebacks):
+        host.api.include_router(module.router)
 
 
 @cache
@@ -40,7 +35,16 @@ def _files() -> dict[str, str]:
 
 
 @router.api_route("/", methods=["GET", "HEAD"])
-async def page() -> HTMLResponse:
+async def page(request: Request) -> Response:
+    """A link's code is spent here, and not by the page's script.
+
+    An agent's page that is being left for the link can read its address before any script runs.
+    """
+    session = ""
+    if (code := request.query_params.get("sign-in")) and request.method == "GET":
+        if "prefetch" in request.headers.get("sec-purpose", ""):
+            return Response(status_code=503)  # The browser asks again if the link is followed.
+        session = await sessions.spend_link(request.app.state.services, code) or "spent"
     nonce = secrets.token_urlsafe(16)
     headers = {
         "content-security-policy": _POLICY.format(nonce=nonce),
@@ -51,7 +55,8 @@ async def page() -> HTMLResponse:
         "referrer-policy": "no-referrer",
         "x-content-type-options": "nosniff",
     }
-    return HTMLResponse(_files()["index.html"].replace("{nonce}", nonce), headers=headers)
+    html = _files()["index.html"].replace("{nonce}", nonce).replace("{session}", session)
+    return HTMLResponse(html, headers=headers)
 
 
 @router.get("/dashboard/{name:path}")
@@ -61,36 +66,3 @@ async def asset(name: str) -> Response:
         raise HTTPException(404)
     headers = {"cache-control": "no-cache", "x-content-type-options": "nosniff"}
     return Response(_files()[name], media_type=media_type, headers=headers)
-
-
-@router.get("/v1/overview", dependencies=[Depends(require_admin)])
-async def overview(par: Par, whole: str = "") -> Response:
-    """What the dashboard polls: part of each agent's status, and all of the one named `whole`.
-
-    Full statuses would cost several times as much.
-    """
-    agents = par.fleet.by_name()
-    return await list_of_agents(par.status.of(a) if a.name == whole else _row(a) for a in agents)
-
-
-def _row(agent: ManagedAgent) -> dict[str, Any]:
-    manifest = agent.revision.manifest
-    return {
-        "name": agent.name,
-        "version": manifest.version,
-        "description": manifest.description,
-        "state": agent.state,
-        "last_error": agent.last_error and agent.last_error[:_LONGEST_ERROR],
-        "limits": {
-            "cpu": {"value": manifest.resources.cpu},
-            "memory": {"value": manifest.resources.memory},
-        },
-        "workers": [
-            {
-                "pid": worker.process.pid,
-                "memory_bytes": worker.process.group.memory_bytes(),
-                "cpu_seconds": worker.process.group.cpu_seconds(),
-            }
-            for worker in agent.workers
-        ],
-    }

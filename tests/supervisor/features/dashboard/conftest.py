@@ -6,8 +6,11 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 QUIET = "--disable-background-networking --disable-component-update --disable-sync --disable-quic"
-# No name resolves but this one, which stands for a server that is reached over plain HTTP.
-NAMES = "--host-resolver-rules=MAP par.test 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+# No name resolves but these. Those under .test stand for a server on another machine.
+NAMES = (
+    "--host-resolver-rules="
+    "MAP *.test 127.0.0.1, MAP *.localhost 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+)
 
 
 @pytest.fixture(scope="session")

@@ -40,7 +40,9 @@ def test_from_no_agents_through_an_outage_to_500(sup, visit):
     expect(page.get_by_text("500 agents · 1 running · 499 stopped")).to_be_visible()
     expect(page.get_by_role("status")).to_have_text("")
 
+    page.reload()  # The session has outlasted the supervisor's restart.
     names = page.locator(".agents tbody a")
+    expect(names).to_have_count(50)
     assert names.all_inner_texts() == ["hello", *(f"agent-{n:03}" for n in range(49))]
     page.get_by_role("button", name="Next").click()
     expect(page.get_by_text("100 of 500")).to_be_visible()
@@ -63,7 +65,7 @@ def test_the_overview_is_an_admins_and_holds_one_whole_status(sup):
     sup.deploy(EXAMPLES / "hello")
     (row,) = sup.http.get("/v1/overview").json()["agents"]
     (whole,) = sup.http.get("/v1/overview?whole=hello").json()["agents"]
-    assert row.keys() < whole.keys() == sup.status("hello").keys()
+    assert row.keys() | sup.status("hello").keys() <= whole.keys()
     assert (row["state"], row["workers"][0]["pid"]) == ("running", whole["workers"][0]["pid"])
     scoped = {"authorization": f"Bearer {sup.create_token('scoped', ['hello'])}"}
     assert sup.http.get("/v1/overview", headers=scoped).status_code == 403

@@ -1,9 +1,12 @@
 """Signing in, and what an agent's own page can do with that: nothing."""
 
+import itertools
+
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.supervisor import Supervisor
+from tests.support.runs import bearer
+from tests.support.supervisor import Supervisor, wait_until
 
 pytestmark = pytest.mark.heavy
 HOSTILE = "/agents/hostile/page"
@@ -31,7 +34,7 @@ def open_from(page, url):
     return opened.value
 
 
-def test_only_an_admin_token_signs_in(sup, context, sign_in):
+def test_a_token_that_only_calls_does_not_sign_in(sup, context, sign_in):
     page = context.new_page()
     page.goto("/")
     for token, refusal in [
@@ -55,7 +58,7 @@ def test_revoking_the_token_signs_out(sup, context):
     page.keyboard.press("Enter")
     expect(page.get_by_role("link", name="hostile")).to_be_visible()
     sup.http.delete("/v1/tokens/brief").raise_for_status()
-    expect(page.get_by_role("alert")).to_have_text("The token is no longer valid.")
+    expect(page.get_by_role("alert")).to_have_text("The session has ended. Sign in again.")
 
 
 def test_the_sign_in_leaves_nothing_to_find(sup, context, visit):
@@ -66,14 +69,85 @@ def test_the_sign_in_leaves_nothing_to_find(sup, context, visit):
     found = page.evaluate("""async () => ({
         kept: [document.cookie, name, ...Object.keys(localStorage), ...Object.keys(sessionStorage),
                ...await caches.keys(), ...await indexedDB.databases()].filter(Boolean),
+        history: [history.state, ...navigation.entries().map((entry) => entry.getState())]
+            .filter(Boolean),
         fresh: (await fetch("/v1/runs", {credentials: "include", cache: "no-store"})).status,
         cached: (await fetch("/v1/agents", {cache: "force-cache"})).status,
     })""")
-    assert found == {"kept": [], "fresh": 401, "cached": 401}
+    assert found == {"kept": [], "history": [], "fresh": 401, "cached": 401}
     assert not context.cookies()
-    assert sup.token not in sup.http.get("/agents/hostile/seen").text
+    assert "par_" not in sup.http.get("/agents/hostile/seen").text
+    popup = open_from(page, HOSTILE)  # It holds the tab, which then goes back to the session.
     page.go_back()
-    expect(page.get_by_label("Admin token")).to_have_value("")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    assert popup.evaluate("() => { try { return opener.history.state } catch {} }") is None
+
+
+def test_a_reload_shows_the_same_page_with_its_filters(sup, visit):
+    page = visit()
+    page.get_by_label("Find an agent").fill("host")
+    page.get_by_label("State", exact=True).select_option("running")
+    page.get_by_label("Order").select_option("name")
+    page.reload()
+    expect(page.get_by_label("Find an agent")).to_have_value("host")
+    expect(page.get_by_label("State", exact=True)).to_have_value("running")
+    expect(page.get_by_label("Order")).to_have_value("name")
+    page.get_by_role("link", name="hostile").click()
+    for _ in range(2):  # The second click leads to where the tab already is.
+        page.get_by_role("link", name="Settings").click()
+    page.reload()
+    expect(page.get_by_role("heading", name="Config")).to_be_visible()
+    assert "par_" not in page.url
+
+
+def test_a_link_signs_in_once_and_sign_out_ends_every_tab(sup, context, hostile):
+    link = sup.cli("dashboard").stdout.strip()
+    # Pasted into a tab where an agent's page can see the next address, and try it at once.
+    hostile.evaluate("void (onpageswap = (e) => (sessionStorage.next = e.activation.entry.url))")
+    page = hostile
+    page.goto(link)
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    assert (page.url, page.evaluate("sessionStorage.next")) == (f"{sup.url}/", link)
+    late = context.new_page()
+    late.goto(link)
+    expect(late.get_by_role("alert")).to_contain_text("That link was used")
+
+    with context.expect_page() as opened:
+        page.get_by_role("link", name="hostile").click(modifiers=["Control"])
+    second = opened.value
+    expect(second.get_by_role("heading", name="hostile")).to_be_visible()
+    key = {"authorization": f"Bearer {page.evaluate('history.state.key')}"}
+    assert sup.http.get("/v1/agents", headers=key).status_code == 200
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_label("Admin token")).to_be_visible()
+    assert sup.http.get("/v1/agents", headers=key).status_code == 401
+    second.reload()
+    expect(second.get_by_label("Admin token")).to_be_visible()
+    events = sup.http.get("/v1/audit?limit=5").json()["events"]
+    assert [event["action"] for event in events] == ["sign-out", *["sign-in", "sign-in.link"] * 2]
+
+
+def test_a_tokens_expiry_ends_its_session(sup):
+    def session_of(label):
+        wanted = {"label": label, "admin": True, "expires": 1}
+        token = sup.http.post("/v1/tokens", json=wanted).json()["token"]
+        return sup.http.post("/v1/session", headers=bearer(token)).json().get("key")
+
+    labels = (f"short-{number}" for number in itertools.count())
+    key = wait_until(lambda: session_of(next(labels)))  # On a slow machine, one may expire first.
+    wait_until(lambda: sup.http.get("/v1/session", headers=bearer(key)).status_code == 401)
+
+
+def test_an_approver_gets_the_inbox_and_a_manager_its_agents(sup, visit):
+    def token(**rights):
+        wanted = {"label": "-".join(rights), **rights}
+        return sup.http.post("/v1/tokens", json=wanted).json()["token"]
+
+    page = visit(token=token(approve=["hostile"]))
+    expect(page.get_by_role("heading", name="Inbox")).to_be_visible()
+    expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Inbox"])
+    page.goto("/#/tokens")
+    expect(page.get_by_text("This page is not for your token.")).to_be_visible()
 
 
 def test_the_probe_does_reach_an_unprotected_window(hostile):
@@ -157,5 +231,5 @@ def test_over_plain_http_a_tab_that_may_be_held_offers_a_fresh_one(sup, context,
     expect(tab.get_by_label("Admin token")).to_have_count(0)
     with context.expect_page() as opened:
         tab.get_by_role("link", name="Continue in a new tab").click()
-    assert sign_in(opened.value).evaluate("opener") is None
+    assert sign_in(opened.value).evaluate("[opener, history.state]") == [None, None]
     assert hostile.evaluate(TITLE_OF_HELD) == "Sign in · PAR"

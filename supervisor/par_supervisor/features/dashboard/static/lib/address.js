@@ -12,5 +12,5 @@ export function remember(filters) {
     if (value) query.set(key, value);
     else query.delete(key);
   }
-  history.replaceState(null, "", `#/${path.join("/")}${query.size ? `?${query}` : ""}`);
+  history.replaceState(history.state, "", `#/${path.join("/")}${query.size ? `?${query}` : ""}`);
 }

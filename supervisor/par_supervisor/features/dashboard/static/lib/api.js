@@ -1,7 +1,6 @@
-// Requests to the supervisor. The token is in this module's memory and nowhere else, because
-// agents' pages share this origin's cookies and storage.
+// Requests to the supervisor, each with the session's key as its bearer token.
 
-let token = null;
+let bearer = null;
 let session = null;
 
 export class ApiError extends Error {
@@ -11,24 +10,22 @@ export class ApiError extends Error {
   }
 }
 
-/** Gives a signal that aborts at sign-out. */
-export async function signIn(candidate) {
-  if (!/^[!-~]+$/.test(candidate)) throw new ApiError(401, { message: "Not a token." });
-  await send("v1/tokens", candidate, {});
-  token = candidate;
+/** Sends this with each request from now on. Gives a signal that aborts at `disconnect`. */
+export function connect(key) {
+  bearer = key;
   session = new AbortController();
   return session.signal;
 }
 
-export function signOut(reason = "") {
-  token = null;
+export function disconnect(reason = "") {
+  bearer = null;
   session?.abort(new DOMException(reason, "AbortError"));
 }
 
-async function send(path, bearer, { headers, ...options }) {
+export async function send(path, token, { headers, ...options } = {}) {
   const reply = await fetch(path, {
     ...options,
-    headers: { ...headers, authorization: `Bearer ${bearer}` },
+    headers: { ...headers, authorization: `Bearer ${token}` },
     cache: "no-store", // Agents' pages could read a reply out of the browser's cache.
     credentials: "omit",
     redirect: "error", // An agent could otherwise send the token on to the management API.
@@ -41,11 +38,12 @@ async function send(path, bearer, { headers, ...options }) {
 }
 
 export async function request(path, options = {}) {
+  const { signal } = session;
   try {
-    return await send(path, token, { signal: session.signal, ...options });
+    return await send(path, bearer, { signal, ...options });
   } catch (error) {
     // Elsewhere, a 401 may be an agent's own.
-    if (error.status === 401 && path.startsWith("v1/")) signOut("The token is no longer valid.");
+    if (error.status === 401 && path.startsWith("v1/") && !signal.aborted) disconnect("The session has ended. Sign in again.");
     throw error;
   }
 }
@@ -54,7 +52,12 @@ export async function get(path, signal = session.signal) {
   return (await request(path, { signal })).json();
 }
 
-export async function post(path, value) {
-  const headers = { "content-type": "application/json" };
-  return (await request(path, { method: "POST", headers, body: JSON.stringify(value) })).json();
+/** With an agent's `etag`, the supervisor refuses if the agent has changed since. */
+export async function change(method, path, value, etag) {
+  const headers = { "content-type": "application/json", ...(etag && { "if-match": `"${etag}"` }) };
+  return (await request(path, { method, headers, body: JSON.stringify(value) })).json();
+}
+
+export function post(path, value) {
+  return change("POST", path, value);
 }

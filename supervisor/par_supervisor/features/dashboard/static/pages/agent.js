@@ -1,49 +1,56 @@
 // One agent: its state and what can be done about it, above its tabs.
 
-import { post } from "../lib/api.js";
 import { el, redrawing } from "../lib/dom.js";
+import { openSignedIn } from "../lib/session.js";
 import { actionButton } from "../parts/dialogs.js";
-import { badge, empty, notice, outsideLink } from "../parts/widgets.js";
+import { currentFailure, healthBadge } from "../parts/failures.js";
+import { operator } from "../parts/progress.js";
+import { empty, notice, outsideLink } from "../parts/widgets.js";
 import { TABS } from "../tabs/index.js";
 
 export function agentPage(name, context) {
-  const { fleet, signal, tab } = context;
-  const act = (action) => post(`v1/agents/${name}/${action}`).finally(() => fleet.refresh());
+  const { fleet, me, signal, tab } = context;
+  const operate = operator(name, fleet);
   const [summary, actions] = [el("div", { class: "summary" }), el("div", { class: "actions" })];
   const [about, missing] = [el("div", { class: "stack" }), el("div")];
-  const showSummary = redrawing(summary, ([state, version]) => [badge(state), el("span", { class: "muted" }, version)]);
-  const showActions = redrawing(actions, (state) => [
-    outsideLink(`agents/${name}/docs`, "Its API"),
-    state === "stopped" || state === "failed"
-      ? actionButton("Start", () => act("start"))
-      : actionButton("Restart", () => act("restart")),
-    state !== "stopped" &&
-      actionButton("Stop", () => act("stop"), `Stop ${name}? It takes no calls until it is started again.`),
-  ]);
-  const showAbout = redrawing(about, ({ description, last_error, warnings }) => [
-    description && el("p", { class: "muted" }, description),
-    last_error && notice("bad", "Last failure", last_error),
-    warnings.map((warning) => notice("warning", "Warning", warning)),
+  const showSummary = redrawing(summary, (agent) => [healthBadge(agent), el("span", { class: "muted" }, agent.version)]);
+  const showActions = redrawing(actions, ({ atRest, stopped, version, etag, has_pages }) => {
+    const act = (path, doing, done) => () => operate({ path, doing, done, etag });
+    const question = `Stop ${name} ${version}? It takes no calls until it is started again.`;
+    return [
+      outsideLink(`agents/${name}/docs`, "Its API"),
+      has_pages && actionButton("Open its page", () => openSignedIn({ agent: name })),
+      me.admin && atRest
+        ? actionButton("Start", act("/start", "Starting", "Started"))
+        : !stopped && actionButton("Restart", act("/restart", "Restarting", "Restarted")),
+      me.admin && !stopped && actionButton("Stop", act("/stop", "Stopping", "Stopped"), question),
+    ];
+  });
+  const showAbout = redrawing(about, (agent) => [
+    agent.description && el("p", { class: "muted" }, agent.description),
+    agent.last_error && currentFailure(agent),
+    agent.warnings.map((warning) => notice("warning", "Warning", warning)),
   ]);
   const showMissing = redrawing(missing, (text) => text && empty(text));
 
   const current = TABS.find(({ key }) => key === tab) ?? TABS[0];
   const links = TABS.map(({ key, label }) =>
     el("a", { href: `#/agents/${name}${key && `/${key}`}`, "aria-current": key === current.key && "page" }, label));
-  const view = current.make(name, { ...context, act });
+  const view = current.make(name, { ...context, operate });
   const content = el("div", { class: "stack" }, about, el("nav", { class: "tabs", "aria-label": "Agent's tabs" }, links), view.node);
 
   fleet.readWhole(name, signal);
   fleet.watch(signal, () => {
     const listed = fleet.agents.get(name);
     const agent = listed?.digest && listed; // Only a whole status has one.
+    const unknown = me.admin ? "No agent has this name." : "No agent that you manage has this name.";
     content.hidden = summary.hidden = actions.hidden = !agent;
-    showMissing(agent ? "" : fleet.loaded && !listed ? "No agent has this name." : "Loading…");
+    showMissing(agent ? "" : fleet.loaded && !listed ? unknown : "Loading…");
     if (!agent) return;
-    const { state, version, description, last_error, warnings } = agent;
-    showSummary([state, version]);
-    showActions(state);
-    showAbout({ description, last_error, warnings });
+    const { state, crashing, restarts, version, etag, has_pages, description, failure, last_error, warnings } = agent;
+    showSummary({ state, crashing, restarts, version });
+    showActions({ atRest: ["stopped", "failed"].includes(state), stopped: state === "stopped", version, etag, has_pages });
+    showAbout({ description, failure, last_error, warnings });
     TABS.forEach(({ offered }, index) => (links[index].hidden = Boolean(offered && !offered(agent))));
     view.update(agent);
   });

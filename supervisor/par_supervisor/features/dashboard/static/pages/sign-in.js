@@ -1,13 +1,8 @@
-// Asks for an admin token.
+// Asks for a token.
 
-import { signIn } from "../lib/api.js";
 import { el, setText } from "../lib/dom.js";
+import { signIn } from "../lib/session.js";
 import { brand, outsideLink } from "../parts/widgets.js";
-
-const REFUSALS = {
-  401: "That token is unknown or revoked.",
-  403: "That token only calls agents. The dashboard needs an admin token.",
-};
 
 export function signInPage(reason, onSignedIn) {
   // Over plain HTTP, browsers ignore the opener policy, so a page that was in this tab, or that
@@ -19,7 +14,7 @@ export function signInPage(reason, onSignedIn) {
       el("h1", {}, "Sign in"),
       mayBeHeld ? newTabOffer() : form(reason, onSignedIn),
       !isSecureContext && el("p", { class: "notice warning" },
-        "This connection is not encrypted. Serve with --tls-cert, or use an SSH tunnel to localhost.")));
+        "This connection is not encrypted, so a reload signs you out. Serve with --tls-cert, or use an SSH tunnel to localhost.")));
 }
 
 function newTabOffer() {
@@ -43,17 +38,17 @@ function form(reason, onSignedIn) {
     try {
       onSignedIn(await signIn(candidate));
     } catch (error) {
-      setText(problem, REFUSALS[error.status] ?? error.message);
+      setText(problem, error.status === 401 ? "That token is unknown or revoked, or has expired." : error.message);
       submit.disabled = false;
       token.focus();
     }
   }
   return el("form", { onsubmit },
+    el("p", { class: "muted" }, "Run ", el("code", {}, "par-supervisor dashboard"), " and open the link that it prints, or give a token."),
     el("div", { class: "field" }, el("label", { for: "token" }, "Admin token"), token),
     problem,
     submit,
     el("p", { id: "token-help", class: "muted" },
-      "The token is in the file ", el("code", {}, "admin-token"), " in the data folder. Or make one with ",
-      el("code", {}, "par-supervisor token create NAME --admin"),
-      ". Only this tab's memory holds it, so a reload signs you out."));
+      "It is in the file ", el("code", {}, "admin-token"), " in the data folder. A token made with ",
+      el("code", {}, "--manage"), " or ", el("code", {}, "--approve"), " signs in too."));
 }

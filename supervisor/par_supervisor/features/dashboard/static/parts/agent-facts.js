@@ -2,7 +2,8 @@
 
 import { el, redrawing } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { actionButton } from "./dialogs.js";
+import { permissionFacts } from "./permissions.js";
+import { canaryActions, rolloutFigures, versionFacts } from "./versions.js";
 import { card, empty, facts } from "./widgets.js";
 
 const LIMITS = {
@@ -15,43 +16,55 @@ const LIMITS = {
 
 const aside = (text) => el("span", { class: "muted" }, ` · ${text}`);
 
-/** `act(action)` posts an action for this agent. */
-export function agentFacts(act) {
+export function agentFacts(context) {
+  const versions = [
+    // Apart, so that the figures' changes don't replace a button that has the focus.
+    [["name", "version", "digest", "previous_version", "state", "etag", "trying"], (agent) => versionFacts(agent, context)],
+    [["canary", "guard"], rolloutFigures],
+    [["name", "version", "etag", "trying"], (agent) => canaryActions(agent, context)],
+  ].map(([keys, draw]) => part(keys, draw));
   const cards = [
-    ["Versions", ["name", "version", "digest", "previous_version"], (agent) => versions(agent, act)],
     ["Schedules", ["schedules", "next_firing"], schedules],
     ["Token use", ["usage"], tokenUse],
     ["Workers", ["workers", "draining", "restarts"], workers],
     ["Limits per worker", ["limits"], limits],
     ["Permissions", ["permissions"], permissionFacts],
-  ].map(([title, keys, draw]) => {
-    const body = el("div", { class: "stack" });
-    return { node: card(title, body), keys, show: redrawing(body, draw) };
-  });
+  ].map(([title, keys, draw]) => ({ title, ...part(keys, draw) }));
   return {
-    node: el("div", { class: "stack" }, cards.map(({ node }) => node)),
+    node: el("div", { class: "stack" },
+      card("Versions", el("div", { class: "stack" }, versions.map(({ node }) => node))),
+      cards.map(({ title, node }) => card(title, node))),
     update(agent) {
-      for (const { keys, show } of cards) show(Object.fromEntries(keys.map((key) => [key, agent[key]])));
+      for (const { update } of [...versions, ...cards]) update({ ...agent, trying: agent.canary?.version });
     },
   };
 }
 
-function versions({ name, version, digest, previous_version: previous }, act) {
-  const hash = el("code", { title: digest }, digest.replace("sha256:", "").slice(0, 12));
-  const question = `Replace ${name} ${version} with ${previous}? A second rollback undoes it.`;
-  return [
-    facts([["Current", version], ["Digest", hash], ["Previous", previous ?? "none"]]),
-    previous && actionButton(`Roll back to ${previous}`, () => act("rollback"), question),
-  ];
+/** A node that is redrawn when one of these keys of the status changes. */
+function part(keys, draw) {
+  const node = el("div", { class: "stack" });
+  const show = redrawing(node, draw);
+  return { node, update: (agent) => show(Object.fromEntries(keys.map((key) => [key, agent[key]]))) };
 }
 
 function schedules({ schedules: all, next_firing: next }) {
-  if (!all.length) return next ? facts([["Next cycle", format.time(next)]]) : empty("It has no schedule.");
+  if (!all.length) return next ? facts([["Next cycle", zoned(next)]]) : empty("It has no schedule.");
   return all.map((schedule) => facts([
     ["Export", schedule.export],
     ["When", [el("code", {}, schedule.cron), aside(schedule.timezone)]],
-    ["Next", format.time(schedule.next_firing)],
+    ["Next", zoned(schedule.next_firing, schedule.timezone)],
+    zoned(schedule.next_firing) !== zoned(schedule.next_firing, schedule.timezone) && ["Your time", zoned(schedule.next_firing)],
   ]));
+}
+
+/** In this zone or the browser's, and saying which. */
+function zoned(iso, timeZone) {
+  if (!iso) return format.NOTHING;
+  try {
+    return new Date(iso).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "long", timeZone });
+  } catch {
+    return zoned(iso); // The browser does not know that zone.
+  }
 }
 
 function tokenUse({ usage }) {
@@ -83,16 +96,4 @@ function limits({ limits: all }) {
     const { value, enforced_by: mechanism } = all[key];
     return value && [label, [show(value), aside(mechanism === "none" ? "not enforced" : mechanism)]];
   }));
-}
-
-export function permissionFacts({ permissions: { calls, secrets, model, network, installs, anonymous } }) {
-  const yesOrNo = (value) => (value ? "yes" : "no");
-  return facts([
-    ["May call", calls.includes("*") ? "every agent" : calls.join(", ") || "no agent"],
-    ["Secrets", secrets.join(", ") || "none"],
-    ["Model", model === "gateway" ? "through the gateway" : yesOrNo(model)],
-    ["Network", Array.isArray(network) ? `only ${network.join(", ")}` : yesOrNo(network)],
-    ["Installs packages", yesOrNo(installs)],
-    ["Anonymous", yesOrNo(anonymous)],
-  ]);
 }

@@ -4,22 +4,23 @@ import { el, redrawing, setText } from "../lib/dom.js";
 import { allowance, latest } from "../lib/fleet.js";
 import { NOTHING } from "../lib/format.js";
 import { MEASURES, bar, sparkline } from "./charts.js";
-import { badge } from "./widgets.js";
+import { healthBadge } from "./failures.js";
 
 export function agentRow({ name }) {
   const [about, state, version] = [el("small"), el("td", { class: "state" }), el("td", { class: "version" })];
-  const showState = redrawing(state, badge);
+  const showState = redrawing(state, healthBadge);
   const cells = [limitCell("cpu"), limitCell("memory"), ...["calls", "errors", "latency"].map(chartCell)];
   return {
     node: el("tr", {},
       el("th", { scope: "row" }, el("a", { href: `#/agents/${name}` }, name), about),
       state, version, cells.map((cell) => cell.node)),
     update(agent) {
-      const trouble = ["failed", "backoff"].includes(agent.state) && agent.last_error;
+      const trouble = (agent.crashing || ["failed", "backoff"].includes(agent.state)) && agent.failure?.cause;
       setText(about, (trouble || agent.description).split("\n")[0].slice(0, 200));
+      about.title = trouble || "";
       about.classList.toggle("trouble", Boolean(trouble));
-      setText(version, agent.version);
-      showState(agent.state);
+      setText(version, agent.canary ? `${agent.version} → ${agent.canary.version}` : agent.version);
+      showState({ state: agent.state, crashing: agent.crashing, restarts: agent.restarts });
       for (const cell of cells) cell.update(agent);
     },
   };

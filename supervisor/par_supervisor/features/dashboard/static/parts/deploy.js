@@ -3,11 +3,10 @@
 import { request } from "../lib/api.js";
 import { el } from "../lib/dom.js";
 import { size } from "../lib/format.js";
-import { keepWorkUntil } from "../lib/kept.js";
 import { events } from "../lib/streams.js";
-import { permissionFacts } from "./agent-facts.js";
 import { openDialog } from "./dialogs.js";
 import { dropToDeploy } from "./drop.js";
+import { permissionFacts } from "./permissions.js";
 import { button, failure, notice } from "./widgets.js";
 
 export function deployControls(fleet, signal) {
@@ -18,23 +17,23 @@ export function deployControls(fleet, signal) {
       picker.value = "";
     },
   });
-  keepWorkUntil(signal);
   const overlay = dropToDeploy((file) => deploy(file, fleet), signal);
   return [button("Deploy", () => picker.click(), "primary"), picker, overlay];
 }
 
-async function deploy(file, fleet) {
+export async function deploy(file, fleet, query = "") {
   const steps = el("ol", { class: "progress" }, el("li", {}, `Sending ${size(file.size)}`));
   const content = el("div", { class: "stack", "aria-live": "polite" }, steps);
   const close = button("Close", () => dialog.close());
   const dialog = openDialog(`Deploy ${file.name}`, content, close);
   const headers = { accept: "text/event-stream", "content-type": "application/octet-stream" };
   try {
-    for await (const { data } of events(await request("v1/agents", { method: "POST", headers, body: file }))) {
+    for await (const { data } of events(await request(`v1/agents${query}`, { method: "POST", headers, body: file }))) {
       if (data.progress) steps.append(el("li", {}, data.progress));
       if (!data.status) continue;
-      const { name, version, state, warnings } = data.status;
-      content.append(notice("good", `${name} ${version} is ${state}.`), permissionFacts(data.status),
+      const { name, version, state, warnings, canary } = data.status;
+      const outcome = canary ? `${canary.version} takes ${canary.percent}% of its calls` : `${version} is ${state}`;
+      content.append(notice("good", `${name} ${outcome}.`), permissionFacts(canary ?? data.status),
         ...warnings.map((warning) => notice("warning", "Warning", warning)));
       close.after(button(`Open ${name}`, () => {
         dialog.close();

@@ -5,7 +5,7 @@ import { el, svg } from "../lib/dom.js";
 const TONES = {
   good: ["running", "succeeded", "finished"],
   busy: ["installing", "starting", "queued", "started"],
-  warning: ["backoff", "paused", "waiting", "interrupted", "retrying"],
+  warning: ["backoff", "paused", "waiting", "interrupted", "retrying", "unstable", "missing"],
   bad: ["failed"],
 };
 
@@ -46,7 +46,9 @@ export function notice(tone, title, text) {
 }
 
 export function failure(error) {
-  return notice("bad", [error.status, error.code].filter(Boolean).join(" ") || "Failed", error.message);
+  // A worker's exception is at the end of its output, so it is repeated as the title.
+  const cause = error.code === "start_failed" && typeof error.details?.cause === "string" && error.details.cause;
+  return notice("bad", cause || [error.status, error.code].filter(Boolean).join(" ") || "Failed", error.message);
 }
 
 /** A docstring, with what it has in backticks set as code. */

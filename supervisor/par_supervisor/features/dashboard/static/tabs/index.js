@@ -3,6 +3,7 @@
 import { chatTab } from "./chat.js";
 import { historyTab } from "./history.js";
 import { requestsTab } from "./requests.js";
+import { settingsTab } from "./settings.js";
 import { summaryTab } from "./summary.js";
 
 // `make(name, context)` gives {node, update}, and each poll calls `update` with the agent's whole status.
@@ -12,4 +13,5 @@ export const TABS = [
   { key: "chat", label: "Chat", make: chatTab, offered: (agent) => agent.chat },
   { key: "history", label: "History", make: historyTab },
   { key: "requests", label: "Requests", make: requestsTab },
+  { key: "settings", label: "Settings", make: settingsTab },
 ];

@@ -1,0 +1,87 @@
+"""What the dashboard reads about agents, beyond their status."""
+
+import time
+from datetime import UTC, datetime
+from typing import Any
+
+from fastapi import APIRouter, Response
+from pydantic import BaseModel, Field
+
+from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.preconditions import etag_of
+from par_supervisor.api.dependencies import Par, Services, TokenHolder
+from par_supervisor.api.listing import list_of_agents
+from par_supervisor.core.causes import cause_of
+
+router = APIRouter(prefix="/v1", tags=["agents"])
+_CRASH_IS_RECENT = 600
+
+
+class Failure(BaseModel):
+    time: datetime
+    cause: str = Field(description="The exception that the worker printed last, if any.")
+    message: str
+
+
+class FailureList(BaseModel):
+    failures: list[Failure]
+
+
+@router.get("/overview", include_in_schema=False)
+async def overview(par: Par, holder: TokenHolder, whole: str = "") -> Response:
+    """What the dashboard polls: part of each agent's status, and all of the one named `whole`.
+
+    Full statuses would cost several times as much.
+    """
+    policy = par.access.policy
+    if not policy.managed(holder):
+        policy.check_admin(holder)
+    agents = (agent for agent in par.fleet.by_name() if policy.manages(holder, agent.name))
+    return await list_of_agents(_whole(a, par) if a.name == whole else _row(a) for a in agents)
+
+
+@router.get("/agents/{name}/failures")
+async def list_failures(name: str, par: Par, holder: TokenHolder) -> FailureList:
+    """Its last 20 crashes and failed starts, newest first. They outlast restarts."""
+    par.access.policy.check_manage(holder, name)
+    stored = par.fleet.store.failures.of(par.fleet.get(name).name)
+    return FailureList(
+        failures=[
+            Failure(time=datetime.fromtimestamp(at, UTC), cause=cause_of(text), message=text)
+            for at, text in stored
+        ]
+    )
+
+
+def _whole(agent: ManagedAgent, par: Services) -> dict[str, Any]:
+    manifest = agent.revision.manifest
+    status = par.status.of(agent).model_dump(mode="json")
+    has_pages = bool(manifest.app or manifest.serves_itself)
+    return _row(agent) | status | {"has_pages": has_pages, "etag": etag_of(agent.record)}
+
+
+def _row(agent: ManagedAgent) -> dict[str, Any]:
+    manifest, failures, error = agent.revision.manifest, agent.failures, agent.last_error
+    # An error that was not noted as a failure, such as one from before a restart, has no time.
+    noted = failures.last_time if error == failures.last_error else None
+    return {
+        "name": agent.name,
+        "version": manifest.version,
+        "description": manifest.description,
+        "state": agent.state,
+        "restarts": failures.restarts,
+        "crashing": time.time() - (failures.last_restart or 0) < _CRASH_IS_RECENT,
+        "failure": error and {"cause": cause_of(error), "time": noted},
+        "limits": {
+            "cpu": {"value": manifest.resources.cpu},
+            "memory": {"value": manifest.resources.memory},
+        },
+        "workers": [
+            {
+                "pid": worker.process.pid,
+                "memory_bytes": worker.process.group.memory_bytes(),
+                "cpu_seconds": worker.process.group.cpu_seconds(),
+            }
+            for worker in agent.workers
+        ],
+    }
