@@ -11,7 +11,7 @@ from par_wire.errors import AgentError
 
 # Each command's module is imported only when it runs, so that none waits for another's imports.
 _MODULES = {
-    **dict.fromkeys(("start", "stop", "restart", "rollback", "remove"), "lifecycle"),
+    **dict.fromkeys(("start", "stop", "restart", "rollback", "promote", "remove"), "lifecycle"),
     **dict.fromkeys(("secret", "token"), "access"),
     **dict.fromkeys(("backup", "restore"), "backup"),
     **{name: name for name in ("serve", "deploy", "status", "logs", "call", "config", "runs")},

@@ -260,6 +260,7 @@ def test_the_commands(sup, agent):
     assert "Its canary 2 takes 10% of the calls." in begun.stdout, begun.stderr
     rows = [line.split() for line in sup.cli("status", agent.name).stdout.splitlines()]
     assert ["1", "90%", "0", "0", "-"] in rows and ["2", "10%", "0", "0", "-"] in rows
+    assert sup.cli("promote", agent.name).stdout == f"{agent.name} 2 is running.\n"
 
 
 def test_a_canary_outlasts_a_backup_and_sigkill_at_any_moment_of_its_promotion(tmp_path):
