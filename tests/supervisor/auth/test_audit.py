@@ -31,6 +31,9 @@ SECRET = "hunter2-hunter2"
 NOT_HERE = {
     ("POST", "/v1/runs"): "A call. The run itself records who started it",
     ("POST", "/v1/topics/{topic}"): "The same",
+    ("POST", "/v1/session"): "The dashboard's test_sign_in.py",
+    ("POST", "/v1/session/links"): "The same",
+    ("DELETE", "/v1/session"): "The same",
 }
 
 

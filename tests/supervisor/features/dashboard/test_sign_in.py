@@ -48,6 +48,7 @@ def test_a_token_that_only_calls_does_not_sign_in(sup, context, sign_in):
     sign_in(page).get_by_role("button", name="Sign out").click()
     expect(page.get_by_label("Admin token")).to_have_value("")
     assert "hostile" not in page.content()
+    assert sup.http.get("/v1/audit?limit=2").json()["events"][1]["action"] == "sign-in"
 
 
 def test_revoking_the_token_signs_out(sup, context):
