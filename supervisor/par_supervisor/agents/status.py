@@ -56,6 +56,7 @@ class AgentStatus(BaseModel):
     draining: list[WorkerStatus] = Field(description="Old workers that are finishing calls.")
     limits: dict[str, Limit]
     permissions: Permissions
+    needs_token: bool = Field(description="To call it. False with `anonymous`, and in open mode.")
     exports: list[str]
     chat: str | None = Field(description="The export that OpenAI clients talk to.")
     usage: dict[str, Any] | None
@@ -95,6 +96,7 @@ class StatusReporter:
                 for name, value in manifest.resources
             },
             permissions=permissions_of(agent.revision),
+            needs_token=not (agent.revision.grants.anonymous or self._fleet.settings.open_mode),
             exports=agent.catalogue.public_names,
             chat=manifest.chat,
             usage=self._fleet.ledger.summary(agent.name) if uses_models else None,

@@ -12,7 +12,7 @@ from pydantic import BaseModel, Field
 
 from apkg_tools.errors import PackageTooLarge
 from par_supervisor.agents.status import AgentStatus
-from par_supervisor.api.dependencies import Par, Services, TokenHolder
+from par_supervisor.api.dependencies import Par, Services, TokenHolder, for_managers
 from par_supervisor.api.listing import list_of_agents
 from par_supervisor.core.errors import package_lost
 from par_wire.errors import AgentError
@@ -38,6 +38,7 @@ class AgentStatuses(BaseModel):
     responses={201: {"model": AgentStatus}},
     openapi_extra=BINARY_BODY,
 )
+@for_managers
 async def deploy(
     request: Request,
     response: Response,
@@ -93,11 +94,14 @@ async def receive_package(request: Request, chunks: AsyncIterator[bytes], par: S
 
 
 @router.get("", response_model=AgentStatuses)
-async def list_agents(par: Par) -> Response:
-    return await list_of_agents(par.status.of(agent) for agent in par.fleet.by_name())
+@for_managers
+async def list_agents(holder: TokenHolder, par: Par) -> Response:
+    agents = (it for it in par.fleet.by_name() if par.access.policy.manages(holder, it.name))
+    return await list_of_agents(map(par.status.of, agents))
 
 
 @router.get("/{name}")
+@for_managers
 async def status(name: str, par: Par) -> AgentStatus:
     return par.status.of(par.fleet.get(name))
 
@@ -121,24 +125,28 @@ async def stop(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
 
 
 @router.post("/{name}/restart")
+@for_managers
 async def restart(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
     """Replace the workers, losing no call."""
     return par.status.of(await par.fleet.restart(name, by=holder))
 
 
 @router.post("/{name}/rollback")
+@for_managers
 async def rollback(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
     """Drop the canary. With none, return to the package before; a second rollback undoes that."""
     return par.status.of(await par.fleet.rollback(name, by=holder))
 
 
 @router.post("/{name}/promote")
+@for_managers
 async def promote(name: str, holder: TokenHolder, par: Par) -> AgentStatus:
     """Give the canary every call."""
     return par.status.of(await par.fleet.promote(name, by=holder))
 
 
 @router.get("/{name}/logs", response_class=PlainTextResponse)
+@for_managers
 async def logs(
     name: str, par: Par, lines: Annotated[int, Query(ge=0, le=10**6)] = 200, follow: bool = False
 ) -> Response:

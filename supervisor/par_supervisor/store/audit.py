@@ -29,6 +29,13 @@ KEPT_ALIKE = 10_000
 _LARGEST_DETAIL = 2000
 # People put secrets in the other three.
 _SHOWN = {*OVERRIDABLE, *GRANTS.keys} - {"environment", "settings", "dependencies"}
+# Of the principal ?1. That of a token revoked during its operation is in the revocation's event.
+_LABEL = """CASE WHEN ?1 LIKE 'token:%' THEN coalesce(
+    (SELECT label FROM tokens WHERE id = substr(?1, 7)),
+    (SELECT json_extract(details, '$.label') FROM audit
+        WHERE seq > (SELECT max(seq) FROM audit) - 1000 AND action = 'token.revoke'
+        AND json_extract(details, '$.id') = substr(?1, 7))
+) END"""
 log = logging.getLogger("par")
 
 
@@ -67,7 +74,7 @@ def record(db: sqlite3.Connection, action: Action, error: str | None = None) -> 
     }
     seq, nth = db.execute(
         "INSERT INTO audit (principal, action, agent, time, details, error, label, nth)"
-        " VALUES (?1, ?2, ?3, ?4, ?5, ?6, (SELECT label FROM tokens WHERE 'token:' || id = ?1),"
+        f" VALUES (?1, ?2, ?3, ?4, ?5, ?6, {_LABEL},"
         " (SELECT coalesce(max(nth), 0) + 1 FROM audit WHERE principal = ?1 AND action = ?2))"
         " RETURNING seq, nth",
         (action.principal, action.name, action.agent, time.time(), json.dumps(details), error),

@@ -66,6 +66,8 @@ def every_change(sup, name):
     path["key"] = "KEY"
     yield "secret.set", "PUT", agent + "/secrets/{key}", path, {"json": {"value": SECRET}}
     yield "secret.remove", "DELETE", agent + "/secrets/{key}", path, {}
+    entry = {"config": {"environment.OTHER": SECRET}, "secrets": {"KEY": SECRET}}
+    yield "apply", "PUT", agent, path, {"content": json.dumps(entry) + "\n"}
     yield "start", "POST", f"{agent}/start", path, {}
     run("ask", "waiting")
     yield "run.move", "POST", "/v1/runs/{run_id}/move", path, {}
@@ -79,6 +81,9 @@ def every_change(sup, name):
     yield "token.revoke", "DELETE", "/v1/tokens/{id_or_label}", {"id_or_label": name}, {}
     yield "backup", "POST", "/v1/backup", {}, {}
     yield "trial", "POST", "/v1/trials", {}, {}
+    yield "sign-in", "POST", "/v1/session", {}, {}
+    yield "sign-in.link", "POST", "/v1/session/links", {}, {"json": {}}
+    yield "sign-out", "DELETE", "/v1/session", {}, {}
 
 
 @pytest.mark.heavy
@@ -95,6 +100,8 @@ def test_every_route_that_changes_something_leaves_one_event(sup):
         assert (event["action"], event["principal"], event["label"]) == (action, *who)
         assert event["error"] is None and (event["agent"] == name) == ("name" in path)
         assert began <= datetime.fromisoformat(event["time"]) <= datetime.now(UTC)
+        if action == "sign-in":
+            headers = bearer(reply.json()["key"])
         covered.add((method, route))
     changing = {(method, path) for method, path in routes(sup) if method != "GET"}
     assert changing - covered - set(NOT_HERE) == set(), "Audit these: see store/audit.py"

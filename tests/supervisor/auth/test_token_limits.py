@@ -193,3 +193,4 @@ def test_token_create_says_that_open_mode_needs_no_token(sup):
     assert "open mode" in made.stderr and "--require-auth" in made.stderr
     assert "one; 9/m; expires " in made.stderr
     assert sup.http.get("/v1/tokens").json()["open_mode"] is True
+    assert sup.status("one")["needs_token"] is False

@@ -8,6 +8,7 @@ import json
 import os
 import signal
 import socket
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPResponse
@@ -18,11 +19,13 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
-from tests.supervisor.auth.withdrawal_agents import deploy_back, deploy_front, touched
+from tests.supervisor.auth.delegation_agents import events as audit_events
+from tests.supervisor.auth.delegation_agents import make_token
+from tests.supervisor.auth.withdrawal_agents import deploy_back, deploy_front, front_folder, touched
 from tests.support import runs
 from tests.support.model_server import ScriptedModel
 from tests.support.runs import bearer
-from tests.support.supervisor import Supervisor, invocation, read_events, wait_until
+from tests.support.supervisor import Supervisor, invocation, package_bytes, read_events, wait_until
 
 KEY = "hunter2"
 
@@ -202,6 +205,61 @@ def test_no_right_outlives_its_withdrawal(sup, front, work, right):
 def test_with_nothing_withdrawn_the_same_work_uses_every_right(sup, front, work):
     assert carry_out(front, work, None) == "done"
     assert touched(sup, front.name) == {"key": KEY}
+
+
+@pytest.mark.heavy
+def test_expiry_ends_work_as_revocation_does(sup, front):
+    def begin(lifetime):
+        """None if this machine was too slow to begin it all in that time."""
+        earliest_end = time.time() + lifetime
+        front.token = make_token(sup, expires=lifetime)["token"]
+        try:
+            begun = {work: work(front) for work in (paused, streaming)}
+            for steps in begun.values():
+                next(steps)
+        except Exception:
+            if time.time() < earliest_end:
+                raise
+        return begun if time.time() < earliest_end else None
+
+    begun = next(filter(None, map(begin, (1.5, 6, 24, 96))))
+    for work in (streaming, paused):  # The gate stays shut, so only the expiry can end the first.
+        assert next(begun[work]) == ENDINGS[work][RIGHTS.index("token")]
+    assert touched(sup, front.name) is None
+
+
+# What a --manage token has under way while its new worker starts: a path, and a version to deploy.
+OPERATIONS = {
+    "deploy": ("/v1/agents", "3.0.0"),
+    "canary": ("/v1/agents?canary=50", "3.0.0"),
+    "rollback": ("/v1/agents/{}/rollback", None),
+    "restart": ("/v1/agents/{}/restart", None),
+}
+
+
+@pytest.mark.heavy
+def test_a_managers_operation_ends_with_its_token(sup, front):
+    def state():
+        status = sup.status(front.name)
+        return status["version"], status["canary"], [each["pid"] for each in status["workers"]]
+
+    deploy_front(sup, front.name, "2.0.0")
+    before = state()
+    for path, version in OPERATIONS.values():
+        manager = make_token(sup, manage=[front.name])
+        body = version and package_bytes(front_folder(sup, front.name, version))
+        front.file("begun").unlink(missing_ok=True)
+        front.file("slow").touch()
+        asked = {"content": body, "headers": bearer(manager["token"])}
+        operation = front.pool.submit(sup.http.post, path.format(front.name), **asked)
+        front.begun()
+        sup.http.delete(f"/v1/tokens/{manager['id']}").raise_for_status()
+        assert operation.result().status_code == 401
+        # The gate stays shut, so only the revocation can have ended it.
+        (event,) = wait_until(
+            lambda label=manager["label"]: [it for it in audit_events(sup) if it["label"] == label]
+        )
+        assert (event["error"], state()) == ("unauthenticated", before)
 
 
 def test_a_paused_run_that_lost_a_secret_resumes_without_it(sup, front):

@@ -89,20 +89,28 @@ async def endless():
 """
 
 
-def _deploy(sup, name, version, code, exports, **keys):
+def _folder(sup, name, version, code, exports, **keys):
     listed = [{"name": each, "handler": f"main:{each}"} for each in exports.split()]
     manifest = json.dumps({"name": name, "version": version, "exports": listed, **keys})
-    sup.deploy(write_agent(sup.folder / "agents" / f"{name}-{version}", manifest, code))
+    return write_agent(sup.folder / "agents" / f"{name}-{version}", manifest, code)
 
 
 def deploy_back(sup):
     subscriptions = [{"topic": "news", "export": "touch"}]
-    _deploy(sup, "back", "1.0.0", BACK, "ping touch endless", subscriptions=subscriptions)
+    sup.deploy(
+        _folder(sup, "back", "1.0.0", BACK, "ping touch endless", subscriptions=subscriptions)
+    )
+
+
+def front_folder(sup, name, version, **keys):
+    exports = "work stream follow later ticket publish"
+    return _folder(
+        sup, name, version, FRONT, exports, app="main:app", **{"calls": ["back"], **keys}
+    )
 
 
 def deploy_front(sup, name, version="1.0.0", **keys):
-    exports = "work stream follow later ticket publish"
-    _deploy(sup, name, version, FRONT, exports, app="main:app", **{"calls": ["back"], **keys})
+    sup.deploy(front_folder(sup, name, version, **keys))
 
 
 def touched(sup, name):
