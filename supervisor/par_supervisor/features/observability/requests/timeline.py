@@ -55,7 +55,7 @@ def _of_run(run: Any) -> Entry:
         *("run", run["agent"], run["export"], run["id"], run["created"], seconds),
         failed=run["state"] == "failed",
         state=run["state"],
-        error=error and f"{error['code']}: {error['message']}"[:_LONGEST_ERROR],
+        error=error and _error_text(error["code"], error["message"]),
         caller=run["caller"],
         principal=run["principal"],
     )
@@ -84,10 +84,13 @@ def _step_error(told: bytes | None) -> str | None:
     """A worker wrote it, and it is stored unchecked."""
     try:
         error = json.loads(told or b"")
-        text = f"{error['type']}: {error['message']}"[:_LONGEST_ERROR]
+        return _error_text(error["type"], error["message"])
     except (ValueError, KeyError, TypeError, RecursionError):
         return None
-    return text.encode(errors="replace").decode()
+
+
+def _error_text(kind: object, message: object) -> str:
+    return f"{kind}: {message}"[:_LONGEST_ERROR].encode(errors="replace").decode()
 
 
 def _model_calls(queries: Queries, request_id: str) -> Iterator[Entry]:
