@@ -255,7 +255,7 @@ def test_a_call_by_keyboard_alone(visit):
     page.keyboard.type("/sampl")
     expect(page.locator(".agents tbody tr")).to_have_count(1)
     tab_to(page.get_by_role("link", name="sampler"))
-    with page.expect_response("**/v1/activity"):  # The focus survives a refresh.
+    with page.expect_response("**/v1/history/latest"):  # The focus survives a refresh.
         pass
     page.keyboard.press("Enter")
     tab_to(page.get_by_label("Export", exact=True))

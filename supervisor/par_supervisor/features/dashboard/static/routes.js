@@ -2,6 +2,7 @@
 
 import { agentPage } from "./pages/agent.js";
 import { auditPage } from "./pages/audit.js";
+import { historyPage } from "./pages/history.js";
 import { inboxPage } from "./pages/inbox.js";
 import { overviewPage } from "./pages/overview.js";
 import { requestPage, requestsPage } from "./pages/requests.js";
@@ -18,6 +19,7 @@ const isAdmin = (me) => me.admin;
 // `open(me)` says whose token may use the section, and `names` matches its names if they are not plain words.
 export const SECTIONS = [
   { key: "agents", label: "Agents", list: overviewPage, one: agentPage, open: operates },
+  { key: "history", label: "History", list: historyPage, open: operates },
   { key: "runs", label: "Runs", list: runsPage, one: runPage, open: operates },
   { key: "requests", label: "Requests", list: requestsPage, one: requestPage, names: /^(?!\.\.?$)[\w.:-]+$/, open: operates },
   { key: "inbox", label: "Inbox", list: inboxPage, open: () => true },

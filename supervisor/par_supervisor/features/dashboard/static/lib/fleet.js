@@ -1,25 +1,36 @@
-// Polls every agent's status and counters, and keeps the last few minutes of them for the charts.
+// Polls every agent's status, and reads the last five minutes of the supervisor's history for the small charts.
 
 import { get } from "./api.js";
 import { pause } from "./streams.js";
 
 const INTERVAL = 2000;
-const KEPT_SECONDS = 300;
-const NO_CALLS = { calls: 0, errors: 0, seconds: 0 };
+const MOST_FOLLOWED = 50;
+const NO_RATES = { time: 0, agents: {} };
+const NOTHING_USED = { calls: 0, errors: 0, cpu_cores: 0 };
 
 export class Fleet {
-  /** By name: part of the status, with `history`, a list of samples. */
+  /** By name: part of the status, with `history`, a list of samples. Only a followed agent has more than one. */
   agents = new Map();
   loaded = false;
   /** The samples of all agents together. */
   history = [];
   problem = null;
-  #last = null;
+  /** When the supervisor's newest reading began, or 0. */
+  sampledAt = 0;
+  #statuses = [];
+  #rates = {};
+  #total = [];
+  #trends = new Map();
+  #trendsOf = "";
+  #readingTrends = false;
+  #followed = [];
+  #session;
   #whole = "";
   #watchers = new Set();
   #wake = new AbortController();
 
   constructor(session) {
+    this.#session = session;
     document.addEventListener("visibilitychange", () => this.refresh(), { signal: session });
     this.#poll(session);
   }
@@ -36,6 +47,12 @@ export class Fleet {
     this.#whole = name;
     signal.addEventListener("abort", () => (this.#whole = ""));
     this.refresh();
+  }
+
+  /** Names the agents whose small charts are on the page. */
+  follow(names) {
+    this.#followed = names.slice(0, MOST_FOLLOWED);
+    this.#readTrends();
   }
 
   refresh() {
@@ -56,62 +73,62 @@ export class Fleet {
   async #read(session) {
     const signal = AbortSignal.any([session, AbortSignal.timeout(15_000)]);
     try {
-      const paths = [`v1/overview?whole=${this.#whole}`, "v1/activity"];
-      const [{ agents }, activity] = await Promise.all(paths.map((path) => get(path, signal)));
-      this.#record(agents, activity);
+      const [{ agents }, rates] = await Promise.all([
+        get(`v1/overview?whole=${this.#whole}`, signal),
+        get("v1/history/latest", signal).catch(() => NO_RATES), // The supervisor may keep no history.
+      ]);
+      [this.#statuses, this.#rates, this.sampledAt] = [agents, rates.agents, rates.time];
       this.loaded = true;
       this.problem = null;
     } catch (error) {
       this.problem = error.status ? error.message : "The supervisor does not answer.";
     }
+    this.#publish();
+    this.#readTrends();
+  }
+
+  /** Only if the supervisor has a newer reading, or other agents are shown. */
+  async #readTrends() {
+    const wanted = () => {
+      const names = (this.#whole ? [this.#whole] : this.#followed).filter((name) => this.agents.has(name));
+      return `${this.sampledAt} ${names.sort().map((name) => `&agent=${name}`).join("")}`;
+    };
+    if (this.#readingTrends || !this.sampledAt || wanted() === this.#trendsOf) return;
+    [this.#readingTrends, this.#trendsOf] = [true, wanted()];
+    const path = `v1/history?period=5m${this.#trendsOf.split(" ")[1]}`;
+    const found = await get(path, AbortSignal.any([this.#session, AbortSignal.timeout(15_000)])).catch(() => null);
+    this.#readingTrends = false;
+    if (!found) return;
+    this.#total = samples(found, found.total);
+    this.#trends = new Map(Object.entries(found.agents).map(([name, series]) => [name, samples(found, series)]));
+    this.#publish();
+  }
+
+  /** Memory comes with each status, so it is newer than the last reading. */
+  #publish() {
+    let total = 0;
+    this.agents = new Map(this.#statuses.map((status) => {
+      const memory = status.workers.reduce((sum, worker) => sum + worker.memory_bytes, 0);
+      const rates = Object.hasOwn(this.#rates, status.name) ? this.#rates[status.name] : this.sampledAt ? NOTHING_USED : {};
+      const { calls, errors, latency_mean: latency, cpu_cores: cpu } = rates;
+      const earlier = (this.#trends.get(status.name) ?? []).filter(({ time }) => time < this.sampledAt);
+      total += memory;
+      return [status.name, { ...status, history: [...earlier, { time: this.sampledAt, calls, errors, latency, cpu, memory }] }];
+    }));
+    this.history = [...this.#total.slice(0, -1), { time: this.sampledAt, ...this.#total.at(-1), memory: total }];
     for (const watcher of this.#watchers) watcher();
   }
-
-  #record(statuses, { time, agents: counters }) {
-    const elapsed = this.#last ? time - this.#last.time : null;
-    // Rates over a moment are noise, so an early refresh brings only the states.
-    const due = elapsed === null || elapsed < 0 || elapsed >= 1;
-    const readings = new Map(statuses.map((status) => [status.name, reading(status, counters)]));
-    const total = { ...NO_CALLS, cpu: 0, memory: 0 };
-    this.agents = new Map(statuses.map((status) => {
-      const history = this.agents.get(status.name)?.history ?? [];
-      const used = usedBetween(this.#last?.readings.get(status.name), readings.get(status.name));
-      if (due) keep(history, sample(time, elapsed, used));
-      for (const key in total) total[key] += used[key];
-      return [status.name, { ...status, history }];
-    }));
-    if (!due) return;
-    keep(this.history, sample(time, elapsed, total));
-    this.#last = { time, readings };
-  }
 }
 
-function reading({ name, workers }, counters) {
-  return { ...(Object.hasOwn(counters, name) ? counters[name] : NO_CALLS), workers };
-}
-
-function usedBetween(before, now) {
-  // Counters begin anew when the supervisor restarts.
-  const base = before && before.calls <= now.calls ? before : NO_CALLS;
-  const used = { cpu: 0, memory: 0 };
-  for (const key in NO_CALLS) used[key] = Math.max(0, now[key] - base[key]);
-  for (const worker of now.workers) {
-    const earlier = before?.workers.find(({ pid }) => pid === worker.pid) ?? worker;
-    used.cpu += Math.max(0, worker.cpu_seconds - earlier.cpu_seconds);
-    used.memory += worker.memory_bytes;
-  }
-  return used;
-}
-
-function sample(time, elapsed, { calls, errors, seconds, cpu, memory }) {
-  if (!(elapsed > 0)) return { time, memory };
-  const latency = calls ? seconds / calls : null;
-  return { time, memory, latency, calls: calls / elapsed, errors: errors / elapsed, cpu: cpu / elapsed };
-}
-
-function keep(history, newest) {
-  history.push(newest);
-  while (Math.abs(newest.time - history[0].time) > KEPT_SECONDS) history.shift();
+function samples({ times, covered }, series) {
+  return times.map((time, at) => (covered[at] ? {
+    time,
+    calls: series.calls[at] / covered[at],
+    errors: series.errors[at] / covered[at],
+    latency: series.latency_mean[at],
+    cpu: series.cpu_cores[at],
+    memory: series.memory_bytes[at],
+  } : { time }));
 }
 
 /** The newest value. Latency has none while nobody calls, so its last one stands. */

@@ -48,6 +48,7 @@ export function overviewPage({ fleet, signal, query }) {
     setText(summary, fleet.loaded ? summarise(all) : "");
     totals.update(fleet.history);
     showRows(shown);
+    fleet.follow(shown.map((agent) => agent.name));
     showNothing({ loaded: fleet.loaded, deployed: all.length > 0, shown: shown.length > 0 });
     setText(range, `${count(first + 1)}–${count(first + shown.length)} of ${count(matching.length)}`);
     previous.ariaDisabled = view.page === 0 ? "true" : null;

@@ -25,13 +25,17 @@ export function sparkline(key) {
     node.setAttribute("aria-label", `${label}: peak ${show(peak)}`);
     const end = history.at(-1)?.time;
     const span = Math.max(SHORTEST_SPAN, end - history[0]?.time);
-    const points = (peak ? samples : []).map((sample) => [
-      (100 - (100 * (end - sample.time)) / span).toFixed(1),
-      (29 - (25 * sample[key]) / Math.max(peak, floor)).toFixed(1),
-    ]);
-    line.setAttribute("d", points.length ? `M${points.join("L")}` : "");
-    dot.setAttribute("d", points.length ? `M${points.at(-1)}h0` : "");
-    area.setAttribute("d", points.length ? `M${points[0][0]},29L${points.join("L")}V29Z` : "");
+    // The line breaks where no supervisor ran, which leaves a sample with no memory.
+    const pieces = [[]];
+    for (const sample of peak ? history : []) {
+      const x = (100 - (100 * (end - sample.time)) / span).toFixed(1);
+      if (sample.memory == null) pieces.push([]);
+      else if (sample[key] != null) pieces.at(-1).push([x, (29 - (25 * sample[key]) / Math.max(peak, floor)).toFixed(1)]);
+    }
+    const lines = pieces.filter((points) => points.length);
+    line.setAttribute("d", lines.map((points) => `M${points.join("L")}`).join(""));
+    dot.setAttribute("d", lines.length ? `M${lines.at(-1).at(-1)}h0` : "");
+    area.setAttribute("d", lines.map((points) => `M${points[0][0]},29L${points.join("L")}V29Z`).join(""));
   }
   return { node, update };
 }
