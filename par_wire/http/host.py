@@ -58,13 +58,31 @@ class HttpHost:
                     with contextlib.suppress(OSError):
                         os.dup2(nothing.fileno(), end.fileno(), inheritable=False)
 
+    @property
+    def in_use(self) -> bool:
+        return bool(self._state.connections or self._state.tasks)
+
+    def stop_listening(self) -> None:
+        for server in self._servers:
+            server.close()
+
+    def close_idle(self, seconds: float) -> None:
+        """Close the connections that have waited for a request for this long."""
+        due_by = asyncio.get_running_loop().time() - seconds + self._state.keep_alive
+        for each in list(self._state.connections):
+            if (
+                isinstance(each, HttpConnection)
+                and each.is_idle()
+                and (each.alarm.due or due_by) < due_by
+            ):
+                each.close()
+
     def stop_accepting(self) -> None:
         """Close the listeners and the idle connections. Busy ones close after their reply.
 
         WebSockets are calls in flight, and stay open until `close`.
         """
-        for server in self._servers:
-            server.close()
+        self.stop_listening()
         for connection in list(self._state.connections):
             if isinstance(connection, HttpConnection):
                 connection.shutdown()

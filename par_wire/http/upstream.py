@@ -60,6 +60,22 @@ class Upstream:
                 if not (reused and isinstance(error, NotSent)):
                     raise
 
+    async def resume(
+        self, request: UpstreamRequest, sent_on: socket.socket, silence: float
+    ) -> UpstreamConnection:
+        """As `send`, for a request that another process has sent on this Unix socket."""
+        connection = UpstreamConnection(self._keep)
+        connection.expect_reply(silence)
+        await asyncio.get_running_loop().create_unix_connection(lambda: connection, sock=sent_on)
+        request.sent_on = connection
+        try:
+            while not connection.status:
+                await connection.wait()
+        except BaseException:
+            connection.transport.abort()
+            raise
+        return connection
+
     async def accepts(self) -> bool:
         """Whether the server takes a connection."""
         try:

@@ -37,6 +37,7 @@ class UpstreamRequest:
     first: bytes
     rest: AsyncIterator[bytes] | None = None
     expects_body: bool = True
+    sent_on: "UpstreamConnection | None" = None
 
 
 class UpstreamConnection(asyncio.Protocol):
@@ -75,7 +76,7 @@ class UpstreamConnection(asyncio.Protocol):
         self.status, self.headers, self.complete = 0, [], False
         self._received, self._reusable = 0, False
         self._expects_body, self._atomic, self._silence = request.expects_body, False, silence
-        self._sent_over_tcp = 0
+        self._sent_over_tcp, request.sent_on = 0, self
         # Written at once, not queued, so that a server that has gone shows as EPIPE. With TLS,
         # only the transport may write: the socket itself would carry the request unencrypted.
         try:
@@ -91,6 +92,18 @@ class UpstreamConnection(asyncio.Protocol):
         self.transport.write(memoryview(request.first)[written:])
         if request.rest is not None:
             self._upload = self._loop.create_task(self._send_rest(request.rest))
+
+    def expect_reply(self, silence: float) -> None:
+        """In place of `begin`, where another process has sent the request."""
+        self.complete, self._silence = False, silence
+
+    def waiting_descriptor(self) -> int | None:
+        """Its socket, if the whole request has been sent and nothing has come back."""
+        sending = (
+            self._upload and not self._upload.done()
+        ) or self.transport.get_write_buffer_size()
+        answered = self.status or self._received or self._failure or self.transport.is_closing()
+        return None if sending or answered else int(self._fd)
 
     async def read(self) -> bytes:
         """Wait for the body's next bytes. If `complete` is true afterwards, they are its last."""

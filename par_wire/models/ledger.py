@@ -87,6 +87,13 @@ class Ledger:
                     await self._released.wait()
         return None
 
+    def take_up(self, reservation: Reservation, held: Amount) -> None:
+        """Go on with an earlier supervisor's hold, which was read from the store as abandoned."""
+        book = self._book(reservation.agent)
+        rest = book.abandoned.plus(held, -1)
+        book.abandoned = rest if rest.tokens > 0 else NOTHING
+        self._move(reservation, held)
+
     def settle(self, reservation: Reservation, spent: Spent, *, abandon: bool = False) -> None:
         """With `abandon`, the rest of the hold is not given back, since it may have been spent."""
         book, used = self._book(reservation.agent), amount_of(spent)

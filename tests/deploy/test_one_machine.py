@@ -31,7 +31,9 @@ def test_systemd_accepts_the_unit_and_its_user(tmp_path):
     # The program must exist, and an unknown key is only a warning, so any output is a failure.
     unit = tmp_path / UNIT.name
     unit.write_text(UNIT.read_text().replace("/opt/par/bin", str(BIN)))
-    command = ["systemd-analyze", "verify", "--recursive-errors=no", unit]
+    socket = unit.with_suffix(".socket")
+    socket.write_text(UNIT.with_suffix(".socket").read_text())
+    command = ["systemd-analyze", "verify", "--recursive-errors=no", unit, socket]
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
 

@@ -34,6 +34,7 @@ class Network:
         self.report = report
         self.names = Names()
         self.public = public
+        self.services = services
         self._reachable = {*public, *services}
         self.declared = {port: PrivatePort() for port in private}
         self._private = dict(self.declared)  # by the number that the tree uses

@@ -19,7 +19,7 @@ _SYN_SENT, _CLOSED = 2, 7
 
 class PrivatePort:
     def __init__(self) -> None:
-        self._key = os.urandom(32)
+        self.key = os.urandom(32)
         self._families: set[int] = set()
         # Bound but never listening: it keeps the number from other users until `close`.
         self._reservation = socket.socket()
@@ -31,6 +31,11 @@ class PrivatePort:
             self._reservation.close()
             raise
         self.number: int = self._reservation.getsockname()[1]
+
+    def stand_for(self, number: int, key: bytes) -> None:
+        """From now on, `connect` reaches a private port that another process keeps."""
+        self.close()
+        self.number, self.key = number, key
 
     def close(self) -> None:
         self._reservation.close()
@@ -69,7 +74,7 @@ class PrivatePort:
 
     def _prepare(self, tcp: socket.socket) -> tuple[str, int]:
         """Give it the key. Returns this port's address in the socket's own family."""
-        require_signatures(tcp, self._key)
+        require_signatures(tcp, self.key)
         if tcp.family == socket.AF_INET:
             return "127.0.0.1", self.number
         tcp.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 0)

@@ -28,7 +28,7 @@ class Broker:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self._networks: dict[int, Network] = {}  # by mark
+        self.networks: dict[int, Network] = {}  # by mark
         self._thread: threading.Thread | None = None
         if not syscalls.AVAILABLE:
             return
@@ -48,12 +48,20 @@ class Broker:
     @contextlib.contextmanager
     def serving(self, mark: int, network: Network) -> Iterator[None]:
         """Give this network to the tree with this mark, which confines itself during the block."""
-        self._networks[mark] = network
+        self.networks[mark] = network
         try:
             yield
         finally:
-            del self._networks[mark]
+            self.end(mark)
+
+    def end(self, mark: int) -> None:
+        if network := self.networks.pop(mark, None):
             network.close()
+
+    def set_rules(self, mark: int, rules: Rules) -> None:
+        """For that tree's later connections."""
+        if network := self.networks.get(mark):
+            network.rules = rules
 
     def close(self) -> None:
         """Stops the broker. The system calls that it used to answer now fail with ENOSYS."""
@@ -108,5 +116,5 @@ class Broker:
                 os.close(descriptor)
 
     def _tree(self, folders: list[str], sockets: list[str], network: bool, mark: int) -> Tree:
-        given = self._networks.get(mark) or Network(Rules(everything=network))
+        given = self.networks.get(mark) or Network(Rules(everything=network))
         return Tree(folders, sockets, given)

@@ -12,6 +12,7 @@ from par_supervisor.workers.worker import Worker, installs_folder
 from par_wire.errors import AgentError
 from par_wire.messages import Install, Uninstall
 
+_NAME = re.compile(r"[0-9a-f]{32}")
 _MOST_HELD = 1024
 _MOST_AT_ONCE = 8
 
@@ -43,7 +44,7 @@ def answer_installs(fleet: Fleet, environments: OnDemandEnvironments) -> None:
                 f"agent.yaml, or run: par-supervisor config set {manifest.name} installs=true"
             )
             raise AgentError("install_unavailable", message, 403)
-        if asked.name in own or not re.fullmatch(r"[0-9a-f]{32}", asked.name):
+        if asked.name in own or not _NAME.fullmatch(asked.name):
             raise AgentError("malformed", "An environment needs a new name, of 32 hex digits.")
         if len(own) >= _MOST_HELD:
             message = f"This worker holds {_MOST_HELD:,} environments. Let go of one first."
@@ -55,6 +56,7 @@ def answer_installs(fleet: Fleet, environments: OnDemandEnvironments) -> None:
         if making := held.get(worker, {}).pop(asked.name, None):
             making.cancel()
             await asyncio.wait([making])
+        if _NAME.fullmatch(asked.name):  # It may be from before a reload.
             await asyncio.to_thread(remove_tree, _folder(worker, asked.name))
 
     fleet.answer(Install, install)

@@ -5,6 +5,8 @@ import contextlib
 import math
 import time
 from collections.abc import Callable, Coroutine
+from typing import Any
+from weakref import WeakKeyDictionary
 
 from par_supervisor.agents.router import Router
 from par_supervisor.core.settings import Settings
@@ -23,6 +25,7 @@ class Retirement:
         self._settings = settings
         self._on_gone = on_gone
         self._tasks = Tasks()
+        self._terms: WeakKeyDictionary[Worker, tuple[float, float]] = WeakKeyDictionary()
         self._deadlines: dict[Worker, float] = {}
         self._endings: dict[Worker, asyncio.Task[None]] = {}
         self._timers: dict[Worker, asyncio.Timeout] = {}
@@ -34,6 +37,7 @@ class Retirement:
     def begin(self, worker: Worker, seconds: float, reason: Reason) -> None:
         """Its calls get this long. After an upgrade or idling, streams get --upgrade-timeout."""
         worker.note_reason(reason)
+        self._terms[worker] = seconds, time.monotonic() + self._settings.upgrade_timeout
         longest = seconds
         if reason in (Reason.UPGRADE, Reason.IDLE):
             longest = max(seconds, self._settings.upgrade_timeout)
@@ -45,6 +49,17 @@ class Retirement:
             replaced = [each for each in self._deadlines if each.reason is Reason.UPGRADE]
             for old in replaced[: -_MOST_REPLACED * worker.revision.manifest.replicas]:
                 self._tasks.start(old.end_streams())
+
+    def save(self, worker: Worker) -> dict[str, Any]:
+        """The monotonic clock is the machine's, so its times hold in another process."""
+        terms = {"terms": self._terms[worker], "deadline": self._deadlines[worker]}
+        return terms | {"reason": worker.reason.name, "stop_by": worker.stop_by}
+
+    def load(self, worker: Worker, saved: dict[str, Any]) -> None:
+        seconds, streams_until = saved["terms"]
+        self.begin(worker, seconds, Reason[saved["reason"]])
+        self._terms[worker], self._deadlines[worker] = (seconds, streams_until), saved["deadline"]
+        worker.stop_by = saved["stop_by"]
 
     def include(self, cleanup: Coroutine[object, object, None]) -> None:
         """Run this in the background, and have `all_gone` wait for it too."""
@@ -71,7 +86,7 @@ class Retirement:
                 timer.reschedule(asyncio.get_running_loop().time() + seconds)
 
     async def _limit_streams(self, worker: Worker) -> None:
-        await asyncio.sleep(self._settings.upgrade_timeout)
+        await asyncio.sleep(self._terms[worker][1] - time.monotonic())
         await worker.end_streams()
 
     async def _end_if_hung(self, worker: Worker) -> None:

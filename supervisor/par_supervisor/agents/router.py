@@ -155,6 +155,10 @@ class Router:
         if self.in_flight >= self._settings.max_in_flight:
             raise overloaded(self._name, self._settings.max_in_flight)
 
+    @property
+    def callers(self) -> list[Worker]:
+        return list(self._callers)
+
     def sockets_for(self, caller: Worker, canary: bool = False) -> list[str | None]:
         """Each slot's gRPC socket, for a worker that calls directly. It is told of changes."""
         self._callers.add(caller)

@@ -25,6 +25,7 @@ class WorkerStatus(BaseModel):
     memory_bytes: int
     cpu_seconds: float
     in_flight: int
+    outdated: bool = Field(description="Whether it runs the PAR from before a reload.")
 
 
 class Limit(BaseModel):
@@ -114,6 +115,11 @@ class StatusReporter:
             warnings.append(open_port)
         if private := private_address_warning(agent.revision):
             warnings.append(private)
+        if any(worker.outdated for worker in agent.workers):
+            warnings.append(
+                "Its workers still run the PAR from before a reload. "
+                f"To move them on: par-supervisor restart {agent.name}"
+            )
         # Marked as the agent's words, so that they can't pass for PAR's.
         reported = dict.fromkeys(worker.warning for worker in agent.workers if worker.warning)
         warnings += [f"The agent says: {text}" for text in reported]
@@ -133,4 +139,5 @@ def _worker(worker: Worker) -> WorkerStatus:
         memory_bytes=worker.process.group.memory_bytes(),
         cpu_seconds=round(worker.process.group.cpu_seconds(), 3),
         in_flight=worker.client.in_flight,
+        outdated=worker.outdated,
     )

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Callable
+from typing import Any
 
 from par_supervisor.workers.worker import Worker
 from par_wire import tickets
@@ -60,6 +61,21 @@ class TicketIssuer:
         """Send it the withdrawals, since it can't see one in a ticket."""
         for withdrawal in list(self._withdrawn.values()):
             await worker.control.tell(withdrawal)
+
+    def save(self) -> dict[str, Any]:
+        return {
+            "key": self.key,
+            "principals": list(self.principals),
+            "held": [[it.agent, it.principal, newest] for it, newest in self._held.items()],
+            "withdrawn": [vars(it) for it in self._withdrawn.values()],
+        }
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self.key = saved["key"]
+        self.principals.update(saved["principals"])
+        self._held = {Caller(agent, who): newest for agent, who, newest in saved["held"]}
+        for it in map(Withdraw.parser.validate_python, saved["withdrawn"]):
+            self._withdrawn[Caller(it.agent, it.principal)] = it
 
     def forget_expired(self, slack: float) -> None:
         now = time.time()

@@ -29,6 +29,9 @@ class Trials:
         services.fleet.listeners.append(lambda agent: self._discard(agent.name))
         self._tasks.start(self._discard_leftovers(services.ready))
 
+    def under_way(self) -> str | None:
+        return "the trial of a `create` or `repair`" if self._reserved or self._leaving else None
+
     @contextlib.asynccontextmanager
     async def reserve(self, secrets: Mapping[str, str], action: Action) -> AsyncIterator[str]:
         self._reserved.add(name := new_trial_name())

@@ -35,6 +35,11 @@ class Grant(Interruptible):
         self._check = check
         self._arguments = arguments
 
+    @property
+    def question(self) -> tuple[object, ...]:
+        """The policy's method and its arguments, for another supervisor to answer."""
+        return self._check.__name__, *self._arguments
+
     def review(self) -> None:
         try:
             self._check(*self._arguments)
@@ -51,7 +56,7 @@ class Access:
         self.listeners: list[Callable[[], None]] = []
         self._tokens = tokens
         self._fleet = fleet
-        self._grants: set[Grant] = set()
+        self.grants: set[Grant] = set()
         self._public = urlsplit(settings.public_url or "")
         self._names = {name.lower() for name in settings.allowed_host} | {self._public.hostname}
         self._last_good_host: bytes | None = None
@@ -83,15 +88,15 @@ class Access:
 
     def grant(self, check: Callable[..., None], *arguments: object) -> Grant:
         """Ask the policy this now, and again at each withdrawal while the `with` block runs."""
-        return Grant(self._grants, check, *arguments)
+        return Grant(self.grants, check, *arguments)
 
     def calling(
         self, name: str, principal: str, path: str | None = None, origin: str | None = None
     ) -> Grant:
         """`path` is a public one, and `origin` that of a page of another site."""
         if path is None and origin is None:
-            return Grant(self._grants, self.policy.check_call, principal, name)
-        return Grant(self._grants, self.policy.check_request, principal, name, path, origin)
+            return Grant(self.grants, self.policy.check_call, principal, name)
+        return Grant(self.grants, self.policy.check_request, principal, name, path, origin)
 
     async def revoke(self, id_or_label: str) -> None:
         """The token stops working first, so that a full disk doesn't keep it alive."""
@@ -106,7 +111,7 @@ class Access:
 
     async def enforce(self, spared: asyncio.Task[object] | None = None) -> None:
         """End whatever the policy no longer allows: requests, runs, and calls between agents."""
-        for grant in self._grants:
+        for grant in self.grants:
             if grant.task is not spared:  # A token may revoke itself.
                 grant.review()
         for listener in self.listeners:

@@ -3,6 +3,7 @@
 import ipaddress
 from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import Any
 
 from apkg_tools.manifest.network import Block
 from par_supervisor.core.rates import Buckets, Rate
@@ -31,6 +32,13 @@ class RateLimits:
         # Apart, so that a flood of addresses can't push a token's bucket out.
         self._by_token = Buckets(MOST_CALLERS)
         self._by_address = Buckets(MOST_CALLERS)
+
+    def save(self) -> list[Any]:
+        """For a reload. Addresses begin afresh."""
+        return self._by_token.save()
+
+    def load(self, saved: list[Any]) -> None:
+        self._by_token.load(saved)
 
     def charge_token(self, principal: str) -> None:
         scope = self._tokens.scopes.get(principal)

@@ -37,6 +37,7 @@ class Client:
             or (is_loopback(self._parts.hostname or "") and port == urlsplit(local["url"]).port)
         )
         self._certificate = local["certificate"] if is_local else None
+        self._served = local.get("served") if is_local else None
         self._token = (
             os.environ.get("PAR_TOKEN")
             or (local["token"] if is_local else os.environ.get("PAR_ADMIN_TOKEN", ""))
@@ -104,7 +105,7 @@ class Client:
         host, port = self._parts.hostname or "", self._parts.port
         if self._parts.scheme == "http":
             return http.client.HTTPConnection(host, port, blocksize=2**20)
-        context = ssl.create_default_context(cafile=self._certificate)
+        context = ssl.create_default_context(cafile=self._certificate, cadata=self._served)
         if self._certificate:  # Trust that very certificate, whatever name it is for.
             context.check_hostname = False
             context.verify_flags = ssl.VERIFY_X509_PARTIAL_CHAIN

@@ -3,6 +3,9 @@
 import logging
 import os
 import shlex
+import signal
+import sys
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +16,7 @@ from par_supervisor.core.errors import CannotServe
 from par_supervisor.core.flags import flags_of
 from par_supervisor.core.logs import configure_logging
 from par_supervisor.core.settings import Settings, authority, is_loopback, is_web_url
+from par_supervisor.system.activation import activated_socket
 from par_worker import sandbox
 
 if TYPE_CHECKING:
@@ -35,6 +39,16 @@ def serve(**flags: Any) -> None:
     """
     flags["trust_key"] = tuple(map(Path, flags["trust_key"]))
     settings = Settings(**flags)
+    signal.signal(signal.SIGUSR2, lambda *_: None)  # Until there is something to reload.
+    arguments = sys.argv[1:]
+    try:
+        listener = activated_socket()
+    except CannotServe as error:
+        raise click.ClickException(str(error)) from None
+    if listener is not None:  # Its address also decides whether calls need a token.
+        host, port = listener.getsockname()[:2]
+        settings = replace(settings, host=host, port=port)
+        arguments += ["--host", host, "--port", str(port)]
     _check(settings)
     configure_logging(settings.log_format)
     _warn(settings)
@@ -43,10 +57,13 @@ def serve(**flags: Any) -> None:
     # Imported here, so that the other commands start quickly.
     import uvloop
 
+    from par_supervisor.reload.successor import Invocation
     from par_supervisor.server import Supervisor
 
     try:
-        uvloop.run(Supervisor(settings, _announce).run())
+        uvloop.run(
+            Supervisor(settings, Invocation(arguments, dict(os.environ)), _announce).run(listener)
+        )
     except CannotServe as error:
         raise click.ClickException(str(error)) from None
 

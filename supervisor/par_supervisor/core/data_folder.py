@@ -161,10 +161,14 @@ class DataFolder:
             write_private(self.admin_token, new_token() + "\n")
         return self.admin_token.read_text().strip()
 
-    def announce(self, url: str, certificate: Path | None) -> bool:
-        """Tell commands where the supervisor is. False if the disk can't take that now."""
+    def announce(self, url: str, certificate: Path | None, served: str = "") -> bool:
+        """Tell commands where the supervisor is. False if the disk can't take that now.
+
+        `served` is the certificate as it was at the start. Its file may be renewed before a reload.
+        """
         trusted = certificate and str(certificate.resolve())
         record = {"format": 1, "url": url, "certificate": trusted, "token": self.local_token}
+        record |= {"served": served} if served else {}
         try:
             # Written over the last run's, which needs no new room. It lasts one run, so no fsync.
             descriptor = os.open(self._spare_endpoint, os.O_WRONLY | os.O_CREAT, 0o600)

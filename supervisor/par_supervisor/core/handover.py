@@ -38,8 +38,11 @@ class Part:
     load: Callable[[Any], object] = lambda saved: None
     # Lets go of what is now the successor's. Every task of a `Tasks` is cancelled anyway.
     release: Callable[[], object] = lambda: None
-    # Called several times a second after that, to update the readers that it still has.
+    # After that, these are called several times a second. One updates the readers that it still
+    # has. The other gives what it has counted since, as JSON, for the serving one's `take_report`.
     refresh: Callable[[], object] = lambda: None
+    report: Callable[[], Any] = lambda: None
+    take_report: Callable[[Any], object] = lambda report: None
 
 
 class Handover:

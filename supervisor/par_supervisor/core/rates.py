@@ -4,7 +4,7 @@ import math
 import re
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, Self
 
 from apkg_tools.parsing.units import parse_duration
@@ -47,6 +47,14 @@ class Buckets:
 
     def __len__(self) -> int:
         return len(self._full_at)
+
+    def save(self) -> list[tuple[Hashable, float]]:
+        """Those that are not full. The monotonic clock is the same in every process."""
+        now = self._clock()
+        return [(key, full_at) for key, full_at in self._full_at.items() if full_at > now]
+
+    def load(self, saved: Iterable[tuple[Hashable, float]]) -> None:
+        self._full_at.update(saved)
 
     def take(self, key: Hashable, rate: Rate) -> int:
         """0 if the request may go on, else the seconds to wait. A refusal costs nothing."""

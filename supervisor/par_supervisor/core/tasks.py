@@ -5,7 +5,7 @@ import logging
 import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 from par_supervisor.core.errors import StoreDamaged, is_corruption
 from par_wire.errors import AgentError
@@ -15,6 +15,8 @@ log = logging.getLogger("par")
 
 
 class Tasks:
+    _everyones: ClassVar[set[asyncio.Task[Any]]] = set()
+
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
@@ -24,11 +26,18 @@ class Tasks:
     def start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._running.add(task)
+        self._everyones.add(task)
         task.add_done_callback(self._finished)
         return task
 
     def cancel(self) -> None:
         for task in self._running:
+            task.cancel()
+
+    @classmethod
+    def cancel_all(cls) -> None:
+        """After a reload, all background work is the successor's."""
+        for task in cls._everyones:
             task.cancel()
 
     async def wait(self) -> None:
@@ -41,6 +50,7 @@ class Tasks:
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
+        self._everyones.discard(task)
         error = None if task.cancelled() else task.exception()
         if error is not None and is_corruption(error):
             log.error("A background task failed. %s", StoreDamaged(str(error)))

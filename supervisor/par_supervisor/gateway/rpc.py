@@ -173,14 +173,21 @@ def _traceparent(agent: ManagedAgent, call: Call) -> str | None:
     return metadata_of(call).get("traceparent") if agent.shared.tracer else None
 
 
-async def public_grpc_server(settings: Settings, access: Access) -> grpc.aio.Server:
-    """Bound, but not yet started."""
+async def public_grpc_server(
+    settings: Settings, access: Access, first: grpc.aio.ServerInterceptor, options: dict[str, int]
+) -> grpc.aio.Server:
+    """Neither bound nor started. `first` sees each call before anything else does."""
     auth = GrpcAuth(access)
     server = grpc.aio.server(
-        options=server_options(settings.max_body), interceptors=[_OwnServices(auth)]
+        options=list((dict(server_options(settings.max_body)) | options).items()),
+        interceptors=[first, _OwnServices(auth)],
     )
     agent_pb2_grpc.add_AgentServicer_to_server(_PublicAgentService(auth, settings.max_body), server)
     await add_standard_services(server, [AGENT_SERVICE, A2A_SERVICE])
+    return server
+
+
+def bind_grpc(server: grpc.aio.Server, settings: Settings) -> None:
     address = authority(settings.host, settings.public_grpc_port)
     try:
         if settings.tls_cert and settings.tls_key:
@@ -190,4 +197,3 @@ async def public_grpc_server(settings: Settings, access: Access) -> grpc.aio.Ser
             server.add_insecure_port(address)
     except RuntimeError:
         raise CannotServe(f"Can't listen on {address}. Choose another with --grpc-port.") from None
-    return server

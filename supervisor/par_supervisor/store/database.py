@@ -8,8 +8,13 @@ from par_supervisor.core.errors import CannotServe, storage_failure
 from par_supervisor.store.migrations import MIGRATIONS
 
 
-def open_database(path: Path, *, any_thread: bool = False) -> sqlite3.Connection:
-    """In autocommit mode, for use on the event loop's thread. A commit is on disk on return."""
+def open_database(
+    path: Path, *, any_thread: bool = False, migrate: bool = True, commit: bool = True
+) -> sqlite3.Connection:
+    """In autocommit mode, for use on the event loop's thread. A commit is on disk on return.
+
+    All migrations are one transaction. Without `commit`, the caller ends it, if there is one.
+    """
     try:
         db = connect(path, any_thread=any_thread)
         version = format_of(db)
@@ -17,8 +22,10 @@ def open_database(path: Path, *, any_thread: bool = False) -> sqlite3.Connection
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
             "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
         )
-        for number, script in enumerate(MIGRATIONS[version:], version + 1):
-            db.executescript(f"BEGIN; {script}; PRAGMA user_version = {number}; COMMIT;")
+        if migrate and (scripts := ";\n".join(MIGRATIONS[version:])):
+            db.executescript(f"BEGIN; {scripts}; PRAGMA user_version = {len(MIGRATIONS)};")
+        if commit:
+            db.commit()
     except sqlite3.Error as error:
         raise CannotServe(f"Can't open {path}. {storage_failure(error).message}") from None
     return db

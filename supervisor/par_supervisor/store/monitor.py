@@ -35,9 +35,12 @@ class StoreMonitor:
         """Bring `store.json` up to date now, rather than within a second."""
         self._changed.set()
 
-    async def close(self) -> None:
+    def stop(self) -> None:
         self._closing = True
         self._changed.set()
+
+    async def close(self) -> None:
+        self.stop()
         await asyncio.gather(self._keeper, self._reporter)
 
     async def database_is_sound(self) -> bool:

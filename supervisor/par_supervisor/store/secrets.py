@@ -55,6 +55,15 @@ def open_secrets(db: sqlite3.Connection, data: DataFolder, keys: Keys) -> Key:
     return key
 
 
+def key_in_force(db: sqlite3.Connection, data: DataFolder, keys: Keys) -> Key:
+    """As `open_secrets`, for a reload, which changes no secret."""
+    if (key := keys.find(stored_key_id(db))) is None:
+        raise KeyMissing(data, keys)
+    if keys.given and key is not keys.given[0]:
+        log.warning("The secrets keep their earlier key until PAR is restarted.")
+    return key
+
+
 def read_secrets(db: sqlite3.Connection, data: DataFolder, keys: Keys) -> list[Secret]:
     """Every secret, from a database of any format. Raises KeyMissing."""
     rows = db.execute("SELECT agent, key, value FROM secrets").fetchall()

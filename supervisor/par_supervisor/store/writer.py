@@ -35,24 +35,37 @@ class Writer:
     belongs to the loop, such as the connection for reading.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, *, migrate: bool = True) -> None:
         # Each is told whether a group was committed, before anyone who waits for a write hears.
         self.after_group: list[Callable[[bool], None]] = []
-        self._db = open_database(path, any_thread=True)
+        self._db = open_database(path, any_thread=True, migrate=migrate)
         self._db.row_factory = sqlite3.Row
         self._db.execute("PRAGMA temp_store = MEMORY")  # Savepoints would otherwise use /tmp.
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store-writer")
         self._waiting: list[_Write] = []
         self._writing: asyncio.Task[None] | None = None
         self._failing = False
+        self._released = False
+
+    @property
+    def is_idle(self) -> bool:
+        return self._writing is None or self._writing.done()
+
+    def release(self) -> None:
+        """After a reload, only the successor writes."""
+        self._released = True
 
     def write(
         self, change: Callable[[sqlite3.Connection], T], *, large: bool = False
     ) -> asyncio.Future[T]:
         """The change's result, once on disk. It is written even if nobody waits for it."""
         done: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        if self._released:
+            message = "PAR was reloaded during this request, and nothing was stored. Try again."
+            done.set_exception(StorageFailed("unavailable", message, 503))
+            return done
         self._waiting.append(_Write(change, large, done))
-        if self._writing is None or self._writing.done():
+        if self.is_idle:
             self._writing = asyncio.create_task(self._write_all())
         return done
 

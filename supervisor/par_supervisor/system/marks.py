@@ -1,7 +1,5 @@
 """Hands out the marks by which every descendant of a worker, or of this supervisor, is found."""
 
-import itertools
-
 from par_supervisor.core.errors import CannotServe
 from par_worker.sandbox.marks import kill_marked, set_mark
 
@@ -13,7 +11,7 @@ class Marks:
 
     def __init__(self, identity: int) -> None:
         self._identity = identity
-        self._serials = itertools.count(1)
+        self.last_serial = 0
         try:
             # The highest serial, since a child can only lower the mark that it inherits.
             set_mark((identity + 1 << _SERIAL_BITS) - 1)
@@ -25,7 +23,7 @@ class Marks:
 
     def next(self) -> tuple[int, int]:
         """A serial number and its mark."""
-        serial = next(self._serials)
+        serial = self.last_serial = self.last_serial + 1
         return serial, self._identity << _SERIAL_BITS | serial
 
     def kill_all(self) -> None:

@@ -22,5 +22,8 @@ class Ports:
                 return port
         raise Shortage(f"No port is free from {self._base} up. Lower --worker-port-base.")
 
+    def reserve(self, port: int) -> None:
+        self._taken.add(port)
+
     def release(self, port: int) -> None:
         self._taken.discard(port)

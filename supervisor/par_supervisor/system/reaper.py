@@ -13,15 +13,19 @@ from pathlib import Path
 
 _PR_SET_CHILD_SUBREAPER = 36
 _OUTPUT_KEPT = 64 * 1024
+_STATUSES_KEPT = 1024
 
 
 class Reaper:
     """Nothing else in the supervisor may wait for a process, or use asyncio's subprocesses."""
 
-    def __init__(self) -> None:
+    def __init__(self, adopter: int | None = None) -> None:
+        """`adopter` is the process that orphans go to, if not this one."""
+        self.adopter = adopter or os.getpid()
         self._loop = asyncio.get_running_loop()
         self._exits: dict[int, asyncio.Future[int]] = {}
-        if sys.platform == "linux":  # Orphans come here, as they would to PID 1.
+        self._latest: dict[int, int] = {}  # The statuses last collected, for a late `adopt`.
+        if sys.platform == "linux" and not adopter:  # Orphans come here, as they would to PID 1.
             ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         signal.signal(signal.SIGCHLD, lambda *_: self._loop.call_soon_threadsafe(self._collect))
         signal.siginterrupt(signal.SIGCHLD, False)
@@ -54,14 +58,26 @@ class Reaper:
         self._exits[child.pid] = self._loop.create_future()
         return child.pid, self._exits[child.pid]
 
+    async def spawn_lasting(
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        *,
+        output: int,
+        keep: Sequence[int],
+        cwd: Path | str = "/",
+    ) -> tuple[int, asyncio.Future[int]]:
+        """As `spawn`, for a process that outlasts a reload. It becomes a child of `adopter`."""
+        return self.spawn(command, environment, output=output, keep=keep, cwd=cwd)
+
     def adopt(self, pid: int) -> asyncio.Future[int]:
         """Watch an orphan that has become our child."""
         exited: asyncio.Future[int] = self._loop.create_future()
         try:
             os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
-            self._exits[pid] = exited
-        except ChildProcessError:  # Killed and collected in its first instant.
-            exited.set_result(-signal.SIGKILL)
+            return self._exits.setdefault(pid, exited)
+        except ChildProcessError:  # It has ended, and been collected.
+            exited.set_result(self._latest.get(pid, -signal.SIGKILL))
         return exited
 
     async def run(
@@ -92,9 +108,12 @@ class Reaper:
     def _collect(self) -> None:
         with contextlib.suppress(ChildProcessError):
             while (found := os.waitpid(-1, os.WNOHANG))[0]:
+                status = self._latest[found[0]] = os.waitstatus_to_exitcode(found[1])
+                if len(self._latest) > _STATUSES_KEPT:
+                    del self._latest[next(iter(self._latest))]
                 exited = self._exits.pop(found[0], None)
                 if exited is not None and not exited.done():
-                    exited.set_result(os.waitstatus_to_exitcode(found[1]))
+                    exited.set_result(status)
 
 
 def describe_exit(status: int) -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import socket
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Protocol
 
 import grpc
 
+from par_supervisor.core.pending import only_waits_from_here
 from par_supervisor.workers.program import ProgramClient
 from par_wire.errors import AgentError
 from par_wire.http.upstream import Upstream
@@ -56,6 +58,7 @@ class WorkerCall(Interruptible):
     def __init__(self, client: "Client", group: set[Interruptible]) -> None:
         super().__init__(group)
         self._client = client
+        only_waits_from_here()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         if self._client.on_last_call and self._client.in_flight == 1:
@@ -70,13 +73,26 @@ class Client:
         self.calls: set[Interruptible] = set()
         self.runs = 0
         self.on_last_call: Callable[[], None] | None = None
+        self._carried = 0  # By earlier supervisors.
         self._probes: set[Interruptible] = set()
         self._upstream = Upstream(self.http_socket)
         self._silence = timeout + _TIMEOUT_MARGIN
 
     @property
     def in_flight(self) -> int:
-        return len(self.calls) + len(self._probes)
+        return len(self.calls) + len(self._probes) + self._carried
+
+    @property
+    def own_calls(self) -> int:
+        """Those that this process carries, less its runs."""
+        return max(0, len(self.calls) - self.runs)
+
+    def count_carried(self, change: int) -> None:
+        self._carried += change
+        if change and self.program is not None:
+            self.program.note_call()
+        if self.on_last_call and not self.in_flight:
+            self.on_last_call()
 
     def idle_for(self, reported: float) -> float:
         """Seconds since its last call, given what the worker reports of those that it saw."""
@@ -109,12 +125,20 @@ class Client:
         """Done once the reply's head is in. Raises NotSent, Broken or TimeoutError."""
         return self._upstream.send(request, self._silence)
 
-    def call_export(
-        self, export: str, lines: bytes, body: Body, *, timed: bool = True
-    ) -> Awaitable[UpstreamConnection]:
-        """As `send`. `lines` come from `call_lines`. A run is not `timed`: its worker does that."""
+    def call_export(self, export: str, lines: bytes, body: Body) -> Awaitable[UpstreamConnection]:
+        """As `send`. `lines` come from `call_lines`."""
         request = body.request(b"POST", b"/exports/" + export.encode(), lines)
-        return self._upstream.send(request, self._silence if timed else 10**9)
+        return self._upstream.send(request, self._silence)
+
+    def send_run(self, request: UpstreamRequest) -> Awaitable[UpstreamConnection]:
+        """As `send`, with no timeout: a run's worker times it."""
+        return self._upstream.send(request, 10**9)
+
+    def resume(
+        self, request: UpstreamRequest, connection: socket.socket
+    ) -> Awaitable[UpstreamConnection]:
+        """As `send_run`, for a run that an earlier supervisor sent on this connection."""
+        return self._upstream.resume(request, connection, 10**9)
 
     async def calls_finished(self) -> None:
         while self.in_flight:

@@ -6,17 +6,18 @@ from collections.abc import Collection
 from typing import Any
 
 from par_supervisor.core.errors import StartFailed
+from par_supervisor.core.movable_link import MovableLink
 from par_supervisor.workers.process import EXIT_GRACE, Process
 from par_wire import messages
 from par_wire.errors import AgentError
-from par_wire.link import Handlers, Link
+from par_wire.link import Handlers
 from par_wire.spec import version_mismatch
 
 # Each ping wakes a worker, and a hang takes a whole timeout to tell from work anyway.
 _PING_SECONDS = (5.0, 30.0)
 
 
-class Control(Link):
+class Control(MovableLink):
     def __init__(self, process: Process) -> None:
         super().__init__()
         self.shadowed: Collection[str] = ()
@@ -46,6 +47,14 @@ class Control(Link):
         for kind in messages.REQUIRED_OF_WORKERS:
             if kind.method not in self._understood:
                 raise StartFailed(f"The worker does not answer `{kind.method}`, as all must.")
+
+    def save(self) -> dict[str, Any]:
+        known = {"understood": list(self._understood or ()), "shadowed": list(self.shadowed)}
+        return super().save() | known
+
+    def load(self, saved: dict[str, Any]) -> None:
+        super().load(saved)
+        self._understood, self.shadowed = saved["understood"], saved["shadowed"]
 
     async def tell(self, message: messages.Message[None]) -> None:
         """Wait for the reply, unless the worker has ended or has no use for this message.

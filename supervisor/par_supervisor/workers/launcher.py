@@ -37,7 +37,8 @@ from par_supervisor.workers.variables import (
     check_variables,
 )
 from par_supervisor.workers.worker import Worker, installs_folder
-from par_wire.errors import AgentError
+from par_wire.errors import AgentError, unavailable
+from par_wire.link import Handlers
 from par_wire.messages import Message
 from par_wire.redaction import Redactor
 from par_wire.snapshot import current_snapshot
@@ -81,14 +82,19 @@ class Launcher:
         # What a worker may ask of the supervisor. Each handler takes the worker, then the message.
         self.handlers: dict[type[Message[Any]], Callable[[Worker, Any], Awaitable[Any]]] = {}
         self.model_keys = ModelKeys()
-        self._ports = Ports(self.settings)
-        self._peer_sockets = self.data.sockets / "agents"
-        self._peer_sockets.mkdir()
+        self.ports = Ports(self.settings)
+        self.peer_sockets = self.data.sockets / "agents"
+        self.peer_sockets.mkdir(exist_ok=True)
+        self.workers: dict[int, Worker] = {}  # By mark, from each one's start until its end.
+        self.code = ""  # The key of the installed code.
+        self.starting = 0  # Installs and launches under way.
+        self.released = False  # After a reload, only the successor starts workers.
 
     async def install(self, revision: Revision, progress: Callable[[str], None]) -> Environment:
         """Make sure that its code and its dependencies are on disk. Instant if they are."""
         self.networks.check(revision.manifest)
         check_variables(revision, self.settings)
+        self._begin_start(revision)
         try:
             await self.packages.ensure_unpacked(revision.package.digest)
             code = self.packages.code(revision.package.digest)
@@ -100,9 +106,30 @@ class Launcher:
             return environment
         except OSError as error:
             raise storage_failure(error) from None
+        finally:
+            self.starting -= 1
 
     async def launch(self, launch: Launch, environment: Environment) -> Worker:
         """A worker that is ready for calls. Otherwise an AgentError, and nothing is left of it."""
+        self._begin_start(launch.revision)
+        try:
+            return await self._launch(launch, environment)
+        finally:
+            self.starting -= 1
+
+    def enrol(self, worker: Worker, resources: contextlib.AsyncExitStack) -> None:
+        self.workers[worker.spec.mark] = worker
+        resources.callback(self.workers.pop, worker.spec.mark)
+
+    def handlers_for(self, worker: Worker) -> Handlers:
+        return {kind: partial(handle, worker) for kind, handle in self.handlers.items()}
+
+    def _begin_start(self, revision: Revision) -> None:
+        if self.released:
+            raise unavailable(revision.manifest.name, "lost its worker during a reload")
+        self.starting += 1
+
+    async def _launch(self, launch: Launch, environment: Environment) -> Worker:
         attempts = 0
         while True:
             try:
@@ -129,14 +156,17 @@ class Launcher:
             spec = self._spec(launch, environment, serial, mark, group.join_files, stack)
             network = stack.enter_context(self.networks.open(launch.revision, spec, launch.log))
             spec = replace(spec, routed=network.routed, sealed=network.sealed)
-            client = Client(f"{self._peer_sockets}/{serial}", launch.revision.manifest.timeout)
+            client = Client(f"{self.peer_sockets}/{serial}", launch.revision.manifest.timeout)
             for path in (client.http_socket, client.grpc_socket):
                 stack.callback(Path(path).unlink, missing_ok=True)
             child = await self._spawn(launch.revision, environment)
             group.watch(child.pid)
             output = OutputReader(child.output, child.pid, launch.log, Redactor(spec.secrets))
-            process = Process(child, group, output)
-            worker = Worker(launch.revision, spec, process, client, network, stack.pop_all())
+            process = Process(child.pid, child.exited, group, output)
+            resources = stack.pop_all()
+            worker = Worker(launch.revision, spec, process, client, network, resources)
+            worker.code = self.code
+            self.enrol(worker, resources)
         try:
             await worker.control.open(child.link, spec.to_line())
         except BaseException:
@@ -171,8 +201,8 @@ class Launcher:
             stack.push_async_callback(asyncio.to_thread, remove_tree, folder)
 
         def take_port() -> int:
-            port = self._ports.take()
-            stack.callback(self._ports.release, port)
+            port = self.ports.take()
+            stack.callback(self.ports.release, port)
             is_the_programs = {port, port + GRPC_PORT_OFFSET} & {*private_ports(manifest)}
             return take_port() if is_the_programs else port
 
@@ -203,10 +233,10 @@ class Launcher:
             limits=self.settings.call_limits,
             secrets=secrets,
             capabilities=[kind.method for kind in self.handlers],
-            supervisor_pid=os.getpid(),
+            supervisor_pid=self.spawners[0].reaper.adopter,
             ticket_key=launch.ticket_key,
             sockets=str(sockets),
-            peer_sockets=str(self._peer_sockets),
+            peer_sockets=str(self.peer_sockets),
             broker=self.networks.broker.path,
             virtualenv=str(environment.path) if environment.path else None,
             runtime_python=runtime_python() if environment.path else None,
@@ -231,7 +261,7 @@ class Launcher:
         return variables | {"PATH": path}, [*readable, *installed]
 
     async def _await_ready(self, worker: Worker, sockets: str) -> None:
-        handlers = {kind: partial(handle, worker) for kind, handle in self.handlers.items()}
+        handlers = self.handlers_for(worker)
         # A worker times its program itself, and can say why that is not ready.
         grace = (
             _TIME_TO_EXPLAIN

@@ -11,7 +11,9 @@ from collections.abc import AsyncIterator
 from datetime import UTC, datetime
 from io import BufferedReader
 from pathlib import Path
+from typing import Any
 
+from par_supervisor.core.handover import Descriptor
 from par_wire.redaction import Redactor
 
 _BYTES_PER_SECOND = 2**20
@@ -77,6 +79,7 @@ class AgentLog:
         self._name = name
         self._limit = limit
         self._followers: set[_Follower] = set()
+        self._followed: BufferedReader | None = None
 
     def note(self, message: str) -> None:
         self.write("par", message)
@@ -120,6 +123,22 @@ class AgentLog:
         finally:
             self._followers.discard(follower)
 
+    def follow_file(self) -> None:
+        """After a reload, give our followers what the successor has written since the last call."""
+        with contextlib.suppress(OSError):
+            if self._followed is None and self._followers:
+                self._followed = self._current.open("rb")
+                self._followed.seek(0, os.SEEK_END)
+            while file := self._followed:
+                replaced = not os.path.samestat(os.fstat(file.fileno()), self._current.stat())
+                if text := file.read().decode(errors="replace"):
+                    for follower in self._followers:
+                        follower.add(text)
+                if not replaced:
+                    break
+                self._followed = self._current.open("rb")
+                file.close()
+
     def end_following(self) -> None:
         for follower in self._followers:
             follower.ended = True
@@ -138,9 +157,9 @@ class OutputReader:
     ends with the traceback that explains it.
     """
 
-    def __init__(self, pipe: int, pid: int, log: AgentLog, redactor: Redactor) -> None:
+    def __init__(self, pipe: int | None, pid: int, log: AgentLog, redactor: Redactor) -> None:
         self.bytes_read = 0
-        self._pipe: int | None = pipe
+        self._pipe = pipe
         self._pid = pid
         self._log = log
         self._redactor = redactor
@@ -152,8 +171,9 @@ class OutputReader:
         self._excess = 0  # Characters past the rate, whether held or dropped.
         self._held: deque[str] = deque(maxlen=_HELD_LINES)
         self._release_timer: asyncio.TimerHandle | None = None
-        os.set_blocking(pipe, False)
-        asyncio.get_running_loop().add_reader(pipe, self._read)
+        if pipe is not None:
+            os.set_blocking(pipe, False)
+            asyncio.get_running_loop().add_reader(pipe, self._read)
 
     def last_lines(self) -> str:
         """What it printed last, up to this moment."""
@@ -166,6 +186,19 @@ class OutputReader:
 
     def close(self) -> None:
         self.last_lines()
+        if self._pipe is not None:
+            self._end(self._pipe)
+
+    def save(self) -> dict[str, Any]:
+        self._release_held()
+        pipe = None if self._pipe is None else Descriptor(self._pipe)
+        return {"pipe": pipe, "unfinished": self._unfinished, "tail": self._tail}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self._unfinished, self._tail = saved["unfinished"], saved["tail"]
+
+    def release(self) -> None:
+        self._unfinished = ""
         if self._pipe is not None:
             self._end(self._pipe)
 

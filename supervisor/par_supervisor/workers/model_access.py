@@ -57,11 +57,16 @@ class ModelKeys:
         if revision.manifest.model != "gateway":
             yield {}
             return
-        key, agent = f"par-{secrets.token_hex(24)}", revision.manifest.name
+        with self.held(key := f"par-{secrets.token_hex(24)}", revision):
+            yield _for_worker(f"http://127.0.0.1:{self.port}", key, _chosen(revision, settings))
+
+    @contextlib.contextmanager
+    def held(self, key: str, revision: Revision) -> Iterator[None]:
+        agent = revision.manifest.name
         self._holders[key] = revision
         self._counts[agent] += 1
         try:
-            yield _for_worker(f"http://127.0.0.1:{self.port}", key, _chosen(revision, settings))
+            yield
         finally:
             del self._holders[key]
             self._counts[agent] -= 1

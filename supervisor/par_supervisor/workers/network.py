@@ -67,6 +67,7 @@ def private_address_warning(revision: Revision) -> str | None:
 
 @dataclass
 class WorkerNetwork:
+    mark: int
     routed: bool
     """Whether the broker makes all its connections."""
     sealed: bool
@@ -128,12 +129,12 @@ class Networks:
         # With all of the network or none, the kernel needs no help.
         routed = bool(private) or (sealed and bool(manifest.network or services))
         with self.broker.serving(spec.mark, view):
-            yield WorkerNetwork(routed, sealed, view, refusals)
+            yield WorkerNetwork(spec.mark, routed, sealed, view, refusals)
 
     def narrow(self, network: WorkerNetwork, revision: Revision) -> None:
         """Hold an old worker's next connections to a newer revision's rules, if it can be held."""
         if network.sealed:
-            network.view.rules = self._rules(revision)
+            self.broker.set_rules(network.mark, self._rules(revision))
             network.refusals.narrowed(revision.manifest)
 
     def _check_program_port(self, manifest: Manifest) -> None:

@@ -1,6 +1,7 @@
 """A worker's process tree: whether it lives, what it printed, and how to signal and kill it."""
 
 import asyncio
+import contextlib
 import os
 import time
 from collections.abc import Coroutine
@@ -10,7 +11,6 @@ from par_supervisor.core.errors import StartFailed
 from par_supervisor.system.limits import Group
 from par_supervisor.system.reaper import describe_exit
 from par_supervisor.workers.logs import OutputReader
-from par_supervisor.workers.spawner import Child
 from par_wire.spec import STACK_SIGNAL
 
 T = TypeVar("T")
@@ -22,15 +22,20 @@ EXIT_GRACE = 5.0
 
 
 class Process:
-    def __init__(self, child: Child, group: Group, output: OutputReader) -> None:
-        self.pid = child.pid
-        self.exited = child.exited
+    def __init__(
+        self, pid: int, exited: asyncio.Future[int], group: Group, output: OutputReader
+    ) -> None:
+        self.pid = pid
+        self.exited = exited
         self.group = group
-        self._output = output
+        self.output = output
+        self.released = False  # To a successor, after a reload.
 
     def send_signal(self, number: int) -> None:
-        if not self.exited.done():  # Until it is collected, the pid can't be another's.
-            os.kill(self.pid, number)
+        if not (self.exited.done() or self.released):
+            # After a reload, another process collects it, and tells us a moment later.
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self.pid, number)
 
     async def wait_exit(self, seconds: float) -> bool:
         await asyncio.wait([self.exited], timeout=seconds)
@@ -51,13 +56,13 @@ class Process:
         if what_happened is None:
             limit = self.group.stopped_for()
             what_happened = f"was {limit}" if limit else describe_exit(self.exited.result())
-        return StartFailed(f"The worker {what_happened}.", output=self._output.last_lines())
+        return StartFailed(f"The worker {what_happened}.", output=self.output.last_lines())
 
     async def dump_stack(self) -> None:
         """Have it print the stack of each thread, and wait for that output."""
-        before, deadline = self._output.bytes_read, time.monotonic() + _STACK_PATIENCE
+        before, deadline = self.output.bytes_read, time.monotonic() + _STACK_PATIENCE
         self.send_signal(STACK_SIGNAL)
-        while self._output.bytes_read == before and time.monotonic() < deadline:
+        while self.output.bytes_read == before and time.monotonic() < deadline:
             if await self.wait_exit(0.02):
                 return
         await self.wait_exit(_STACK_TIME)
@@ -66,4 +71,4 @@ class Process:
         """Kill the whole tree, and read the last of its output."""
         await self.group.destroy()
         await self.wait_exit(EXIT_GRACE)
-        self._output.close()
+        self.output.close()

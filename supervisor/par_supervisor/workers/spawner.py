@@ -32,7 +32,7 @@ class Child:
 
 
 class Spawner(ABC):
-    """To add a kind of worker, subclass this and list the class in `server.SPAWNERS`."""
+    """To add a kind of worker, subclass this and list the class in `assembly.SPAWNERS`."""
 
     def __init__(self, reaper: Reaper) -> None:
         self.reaper = reaper
@@ -56,7 +56,7 @@ class InterpreterSpawner(Spawner):
 
         async def start(link: int, output: int) -> Started:
             command = worker_command("boot", link, python)
-            return self.reaper.spawn(command, variables, output=output, keep=[link])
+            return await self.reaper.spawn_lasting(command, variables, output=output, keep=[link])
 
         return await connected_child(start)
 

@@ -37,8 +37,12 @@ class Worker:
         resources: contextlib.AsyncExitStack,
     ) -> None:
         self.revision = revision
+        self.spec = spec
+        self.code = ""  # The key of the installed code that it began with.
         self.http_port, self.grpc_port = spec.http_port, spec.grpc_port
         self.temp = Path(spec.temp)
+        self.inherited = False  # Whether it is from before a reload.
+        self.outdated = False  # Whether that reload was to other code.
         self.process = process
         self.control = Control(process)
         self.client = client
@@ -52,7 +56,7 @@ class Worker:
         self.told_to_exit = False
         self.warning = ""  # From `ctx.set_warning`.
         self._resources = resources
-        self._destroying: asyncio.Task[None] | None = None
+        self._destroying: asyncio.Future[None] | None = None
 
     @property
     def cause(self) -> Cause:
@@ -99,6 +103,14 @@ class Worker:
                 await asyncio.shield(self.exited)
         self.process.send_signal(signal.SIGTERM)
         await self.process.wait_exit(_TERM_GRACE)
+
+    def release(self) -> None:
+        """Leave it to a successor. The calls in flight go on, and nothing here can end it."""
+        self.process.released = True
+        self.process.output.release()
+        self.control.close()
+        self._destroying = asyncio.get_running_loop().create_future()
+        self._destroying.set_result(None)
 
     async def destroy(self) -> None:
         """Kill its whole tree and free what it held, even if the caller is cancelled."""

@@ -80,6 +80,7 @@ def every_change(sup, name):
     yield "token.create", "POST", "/v1/tokens", {}, {"json": {"label": name}}
     yield "token.revoke", "DELETE", "/v1/tokens/{id_or_label}", {"id_or_label": name}, {}
     yield "backup", "POST", "/v1/backup", {}, {}
+    yield "reload", "POST", "/v1/reload", {}, {}
     yield "trial", "POST", "/v1/trials", {}, {}
     yield "sign-in", "POST", "/v1/session", {}, {}
     yield "sign-in.link", "POST", "/v1/session/links", {}, {"json": {}}

@@ -8,7 +8,7 @@ from tests.support.supervisor import Supervisor, write_agent
 
 SERVE_WITH_A_NEW_KIND = """
 from par_supervisor.__main__ import main
-from par_supervisor.server import SPAWNERS
+from par_supervisor.assembly import SPAWNERS
 from par_supervisor.workers.spawner import Spawner, connected_child, worker_command
 from par_supervisor.workers.variables import base_variables
 

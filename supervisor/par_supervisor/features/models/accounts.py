@@ -100,6 +100,16 @@ class Accounts:
         finally:
             self._saver.note_change()
 
+    def take_up(self, request: Request, held: Amount) -> None:
+        self._fleet.ledger.take_up(request.reservation, held)
+
+    def save(self) -> list[Any]:
+        return [[name, account.spent, until] for name, (account, until) in self._accounts.items()]
+
+    def load(self, saved: list[Any]) -> None:
+        for name, spent, until in saved:
+            self._accounts[tuple(name)] = Account(Amount(*spent)), until
+
     def abandon(self, request: Request, error: str) -> None:
         """For a request whose end nobody will report. Its prompt is charged, if it was sent."""
         ask, spent = request.hold.ask, Spent()

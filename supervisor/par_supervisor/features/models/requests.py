@@ -1,12 +1,19 @@
 """Answers the gateway's and the workers' messages about model requests."""
 
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import asdict
+from typing import Any
+
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.features.models.accounts import Accounts, Request, check_may_use_models
 from par_supervisor.features.models.gateway.messages import Holder, Identify, Refused
+from par_supervisor.store.revision import Revision
 from par_supervisor.workers.model_access import model_settings
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, overloaded
 from par_wire.link import Handlers
+from par_wire.models.budgets import Amount
 from par_wire.models.messages import Hold, Settle
 
 _MOST_OF_A_WORKER = 4096
@@ -34,6 +41,17 @@ class OpenRequests:
         if request := self.requests.pop(message.id, None):
             self._accounts.settle(request, message.outcome, message.prompts)
 
+    def save(self) -> list[Any]:
+        return [[asdict(it.hold), it.reservation.held, it.started] for it in self.requests.values()]
+
+    def take_up(self, saved: list[Any], revision_of: Callable[[Hold], Revision]) -> None:
+        for fields, held, started in saved:
+            hold = Hold.parser.validate_python(fields)
+            with contextlib.suppress(AgentError):  # Its worker has ended, so it counts as spent.
+                request = self.requests[hold.id] = self._accounts.request(revision_of(hold), hold)
+                request.started = started
+                self._accounts.take_up(request, Amount(*held))
+
     def abandon(self, error: str) -> None:
         while self.requests:
             self._accounts.abandon(self.requests.popitem()[1], error)
@@ -53,6 +71,9 @@ class GatewayRequests(OpenRequests):
             Settle: self.settle,
             Refused: self._refused,
         }
+
+    def load(self, saved: list[Any]) -> None:
+        self.take_up(saved, lambda hold: self._keys.holder(hold.key))
 
     async def _identify(self, message: Identify) -> Holder:
         revision = self._keys.holder(message.key)
@@ -78,13 +99,26 @@ class WorkerRequests:
         self._accounts = accounts
         self._open: dict[Worker, OpenRequests] = {}
 
-    async def hold(self, worker: Worker, hold: Hold) -> int | None:
+    def save(self) -> list[Any]:
+        return [[worker.spec.mark, each.save()] for worker, each in self._open.items()]
+
+    def load(self, saved: list[Any], workers: Mapping[int, Worker]) -> None:
+        for mark, requests in saved:
+            self._take_up(workers[mark], requests)
+
+    def _take_up(self, worker: Worker, saved: list[Any]) -> None:
+        self._of(worker).take_up(saved, lambda _: worker.revision)
+
+    def _of(self, worker: Worker) -> OpenRequests:
         if worker not in self._open:
             self._open[worker] = OpenRequests(self._accounts)
             worker.exited.add_done_callback(
                 lambda _: self._open.pop(worker).abandon("the worker ended")
             )
-        if len(self._open[worker].requests) >= _MOST_OF_A_WORKER:
+        return self._open[worker]
+
+    async def hold(self, worker: Worker, hold: Hold) -> int | None:
+        if len(self._of(worker).requests) >= _MOST_OF_A_WORKER:
             raise overloaded(worker.revision.manifest.name, _MOST_OF_A_WORKER)
         return await self._open[worker].hold(self._accounts.request(worker.revision, hold))
 

@@ -23,6 +23,10 @@ class Saver:
         self._bytes = 0
         self._changed = asyncio.Event()
 
+    @property
+    def is_idle(self) -> bool:
+        return not self._calls
+
     def note_change(self) -> None:
         self._changed.set()
 

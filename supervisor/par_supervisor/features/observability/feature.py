@@ -4,14 +4,17 @@ import asyncio
 import logging
 import os
 from functools import partial
+from typing import Any
 
 from par_supervisor.api.host import Host
+from par_supervisor.core.handover import Part
 from par_supervisor.features.observability import api, history_api, requests_api
 from par_supervisor.features.observability.metrics import FleetMetrics
 from par_supervisor.features.observability.recorder import Recorder
 from par_supervisor.features.observability.reports import receive_report
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.features.runs.service import Runs
+from par_supervisor.gateway.recent import RECENT_CALLS, EndedCall
 from par_wire.messages import Observed
 
 _ENDPOINTS = ("OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")
@@ -46,6 +49,24 @@ def _attach_history(host: Host) -> None:
         recorder = host.api.state.recorder = Recorder(services.fleet, services.writer)
         host.on_start.append(recorder.start)
         host.after_drain.push_async_callback(recorder.close)
+        part = Part(flush=recorder.flush, report=_take_ended_calls, take_report=_add_ended_calls)
+        host.handover.add("history", part)
+
+
+def _take_ended_calls() -> list[dict[str, Any]]:
+    """Those that an old supervisor finishes after a reload. Runs are the successor's."""
+    ended = [
+        it._asdict() for it in RECENT_CALLS.waiting if it.run or it.route not in ("run", "a2a")
+    ]
+    RECENT_CALLS.waiting.clear()
+    RECENT_CALLS.next_turn()
+    return ended
+
+
+def _add_ended_calls(ended: list[dict[str, Any]]) -> None:
+    for call in (EndedCall(**each) for each in ended):
+        if RECENT_CALLS.admits(call.agent, call.status, call.seconds):
+            RECENT_CALLS.waiting.append(call)
 
 
 def _trace_exporters() -> list[str]:

@@ -6,7 +6,9 @@ import json
 import logging
 import math
 import secrets
+import socket
 import time
+from collections.abc import Awaitable, Coroutine, Iterator
 from functools import partial
 from typing import Any
 
@@ -18,6 +20,7 @@ from par_supervisor.bodies.json_text import repaired
 from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.transfer import read_result
+from par_supervisor.core.handover import Descriptor
 from par_supervisor.features.runs import endings, waits
 from par_supervisor.features.runs.changes import Changes
 from par_supervisor.features.runs.items import Items
@@ -30,12 +33,13 @@ from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, result_too_large, worker_died
 from par_wire.headers import RUN, call_lines
-from par_wire.http.upstream_connection import Broken, NotSent
+from par_wire.http.upstream_connection import Broken, NotSent, UpstreamConnection, UpstreamRequest
 from par_wire.messages import AttemptFacts
 from par_wire.tickets import Caller
 
 # How long a reply may still arrive after the link to its worker has closed.
 _REPLY_GRACE = 0.5
+_SAVED = ("seq", "key", "begun", "paused", "durable", "_input_size")
 log = logging.getLogger("par")
 
 
@@ -48,7 +52,9 @@ class Attempt:
         journal: Journal,
         queries: Queries,
         old_versions: OldVersions,
+        saved: dict[str, Any] | None = None,
     ) -> None:
+        """With `saved`, it goes on with an attempt that an earlier supervisor began."""
         self.seq: int = row["seq"]
         self.key = secrets.token_hex(16)
         self.agent = agent
@@ -71,7 +77,31 @@ class Attempt:
         # A run is on disk, so it waits for room however long that takes.
         self._lease = BODY_MEMORY.lease(row["principal"], agent.name, patience=math.inf)
         self._imposed: endings.Outcome | None = None
-        self._call = asyncio.create_task(self._send())
+        self._request: UpstreamRequest | None = None
+        self._call = asyncio.create_task(self._send() if saved is None else self._load(saved))
+
+    def can_move(self) -> bool:
+        """Whether a reload may pass it on now, or drop it since no worker has it."""
+        if self.worker is None or self._call.done():
+            return not self.begun
+        return self._imposed is None and self._descriptor() is not None
+
+    def save(self) -> dict[str, Any] | None:
+        if self.worker is None or self._call.done() or (descriptor := self._descriptor()) is None:
+            return None
+        facts = {name: getattr(self, name) for name in _SAVED}
+        return facts | {"mark": self.worker.spec.mark, "socket": Descriptor(descriptor)}
+
+    def _descriptor(self) -> int | None:
+        connection = self._request and self._request.sent_on
+        return connection.waiting_descriptor() if connection else None
+
+    def _load(self, saved: dict[str, Any]) -> Coroutine[Any, Any, bytes]:
+        vars(self).update({name: saved[name] for name in _SAVED})
+        self.worker = self.agent.shared.launcher.workers[saved["mark"]]
+        if self.begun and not self.paused:
+            self.resumed.set()
+        return self._take_up(self.worker, socket.socket(fileno=saved["socket"]))
 
     def stop(self, outcome: endings.Outcome) -> None:
         """End it with this outcome, unless it has one. The worker sees the connection close."""
@@ -179,22 +209,39 @@ class Attempt:
                 body = await self._queries.load(self.seq, "input")
                 slot = await self.agent.catalogue.slot_for_input(self.row["export"], body)
                 del body
+        with self._observed() as seen:
+            agent, digest = self.agent, self.row["digest"]
+            on_canary = agent.canary is not None and digest == agent.canary.package.digest
+            if on_canary or digest in (None, agent.revision.package.digest):
+                use, side = partial(self._exchange, seen), on_canary if digest else None
+                return await agent.router.call(slot, use, seen, side)
+            async with self._old_versions.worker(agent, digest) as worker:
+                return await self._exchange(seen, worker)
+
+    async def _take_up(self, worker: Worker, connection: socket.socket) -> bytes:
+        self._request = UpstreamRequest(b"")
+        self.agent.router.in_flight += 1
+        try:
+            with self._observed() as seen, worker.client.call():
+                seen.worker = worker
+                return await self._result(worker, worker.client.resume(self._request, connection))
+        finally:
+            self.agent.router.in_flight -= 1
+
+    @contextlib.contextmanager
+    def _observed(self) -> Iterator[ObservedCall]:
         route = "a2a" if self.row["source"] == "a2a" else "run"
         parent = self._queries.value(self.seq, "traceparent")
+        suspended = False
         with ObservedCall(self.agent, self.row["export"], route, self.row["id"], parent) as seen:
             try:
-                agent, digest = self.agent, self.row["digest"]
-                on_canary = agent.canary is not None and digest == agent.canary.package.digest
-                if on_canary or digest in (None, agent.revision.package.digest):
-                    use, side = partial(self._exchange, seen), on_canary if digest else None
-                    return await agent.router.call(slot, use, seen, side)
-                async with self._old_versions.worker(agent, digest) as worker:
-                    return await self._exchange(seen, worker)
+                yield seen
             except asyncio.CancelledError:
-                if not isinstance(self._imposed, endings.Suspended):
+                if not (suspended := isinstance(self._imposed, endings.Suspended)):
                     raise
                 seen.status = 202  # To wait is no failure.
-        raise asyncio.CancelledError
+        if suspended:
+            raise asyncio.CancelledError
 
     async def _load_body(self) -> WholeBody:
         """The input, then any checkpoint. Their room is freed once they are sent."""
@@ -204,14 +251,19 @@ class Attempt:
         return WholeBody(*values, on_sent=partial(self._lease.shrink, 0))
 
     async def _exchange(self, seen: ObservedCall, worker: Worker) -> bytes:
-        row, limit, body = self.row, self._settings.max_body, await self._load_body()
+        row, body = self.row, await self._load_body()
         ticket = self.agent.tickets.issue(Caller(row["caller"], row["principal"]))
         lines = call_lines(ticket, row["id"], seen.trace, f"{RUN}: {self.key}\r\n")
         self.worker = worker
+        self._request = body.request(b"POST", b"/exports/" + row["export"].encode(), lines)
+        return await self._result(worker, worker.client.send_run(self._request))
+
+    async def _result(self, worker: Worker, sent: Awaitable[UpstreamConnection]) -> bytes:
+        limit = self._settings.max_body
         with worker.client.run(), contextlib.ExitStack() as stack:
             watch = asyncio.create_task(self._end_if_hung(worker))
             try:
-                reply = await worker.client.call_export(row["export"], lines, body, timed=False)
+                reply, self._request = await sent, None
                 stack.callback(reply.release)
                 output = await read_result(reply, limit, self._lease)
             except (Broken, NotSent):

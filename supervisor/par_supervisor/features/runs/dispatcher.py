@@ -7,11 +7,13 @@ import math
 import time
 from collections.abc import Iterable
 from functools import partial
+from typing import Any
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.old_versions import OldVersions
 from par_supervisor.agents.states import State
 from par_supervisor.api.dependencies import Services
+from par_supervisor.core.handover import Part
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs import endings
 from par_supervisor.features.runs.attempt import Attempt, stopped_by
@@ -44,24 +46,63 @@ class Dispatcher:
         self._attempts: dict[str, dict[int, Attempt]] = {}
         self._timers: dict[str, asyncio.TimerHandle] = {}
         self._times_turned_away: dict[int, int] = {}  # By run, since its state last changed.
+        self._taken_over: set[int] = set()
         self._tasks = Tasks()
         self._evictions = Tasks()
         self.closing = False
+        self._paused = False  # For a reload.
         services.fleet.listeners.append(self._agent_changed)
         services.access.listeners.append(lambda: self._end_pauses(self.by_key.values()))
         journal.on_commit.append(self._runs_changed)
 
     async def start(self) -> None:
         resuming = set()
-        if self._queries.agents_with(*UNDER_WAY):  # Only after a crash: it reads every manifest.
+        if (
+            self._queries.agents_with(*UNDER_WAY) and not self._taken_over
+        ):  # It reads every manifest.
             stored = self._fleet.store.agents()
             resuming = {r.name for r in stored if r.package.manifest.resume == "auto"}
         await self._journal.write_with_retry(
-            partial(endings.recover, resuming=resuming, settings=self._settings)
+            partial(
+                endings.recover,
+                resuming=resuming,
+                settings=self._settings,
+                taken_over=self._taken_over,
+            )
         )
         self.open = True
-        for name in self._queries.agents_with(RunState.QUEUED):
-            self._dispatch(name)
+        self._dispatch_all()
+
+    def part(self) -> Part:
+        """An attempt moves with its connection. One that no worker has is still in the queue."""
+
+        def unsettled() -> str | None:
+            moving = all(attempt.can_move() for attempt in self.by_key.values())
+            return None if moving and not self._journal.held_back else "a run"
+
+        def pause(paused: bool) -> None:
+            self._paused = paused
+            self._dispatch_all()
+
+        def load(saved: list[dict[str, Any]]) -> None:
+            for each in saved:
+                row = self._queries.by_seq(each["seq"])
+                self._begin(row, self._fleet.agents[row["agent"]], each)
+                self._taken_over.add(each["seq"])
+
+        def release() -> None:
+            self.open, self.closing = False, True
+            for attempt in self.by_key.values():
+                attempt.stop(endings.Suspended())
+
+        return Part(
+            busy=lambda: "the end of a cancelled run" if self._evictions else None,
+            pause=pause,
+            unsettled=unsettled,
+            save=lambda: list(filter(None, (it.save() for it in self.by_key.values()))),
+            load=load,
+            release=release,
+        )
 
     def stop(self) -> None:
         """Runs that work get the drain's time to finish. The others would only hold it up."""
@@ -121,10 +162,24 @@ class Dispatcher:
         for name in {n for _, n, state in changes.moves if state is not RunState.RUNNING}:
             self._dispatch(name)
 
+    def _dispatch_all(self) -> None:
+        for name in self._queries.agents_with(RunState.QUEUED):
+            self._dispatch(name)
+
+    def _begin(self, row: Any, agent: ManagedAgent, saved: dict[str, Any] | None = None) -> None:
+        attempt = Attempt(
+            row, agent, self._services, self._journal, self._queries, self._old, saved
+        )
+        self.by_key[attempt.key] = attempt
+        self._attempts.setdefault(agent.name, {})[attempt.seq] = attempt
+        self._tasks.start(self._carry_out(attempt))
+
     def _dispatch(self, name: str) -> None:
         """Start as many of the agent's queued runs as it has room for."""
         agent = self._fleet.agents.get(name)
-        if not self.open or agent is None or agent.state not in (State.RUNNING, State.IDLE):
+        if self._paused or not self.open:
+            return
+        if agent is None or agent.state not in (State.RUNNING, State.IDLE):
             return
         attempts = self._attempts.get(name, {})
         most = self._settings.max_concurrent_runs * agent.revision.manifest.replicas
@@ -143,10 +198,7 @@ class Dispatcher:
         now = time.time()
         due = sorted((row for row in rows if row["not_before"] <= now), key=lambda row: row["seq"])
         for row in due[:room]:
-            attempt = Attempt(row, agent, self._services, self._journal, self._queries, self._old)
-            self.by_key[attempt.key] = attempt
-            self._attempts.setdefault(name, {})[attempt.seq] = attempt
-            self._tasks.start(self._carry_out(attempt))
+            self._begin(row, agent)
         if timer := self._timers.pop(name, None):
             timer.cancel()
         if later := [row["not_before"] - now for row in rows if row["not_before"] > now]:

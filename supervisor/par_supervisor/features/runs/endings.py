@@ -106,12 +106,20 @@ def settle(changes: Changes, seq: int, outcome: Outcome, resume: bool, settings:
             changes.move(seq, RunState.CANCELLED, refusal)
 
 
-def recover(changes: Changes, resuming: Collection[str], settings: Settings) -> None:
+def recover(
+    changes: Changes,
+    resuming: Collection[str],
+    settings: Settings,
+    taken_over: Collection[int] = (),
+) -> None:
     """At start-up, interrupt the runs that were under way, and end those of removed agents."""
     error = interruption("The supervisor ended during this run.")
     under_way = "SELECT seq, agent, durable FROM runs WHERE state IN ('running', 'paused')"
     for seq, agent, durable in changes.db.execute(under_way).fetchall():
-        settle(changes, seq, (Stopped if durable else Crashed)(error), agent in resuming, settings)
+        if seq not in taken_over:
+            settle(
+                changes, seq, (Stopped if durable else Crashed)(error), agent in resuming, settings
+            )
     gone = (
         "SELECT agent FROM run_counts WHERE state IN ('queued', 'waiting') AND runs > 0"
         " UNION SELECT agent FROM schedules EXCEPT SELECT name FROM agents"

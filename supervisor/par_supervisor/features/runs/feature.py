@@ -1,6 +1,7 @@
 """Plugs runs, schedules and topics into the supervisor."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 
 from fastapi import Depends
@@ -55,8 +56,10 @@ def attach(host: Host) -> Runs:
         dispatcher.stop()
         await tasks.close()
         await scheduler.close()
-        tasks.start(end_following())
+        if not fleet.shared.launcher.released:  # After a reload, the runs go on.
+            tasks.start(end_following())
 
+    host.handover.add("runs", replace(dispatcher.part(), refresh=runs.wake_followers))
     for close in (tasks.close, dispatcher.close):
         host.after_drain.push_async_callback(close)
     host.before_drain.push_async_callback(stop)

@@ -8,6 +8,7 @@ from weakref import WeakValueDictionary
 
 from par_supervisor.api.dependencies import Services
 from par_supervisor.bodies import LARGE
+from par_supervisor.core.pending import only_waits_from_here
 from par_supervisor.core.pod import runs_refused
 from par_supervisor.features.runs import steps
 from par_supervisor.features.runs.answers import Answers
@@ -125,6 +126,7 @@ class Runs:
     ) -> AsyncGenerator[Sequence[RunEvent], None]:
         """The events after this one, in batches, until the run ends or the supervisor stops."""
         seq = self._row(run_id)["seq"]
+        only_waits_from_here()
         while True:
             news = self._news.setdefault(seq, asyncio.Event())
             # Read first: the last event and the end are one commit, which may come in between.
@@ -215,8 +217,13 @@ class Runs:
 
     def end_following(self) -> None:
         self._following = False
+        self.wake_followers()
+
+    def wake_followers(self) -> None:
+        """Have them read the store again, which after a reload another process writes."""
         for news in list(self._news.values()):
             news.set()
+        self._news.clear()
 
     def _has_stopped(self, row: Any, halt: Halt) -> bool:
         if row["state"] != RunState.WAITING or halt is Halt.NOTHING:

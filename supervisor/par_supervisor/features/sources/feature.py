@@ -76,6 +76,8 @@ class Sources:
 
     async def run(self, shipped: dict[str, Path]) -> None:
         """The operator's packages come first, and shipped agents never hold up readiness."""
+        later = {name: folder for name, folder in shipped.items() if self._has_old_workers(name)}
+        shipped = {name: folder for name, folder in shipped.items() if name not in later}
         with self._fleet.operations.hold():
             own = await self._take_in(await self._survey())
             bundled = [await self._read(str(folder), shipped=True) for folder in shipped.values()]
@@ -83,11 +85,27 @@ class Sources:
             self._offer_shipped([package for package in bundled if package])
         await asyncio.gather(*deploys)
         self.settled.set()
-        if any(s3.is_folder(source) or not is_url(source) for source in self._settings.packages):
-            await self._watch()
+        watched = any(s3.is_folder(it) or not is_url(it) for it in self._settings.packages)
+        await asyncio.gather(self._offer_later(later), *([self._watch()] if watched else []))
 
     def stop(self) -> None:
         self._stopping = True
+
+    def _has_old_workers(self, name: str) -> bool:
+        agent = self._fleet.agents.get(name)
+        return agent is not None and any(worker.inherited for worker in agent.workers)
+
+    async def _offer_later(self, shipped: dict[str, Path]) -> None:
+        """A reload replaces no worker. A shipped agent's new version waits until they have gone."""
+        changed = asyncio.Event()
+        self._fleet.listeners.append(lambda _: changed.set())
+        while shipped:
+            changed.clear()
+            for name in [name for name in shipped if not self._has_old_workers(name)]:
+                with self._fleet.operations.hold():
+                    if package := await self._read(str(shipped.pop(name)), shipped=True):
+                        self._offer_shipped([package])
+            await changed.wait()
 
     def _offer_shipped(self, packages: list[Package]) -> None:
         """Those that idle are installed last, so that they don't slow the others' first start."""

@@ -31,7 +31,12 @@ class Group:
     """Made by `Limiter.add`. The methods from `check_cgroup` on are for the Limiter's loops."""
 
     def __init__(
-        self, mark: int, resources: Resources, cgroup: WorkerCgroup, forget: Callable[[], object]
+        self,
+        mark: int,
+        resources: Resources,
+        cgroup: WorkerCgroup,
+        forget: Callable[[], object],
+        exists: bool = False,
     ) -> None:
         self.mark = mark
         self.pid: int | None = None
@@ -51,7 +56,8 @@ class Group:
         self._limit_hit: tuple[str, float] | None = None  # the last limit hit, and when
         self._destroyed = False
         self._final_cpu_seconds = 0.0
-        cgroup.create(resources.memory, self._startup_cores, resources.processes)
+        if not exists:
+            cgroup.create(resources.memory, self._startup_cores, resources.processes)
         self._startup = asyncio.get_running_loop().call_later(STARTUP_SECONDS, self.end_startup)
 
     def watch(self, pid: int) -> None:

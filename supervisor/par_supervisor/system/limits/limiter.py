@@ -7,13 +7,19 @@ import re
 import time
 from collections.abc import Awaitable, Callable, Iterable
 from pathlib import Path
+from typing import Any
 
 from apkg_tools.manifest import Resources
 from par_supervisor.core.errors import out_of_files
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.system.limits import process_stats
 from par_supervisor.system.limits.cgroup import WorkerCgroup
-from par_supervisor.system.limits.discovery import CONTROLLERS, PROC_SELF, usable_hierarchies
+from par_supervisor.system.limits.discovery import (
+    CONTROLLERS,
+    PROC_SELF,
+    Hierarchy,
+    usable_hierarchies,
+)
 from par_supervisor.system.limits.group import Group
 from par_supervisor.system.limits.parent_cgroup import Branch
 from par_worker.sandbox.marks import kill_marked_once
@@ -33,11 +39,15 @@ _GROUPS_PER_TURN = 32
 class Limiter:
     """Lock the data folder first: creating this kills what is left in the label's cgroups."""
 
-    def __init__(self, label: str, proc: Path = PROC_SELF) -> None:
+    def __init__(self, label: str, proc: Path = PROC_SELF, saved: list[Any] | None = None) -> None:
+        """Given what an earlier supervisor has `saved`, it uses that one's cgroups as they are."""
         if not re.fullmatch(r"[\w.-]{1,200}", label):
             raise ValueError(f"{label!r} can't name a cgroup. Use letters, digits, '.' and '-'.")
-        self._branches: list[Branch] = []
-        for hierarchy in usable_hierarchies(proc):
+        self._branches = [
+            Branch(Hierarchy(Path(own), version, frozenset(names)), f"par-{label}", exists=True)
+            for own, version, names in saved or ()
+        ]
+        for hierarchy in usable_hierarchies(proc) if saved is None else ():
             try:
                 self._branches.append(Branch(hierarchy, f"par-{label}"))
             except OSError as error:
@@ -59,7 +69,16 @@ class Limiter:
             self._tasks.start(self._repeat(self._sweep, _SWEEP_INTERVAL))
             self._tasks.start(self._repeat(self._inspect_busy, _BUSY_INTERVAL))
 
-    def add(self, mark: int, resources: Resources) -> Group:
+    def save(self) -> list[Any]:
+        hierarchies = (branch.hierarchy for branch in self._branches)
+        return [[str(each.own), each.version, list(each.controllers)] for each in hierarchies]
+
+    def release(self) -> None:
+        """Leave every tree to a successor."""
+        self._release_all()
+        self._groups = {}
+
+    def add(self, mark: int, resources: Resources, exists: bool = False) -> Group:
         """Call before the worker starts. Raises OSError if its cgroup can't be made."""
         if mark in self._groups:
             raise ValueError(f"The mark {mark} is in use. Give each worker its own.")
@@ -69,7 +88,7 @@ class Limiter:
             if self._groups.get(mark) is group:
                 del self._groups[mark]
 
-        group = self._groups[mark] = Group(mark, resources, cgroup, forget)
+        group = self._groups[mark] = Group(mark, resources, cgroup, forget, exists)
         return group
 
     async def close(self) -> None:

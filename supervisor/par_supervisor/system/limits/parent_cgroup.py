@@ -22,11 +22,17 @@ _CLEANUP_TIMEOUT = 2.0
 
 
 class Branch:
-    def __init__(self, hierarchy: Hierarchy, name: str) -> None:
-        """Create the cgroup. If the kernel refuses, raises OSError and leaves nothing behind."""
+    def __init__(self, hierarchy: Hierarchy, name: str, exists: bool = False) -> None:
+        """Create the cgroup. If the kernel refuses, raises OSError and leaves nothing behind.
+
+        One that `exists` stays another process's to remove.
+        """
         self.hierarchy = hierarchy
         self.path = hierarchy.own / name
         self._supervisor_leaf = self.path / "supervisor"
+        self._is_ours = not exists
+        if exists:
+            return
         _remove_abandoned(hierarchy.own, keep=self.path)
         self._lock = contextlib.ExitStack()
         try:
@@ -39,7 +45,11 @@ class Branch:
             raise
 
     def remove(self) -> None:
-        """Call once the workers' cgroups are gone."""
+        """Ends whatever is still in a worker's cgroup."""
+        if not self._is_ours:
+            return
+        with contextlib.suppress(OSError):
+            _remove_workers(self.path)
         if self._supervisor_leaf.exists():
             for cgroup in (self.path, self.hierarchy.own):
                 with contextlib.suppress(OSError):

@@ -1,0 +1,1 @@
+"""Moves a running PAR to the code that is now installed. See "A reload" in docs/architecture.md."""
