@@ -154,6 +154,8 @@ def test_callers_with_no_token_have_a_rate_for_each_address(sup):
     assert call(first).status_code == 200
     assert_all_must_wait_hours(answers(sup, first, HTTP_SURFACES))
     assert call(second).status_code == 200
+    sup.configure("one", {"public": "/exports/ping"})
+    assert call(first).status_code == 429
     assert call(first | bearer(sup.token)).status_code == 200
     assert httpx.get(f"{sup.url}/healthz", headers=first, timeout=60).status_code == 200
 
