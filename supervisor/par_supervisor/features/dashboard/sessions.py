@@ -20,6 +20,7 @@ router = APIRouter(prefix="/v1/session", tags=["dashboard"])
 
 
 class SignedIn(BaseModel):
+    principal: str
     label: str
     admin: bool
     manage: list[str]
@@ -65,6 +66,7 @@ async def show_session(par: Par, holder: TokenHolder) -> SignedIn:
     _check_may_sign_in(par, holder)
     scope, token_id = par.tokens.scopes[holder], holder.removeprefix(TOKEN_PRINCIPAL)
     return SignedIn(
+        principal=holder,
         label=ADMIN if holder == ADMIN else par.tokens.label_of(token_id),
         admin=scope.admin,
         manage=sorted(scope.manage),

@@ -269,7 +269,7 @@ def test_an_approver_answers_from_the_inbox(sup, visit):
     expect(own.locator(".steps summary")).to_contain_text(["look-up", "approveaskwaiting"])
     expect(card(own, "Waiting for")).to_contain_text("an admin who did not start the run")
 
-    page = visit("inbox", token=token(sup, "clerk", admin=True))
+    page = visit("inbox", token=token(sup, "clerk", approve=["desk"]))
     question = card(page, f"approve of {run}")
     expect(question).to_contain_text(f"Refund {MARKUP}?")
     press(question, "Send answer")
