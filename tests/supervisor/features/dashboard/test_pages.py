@@ -112,7 +112,7 @@ def test_a_stream_is_shown_as_it_comes_with_its_image_once(sup, visit):
     expect(page.locator(".answer img")).to_have_js_property("naturalWidth", 40)
     assert page.evaluate("window.injected") is None
 
-    page.get_by_label("fail").select_option(label="true")
+    page.get_by_label("fail", exact=True).select_option(label="true")
     press(page, "Call")
     expect(page.locator(".answer [role=alert]")).to_have_text(
         "400 out_of_inkThe pen is <i>dry</i>."
