@@ -15,7 +15,7 @@ _MODULES = {
     **dict.fromkeys(("secret", "token"), "access"),
     **dict.fromkeys(("backup", "restore"), "backup"),
     **{name: name for name in ("serve", "deploy", "status", "logs", "call", "config", "runs")},
-    **{name: name for name in ("dev", "doctor", "create", "repair", "usage", "audit")},
+    **{name: name for name in ("apply", "dev", "doctor", "create", "repair", "usage", "audit")},
     "dashboard": "dashboard",
 }
 

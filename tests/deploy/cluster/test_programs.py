@@ -27,7 +27,7 @@ def test_a_command_with_a_setup_a_port_and_a_mount(site):
     missing = programs.SERVER_MANIFEST.replace("setup: python", "setup: no-such-tool")
     spec = {"package": site.publish(missing, programs.SERVER), "config": None}
     cluster.patch("agents", "program", spec=spec)
-    assert "no-such-tool: not found" in site.wait_for("agents", "program", "PodFailed")
+    assert "no-such-tool: not found" in site.wait_for("agents", "program", "UpgradeFailed")
     cluster.delete("agents", "program")
 
 
