@@ -18,7 +18,7 @@ from par_supervisor.features.observability.requests.entries import (
     nested,
     working_times,
 )
-from par_supervisor.features.observability.requests.log_lines import LogLine, lines_between
+from par_supervisor.features.observability.requests.log_lines import LogLine, lines_of
 from par_supervisor.features.observability.requests.timeline import MOST_ENTRIES, gather, of_call
 from par_supervisor.features.observability.viewer import Saved, Viewing
 from par_wire.errors import AgentError
@@ -89,8 +89,7 @@ async def _log_of(fleet: Fleet, entries: list[Entry]) -> list[LogLine]:
         if (agent := fleet.agents.get(name)) is None:
             continue
         own = [entry for entry in entries if entry.agent == name]
-        log = await agent.log.last(sys.maxsize)
-        found = (line for at in working_times(own) for line in lines_between(log, name, ids, *at))
+        found = lines_of(await agent.log.last(sys.maxsize), name, ids, working_times(own))
         certain, others = (deque[tuple[int, LogLine]](maxlen=_MOST_LINES) for _ in range(2))
         async for number, line in in_slices(enumerate(found)):
             (certain if line.certain else others).append((number, line))

@@ -10,7 +10,7 @@ from par_supervisor.features.observability.history.series import readings_of, se
 from par_supervisor.features.observability.history.table import BUCKETS, KEPT, Reading
 from par_supervisor.features.observability.requests import table as calls
 from par_supervisor.features.observability.requests.entries import Entry, nested, working_times
-from par_supervisor.features.observability.requests.log_lines import lines_between
+from par_supervisor.features.observability.requests.log_lines import lines_of
 from par_supervisor.gateway.recent import EndedCall, RecentCalls
 from par_supervisor.store.database import open_database
 
@@ -138,8 +138,10 @@ def test_log_lines_of_other_times_and_other_requests_are_left_out():
 2026-06-01T12:00:01Z [2] ValueError: ours
 2026-06-01T12:00:01Z [1] afterwards
 2026-06-01T12:00:02Z [1] too late
+2026-06-01T12:00:05Z [1] [request mine] read late
+2026-06-01T12:00:09Z [1] next attempt
 """
-    lines = lines_between(log, "a", {"mine"}, NOON + 0.5, NOON + 1.5)
+    lines = lines_of(log, "a", {"mine"}, [(NOON + 0.5, NOON + 1.5), (NOON + 9, NOON + 9)])
     assert [(line.text, line.certain) for line in lines] == [
         ("meanwhile", False),
         ("tagged", True),
@@ -147,4 +149,6 @@ def test_log_lines_of_other_times_and_other_requests_are_left_out():
         ('  File "main.py"', True),
         ("ValueError: ours", True),
         ("afterwards", False),
+        ("read late", True),
+        ("next attempt", False),
     ]

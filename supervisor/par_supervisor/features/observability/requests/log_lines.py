@@ -1,9 +1,10 @@
 """Finds a request's lines in an agent's log. No I/O."""
 
+import math
 import re
 import time
 from bisect import bisect_left
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from pydantic import BaseModel, Field
 
@@ -14,6 +15,7 @@ _FAILURE = re.compile(r" failed \(request ([\w.:-]+)\)$")
 _LONGEST_LINE = 2000
 # A line is stamped when the supervisor reads it, which may be after the reply.
 _LATE = 0.25
+_LATEST = 30  # For a line that names its request.
 
 
 class LogLine(BaseModel):
@@ -24,22 +26,28 @@ class LogLine(BaseModel):
     certain: bool = Field(description="If false, it was only written while the request ran.")
 
 
-def lines_between(
-    log: str, agent: str, ids: Collection[str], start: float, end: float
+def lines_of(
+    log: str, agent: str, ids: Collection[str], times: Sequence[tuple[float, float]]
 ) -> Iterator[LogLine]:
-    """Those of these seconds, except the ones that are known to be another request's."""
+    """Those from between each start and end, unless they are known to be another request's."""
     failed: dict[str, str] = {}  # By source, the request whose traceback it is writing.
-    for line in _LINE.finditer(log, _offset(log, start), _offset(log, end + _LATE + 1)):
-        stamp, source, owner, text = line.groups()
-        if failure := _FAILURE.search(text):
-            owner = failed[source] = failure[1]
-        elif not owner and source in failed:
-            owner = failed[source]
-            if text[:1].strip() and not text.startswith("Traceback "):  # The exception ends it.
-                del failed[source]
-        if owner is None or owner in ids:
-            shown = text[:_LONGEST_LINE]
-            yield LogLine(time=stamp, agent=agent, source=source, text=shown, certain=bool(owner))
+    position = 0
+    for at, (start, end) in enumerate(times):
+        following = times[at + 1][0] if at + 1 < len(times) else math.inf
+        position, likely_until = max(position, _offset(log, start)), _offset(log, end + _LATE + 1)
+        until = _offset(log, min(end + _LATEST, following))
+        for line in _LINE.finditer(log, position, until):
+            stamp, source, owner, text = line.groups()
+            if failure := _FAILURE.search(text):
+                owner = failed[source] = failure[1]
+            elif not owner and source in failed:
+                owner = failed[source]
+                if text[:1].strip() and not text.startswith("Traceback "):  # The exception.
+                    del failed[source]
+            if owner in ids if owner else line.start() < likely_until:
+                shown, certain = text[:_LONGEST_LINE], bool(owner)
+                yield LogLine(time=stamp, agent=agent, source=source, text=shown, certain=certain)
+        position = until
 
 
 def _offset(log: str, moment: float) -> int:
