@@ -228,10 +228,13 @@ def test_a_hidden_tab_comes_back_to_what_really_happened(sup, visit):
     expect(page.get_by_role("region", name="Calls")).to_contain_text("per 5 min")
 
 
-def test_all_is_counted_once_outlasts_a_restart_and_goes_with_its_agent(sup, tmp_path):
+def test_all_is_counted_once_outlasts_a_reload_and_a_restart_and_goes_with_its_agent(sup, tmp_path):
     sup.deploy(write_agent(tmp_path, DESK.replace("name: desk", "name: brief"), DESK_CODE))
     for number in range(3):
         call(sup, "brief/exports/ask", f"brief-{number}", text="hello", broken=number == 0)
+        if number == 1:
+            timeline(sup, "brief-1", 3)
+            sup.cli("reload").check_returncode()
     timeline(sup, "brief-2", 3)
     sup.restart()
     for period in ("1h", "24h", "7d"):

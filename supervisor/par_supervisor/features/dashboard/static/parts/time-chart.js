@@ -74,7 +74,7 @@ export function timeChart(measure, onPick, signal) {
 }
 
 /** A canvas can't use CSS, so each colour is read from an element that has it. */
-function options({ lines, show, bars, floor, steps }, colours, afterDraw) {
+function options({ lines, show, tick = show, bars, floor, steps }, colours, afterDraw) {
   const axis = {
     font: FONT,
     stroke: () => getComputedStyle(colours.text).color,
@@ -92,10 +92,14 @@ function options({ lines, show, bars, floor, steps }, colours, afterDraw) {
     legend: { show: false },
     // The chart's own listeners move the cursor, so that touch and keys work as the mouse does.
     cursor: { y: false, points: { show: false }, bind: Object.fromEntries(MOUSE_EVENTS.map((name) => [name, () => null])) },
-    scales: { y: { range: (_, least, most) => [0, Math.max(floor, (most ?? 0) * 1.1)] } },
+    scales: {
+      // With a margin, so that the first and the last bar are whole.
+      x: { range: (_, first, last) => [first - (last - first) / 100, last + (last - first) / 100] },
+      y: { range: (_, least, most) => [0, Math.max(floor, (most ?? 0) * 1.1)] },
+    },
     axes: [
       { ...axis, size: 26, space: 70, incrs: TIME_STEPS, values: (_, ticks) => ticks.map(tickLabel) },
-      { ...axis, size: 56, space: 26, ...(steps && { incrs: steps }), values: (_, ticks) => ticks.map(show) },
+      { ...axis, size: 56, space: 26, ...(steps && { incrs: steps }), values: (_, ticks) => ticks.map(tick) },
     ],
     series: [{}, ...series],
     hooks: { draw: [afterDraw] },
