@@ -234,7 +234,7 @@ def test_all_is_counted_once_outlasts_a_reload_and_a_restart_and_goes_with_its_a
         call(sup, "brief/exports/ask", f"brief-{number}", text="hello", broken=number == 0)
         if number == 1:
             timeline(sup, "brief-1", 3)
-            sup.cli("reload").check_returncode()
+            sup.http.post("/v1/reload", timeout=300).raise_for_status()
     timeline(sup, "brief-2", 3)
     sup.restart()
     for period in ("1h", "24h", "7d"):
