@@ -8,6 +8,7 @@ from typing import Any
 from apkg_tools.manifest import Budget
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
+from par_supervisor.core.meters import METERS
 from par_supervisor.features.models.records import ModelCall
 from par_supervisor.features.models.saving import Saver
 from par_supervisor.features.models.spans import export_span
@@ -145,6 +146,7 @@ class Accounts:
             **vars(outcome.spent),
         )
         recorded = agent.governing(request.revision).grants.record_prompts
+        METERS.add(call.principal, call.request_id, call.input_tokens, call.output_tokens)
         self._saver.add(call, prompts if recorded else b"")
         if tracer := self._fleet.shared.tracer:
             export_span(tracer, call, origin)

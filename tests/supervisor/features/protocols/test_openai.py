@@ -105,6 +105,12 @@ def test_chat_and_the_router_are_models(client, model, name, ask):
     assert all(text in model.requests[0].text for _, text in earlier)
 
 
+@pytest.mark.parametrize("name", ["whole", "lasting"])
+def test_usage_is_counted_for_an_export_that_reports_none(client, model, name):
+    model.script(Say("Hm.", usage=(20, 2)))
+    assert answer(client, saying(name, "think")) == ("Hm.", 22)
+
+
 def test_the_orchestrator_is_a_model(sup, client, model):
     sup.configure("orchestrator", {"calls": "planner,hello"})
     model.script(plan(call("a", "hello.greet", {"name": "Ada"})))
