@@ -16,5 +16,7 @@ _AFTER_FRAMES = re.compile(r'^  File ".*\n(?:  .*\n)*(\S.*)', re.MULTILINE)
 def cause_of(failure: str) -> str:
     """The exception that the worker printed last, or else the failure's first line."""
     summary, _, output = failure.partition("\n")
+    if "The worker " in summary and "The worker exited" not in summary:
+        output = ""  # It was killed or it hung. Any exception that it printed, it had survived.
     found = _AFTER_FRAMES.findall(output) or _EXCEPTION.findall(output)
     return (found[-1] if found else summary.removesuffix(" Its last output:"))[:_LONGEST]

@@ -40,7 +40,7 @@ class RefusalLog:
             return failure
         hint = "" if self._in_pod else "\nTo set it together with a package, use deploy --set."
         explained = StartFailed(f"{failure.message.rstrip()}\n{self._latest}{hint}", failure.code)
-        explained.details = {"summary": summary_of(failure)}
+        explained.details = failure.details or {"summary": summary_of(failure)}
         return explained
 
     def report(self, refusal: Refusal) -> None:

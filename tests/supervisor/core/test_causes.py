@@ -22,3 +22,8 @@ FRAMES = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\n    g
 )
 def test_the_cause_is_the_last_exception(output, cause):
     assert cause_of(f"The worker exited. Its last output:\n{output}") == cause
+
+
+def test_a_worker_that_was_killed_did_not_die_of_an_earlier_exception():
+    killed = "The worker was killed by SIGKILL."
+    assert cause_of(f"{killed} Its last output:\n{FRAMES}KeyError: 'a'") == killed

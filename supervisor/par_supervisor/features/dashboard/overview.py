@@ -62,6 +62,7 @@ def _whole(agent: ManagedAgent, par: Services) -> dict[str, Any]:
 
 def _row(agent: ManagedAgent) -> dict[str, Any]:
     manifest, failures, error = agent.revision.manifest, agent.failures, agent.last_error
+    canary = agent.record.canary
     # An error that was not noted as a failure, such as one from before a restart, has no time.
     noted = failures.last_time if error == failures.last_error else None
     return {
@@ -69,6 +70,7 @@ def _row(agent: ManagedAgent) -> dict[str, Any]:
         "version": manifest.version,
         "description": manifest.description,
         "state": agent.state,
+        "canary": canary and {"version": canary.manifest.version},
         "restarts": failures.restarts,
         "crashing": time.time() - (failures.last_restart or 0) < _CRASH_IS_RECENT,
         "failure": error and {"cause": cause_of(error), "time": noted},

@@ -212,6 +212,7 @@ def test_a_canary_is_tried_dropped_and_promoted(sup, visit):
         press(page, "Deploy canary")
         confirm(page, "Close", "2.0.0 takes 25% of its calls")
         expect(versions).to_contain_text("Share75%25%")
+        assert sup.http.get("/v1/overview").json()["agents"][0]["canary"] == {"version": "2.0.0"}
         press(page, action)
         confirm(page, action, question)
         expect(versions).not_to_contain_text("Share")

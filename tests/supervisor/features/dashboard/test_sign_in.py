@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.runs import bearer
-from tests.support.supervisor import Supervisor, wait_until
+from tests.support.supervisor import EXAMPLES, Supervisor, wait_until
 
 pytestmark = pytest.mark.heavy
 HOSTILE = "/agents/hostile/page"
@@ -149,6 +149,20 @@ def test_an_approver_gets_the_inbox_and_a_manager_its_agents(sup, visit):
     expect(page.get_by_role("navigation").get_by_role("link")).to_have_text(["Inbox"])
     page.goto("/#/tokens")
     expect(page.get_by_text("This page is not for your token.")).to_be_visible()
+
+    sup.deploy(EXAMPLES / "hello")
+    page = visit(token=(manager := token(manage=["hello"])))
+    expect(page.locator(".agents tbody a")).to_have_text(["hello"])
+    expect(page.get_by_role("link", name="Tokens")).to_have_count(0)
+    page.get_by_role("link", name="hello").click()
+    page.get_by_role("button", name="Restart").click()
+    expect(page.get_by_text("Restarted hello.")).to_be_visible()
+    expect(page.get_by_role("button", name="Stop")).to_have_count(0)
+    page.get_by_role("link", name="Settings").click()
+    expect(page.get_by_label("replicas")).not_to_be_editable()
+    expect(page.get_by_role("status")).to_have_text("")
+    assert sup.http.get("/v1/agents/hostile/failures", headers=bearer(manager)).status_code == 403
+    assert "hostile" not in sup.http.get("/v1/overview?whole=hostile", headers=bearer(manager)).text
 
 
 def test_the_probe_does_reach_an_unprotected_window(hostile):

@@ -13,7 +13,7 @@ export function agentPage(name, context) {
   const operate = operator(name, fleet);
   const [summary, actions] = [el("div", { class: "summary" }), el("div", { class: "actions" })];
   const [about, missing] = [el("div", { class: "stack" }), el("div")];
-  const showSummary = redrawing(summary, (agent) => [healthBadge(agent), el("span", { class: "muted" }, agent.version)]);
+  const showSummary = redrawing(summary, (agent) => [el("span", { class: "muted" }, agent.version), healthBadge(agent)]);
   const showActions = redrawing(actions, ({ atRest, stopped, version, etag, has_pages }) => {
     const act = (path, doing, done) => () => operate({ path, doing, done, etag });
     const question = `Stop ${name} ${version}? It takes no calls until it is started again.`;

@@ -6,9 +6,10 @@ import { saveFile } from "../lib/files.js";
 import { size } from "../lib/format.js";
 import { actionButton } from "../parts/dialogs.js";
 import { withProgress } from "../parts/progress.js";
-import { card } from "../parts/widgets.js";
+import { card, notice } from "../parts/widgets.js";
 
 export function supervisorPage() {
+  const outcome = el("div");
   const section = (title, text, action) => card(title, el("div", { class: "stack" }, el("p", { class: "muted" }, text), action));
   return [
     el("div", { class: "heading" }, el("h1", {}, "Supervisor")),
@@ -18,7 +19,8 @@ export function supervisorPage() {
         actionButton("Download a backup", backUp, "The backup holds every secret, and their key unless you gave PAR one. Keep it private.")),
       section("Reload",
         "Replaces the supervisor with the version that is installed now. Agents keep running, and no call is lost.",
-        actionButton("Reload PAR", reload, "Reload the supervisor? If the new one does not start, this one goes on serving."))),
+        actionButton("Reload PAR", () => reload(outcome), "Reload the supervisor? If the new one does not start, this one goes on serving."))),
+    outcome,
   ];
 }
 
@@ -39,6 +41,9 @@ function backUp() {
   });
 }
 
-function reload() {
-  return withProgress("Reloading PAR…", "PAR is reloaded.", () => post("v1/reload"));
+async function reload(outcome) {
+  outcome.replaceChildren();
+  const { version, outdated } = await withProgress("Reloading PAR…", "PAR is reloaded.", () => post("v1/reload"));
+  outcome.append(notice("good", `PAR ${version} now serves.`,
+    outdated.length > 0 && `These agents run an earlier PAR until they are restarted: ${outdated.join(", ")}`));
 }

@@ -26,7 +26,7 @@ export function agentFacts(context) {
   const cards = [
     ["Schedules", ["schedules", "next_firing"], schedules],
     ["Token use", ["usage"], tokenUse],
-    ["Workers", ["workers", "draining", "restarts"], workers],
+    ["Workers", ["workers", "draining", "restarts", "trying"], workers],
     ["Limits per worker", ["limits"], limits],
     ["Permissions", ["permissions"], permissionFacts],
   ].map(([title, keys, draw]) => ({ title, ...part(keys, draw) }));
@@ -80,12 +80,12 @@ function tokenUse({ usage }) {
       row("Cost", "cost", format.cost)));
 }
 
-function workers({ workers: serving, draining, restarts }) {
+function workers({ workers: serving, draining, restarts, trying }) {
   const row = (worker, note) =>
     [`pid ${worker.pid}`, [format.size(worker.memory_bytes), aside(`${worker.in_flight} in flight${note}`)]];
   return facts([
     !serving.length && ["Serving", "none"],
-    ...serving.map((worker) => row(worker, "")),
+    ...serving.map((worker) => row(worker, trying ? `, ${worker.version}` : "")),
     ...draining.map((worker) => row(worker, ", draining")),
     ["Restarts", format.count(restarts)],
   ]);

@@ -18,7 +18,7 @@ export function configCard(name, { me, signal, operate }) {
   const value = textInput({ placeholder: "brief" });
   const form = el("form", { class: "stack", onsubmit: save }, rows, me.admin && [
     el("div", { class: "fields" }, field("Another key", key), field("Its value", value)),
-    el("div", { class: "actions" },
+    el("div", { class: "actions saving" },
       el("button", { class: "primary" }, "Review changes"), el("small", {}, "Write values as in agent.yaml.")),
   ]);
 

@@ -18,10 +18,11 @@ export function healthBadge({ state, crashing, restarts }) {
 export function currentFailure({ failure, last_error }) {
   const [summary] = last_error.split("\n");
   const hasOutput = summary !== last_error;
+  const outline = summary.replace(/ Its last output:$/, "");
+  const about = [failure.time && time(failure.time * 1000), hasOutput && outline !== failure.cause && outline];
   return el("div", { class: "notice bad failure", role: "alert" },
     el("strong", {}, hasOutput ? failure.cause : summary),
-    el("p", { class: "muted" }, failure.time ? `${time(failure.time * 1000)} · ` : "",
-      hasOutput && summary.replace(/ Its last output:$/, "")),
+    el("p", { class: "muted" }, about.filter(Boolean).join(" · ")),
     hasOutput && el("details", {}, el("summary", {}, "Its last output"), el("pre", { tabindex: 0 }, last_error.slice(summary.length + 1))));
 }
 

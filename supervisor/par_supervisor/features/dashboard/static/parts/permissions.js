@@ -3,7 +3,9 @@
 import { me } from "../lib/session.js";
 import { facts } from "./widgets.js";
 
-export function permissionFacts({ permissions: { calls, secrets, model, network, installs, anonymous } }) {
+export function permissionFacts({ permissions }) {
+  const { calls, secrets, model, network, installs, anonymous, cors, mounts } = permissions;
+  const listed = (label, items) => items.length > 0 && [label, items.join(", ")];
   const yesOrNo = (value) => (value ? "yes" : "no");
   return facts([
     ["May call", calls.includes("*") ? "every agent" : calls.join(", ") || "no agent"],
@@ -12,5 +14,8 @@ export function permissionFacts({ permissions: { calls, secrets, model, network,
     ["Network", Array.isArray(network) ? `only ${network.join(", ")}` : yesOrNo(network)],
     ["Installs packages", yesOrNo(installs)],
     ["Anonymous", me.open_mode ? "yes: in open mode, no call needs a token" : yesOrNo(anonymous)],
+    listed("Public paths", permissions.public),
+    listed("Other sites", cors),
+    listed("Mounts", Object.values(mounts)),
   ]);
 }

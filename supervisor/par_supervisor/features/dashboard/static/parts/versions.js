@@ -16,7 +16,7 @@ export function versionFacts({ name, version, digest, previous_version: previous
     el("div", { class: "actions" },
       // With a canary, the same request would drop that instead.
       previous && !trying && actionButton(`Roll back to ${previous}`, rollBack, `Replace ${name} ${version} with ${previous}? ${effect}`),
-      state !== "stopped" && button("Try a canary", () => askForCanary(name, version, fleet))),
+      state !== "stopped" && button(trying ? "Change the canary" : "Try a canary", () => askForCanary(name, version, fleet))),
   ];
 }
 
