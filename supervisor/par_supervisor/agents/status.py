@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.permissions import Permissions, permissions_of
+from par_supervisor.agents.preconditions import etag_of
 from par_supervisor.agents.rollout_status import RolloutStatus, rollout_status
 from par_supervisor.agents.states import State
 from par_supervisor.workers.network import open_port_warning, private_address_warning
@@ -45,6 +46,7 @@ class AgentStatus(BaseModel):
     version: str
     description: str
     digest: str
+    etag: str = Field(description="With this in `If-Match`, a change is refused after any other.")
     previous_version: str | None = Field(description="What `rollback` returns to.")
     canary: RolloutStatus | None
     guard: RolloutStatus | None = Field(description="An upgrade that PAR may still roll back.")
@@ -82,6 +84,7 @@ class StatusReporter:
             version=manifest.version,
             description=manifest.description,
             digest=record.package.digest,
+            etag=etag_of(record),
             previous_version=self._fleet.store.version_of(record.previous_digest),
             canary=rollout_status(agent, canary=True),
             guard=rollout_status(agent, canary=False),

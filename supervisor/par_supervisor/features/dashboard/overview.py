@@ -8,7 +8,6 @@ from fastapi import APIRouter, Response
 from pydantic import BaseModel, Field
 
 from par_supervisor.agents.agent import ManagedAgent
-from par_supervisor.agents.preconditions import etag_of
 from par_supervisor.api.dependencies import Par, Services, TokenHolder
 from par_supervisor.api.listing import list_of_agents
 from par_supervisor.core.causes import cause_of
@@ -57,7 +56,7 @@ def _whole(agent: ManagedAgent, par: Services) -> dict[str, Any]:
     manifest = agent.revision.manifest
     status = par.status.of(agent).model_dump(mode="json")
     has_pages = bool(manifest.app or manifest.serves_itself)
-    return _row(agent) | status | {"has_pages": has_pages, "etag": etag_of(agent.record)}
+    return _row(agent) | status | {"has_pages": has_pages}
 
 
 def _row(agent: ManagedAgent) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import re
 import tarfile
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
@@ -62,10 +63,10 @@ def confirm(page, label, question):
 
 def test_an_agent_that_keeps_crashing_is_marked_while_it_runs(sup, visit):
     sup.deploy(version(sup, "flaky"))
-    for _ in range(2):
+    for crashes in (1, 2):
         sup.call("flaky", "invoke", {"crash": MARKUP})
-        sup.result("flaky", "invoke")
-    assert sup.status("flaky")["state"] == "running"
+        wait_until(lambda crashes=crashes: sup.status("flaky")["restarts"] == crashes)
+        sup.wait_for_state("flaky", "running")
     page = visit("?state=unstable")
     cause = f"LookupError: {MARKUP}"
     expect(page.locator(".agents tbody tr")).to_contain_text([f"flaky{cause}unstable2 restarts"])
@@ -115,8 +116,24 @@ def test_a_confirmation_holds_for_the_state_that_it_showed(sup, visit):
     confirm(page, "Roll back to 2.0.0", "It is stopped now, and this starts it.")
     expect(page.get_by_role("progressbar", name="Rolling back moving…")).to_be_visible()
     hold.unlink()
-    expect(card(page, "Progress")).to_contain_text("Rolled back moving.")
+    expect(page.get_by_role("progressbar")).to_have_count(0)
     assert sup.result("moving", "invoke")[0] == "2.0.0"
+
+
+def test_if_match_is_checked_in_the_operations_own_turn(sup):
+    etag = sup.deploy(version(sup, "queued"))["etag"]
+    (hold := sup.workspace("queued") / "hold").touch()
+    stream = {"accept": "text/event-stream"}
+    package = package_bytes(version(sup, "queued", "2.0.0"))
+    with sup.http.stream("POST", "/v1/agents", content=package, headers=stream) as deploying:
+        lines = deploying.iter_lines()
+        next(line for line in lines if "Starting" in line)
+        assert sup.status("queued")["etag"] == etag
+        with ThreadPoolExecutor() as pool:
+            stop = pool.submit(sup.http.post, "/v1/agents/queued/stop", headers={"if-match": etag})
+            hold.unlink()
+            assert stop.result().status_code == 412
+    assert sup.status("queued")["state"] == "running"
 
 
 def test_the_log_is_searched_whole_and_downloaded(sup, visit):
@@ -180,6 +197,7 @@ def test_secrets_config_and_removal(sup, visit):
     press(page, "Stop")
     confirm(page, "Stop", "Stop tuned 1.0.0?")
     expect(page.get_by_role("button", name="Start")).to_be_visible()
+    page.reload()
     press(secrets, "Remove")
     confirm(page, "Remove", "Remove KEY from tuned?")
     expect(secrets).to_contain_text("missing")
@@ -221,7 +239,9 @@ def test_a_canary_is_tried_dropped_and_promoted(sup, visit):
 
 
 def test_a_token_is_made_used_and_revoked(sup, visit):
-    page = visit("tokens")
+    page = visit()
+    expect(page.get_by_role("link", name="sampler")).to_be_visible()
+    page.get_by_role("link", name="Tokens").press("Enter")
     given = {"Label": "ci", "Expires after": "30d", "Rate": "often", "May manage": "sampler"}
     for label, text in (given | {"May approve for": "sampler, typo"}).items():
         page.get_by_label(label, exact=True).fill(text)
@@ -234,6 +254,7 @@ def test_a_token_is_made_used_and_revoked(sup, visit):
     row = page.get_by_role("row", name="manage sampler; approve for sampler, typo")
     expect(row).to_contain_text(re.compile(r"^ci.*600/m.*20\d\d.*20\d\d"))
     sup.result("sampler", "ask", token=token)
+    wait_until(lambda: "token:" in sup.http.get("/v1/usage?by=principal").text)
 
     page.goto("/#/usage?by=principal")
     expect(page.locator("tbody tr")).to_contain_text(["ci11,234056"])

@@ -51,6 +51,7 @@ def test_a_signed_in_person_opens_a_private_page_until_signing_out(sup, context)
     assert dashboard.goto(origin).status == 401
     dashboard.goto(link(sup).json()["url"])
     dashboard.get_by_role("link", name="private").click()
+    expect(dashboard.get_by_role("heading", name="private")).to_be_visible()
     dashboard.reload()
     assert dashboard.url == f"https://par.test:{sup.port}/#/agents/private"
     with context.expect_page() as opened:

@@ -96,6 +96,7 @@ def test_a_reload_shows_the_same_page_with_its_filters(sup, visit):
     page.get_by_role("link", name="hostile").click()
     for _ in range(2):  # The second click leads to where the tab already is.
         page.get_by_role("link", name="Settings").click()
+        expect(page.get_by_role("heading", name="Config")).to_be_visible()
     page.reload()
     expect(page.get_by_role("heading", name="Config")).to_be_visible()
     assert "par_" not in page.url
@@ -156,11 +157,10 @@ def test_an_approver_gets_the_inbox_and_a_manager_its_agents(sup, visit):
     expect(page.get_by_role("link", name="Tokens")).to_have_count(0)
     page.get_by_role("link", name="hello").click()
     page.get_by_role("button", name="Restart").click()
-    expect(page.get_by_text("Restarted hello.")).to_be_visible()
+    wait_until(lambda: sup.http.get("/v1/audit").json()["events"][0]["action"] == "restart")
     expect(page.get_by_role("button", name="Stop")).to_have_count(0)
-    page.get_by_role("link", name="Settings").click()
-    expect(page.get_by_label("replicas")).not_to_be_editable()
-    expect(page.get_by_role("status")).to_have_text("")
+    expect(page.get_by_role("link", name="Settings")).to_have_count(0)
+    expect(page.locator(".outage")).to_have_text("")
     assert sup.http.get("/v1/agents/hostile/failures", headers=bearer(manager)).status_code == 403
     assert "hostile" not in sup.http.get("/v1/overview?whole=hostile", headers=bearer(manager)).text
 

@@ -33,8 +33,9 @@ export function agentPage(name, context) {
   ]);
   const showMissing = redrawing(missing, (text) => text && empty(text));
 
-  const current = TABS.find(({ key }) => key === tab) ?? TABS[0];
-  const links = TABS.map(({ key, label }) =>
+  const tabs = TABS.filter(({ forAdmins }) => me.admin || !forAdmins);
+  const current = tabs.find(({ key }) => key === tab) ?? tabs[0];
+  const links = tabs.map(({ key, label }) =>
     el("a", { href: `#/agents/${name}${key && `/${key}`}`, "aria-current": key === current.key && "page" }, label));
   const view = current.make(name, { ...context, operate });
   const content = el("div", { class: "stack" }, about, el("nav", { class: "tabs", "aria-label": "Agent's tabs" }, links), view.node);
@@ -51,7 +52,7 @@ export function agentPage(name, context) {
     showSummary({ state, crashing, restarts, version });
     showActions({ atRest: ["stopped", "failed"].includes(state), stopped: state === "stopped", version, etag, has_pages });
     showAbout({ description, failure, last_error, warnings });
-    TABS.forEach(({ offered }, index) => (links[index].hidden = Boolean(offered && !offered(agent))));
+    tabs.forEach(({ offered }, index) => (links[index].hidden = Boolean(offered && !offered(agent))));
     view.update(agent);
   });
   return [el("div", { class: "heading" }, el("h1", {}, name), summary, actions), missing, content];

@@ -9,30 +9,29 @@ import { button, card, facts, failure } from "./widgets.js";
 const SIZES = ["resources.memory", "resources.file_size"];
 const TIMES = ["idle_timeout", "timeout", "cycle_pause"];
 
-export function configCard(name, { me, signal, operate }) {
+export function configCard(name, { signal, operate }) {
   // By key: the text that was typed, or null to go back to the package's value.
   const edits = new Map();
   let agent, values, overrides;
   const rows = el("div", { class: "config" });
   const key = textInput({ placeholder: "settings.style" });
   const value = textInput({ placeholder: "brief" });
-  const form = el("form", { class: "stack", onsubmit: save }, rows, me.admin && [
+  const form = el("form", { class: "stack", onsubmit: save }, rows,
     el("div", { class: "fields" }, field("Another key", key), field("Its value", value)),
     el("div", { class: "actions saving" },
-      el("button", { class: "primary" }, "Review changes"), el("small", {}, "Write values as in agent.yaml.")),
-  ]);
+      el("button", { class: "primary" }, "Review changes"), el("small", {}, "Write values as in agent.yaml.")));
 
   function row([path, text]) {
     const input = textInput({
-      id: `config-${path}`, value: edits.get(path) ?? text, readonly: !me.admin, placeholder: "not set",
+      id: `config-${path}`, value: edits.get(path) ?? text, placeholder: "not set",
       oninput: () => (input.value === text ? edits.delete(path) : edits.set(path, input.value)),
     });
     // A whole mapping may have been set at once, and then only that can be unset.
     const source = Object.keys(overrides).find((set) => `${path}.`.startsWith(`${set}.`));
-    const reset = me.admin && source && button("Reset", () => apply(new Map([[source, null]])));
+    const reset = source && button("Reset", () => apply(new Map([[source, null]])));
     if (reset) reset.ariaLabel = `Reset ${path}`;
     return el("div", { class: source ? "overridden" : null },
-      el("label", { for: input.id }, path), input, reset || el("small", {}, source ? "config" : "package"));
+      el("label", { for: input.id }, path), input, reset || el("small", {}, "package"));
   }
 
   async function save(event) {
@@ -43,7 +42,6 @@ export function configCard(name, { me, signal, operate }) {
     if (!(await apply(changes))) return;
     edits.clear();
     key.value = value.value = "";
-    load(agent);
   }
 
   async function apply(changes) {
@@ -57,6 +55,7 @@ export function configCard(name, { me, signal, operate }) {
       .catch((error) => showFailure("Save", error));
   }
 
+  // Only a poll redraws the rows, so they are never ahead of the etag that a change carries.
   let asked;
   async function load(status) {
     const mine = (asked = status.etag);

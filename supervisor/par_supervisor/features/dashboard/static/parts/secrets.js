@@ -7,6 +7,7 @@ import { badge, button, card, empty } from "./widgets.js";
 
 export function secretsCard(name, { signal, operate }) {
   let stored = [];
+  let etag;
   const list = el("div");
   const key = textInput({ required: true, pattern: "[A-Za-z_][A-Za-z0-9_]*", placeholder: "API_KEY", title: "Letters, digits and _" });
   // A text area, since an input would drop the line breaks of a PEM key.
@@ -19,7 +20,8 @@ export function secretsCard(name, { signal, operate }) {
       key.value = secret;
       value.focus();
     };
-    const remove = () => send(secret, { method: "DELETE", doing: `Removing ${secret} from`, done: `Removed ${secret} from` });
+    const shown = etag;
+    const remove = () => send(secret, { method: "DELETE", etag: shown, doing: `Removing ${secret} from`, done: `Removed ${secret} from` });
     return el("li", {}, el("code", {}, secret), isSet
       ? actionButton("Remove", remove, `Remove ${secret} from ${name}? The workers that hold it are stopped.`)
       : [badge("missing"), button("Set", fill)]);
@@ -43,9 +45,10 @@ export function secretsCard(name, { signal, operate }) {
   }
   const form = el("form", { class: "stack", onsubmit }, field("Secret's name", key), field("Secret's value", value), el("button", {}, "Store secret"));
   let seen;
-  function update({ etag, state }) {
-    if (seen !== etag + state) refresh();
-    seen = etag + state;
+  function update(agent) {
+    etag = agent.etag;
+    if (seen !== etag + agent.state) refresh();
+    seen = etag + agent.state;
   }
   return { node: card("Secrets", el("div", { class: "stack" }, list, form)), update };
 }

@@ -13,5 +13,5 @@ export const TABS = [
   { key: "chat", label: "Chat", make: chatTab, offered: (agent) => agent.chat },
   { key: "history", label: "History", make: historyTab },
   { key: "requests", label: "Requests", make: requestsTab },
-  { key: "settings", label: "Settings", make: settingsTab },
+  { key: "settings", label: "Settings", make: settingsTab, forAdmins: true },
 ];

@@ -7,9 +7,7 @@ import { secretsCard } from "../parts/secrets.js";
 import { card } from "../parts/widgets.js";
 
 export function settingsTab(name, context) {
-  const config = configCard(name, context);
-  if (!context.me.admin) return config;
-  const [secrets, removal] = [secretsCard(name, context), removalCard(name, context)];
+  const [config, secrets, removal] = [configCard, secretsCard, removalCard].map((make) => make(name, context));
   return {
     node: el("div", { class: "columns" }, config.node, el("div", { class: "stack" }, secrets.node, removal.node)),
     update: (agent) => [config, secrets, removal].forEach((part) => part.update(agent)),
