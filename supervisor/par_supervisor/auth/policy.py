@@ -1,4 +1,4 @@
-"""Who may call what. Every surface asks here, and nothing here does I/O.
+"""Who may call what. Every surface asks here, and only the check of a session reads the store.
 
 A question names a principal and agents, never their rights. Those are looked up as they are at that
 moment, so no request, run or worker carries a right past its withdrawal.
@@ -46,6 +46,10 @@ class Policy:
             "The admin token is in the data folder, in admin-token."
         )
         raise AgentError("unauthenticated", message, 401)
+
+    def check_session(self, session_id: str) -> None:
+        if not self.tokens.sessions.lasts(session_id):
+            raise AgentError("unauthenticated", "You have signed out. Sign in again.", 401)
 
     def check_admin(self, principal: str) -> None:
         self.check_token(principal)

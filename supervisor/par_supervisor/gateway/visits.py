@@ -5,22 +5,15 @@ The cookie is good at that name alone. It is taken out of each request, so the a
 
 import time
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
 
 from starlette.types import Scope, Send
 
 from par_supervisor.auth.access import Access
+from par_supervisor.store.sessions import Session
 from par_wire.errors import AgentError
 
 SIGN_IN_PATH = b"/.par/sign-in"
 _NO_VISIT = nullcontext()
-
-
-@dataclass(frozen=True)
-class Visit:
-    principal: str
-    agent: str
-    key: bytes
 
 
 class Visits:
@@ -36,7 +29,11 @@ class Visits:
         sessions, code = self._tokens.sessions, scope["query_string"]
         session = sessions.find(code, "link", name) if scope.get("method") == "GET" else None
         if session is None or (key := await sessions.exchange(code, session)) is None:
-            raise _signed_out("This link was used, or is over 10 minutes old.", name)
+            message = (
+                "This link was used, or is over 10 minutes old. Open the page from the dashboard, "
+                f"or run: par-supervisor dashboard {name[:100]}"
+            )
+            raise AgentError("unauthenticated", message, 401)
         cookie = b"%s%s; Max-Age=%d" % (self._prefix, key.encode(), session.expires - time.time())
         headers = [
             (b"set-cookie", cookie + self._attributes),
@@ -47,8 +44,8 @@ class Visits:
         await send({"type": "http.response.start", "status": 303, "headers": headers})
         await send({"type": "http.response.body"})
 
-    def take(self, name: str, scope: Scope, headers: dict[bytes, bytes]) -> Visit | None:
-        """Remove our cookie from the request, and return the visit that it proves, if any."""
+    def take(self, name: str, scope: Scope, headers: dict[bytes, bytes]) -> Session | None:
+        """Remove our cookie from the request, and return the session that it proves, if any."""
         if b"cookie" not in headers:
             return None
         lines = [value for key, value in scope["headers"] if key == b"cookie"]
@@ -65,16 +62,13 @@ class Visits:
         for key in keys[:8] if _is_the_visitors_own(scope, headers) else ():
             session = self._tokens.sessions.find(key, agent=name)
             if session and self._access.policy.may_call(session.principal, name):
-                return Visit(session.principal, name, key)
+                return session
         return None
 
-    def lasting(self, visit: Visit | None) -> AbstractContextManager[object]:
+    def lasting(self, visit: Session | None) -> AbstractContextManager[object]:
         """Ends a stream or a WebSocket at sign-out."""
-        return self._access.grant(self._check, visit) if visit else _NO_VISIT
-
-    def _check(self, visit: Visit) -> None:
-        if self._tokens.sessions.find(visit.key, agent=visit.agent) is None:
-            raise _signed_out("You have signed out.", visit.agent)
+        access = self._access
+        return access.grant(access.policy.check_session, visit.id) if visit else _NO_VISIT
 
 
 def _is_the_visitors_own(scope: Scope, headers: dict[bytes, bytes]) -> bool:
@@ -90,8 +84,3 @@ def _is_the_visitors_own(scope: Scope, headers: dict[bytes, bytes]) -> bool:
     if origin := headers.get(b"origin"):
         return origin.partition(b"://")[2].lower() == headers[b"host"].lower()
     return reads
-
-
-def _signed_out(reason: str, name: str) -> AgentError:
-    advice = f"Open the page from the dashboard, or run: par-supervisor dashboard {name[:100]}"
-    return AgentError("unauthenticated", f"{reason} {advice}", 401)

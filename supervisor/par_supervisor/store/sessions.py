@@ -57,6 +57,11 @@ class SessionStore:
         ).fetchone()
         return Session(*row) if row and row[0] not in self._ended else None
 
+    def lasts(self, session_id: str) -> bool:
+        query = "SELECT 1 FROM sessions WHERE session = ? AND expires > ?"
+        stored = self._db.execute(query, (session_id, time.time())).fetchone()
+        return stored is not None and session_id not in self._ended
+
     async def issue(self, session: Session, kind: Kind) -> str:
         return await self._audit.write(lambda db: self._insert(db, session, kind))
 

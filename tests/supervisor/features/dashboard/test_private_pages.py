@@ -14,6 +14,11 @@ OPEN_SOCKET = """url => new Promise((resolve) => {
     socket.onopen = () => resolve(true);
     socket.onerror = () => resolve(false);
 })"""
+ECHO = """new Promise((resolve) => {
+    socket.onmessage = ({data}) => resolve(data);
+    socket.onclose = () => resolve("closed");
+    socket.readyState === WebSocket.OPEN ? socket.send("still here") : resolve("closed");
+})"""
 POST_FORM = """action => {
     const form = Object.assign(document.createElement("form"), {method: "POST", action});
     document.body.appendChild(form).submit();
@@ -79,6 +84,13 @@ def test_a_signed_in_person_opens_a_private_page_until_signing_out(sup, context)
     assert posted.value.status == 401
     sup.configure("hostile", {"anonymous": None})
 
+    # After a reload of PAR, the old supervisor carries the socket and the new one ends sessions.
+    dashboard.get_by_role("link", name="Supervisor").click()
+    dashboard.get_by_role("button", name="Reload PAR").click()
+    dashboard.get_by_role("dialog").get_by_role("button", name="Reload PAR").click()
+    expect(dashboard.get_by_text("now serves.")).to_be_visible(timeout=120_000)
+    assert page.evaluate(ECHO) == "still here"
+    assert page.evaluate(SEEN)["cookie"] == "own=1"
     dashboard.get_by_role("button", name="Sign out").click()
     page.wait_for_function("socket.readyState === WebSocket.CLOSED")
     assert page.reload().status == 401
