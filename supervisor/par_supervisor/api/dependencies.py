@@ -12,7 +12,6 @@ from fastapi.security import HTTPBearer
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.status import StatusReporter
 from par_supervisor.auth.access import Access
-from par_supervisor.auth.delegation import Delegation
 from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.core.settings import Settings
 from par_supervisor.store.tokens import TokenStore
@@ -37,11 +36,6 @@ class Services:
     status: StatusReporter
     ready: asyncio.Event
     reaper: Reaper
-
-    def __post_init__(self) -> None:
-        self.fleet.authorize = Delegation(
-            self.access.policy, self.fleet, self.access.grant
-        ).authorize
 
 
 # Async throughout: FastAPI would run plain functions in threads, and services belong to the loop.

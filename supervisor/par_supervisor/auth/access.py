@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
+from par_supervisor.auth.delegation import Delegation
 from par_supervisor.auth.policy import Policy, cross_site, unknown_token
 from par_supervisor.auth.rate_limits import RateLimits
 from par_supervisor.core.data_folder import TOKEN_PREFIX
@@ -61,6 +62,7 @@ class Access:
         self._names = {name.lower() for name in settings.allowed_host} | {self._public.hostname}
         self._last_good_host: bytes | None = None
         fleet.rights_listeners.append(self.enforce)
+        fleet.authorize = Delegation(self.policy, fleet, self.grant).authorize
         fleet.shared.tasks.start(self._expire_tokens())
 
     def identify(self, authorization: bytes | None) -> str:

@@ -102,7 +102,7 @@ class Runs:
         return self.get(run_id, viewer)
 
     def as_seen_by(self, run: Run, viewer: str) -> Run:
-        whole = self._policy.may_see_run(viewer, run.principal, run.agent)
+        whole = self._policy.may_read_run(viewer, run.principal, run.agent)
         return run if whole else run.for_approver()
 
     def steps(self, run_id: str, viewer: str, after: int, limit: int) -> steps.StepPage:
@@ -145,7 +145,7 @@ class Runs:
             await anext(self.follow(run_id, 2**62, halt), None)
 
     async def cancel(self, run_id: str, viewer: str | None = None) -> Run:
-        seq = self._row(run_id, viewer)["seq"]
+        seq = self._to_steer(run_id, viewer)
 
         def cancel(changes: Changes) -> None:
             row = changes.row(seq)
@@ -163,7 +163,7 @@ class Runs:
     async def resume(
         self, run_id: str, viewer: str | None = None, *, step: bool | None = None
     ) -> Run:
-        seq = self._row(run_id, viewer)["seq"]
+        seq = self._to_steer(run_id, viewer)
 
         def resume(changes: Changes) -> Any:
             row = changes.row(seq) or _unknown(run_id)
@@ -244,10 +244,17 @@ class Runs:
 
     def _row(self, run_id: str, viewer: str | None = None) -> Any:
         row = self.queries.by_id(run_id) or _unknown(run_id)
-        if viewer is None or self._policy.may_see_run(viewer, row["principal"], row["agent"]):
+        if viewer is None or self._policy.may_read_run(viewer, row["principal"], row["agent"]):
             return row
         self._policy.check_token(viewer)
         return _unknown(run_id)
+
+    def _to_steer(self, run_id: str, viewer: str | None) -> int:
+        row = self._row(run_id, viewer)
+        if viewer and not self._policy.may_see_run(viewer, row["principal"], row["agent"]):
+            message = "Only whoever started a run, or an admin, can cancel or resume it."
+            raise AgentError("forbidden", message, 403)
+        return int(row["seq"])
 
     def _announce(self, changes: Changes) -> None:
         for seq in changes.touched:
