@@ -1,0 +1,129 @@
+"""Fifty reloads of an installed PAR, among them one to a changed wheel and two to broken ones."""
+
+import contextlib
+import signal
+import sqlite3
+import subprocess
+import zipfile
+from importlib.metadata import distributions
+
+import pytest
+
+from par_supervisor.store.migrations import MIGRATIONS
+from tests.supervisor.reload.scene import (
+    Load,
+    arrived,
+    deploy,
+    finder_of_processes,
+    open_gate,
+    reload,
+    supervisors,
+)
+from tests.support import runs
+from tests.support.installed import install_par
+from tests.support.supervisor import BIN, Supervisor, clean_environment, read_events, wait_until
+
+pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
+SCRIPTS = "par_supervisor/store/migrations.py"
+ADDED = "\nMIGRATIONS = [*MIGRATIONS, 'CREATE TABLE added_later (it TEXT)']\n"
+FAILING = ADDED + "MIGRATIONS.append('ALTER TABLE no_such_table ADD COLUMN it')\n"
+
+
+class Installation:
+    def __init__(self, folder):
+        self.venv = folder / "venv"
+        site = install_par(self.venv)
+        (par,) = distributions(name="par-supervisor", path=[str(site)])
+        self._wheel = folder / f"par_supervisor-{par.version}-py3-none-any.whl"
+        self._files = {str(it): it.read_binary() for it in par.files if it.parts[0] != ".."}
+
+    def install_with(self, additions):
+        """Installs a wheel of the same files, with these lines added to some."""
+        with zipfile.ZipFile(self._wheel, "w") as wheel:
+            for name, content in self._files.items():
+                if name.endswith("/RECORD"):
+                    content = "".join(f"{each},,\n" for each in self._files).encode()
+                wheel.writestr(name, content + additions.get(name, "").encode())
+        command = [BIN / "uv", "pip", "install", "-q", "--no-cache", "--no-deps", "--reinstall"]
+        subprocess.run(
+            [*command, "-p", self.venv, self._wheel], env=clean_environment(), check=True
+        )
+
+
+def format_of_database(sup):
+    with contextlib.closing(sqlite3.connect(sup.data_dir / "par.db")) as db:
+        return db.execute("PRAGMA user_version").fetchone()[0]
+
+
+def test_fifty_reloads_lose_nothing(tmp_path):
+    par = Installation(tmp_path)
+    options = {"command": [str(par.venv / "bin/par-supervisor")], "bundled": "python-exec"}
+    with Supervisor(tmp_path, env={"PAR_NO_CODE_SNAPSHOT": "0"}, **options) as sup:
+
+        def execute(code):
+            return sup.result("python-exec", "execute", {"code": code})
+
+        def pids():
+            names = ("front", "back", "python-exec")
+            return {name: [it["pid"] for it in sup.status(name)["workers"]] for name in names}
+
+        def refused(cause):
+            message = sup.http.post("/v1/reload", timeout=300).json()["error"]["message"]
+            assert cause in message and "serves on as it was" in message, message
+            assert format_of_database(sup) == len(MIGRATIONS)
+
+        deploy(sup, "front", calls=["back"])
+        deploy(sup, "back", schedules=[{"cron": "* * * * * *", "export": "pid"}])
+        wait_until(lambda: list(sup.data_dir.glob("code/*/sources")), 300, sup.output)
+        execute("kept = 6 * 7")
+        before, processes = pids(), finder_of_processes(sup)
+        run = runs.start(sup, "front", "hold", {"gate": "run"})
+        arrived(sup, "front", "run")
+        with (
+            sup.http.stream(
+                "POST", "/agents/front/exports/stream", json={"gate": "stream"}, timeout=None
+            ) as reply,
+            Load(sup, "front", "back") as load,
+        ):
+            stream = read_events(reply.iter_lines())
+            assert next(stream) == (None, "first")
+            for count in range(50):
+                load.goes_on()
+                if count == 20:
+                    par.install_with({"par_supervisor/server.py": "\nimport not_in_this_wheel\n"})
+                    refused("No module named 'not_in_this_wheel'")
+                    par.install_with({SCRIPTS: FAILING})
+                    refused("no_such_table")
+                    par.install_with(
+                        {
+                            SCRIPTS: ADDED,
+                            "par_supervisor/bundled/python_exec/agent.yaml": "\n# New\n",
+                        }
+                    )
+                assert reload(sup)["outdated"] == (sorted(before) if count >= 20 else [])
+            load.goes_on()
+            for gate in ("run", "stream"):
+                open_gate(sup, "front", gate)
+            assert list(stream) == [(None, "last"), ("done", {})]
+        assert not load.failures
+        assert format_of_database(sup) == len(MIGRATIONS) + 1
+        assert (runs.ended(sup, run)["output"], runs.get(sup, run)["attempt"]) == ("run", 1)
+        assert execute("print(kept)")["stdout"] == "42\n"
+        assert pids() == before
+
+        fired = runs.listed(sup, agent="back", source="schedule")
+        assert fired and not {it["state"] for it in fired} & {"failed", "interrupted"}
+        slots = [it["metadata"]["slot"] for it in fired if it["state"] != "skipped"]
+        assert len(set(slots)) == len(slots)
+
+        assert [it["outdated"] for it in sup.status("front")["workers"]] == [True]
+        assert "par-supervisor restart front" in sup.cli("status", "front").stdout
+        assert [it["outdated"] for it in sup.act("front", "restart")["workers"]] == [False]
+        shipped = sup.status("python-exec")["digest"]
+        sup.act("python-exec", "restart")
+        wait_until(lambda: sup.status("python-exec")["digest"] != shipped, 300, sup.output)
+
+        wait_until(lambda: len(supervisors(sup)) == 1, 120)
+        assert sup.stop(signal.SIGTERM) == 0, sup.output()
+        assert not processes()
+        assert sup.output().count("Traceback") == 1  # The broken wheel's.
