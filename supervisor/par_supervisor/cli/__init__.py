@@ -14,6 +14,7 @@ _MODULES = {
     **dict.fromkeys(("start", "stop", "restart", "rollback", "promote", "remove"), "lifecycle"),
     **dict.fromkeys(("secret", "token"), "access"),
     **dict.fromkeys(("backup", "restore"), "backup"),
+    "reload": "reload",
     **{name: name for name in ("serve", "deploy", "status", "logs", "call", "config", "runs")},
     **{name: name for name in ("apply", "dev", "doctor", "create", "repair", "usage", "audit")},
     "dashboard": "dashboard",
