@@ -1,5 +1,6 @@
 """How commands talk to the supervisor."""
 
+import contextlib
 import http.client
 import json
 import os
@@ -76,7 +77,10 @@ class Client:
         headers = {"connection": "close", **(headers or {}), **token}
         connection = self._connection()
         try:
-            connection.request(method, self._parts.path + path, body, headers)
+            connection.connect()
+            # A refusal can come before the body is sent, and is then still there to read.
+            with contextlib.suppress(BrokenPipeError, ConnectionResetError):
+                connection.request(method, self._parts.path + path, body, headers)
             reply = connection.getresponse()
         except (OSError, http.client.HTTPException) as error:
             connection.close()

@@ -176,6 +176,8 @@ def test_a_canary_holds_changes_back_and_only_an_admin_applies(sup, tmp_path):
     sup.act("tried", "promote")
     assert "Nothing to change" in apply(sup, file)
 
+    # So large that the refusal comes while it is being sent.
+    (tmp_path / "tried" / "bulk").write_bytes(random.Random(1).randbytes(2**24))
     made = sup.http.post("/v1/tokens", json={"label": "ci", "manage": ["tried"]})
     fleet(tmp_path, tried={"package": "tried", "config": {"anonymous": True}})
     assert "admin" in apply(sup, file, status=1, PAR_TOKEN=made.json()["token"])
