@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import gc
 import logging
-import re
 import resource
 import signal
 import socket
@@ -28,6 +27,7 @@ from par_supervisor.core.folder_lock import exit_on_lost_lock, take_lock
 from par_supervisor.core.handover import Handover, Part
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
+from par_supervisor.core.tls import certificate_chain, tls_context
 from par_supervisor.features.sources.feature import Sources, check_sources, shipped_agents
 from par_supervisor.gateway.http import Gateway
 from par_supervisor.gateway.rpc import bind_grpc, public_grpc_server
@@ -44,7 +44,6 @@ from par_supervisor.system.snapshot import Snapshot
 from par_wire.errors import AgentError
 from par_wire.http.host import HttpHost
 
-_CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
 _POLL = 0.02
 _ANNOUNCE_AGAIN_AFTER = 0.5
 _KEEP_ALIVE = 75
@@ -81,7 +80,7 @@ class Supervisor:
                 loop.add_signal_handler(number, self._on_signal, "directly", number)
         check_sources(settings.packages)
         shipped = shipped_agents(settings.bundled)
-        tls = _tls_context(settings)
+        tls = tls_context(settings)
         _raise_file_limit()
         data = DataFolder(settings.data_dir)
         if not (self._predecessor or await take_lock(data, self._stopping)):
@@ -132,7 +131,7 @@ class Supervisor:
         host = Host(services, api, gateway, rpc, [], before_drain, after_drain, handover)
         handover.add("trials", Part(busy=api.state.trials.under_way))
         attach_features(host)
-        self._reloader = Reloader(host, ports, self._invocation, self._stopping.set)
+        self._reloader = Reloader(host, ports, self._invocation, self._stopping)
         before_drain.push_async_callback(self._reloader.give_up)
         if predecessor is None:
             bind_grpc(rpc, settings)
@@ -187,9 +186,7 @@ class Supervisor:
 
     async def _announce(self, data: DataFolder) -> None:
         """On a full disk, agents are served meanwhile, and this waits for room."""
-        certificate = self._settings.tls_cert
-        text = certificate.read_text("ascii", "ignore") if certificate else ""
-        served = "\n".join(_CERTIFICATE.findall(text))  # Not its key, which may be in that file.
+        certificate, served = self._settings.tls_cert, certificate_chain(self._settings)
         while not data.announce(self._settings.local_url, certificate, served):
             await asyncio.sleep(_ANNOUNCE_AGAIN_AFTER)
 
@@ -250,19 +247,6 @@ class Supervisor:
         await asyncio.gather(http.close(), ports.private.close())
         await rpc.stop(0.5)
         await rpc_stopped
-
-
-def _tls_context(settings: Settings) -> ssl.SSLContext | None:
-    if settings.tls_cert is None:
-        return None
-    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
-    try:
-        context.load_cert_chain(settings.tls_cert, settings.tls_key, password=b"")
-    except OSError as error:
-        raise CannotServe(
-            f"--tls-cert and --tls-key must be a matching, unencrypted PEM pair: {error}"
-        ) from None
-    return context
 
 
 def _raise_file_limit() -> None:

@@ -58,6 +58,8 @@ class _OldSupervisor(MovableLink):
             getattr(self._policy, method)(*arguments)
         except AgentError as refusal:
             return Cause.of(refusal)
+        except (AttributeError, TypeError):  # This release's policy has no such question.
+            return Cause("replaced", "PAR was reloaded, and can't vouch for this call.", 503)
         return None
 
     def _count(self, calls: Mapping[int, int]) -> None:

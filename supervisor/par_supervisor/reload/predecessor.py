@@ -1,5 +1,6 @@
 """The new supervisor's side of a reload: it takes the old one's state, or says why it can't."""
 
+import asyncio
 import logging
 import os
 import socket
@@ -38,6 +39,9 @@ class Predecessor:
             os.close(real)
         logging.root.handlers.clear()
         configure_logging(log_format)
+        # It comes before every task, since one could act on workers that are not yet ours.
+        early = RuntimeError("The loop ran before the reload was committed.")
+        self._guard = asyncio.get_running_loop().call_soon(self.fail, early)
         self._channel.sendall(channel.READY)
         self.state = channel.receive(self._channel)
         if self.state["format"] > FORMAT:
@@ -49,6 +53,7 @@ class Predecessor:
         channel.send(self._channel, answer)
         channel.read_exactly(self._channel, len(channel.GO))
         self._channel.close()
+        self._guard.cancel()
         os.close(self._explanation)
 
     def fail(self, error: BaseException) -> NoReturn:

@@ -7,7 +7,6 @@ import os
 import socket
 import sys
 import time
-from collections.abc import Callable
 from importlib.metadata import version
 from typing import Any
 
@@ -53,7 +52,7 @@ async def reload(request: Request, holder: TokenHolder) -> Reloaded:
 
 class Reloader:
     def __init__(
-        self, host: Host, ports: Ports, invocation: Invocation, on_done: Callable[[], None]
+        self, host: Host, ports: Ports, invocation: Invocation, stopping: asyncio.Event
     ) -> None:
         # After a reload, the task in which this process finishes its calls.
         self.finishing: asyncio.Task[None] | None = None
@@ -61,7 +60,7 @@ class Reloader:
         self._services = host.services
         self._ports = ports
         self._invocation = invocation
-        self._on_done = on_done
+        self._stopping = stopping
         self._reloading: asyncio.Task[Reloaded] | None = None
         self._heard = asyncio.Event()
         self._carried = Carried(host)
@@ -99,9 +98,11 @@ class Reloader:
                 answer = await self._hand_over_when_quiet(successor, by)
         except (AgentError, OSError) as failure:
             error = failure if isinstance(failure, AgentError) else reload_failed(str(failure), 500)
+            with contextlib.suppress(AgentError):
+                async with services.fleet.store.audit.performing(Action(by, "reload")):
+                    raise error from None
             log.error("%s", error.message)
-            async with services.fleet.store.audit.performing(Action(by, "reload")):
-                raise error from None
+            raise error from None
         workers = services.fleet.shared.launcher.workers.values()
         outdated = {it.revision.manifest.name for it in workers if it.code != answer["code"]}
         await self._heard.wait()
@@ -141,8 +142,8 @@ class Reloader:
             part.pause(paused)
 
     def _busy(self) -> str | None:
-        if not self._services.ready.is_set():
-            return "PAR to finish starting"
+        if self._stopping.is_set() or not self._services.ready.is_set():
+            return "PAR to finish starting or stopping"
         return next(
             filter(None, (part.busy() for part in self._host.handover.parts.values())), None
         )
@@ -172,7 +173,7 @@ class Reloader:
         ours, self._carried.own_link = socket.socketpair()
         with self._carried.own_link, contextlib.ExitStack() as on_failure:
             on_failure.enter_context(ours)
-            share_port(grpc_port, True)
+            share_port(grpc_port)
             state = {"format": FORMAT, "by": by, "parts": host.handover.save()}
             answer = successor.hand_over(state)
             on_failure.pop_all()
@@ -183,5 +184,5 @@ class Reloader:
         ports.front.pass_on_to(answer["pid"])
         successor.let_go()
         self.finishing = asyncio.create_task(finish_calls(host, ports, ours, self._heard))
-        self._on_done()
+        self._stopping.set()
         return answer

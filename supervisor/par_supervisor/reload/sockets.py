@@ -33,9 +33,9 @@ def own_sockets(addresses: Collection[int | str], *, listening: bool) -> Iterato
                 yield copy
 
 
-def share_port(port: int, shared: bool) -> None:
+def share_port(port: int) -> None:
     for listener in own_sockets([port], listening=True):
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, shared)
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
 
 
 async def leave_port(port: int) -> None:

@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 from websockets.sync.client import connect
 
+from tests.supervisor.agents.canary_scene import Subject
 from tests.supervisor.reload.scene import arrived, deploy, open_gate, reload
 from tests.support import as_nobody, runs
 from tests.support.model_server import Say, ScriptedModel
@@ -239,3 +240,18 @@ def test_a_signal_reloads_once_the_deploy_under_way_is_done(sup, background):
     assert sup.result("slow", "go") == "up"
     event = sup.http.get("/v1/audit?limit=1").json()["events"][0]
     assert (event["action"], event["principal"], event["error"]) == ("reload", "par", None)
+
+
+def test_a_canary_and_a_tokens_rate_carry_on(sup):
+    agent = Subject(sup).deploy()
+    agent.canary()
+    before = agent.on_each_version("who")
+    workers, counted = [it["pid"] for it in agent.status["workers"]], agent.status["canary"]
+    token = sup.http.post("/v1/tokens", json={"label": "slow", "rate": "1/d"}).json()["token"]
+    assert sup.call("a", "pid", token=token).status_code == 200
+    reload(sup)
+    assert sup.call("a", "pid", token=token).status_code == 429
+    assert agent.status["canary"]["calls"] == counted["calls"]
+    assert agent.on_each_version("who").keys() == before.keys()
+    assert [it["pid"] for it in agent.status["workers"]] == workers
+    assert [it["pid"] for it in sup.act(agent.name, "promote")["workers"]] == workers[1:]

@@ -1,8 +1,10 @@
 """The first process: as PID 1, with systemd's socket, with TLS, and when it is killed."""
 
+import contextlib
 import os
 import random
 import signal
+import socket
 import ssl
 import subprocess
 import sys
@@ -10,6 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import grpc
+import httpx
 import psutil
 import pytest
 
@@ -141,7 +144,10 @@ def test_sigkill_at_any_moment_of_a_reload_leaves_what_the_next_start_serves(tmp
             old = reload(sup)["pid"] if victim == "old" else None
             failures = sup.output().count("was not reloaded")
             new = newcomer_at(moment)
-            os.kill({"new": new, "old": old, "first": sup.process.pid}[victim], signal.SIGKILL)
+            doomed = {"new": new, "old": old, "first": sup.process.pid}[victim]
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(doomed, signal.SIGKILL)
+            wait_until(lambda it=doomed: sup.process.poll() or not psutil.pid_exists(it))
             if victim == "old":  # On a quick machine, it may have handed over by then.
                 wait_until(
                     lambda it=new: (
@@ -160,3 +166,21 @@ def test_sigkill_at_any_moment_of_a_reload_leaves_what_the_next_start_serves(tmp
         assert runs.ended(sup, run)["output"] == "run"
         assert sup.stop() == 0
         assert not processes()
+
+
+def test_a_reload_waits_for_an_upload_and_old_streams_have_a_limit(tmp_path):
+    with Supervisor(tmp_path, "--wait-timeout", "1s", "--upgrade-timeout", "1s") as sup:
+        deploy(sup, "a")
+        with socket.create_connection(("127.0.0.1", sup.port)) as upload:
+            head = b"POST /agents/a/exports/pid HTTP/1.1\r\ncontent-length: 2\r\n"
+            upload.sendall(head + b"expect: 100-continue\r\n\r\n")
+            assert upload.recv(25) == b"HTTP/1.1 100 Continue\r\n\r\n"
+            message = sup.http.post("/v1/reload").json()["error"]["message"]
+            assert "waited 1 s for" in message and "serves on as it was" in message
+            upload.sendall(b"{}")
+            assert upload.recv(12) == b"HTTP/1.1 200"
+        with sup.http.stream("GET", "/v1/agents/a/logs?follow=true") as log:
+            wait_until(lambda: sup.http.post("/v1/reload").is_success, 300, sup.output)
+            with contextlib.suppress(httpx.RemoteProtocolError):
+                log.read()  # It would never end by itself.
+        assert sup.result("a", "pid") > 0

@@ -7,6 +7,7 @@ import subprocess
 import zipfile
 from importlib.metadata import distributions
 
+import psutil
 import pytest
 
 from par_supervisor.store.migrations import MIGRATIONS
@@ -21,11 +22,13 @@ from tests.supervisor.reload.scene import (
 )
 from tests.support import runs
 from tests.support.installed import install_par
+from tests.support.model_server import ScriptedModel
 from tests.support.supervisor import BIN, Supervisor, clean_environment, read_events, wait_until
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
 SCRIPTS = "par_supervisor/store/migrations.py"
 ADDED = "\nMIGRATIONS = [*MIGRATIONS, 'CREATE TABLE added_later (it TEXT)']\n"
+NO_TEMPLATE = "\nSPAWNERS[:] = [InterpreterSpawner]\n"
 FAILING = ADDED + "MIGRATIONS.append('ALTER TABLE no_such_table ADD COLUMN it')\n"
 
 
@@ -50,6 +53,13 @@ class Installation:
         )
 
 
+def title_of(process):
+    try:
+        return " ".join(process.cmdline())
+    except psutil.Error:
+        return ""
+
+
 def format_of_database(sup):
     with contextlib.closing(sqlite3.connect(sup.data_dir / "par.db")) as db:
         return db.execute("PRAGMA user_version").fetchone()[0]
@@ -58,7 +68,9 @@ def format_of_database(sup):
 def test_fifty_reloads_lose_nothing(tmp_path):
     par = Installation(tmp_path)
     options = {"command": [str(par.venv / "bin/par-supervisor")], "bundled": "python-exec"}
-    with Supervisor(tmp_path, env={"PAR_NO_CODE_SNAPSHOT": "0"}, **options) as sup:
+    model = ScriptedModel(default="Hi")
+    env = {"PAR_NO_CODE_SNAPSHOT": "0", **model.env}
+    with model, Supervisor(tmp_path, env=env, **options) as sup:
 
         def execute(code):
             return sup.result("python-exec", "execute", {"code": code})
@@ -67,15 +79,21 @@ def test_fifty_reloads_lose_nothing(tmp_path):
             names = ("front", "back", "python-exec")
             return {name: [it["pid"] for it in sup.status(name)["workers"]] for name in names}
 
+        def gateways():
+            assert sup.result("front", "ask") == "Hi"
+            found = psutil.Process(sup.process.pid).children()
+            return {it.pid for it in found if title_of(it).startswith("par: model gateway")}
+
         def refused(cause):
             message = sup.http.post("/v1/reload", timeout=300).json()["error"]["message"]
             assert cause in message and "serves on as it was" in message, message
             assert format_of_database(sup) == len(MIGRATIONS)
 
-        deploy(sup, "front", calls=["back"])
+        deploy(sup, "front", calls=["back"], model="gateway")
         deploy(sup, "back", schedules=[{"cron": "* * * * * *", "export": "pid"}])
         wait_until(lambda: list(sup.data_dir.glob("code/*/sources")), 300, sup.output)
         execute("kept = 6 * 7")
+        (first_gateway,) = gateways()
         before, processes = pids(), finder_of_processes(sup)
         run = runs.start(sup, "front", "hold", {"gate": "run"})
         arrived(sup, "front", "run")
@@ -97,9 +115,12 @@ def test_fifty_reloads_lose_nothing(tmp_path):
                     par.install_with(
                         {
                             SCRIPTS: ADDED,
+                            "par_supervisor/assembly.py": NO_TEMPLATE,
                             "par_supervisor/bundled/python_exec/agent.yaml": "\n# New\n",
                         }
                     )
+                if count == 25:  # This worker is to outlast the supervisor that starts it.
+                    fresh = deploy(sup, "fresh")["workers"][0]["pid"]
                 assert reload(sup)["outdated"] == (sorted(before) if count >= 20 else [])
             load.goes_on()
             for gate in ("run", "stream"):
@@ -109,7 +130,9 @@ def test_fifty_reloads_lose_nothing(tmp_path):
         assert format_of_database(sup) == len(MIGRATIONS) + 1
         assert (runs.ended(sup, run)["output"], runs.get(sup, run)["attempt"]) == ("run", 1)
         assert execute("print(kept)")["stdout"] == "42\n"
-        assert pids() == before
+        assert (pids(), sup.result("fresh", "pid")) == (before, fresh)
+        wait_until(lambda: not psutil.pid_exists(first_gateway), 120)
+        assert len(gateways()) == 1
 
         fired = runs.listed(sup, agent="back", source="schedule")
         assert fired and not {it["state"] for it in fired} & {"failed", "interrupted"}
@@ -123,7 +146,7 @@ def test_fifty_reloads_lose_nothing(tmp_path):
         sup.act("python-exec", "restart")
         wait_until(lambda: sup.status("python-exec")["digest"] != shipped, 300, sup.output)
 
-        wait_until(lambda: len(supervisors(sup)) == 1, 120)
+        wait_until(lambda: sup.http.get("/healthz").is_success and len(supervisors(sup)) == 1, 120)
         assert sup.stop(signal.SIGTERM) == 0, sup.output()
         assert not processes()
         assert sup.output().count("Traceback") == 1  # The broken wheel's.
