@@ -138,6 +138,15 @@ class Ready(Message[None]):
     shadowed: tuple[str, ...] = ()  # Which of PROTOCOL_PATHS the agent has a route of its own at.
 
 
+class Imported(Message[None]):
+    """What a template could load for this agent. It comes before `Ready`, if the spec asks."""
+
+    modules: list[str]
+    statements: dict[str, list[int]]  # By file of the package: a checksum of each import.
+    steady: bool  # Whether the agent left its process as it was.
+    cut_because: str  # Why `modules` ends early, if it does.
+
+
 class CheckCall(Message[None]):
     """Refused unless this worker may call that agent or URL now."""
 

@@ -9,6 +9,7 @@ from typing import Any, Self
 # Of the whole contract. It rises only with a change that the other side could not ignore.
 VERSION = 1
 EXIT_LOAD_FAILED = 3
+EXIT_WRONG_TEMPLATE = 4  # Its template may have loaded what this version would not.
 EXIT_PORT_TAKEN = 98
 GRPC_PORT_OFFSET = 10_000
 # Under /agents/NAME, the supervisor answers these itself.
@@ -78,6 +79,12 @@ class WorkerSpec:
     start_timeout: float | None = None
     # Whether the agent's code runs in a program beside the worker, and none of it in the worker.
     runs_program: bool = False
+    # Whether it is a fork of a template that has its libraries loaded.
+    forked: bool = False
+    # Those of `environment` that such a template must not have.
+    private_variables: list[str] = field(default_factory=list)
+    record_imports: bool = False  # Whether it is to send `Imported`.
+    known_imports: dict[str, list[int]] = field(default_factory=dict)  # As another version sent.
 
     def to_line(self) -> bytes:
         return json.dumps(asdict(self)).encode() + b"\n"
@@ -93,6 +100,32 @@ class WorkerSpec:
         if python := given.get("runtime_python"):
             known["runtime_python"] = RuntimePython(**python)
         return cls(**known)
+
+
+@dataclass(frozen=True)
+class TemplateSpec:
+    """For a template that loads `modules`. Fields that `WorkerSpec` has too mean the same."""
+
+    modules: list[str]
+    virtualenv: str | None
+    variables: dict[str, str]
+    temp: str
+    readable: list[str]
+    for_forks: list[str]  # Folders that its forks will write to.
+    mounts: list[Mount]
+    peer_sockets: str
+    broker: str
+    routed: bool
+    sealed: bool
+    snapshot: str | None
+    supervisor_pid: int
+    mark: int
+    join_files: list[str]
+
+    @classmethod
+    def from_json(cls, text: bytes) -> Self:
+        given = json.loads(text)
+        return cls(**given | {"mounts": [Mount(**mount) for mount in given["mounts"]]})
 
 
 def version_mismatch(theirs: object) -> str | None:

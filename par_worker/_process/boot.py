@@ -10,6 +10,7 @@ import socket
 import sys
 import tempfile
 import time
+from collections.abc import Collection
 from pathlib import Path
 from typing import NoReturn
 
@@ -23,16 +24,11 @@ from par_worker.sandbox.rlimits import apply_rlimits
 
 
 def boot(link: socket.socket) -> NoReturn:
-    with link.makefile("rb") as lines:
-        line = lines.readline()
-    if not line:
-        os._exit(0)
-    spec = WorkerSpec.from_line(line)
-    die_with_parent(spec.supervisor_pid)
+    spec = read_spec(link)
     if spec.snapshot:
         use_snapshot(spec.snapshot)
     _take_limits(spec)
-    with with_mounts(_policy(spec), spec.mounts) as policy:
+    with with_mounts(policy_of(spec), spec.mounts) as policy:
         sandbox.confine(policy)
     enter_environment(spec)
 
@@ -41,17 +37,34 @@ def boot(link: socket.socket) -> NoReturn:
     run_worker(spec, link)
 
 
+def read_spec(link: socket.socket) -> WorkerSpec:
+    with link.makefile("rb") as lines:
+        line = lines.readline()
+    if not line:
+        os._exit(0)
+    spec = WorkerSpec.from_line(line)
+    die_with_parent(spec.supervisor_pid)
+    return spec
+
+
 def enter_environment(spec: WorkerSpec) -> None:
-    os.environ.update(spec.environment)
+    enter_folders(spec, spec.environment)
+    if spec.virtualenv and not spec.runs_program:
+        enter_virtualenv(spec.virtualenv)
+
+
+def enter_folders(spec: WorkerSpec, variables: Collection[str]) -> None:
+    os.environ.update({name: it for name, it in spec.environment.items() if name in variables})
     os.chdir(spec.package if spec.manifest["workdir"] == "package" else spec.workspace)
     tempfile.tempdir = None
     time.tzset()
-    if spec.virtualenv is None or spec.runs_program:
-        return
-    sys.prefix = sys.exec_prefix = spec.virtualenv
-    sys.executable = os.path.join(spec.virtualenv, "bin", "python")
+
+
+def enter_virtualenv(folder: str) -> None:
+    sys.prefix = sys.exec_prefix = folder
+    sys.executable = os.path.join(folder, "bin", "python")
     runtime_paths = list(sys.path)
-    site.addsitedir(str(site_packages(Path(spec.virtualenv))))
+    site.addsitedir(str(site_packages(Path(folder))))
     added = [path for path in sys.path if path not in runtime_paths]
     first = next((i for i, p in enumerate(runtime_paths) if p.endswith("-packages")), 0)
     sys.path[:] = runtime_paths[:first] + added + runtime_paths[first:]
@@ -67,7 +80,7 @@ def _take_limits(spec: WorkerSpec) -> None:
     apply_rlimits(memory, given["open_files"], given["file_size"])
 
 
-def _policy(spec: WorkerSpec) -> sandbox.Policy:
+def policy_of(spec: WorkerSpec) -> sandbox.Policy:
     assert spec.sockets is not None and spec.peer_sockets is not None
     # Their parent folder, since this worker's snapshot may not be there yet.
     snapshots = [os.path.dirname(spec.snapshot)] if spec.snapshot else []

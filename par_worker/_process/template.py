@@ -11,7 +11,7 @@ import os
 import socket
 import sys
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
 from typing import NoReturn
 
@@ -41,12 +41,16 @@ def main(requests: socket.socket) -> None:
     fill_holes()
     gc.freeze()  # Or a collection in a worker would write to, and so copy, every shared page.
     requests.send(json.dumps(sorted(missed.names)).encode())
+    serve_forks(requests, boot)
+
+
+def serve_forks(requests: socket.socket, become: Callable[[socket.socket], None]) -> None:
     while True:
         message, descriptors, _, _ = socket.recv_fds(requests, 16, 2)
         if not message:
             return
         try:
-            reply = str(_fork_worker(requests, *descriptors))
+            reply = str(_fork_worker(requests, become, *descriptors))
         except (OSError, ValueError) as error:
             reply = f"The template could not fork: {error}"
         for descriptor in descriptors:
@@ -54,7 +58,9 @@ def main(requests: socket.socket) -> None:
         requests.send(reply.encode())
 
 
-def _fork_worker(requests: socket.socket, link: int, output: int) -> int:
+def _fork_worker(
+    requests: socket.socket, become: Callable[[socket.socket], None], link: int, output: int
+) -> int:
     """Fork twice, so that the supervisor adopts the worker and it outlives this process."""
     read_end, write_end = os.pipe()
     with open(read_end, "rb") as answer:
@@ -65,7 +71,7 @@ def _fork_worker(requests: socket.socket, link: int, output: int) -> int:
                     if (worker := os.fork()) == 0:
                         for inherited in (requests, answer, tell):
                             inherited.close()
-                        _become_worker(link, output)
+                        _become_worker(become, link, output)
                     tell.write(b"%d" % worker)
                 finally:
                     os._exit(0)
@@ -73,14 +79,14 @@ def _fork_worker(requests: socket.socket, link: int, output: int) -> int:
         return int(answer.read())
 
 
-def _become_worker(link: int, output: int) -> NoReturn:
+def _become_worker(become: Callable[[socket.socket], None], link: int, output: int) -> NoReturn:
     try:
         os.setsid()
         os.dup2(output, 1)
         os.dup2(output, 2)
         os.close(output)
         os.set_inheritable(link, False)
-        boot(socket.socket(fileno=link))
+        become(socket.socket(fileno=link))
     except BaseException:
         traceback.print_exc()
     os._exit(1)

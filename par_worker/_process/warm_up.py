@@ -3,7 +3,7 @@
 import asyncio
 import sys
 from collections.abc import AsyncIterator
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import import_module
 from typing import Any
 
@@ -34,7 +34,8 @@ _REHEARSALS = 10
 
 def warm_up() -> None:
     for module in _LOADED_LATE:
-        import_module(module)
+        with suppress(ImportError):  # An environment of its own may lack it.
+            import_module(module)
     for _ in range(_REHEARSALS):
         _rehearse()
     setproctitle.setproctitle("par-template")

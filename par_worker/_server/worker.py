@@ -6,7 +6,6 @@ import math
 import os
 import signal
 import socket
-from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -26,7 +25,7 @@ from par_worker import sandbox
 from par_worker._calls.peers import LocalPeers
 from par_worker._calls.remote import WithRemotes
 from par_worker._exports.agent import Agent, settle
-from par_worker._exports.loading import AgentCode
+from par_worker._exports.agent_import import import_agent
 from par_worker._mcp.server import McpServer
 from par_worker._program.server import ProgramServer
 from par_worker._runtime.event_loop import WorkerLoop
@@ -101,7 +100,11 @@ class Worker:
             sandbox.deny_sockets()
         if not manifest.runs_program:
             loop = cast(WorkerLoop, self.runtime.loop)
-            await loop.while_paused(partial(AgentCode(Path(spec.package)).import_all, manifest))
+            found: list[messages.Imported | None] = []
+            await loop.while_paused(lambda: found.append(import_agent(spec, manifest)))
+            if self._link and found[0]:
+                with contextlib.suppress(AgentError):  # It only makes later starts quicker.
+                    await self._link.ask(found[0])
         self.agent = Agent(manifest, Path(spec.package))
         await self.agent.load_app()
         if (inner := self._program) is not None:

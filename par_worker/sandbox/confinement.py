@@ -44,6 +44,8 @@ class Policy:
     moves: bool = False
     """Whether the broker renames and links between its folders, where Landlock allows none. Not
     for a process that confines others further: the broker would do the same for them."""
+    for_forks: Sequence[str] = ()
+    """Trees that its forks may keep for writing when they `narrow`. The broker ignores them."""
 
 
 def prepare() -> None:
@@ -69,6 +71,18 @@ def confine(policy: Policy) -> None:
         _load_filter(policy, kernel.landlock_abi)
     if kernel.landlock_abi:
         landlock.restrict(kernel.landlock_abi, _grants(policy), policy.network)
+
+
+def narrow(policy: Policy) -> None:
+    """In a fork of a confined process: keep only these paths. The filter stays as it is."""
+    if abi := support().landlock_abi:
+        landlock.restrict(abi, _grants(policy), policy.network)
+
+
+def broker_paths(write: Sequence[str], sockets: Sequence[str], network: bool) -> list[list[str]]:
+    """The folders in which the broker changes files for a tree, and those it connects to."""
+    sockets = [*write, *sockets, *(paths.RESOLVER_SOCKETS if network else ())]
+    return [[os.path.realpath(folder) for folder in folders] for folders in (write, sockets)]
 
 
 def deny_sockets() -> None:
@@ -112,10 +126,10 @@ def _load_brokered_filter(policy: Policy, broker: str) -> bool:
     """Load it and hand its listener to the broker. False if there can be no listener."""
     if "broker" in disabled_features():
         return False
-    sockets = [*policy.write, *policy.sockets, *(paths.RESOLVER_SOCKETS if policy.network else ())]
+    folders, sockets = broker_paths(policy.write, policy.sockets, policy.network)
     tree = {
-        "folders": [os.path.realpath(folder) for folder in policy.write],
-        "sockets": [os.path.realpath(folder) for folder in sockets],
+        "folders": folders,
+        "sockets": sockets,
         "network": policy.network,
         "mark": read_mark(os.getpid()),
     }
@@ -148,6 +162,7 @@ def _grants(policy: Policy) -> Iterator[tuple[str, Right]]:
     for granted, rights in (
         (policy.read, landlock.READ),
         (policy.write, landlock.EVERYTHING),
+        (policy.for_forks, landlock.EVERYTHING),
         (policy.sockets, Right.RESOLVE_UNIX),
         (paths.RESOLVER_SOCKETS if policy.network else (), Right.RESOLVE_UNIX),
         (paths.KERNEL_INFORMATION, Right.READ_FILE | Right.READ_DIR),

@@ -8,15 +8,16 @@ _MIB = 1 << 20
 _MACOS_OPEN_MAX = 10240
 
 
-def apply_rlimits(memory: int, open_files: int, file_size: int | None) -> None:
-    _limit(resource.RLIMIT_CORE, 0)
+def apply_rlimits(memory: int, open_files: int, file_size: int | None, pid: int = 0) -> None:
+    """To this process or, on Linux, to another."""
+    _limit(pid, resource.RLIMIT_CORE, 0)
     if file_size is not None:
-        _limit(resource.RLIMIT_FSIZE, file_size)
+        _limit(pid, resource.RLIMIT_FSIZE, file_size)
     if sys.platform == "linux":
-        _limit(resource.RLIMIT_NOFILE, open_files)
-        _limit(resource.RLIMIT_DATA, data_backstop(memory))
+        _limit(pid, resource.RLIMIT_NOFILE, open_files)
+        _limit(pid, resource.RLIMIT_DATA, data_backstop(memory))
     else:
-        _limit(resource.RLIMIT_NOFILE, min(open_files, _MACOS_OPEN_MAX))
+        _limit(pid, resource.RLIMIT_NOFILE, min(open_files, _MACOS_OPEN_MAX))
 
 
 def data_backstop(memory: int) -> int:
@@ -25,7 +26,10 @@ def data_backstop(memory: int) -> int:
     return 2 * memory + reserved_by_threads
 
 
-def _limit(kind: int, value: int) -> None:
+def _limit(pid: int, kind: int, value: int) -> None:
     hard = resource.getrlimit(kind)[1]
     value = min(value, sys.maxsize if hard == resource.RLIM_INFINITY else hard)
-    resource.setrlimit(kind, (value, value))
+    if pid:
+        resource.prlimit(pid, kind, (value, value))
+    else:
+        resource.setrlimit(kind, (value, value))

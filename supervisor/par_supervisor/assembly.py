@@ -89,6 +89,7 @@ def assemble(
     networks = Networks(settings, broker)
     launcher = Launcher(settings, data, packages, environments, spawners, limiter, marks, networks)
     launcher.code = snapshot.key
+    stack.push_async_callback(launcher.templates.close)
     store = AgentStore(db, writer, secrets_key)
     fleet = Fleet(settings, data, store, Ledger(db), packages, launcher)
     fleet.listeners.append(monitor.note_change)
@@ -112,6 +113,7 @@ def assemble(
     handover.add("stamp", Part(release=monitor.stop))
     handover.add("rates", Part(save=access.rates.save, load=access.rates.load))
     handover.add("agents", FleetHandover(fleet).part())
+    handover.add("templates", launcher.templates.part())
     return services, Sources(settings, data, packages, fleet)
 
 

@@ -16,6 +16,7 @@ from par_worker.sandbox.broker.pacing import CpuShare
 from par_worker.sandbox.broker.request import Request
 from par_worker.sandbox.broker.rules import Rules
 from par_worker.sandbox.broker.tree import Tree
+from par_worker.sandbox.marks import read_mark
 
 log = logging.getLogger(__name__)
 
@@ -29,6 +30,7 @@ class Broker:
     def __init__(self, path: str) -> None:
         self.path = path
         self.networks: dict[int, Network] = {}  # by mark
+        self._forks: dict[int, Tree] = {}  # by mark
         self._thread: threading.Thread | None = None
         if not syscalls.AVAILABLE:
             return
@@ -54,7 +56,12 @@ class Broker:
         finally:
             self.end(mark)
 
+    def add_fork(self, mark: int, folders: list[str], sockets: list[str]) -> None:
+        """Give a tree of its own to a fork, which has its parent's listener. It is being served."""
+        self._forks[mark] = Tree(folders, sockets, self.networks[mark])
+
     def end(self, mark: int) -> None:
+        self._forks.pop(mark, None)
         if network := self.networks.pop(mark, None):
             network.close()
 
@@ -94,7 +101,9 @@ class Broker:
             self._take_listener()
         elif events & select.EPOLLIN:
             with contextlib.suppress(FileNotFoundError):
-                self._trees[descriptor].answer(Request(descriptor))
+                request = Request(descriptor)
+                fork = self._forks and self._forks.get(read_mark(request.thread) or 0)
+                (fork or self._trees[descriptor]).answer(request)
         elif events & select.EPOLLHUP:  # the last process of that tree is gone
             self._poll.unregister(descriptor)
             del self._trees[descriptor]

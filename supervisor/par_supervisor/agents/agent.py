@@ -197,7 +197,7 @@ class ManagedAgent:
         self.shared.on_verdict(self)
 
     def _generation(self, revision: Revision) -> Generation:
-        launch = Launch(revision, self.log, self.tickets.key)
+        launch = Launch(revision, self.log, self.tickets.key, prewarm=not self.record.bundled)
         return Generation(launch, self.shared.launcher, self.shared.settings, self)
 
     def _versions(self, record: AgentRecord, secrets: Mapping[str, str] | None) -> Versions:

@@ -192,6 +192,7 @@ class Fleet:
             agent.removed = True
             await agent.stop(self.settings.drain_timeout, Reason.REMOVAL)
             agent.log.delete()
+            await self.shared.launcher.templates.forget(name)
             if purge:
                 workspace = self.data.workspaces / name
                 with contextlib.suppress(OSError):  # Moved aside, so that half of it never stays.

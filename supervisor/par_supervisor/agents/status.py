@@ -27,6 +27,12 @@ class WorkerStatus(BaseModel):
     cpu_seconds: float
     in_flight: int
     outdated: bool = Field(description="Whether it runs the PAR from before a reload.")
+    forked: bool = Field(description="Whether it began with its libraries loaded, in a template.")
+
+
+class TemplateStatus(BaseModel):
+    ready: bool = Field(description="Whether its next worker will be a fork of a template.")
+    limited_by: str | None = Field(description="Why it has none, or one that loads less.")
 
 
 class Limit(BaseModel):
@@ -57,6 +63,7 @@ class AgentStatus(BaseModel):
     warnings: list[str]
     workers: list[WorkerStatus]
     draining: list[WorkerStatus] = Field(description="Old workers that are finishing calls.")
+    template: TemplateStatus | None = Field(description="None if it loads too little to need one.")
     limits: dict[str, Limit]
     permissions: Permissions
     needs_token: bool = Field(description="To call it. False with `anonymous`, and in open mode.")
@@ -79,6 +86,7 @@ class StatusReporter:
     def of(self, agent: ManagedAgent) -> AgentStatus:
         record, manifest = agent.record, agent.revision.manifest
         uses_models = any(each.manifest.model for each in agent.versions.all)
+        template = self._fleet.shared.launcher.templates.describe(manifest)
         status = AgentStatus(
             name=agent.name,
             version=manifest.version,
@@ -95,6 +103,7 @@ class StatusReporter:
             warnings=self._warnings(agent),
             workers=[_worker(worker) for worker in agent.workers],
             draining=[_worker(w) for w in agent.retirement.workers if not w.exited.done()],
+            template=template and TemplateStatus(ready=template[0], limited_by=template[1]),
             limits={
                 name: Limit(value=value, enforced_by=self._mechanisms[name] if value else "none")
                 for name, value in manifest.resources
@@ -143,4 +152,5 @@ def _worker(worker: Worker) -> WorkerStatus:
         cpu_seconds=round(worker.process.group.cpu_seconds(), 3),
         in_flight=worker.client.in_flight,
         outdated=worker.outdated,
+        forked=worker.spec.forked,
     )

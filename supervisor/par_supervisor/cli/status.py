@@ -102,6 +102,7 @@ def _print_details(status: Status) -> None:
         ("Chat", status.get("chat") and f"{status['chat']}, as a model at /openai/v1"),
         ("Exports", ", ".join(status["exports"]) or "none"),
         ("Restarts", str(status["restarts"])),
+        ("Template", status.get("template") and _template(status["template"])),
         ("Tokens", status["usage"] and _usage(status["usage"])),
         *(("Schedule", schedule) for schedule in schedules),
         ("Next run", status["next_firing"] and local_time(status["next_firing"])),
@@ -133,6 +134,12 @@ def _print_comparison(status: Status) -> None:
         rows.append([score["version"], f"{share}%", score["calls"], score["errors"], mean])
     say("")
     print_table(["VERSION", "SHARE", "CALLS", "ERRORS", "MEAN TIME"], rows)
+
+
+def _template(template: dict[str, Any]) -> str:
+    if reason := template["limited_by"]:
+        return f"{'ready, in part' if template['ready'] else 'none'}: {reason}"
+    return "ready" if template["ready"] else "not made yet"
 
 
 def _worker_row(worker: dict[str, Any], state: str) -> list[object]:

@@ -159,6 +159,9 @@ class Settings:
     max_manifest: int = flag(SIZE, ArchiveLimits.manifest, "The largest agent.yaml.")
     max_log: int = flag(SIZE, 10 * 2**20, "How much of each agent's log is kept.")
 
+    template_memory: int = flag(
+        SIZE, 2**30, "The memory of all templates that hold agents' libraries. 0B allows none."
+    )
     install_cache: int = flag(SIZE, 5 * 2**30, "How much of what `ctx.install` made is kept.")
     build_memory: int = flag(SIZE, 2 * 2**30, "The memory of one `setup` or source build.")
     build_timeout: float = flag(TIME, 900.0, "How long one `setup` or source build may take.")

@@ -110,6 +110,8 @@ class Keeper:
         mark, networks = order["mark"], self._broker.networks
         if order["do"] == "end":
             return self._broker.end(mark)
+        if order["do"] == "add_fork":
+            return self._broker.add_fork(mark, order["folders"], order["sockets"])
         rules = messages.rules_from_json(order["rules"])
         if order["do"] == "set_rules":
             return self._broker.set_rules(mark, rules)

@@ -75,7 +75,7 @@ class KeptBroker(Broker):
 
     def __init__(self, path: str, orders: socket.socket) -> None:
         self.path = path
-        self.networks = {}
+        self.networks, self._forks = {}, {}
         self.orders: socket.socket | None = orders
         self._ids = itertools.count()
 
@@ -102,6 +102,9 @@ class KeptBroker(Broker):
 
     def set_rules(self, mark: int, rules: Rules) -> None:
         self._order("set_rules", mark, rules=messages.rules_to_json(rules))
+
+    def add_fork(self, mark: int, folders: list[str], sockets: list[str]) -> None:
+        self._order("add_fork", mark, folders=folders, sockets=sockets)
 
     def end(self, mark: int) -> None:
         super().end(mark)

@@ -26,6 +26,11 @@ class Marks:
         serial = self.last_serial = self.last_serial + 1
         return serial, self._identity << _SERIAL_BITS | serial
 
+    def next_for_template(self) -> tuple[int, int]:
+        """A mark above every worker's, since a fork's mark can only be lowered."""
+        serial, _ = self.next()
+        return serial, (self._identity + 1 << _SERIAL_BITS) - 1 - serial
+
     def kill_all(self) -> None:
         """End whatever any supervisor of this data folder has started and left."""
         kill_marked(lambda mark: mark >> _SERIAL_BITS == self._identity)

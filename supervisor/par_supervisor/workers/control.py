@@ -21,6 +21,7 @@ class Control(MovableLink):
     def __init__(self, process: Process) -> None:
         super().__init__()
         self.shadowed: Collection[str] = ()
+        self.imported: messages.Imported | None = None
         self._process = process
         self._understood: Collection[str] | None = None  # Known once it is ready.
         # A child that the worker forked may hold the other end open.
@@ -33,7 +34,11 @@ class Control(MovableLink):
         async def note_ready(message: messages.Ready) -> None:
             ready.set_result(message)
 
-        self.answer({**handlers, messages.Ready: note_ready})
+        async def note_imports(message: messages.Imported) -> None:
+            if not ready.done():
+                self.imported = message
+
+        self.answer({**handlers, messages.Ready: note_ready, messages.Imported: note_imports})
         either: list[asyncio.Future[Any]] = [ready, self._process.exited]
         await asyncio.wait(either, timeout=patience + grace, return_when=asyncio.FIRST_COMPLETED)
         if self._process.exited.done():

@@ -1,6 +1,5 @@
 """Passes running workers to a successor: their links, output, limits, ports and folders."""
 
-import asyncio
 import contextlib
 import json
 from dataclasses import asdict, fields
@@ -9,14 +8,14 @@ from typing import Any
 
 from apkg_tools.manifest import Manifest
 from apkg_tools.manifest.grants import Grants
-from par_supervisor.core.data_folder import remove_tree
 from par_supervisor.store.agents import Package
 from par_supervisor.store.revision import Revision
 from par_supervisor.workers.client import Client
+from par_supervisor.workers.folders import Folders
 from par_supervisor.workers.launcher import Launcher
 from par_supervisor.workers.logs import AgentLog, OutputReader
 from par_supervisor.workers.process import Process
-from par_supervisor.workers.worker import Worker, installs_folder
+from par_supervisor.workers.worker import Worker
 from par_wire.models.endpoints import GATEWAY_VARIABLE
 from par_wire.redaction import Redactor
 from par_wire.spec import WorkerSpec
@@ -52,8 +51,7 @@ def load_worker(
         key = json.loads(spec.environment[GATEWAY_VARIABLE])["key"]
         resources.enter_context(launcher.model_keys.held(key, revision))
     temp = Path(spec.temp)
-    for folder in (temp, Path(str(spec.sockets)), installs_folder(temp)):
-        resources.push_async_callback(asyncio.to_thread, remove_tree, folder)
+    Folders(temp, Path(str(spec.sockets)), Path(spec.package)).remove_with(resources)
     network = resources.enter_context(launcher.networks.open(revision, spec, log))
     for port in {spec.http_port, spec.inner_port or spec.http_port} - {*network.view.declared}:
         launcher.ports.reserve(port)

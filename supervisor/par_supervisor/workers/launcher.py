@@ -1,6 +1,5 @@
 """Takes one worker from a revision to ready: its files, ports, limits and instructions."""
 
-import asyncio
 import contextlib
 import errno
 import os
@@ -11,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from par_supervisor.core.data_folder import DataFolder, remove_tree
+from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.core.errors import StartFailed, storage_failure
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.shortage import disk_full, no_worker, shortage_behind
@@ -22,40 +21,37 @@ from par_supervisor.store.revision import Revision
 from par_supervisor.system.limits import Limiter
 from par_supervisor.system.marks import Marks
 from par_supervisor.system.ports import Ports
-from par_supervisor.system.programs import SYSTEM_PATH, find_programs
 from par_supervisor.workers.client import Client
+from par_supervisor.workers.folders import Folders
 from par_supervisor.workers.logs import AgentLog, OutputReader
-from par_supervisor.workers.model_access import ModelKeys, as_worker_sees_it
-from par_supervisor.workers.mounts import resolve_mounts
-from par_supervisor.workers.network import Networks, private_ports, program_port
+from par_supervisor.workers.model_access import ModelKeys
+from par_supervisor.workers.network import Networks
 from par_supervisor.workers.process import Process
-from par_supervisor.workers.spawner import Child, Spawner, runtime_python
+from par_supervisor.workers.spawner import Child, Spawner
+from par_supervisor.workers.specs import Specs
+from par_supervisor.workers.templates.plan import Plan
+from par_supervisor.workers.templates.pool import Templates
+from par_supervisor.workers.templates.template import Means, Unusable
 from par_supervisor.workers.variables import (
-    agent_variables,
-    base_variables,
-    certificate_paths,
     check_variables,
 )
-from par_supervisor.workers.worker import Worker, installs_folder
+from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, unavailable
 from par_wire.link import Handlers
 from par_wire.messages import Message
 from par_wire.redaction import Redactor
-from par_wire.snapshot import current_snapshot
 from par_wire.spec import (
+    EXIT_LOAD_FAILED,
     EXIT_PORT_TAKEN,
-    GRPC_PORT_OFFSET,
-    WorkerSpec,
     grpc_socket,
     http_socket,
-    mount_variable,
 )
-from par_worker.sandbox import library_paths
 
 _PORT_ATTEMPTS = 10
 _TIME_TO_EXPLAIN = 10.0
 _LITTLE_SPACE = 2**20
 _FEW_INODES = 16
+_FAILED_AS_FORK = "it failed to start as a fork"
 
 
 @dataclass(frozen=True)
@@ -65,6 +61,7 @@ class Launch:
     revision: Revision
     log: AgentLog
     ticket_key: str
+    prewarm: bool = False  # Whether a template is made for it before its next start needs one.
 
 
 @dataclass
@@ -85,6 +82,10 @@ class Launcher:
         self.ports = Ports(self.settings)
         self.peer_sockets = self.data.sockets / "agents"
         self.peer_sockets.mkdir(exist_ok=True)
+        self._specs = Specs(self.settings, self.data, self.ports, self.model_keys)
+        reaper, broker = self.spawners[0].reaper, self.networks.broker
+        means = Means(self.data, reaper, self.limiter, self.marks, broker, self.peer_sockets)
+        self.templates = Templates(self.settings, means, self.packages, self.networks)
         self.workers: dict[int, Worker] = {}  # By mark, from each one's start until its end.
         self.code = ""  # The key of the installed code.
         self.starting = 0  # Installs and launches under way.
@@ -100,7 +101,7 @@ class Launcher:
             code = self.packages.code(revision.package.digest)
             environment = await self.environments.ensure(revision, code, progress)
             if script := revision.manifest.setup:
-                variables, readable = self._programs(environment, [script])
+                variables, readable = self._specs.programs(environment, [script])
                 digest = revision.package.digest
                 await self.packages.setups.ensure(digest, script, variables, readable, progress)
             return environment
@@ -130,41 +131,72 @@ class Launcher:
         self.starting += 1
 
     async def _launch(self, launch: Launch, environment: Environment) -> Worker:
+        try:
+            plan = await self.templates.plan(launch.revision, environment)
+            try:
+                return await self._launch_as(plan, launch, environment)
+            except Unusable as error:
+                return await self._launch_as(plan.afresh(str(error)), launch, environment)
+        except OSError as error:
+            if shortage := shortage_behind(error):
+                raise shortage from None
+            raise AgentError("unavailable", no_worker(error).message, 503) from None
+
+    async def _launch_as(self, plan: Plan, launch: Launch, environment: Environment) -> Worker:
         attempts = 0
         while True:
+            worker = await self._create(plan, launch, environment)
             try:
-                worker, sockets = await self._create(launch, environment)
-            except OSError as error:
-                if shortage := shortage_behind(error):
-                    raise shortage from None
-                raise AgentError("unavailable", no_worker(error).message, 503) from None
-            try:
-                await self._await_ready(worker, sockets)
+                await self._await_ready(worker)
+                await self.templates.note_start(launch.revision, plan, worker, launch.prewarm)
                 return worker
             except BaseException as error:
-                lost_port = worker.exited.done() and worker.exited.result() == EXIT_PORT_TAKEN
+                status = worker.exited.result() if worker.exited.done() else None
                 await worker.destroy()
                 attempts += 1
-                if not (lost_port and isinstance(error, StartFailed)) or attempts == _PORT_ATTEMPTS:
+                if not isinstance(error, StartFailed):
+                    raise
+                if plan.template and status not in (EXIT_LOAD_FAILED, EXIT_PORT_TAKEN):
+                    raise Unusable("" if plan.borrowed else _FAILED_AS_FORK) from None
+                if status != EXIT_PORT_TAKEN or attempts == _PORT_ATTEMPTS:
                     raise
 
-    async def _create(self, launch: Launch, environment: Environment) -> tuple[Worker, str]:
-        serial, mark = self.marks.next()
+    async def _create(self, plan: Plan, launch: Launch, environment: Environment) -> Worker:
+        revision, (serial, mark) = launch.revision, self.marks.next()
         async with contextlib.AsyncExitStack() as stack:
-            group = self.limiter.add(mark, launch.revision.manifest.resources)
+            group = self.limiter.add(mark, revision.manifest.resources)
             stack.push_async_callback(group.destroy)
-            spec = self._spec(launch, environment, serial, mark, group.join_files, stack)
-            network = stack.enter_context(self.networks.open(launch.revision, spec, launch.log))
-            spec = replace(spec, routed=network.routed, sealed=network.sealed)
-            client = Client(f"{self.peer_sockets}/{serial}", launch.revision.manifest.timeout)
+            package = self.packages.served(revision.package.digest)
+            folders = Folders(
+                self.data.temp / str(serial), self.data.sockets / str(serial), package
+            )
+            if plan.template:
+                folders = await plan.template.folders_for(serial, package, stack)
+            routed, sealed = self.networks.mode(revision)
+            spec = replace(
+                plan.tell(self._specs.write(revision, environment, folders, stack)),
+                capabilities=[kind.method for kind in self.handlers],
+                supervisor_pid=self.spawners[0].reaper.adopter,
+                ticket_key=launch.ticket_key,
+                peer_sockets=str(self.peer_sockets),
+                broker=self.networks.broker.path,
+                routed=routed,
+                sealed=sealed,
+                mark=mark,
+                join_files=group.join_files,
+            )
+            network = stack.enter_context(self.networks.open(revision, spec, launch.log))
+            client = Client(f"{self.peer_sockets}/{serial}", revision.manifest.timeout)
             for path in (client.http_socket, client.grpc_socket):
                 stack.callback(Path(path).unlink, missing_ok=True)
-            child = await self._spawn(launch.revision, environment)
+            child = await (
+                plan.template.fork(spec) if plan.template else self._spawn(revision, environment)
+            )
             group.watch(child.pid)
             output = OutputReader(child.output, child.pid, launch.log, Redactor(spec.secrets))
             process = Process(child.pid, child.exited, group, output)
             resources = stack.pop_all()
-            worker = Worker(launch.revision, spec, process, client, network, resources)
+            worker = Worker(revision, spec, process, client, network, resources)
             worker.code = self.code
             self.enrol(worker, resources)
         try:
@@ -172,7 +204,7 @@ class Launcher:
         except BaseException:
             await worker.destroy()
             raise
-        return worker, str(spec.sockets)
+        return worker
 
     async def _spawn(self, revision: Revision, environment: Environment) -> Child:
         for spawner in self.spawners:
@@ -180,88 +212,8 @@ class Launcher:
                 return child
         raise StartFailed("No kind of worker can run this agent here.")
 
-    def _spec(
-        self,
-        launch: Launch,
-        environment: Environment,
-        serial: int,
-        mark: int,
-        join_files: list[str],
-        stack: contextlib.AsyncExitStack,
-    ) -> WorkerSpec:
-        gateway = stack.enter_context(self.model_keys.issue(launch.revision, self.settings))
-        revision = as_worker_sees_it(launch.revision)
-        manifest = revision.manifest
-        workspace = self.data.workspaces / manifest.name
-        workspace.mkdir(exist_ok=True)
-        temp, sockets = self.data.temp / str(serial), self.data.sockets / str(serial)
-        installs = [installs_folder(temp)] if manifest.installs else []
-        for folder in (temp, sockets, *installs):
-            folder.mkdir()
-            stack.push_async_callback(asyncio.to_thread, remove_tree, folder)
-
-        def take_port() -> int:
-            port = self.ports.take()
-            stack.callback(self.ports.release, port)
-            is_the_programs = {port, port + GRPC_PORT_OFFSET} & {*private_ports(manifest)}
-            return take_port() if is_the_programs else port
-
-        port = take_port()
-        package = str(self.packages.served(revision.package.digest))
-        path_variables, readable = self._programs(
-            environment, manifest.command or manifest.mcp_server
-        )
-        readable += map(str, installs)
-        own = {"HOME": str(temp), "TMPDIR": str(temp), **path_variables}
-        mounts = resolve_mounts(revision.grants.mounts, self.data, self.settings)
-        mounted = {mount_variable(mount.name): mount.path for mount in mounts}
-        places = own | mounted | {"WORKSPACE_PATH": str(workspace), "AGENT_CODE_PATH": package}
-        variables, secrets = agent_variables(
-            manifest, revision.secrets, self.settings, places, gateway
-        )
-        variables |= mounted
-        return WorkerSpec(
-            manifest=manifest.model_dump(mode="json"),
-            package=package,
-            workspace=str(workspace),
-            temp=str(temp),
-            environment=own | variables,
-            http_port=port,
-            grpc_port=port + GRPC_PORT_OFFSET,
-            inner_port=program_port(manifest, take_port),
-            isolation=self.settings.isolation,
-            limits=self.settings.call_limits,
-            secrets=secrets,
-            capabilities=[kind.method for kind in self.handlers],
-            supervisor_pid=self.spawners[0].reaper.adopter,
-            ticket_key=launch.ticket_key,
-            sockets=str(sockets),
-            peer_sockets=str(self.peer_sockets),
-            broker=self.networks.broker.path,
-            virtualenv=str(environment.path) if environment.path else None,
-            runtime_python=runtime_python() if environment.path else None,
-            readable=[*readable, *(library_paths() if environment.path else ())],
-            snapshot=current_snapshot(),
-            mounts=mounts,
-            mark=mark,
-            join_files=join_files,
-            start_timeout=self.settings.start_timeout,
-            runs_program=manifest.runs_program,
-        )
-
-    def _programs(
-        self, environment: Environment, words: Sequence[str]
-    ) -> tuple[dict[str, str], list[str]]:
-        """The variables and readable paths with which a command or a `setup` finds its programs."""
-        variables, readable = _path_variables(environment), _readable(environment)
-        if not words:
-            return variables, readable
-        folders, installed = find_programs(words, self.data.root)
-        path = variables["PATH"].replace(SYSTEM_PATH, ":".join([*folders, SYSTEM_PATH]))
-        return variables | {"PATH": path}, [*readable, *installed]
-
-    async def _await_ready(self, worker: Worker, sockets: str) -> None:
-        handlers = self.handlers_for(worker)
+    async def _await_ready(self, worker: Worker) -> None:
+        handlers, sockets = self.handlers_for(worker), str(worker.spec.sockets)
         # A worker times its program itself, and can say why that is not ready.
         grace = (
             _TIME_TO_EXPLAIN
@@ -283,18 +235,6 @@ class Launcher:
         few_bytes = disk.f_bavail * disk.f_frsize < _LITTLE_SPACE
         full = few_bytes or (disk.f_files > 0 and disk.f_favail < _FEW_INODES)
         return full and f"[Errno {errno.ENOSPC}]" in failure.message
-
-
-def _path_variables(environment: Environment) -> dict[str, str]:
-    """What makes a worker, or a `setup`, find the environment's programs."""
-    path = base_variables()["PATH"]
-    if environment.path is None:
-        return {"PATH": path}
-    return {"PATH": f"{environment.path}/bin:{path}", "VIRTUAL_ENV": str(environment.path)}
-
-
-def _readable(environment: Environment) -> list[str]:
-    return [*certificate_paths(), *environment.readable]
 
 
 def _take_socket(bound: str, destination: str) -> None:

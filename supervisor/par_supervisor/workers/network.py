@@ -31,6 +31,11 @@ def private_ports(manifest: Manifest) -> list[int]:
     return [port, port + GRPC_PORT_OFFSET] if has_grpc else [port]
 
 
+def _hidden_ports(manifest: Manifest) -> list[int]:
+    private = private_ports(manifest)
+    return [] if private and sandbox.private_port_gap() else private
+
+
 def program_port(manifest: Manifest, take_port: Callable[[], int]) -> int | None:
     """Where its program is to listen. Only a port that is not private must be a free one."""
     if not manifest.serves_itself:
@@ -117,19 +122,22 @@ class Networks:
         """Have the broker know this worker while the block runs."""
         manifest = revision.manifest
         self.check(manifest)
-        private = private_ports(manifest)
-        if private and sandbox.private_port_gap():
-            private = []
+        private = _hidden_ports(manifest)
         own = [spec.http_port, *([spec.inner_port] if spec.inner_port else [])]
         public = {port + offset for port in own for offset in (0, GRPC_PORT_OFFSET)} - {*private}
         rules, services = self._rules(revision), self._services_of(manifest)
         refusals = RefusalLog(log, manifest, in_pod=self._settings.pod is not None)
         view = Network(rules, refusals.report, private=private, public=public, services=services)
+        with self.broker.serving(spec.mark, view):
+            yield WorkerNetwork(spec.mark, *self.mode(revision), view, refusals)
+
+    def mode(self, revision: Revision) -> tuple[bool, bool]:
+        """Whether its workers are routed, and whether they are sealed."""
+        manifest, rules = revision.manifest, self._rules(revision)
         sealed = not rules.everything or bool(rules.denied)
         # With all of the network or none, the kernel needs no help.
-        routed = bool(private) or (sealed and bool(manifest.network or services))
-        with self.broker.serving(spec.mark, view):
-            yield WorkerNetwork(spec.mark, routed, sealed, view, refusals)
+        has_some = bool(manifest.network or self._services_of(manifest))
+        return bool(_hidden_ports(manifest)) or (sealed and has_some), sealed
 
     def narrow(self, network: WorkerNetwork, revision: Revision) -> None:
         """Hold an old worker's next connections to a newer revision's rules, if it can be held."""

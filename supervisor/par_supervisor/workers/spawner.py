@@ -49,16 +49,22 @@ class InterpreterSpawner(Spawner):
     """A new Python. It suits every environment, and takes longer to start than a fork."""
 
     async def spawn(self, revision: Revision, environment: Environment) -> Child:
-        python, variables = sys.executable, base_variables()
-        if environment.runtime:  # Another Python, which the settings of PAR's own would break.
-            python = str(environment.runtime / "bin" / "python")
-            variables = {k: v for k, v in variables.items() if k not in _OF_OWN_PYTHON}
+        python, variables = interpreter_for(environment)
 
         async def start(link: int, output: int) -> Started:
             command = worker_command("boot", link, python)
             return await self.reaper.spawn_lasting(command, variables, output=output, keep=[link])
 
         return await connected_child(start)
+
+
+def interpreter_for(environment: Environment) -> tuple[str, dict[str, str]]:
+    """The Python that a worker in this environment starts as, and its first variables."""
+    if environment.runtime is None:
+        return sys.executable, base_variables()
+    # Another Python, which the settings of PAR's own would break.
+    variables = {k: v for k, v in base_variables().items() if k not in _OF_OWN_PYTHON}
+    return str(environment.runtime / "bin" / "python"), variables
 
 
 async def connected_child(start: Callable[[int, int], Awaitable[Started]]) -> Child:

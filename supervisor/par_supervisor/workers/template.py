@@ -6,14 +6,22 @@ import logging
 import os
 import signal
 import socket
+from collections.abc import Callable
+from typing import Any
 
 from par_supervisor.core.shortage import no_worker
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.environments.environment import Environment
 from par_supervisor.store.revision import Revision
 from par_supervisor.system.reaper import Reaper, describe_exit
-from par_supervisor.workers.spawner import Child, Spawner, Started, connected_child, worker_command
-from par_supervisor.workers.variables import base_variables
+from par_supervisor.workers.spawner import (
+    Child,
+    Spawner,
+    Started,
+    connected_child,
+    interpreter_for,
+    worker_command,
+)
 from par_wire.backoff import restart_delay
 
 _TEMPLATE_PATIENCE = 60.0
@@ -23,33 +31,35 @@ _LONGEST_BACKOFF = 10.0
 log = logging.getLogger("par")
 
 
-class _Template:
-    def __init__(self, reaper: Reaper) -> None:
+class TemplateProcess:
+    """A process that greets once it has loaded its libraries, and then forks on request."""
+
+    def __init__(
+        self, reaper: Reaper, module: str, environment: Environment, *arguments: object
+    ) -> None:
+        python, variables = interpreter_for(environment)
         self.socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         self.socket.setblocking(False)
         with theirs:
-            self.pid, self.exited = reaper.spawn(
-                worker_command("template", theirs.fileno()),
-                base_variables(),
-                keep=[theirs.fileno()],
-            )
-        self.missed_imports: frozenset[str] | None = None
+            command = [*worker_command(module, theirs.fileno(), python), *map(str, arguments)]
+            self.pid, self.exited = reaper.spawn(command, variables, keep=[theirs.fileno()])
         self._reaper = reaper
         self._unanswered = 0
 
-    async def greet(self) -> None:
-        if self.missed_imports is None:
-            self.missed_imports = frozenset(json.loads(await self._receive(_TEMPLATE_PATIENCE)))
+    async def greeting(self, patience: float) -> Any:
+        return json.loads(await self._receive(patience))
 
-    async def fork(self, link: int, output: int) -> Started:
+    async def fork(
+        self, link: int, output: int, is_its_fork: Callable[[int], bool] = bool
+    ) -> Started:
         """Skips the replies to cancelled requests. Those forks find their links closed and exit."""
         socket.send_fds(self.socket, [b"fork"], [link, output])
         self._unanswered += 1
         while self._unanswered:
             reply = await self._receive(_FORK_PATIENCE)
             self._unanswered -= 1
-        if not reply.isdigit():
-            raise no_worker(reply.decode())
+        if not (reply.isdigit() and len(reply) < 10 and is_its_fork(int(reply))):
+            raise no_worker(reply[:200].decode(errors="replace"))
         return int(reply), self._reaper.adopt(int(reply))
 
     async def _receive(self, patience: float) -> bytes:
@@ -70,6 +80,18 @@ class _Template:
         self.socket.close()
         if not self.exited.done():
             os.kill(self.pid, signal.SIGKILL)
+
+
+class _Template(TemplateProcess):
+    """The one with PAR's own libraries alone."""
+
+    def __init__(self, reaper: Reaper) -> None:
+        super().__init__(reaper, "template", Environment())
+        self.missed_imports: frozenset[str] | None = None
+
+    async def greet(self) -> None:
+        if self.missed_imports is None:
+            self.missed_imports = frozenset(await self.greeting(_TEMPLATE_PATIENCE))
 
 
 class ForkSpawner(Spawner):

@@ -10,6 +10,7 @@ from apkg_tools.manifest import Manifest
 from apkg_tools.manifest.variables import fill_variables
 from par_supervisor.core.errors import StartFailed
 from par_supervisor.core.settings import Settings
+from par_supervisor.environments.environment import Environment
 from par_supervisor.store.revision import Revision
 from par_supervisor.workers.model_access import (
     GATEWAY_SETTINGS,
@@ -31,6 +32,7 @@ _HARMLESS = (
     *("OPENBLAS_CORETYPE", "PAR_DISABLE_KERNEL_FEATURES"),
 )
 _PLACES = ("WORKSPACE_PATH", "AGENT_CODE_PATH", "HOME", "TMPDIR", "VIRTUAL_ENV")
+_UNKNOWN = "\ufffe"  # Stands for a value that is known only at a start.
 _PROXIES = ("http_proxy", "https_proxy", "all_proxy", "no_proxy")
 _KEYS = (*MODEL_KEYS, "MCP_TOKENS")
 _TOOL_SETTINGS = ("MCP_SERVERS", "MCP_TOKENS")
@@ -80,6 +82,25 @@ def check_variables(revision: Revision, settings: Settings) -> None:
     seen = as_worker_sees_it(revision)
     gateway = dict.fromkeys(GATEWAY_SETTINGS if seen is not revision else (), "")
     agent_variables(seen.manifest, seen.secrets, settings, places, gateway)
+
+
+def shared_variables(revision: Revision, settings: Settings) -> tuple[dict[str, str], list[str]]:
+    """The variables that a template may have, and the names of the rest: secrets and places."""
+    places = dict.fromkeys([*_PLACES, *map(mount_variable, revision.grants.mounts)], _UNKNOWN)
+    seen = as_worker_sees_it(revision)
+    gateway = dict.fromkeys(GATEWAY_SETTINGS if seen is not revision else (), _UNKNOWN)
+    variables, secrets = agent_variables(seen.manifest, seen.secrets, settings, places, gateway)
+    hidden = [_UNKNOWN, *filter(None, secrets)]
+    shared = {name: it for name, it in variables.items() if not any(word in it for word in hidden)}
+    return shared, sorted({*places, *variables} - {*shared, "VIRTUAL_ENV"})
+
+
+def path_variables(environment: Environment) -> dict[str, str]:
+    """What makes a worker, or a `setup`, find the environment's programs."""
+    path = base_variables()["PATH"]
+    if environment.path is None:
+        return {"PATH": path}
+    return {"PATH": f"{environment.path}/bin:{path}", "VIRTUAL_ENV": str(environment.path)}
 
 
 def agent_variables(

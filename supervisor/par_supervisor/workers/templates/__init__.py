@@ -1,0 +1,1 @@
+"""Templates that have an environment's libraries loaded, so that its agents start as forks."""

@@ -1,0 +1,40 @@
+"""What agents must have in common to share a template."""
+
+import os
+from dataclasses import asdict, dataclass
+
+from par_supervisor.core.settings import Settings
+from par_supervisor.environments.environment import Environment, key_of
+from par_supervisor.store.revision import Revision
+from par_supervisor.workers.variables import path_variables, shared_variables
+from par_wire.spec import Mount
+
+
+@dataclass(frozen=True)
+class Kind:
+    """A fork can't change any of these, or a library may have read them before the fork."""
+
+    environment: Environment
+    variables: dict[str, str]
+    mounts: list[Mount]
+    routed: bool
+    sealed: bool
+    key: str
+    private: list[str]
+    """The agent's other variables, which only its forks get. They are no part of the key."""
+
+    @classmethod
+    def of(
+        cls,
+        revision: Revision,
+        environment: Environment,
+        settings: Settings,
+        mounts: list[Mount],
+        network: tuple[bool, bool],
+    ) -> "Kind":
+        variables, private = shared_variables(revision, settings)
+        variables = path_variables(environment) | variables
+        folders = [(asdict(mount), os.stat(mount.path).st_ino) for mount in mounts]
+        place = environment.path, environment.python
+        key = key_of([repr((place, sorted(variables.items()), folders, network))])
+        return cls(environment, variables, mounts, *network, key, private)
