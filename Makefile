@@ -97,7 +97,7 @@ test-cluster: $(READY) .venv-tools/bin/kube-apiserver
 
 # Benchmarks. Each takes ARGS, such as ARGS=--help.
 
-.PHONY: bench bench-by-hand bench-command bench-scale bench-durable bench-soak bench-python-exec bench-gateway bench-builder bench-react bench-routing bench-memory eval-coder charts
+.PHONY: bench bench-by-hand bench-command bench-frameworks bench-scale bench-durable bench-soak bench-python-exec bench-gateway bench-builder bench-react bench-routing bench-memory eval-coder charts
 OFFLINE := scripts/loopback-only $(BIN)/python
 
 # Beside supervisord + nginx + uvicorn/FastAPI, BentoML and Ray Serve. Needs nginx and wrk.
@@ -116,8 +116,12 @@ bench-command: $(READY) .venv-express/.ready
 	npm install --prefix $(@D) --silent --no-package-lock --no-audit --ignore-scripts
 	touch $@
 
+# Agents on LangGraph, Pydantic AI and pandas, beside uvicorn with the same code.
+bench-frameworks: $(READY) .venv-frameworks/.ready
+	$(OFFLINE) -m benchmarks.frameworks $(ARGS)
+
 # Many agents and streams, and ten times the usual sizes.
-bench-scale: $(READY)
+bench-scale: $(READY) .venv-frameworks/.ready
 	$(OFFLINE) -m benchmarks.scale $(ARGS)
 
 # Durable steps beside DBOS, waiting runs, and replays.
@@ -168,13 +172,14 @@ charts: .venv-charts/.ready
 .venv-charts/.ready: benchmarks/charts/pins.txt
 .venv-dbos/.ready: benchmarks/durable/pins.txt
 .venv-deploy/.ready: tests/deploy/pins.txt
+.venv-frameworks/.ready: benchmarks/frameworks/pins.txt
 .venv-ipykernel/.ready: benchmarks/python_exec/pins.txt
 .venv-litellm/.ready: benchmarks/model_gateway/pins.txt
 .venv-mini-swe-agent/.ready: benchmarks/react/tokens/pins.txt
 .venv-ray/.ready: benchmarks/side_by_side/ray_serve/pins.txt
 .venv-supervisord/.ready: benchmarks/side_by_side/by_hand/pins.txt
 
-$(patsubst %,.venv-%/.ready,bentoml charts dbos deploy ipykernel litellm mini-swe-agent ray supervisord): | $(INSTALLED)
+$(patsubst %,.venv-%/.ready,bentoml charts dbos deploy frameworks ipykernel litellm mini-swe-agent ray supervisord): | $(INSTALLED)
 	test -d $(@D) || $(BIN)/uv venv --quiet --python $(BIN)/python $(@D)
 	$(INSTALL) --python $(@D)/bin/python --requirements $<
 	touch $@

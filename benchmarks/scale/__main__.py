@@ -8,13 +8,14 @@ from pathlib import Path
 from benchmarks.harness import command, machine
 from benchmarks.harness.report import Report
 from benchmarks.harness.supervisor import Supervisor
-from benchmarks.scale import bodies, fleet, idle, large_inputs, live, packages, streams
+from benchmarks.scale import bodies, fleet, frameworks, idle, large_inputs, live, packages, streams
 from benchmarks.scale.accounts import USUAL_FILE_LIMIT, file_limit
 from benchmarks.scale.plan import QUICK, Plan
 
 PARTS = {
     "idle": idle.measure,
     "live": live.measure,
+    "frameworks": frameworks.measure,
     "streams": streams.measure,
     "packages": packages.measure,
     "bodies": bodies.measure,
