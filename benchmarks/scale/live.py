@@ -39,7 +39,7 @@ def measure(plan: Plan) -> Iterator[Figure]:
     memory = figure("live-memory", "Live agents: PSS of everything, after load", "MiB")
     memory.targets.append(Target("at most", _MOST_MIB))
     rest = figure("live-cpu", "Live agents: CPU of everything at rest", "cores")
-    rest.targets.append(Target("at most", 0.25))
+    rest.targets.append(Target("at most", 0.02))
     files = figure("live-descriptors", "Live agents: the supervisor's descriptors, after load", "")
     ready = figure("live-ready", "Live agents: from a start to /readyz", "ms")
     for side, agents in ((small, fleet.names(tenth)), (large, fleet.names(count))):

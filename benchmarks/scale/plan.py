@@ -19,7 +19,7 @@ class Plan:
     body_bytes: int = 100 * 10**6
     rounds: int = 5
     load_seconds: int = 3
-    rest_seconds: float = 10.0  # A multiple of the 5 s between a worker's pings.
+    rest_seconds: float = 30.0  # The time between a worker's pings, with the default timeout.
     large_inputs: tuple[int, ...] = (20 * 10**6, 90 * 10**6)  # Just these are measured.
 
 

@@ -60,6 +60,10 @@ def open_channel(target: str, *more_options: tuple[str, int]) -> grpc.aio.Channe
         ("grpc.default_authority", "localhost"),
         *more_options,
     ]
+    if target.startswith("unix:"):
+        # This is also the time allowed to connect. A worker answers its first connection only once
+        # its event loop is free, and one that has died refuses or resets it at once.
+        options.append(("grpc.min_reconnect_backoff_ms", 86_400_000))
     return grpc.aio.insecure_channel(target, options=options)
 
 

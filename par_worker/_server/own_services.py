@@ -22,25 +22,6 @@ _UNGUARDED = (f"/{AGENT_SERVICE}/", "/grpc.health.", "/grpc.reflection.")
 _END = object()
 
 
-@grpc.aio.Server.register
-class RecordingServer:
-    """Stands in for a server, and notes the name of each service that is added through it.
-
-    Health and reflection need the names, and gRPC has no call that lists them.
-    """
-
-    def __init__(self, server: grpc.aio.Server) -> None:
-        self._server = server
-        self.services: list[str] = []
-
-    def add_generic_rpc_handlers(self, handlers: Any) -> None:
-        self.services += [h.service_name() for h in handlers if hasattr(h, "service_name")]
-        self._server.add_generic_rpc_handlers(handlers)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._server, name)
-
-
 class AdmissionInterceptor(grpc.aio.ServerInterceptor):
     def __init__(self, admission: Admission) -> None:
         self._admission = admission

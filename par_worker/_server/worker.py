@@ -6,6 +6,7 @@ import math
 import os
 import signal
 import socket
+from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
@@ -33,7 +34,8 @@ from par_worker._runtime.runtime import Runtime
 from par_worker._server.admission import Admission
 from par_worker._server.agent_service import AgentService
 from par_worker._server.http_app import WorkerApp
-from par_worker._server.own_services import AdmissionInterceptor, RecordingServer
+from par_worker._server.lazy_grpc import LazyServer
+from par_worker._server.own_services import AdmissionInterceptor
 
 _SIGNAL_DRAIN = 30.0
 # The supervisor decides when its connections close; that leaves no race over an idle one.
@@ -91,9 +93,12 @@ class Worker:
     async def start(self) -> None:
         spec, manifest = self._spec, self._manifest
         has_own_services = bool(manifest.grpc or manifest.serves_itself)
-        self._grpc = grpc.aio.server(
-            options=server_options(spec.limits.body),
-            interceptors=[AdmissionInterceptor(self._admission)] if has_own_services else None,
+        self._grpc = LazyServer(
+            partial(
+                grpc.aio.server,
+                options=server_options(spec.limits.body),
+                interceptors=[AdmissionInterceptor(self._admission)] if has_own_services else None,
+            )
         )
         listeners = self._bind()
         if spec.sealed and not spec.routed:
@@ -135,34 +140,33 @@ class Worker:
         await self._http.close()
         if self._program is not None:
             self._program.close()
-        await self._grpc.stop(0.2)
+        await self._grpc.close(0.2)
         await self.runtime.close()
         orphaned.cancel()
 
     def _bind(self) -> list[socket.socket]:
         spec = self._spec
-        host = f"[{spec.host}]" if ":" in spec.host else spec.host
         try:
             listeners = [listen(spec.host, spec.http_port)]
-            self._grpc.add_insecure_port(f"{host}:{spec.grpc_port}")
+            self._grpc.listen_on_port(spec.host, spec.grpc_port)
         except (OSError, RuntimeError) as error:
             raise PortTaken(f"Can't listen on {spec.http_port} and {spec.grpc_port}") from error
         if spec.sockets is not None:
             private = socket.socket(socket.AF_UNIX)
             private.bind(http_socket(spec.sockets))
             listeners.append(private)
-            self._grpc.add_insecure_port(f"unix:{grpc_socket(spec.sockets)}")
+            self._grpc.listen_on_path(grpc_socket(spec.sockets))
         return listeners
 
     async def _start_grpc(self, inner: ProgramServer | None) -> None:
-        server: Any = RecordingServer(self._grpc)
+        server: Any = self._grpc
         add_AgentServicer_to_server(AgentService(self.agent, self._admission), server)
         if self._manifest.grpc:
             await settle(self.agent.code.resolve(self._manifest.grpc)(server))
-        await add_standard_services(self._grpc, server.services + (inner.services if inner else []))
+        await add_standard_services(server, server.services + (inner.services if inner else []))
         if inner is not None:
             self._grpc.add_generic_rpc_handlers([inner])
-        await self._grpc.start()
+        await self._grpc.serve()
 
     def _stop(self, seconds: float) -> None:
         if self._drain_for.done():

@@ -10,7 +10,6 @@ import pytest
 from par_supervisor.features.cluster.hop import hop_server
 from par_wire.http.upstream_connection import Broken, NotSent
 from par_wire.rpc.status import ensure_connected, open_channel
-from par_worker._server.own_services import RecordingServer
 
 
 async def test_a_socket_that_takes_no_connection_means_not_sent(tmp_path):
@@ -28,24 +27,6 @@ async def test_a_server_that_never_speaks_leaves_the_call_to_its_deadline(tmp_pa
             with pytest.raises(grpc.aio.AioRpcError) as failure:
                 await channel.unary_unary("/a.B/C")(b"", timeout=-0.001)
     assert failure.value.code() is grpc.StatusCode.DEADLINE_EXCEEDED
-
-
-async def test_services_added_through_a_recording_server_are_named_and_served(tmp_path):
-    async def echo(request, call):
-        return request
-
-    server = RecordingServer(grpc.aio.server())
-    assert isinstance(server, grpc.aio.Server)
-    methods = {"C": grpc.unary_unary_rpc_method_handler(echo)}
-    server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("a.B", methods)])
-    assert server.services == ["a.B"]
-    port = server.add_insecure_port("127.0.0.1:0")
-    await server.start()
-    async with open_channel(f"127.0.0.1:{port}") as channel:
-        await ensure_connected(channel)
-        assert channel.get_state() is grpc.ChannelConnectivity.READY
-        assert await channel.unary_unary("/a.B/C")(b"hello") == b"hello"
-    await server.stop(None)
 
 
 async def test_a_hop_tells_a_call_that_never_left_from_one_whose_server_was_lost():

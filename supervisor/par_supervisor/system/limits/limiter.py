@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 _FALLBACKS = {"memory": "watchdog", "cpu": "throttle", "processes": "watchdog"}
 _CGROUP_INTERVAL = 1.0
-_CGROUP_PAUSE = 0.25  # The kernel enforces these limits, and the check only explains an exit.
+_CGROUP_PAUSE = 1.0  # The kernel enforces these limits, and the check only explains an exit.
 _SWEEP_INTERVAL = 0.1
 _BUSY_INTERVAL = 0.025
 _LONGEST_INTERVAL = 1.0
