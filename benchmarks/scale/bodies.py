@@ -9,15 +9,17 @@ from time import perf_counter
 import grpc
 
 from benchmarks.harness.errors import expect
-from benchmarks.harness.figures import Figure
+from benchmarks.harness.figures import Figure, Target
 from benchmarks.harness.supervisor import Supervisor, export_path
 from benchmarks.harness.timing import turns
 from benchmarks.scale import fleet
-from benchmarks.scale.accounts import peak_mib
+from benchmarks.scale.accounts import cpu_clock, peak_mib
 from benchmarks.scale.plan import GROWTH, Plan, growth
 from par_wire.protos.agent_pb2 import InvokeRequest, InvokeResponse
 
 _AGENT = "large"
+# The largest body fits in no cache, so it is allowed a little more than ten times as long.
+_MOST_TIMES = 12
 # Milliseconds for the exchange alone, and the reply's JSON.
 Echo = Callable[[bytes], tuple[float, bytes | str]]
 
@@ -28,21 +30,28 @@ def measure(plan: Plan) -> Iterator[Figure]:
         with Supervisor() as par, connect(par) as echo:
             status = par.deploy(fleet.probe(_AGENT, resources={"memory": "2GB"}))
             fleet.wait_until_settled(par)
+            pids = par.pid, status["workers"][0]["pid"]
             peaks, times = {}, {size: list[float]() for size in sizes}
+            work = {size: list[float]() for size in sizes}
             for size in sizes:  # Smallest first, since a peak never falls.
                 _checked(echo, size)
-                peaks[size] = [peak_mib(par.pid) + peak_mib(status["workers"][0]["pid"])]
+                peaks[size] = [sum(map(peak_mib, pids))]
             for size in turns(sizes, plan.rounds):
+                before = sum(map(cpu_clock, pids))
                 times[size].append(_checked(echo, size))
+                work[size].append((sum(map(cpu_clock, pids)) - before) * 1000)
         for small, large in pairwise(sizes):
             for what, title, unit, samples in (
                 ("time", "an echo", "ms", times),
+                ("cpu", "CPU of supervisor and worker, without the client's", "ms", work),
                 ("memory", "peak RSS of supervisor and worker", "MiB", peaks),
             ):
                 key = f"body-{protocol}-{what}-{_label(large)}".lower().replace(" ", "")
                 sides = _label(large), _label(small)
                 figure = growth(key, f"Bodies over {protocol}: {title}", unit, *sides)
                 figure.samples = dict(zip(sides, (samples[large], samples[small]), strict=True))
+                if what != "memory" and large == sizes[-1]:
+                    figure.targets = [Target("at most", _MOST_TIMES, sides[1])]
                 yield figure
 
 

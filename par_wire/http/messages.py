@@ -1,6 +1,7 @@
 """Small pieces of ASGI: whole bodies, JSON replies and errors."""
 
 import contextlib
+import io
 import itertools
 import os
 import re
@@ -37,17 +38,22 @@ class RequestIds:
 
 
 async def read_body(receive: Receive, limit: int) -> bytes:
-    chunks, size = [], 0
+    body: io.BytesIO | None = None  # Unlike a join, it needs no second copy.
+    size = 0
     while True:
         message = await receive()
         if message["type"] != "http.request":
             raise ClientGone
-        chunks.append(message["body"])
-        size += len(chunks[-1])
+        chunk: bytes = message["body"]
+        size += len(chunk)
         if size > limit:
             raise body_too_large(limit)
+        if body is None and not message["more_body"]:
+            return chunk
+        body = body or io.BytesIO()
+        body.write(chunk)
         if not message["more_body"]:
-            return b"".join(chunks)
+            return body.getvalue()
 
 
 async def send_json(

@@ -13,6 +13,7 @@ from par_wire.http.connection import ON_DISCONNECT
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM, error_event, item_event
 from par_wire.http.exchange import Exchange, exchange_of
 from par_wire.http.messages import WEBSOCKET_OPEN, ClientGone, read_body, send_error, send_json
+from par_wire.huge_pages import VERY_LARGE, make_room
 from par_wire.interrupts import Interrupted
 from par_worker._exports.agent import Agent
 from par_worker._exports.attempt import carry_out
@@ -65,6 +66,8 @@ class WorkerApp:
             return
         if _TRACE in headers:
             ctx.traceparent = headers[_TRACE].decode("latin-1")
+        if (size := int(headers.get(b"content-length", 0))) >= VERY_LARGE:
+            make_room(min(size, ctx.runtime.limits.body))
         try:
             await self._route(scope, receive, send, ctx, headers)
         except AgentError as error:

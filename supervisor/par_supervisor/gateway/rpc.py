@@ -21,6 +21,7 @@ from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, body_too_large
 from par_wire.headers import REQUEST_ID, TICKET, TRACE
 from par_wire.http.messages import RequestIds
+from par_wire.huge_pages import make_room
 from par_wire.protos import agent_pb2, agent_pb2_grpc
 from par_wire.rpc.forward import forward, passed_metadata
 from par_wire.rpc.services import add_standard_services, description, response
@@ -94,7 +95,7 @@ class _PublicAgentService(agent_pb2_grpc.AgentServicer):
         try:
             agent, principal = self._auth.enter(call, request.agent)
             export = agent.catalogue.public_export(request.export).name
-            if len(body := request.input_json.encode()) > self._max_body:
+            if len(body := _input_of(request)) > self._max_body:
                 raise body_too_large(self._max_body)
             timeout, parent = call.time_remaining(), _traceparent(agent, call)
             with BODY_MEMORY.lease(principal, agent.name) as lease:
@@ -152,6 +153,12 @@ class _OwnServices(grpc.aio.ServerInterceptor):
                 seen.note_grpc_code(call.code())
         except AgentError as error:
             await abort(call, error, request_id)
+
+
+def _input_of(request: agent_pb2.InvokeRequest) -> bytes:
+    text = request.input_json
+    make_room(len(text))
+    return text.encode()
 
 
 async def _check_health(
