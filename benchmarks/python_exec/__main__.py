@@ -60,7 +60,7 @@ def beside_ipykernel(key: str, title: str, unit: str, ratio: float) -> Figure:
 def main() -> int:
     argparse.ArgumentParser(prog="make bench-python-exec", description=__doc__).parse_args()
     first = beside_ipykernel("first", "A new session's first result", "ms", 0.1)
-    warm = beside_ipykernel("warm", "A warm call", "ms", 0.3)
+    warm = beside_ipykernel("warm", "A warm call", "ms", 0.15)
     memory = beside_ipykernel("memory", "An empty session's memory (PSS)", "MiB", 0.25)
     report = Report("python-exec", machine.conditions(), [first, warm, memory])
     with ExitStack() as cleanup:

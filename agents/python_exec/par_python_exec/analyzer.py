@@ -31,6 +31,9 @@ _LARGE_COUNT = 10**7
 _DEEP_LOOPS = 3
 _LOOPS = (ast.For, ast.AsyncFor, ast.While, ast.comprehension)
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Lambda, ast.comprehension)
+_IMPORTING = (ast.Import, ast.ImportFrom, ast.Call)
+# About half of a tree's nodes, and none says anything about the code's work.
+_LEAVES = (ast.Constant, ast.expr_context, ast.operator, ast.cmpop, ast.boolop, ast.unaryop)
 
 
 @dataclass
@@ -47,6 +50,8 @@ class Analysis:
 
     def refusal(self, restricted: Collection[str]) -> str | None:
         """The error message if the code imports a restricted module, otherwise None."""
+        if not self.imports:
+            return None
         for name, line in sorted(self.imports.items(), key=lambda item: item[1]):
             if module := restricted_part(name, restricted):
                 return (
@@ -75,7 +80,7 @@ def analyze(code: str) -> Analysis:
             if top_level and isinstance(node.ctx, ast.Store):
                 analysis.assigned.add(node.id)
             continue
-        if isinstance(node, ast.Import | ast.ImportFrom | ast.Call):
+        if isinstance(node, _IMPORTING):
             for name in _imported_names(node):
                 analysis.imports[name] = min(node.lineno, analysis.imports.get(name, node.lineno))
                 analysis.patterns.update(_patterns_of(name.partition(".")[0], _PATTERN_MODULES))
@@ -88,7 +93,11 @@ def analyze(code: str) -> Analysis:
         if loops >= _DEEP_LOOPS:
             analysis.patterns.add("heavy_computation")
         top_level = top_level and not isinstance(node, _SCOPES)
-        pending.extend((child, loops, top_level) for child in ast.iter_child_nodes(node))
+        for name in node._fields:  # Several times faster than `ast.iter_child_nodes`.
+            value = getattr(node, name, None)
+            for child in value if isinstance(value, list) else (value,):
+                if isinstance(child, ast.AST) and not isinstance(child, _LEAVES):
+                    pending.append((child, loops, top_level))
     return analysis
 
 

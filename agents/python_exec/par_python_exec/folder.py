@@ -70,6 +70,14 @@ class Folder:
                     files[path] = FileVersion(status.st_size, status.st_ctime_ns, status.st_ino)
         return Listing(files, complete=True)
 
+    def is_empty(self) -> bool:
+        """Takes half the system calls of `list`. Through a link, it would learn only this."""
+        try:
+            with os.scandir(self.path) as entries:
+                return next(entries, None) is None
+        except OSError:
+            return False
+
     def remove(self) -> None:
         remove_tree(self._top)
 

@@ -33,6 +33,8 @@ class CappedText:
         del self._tail[: max(0, len(self._tail) - self._half)]
 
     def text(self) -> str:
+        if not self.size:
+            return ""
         omitted = self.size - len(self._head) - len(self._tail)
         gap = f"\n[... {omitted:,} bytes omitted ...]\n".encode() if omitted else b""
         return (self._head + gap + self._tail).decode(errors="replace")

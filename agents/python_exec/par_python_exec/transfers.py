@@ -21,6 +21,8 @@ class Transfers:
 
     async def collect(self) -> Returned:
         """The new and changed files, and the names of those that did not fit."""
+        if not self._known and self._folder.is_empty():
+            return {}, []
         # Most calls change nothing in a small folder. Check that here, to skip the thread.
         listing = self._folder.list(_INLINE_SCAN_ENTRIES)
         if listing.complete and listing.files == self._known:

@@ -1,11 +1,12 @@
 """The worker's end of one running session program. Nothing that arrives from it is trusted."""
 
 import asyncio
+import select
 import signal
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, NonNegativeInt, PositiveInt, TypeAdapter, ValidationError
 
 from par_python_exec.executors.streams import Reader, Writer
 from par_python_exec.models import Variable
@@ -41,8 +42,8 @@ def crash(exit_code: int | None) -> Failure:
 class Reply(BaseModel):
     id: int
     result: Any = None
-    results: dict[str, Any] = {}
-    variables: dict[str, Variable] = {}
+    results: dict[str, Any] = Field(default_factory=dict)
+    variables: dict[str, Variable] = Field(default_factory=dict)
     error: str | None = None
     error_type: str | None = None
 
@@ -60,6 +61,7 @@ class Interpreter(ABC):
         self._reply: asyncio.Future[Reply | None] | None = None
         self._timers: list[asyncio.TimerHandle] = []
         self._readers: list[Reader] = []
+        self._pipes = select.poll()
         self._cleanup: asyncio.Task[None] | None = None
 
     def connect(self, channel: int, **outputs: int) -> None:
@@ -157,6 +159,7 @@ class Interpreter(ABC):
         self._timers.append(self._loop.call_later(_WAIT_FOR_EXIT_CODE, self.end, crash(None)))
 
     def _capture(self, name: StreamName, descriptor: int) -> Reader:
+        self._pipes.register(descriptor, select.POLLIN)
         return Reader(descriptor, lambda data: self.output.write(name, data))
 
     def _time_out(self, timeout: float) -> None:
@@ -164,8 +167,9 @@ class Interpreter(ABC):
         self.stop(Failure("TimeoutError", message))
 
     def _finish(self, reply: Reply | None) -> None:
-        for reader in self._readers:  # what was printed before the reply is in the pipes by now
-            reader.drain()
+        if self._pipes.poll(0):  # what was printed before the reply is in the pipes by now
+            for reader in self._readers:
+                reader.drain()
         while self._timers:
             self._timers.pop().cancel()
         waiting, self._reply = self._reply, None

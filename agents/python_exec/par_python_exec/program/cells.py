@@ -30,8 +30,10 @@ class CellRunner:
     def run(self, tree: ast.Module, name: str) -> object:
         """The value of its last statement, if that is an expression."""
         last = tree.body.pop() if tree.body and isinstance(tree.body[-1], ast.Expr) else None
-        parts = [compile(tree, name, "exec", self._flags)]
-        self._flags |= parts[0].co_flags & __future__.annotations.compiler_flag
+        parts = []
+        if tree.body or last is None:
+            parts.append(compile(tree, name, "exec", self._flags))
+            self._flags |= parts[0].co_flags & __future__.annotations.compiler_flag
         if isinstance(last, ast.Expr):
             parts.append(compile(ast.Expression(last.value), name, "eval", self._flags))
         if any(part.co_flags & _CO_COROUTINE for part in parts):

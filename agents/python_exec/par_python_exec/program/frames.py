@@ -23,6 +23,7 @@ INTERRUPT = b"I"
 
 _MAX_VALUES = 3_000_000
 _HEADER = struct.Struct("!cI")
+_to_json = json.JSONEncoder(ensure_ascii=False).encode  # `dumps` would make one for each call
 
 
 class ProtocolError(ValueError):
@@ -35,7 +36,7 @@ def pack(kind: bytes, payload: bytes = b"") -> bytes:
 
 def pack_json(kind: bytes, message: object) -> bytes:
     # A lone surrogate is legal in a Python string but not in UTF-8: it becomes "?".
-    return pack(kind, json.dumps(message, ensure_ascii=False).encode(errors="replace"))
+    return pack(kind, _to_json(message).encode(errors="replace"))
 
 
 def is_too_dense(text: bytes) -> bool:

@@ -21,10 +21,11 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 def set_limit(kind: int, value: int, *, soft_only: bool = False) -> None:
     """Sets a resource limit, but no higher than its current hard limit."""
-    hard = resource.getrlimit(kind)[1]
+    _, hard = current = resource.getrlimit(kind)
     if hard != resource.RLIM_INFINITY:
         value = min(value, hard)
-    resource.setrlimit(kind, (value, hard if soft_only else value))
+    if (wanted := (value, hard if soft_only else value)) != current:
+        resource.setrlimit(kind, wanted)
 
 
 def adopt_orphans() -> None:

@@ -28,7 +28,7 @@ def serve(channel: socket.socket, notebook: Notebook, folder: str) -> None:
     while data := channel.recv(65536):
         for _, payload in reader.feed(data):
             figures.send_png = send_png
-            request = json.loads(payload)
+            request = json.loads(payload.decode())
             reply = _answer(request, notebook, folder)
             for stream in (sys.stdout, sys.stderr):
                 with contextlib.suppress(Exception):  # the code may have closed or replaced it
