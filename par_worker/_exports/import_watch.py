@@ -21,14 +21,12 @@ _WATCHED_CALLS = (
     (os, "urandom", "draws random bytes"),
     (random, "_urandom", "draws random bytes"),
     (random.Random, "seed", "seeds a random generator"),
+    *((random, name, "draws random numbers") for name in random.__all__ if name.islower()),
 )
 # Modules whose use of those calls does no harm in a fork.
 _HARMLESS = (
-    *(
-        "numpy.random.",
-        "multiprocessing.process.",
-        "rich.",
-    ),  # A fork renews these.
+    *("numpy.random.", "multiprocessing.process.", "rich."),  # A fork renews what matters.
+    "psutil.",  # It looks at which files /proc has for a process.
     "aiohttp._websocket.writer.",  # The masks of WebSocket frames.
     "langsmith._internal._constants.",  # A multipart boundary.
     "openai.lib.bedrock.",  # A key for comparing credentials in memory.
@@ -87,7 +85,7 @@ class ImportWatch:
         original = getattr(owner, name)
 
         def watched(*arguments: Any, **options: Any) -> Any:
-            if name != "seed" or arguments[1:2] in ((), (None,)):
+            if owner is not random.Random or arguments[1:2] in ((), (None,)):
                 self._used(what, _HARMLESS)
             return original(*arguments, **options)
 

@@ -7,7 +7,6 @@ change that the agent made to its process, or that uses something of this worker
 import builtins
 import contextlib
 import os
-import random
 import socket
 import ssl
 import sys
@@ -41,7 +40,7 @@ class ImportRecorder:
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        self._state, self._dice = _process_state(), random.getstate()
+        self._state = _process_state()
         sys.meta_path.insert(0, self)
         try:
             with self._watch.watching():
@@ -71,9 +70,6 @@ class ImportRecorder:
         self._modules.append((name, self._outermost))
 
     def _check_process(self) -> None:
-        if (dice := random.getstate()) != self._dice:
-            self._dice = dice
-            self._end_before_library("random numbers are drawn as it loads")
         if self._steady and _process_state() != self._state:
             self._note_change("it patches Python, or changes sys.path or its folder, as it loads")
 
@@ -93,7 +89,7 @@ class ImportRecorder:
 
 def _process_state() -> object:
     """What a library may depend on as it loads, and an agent may set up beforehand."""
-    patched = [list(map(id, vars(module).values())) for module in _OFTEN_PATCHED]
+    patched = [id(it) for each in _OFTEN_PATCHED for it in vars(each).values() if callable(it)]
     # Such as pysqlite3, which is put in the place of sqlite3.
     swapped = {
         name

@@ -25,6 +25,7 @@ print("big is loaded")
 LIBRARIES = {
     "secretive.py": "import os\nVALUE = os.environ.get('TOKEN')",
     "keyed.py": "import os\nVALUE = os.urandom(8).hex()",
+    "diced.py": "from random import random\nVALUE = random()",
     "threaded.py": "import threading\n"
     "VALUE = threading.Thread(target=threading.Event().wait, daemon=True)\nVALUE.start()",
     "holding.py": "import os\nVALUE = os.pipe()",
@@ -177,9 +178,10 @@ def test_an_upgrade_is_a_fork_unless_it_would_import_otherwise(sup):
 
 
 def test_what_a_fork_would_share_or_lose_is_not_loaded_for_it(sup):
-    deploy(sup, "keyed", "import big, keyed")
-    values = {restart(sup, "keyed") and evaluate(sup, "keyed", "keyed.VALUE") for _ in range(2)}
-    assert len(values) == 2 and False not in values
+    for name in ("keyed", "diced"):
+        deploy(sup, name, f"import big, {name}")
+        values = {restart(sup, name) and evaluate(sup, name, f"{name}.VALUE") for _ in range(2)}
+        assert len(values) == 2 and False not in values
     for library, reason in (("threaded", "starts a thread"), ("holding", "keeps pipe")):
         deploy(sup, library, f"import big, {library}", f"environment: {{OF: {library}}}")
         assert not restart(sup, library)
