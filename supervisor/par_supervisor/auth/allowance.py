@@ -6,16 +6,22 @@ Every key of `Manifest` is in `LIMITED` or `OWN`, which a test checks. The keys 
 
 import json
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection
 from operator import attrgetter, ge, le
 from typing import Any
 
 from apkg_tools.manifest import ALL_AGENTS, Manifest
 from apkg_tools.manifest.network import allows_more
 from apkg_tools.parsing.units import format_size
-from par_supervisor.store.revision import configured
+from par_supervisor.store.agents import AgentRecord
+from par_supervisor.store.revision import granted
+from par_wire.spec import mount_variable
 
-_PLACEHOLDER = re.compile(r"\$\{(\w+)")
+_PLACEHOLDER = re.compile(r"(?<!\$)\$\{(\w+)")
+_SET_BY_PAR = (
+    *("AGENT_NAME", "AGENT_MODE", "AGENT_CODE_PATH", "WORKSPACE_PATH"),
+    *("HOME", "TMPDIR", "PATH", "VIRTUAL_ENV"),
+)
 
 
 def _at_most(asked: float | None, allowed: float | None) -> bool:
@@ -62,29 +68,40 @@ OWN = {
 }
 
 
-def excesses(
-    asked: Manifest, allowed: Manifest, overrides: Mapping[str, str], passed: Collection[str]
-) -> list[str]:
-    """A line for each key that is beyond both the allowed manifest and its overrides.
+def excesses(asked: Manifest, allowed: Manifest, harmless: Collection[str]) -> list[str]:
+    """A line for each key that is beyond the allowed manifest.
 
-    A key counts even if an override hides it now, since it would take effect when that is unset.
+    Overrides play no part. If one could excuse a key, unsetting it would not take the right away.
     """
-    overridden = configured(allowed, overrides)
     found = []
     for key, within in LIMITED.items():
-        value, *bounds = (_granted(each, key, passed) for each in (asked, allowed, overridden))
-        if not any(within(value, bound) for bound in bounds):
-            found.append(f"{key}: {_shown(key, value)} (allowed: {_shown(key, bounds[-1])})")
+        value, bound = (_granted(each, key, harmless) for each in (asked, allowed))
+        if not within(value, bound):
+            found.append(f"{key}: {_shown(key, value)} (allowed: {_shown(key, bound)})")
     return found
 
 
-def _granted(manifest: Manifest, key: str, passed: Collection[str]) -> Any:
+def harmless_variables(
+    record: AgentRecord, secrets: Collection[str], passed: Collection[str]
+) -> set[str]:
+    """Those that the agent gets anyway. Any other name would be filled by a later --pass-env."""
+    mounts = map(mount_variable, granted(record.overrides).mounts)
+    return {*_SET_BY_PAR, *mounts, *secrets}.difference(passed)
+
+
+def adds_builds(asked: Manifest, allowed: Manifest) -> bool:
+    """Whether installing it may run code that no admin chose. A project's files can name any."""
+    return asked.project or not set(asked.dependencies) <= set(allowed.dependencies)
+
+
+def _granted(manifest: Manifest, key: str, harmless: Collection[str]) -> Any:
     if key == "subscriptions":
         return {each.topic for each in manifest.subscriptions}
-    if key == "secrets":  # An agent gets its own secrets, whether or not it lists them.
-        return set(manifest.secrets).intersection(passed)
+    if key == "secrets":
+        return set(manifest.secrets).difference(harmless)
     if key == "environment":
-        return set(_PLACEHOLDER.findall(" ".join(manifest.environment.values()))) & set(passed)
+        named = _PLACEHOLDER.findall(" ".join(manifest.environment.values()))
+        return set(named).difference(harmless)
     return attrgetter(key)(manifest)
 
 
@@ -94,4 +111,4 @@ def _shown(key: str, value: Any) -> str:
     if key in ("resources.memory", "resources.file_size"):
         return format_size(value)
     text = json.dumps(value, default=sorted)[:200]
-    return f"{text} of --pass-env" if key in ("secrets", "environment") else text
+    return f"placeholders for {text}" if key == "environment" else text

@@ -6,7 +6,7 @@ from contextlib import AbstractContextManager
 from functools import partial
 
 from par_supervisor.agents.fleet import Fleet
-from par_supervisor.auth.allowance import excesses
+from par_supervisor.auth.allowance import adds_builds, excesses, harmless_variables
 from par_supervisor.auth.policy import Policy
 from par_supervisor.store.agents import AgentRecord, Package
 from par_supervisor.store.allowances import forget_allowance, keep_allowance
@@ -42,11 +42,12 @@ class Delegation:
                 self._policy.check_manage(by, name)
             if agent is None:
                 return
-            if delegated:
+            # PAR's own rollback may return to a version that has what an admin since took away.
+            if delegated or (by, action.name) == (PAR, "rollback"):
                 keep_allowance(db, agent.record.package.manifest)
             elif action.name == "deploy" and "canary" not in action.details:
                 forget_allowance(db, name)
-            elif by != PAR:  # PAR's own rollback is no decision about what is allowed.
+            elif by != PAR:
                 forget_allowance(db, name, unless_serving=agent.record.package.digest)
 
         action.in_commit = in_commit
@@ -73,12 +74,20 @@ class Delegation:
         if rollout and rollout.canary == package.digest and rollout.overrides != record.overrides:
             raise _refused(f"This canary of {name} has config of its own, so it needs an admin.")
         allowed = store.allowance(record.name) or record.package.manifest
-        passed = self._fleet.settings.pass_env
-        if found := excesses(package.manifest, allowed, record.overrides, passed):
+        settings = self._fleet.settings
+        harmless = harmless_variables(record, store.secrets(record.name), settings.pass_env)
+        if found := excesses(package.manifest, allowed, harmless):
             raise _refused(
                 f"{name} {package.manifest.version} asks for more than an admin has allowed:\n"
                 + "".join(f"  {line}\n" for line in found)
-                + "Ask for less in agent.yaml, or have an admin deploy this version."
+                + "Ask for less in agent.yaml, or have an admin deploy this version. "
+                + "What an admin has set with `config` applies without being asked for."
+            )
+        shares_passwords = action.name == "deploy" and settings.allow_source_builds
+        if shares_passwords and adds_builds(package.manifest, allowed):
+            raise _refused(
+                "With --allow-source-builds, a build can read the supervisor's passwords. "
+                "So only an admin can deploy a project, or a new or changed dependency."
             )
 
 

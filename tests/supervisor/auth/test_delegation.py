@@ -1,6 +1,8 @@
 """A --manage token looks after its own agents, and gains nothing that an admin did not allow."""
 
+import os
 import re
+import signal
 
 import pytest
 from pydantic import BaseModel
@@ -18,7 +20,7 @@ from tests.supervisor.auth.delegation_agents import (
 )
 from tests.support import runs
 from tests.support.runs import bearer
-from tests.support.supervisor import Supervisor
+from tests.support.supervisor import Supervisor, package_bytes, wait_until
 
 heavy = pytest.mark.heavy
 MB = 2**20
@@ -61,7 +63,12 @@ BOUNDS = [
     ("replicas", 2, [1], [3]),
     ("subscriptions", topics("a"), [[]], [topics("a", "b")]),
     ("secrets", ["GIVEN"], [["OWN"]], [["OTHER"]]),
-    ("environment", {"A": "${GIVEN}"}, [{"B": "${GIVEN} ${OWN}"}], [{"A": "${OWN:-${OTHER}}"}]),
+    (
+        "environment",
+        {"A": "${GIVEN}"},
+        [{"B": "${GIVEN} ${OWN} $${TEXT}"}],
+        [{"A": "${OWN:-${OTHER}}"}],
+    ),
     ("resources.cpu", 0.5, [0.25], [1]),
     ("resources.memory", 64 * MB, [MB], [65 * MB]),
     ("resources.processes", 9, [8], [10]),
@@ -77,10 +84,8 @@ BOUNDS = [
 
 
 def test_each_limited_key_stays_within_what_was_allowed():
-    def found(key, asked, allowed, **overrides):
-        lines = excesses(
-            manifest(key, asked), manifest(key, allowed), overrides, ["GIVEN", "OTHER"]
-        )
+    def found(key, asked, allowed):
+        lines = excesses(manifest(key, asked), manifest(key, allowed), ["OWN"])
         return [line.partition(":")[0] for line in lines]
 
     assert {row[0] for row in BOUNDS} == set(LIMITED)
@@ -89,14 +94,11 @@ def test_each_limited_key_stays_within_what_was_allowed():
             found(key, value, allowed) for value in (allowed, *within) if found(key, value, allowed)
         ] == []
         assert [found(key, value, allowed) for value in beyond] == [[key]] * len(beyond)
-    assert found("calls", ["a"], [], calls="[a]") == []
-    assert found("calls", ["*"], [], calls="[a]") == ["calls"]  # Unset, it would take effect.
-    assert found("network", True, True, network="false") == []
 
 
 @pytest.fixture(scope="module")
 def sup(tmp_path_factory):
-    flags = ("--require-auth", "--pass-env", "PASSED")
+    flags = ("--require-auth", "--pass-env", "PASSED", "--allow-source-builds")
     with Supervisor(tmp_path_factory.mktemp("delegation"), *flags, env={"PASSED": "x"}) as sup:
         deploy(sup, "other").raise_for_status()
         yield sup
@@ -217,5 +219,42 @@ def test_the_limit_is_what_an_admin_last_chose(sup, managed):
     deploy(sup, name, "6.0.0", query={"canary": 10, "set": "timeout=99s"}).raise_for_status()
     assert "config of its own" in refusal(act("promote"))
     assert act("rollback").json()["canary"] is None
-    sup.configure(name, {"calls": "[other]"})
-    assert act("rollback").json()["version"] == "3.0.0"
+    sup.act(name, "rollback")  # To 3.0.0, which an admin has now chosen.
+    deploy(sup, name, "7.0.0", token, calls=["other"]).raise_for_status()
+
+
+@heavy
+def test_a_manager_leaves_nothing_that_an_admins_later_change_would_grant(sup, managed):
+    name, token = managed
+    sup.configure(name, {"installs": "true"})
+    assert "installs" in refusal(deploy(sup, name, "2.0.0", token, installs=True))
+    environment = {"A": "${LATER:-}", "B": "${WORKSPACE_PATH}"}
+    assert '["LATER"]' in refusal(deploy(sup, name, "2.0.0", token, environment=environment))
+    for key in ("LATER", "PASSED"):
+        sup.http.put(f"/v1/agents/{name}/secrets/{key}", json={"value": "x"}).raise_for_status()
+    deploy(sup, name, "2.0.0", token, environment=environment).raise_for_status()
+    assert "PASSED" in refusal(deploy(sup, name, "3.0.0", token, secrets=["PASSED"]))
+
+
+@heavy
+def test_a_manager_starts_no_build_that_could_read_the_supervisors_passwords(sup, managed):
+    name, token = managed
+    assert "passwords" in refusal(deploy(sup, name, "2.0.0", token, dependencies=["six"]))
+    folder = folder_of(sup, name, "2.0.0")
+    (folder / "pyproject.toml").write_text('[project]\nname = "own"\nversion = "1"\n')
+    reply = sup.http.post("/v1/agents", content=package_bytes(folder), headers=bearer(token))
+    assert "passwords" in refusal(reply)
+    (folder / "pyproject.toml").unlink()
+    (folder / "requirements.txt").write_text("six\n")
+    reply = sup.http.post("/v1/agents", content=package_bytes(folder), headers=bearer(token))
+    assert "passwords" in refusal(reply)
+
+
+@heavy
+def test_pars_own_rollback_allows_a_manager_no_more(sup, managed):
+    name, token = managed
+    sup.configure(name, {"auto_rollback": "true"})
+    (worker,) = deploy(sup, name, "2.0.0").json()["workers"]  # It gives up `calls`.
+    os.kill(worker["pid"], signal.SIGKILL)
+    wait_until(lambda: sup.status(name)["version"] == "1.0.0")
+    assert "calls" in refusal(deploy(sup, name, "3.0.0", token, calls=["other"]))
