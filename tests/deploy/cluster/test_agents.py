@@ -124,6 +124,7 @@ def test_the_operator_leaves_the_count_to_an_autoscaler_and_undoes_other_changes
         ("gone", "", {"url": "http://10.244.0.1:9000/no?key=hush"}, "DownloadFailed", "404"),
         ("keyed", "secrets: [API_KEY]", {}, "MissingSecret", "API_KEY"),
         ("typo", "", {"config": {"timeuot": "1s"}}, "InvalidConfig", "timeout"),
+        ("undo", "", {"config": {"auto_rollback": "true"}}, "InvalidConfig", "auto_rollback"),
         ("sticky", "affinity: session_id", {"replicas": 2}, "PodLocalState", "session_id"),
     ],
 )

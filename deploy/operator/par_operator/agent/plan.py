@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from apkg_tools.errors import PackageError
 from apkg_tools.manifest import Manifest
-from apkg_tools.manifest.overrides import apply_overrides
+from apkg_tools.manifest.overrides import apply_overrides, read_grants
 from par_operator.resource import Problem, Resource
 
 MOUNTS = "/mnt/par"
@@ -41,8 +41,12 @@ def plan_for(agent: Resource, packaged: Manifest) -> Plan:
         overrides[f"mounts.{mount['name']}"] = f"{MOUNTS}/{mount['name']}{mode}"
     try:
         manifest = apply_overrides(packaged, overrides)
+        grants = read_grants(overrides)
     except PackageError as error:
         raise Problem("InvalidConfig", str(error)) from None
+    if grants.auto_rollback:  # After a rollback, the pod's next start would refuse its version.
+        message = "A pod serves only the package that spec.package names. Remove auto_rollback."
+        raise Problem("InvalidConfig", message)
     given = {each["name"] for each in spec.get("secrets", [])}
     if manifest.model == "gateway":  # The pod's supervisor gives it these.
         given |= {"OPENAI_API_KEY", "ANTHROPIC_API_KEY"}
