@@ -10,7 +10,7 @@ from par_supervisor.agents.states import State
 from par_supervisor.core.errors import StartFailed
 from par_supervisor.store.agents import AgentRecord, Package
 from par_supervisor.store.audit import Action, shown_config
-from par_supervisor.store.revision import Revision
+from par_supervisor.store.revision import Revision, granted
 from par_supervisor.workers.mounts import resolve_mounts
 from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.variables import check_variables
@@ -101,6 +101,8 @@ def _record(old: AgentRecord | None, wanted: Wanted) -> AgentRecord:
         record = replace(record, applied_by=wanted.applied_by, bundled=False)
     if wanted.offered:
         record = replace(record, offered_digest=wanted.package.digest)
+    if not (record.canary or granted(wanted.overrides).auto_rollback):
+        record = replace(record, rollout=None)
     return replace(record, overrides=dict(wanted.overrides))
 
 

@@ -1,10 +1,12 @@
 """Passes each agent's workers, tickets and counts to a successor. The store has all else."""
 
+from dataclasses import astuple
 from typing import Any
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.agents.generation import Generation
+from par_supervisor.agents.scores import Score
 from par_supervisor.agents.states import State
 from par_supervisor.core.handover import Part
 from par_supervisor.core.movable_link import pause_all
@@ -78,6 +80,7 @@ class FleetHandover:
             worker.release()
         for agent in self._fleet.agents.values():
             agent.tallies.clear()
+            agent.watch.comparison = None  # Only the successor may drop a version.
         self._refresh()
 
     def _refresh(self) -> None:
@@ -121,6 +124,7 @@ def _save(agent: ManagedAgent) -> dict[str, Any]:
         "state": agent.state.value,
         "failures": {name: getattr(agent.failures, name) for name in _OF_FAILURES},
         "tallies": _tallies(agent),
+        "before_baseline": astuple(agent.watch.before),
         "tickets": agent.tickets.save(),
         "callers": [caller.spec.mark for caller in agent.router.callers],
         "generations": [
@@ -140,6 +144,7 @@ def _load(agent: ManagedAgent, saved: dict[str, Any]) -> None:
     vars(agent.failures).update(saved["failures"])
     agent.tickets.load(saved["tickets"])
     _add_tallies(agent, saved["tallies"])
+    agent.watch.before = Score(*saved["before_baseline"])
     generations = [[it and worker_from(it) for it in slots] for slots in saved["generations"]]
     _serve(agent, generations)
     agent.state = State(saved["state"])

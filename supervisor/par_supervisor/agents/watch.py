@@ -29,7 +29,7 @@ class Watch:
         self._tasks = tasks
         self._on_verdict = on_verdict
         self._serving: tuple[str, bool] | None = None
-        self._before = Score()
+        self.before = Score()  # The tallies when `baseline` began.
         self._asked: set[Worker] = set()
 
     @property
@@ -43,11 +43,11 @@ class Watch:
     @property
     def baseline(self) -> Score:
         """The calls since the present package began to serve alone, or since PAR started."""
-        return Score.of(self._tallies.values()).since(self._before)
+        return Score.of(self._tallies.values()).since(self.before)
 
     def follow(self, record: AgentRecord) -> None:
         if (serving := (record.package.digest, record.canary is None)) != self._serving:
-            self._serving, self._before = serving, Score.of(self._tallies.values())
+            self._serving, self.before = serving, Score.of(self._tallies.values())
         rollout, present = record.rollout, self.comparison
         if rollout is None:
             self.comparison = None

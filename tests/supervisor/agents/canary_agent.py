@@ -22,6 +22,14 @@ async def who(ctx: Context, user: str | None = None) -> str:
     return VERSION
 
 
+async def held(ctx: Context) -> str:
+    with open("arrivals", "a") as arrivals:
+        arrivals.write(".")
+    while not Path("released").exists():
+        await asyncio.sleep(0.05)
+    return await who(ctx)
+
+
 async def items(ctx: Context):
     yield VERSION
     await who(ctx)

@@ -17,7 +17,7 @@ from tests.support import runs
 from tests.support.supervisor import invocation, package_bytes, wait_until, write_agent
 
 SOURCE = Path(__file__).with_name("canary_agent.py").read_text()
-EXPORTS = ("who", "items", "variable", "relay", "attempts", "outside", "approval")
+EXPORTS = ("who", "held", "items", "variable", "relay", "attempts", "outside", "approval")
 PROGRAM = """
 import http.server, os
 

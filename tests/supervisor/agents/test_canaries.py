@@ -254,6 +254,37 @@ def test_auto_rollback_undoes_an_upgrade_that_fails_or_crashes(agent):
     wait_until(lambda: agent.versions() == ["1"])
 
 
+def test_a_canary_a_baseline_and_the_audit_trail_outlast_a_reload(sup, agent):
+    guarded = Subject(sup).deploy()
+    guarded.canary(**FAILING)
+    while guarded.status["canary"]:
+        guarded.call()
+    guarded.until_dropped()
+    guarded.configure({"auto_rollback": "true"})
+    guarded.result()
+
+    agent.deploy(timeout="10m").canary(timeout="10m", **FAILING)
+    agent.on_each_version("variable", name="A")
+    counted, pids, events = agent.status["canary"], agent.pids, agent.events()
+    held = [in_background(agent.call, "held") for _ in range(60)]
+    arrivals = agent.workspace / "arrivals"
+    wait_until(lambda: arrivals.exists() and len(arrivals.read_text()) == len(held), 60)
+    sup.http.post("/v1/reload", timeout=300).raise_for_status()
+    # These end in the old supervisor, which must pass no verdict on workers that it gave up.
+    (agent.workspace / "released").touch()
+    assert {call.result(60).status_code for call in held} == {200, 500}
+    assert "dropped" not in agent.logs
+    assert (agent.status["canary"], agent.pids, agent.events()) == (counted, pids, events)
+    assert sup.http.get("/v1/audit").json()["events"][0]["action"] == "reload"
+    while agent.status["canary"]:
+        agent.call()
+    assert "dropped the canary 2: it failed" in agent.until_dropped()
+
+    baseline = guarded.deploy("3").status["guard"]["baseline"]
+    assert (baseline["calls"], baseline["errors"]) == (1, 0)  # Without the dropped canary's.
+    guarded.remove()
+
+
 def test_the_commands(sup, agent):
     agent.deploy()
     begun = sup.cli("deploy", agent.write("2"), "--canary", "10")

@@ -184,6 +184,16 @@ def test_a_canary_holds_changes_back_and_only_an_admin_applies(sup, tmp_path):
     assert sup.status("tried")["version"] == "2.0.0"
 
 
+def test_dropping_auto_rollback_from_the_file_ends_the_watch(sup, tmp_path):
+    file = fleet(tmp_path, watched={"package": "watched", "config": {"auto_rollback": True}})
+    sup.deploy(agent(tmp_path, "watched"))
+    agent(tmp_path, "watched", "2.0.0")
+    apply(sup, file)
+    assert sup.status("watched")["guard"]
+    sup.http.put("/v1/agents/watched", content=b"{}").raise_for_status()
+    assert sup.status("watched")["guard"] is None
+
+
 @pytest.mark.parametrize(
     ("body", "status"),
     [
