@@ -11,7 +11,8 @@ from par_supervisor.agents.generations import Generations
 from par_supervisor.agents.retirement import Retirement
 from par_supervisor.agents.router import Router
 from par_supervisor.agents.states import Event, State, next_state
-from par_supervisor.agents.tickets import CheckCall, TicketIssuer
+from par_supervisor.agents.stored_agent import StoredAgent
+from par_supervisor.agents.tickets import CheckCall
 from par_supervisor.agents.versions import Versions
 from par_supervisor.agents.watch import Watch
 from par_supervisor.core.errors import unknown_agent
@@ -33,32 +34,27 @@ def quietly(step: str) -> None:
     """Progress that nobody watches. The agent's log has it anyway."""
 
 
-class ManagedAgent:
+class ManagedAgent(StoredAgent):
     """Hold `lock` around `roll` and `stop`. Crashes, waking and idling never wait for it."""
 
     def __init__(
         self, record: AgentRecord, agent_log: AgentLog, shared: Facilities["ManagedAgent"]
     ) -> None:
-        self.name = record.name
+        # Its finished calls, by export and route. They outlast upgrades.
+        self.tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
+        watch = Watch(self.tallies, lambda: self.workers, shared.store, shared.tasks, self._condemn)
+        super().__init__(record, shared.store, watch)
         self.log = agent_log
         self.lock = asyncio.Lock()
         self.state = State.STOPPED if record.stopped else State.STARTING
         self.failures = Failures(self.name, agent_log)
-        # Its finished calls, by export and route. They outlast upgrades.
-        self.tallies: defaultdict[tuple[str, str], Tally] = defaultdict(Tally)
         self.removed = False
-        self.tickets = TicketIssuer(self.name)
         self.router = Router(self.name, shared.settings, self.demand)
         self.retirement = Retirement(self.router, shared.settings, lambda: shared.on_change(self))
         self.shared = shared
-        self.watch = Watch(
-            self.tallies, lambda: self.workers, shared.store, shared.tasks, self._condemn
-        )
         self.generations = Generations(self, self._generation)
         self._candidates: list[Generation] = []
-        self._coming: Versions | None = None  # What the candidates are being started for.
         self._idle_watch: asyncio.Task[None] | None = None
-        self._adopt(record, Versions.of(record, shared.store.secrets(self.name)))
 
     @property
     def workers(self) -> list[Worker]:
@@ -67,19 +63,6 @@ class ManagedAgent:
     @property
     def last_error(self) -> str | None:
         return self.failures.last_error
-
-    @property
-    def canary(self) -> Revision | None:
-        """It is gone from the moment of a verdict, before that is stored."""
-        return None if self.watch.verdict else self.versions.canary
-
-    def governing(self, revision: Revision) -> Revision:
-        """The newest revision on that one's side of a canary. Its workers are held to this."""
-        newest = self._coming or self.versions
-        for each in (*newest.all, *self.versions.all[1:]):
-            if each.package.digest == revision.package.digest:
-                return each
-        return newest.main
 
     def review_tickets(self, check: CheckCall) -> list[asyncio.Task[None]]:
         """Withdraw what the policy now refuses. Returns the notices to this agent's workers."""
@@ -145,6 +128,7 @@ class ManagedAgent:
             if new_canary:
                 versions.check_canary_fits()
             await self._store(record, versions, secrets)
+            self.shared.on_change(self)
         except BaseException as error:
             await asyncio.gather(*(each.destroy() for each in candidates))
             if isinstance(error, AgentError):
@@ -161,6 +145,7 @@ class ManagedAgent:
     async def save(self, record: AgentRecord, secrets: Mapping[str, str] | None = None) -> None:
         """Change the record without touching the workers."""
         await self._store(record, self._versions(record, secrets), secrets)
+        self.shared.on_change(self)
 
     async def reroute(self, record: AgentRecord) -> None:
         """Store a change in which version takes which calls. The workers that it needs stay."""
@@ -199,29 +184,6 @@ class ManagedAgent:
     def _generation(self, revision: Revision) -> Generation:
         launch = Launch(revision, self.log, self.tickets.key, prewarm=not self.record.bundled)
         return Generation(launch, self.shared.launcher, self.shared.settings, self)
-
-    def _versions(self, record: AgentRecord, secrets: Mapping[str, str] | None) -> Versions:
-        stored = self.shared.store.secrets
-        return Versions.of(record, stored(self.name) if secrets is None else secrets)
-
-    async def _store(
-        self, record: AgentRecord, versions: Versions, secrets: Mapping[str, str] | None
-    ) -> None:
-        # A restart stores nothing, and so works on a full disk.
-        if record != self.record or record.package.exports is None or secrets is not None:
-            await self.shared.store.save(record, secrets)
-        self._adopt(record, versions)
-        self.shared.on_change(self)
-
-    def _adopt(self, record: AgentRecord, versions: Versions) -> None:
-        self.record, self.versions, self.revision = record, versions, versions.main
-        self.catalogue = versions.catalogue()
-        self.watch.follow(record)
-        self._derive_rights()
-
-    def _derive_rights(self) -> None:
-        coming = self._coming or self.versions
-        self.rights = self.versions.rights(coming, self.catalogue, self.tickets.principals)
 
     def _refuse(self, revision: Revision, error: AgentError) -> None:
         headline = f"Version {revision.manifest.version} did not start. "

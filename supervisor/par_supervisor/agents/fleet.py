@@ -4,7 +4,6 @@ Each operation takes `by`, the principal that asked for it, and leaves an event 
 """
 
 import asyncio
-import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from dataclasses import replace
@@ -12,12 +11,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from par_supervisor.agents import canaries, changes
+from par_supervisor.agents import canaries, changes, removal
 from par_supervisor.agents.agent import ManagedAgent, Progress, quietly
 from par_supervisor.agents.facilities import Facilities
 from par_supervisor.agents.operations import Operations
 from par_supervisor.agents.preconditions import check_expected
-from par_supervisor.core.data_folder import DataFolder, remove_tree
+from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.core.errors import unknown_agent
 from par_supervisor.core.settings import Settings
 from par_supervisor.core.tasks import Tasks
@@ -25,7 +24,6 @@ from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.agents import AgentRecord, AgentStore, Package
 from par_supervisor.store.audit import PAR, Action, shown_config
 from par_supervisor.store.revision import configured, granted
-from par_supervisor.store.writer import StorageFailed
 from par_supervisor.workers.launcher import Launcher
 from par_supervisor.workers.logs import AgentLog
 from par_supervisor.workers.mounts import resolve_mounts
@@ -186,23 +184,7 @@ class Fleet:
 
     async def remove(self, name: str, *, purge: bool, by: str) -> None:
         async def remove(agent: ManagedAgent) -> None:
-            # On a full disk, this can be stored only once the agent's files are gone.
-            with contextlib.suppress(StorageFailed):
-                await self.store.delete(name)
-            agent.removed = True
-            await agent.stop(self.settings.drain_timeout, Reason.REMOVAL)
-            agent.log.delete()
-            await self.shared.launcher.templates.forget(name)
-            if purge:
-                workspace = self.data.workspaces / name
-                with contextlib.suppress(OSError):  # Moved aside, so that half of it never stays.
-                    workspace = workspace.rename(self.data.scratch_path())
-                await asyncio.to_thread(remove_tree, workspace)
-            try:
-                await self.store.delete(name)
-            except StorageFailed:
-                agent.removed = False
-                raise
+            await removal.remove(agent, self.data, purge=purge)
             del self.agents[name]
             self._changed(agent)
 
