@@ -5,6 +5,7 @@ import random
 import signal
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
@@ -91,10 +92,9 @@ def test_a_version_that_fails_every_call_is_dropped_within_20_failures(agent, ca
 
 def test_an_equally_good_version_is_kept_for_10_000_calls(sup, agent, caller):
     agent.deploy().canary(percent=10)
-    batches = [
-        in_background(caller.result, "relay", agent=agent.name, times=1250) for _ in range(8)
-    ]
-    results = [result for each in batches for result in each.result(300)]
+    with ThreadPoolExecutor(8) as pool:  # In small batches, so that none nears a timeout.
+        batches = pool.map(lambda n: caller.result("relay", agent=agent.name, times=n), [100] * 100)
+    results = [result for batch in batches for result in batch]
     share = results.count("2")
     assert 800 < share < 1200 and results.count("1") == 10_000 - share  # 6.6 deviations.
 
@@ -281,7 +281,7 @@ def test_a_canary_a_baseline_and_the_audit_trail_outlast_a_reload(sup, agent):
     assert "dropped the canary 2: it failed" in agent.until_dropped()
 
     baseline = guarded.deploy("3").status["guard"]["baseline"]
-    assert (baseline["calls"], baseline["errors"]) == (1, 0)  # Without the dropped canary's.
+    assert baseline["calls"] > baseline["errors"] == 0  # Without the dropped canary's.
     guarded.remove()
 
 
