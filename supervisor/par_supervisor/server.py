@@ -96,8 +96,12 @@ class Supervisor:
                         self._predecessor.fail(error)
                     raise
                 await self._serve(host, ports, sources, shipped, tls)
-            if self._finishing and self._foundation and (keeper := self._foundation.keeper):
+            if not (self._finishing and self._foundation and self._reloader):
+                return
+            if keeper := self._foundation.keeper:
                 await keeper.until_par_ends()
+            elif not await self._reloader.successor_served:
+                raise SystemExit(1)  # The keeper may know of no later supervisor than this.
 
     async def _build(
         self,

@@ -38,8 +38,10 @@ class Ports:
         self.rpc.add_insecure_port(f"unix:{rpc}")
 
 
-async def finish_calls(host: Host, ports: Ports, end: socket.socket, heard: asyncio.Event) -> None:
-    """Returns once no client is left, or PAR has stopped. Sets `heard` once the new one serves."""
+async def finish_calls(
+    host: Host, ports: Ports, end: socket.socket, heard: asyncio.Future[bool]
+) -> None:
+    """Returns once no client is left, or PAR has stopped. `heard` says if the new one ever served."""
     settings, link = host.services.settings, Link(trusts=True)
     port = settings.public_grpc_port
     addresses: list[int | str] = [
@@ -54,7 +56,8 @@ async def finish_calls(host: Host, ports: Ports, end: socket.socket, heard: asyn
         with contextlib.suppress(AgentError):  # The link has closed.
             while True:
                 is_latest = await _report(host, link)
-                heard.set()
+                if not heard.done():
+                    heard.set_result(True)
                 for part in host.handover.parts.values():
                     part.refresh()
                 if not is_latest:
@@ -70,7 +73,8 @@ async def finish_calls(host: Host, ports: Ports, end: socket.socket, heard: asyn
                     break
                 await asyncio.sleep(_INTERVAL)
     finally:
-        heard.set()
+        if not heard.done():
+            heard.set_result(False)
         link.close()
         for agent in host.services.fleet.agents.values():
             agent.log.end_following()

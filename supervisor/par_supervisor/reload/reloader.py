@@ -62,7 +62,7 @@ class Reloader:
         self._invocation = invocation
         self._stopping = stopping
         self._reloading: asyncio.Task[Reloaded] | None = None
-        self._heard = asyncio.Event()
+        self.successor_served: asyncio.Future[bool] = asyncio.get_running_loop().create_future()
         self._carried = Carried(host)
         host.handover.add("carried", self._carried.part())
         host.api.state.reloader = self
@@ -105,7 +105,9 @@ class Reloader:
             raise error from None
         workers = services.fleet.shared.launcher.workers.values()
         outdated = {it.revision.manifest.name for it in workers if it.code != answer["code"]}
-        await self._heard.wait()
+        if not await self.successor_served:
+            message = "PAR has stopped, just after the hand-over. Its log says why. Start it again."
+            raise AgentError("reload_failed", message, 500)
         return Reloaded(version=answer["version"], pid=answer["pid"], outdated=sorted(outdated))
 
     def _check_possible(self) -> None:
@@ -183,6 +185,6 @@ class Reloader:
         ports.http.stop_listening()
         ports.front.pass_on_to(answer["pid"])
         successor.let_go()
-        self.finishing = asyncio.create_task(finish_calls(host, ports, ours, self._heard))
+        self.finishing = asyncio.create_task(finish_calls(host, ports, ours, self.successor_served))
         self._stopping.set()
         return answer

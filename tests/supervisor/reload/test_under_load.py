@@ -10,7 +10,9 @@ from importlib.metadata import distributions
 import psutil
 import pytest
 
+from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.store.migrations import MIGRATIONS
+from par_supervisor.system.limits.discovery import usable_hierarchies
 from tests.supervisor.reload.scene import (
     Load,
     arrived,
@@ -23,7 +25,14 @@ from tests.supervisor.reload.scene import (
 from tests.support import runs
 from tests.support.installed import install_par
 from tests.support.model_server import ScriptedModel
-from tests.support.supervisor import BIN, Supervisor, clean_environment, read_events, wait_until
+from tests.support.supervisor import (
+    BIN,
+    Supervisor,
+    clean_environment,
+    invocation,
+    read_events,
+    wait_until,
+)
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
 SCRIPTS = "par_supervisor/store/migrations.py"
@@ -102,9 +111,12 @@ def test_fifty_reloads_lose_nothing(tmp_path):
                 "POST", "/agents/front/exports/stream", json={"gate": "stream"}, timeout=None
             ) as reply,
             Load(sup, "front", "back") as load,
+            sup.grpc() as stub,
         ):
             stream = read_events(reply.iter_lines())
             assert next(stream) == (None, "first")
+            over_grpc = stub.Stream(invocation("front", "stream", {"gate": "stream"}))
+            assert next(over_grpc).output_json == '"first"'
             for count in range(50):
                 load.goes_on()
                 if count == 20:
@@ -126,6 +138,7 @@ def test_fifty_reloads_lose_nothing(tmp_path):
             for gate in ("run", "stream"):
                 open_gate(sup, "front", gate)
             assert list(stream) == [(None, "last"), ("done", {})]
+            assert [it.output_json for it in over_grpc] == ['"last"']
         assert not load.failures
         assert format_of_database(sup) == len(MIGRATIONS) + 1
         assert (runs.ended(sup, run)["output"], runs.get(sup, run)["attempt"]) == ("run", 1)
@@ -147,6 +160,8 @@ def test_fifty_reloads_lose_nothing(tmp_path):
         wait_until(lambda: sup.status("python-exec")["digest"] != shipped, 300, sup.output)
 
         wait_until(lambda: sup.http.get("/healthz").is_success and len(supervisors(sup)) == 1, 120)
+        identity = DataFolder(sup.data_dir).identity()
         assert sup.stop(signal.SIGTERM) == 0, sup.output()
         assert not processes()
+        assert not [it for it in usable_hierarchies() if (it.own / f"par-{identity:08x}").exists()]
         assert sup.output().count("Traceback") == 1  # The broken wheel's.
