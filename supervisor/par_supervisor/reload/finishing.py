@@ -41,7 +41,7 @@ class Ports:
 async def finish_calls(
     host: Host, ports: Ports, end: socket.socket, heard: asyncio.Future[bool]
 ) -> None:
-    """Returns once no client is left, or PAR has stopped. `heard` says if the new one ever served."""
+    """Returns once no client is left, or PAR has stopped. `heard` says if the new one served."""
     settings, link = host.services.settings, Link(trusts=True)
     port = settings.public_grpc_port
     addresses: list[int | str] = [

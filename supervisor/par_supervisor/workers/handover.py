@@ -13,7 +13,8 @@ from par_supervisor.store.revision import Revision
 from par_supervisor.workers.client import Client
 from par_supervisor.workers.folders import Folders
 from par_supervisor.workers.launcher import Launcher
-from par_supervisor.workers.logs import AgentLog, OutputReader
+from par_supervisor.workers.logs import AgentLog
+from par_supervisor.workers.output import OutputReader
 from par_supervisor.workers.process import Process
 from par_supervisor.workers.worker import Worker
 from par_wire.models.endpoints import GATEWAY_VARIABLE

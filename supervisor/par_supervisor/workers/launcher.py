@@ -23,9 +23,10 @@ from par_supervisor.system.marks import Marks
 from par_supervisor.system.ports import Ports
 from par_supervisor.workers.client import Client
 from par_supervisor.workers.folders import Folders
-from par_supervisor.workers.logs import AgentLog, OutputReader
+from par_supervisor.workers.logs import AgentLog
 from par_supervisor.workers.model_access import ModelKeys
 from par_supervisor.workers.network import Networks
+from par_supervisor.workers.output import OutputReader
 from par_supervisor.workers.process import Process
 from par_supervisor.workers.spawner import Child, Spawner
 from par_supervisor.workers.specs import Specs

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 from par_supervisor.core.errors import StartFailed
 from par_supervisor.system.limits import Group
 from par_supervisor.system.reaper import describe_exit
-from par_supervisor.workers.logs import OutputReader
+from par_supervisor.workers.output import OutputReader
 from par_wire.spec import STACK_SIGNAL
 
 T = TypeVar("T")

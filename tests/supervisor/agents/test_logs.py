@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from par_supervisor.workers.logs import AgentLog, OutputReader
+from par_supervisor.workers.logs import AgentLog
+from par_supervisor.workers.output import OutputReader
 from par_wire.redaction import Redactor
 from tests.support.supervisor import wait_until
 

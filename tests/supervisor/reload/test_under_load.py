@@ -120,6 +120,8 @@ def test_fifty_reloads_lose_nothing(tmp_path):
             for count in range(50):
                 load.goes_on()
                 if count == 20:
+                    deploy(sup, "warm")  # A template that is still importing would die of this.
+                    sup.http.delete("/v1/agents/warm").raise_for_status()
                     par.install_with({"par_supervisor/server.py": "\nimport not_in_this_wheel\n"})
                     refused("No module named 'not_in_this_wheel'")
                     par.install_with({SCRIPTS: FAILING})
