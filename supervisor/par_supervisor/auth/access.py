@@ -129,6 +129,8 @@ class Access:
     async def _expire_tokens(self) -> None:
         """At its time, a token is withdrawn as a revoked one is. One timer serves them all."""
         tokens = self._tokens
+        if tokens.expired:  # One may have expired during a reload, with its work still under way.
+            self._fleet.shared.tasks.start(self.enforce())
         while True:
             tokens.added.clear()
             if tokens.expire(time.time()):

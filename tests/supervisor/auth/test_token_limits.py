@@ -1,6 +1,8 @@
 """Tokens' expiry and rates, and the rate for callers with no token."""
 
+import contextlib
 import json
+import sqlite3
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_network
 from types import SimpleNamespace
@@ -16,6 +18,7 @@ from par_supervisor.core.rates import Buckets, Rate
 from par_supervisor.core.settings import Settings
 from par_wire.errors import AgentError
 from tests.supervisor.auth.delegation_agents import deploy, make_token
+from tests.supervisor.reload import scene
 from tests.support.runs import bearer
 from tests.support.supervisor import Supervisor, invocation, wait_until
 
@@ -173,6 +176,27 @@ def test_an_expired_token_is_refused_everywhere_also_after_a_restart(sup):
     listed = {it["id"]: it["expired"] for it in sup.http.get("/v1/tokens").json()["tokens"]}
     assert (listed[brief["id"]], listed[lasting["id"]]) == (True, False)
     sup.http.delete(f"/v1/tokens/{brief['id']}").raise_for_status()
+
+
+@heavy
+def test_a_token_that_expires_during_a_reload_loses_its_work(sup):
+    scene.deploy(sup, "held", calls=["held"])
+    token = make_token(sup, expires="1d")
+    headers, paused = bearer(token["token"]), {"agent": "held", "export": "pause"}
+    run = f"/v1/runs/{sup.http.post('/v1/runs', json=paused, headers=headers).json()['id']}"
+    wait_until(lambda: sup.http.get(run).json()["state"] == "paused")
+    nested = {"agent": "held", "export": "hold", "input": {"gate": "nested"}}
+    sup.http.post("/v1/runs", json=paused | {"export": "relay", "input": nested}, headers=headers)
+    scene.arrived(sup, "held", "nested")
+    path = "/agents/held/exports/stream"
+    with sup.http.stream("POST", path, json={"gate": "shut"}, headers=headers) as stream:
+        # Only the new supervisor reads this, so the time passes between the two.
+        with contextlib.closing(sqlite3.connect(sup.data_dir / "par.db", 60)) as db, db:
+            db.execute("UPDATE tokens SET expires = 1 WHERE id = ?", (token["id"],))
+        scene.reload(sup)
+        assert b"This token has expired" in stream.read()
+    wait_until(lambda: sup.http.get(run).json()["state"] == "cancelled")
+    wait_until((sup.workspace("held") / "nested.cancelled").exists)
 
 
 @heavy
