@@ -27,14 +27,12 @@ class Pages:
         elif is_http and path == "/docs" and scope["query_string"] in ASSETS:
             await send_asset(send, scope["query_string"])
         elif is_http and path in _DEFAULT_PAGES and scope["method"] in ("GET", "HEAD"):
-            if path == "/docs" and scope["method"] == "GET":
-                # Uncompressed, so that the app's page can be read.
-                scope["headers"] = [it for it in scope["headers"] if it[0] != b"accept-encoding"]
-                send = _without_cdn(send)
+            if path == "/docs":
+                send = _without_cdn(scope, send)
             if app is None or not await _serves(app, scope, receive, send):
                 await self._default_page(path, scope, receive, send)
         elif app is not None:
-            await app(scope, receive, send)
+            await app(scope, receive, _without_cdn(scope, send) if path == "/redoc" else send)
         elif is_http and path == "/" and self._agent.ui is not None:
             await send_json(send, b"{}", 307, [(b"location", b"ui/")])
         else:
@@ -74,8 +72,12 @@ async def _serves(app: ASGIApp, scope: Scope, receive: Receive, send: Send) -> b
     return found
 
 
-def _without_cdn(send: Send) -> Send:
-    """Holds back a page of a known, small size, and sends it with the local Swagger UI."""
+def _without_cdn(scope: Scope, send: Send) -> Send:
+    """Holds back a page of a known, small size, and sends it with the local Swagger UI or ReDoc."""
+    if scope.get("method") != "GET":
+        return send
+    # Uncompressed, so that the app's page can be read.
+    scope["headers"] = [it for it in scope["headers"] if it[0] != b"accept-encoding"]
     start: Message | None = None
     page = bytearray()
 

@@ -226,3 +226,7 @@ def test_the_api_pages_load_nothing_from_another_site(sup, context):
         expect(page.locator(f'[data-path="{route}"]').first).to_be_visible(timeout=60_000)
         site = url[: url.index("/", 8) + 1]
         assert [it for it in asked if not it.startswith((site, "data:"))] == []
+    asked.clear()
+    page.goto(f"{site}redoc")
+    expect(page.get_by_role("heading", name="Webhook").first).to_be_visible(timeout=60_000)
+    assert [it for it in asked if not it.startswith((site, "data:", "blob:"))] == []
