@@ -1,5 +1,6 @@
 """What an agent offers, known without waking it."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +9,9 @@ from par_supervisor.bodies.affinity import slot_for_call
 from par_wire.affinity import Affinity
 from par_wire.errors import AgentError, internal_export, unknown_export
 from par_wire.mcp import EXPORT_NAME, RAW
+
+# A `chat` export takes one of these, and gets both if it names no parameters.
+CONVERSATION = frozenset({"messages", "message"})
 
 
 class Catalogue:
@@ -42,6 +46,19 @@ class Catalogue:
 
     def is_streaming(self, export: str) -> bool:
         return bool(self.reported.get(export, {}).get("streaming"))
+
+    def parameters(self, export: str) -> frozenset[str] | None:
+        """None if it names none and takes any, as a command's export may."""
+        schema = self.reported.get(export, {}).get("input_schema", {})
+        with contextlib.suppress(TypeError, AttributeError):  # An author's schema may be anything.
+            names = frozenset(schema.get("properties", ()))
+            return names if names or schema.get("additionalProperties") is False else None
+        return frozenset()
+
+    def required(self, export: str) -> frozenset[str]:
+        with contextlib.suppress(TypeError, KeyError):
+            return frozenset(self.reported[export]["input_schema"]["required"])
+        return frozenset()
 
     async def slot_for_input(self, export: str, body: bytes) -> int | None:
         """The affinity slot of a call to an export. None if any replica will do."""

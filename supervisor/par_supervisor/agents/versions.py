@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
-from par_supervisor.agents.catalogue import Catalogue
+from par_supervisor.agents.catalogue import CONVERSATION, Catalogue
 from par_supervisor.agents.rights import Rights
 from par_supervisor.store.agents import AgentRecord
 from par_supervisor.store.revision import Revision
@@ -58,6 +58,9 @@ class Versions:
             for name in old.declared
             if name in new.declared and _kind(old, name) != _kind(new, name)
         ]
+        chat = self.main.manifest.chat or ""
+        if chat in new.declared and not _takes_chats(old, new, chat):
+            faults.append(f"drops or newly requires a parameter of its `chat` export, {chat}")
         if self.main.manifest.affinity != self.canary.manifest.affinity:
             faults.append("changes `affinity`")
         if faults:
@@ -66,6 +69,14 @@ class Versions:
                 f"{self.main.manifest.version}. Deploy it without --canary."
             )
             raise AgentError("canary_incompatible", message, 409)
+
+
+def _takes_chats(old: Catalogue, new: Catalogue, export: str) -> bool:
+    """PAR makes a chat's input for the old version, before it knows which one gets the call."""
+    sent, taken = old.parameters(export) or CONVERSATION, new.parameters(export)
+    if taken is None:
+        return True
+    return sent <= taken and new.required(export) <= old.required(export) | (sent & CONVERSATION)
 
 
 def _kind(catalogue: Catalogue, name: str) -> tuple[bool, ...]:

@@ -5,18 +5,37 @@ import shutil
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import openai
 import pytest
 
 from tests.support.model_server import Say, ScriptedModel
-from tests.support.supervisor import BIN, EXAMPLES, Supervisor, clean_environment, wait_until
+from tests.support.supervisor import (
+    BIN,
+    EXAMPLES,
+    Supervisor,
+    clean_environment,
+    package_bytes,
+    wait_until,
+    write_agent,
+)
 from tests.support.talker import write_talker
 from tests.support.team import call, plan
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(400)]
 COMPLETIONS = "/openai/v1/chat/completions"
+PINS = Path(__file__).parents[4] / "pins.txt"
+LANGCHAIN_PINS = "langchain-openai==1.8.11", "langchain-core==1.9.8", "langsmith==0.18.4"
+GATED = """
+import os, time
+open("importing", "w").close()
+while not os.path.exists("open"):
+    time.sleep(0.02)
+def talk({parameters}):
+    return "Here"
+"""
 LANGCHAIN = """
 import json, sys
 from langchain_openai import ChatOpenAI
@@ -93,6 +112,65 @@ def test_every_kind_of_export_answers(client, ask):
     parts = [{"type": "text", "text": "two"}, {"type": "text", "text": "parts"}]
     request = saying("lasting", parts, ("system", "s"), ("user", "a"), ("assistant", "b"))
     assert json.loads(ask(client, request)[0]) == ["two\nparts", request["messages"][1:3]]
+
+
+def test_what_other_apps_send_is_taken(client):
+    calls = [{"id": "a", "type": "function", "function": {"name": "f", "arguments": "{}"}}]
+    messages = [
+        {"role": "developer", "content": [{"type": "text", "text": "Be brief."}]},
+        {"role": "user", "content": [{"type": "image_url", "text": None, "image_url": {}}]},
+        {"role": "assistant", "content": None, "tool_calls": calls},
+        {"role": "tool", "tool_call_id": "a", "content": "42"},
+        {"role": "user", "name": "Ada", "content": "hi"},
+    ]
+    optional = {"type": "allowed_tools", "allowed_tools": {"mode": "auto", "tools": []}}
+    more = {"max_tokens": 5, "max_completion_tokens": None, "tool_choice": optional, "top_k": 1}
+    request = {"messages": messages, "extra_body": more}
+    assert answer(client, request, model="talker")[0] == "You said hi"
+    assert json.loads(answer(client, request, model="whole")[0]) == [messages, 5]
+
+
+def test_with_include_usage_every_chunk_has_that_field(sup):
+    request = saying("talker", "hi") | {"stream": True, "stream_options": {"include_usage": True}}
+    *events, done = sup.http.post(COMPLETIONS, json=request).text.strip().split("\n\n")
+    *earlier, last = [json.loads(event.removeprefix("data: "))["usage"] for event in events]
+    assert (set(earlier), last["total_tokens"], done) == ({None}, 7, "data: [DONE]")
+
+
+def test_a_chat_waits_for_a_first_start_and_a_canary_must_take_its_input(sup, client, tmp_path):
+    def gated(parameters):
+        manifest = (
+            "{name: gated, version: 1.0.0, chat: talk, exports: [{name: talk, handler: main:talk}]}"
+        )
+        return write_agent(tmp_path / parameters, manifest, GATED.format(parameters=parameters))
+
+    def canary(parameters):
+        return sup.http.post("/v1/agents?canary=50", content=package_bytes(gated(parameters)))
+
+    with ThreadPoolExecutor() as pool:
+        deployed = pool.submit(sup.deploy, gated("message"))
+        wait_until((sup.workspace("gated") / "importing").exists)
+        answered = pool.submit(answer, client, saying("gated", "hi"))
+        try:
+            waiting = 'par_calls_in_flight{agent="gated"} 1'
+            wait_until(lambda: answered.done() or waiting in sup.http.get("/metrics").text)
+        finally:
+            (sup.workspace("gated") / "open").touch()
+        assert (answered.result()[0], deployed.result()["state"]) == ("Here", "running")
+    for parameters in ("messages=()", "message, system"):
+        assert "parameter of its `chat` export" in canary(parameters).json()["error"]["message"]
+    assert canary("message, temperature=1").is_success
+
+
+def test_chat_recalls_nothing_across_an_apps_users_once_it_keeps_nothing(sup, client, model):
+    shared = client.with_options(api_key=sup.create_token("shared"))
+    sup.configure("chat", {"settings.kept_exchanges": "0"})
+    for name in ("chat", "router"):
+        model.script(Say("Noted."), Say("No idea."))
+        answer(shared, saying(name, "Hello! My cat is called Biscuit"))
+        answer(shared, saying(name, "Hello! What is my cat called?"))
+        assert "Biscuit" not in model.requests[-1].text
+    sup.configure("chat", {"settings.kept_exchanges": None})
 
 
 @pytest.mark.parametrize("ask", [answer, streamed])
@@ -221,7 +299,7 @@ def test_the_node_sdk(sup, tmp_path):
 def test_langchains_client(sup, tmp_path):
     env = clean_environment() | {"PYTHONPATH": str(tmp_path), "LANGSMITH_TRACING": "false"}
     install = BIN / "uv", "pip", "install", "--python", sys.executable, "--target", tmp_path
-    output_of(*install, "langchain-openai>=1.8,<2", env=env)
+    output_of(*install, "--constraint", PINS, *LANGCHAIN_PINS, env=env)
     script = sys.executable, "-S", "-c", LANGCHAIN, f"{sup.url}/openai/v1", sup.token
     printed = output_of(*script, env=env | {"NO_PROXY": "127.0.0.1"})
     assert json.loads(printed) == [["You said hi", 7]] * 2

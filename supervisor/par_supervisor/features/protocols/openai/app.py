@@ -13,7 +13,7 @@ from par_supervisor.bodies.memory import BODY_MEMORY, Lease
 from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.transfer import read_request
 from par_supervisor.features.protocols.openai import errors
-from par_supervisor.features.protocols.openai.chat_export import chat_export
+from par_supervisor.features.protocols.openai.chat_export import chat_export, until_described
 from par_supervisor.features.protocols.openai.completion import Completion
 from par_supervisor.features.protocols.openai.reply import Reply
 from par_supervisor.features.protocols.openai.request import export_input, read_options
@@ -88,6 +88,7 @@ class OpenAiApi:
         body = await read_request(scope, receive, limit, lease)
         asked = await offload(read_options, body)
         agent = self._agent(asked.model, principal, origin)
+        await until_described(agent)
         export, parameters = chat_export(agent)
         body = await offload(export_input, body, parameters)
         await lease.cover(len(body))

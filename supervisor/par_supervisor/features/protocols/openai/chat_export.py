@@ -1,25 +1,26 @@
 """What an agent's `chat` export takes, known without waking the agent."""
 
-import contextlib
+import asyncio
 
 from par_supervisor.agents.agent import ManagedAgent
+from par_supervisor.agents.catalogue import CONVERSATION
 from par_supervisor.agents.status import AgentStatus
 from par_wire.errors import AgentError
 
-_CONVERSATION = frozenset({"messages", "message"})
+
+async def until_described(agent: ManagedAgent) -> None:
+    """An export's parameters are unknown until a worker has reported them, at its first start."""
+    if agent.record.package.exports is None:
+        await agent.router.call(None, lambda _: asyncio.sleep(0))
 
 
 def chat_export(agent: ManagedAgent) -> tuple[str, frozenset[str]]:
     """Its name and its parameters. One that names none, as a command's may, gets both forms."""
     name = agent.revision.manifest.chat or ""
     agent.catalogue.public_export(name)
-    schema = agent.catalogue.reported.get(name, {}).get("input_schema", {})
-    parameters: frozenset[str] = frozenset()
-    with contextlib.suppress(TypeError, AttributeError):  # An author's schema may be anything.
-        parameters = frozenset(schema.get("properties", ()))
-        if not parameters and schema.get("additionalProperties") is not False:
-            return name, _CONVERSATION
-    if not parameters & _CONVERSATION:
+    if (parameters := agent.catalogue.parameters(name)) is None:
+        return name, CONVERSATION
+    if not parameters & CONVERSATION:
         message = (
             f"{agent.name} can't chat, as its export {name!r} takes neither `messages` nor "
             "`message`. Add one of those parameters, or name another export in `chat`."

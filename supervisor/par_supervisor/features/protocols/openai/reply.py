@@ -34,12 +34,14 @@ class Reply:
         self._lease = lease
         self._limit = limit
         self._named = b"x-request-id", self._state["request_id"].encode()
-        self._facts = {
+        self._facts: dict[str, Any] = {
             "id": f"chatcmpl-{self._state['request_id']}",
             "object": "chat.completion.chunk" if asked.stream else "chat.completion",
             "created": int(time.time()),
             "model": asked.model,
         }
+        if asked.stream and asked.include_usage:
+            self._facts["usage"] = None  # In every chunk but the last.
         self._finish_reason = "stop"
         self._has_text = self._lacks_text = self._has_begun = False
         self._size = 0

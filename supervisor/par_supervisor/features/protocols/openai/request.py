@@ -19,7 +19,7 @@ _OPTIONS = ("temperature", "top_p", "max_tokens", "stop", "seed", "user", "respo
 
 class _Part(BaseModel):
     type: str
-    text: str = ""
+    text: str | None = None
 
 
 class _Message(BaseModel):
@@ -29,7 +29,7 @@ class _Message(BaseModel):
     @property
     def text(self) -> str:
         if isinstance(self.content, list):
-            return "\n".join(part.text for part in self.content if part.type == "text")
+            return "\n".join(part.text or "" for part in self.content if part.type == "text")
         return self.content or ""
 
 
@@ -57,7 +57,7 @@ def read_options(body: bytes) -> Asked:
     request = _parse(body)
     if request.n not in (None, 1):
         raise _invalid("n", "An agent gives one answer. Leave out `n`, or send several requests.")
-    if request.tool_choice not in (None, "auto", "none"):
+    if _demands_a_call(request.tool_choice):
         raise _invalid("tool_choice", "An agent calls no tools of yours. Leave out `tool_choice`.")
     usage = request.stream_options and request.stream_options.include_usage
     return Asked(request.model, bool(request.stream), bool(usage))
@@ -66,7 +66,7 @@ def read_options(body: bytes) -> Asked:
 def export_input(body: bytes, parameters: Collection[str]) -> bytes:
     """The input of an export that has these parameters."""
     messages, fields = _parse(body).messages, json.loads(body)
-    if "max_completion_tokens" in fields:
+    if fields.get("max_completion_tokens") is not None:
         fields["max_tokens"] = fields["max_completion_tokens"]
     offered = {name: fields[name] for name in _OPTIONS if fields.get(name) is not None}
     offered["messages"] = fields["messages"]
@@ -75,6 +75,13 @@ def export_input(body: bytes, parameters: Collection[str]) -> bytes:
     if system := [each.text for each in messages if each.role in ("system", "developer")]:
         offered["system"] = "\n\n".join(system)
     return json.dumps({name: it for name, it in offered.items() if name in parameters}).encode()
+
+
+def _demands_a_call(tool_choice: Any) -> bool:
+    match tool_choice:
+        case None | "auto" | "none" | {"allowed_tools": {"mode": "auto"}}:
+            return False
+    return True
 
 
 def _as_turns(messages: list[_Message], text_only: bool) -> dict[str, Any]:
@@ -102,7 +109,8 @@ def _parse(body: bytes) -> _Request:
             message = "The body is not valid JSON. Send one JSON object."
             raise AgentError("malformed_json", message) from None
         field = str(problems[0]["loc"][0]) if problems[0]["loc"] else None
-        raise _invalid(field, f"Invalid input. {'; '.join(describe_problems(problems))}.") from None
+        described = "; ".join(describe_problems(problems)).replace(".list[_Part]", "")
+        raise _invalid(field, f"Invalid input. {described}.") from None
 
 
 def _invalid(field: str | None, message: str) -> AgentError:
