@@ -17,8 +17,10 @@ from typing import Any
 import grpc
 
 from par_wire.http.host import BACKLOG, listen
+from par_worker._runtime import grpc_threads
 from par_worker._server.lent_sockets import can_lend, lend
 
+_RETRY_AFTER = 0.5
 log = logging.getLogger("par")
 
 
@@ -106,6 +108,10 @@ class LazyServer:
                 loop.add_reader(listener.fileno(), called.set)
                 watches.callback(loop.remove_reader, listener.fileno())
             await called.wait()
+        if not grpc_threads.has_room():
+            log.warning("A gRPC connection has to wait. %s", grpc_threads.NO_ROOM)
+        while not grpc_threads.has_room():
+            await asyncio.sleep(_RETRY_AFTER)
         try:
             await self._start()
         except Exception:

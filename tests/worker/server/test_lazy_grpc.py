@@ -2,12 +2,15 @@
 
 import asyncio
 import contextlib
+import logging
 import socket
+import threading
 
 import grpc
 import pytest
 
 from par_wire.rpc.status import open_channel
+from par_worker._runtime import grpc_threads
 from par_worker._server import lazy_grpc
 from par_worker._server.lazy_grpc import LazyServer
 from tests.support.supervisor import PortBlock
@@ -79,6 +82,27 @@ async def test_a_socket_that_was_moved_is_still_served(server, tmp_path):
     await server.serve()
     (tmp_path / "bound").rename("moved")
     assert (await peer_at("unix:moved")).startswith(b"unix:")
+
+
+async def test_a_connection_waits_while_no_thread_can_start(server, made, monkeypatch, caplog):
+    refused = asyncio.Event()
+
+    def refuse(thread):
+        refused.set()
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(grpc_threads, "_passed", threading.Event())
+    monkeypatch.setattr(lazy_grpc, "log", logging.getLogger(__name__))
+    server.listen_on_path("bound")
+    await server.serve()
+    with socket.socket(socket.AF_UNIX) as early:
+        with monkeypatch.context() as limit:
+            limit.setattr(threading.Thread, "start", refuse)
+            early.connect("bound")
+            early.sendall(PREFACE)
+            await refused.wait()
+        assert not made and "resources.processes" in caplog.text
+        assert (await asyncio.to_thread(early.recv, 9, socket.MSG_WAITALL))[3] == SETTINGS
 
 
 async def test_closing_an_unused_one_frees_its_port_and_makes_no_server(server, made, port):
