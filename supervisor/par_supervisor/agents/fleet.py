@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from par_supervisor.agents import canaries, changes, removal
 from par_supervisor.agents.agent import ManagedAgent, Progress, quietly
 from par_supervisor.agents.facilities import Facilities
-from par_supervisor.agents.operations import Operations
+from par_supervisor.agents.operations import Operations, outcome
 from par_supervisor.agents.preconditions import check_expected
 from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.core.errors import unknown_agent
@@ -118,14 +118,6 @@ class Fleet:
 
         return self.operations.start(deploy)
 
-    async def outcome(self, operation: asyncio.Task[ManagedAgent]) -> ManagedAgent:
-        """Its result. If the caller is cancelled, the operation goes on."""
-        await asyncio.wait([operation])
-        if operation.cancelled():
-            message = "The supervisor is shutting down. Try again once it has restarted."
-            raise AgentError("unavailable", message, 503)
-        return operation.result()
-
     def offer(
         self, package: Package, *, bundled: bool = False, after: Collection[asyncio.Task[None]] = ()
     ) -> asyncio.Task[None]:
@@ -141,7 +133,7 @@ class Fleet:
 
         async def report() -> None:
             try:
-                await self.outcome(operation)
+                await outcome(operation)
             except AgentError as error:
                 if not operation.cancelled():
                     log.error("%s did not deploy. %s", agent.name, error.message)
@@ -172,7 +164,7 @@ class Fleet:
 
     async def change(self, package: Package, change: Change, action: Action) -> ManagedAgent:
         """Make any change to the package's agent, which is added if it is new."""
-        return await self.outcome(self._begin(self._agent_for(package), change, action))
+        return await outcome(self._begin(self._agent_for(package), change, action))
 
     async def change_secret(self, name: str, key: str, value: str | None, *, by: str) -> None:
         action = Action(by, "secret.remove" if value is None else "secret.set", name, {"key": key})
@@ -211,7 +203,7 @@ class Fleet:
         return self.agents.get(name) or self._add(AgentRecord(package, bundled=bundled))
 
     async def _operate(self, name: str, change: Change, action: Action) -> ManagedAgent:
-        return await self.outcome(self._begin(self.get(name), change, action))
+        return await outcome(self._begin(self.get(name), change, action))
 
     def _begin(
         self, agent: ManagedAgent, change: Change, action: Action

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from par_supervisor.core.errors import storage_failure
 from par_supervisor.core.tasks import Tasks
+from par_wire.errors import AgentError
 
 T = TypeVar("T")
 
@@ -52,3 +53,12 @@ class Operations:
     async def close(self) -> None:
         self._closing = True
         await self._tasks.close()
+
+
+async def outcome(operation: asyncio.Task[T]) -> T:
+    """Its result. If the caller is cancelled, the operation goes on."""
+    await asyncio.wait([operation])
+    if operation.cancelled():
+        message = "The supervisor is shutting down. Try again once it has restarted."
+        raise AgentError("unavailable", message, 503)
+    return operation.result()

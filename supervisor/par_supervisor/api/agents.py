@@ -11,6 +11,7 @@ from fastapi.responses import FileResponse, PlainTextResponse, StreamingResponse
 from pydantic import BaseModel, Field
 
 from apkg_tools.errors import PackageTooLarge
+from par_supervisor.agents.operations import outcome
 from par_supervisor.agents.status import AgentStatus
 from par_supervisor.api.dependencies import Par, Services, TokenHolder, for_managers
 from par_supervisor.api.listing import list_of_agents
@@ -65,14 +66,14 @@ async def deploy(
             while (step := await steps.get()) is not None:
                 yield item_event(json.dumps({"progress": step}).encode())
             try:
-                status = par.status.of(await par.fleet.outcome(deploying)).model_dump_json()
+                status = par.status.of(await outcome(deploying)).model_dump_json()
                 yield item_event(b'{"status": %s}' % status.encode()) + DONE_EVENT
             except AgentError as error:
                 yield error_event(error, request.state.request_id)
 
         return StreamingResponse(events(), media_type="text/event-stream")
     known = set(par.fleet.agents)
-    agent = await par.fleet.outcome(par.fleet.deploy(archive, overrides, by=holder, canary=canary))
+    agent = await outcome(par.fleet.deploy(archive, overrides, by=holder, canary=canary))
     response.status_code = 200 if agent.name in known else 201
     return par.status.of(agent)
 
