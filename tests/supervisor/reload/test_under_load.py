@@ -45,6 +45,10 @@ class Installation:
     def __init__(self, folder):
         self.venv = folder / "venv"
         site = install_par(self.venv)
+        # The session needs none of these libraries, and they take long to install.
+        libraries = site / "par_supervisor/bundled/python_exec/requirements.txt"
+        libraries.unlink()  # It is a link into uv's cache.
+        libraries.touch()
         (par,) = distributions(name="par-supervisor", path=[str(site)])
         self._wheel = folder / f"par_supervisor-{par.version}-py3-none-any.whl"
         self._files = {str(it): it.read_binary() for it in par.files if it.parts[0] != ".."}
