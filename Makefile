@@ -97,11 +97,15 @@ test-cluster: $(READY) .venv-tools/bin/kube-apiserver
 
 # Benchmarks. Each takes ARGS, such as ARGS=--help.
 
-.PHONY: bench bench-by-hand bench-command bench-frameworks bench-scale bench-durable bench-soak bench-python-exec bench-gateway bench-builder bench-react bench-routing bench-memory eval-coder charts
+.PHONY: bench bench-peers bench-by-hand bench-command bench-frameworks bench-scale bench-durable bench-soak bench-python-exec bench-gateway bench-builder bench-react bench-routing bench-memory eval-coder charts
 OFFLINE := scripts/loopback-only $(BIN)/python
 
+# Each part runs even if an earlier one misses a target. With ARGS, only bench-peers runs.
+bench:
+	$(MAKE) --keep-going $(if $(ARGS),,bench-frameworks bench-python-exec) bench-peers
+
 # Beside supervisord + nginx + uvicorn/FastAPI, BentoML and Ray Serve. Needs nginx and wrk.
-bench: $(READY) .venv-supervisord/.ready .venv-bentoml/.ready .venv-ray/.ready
+bench-peers: $(READY) .venv-supervisord/.ready .venv-bentoml/.ready .venv-ray/.ready
 	$(OFFLINE) -m benchmarks.side_by_side $(ARGS)
 
 bench-by-hand: $(READY) .venv-supervisord/.ready
@@ -128,7 +132,7 @@ bench-scale: $(READY) .venv-frameworks/.ready
 bench-durable: $(READY) .venv-dbos/.ready
 	$(OFFLINE) -m benchmarks.durable $(ARGS)
 
-# Upgrades and kills under load, for 15 minutes.
+# Upgrades, reloads and kills under load, for 15 minutes.
 bench-soak: $(READY)
 	$(OFFLINE) -m benchmarks.scale.soak $(ARGS)
 

@@ -43,6 +43,14 @@ async def ticks(label: str, items: int, pause: float) -> AsyncIterator[str]:
         yield f"{label}:{number}"
 
 
+async def stepwise(label: str, ctx: Context) -> list[str]:
+    """Two stored steps, with a wait between them that ends the attempt."""
+    assert ctx.run
+    first = await ctx.run.step("first", lambda: f"{label}:0")
+    await ctx.run.sleep("pause", 0.05)
+    return [first, await ctx.run.step("second", lambda: f"{label}:1")]
+
+
 async def held(label: str, items: int) -> AsyncIterator[str]:
     """Streams half of its items, and the rest after `release`."""
     gate = _gate

@@ -1,1 +1,1 @@
-"""Steady traffic through upgrades and kills, to show that nothing is lost and nothing grows."""
+"""Steady traffic through upgrades, reloads and kills: nothing may be lost, and nothing grow."""

@@ -15,9 +15,9 @@ from benchmarks.harness.figures import Figure, Series, Target
 from benchmarks.harness.report import Report
 from benchmarks.harness.supervisor import Supervisor
 from benchmarks.harness.timing import wait_until
-from benchmarks.scale import fleet
+from benchmarks.scale.soak.agents import CHURNED, PROGRAM, STEADY, probe, program
 from benchmarks.scale.soak.gauges import GAUGES
-from benchmarks.scale.soak.traffic import CHURNED, EXPORTS, STEADY, Outcomes, flowing
+from benchmarks.scale.soak.traffic import Outcomes, flowing
 from benchmarks.scale.soak.verdicts import Span, explained_by_kill, rise
 
 # Low enough that logs and stored runs reach their caps in the first minute.
@@ -34,15 +34,21 @@ def main() -> int:
     report = Report("soak", machine.conditions())
     report.series = [Series(g.key, f"Soak: {g.title}", "minutes", g.unit) for g in GAUGES]
     kills: list[Span] = []
+    reloads = 0
     with Supervisor(*_RETENTION) as par:
-        for agent in (CHURNED, STEADY):
-            par.deploy(fleet.probe(agent, EXPORTS, calls=["*"]))
+        for built in (probe(CHURNED), probe(STEADY), program()):
+            par.deploy(built)
         report.conditions |= par.protections(STEADY)
         steady = _worker(par, STEADY)
         with flowing(par) as outcomes:
             began = time.monotonic()
             while time.monotonic() - began < options.minutes * 60:
-                par.deploy(fleet.probe(CHURNED, EXPORTS, calls=["*"], version=f"1.{len(kills)}"))
+                par.deploy(probe(CHURNED, f"1.{len(kills)}"))
+                par.deploy(program(f"1.{len(kills)}"))
+                # Only in the first third, since a new supervisor would hide what an old one leaks.
+                if time.monotonic() - began < options.minutes * 20:
+                    par.http.post("/v1/reload")
+                    reloads += 1
                 time.sleep(_PAUSE)
                 kills.append(_kill(_worker(par, CHURNED)))
                 time.sleep(_PAUSE)
@@ -51,7 +57,8 @@ def main() -> int:
                     series.add("PAR", (time.monotonic() - began) / 60, gauge.read(par))
         expect(_worker(par, STEADY), steady, "The pid of the worker that was left alone")
     report.conditions |= {
-        "soak": f"{options.minutes:g} minutes, {len(kills)} upgrades, {len(kills)} kills",
+        "soak": f"{options.minutes:g} minutes, {2 * len(kills)} upgrades, {len(kills)} kills, "
+        f"{reloads} reloads",
         "answered": ", ".join(f"{count:,} {kind}" for kind, count in outcomes.answered.items()),
         "retention": " ".join(_RETENTION),
     }
@@ -68,8 +75,8 @@ def _worker(par: Supervisor, agent: str) -> int:
 
 
 def _is_steady(par: Supervisor) -> bool:
-    status = par.status(CHURNED)
-    return bool(status["workers"]) and not status["draining"]
+    statuses = map(par.status, (CHURNED, PROGRAM))
+    return all(status["workers"] and not status["draining"] for status in statuses)
 
 
 def _kill(pid: int) -> Span:
@@ -91,7 +98,7 @@ def _losses(outcomes: Outcomes, kills: list[Span]) -> list[Figure]:
         print(f"Lost, of the {failure.kind}, begun {when}: {failure.cause}", file=sys.stderr)
     killed = Figure("killed", "Soak: calls that failed on a worker as it was killed", "")
     killed.add("PAR", len(outcomes.failures) - len(lost))
-    title = "Soak: calls lost to an upgrade, or to anything else"
+    title = "Soak: calls lost to an upgrade, a reload or anything else"
     return [Figure("lost", title, "", {"PAR": [len(lost)]}, [Target("at most", 0)]), killed]
 
 

@@ -9,7 +9,7 @@ import psutil
 from benchmarks.harness.processes import descriptors, tree
 from benchmarks.harness.supervisor import Supervisor
 from benchmarks.scale.accounts import anonymous_pss_mib, cgroups_beside, folder_mib
-from benchmarks.scale.soak.traffic import STEADY
+from benchmarks.scale.soak.agents import STEADY
 
 
 @dataclass(frozen=True)

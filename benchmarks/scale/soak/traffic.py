@@ -12,10 +12,9 @@ from dataclasses import dataclass, field
 from benchmarks.harness.client import NO_ANSWER, Client
 from benchmarks.harness.errors import BenchmarkError, expect
 from benchmarks.harness.supervisor import Supervisor, export_path
+from benchmarks.harness.timing import wait_until
+from benchmarks.scale.soak.agents import CHURNED, PROGRAM, STEADY
 
-# One is upgraded and killed. The other never is, so whatever a worker leaks adds up in it.
-CHURNED, STEADY = "churned", "steady"
-EXPORTS = ("echo", "relay", "ticks")
 _ITEMS, _PAUSE = 5, 0.02
 
 
@@ -58,12 +57,23 @@ def _in_background(client: Client, agent: str, label: str) -> None:
     expect((ended["state"], ended["output"], ended["error"]), wanted, "A run")
 
 
+def _durable(client: Client, agent: str, label: str) -> None:
+    request = {"agent": agent, "export": "stepwise", "input": {"label": label}}
+    path = f"/v1/runs/{client.post('/v1/runs', request)['id']}"
+    wait_until(lambda: client.get(path)["finished_at"], "a durable run to end", pause=0.05)
+    ended = client.get(path)
+    wanted = ([f"{label}:0", f"{label}:1"], None)
+    expect((ended["output"], ended["error"]), wanted, "A durable run")
+
+
 # With the calls a second to each agent. Streams follow each other without a gap.
 KINDS: dict[str, tuple[Callable[[Client, str, str], None], float]] = {
     "plain calls": (_plain, 100),
     "ctx.call": (_relayed, 50),
     "streams": (_streamed, 10),
     "runs": (_in_background, 10),
+    "durable runs": (_durable, 5),
+    "calls to a command": (_plain, 50),
 }
 
 
@@ -71,7 +81,7 @@ KINDS: dict[str, tuple[Callable[[Client, str, str], None], float]] = {
 def flowing(par: Supervisor) -> Iterator[Outcomes]:
     """A connection for each kind and agent. The outcomes are whole once it has ended."""
     outcomes, stop = Outcomes(), threading.Event()
-    token = par.create_token("soak", [CHURNED, STEADY])
+    token = par.create_token("soak", [CHURNED, STEADY, PROGRAM])
 
     def keep_calling(kind: str, agent: str) -> int:
         (call, rate), answered = KINDS[kind], 0
@@ -82,7 +92,8 @@ def flowing(par: Supervisor) -> Iterator[Outcomes]:
                     call(client, agent, f"{kind} {number}")
                     answered += 1
                 except (*NO_ANSWER, BenchmarkError) as error:
-                    needed = agent == CHURNED or call is _relayed
+                    # A durable run must outlast a kill too.
+                    needed = call is not _durable and (agent == CHURNED or call is _relayed)
                     failure = Failure(kind, began, time.monotonic(), needed, repr(error))
                     outcomes.failures.append(failure)
                     client.close()
@@ -90,7 +101,8 @@ def flowing(par: Supervisor) -> Iterator[Outcomes]:
                     break
         return answered
 
-    pairs = list(itertools.product(KINDS, (CHURNED, STEADY)))
+    *of_probes, of_program = KINDS
+    pairs = [*itertools.product(of_probes, (CHURNED, STEADY)), (of_program, PROGRAM)]
     with ThreadPoolExecutor(len(pairs)) as pool:
         callers = [(kind, pool.submit(keep_calling, kind, agent)) for kind, agent in pairs]
         try:
