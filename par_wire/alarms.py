@@ -68,14 +68,15 @@ class TimeLimit:
     It borrows an alarm from the pool `spare`. Its owner must call `end`, which returns the alarm.
     """
 
-    __slots__ = ("_alarm", "_expired", "_spare", "_task")
+    __slots__ = ("_alarm", "_expired", "_loop", "_paused", "_spare", "_task")
 
     def __init__(self, loop: asyncio.AbstractEventLoop, spare: list[Alarm], seconds: float) -> None:
         task = asyncio.current_task(loop)
         assert task is not None
         self._task: asyncio.Task[Any] = task
+        self._loop = loop
         self._spare = spare
-        self._expired = False
+        self._expired = self._paused = False
         alarm = spare.pop() if spare else Alarm(loop)
         alarm.set(loop.time() + seconds, self._expire)
         self._alarm: Alarm | None = alarm
@@ -87,13 +88,29 @@ class TimeLimit:
         return self._expired
 
     def reschedule(self, when: float | None) -> None:
-        """Move the deadline, or lift it with None. Does nothing once expired or ended."""
-        if self._alarm is None or self._expired:
+        """Move the deadline, or lift it with None. Does nothing if paused, expired or ended."""
+        if self._alarm is None or self._expired or self._paused:
             return
         if when is None:
             self._alarm.clear()
         else:
             self._alarm.set(when, self._expire)
+
+    def pause(self) -> None:
+        """Stop timing until `restart`. A limit that has expired ends instead."""
+        if self._expired:
+            self.end()
+        elif self._alarm is not None:
+            self._paused = True
+            self._alarm.clear()
+
+    def restart(self, seconds: float) -> bool:
+        """Time the same task again. False if this is another task, or the limit has ended."""
+        if self._alarm is None or asyncio.current_task(self._loop) is not self._task:
+            return False
+        self._paused = False
+        self._alarm.set(self._loop.time() + seconds, self._expire)
+        return True
 
     def end(self) -> None:
         """Stop timing, and withdraw our own cancellation of the task. Any other's remains."""

@@ -146,6 +146,16 @@ class Exchange:
         else:
             raise RuntimeError(f"A response is one start and then its body. {kind} is out of turn.")
 
+    def send_now(self, part: bytes) -> bool:
+        """Send a part of a body that goes on, unless `send` would have to wait or to drop it."""
+        if self._connection.write_paused or self.disconnected or self.transport.is_closing():
+            return False
+        if self._chunked and part:
+            self.transport.write(b"%x\r\n%b\r\n" % (len(part), part))
+        else:
+            self._send_body(part, more=True)
+        return True
+
     def _send_head(self, message: Message) -> None:
         self.response_started = True
         status, says_close = message["status"], False
@@ -162,7 +172,9 @@ class Exchange:
             lines += (name, b": ", value, b"\r\n")
         if not (self.keep_alive or says_close):
             lines.append(b"connection: close\r\n")
-        if self.scope["method"] == "HEAD" or self._chunked:
+        if self.scope["method"] == "HEAD":
+            self._bytes_due, self._chunked = None, False
+        elif self._chunked:
             self._bytes_due = None
         elif self._bytes_due is None and status in (204, 304):
             self._bytes_due = 0

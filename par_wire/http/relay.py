@@ -1,6 +1,6 @@
 """Passes an ASGI request to an upstream server and its reply back, unchanged and streaming."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 
 from par_wire.errors import body_too_large
 from par_wire.http.asgi import Receive, Scope, Send
@@ -104,11 +104,19 @@ def reply_headers(reply: UpstreamConnection) -> Headers:
     return [header for header in end_to_end(reply.headers) if header[0] not in dropped]
 
 
-async def pass_reply(reply: UpstreamConnection, headers: Headers, send: Send) -> None:
-    """Stream the reply to the client. While a slow client holds up `send`, upstream waits too."""
+async def pass_reply(
+    reply: UpstreamConnection,
+    headers: Headers,
+    send: Send,
+    send_now: Callable[[bytes], bool] | None = None,
+) -> None:
+    """Stream the reply to the client. While a slow client holds up `send`, upstream waits too.
+
+    `send_now` is the client's `Exchange.send_now`, if no part needs to go through `send`.
+    """
     await send({"type": "http.response.start", "status": reply.status, "headers": headers})
     more = True
     while more:
-        body = await reply.read()
+        body = await reply.read(send_now)
         more = not reply.complete
         await send({"type": "http.response.body", "body": body, "more_body": more})

@@ -46,7 +46,6 @@ class UpstreamConnection(asyncio.Protocol):
     def __init__(self, keep: Callable[["UpstreamConnection"], None]) -> None:
         self._keep = keep
         self._loop = asyncio.get_running_loop()
-        self._parser = httptools.HttpResponseParser(self)
         self._writable = asyncio.Event()
         self._writable.set()
         self._waiter: asyncio.Future[None] | None = None
@@ -63,6 +62,9 @@ class UpstreamConnection(asyncio.Protocol):
         self._alarm = Alarm(self._loop)
         self._received = 0
         self._chunks: list[bytes] = []
+        self._pass_on: Callable[[bytes], bool] | None = None
+        self.on_body = self._chunks.append  # So that the parser runs no Python for each chunk.
+        self._parser = httptools.HttpResponseParser(self)
         self.status = 0
         self.headers: Headers = []
         self.complete = True
@@ -105,10 +107,18 @@ class UpstreamConnection(asyncio.Protocol):
         answered = self.status or self._received or self._failure or self.transport.is_closing()
         return None if sending or answered else int(self._fd)
 
-    async def read(self) -> bytes:
-        """Wait for the body's next bytes. If `complete` is true afterwards, they are its last."""
-        while not self._chunks and not self.complete:
-            await self.wait()
+    async def read(self, pass_on: Callable[[bytes], bool] | None = None) -> bytes:
+        """Wait for the body's next bytes. If `complete` is true afterwards, they are its last.
+
+        Meanwhile `pass_on` is offered each part but the last, as it arrives. A part that it takes
+        is not returned, and wakes no task.
+        """
+        self._pass_on = pass_on
+        try:
+            while not self._chunks and not self.complete:
+                await self.wait()
+        finally:
+            self._pass_on = None
         return self.take()
 
     def take(self) -> bytes:
@@ -227,12 +237,23 @@ class UpstreamConnection(asyncio.Protocol):
         if self._received > _LONGEST_HEAD and not (self._chunks or self.complete):
             self.transport.abort()  # Headers or trailers without end.
             return
-        if not self.status:
+        if not self.status or (self._pass_on and self._offer(self._pass_on)):
             return
         if self._chunks and self._received > _READ_AHEAD and not self._paused:
             self._paused = True
             self.transport.pause_reading()
         self._wake()
+
+    def _offer(self, pass_on: Callable[[bytes], bool]) -> bool:
+        """Not once the reader has been woken or cancelled: a revoked caller gets nothing more."""
+        if self.complete or not self._chunks or self._waiter is None or self._waiter.done():
+            return False
+        if not pass_on(b"".join(self._chunks)):
+            return False
+        self._chunks.clear()
+        self._received = 0
+        self._alarm.set(self._loop.time() + self._silence, self._time_out)
+        return True
 
     def pause_writing(self) -> None:
         self._writable.clear()
@@ -256,9 +277,6 @@ class UpstreamConnection(asyncio.Protocol):
             raise Broken
         self.status = status
         self.complete = not self._expects_body
-
-    def on_body(self, body: bytes) -> None:
-        self._chunks.append(body)
 
     def on_message_complete(self) -> None:
         if self.status:

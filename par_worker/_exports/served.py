@@ -6,9 +6,9 @@ import inspect
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from apkg_tools.manifest import Export
 from par_wire.alarms import TimeLimit
@@ -51,28 +51,29 @@ class ServedExport(ABC):
 
     async def _guarded(self, work: Callable[[], Awaitable[T]], ctx: Context) -> T:
         """Await one step of the handler within its time, and translate whatever it raises."""
-        runtime = ctx.runtime
-        seconds = runtime.manifest.timeout
-        if ctx.deadline is not None:
-            seconds = min(seconds, ctx.deadline - time.monotonic())
-        loop = asyncio.get_running_loop()  # A test may await a TestAgent from another loop.
-        spare = runtime.spare_alarms if loop is runtime.loop else []
-        limit = ctx.timer = TimeLimit(loop, spare, seconds)
+        seconds = _time_for_step(ctx)
+        limit = _start_limit(ctx, seconds)
         token = CURRENT.set(ctx)
         try:
             return await work()
         except BaseException as error:
-            limit.end()
-            if isinstance(error, GeneratorExit) or _is_our_cancellation(error):
-                ctx.cancel()
-                raise
-            if limit.expired():
-                ctx.cancel()
-                raise timed_out(seconds) from None
-            raise runtime.redactor.error(self._translate(error, ctx)) from error
+            self._fail(error, ctx, limit, seconds)
         finally:
             limit.end()
             CURRENT.reset(token)
+
+    def _fail(
+        self, error: BaseException, ctx: Context, limit: TimeLimit, seconds: float
+    ) -> NoReturn:
+        """Raise what the caller should get for a step that raised this."""
+        limit.end()
+        if isinstance(error, GeneratorExit) or _is_our_cancellation(error):
+            ctx.cancel()
+            raise error
+        if limit.expired():
+            ctx.cancel()
+            raise timed_out(seconds) from None
+        raise ctx.runtime.redactor.error(self._translate(error, ctx)) from error
 
     def _translate(self, error: BaseException, ctx: Context) -> AgentError:
         if isinstance(error, AgentError):
@@ -83,6 +84,18 @@ class ServedExport(ABC):
         log.error("The export %s failed (request %s)", name, ctx.request_id, exc_info=error)
         message = f"{type(error).__name__}: {error}"[:2000]
         return AgentError("handler_error", f"{message}\n{hint}" if hint else message, 500)
+
+
+def _time_for_step(ctx: Context) -> float:
+    seconds = ctx.runtime.manifest.timeout
+    return seconds if ctx.deadline is None else min(seconds, ctx.deadline - time.monotonic())
+
+
+def _start_limit(ctx: Context, seconds: float) -> TimeLimit:
+    loop = asyncio.get_running_loop()  # A test may await a TestAgent from another loop.
+    spare = ctx.runtime.spare_alarms if loop is ctx.runtime.loop else []
+    limit = ctx.timer = TimeLimit(loop, spare, seconds)
+    return limit
 
 
 def _is_our_cancellation(error: BaseException) -> bool:
@@ -129,24 +142,38 @@ class FunctionExport(ServedExport):
             yield await self.call(body, ctx)
             return
         items = await self._guarded(partial(self._begin, body, ctx), ctx)
-        step = partial(self._next_item, items)
+        encode, limit = self._signature.encode, None
         try:
             yield b""
-            while (item := await self._guarded(step, ctx)) is not None:
+            # Each turn does what `_guarded` does, but all of them share one limit and one frame.
+            while True:
+                seconds = _time_for_step(ctx)
+                if limit is None or not limit.restart(seconds):
+                    if limit is not None:
+                        limit.end()
+                    limit = _start_limit(ctx, seconds)
+                token = CURRENT.set(ctx)
+                try:
+                    item = encode(await anext(items))
+                except StopAsyncIteration:
+                    return
+                except BaseException as error:
+                    self._fail(error, ctx, limit, seconds)
+                finally:
+                    limit.pause()
+                    CURRENT.reset(token)
                 yield item
         except GeneratorExit:
             ctx.cancel()
             raise
         finally:
+            if limit is not None:
+                limit.end()
             await items.aclose()
 
     async def _begin(self, body: Body, ctx: Context) -> AsyncGenerator[Any, Any]:
         items = self._function(**self._signature.arguments(body, ctx))
         return items if inspect.isasyncgen(items) else through_threads(items, ctx)
-
-    async def _next_item(self, items: AsyncIterator[Any]) -> bytes | None:
-        item = await anext(items, _END)
-        return None if item is _END else self._signature.encode(item)
 
 
 async def through_threads(items: Iterator[Any], ctx: Context) -> AsyncGenerator[Any, None]:

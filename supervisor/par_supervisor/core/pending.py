@@ -1,22 +1,28 @@
 """Public requests that may yet start a worker or write to the store. A reload waits for them."""
 
 import time
-from collections.abc import Callable
 from contextvars import ContextVar
+
+from par_wire.http.exchange import Exchange
 
 
 class PendingRequest:
-    __slots__ = ("began", "has_answered", "name")
+    __slots__ = ("began", "exchange", "name")
 
-    def __init__(self, name: str, has_answered: Callable[[], bool] = bool) -> None:
+    def __init__(self, name: str, exchange: Exchange | None = None) -> None:
         self.name = name
         self.began = time.monotonic()
-        self.has_answered = has_answered
+        self.exchange = exchange
         PENDING.add(self)
         _current.set(self)
 
+    def has_answered(self) -> bool:
+        return self.exchange is not None and self.exchange.response_started
+
     def end(self, _: object = None) -> None:
         PENDING.discard(self)
+        # Its task's context points back here, so every call would wait for the garbage collector.
+        self.exchange = None
 
 
 PENDING: set[PendingRequest] = set()

@@ -131,13 +131,25 @@ async def _pass_error(
 async def _pass_events(request: AgentRequest, reply: UpstreamConnection, headers: Headers) -> int:
     """Returns the status to count. Between two events, the gateway can still add an error event."""
     await request.send({"type": "http.response.start", "status": reply.status, "headers": headers})
-    ending, state = b"\n\n", request.scope["state"]
+    ending, state, exchange = b"\n\n", request.scope["state"], exchange_of(request.receive)
     state[BETWEEN_EVENTS] = True
-    while (chunk := await reply.read()) or not reply.complete:
-        await request.send({"type": "http.response.body", "body": chunk, "more_body": True})
-        ending = (ending + chunk[-len(DONE_EVENT) :])[-len(DONE_EVENT) :]
+
+    def note_sent(part: bytes) -> None:
+        nonlocal ending
+        ending = (ending + part[-len(DONE_EVENT) :])[-len(DONE_EVENT) :]
         state[BETWEEN_EVENTS] = ending.endswith(b"\n\n")
-    await request.send({"type": "http.response.body", "body": b""})
+
+    def send_now(part: bytes) -> bool:
+        if sent := exchange.send_now(part):
+            note_sent(part)
+        return sent
+
+    more = True
+    while more:
+        part = await reply.read(send_now)
+        more = not reply.complete
+        await request.send({"type": "http.response.body", "body": part, "more_body": more})
+        note_sent(part)
     return 200 if ending == DONE_EVENT else 500
 
 

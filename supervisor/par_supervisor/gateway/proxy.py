@@ -1,5 +1,6 @@
 """What a call to an export and a request for an agent's own route have in common."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from starlette.types import Receive, Scope, Send
@@ -46,13 +47,18 @@ def public_headers(reply: UpstreamConnection) -> Headers:
     return [header for header in reply_headers(reply) if header[0] not in _NOT_FOR_AGENTS]
 
 
-async def pass_or_cut(reply: UpstreamConnection, headers: Headers, send: Send) -> int:
+async def pass_or_cut(
+    reply: UpstreamConnection,
+    headers: Headers,
+    send: Send,
+    send_now: Callable[[bytes], bool] | None = None,
+) -> int:
     """Returns the status to count.
 
     Once a reply has begun, leaving it unfinished is the only way to tell the client of a failure.
     """
     try:
-        await pass_reply(reply, headers, send)
+        await pass_reply(reply, headers, send, send_now)
     except (Broken, TimeoutError):
         return 502
     except AgentError as error:

@@ -141,12 +141,11 @@ async def _pass_back(request: AgentRequest, sent: Headers, reply: UpstreamConnec
                 reply_headers(reply) if request.own_origin else public_headers(reply)
             )
         ]
+        exchange = exchange_of(request.receive)
         if reply.complete and (body := reply.take()):
-            await exchange_of(request.receive).reply_whole(
-                reply.status, header_lines(returned), body
-            )
+            await exchange.reply_whole(reply.status, header_lines(returned), body)
             return reply.status
-        return await pass_or_cut(reply, returned, request.send)
+        return await pass_or_cut(reply, returned, request.send, exchange.send_now)
     finally:
         reply.release()
 

@@ -75,10 +75,8 @@ class Front(grpc.aio.ServerInterceptor):
         if self._hold is not None and await self._is_the_successors():
             await self._pass_http_on(scope, receive, send)
             return
-        is_http = scope["type"] == "http"
-        request = PendingRequest(
-            scope["path"], partial(_has_answered, receive) if is_http else bool
-        )
+        exchange = exchange_of(receive) if scope["type"] == "http" else None
+        request = PendingRequest(scope["path"], exchange)
         try:
             await self.app(scope, receive, send)
         finally:
@@ -122,7 +120,7 @@ class Front(grpc.aio.ServerInterceptor):
             request = body.request(scope["method"].encode(), target, header_lines(headers))
             reply = await Upstream(address, reuse=False).send(request, _NO_TIMEOUT)
             try:
-                await pass_reply(reply, reply_headers(reply), send)
+                await pass_reply(reply, reply_headers(reply), send, exchange.send_now)
             finally:
                 reply.release()
         except (NotSent, Broken):
@@ -139,7 +137,3 @@ class Front(grpc.aio.ServerInterceptor):
                 await forward(onward, method, requests, call, metadata)
                 return
         await abort(call, AgentError(*_GONE), "")
-
-
-def _has_answered(receive: Receive) -> bool:
-    return exchange_of(receive).response_started
