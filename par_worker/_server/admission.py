@@ -33,6 +33,11 @@ class AdmittedCall(Interruptible):
         if isinstance(error, Exception):  # A framework may have made its own of the cancellation.
             self.raise_if_interrupted()
 
+    @property
+    def is_alone(self) -> bool:
+        """Whether its worker has no other call."""
+        return len(self._admission.calls) == 1
+
     def raise_if_interrupted(self) -> None:
         if self.cause is not None:
             raise self.cause from None
