@@ -61,8 +61,9 @@ def empty_figures() -> dict[str, Figure]:
         return Target("at most", ratio, ByHand.label)
 
     rays = (RayServe.label, TunedRayServe.label)
-    call_targets = [Target("at least", 1.5, ByHand.label)]
+    call_targets = [Target("at least", 3, ByHand.label)]
     call_targets += [Target("at least", 10, peer) for peer in (Bento.label, *rays)]
+    token_target = Target("at least", 1.2, ByHand.label)
     deploy_targets = [Target("at most", 0.1, peer) for peer in rays]
     figures = (
         rate("calls", "Small calls, 32 connections", "calls/s", *call_targets),
@@ -70,8 +71,8 @@ def empty_figures() -> dict[str, Figure]:
         cost("latency", "A small call's latency, one connection", "ms", by_hand(1)),
         rate("large-calls", "1 MB calls, 32 connections", "calls/s"),
         cost("large-latency", "A 1 MB call's latency, one connection", "ms"),
-        rate("tokens", "Streamed tokens, 8 connections", "tokens/s"),
-        cost("first-token", "A stream's first token", "ms"),
+        rate("tokens", "Streamed tokens, 8 connections", "tokens/s", token_target),
+        cost("first-token", "A stream's first token", "ms", by_hand(1)),
         cost("wake", "An idle agent's first answer", "ms", by_hand(0.2)),
         cost("crash", "From SIGKILL of a worker to the next answer", "ms", by_hand(0.1)),
         cost("deploy", "From deploy to first answer", "ms", *deploy_targets),

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from par_wire.errors import silent_body
 from par_wire.http.asgi import Message, Receive, Scope
@@ -86,6 +86,12 @@ class Exchange:
             self._connection.close()  # The only way left to tell the client that it is cut short.
         else:
             self._fail(500, PLAIN_TEXT, b"Internal Server Error")
+
+    def small_body(self, limit: int) -> bytes | None:
+        """The request's body, if all of it is here. Use it in place of `receive`."""
+        if self._more_body or self.disconnected or self._connection.read_paused:
+            return None
+        return b"".join(self._chunks) if self._unread <= min(limit, _WORTH_JOINING) else None
 
     async def receive(self) -> Message:
         if self._expects_continue and not (self.response_started or self.transport.is_closing()):
@@ -202,12 +208,12 @@ class Exchange:
                 raise RuntimeError("The response's body is shorter than its Content-Length.")
             self._finish()
 
-    async def reply_json(self, body: bytes, lines: bytes = b"") -> None:
+    def reply_json(self, body: bytes, lines: bytes = b"") -> Awaitable[None]:
         """Answer a POST with a whole 200 response, in one write: the fast path of an export.
 
         `lines` are further header lines. They are not checked.
         """
-        await self.reply_whole(200, b"content-type: application/json\r\n" + lines, body)
+        return self.reply_whole(200, b"content-type: application/json\r\n" + lines, body)
 
     async def reply_whole(self, status: int, lines: bytes, body: bytes) -> None:
         """The same for any status that has a body, and any method but HEAD."""

@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import BaseModel, TypeAdapter
 from pydantic.errors import PydanticUserError
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import to_json
 
 from par_worker._exports.binary import BASE64_SCHEMA
 from par_worker._runtime.encoding import encode_with, without_nan
@@ -31,8 +32,11 @@ class Results:
             self._adapter = TypeAdapter(Any)
         self._declines_aliases = _declines_aliases(self._adapter.core_schema)
         self._untyped_parts = any(n.get("type") == "any" for n in _nodes(self._adapter.core_schema))
+        self._plain_text = annotation is str or annotation is Any
 
     def encode(self, result: Any) -> bytes:
+        if self._plain_text and type(result) is str:  # As a model's tokens are.
+            return to_json(result)
         return without_nan(encode_with(self._serialize, result))
 
     def schema(self) -> dict[str, Any]:

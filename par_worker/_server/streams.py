@@ -1,10 +1,9 @@
 """Sends a streaming export's items as server-sent events."""
 
 import asyncio
-import os
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from time import monotonic
+from time import monotonic, sleep
 
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM, item_event
 from par_wire.http.exchange import Exchange
@@ -19,7 +18,7 @@ _HEADERS = [EVENT_STREAM, (b"cache-control", b"no-cache"), (b"x-accel-buffering"
 async def send_stream(
     outputs: AsyncGenerator[bytes, None], call: AdmittedCall, exchange: Exchange
 ) -> None:
-    """Each item is written at once. `WorkerApp` sends an error's event, after the call's release."""
+    """Each item is written at once. `WorkerApp` sends an error's, once the call is released."""
     send, rest_at = exchange.send, 0.0
     async with aclosing(outputs) as items:
         # Invalid input is refused here, while a status can still say so.
@@ -36,8 +35,16 @@ async def send_stream(
             if monotonic() > rest_at or exchange.transport.get_write_buffer_size():
                 await asyncio.sleep(0)
                 if not rest_at and call.is_alone:
-                    # Linux tends to wake a socket's reader on the writer's core, expecting the
-                    # writer to sleep. The first item would wait there while we make the next ones.
-                    os.sched_yield()
+                    _let_the_reader_run()
                 rest_at = monotonic() + _LONGEST_TURN
     await send({"type": "http.response.body", "body": DONE_EVENT})
+
+
+def _let_the_reader_run() -> None:
+    """Leave the core for some 50 µs, after the first item has been written.
+
+    Linux often wakes a socket's reader on the writer's core, expecting the writer to sleep. The
+    first item would then lie unread for as long as the handler keeps making more. `sched_yield`
+    doesn't help, as it gives way only within the worker's own cgroup.
+    """
+    sleep(1e-6)

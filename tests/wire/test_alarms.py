@@ -52,3 +52,22 @@ async def test_a_limit_cancels_its_own_task_and_not_the_last_to_use_the_alarm():
         return limit.expired(), asyncio.current_task().cancelling()
 
     assert await asyncio.gather(quick(), slow()) == ["untouched", (True, 0)]
+
+
+async def test_a_paused_limit_cancels_nothing_until_its_own_task_restarts_it():
+    loop = asyncio.get_running_loop()
+    limit = TimeLimit(loop, [], 0)
+    limit.pause()
+    limit.reschedule(loop.time())
+    assert limit.when() is None
+
+    async def restart():
+        return limit.restart(0)
+
+    assert not await asyncio.create_task(restart())
+    assert await restart()
+    with pytest.raises(asyncio.CancelledError):
+        await asyncio.Future()
+    limit.pause()
+    assert (limit.expired(), asyncio.current_task().cancelling()) == (True, 0)
+    assert not await restart()

@@ -35,6 +35,8 @@ async def proxy_export(request: AgentRequest, export: str) -> None:
             await _call_program(request, seen)
         elif request.agent.catalogue.affinity:
             await _call_with_affinity(request, seen)
+        elif (data := exchange_of(request.receive).small_body(router.max_body)) is not None:
+            await router.call(None, partial(_exchange, request, seen, WholeBody(data)), seen)
         else:
             body = request.body(router.max_body)
             await body.read_start()

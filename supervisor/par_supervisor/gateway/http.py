@@ -175,7 +175,8 @@ def _first_folder(path: bytes) -> bytes:
 def _export_named(agent: ManagedAgent, path: bytes) -> str | None:
     declared = agent.catalogue.declared
     if path.startswith(b"/exports/"):
-        name = unquote(path[9:].decode("latin-1"))
+        name = path[9:].decode("latin-1")
+        name = unquote(name) if "%" in name else name
         # A self-serving agent may have routes of its own there.
         return name if name in declared or not agent.revision.manifest.serves_itself else None
     if path == b"/invoke" and "invoke" in declared and declared["invoke"].whole_body:
