@@ -1,17 +1,14 @@
 """A worker's ASGI app. It dispatches exports by hand, which is five times faster than a router."""
 
 import asyncio
-import time
-from collections.abc import AsyncGenerator
-from contextlib import aclosing
 from functools import partial
 
 from par_wire.errors import AgentError
 from par_wire.headers import REPLY, REQUEST_ID, RUN, TICKET, TIMEOUT, TRACE, WHOLE
 from par_wire.http.asgi import Message, Receive, Scope, Send
 from par_wire.http.connection import ON_DISCONNECT
-from par_wire.http.events import DONE_EVENT, EVENT_STREAM, error_event, item_event
-from par_wire.http.exchange import Exchange, exchange_of
+from par_wire.http.events import error_event
+from par_wire.http.exchange import exchange_of
 from par_wire.http.messages import WEBSOCKET_OPEN, ClientGone, read_body, send_error, send_json
 from par_wire.huge_pages import VERY_LARGE, make_room
 from par_wire.interrupts import Interrupted
@@ -22,11 +19,9 @@ from par_worker._program.exports import HandedReply, PathExport
 from par_worker._server.admission import Admission, AdmittedCall
 from par_worker._server.frameworks import PublicPrefix
 from par_worker._server.pages import Pages
+from par_worker._server.streams import STREAMS_EVENTS, send_stream
 from par_worker.context import CURRENT, Context
 
-# In a scope, once an export's event stream has begun.
-_STREAMS_EVENTS = "par.streams_events"
-_LONGEST_TURN = 0.0005  # Seconds for which a stream may hold the loop.
 _TICKET = TICKET.encode()
 _REPLY = REPLY.encode()
 _RUN = RUN.encode()
@@ -34,7 +29,6 @@ _TIMEOUT = TIMEOUT.encode()
 _TRACE = TRACE.encode()
 _WHOLE = WHOLE.encode()
 _REQUEST_ID = REQUEST_ID.encode()
-_STREAM_HEADERS = [EVENT_STREAM, (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
 class WorkerApp:
@@ -73,7 +67,7 @@ class WorkerApp:
         except AgentError as error:
             if scope["type"] != "http" or not exchange_of(receive).response_started:
                 await send_error(scope, send, error, ctx.request_id)
-            elif scope.get(_STREAMS_EVENTS):
+            elif scope.get(STREAMS_EVENTS):
                 event = error_event(error, ctx.request_id)
                 await send({"type": "http.response.body", "body": event})
             elif not isinstance(error, Interrupted):
@@ -120,12 +114,12 @@ class WorkerApp:
             if _REPLY in headers and isinstance(export, PathExport):
                 scope[ON_DISCONNECT] = call.task.cancel
                 outputs = export.translate(HandedReply(headers[_REPLY], receive), ctx)
-                await _stream(outputs, call, scope, exchange_of(receive))
+                await send_stream(outputs, call, exchange_of(receive))
                 return
             body = await read_body(receive, ctx.runtime.limits.body)
             scope[ON_DISCONNECT] = call.task.cancel
             if export.streaming or (export.may_stream and _WHOLE not in headers):
-                await _stream(export.stream(body, ctx), call, scope, exchange_of(receive))
+                await send_stream(export.stream(body, ctx), call, exchange_of(receive))
             else:
                 await exchange_of(receive).reply_json(await export.call(body, ctx))
 
@@ -167,25 +161,3 @@ def _as_the_client_sent_it(scope: Scope, headers: dict[bytes, bytes]) -> None:
     if forwarded := headers.get(b"x-forwarded-for"):
         scope["client"] = (forwarded.rpartition(b",")[2].strip().decode("latin-1"), 0)
     scope["server"] = None
-
-
-async def _stream(
-    outputs: AsyncGenerator[bytes, None], call: AdmittedCall, scope: Scope, exchange: Exchange
-) -> None:
-    """Send the items as events. `WorkerApp` sends an error's, after the call has been released."""
-    send, rest_at = exchange.send, 0.0
-    async with aclosing(outputs) as items:
-        # Invalid input is refused here, while a status can still say so.
-        if result := await anext(items):
-            await exchange.reply_json(result)
-            return
-        call.streaming = True
-        await send({"type": "http.response.start", "status": 200, "headers": _STREAM_HEADERS})
-        scope[_STREAMS_EVENTS] = True
-        async for item in items:
-            await send({"type": "http.response.body", "body": item_event(item), "more_body": True})
-            # A generator that never awaits must hold up neither its items nor other calls.
-            if time.monotonic() > rest_at or exchange.transport.get_write_buffer_size():
-                await asyncio.sleep(0)
-                rest_at = time.monotonic() + _LONGEST_TURN
-    await send({"type": "http.response.body", "body": DONE_EVENT})
