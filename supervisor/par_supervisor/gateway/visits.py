@@ -13,6 +13,7 @@ from par_supervisor.store.sessions import Session
 from par_wire.errors import AgentError
 
 SIGN_IN_PATH = b"/.par/sign-in"
+TO_DOCS = b"&docs"  # After a link's code.
 _NO_VISIT = nullcontext()
 
 
@@ -25,8 +26,9 @@ class Visits:
         self._attributes = b"; Path=/; HttpOnly; SameSite=Lax" + (b"; Secure" if secure else b"")
 
     async def sign_in(self, name: str, scope: Scope, send: Send) -> None:
-        """Spend the link's code on a cookie, and send the browser on to the agent's `/`."""
-        sessions, code = self._tokens.sessions, scope["query_string"]
+        """Spend the link's code on a cookie, and send the browser on to the agent's page."""
+        sessions = self._tokens.sessions
+        code, to_docs, _ = scope["query_string"].partition(TO_DOCS)
         session = sessions.find(code, "link", name) if scope.get("method") == "GET" else None
         if session is None or (key := await sessions.exchange(code, session)) is None:
             message = (
@@ -37,7 +39,7 @@ class Visits:
         cookie = b"%s%s; Max-Age=%d" % (self._prefix, key.encode(), session.expires - time.time())
         headers = [
             (b"set-cookie", cookie + self._attributes),
-            (b"location", b"/"),
+            (b"location", b"/docs" if to_docs else b"/"),
             (b"cache-control", b"no-store"),
             (b"content-length", b"0"),
         ]

@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field
 
 from par_supervisor.api.dependencies import Par, Services, TokenHolder
 from par_supervisor.core.settings import is_loopback
-from par_supervisor.gateway.visits import SIGN_IN_PATH
+from par_supervisor.gateway.visits import SIGN_IN_PATH, TO_DOCS
 from par_supervisor.store.audit import Action
 from par_supervisor.store.sessions import Session
 from par_wire.errors import AgentError
@@ -35,6 +35,7 @@ class NewSession(BaseModel):
 
 class LinkRequest(BaseModel):
     agent: str | None = Field(None, description="For this agent's own page, not the dashboard.")
+    docs: bool = Field(False, description="Lead to that agent's `/docs`.")
 
 
 class Link(BaseModel):
@@ -102,7 +103,7 @@ async def make_link(
     wanted: LinkRequest, request: Request, par: Par, holder: TokenHolder, presented: Presented
 ) -> Link:
     """A link that signs a browser in once, within 10 minutes."""
-    session, name = presented or Session.begin(holder), wanted.agent
+    session, name, suffix = presented or Session.begin(holder), wanted.agent, ""
     if name is None:
         _check_may_sign_in(par, holder)
         address = f"{_own_url(request, par)}/?sign-in="
@@ -110,10 +111,11 @@ async def make_link(
         par.access.policy.check_call(holder, name)
         origin = _agent_origin(name, request, par)
         if par.access.policy.may_call(ANONYMOUS, name):
-            return Link(url=f"{origin}/")
+            return Link(url=f"{origin}/docs" if wanted.docs else f"{origin}/")
+        suffix = TO_DOCS.decode() if wanted.docs else ""
         session, address = session.for_agent(name), f"{origin}{SIGN_IN_PATH.decode()}?"
     async with par.fleet.store.audit.performing(Action(holder, "sign-in.link", name)):
-        return Link(url=address + await par.tokens.sessions.issue(session, "link"))
+        return Link(url=address + await par.tokens.sessions.issue(session, "link") + suffix)
 
 
 def _own_url(request: Request, par: Services) -> str:

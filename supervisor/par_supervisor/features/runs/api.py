@@ -64,6 +64,7 @@ class Resumption(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     step: bool | None = Field(default=None, description="Enter or leave step mode.")
+    pause_id: int | None = Field(default=None, description="Resume only from this pause.")
 
 
 class Answer(BaseModel):
@@ -186,7 +187,8 @@ async def resume_run(
     run_id: str, holder: TokenHolder, runs: Service, how: Resumption | None = None
 ) -> Run:
     """Let a paused run go on, or queue an interrupted or failed one again."""
-    return await runs.resume(run_id, holder, step=how.step if how else None)
+    how = how or Resumption()
+    return await runs.resume(run_id, holder, step=how.step, pause_id=how.pause_id)
 
 
 @router.get("/runs/{run_id}/events", response_class=StreamingResponse)

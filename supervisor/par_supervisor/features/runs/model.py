@@ -94,6 +94,7 @@ class Run(BaseModel):
     error: RunError | None = Field(description="Why it ended, or why it waits for a retry.")
     usage: RunUsage = Field(description="What it and its callees spent, over all attempts.")
     pause: Any = Field(description="What a paused run shows.")
+    pause_id: int | None = Field(None, description="Tells this pause from the run's others.")
     waiting_for: WaitingFor | None = Field(description="The first of `waits`.")
     waits: list[WaitingFor] = Field(
         description="All that a waiting run waits for, questions first."

@@ -74,6 +74,7 @@ class Queries:
                 fields[name] = json.loads(self.value(row["seq"], name) or b"null")
             else:
                 fields["omitted"] = [name]
+        fields["pause_id"] = self.pause_id(row)
         waits = self.open_waits(row["seq"]) if row["state"] == RunState.WAITING else []
         fields["waits"] = [_waiting_for(wait) for wait in waits]
         fields["waiting_for"] = next(iter(fields["waits"]), None)
@@ -83,6 +84,14 @@ class Queries:
         for moment in ("created", "started", "finished"):
             fields[f"{moment}_at"] = utc_time(row[moment])
         return Run.model_validate(fields)
+
+    def pause_id(self, row: Any) -> int | None:
+        """The id of the event that announced a paused run's pause."""
+        if row["state"] != RunState.PAUSED:
+            return None
+        query = "SELECT id FROM run_events WHERE run = ? AND kind = 'state' ORDER BY id DESC LIMIT 1"
+        rows = self.rows(query, (row["seq"],))
+        return rows[0][0] if rows else None
 
     def lineage(self, row: Any) -> Iterator[Any]:
         """The run, then the run whose call started it, and so on. Nothing for None."""

@@ -44,7 +44,7 @@ def context(browser, sup):
 @pytest.fixture
 def sign_in(sup):
     def sign_in(page, token=None):
-        page.get_by_label("Admin token").fill(token or sup.token)
+        page.get_by_label("Token", exact=True).fill(token or sup.token)
         page.keyboard.press("Enter")
         expect(page.get_by_role("button", name="Sign out")).to_be_visible()
         return page

@@ -236,7 +236,7 @@ def test_a_background_call_is_followed_cancelled_and_listed(sup, visit):
     press(page, "Older")
     expect(rows).to_have_count(2)
     page.get_by_label("State", exact=True).select_option("cancelled")
-    expect(rows).to_contain_text(["sampler · draw"])
+    expect(rows).to_contain_text(["sampler/draw"])
     expect(rows).to_have_count(1)
 
 

@@ -42,11 +42,11 @@ def test_a_token_that_only_calls_does_not_sign_in(sup, context, sign_in):
         ("naïve €", "unknown or revoked"),
         (sup.create_token("caller"), "needs an admin token"),
     ]:
-        page.get_by_label("Admin token").fill(token)
+        page.get_by_label("Token", exact=True).fill(token)
         page.keyboard.press("Enter")
         expect(page.get_by_role("alert")).to_contain_text(refusal)
     sign_in(page).get_by_role("button", name="Sign out").click()
-    expect(page.get_by_label("Admin token")).to_have_value("")
+    expect(page.get_by_label("Token", exact=True)).to_have_value("")
     assert "hostile" not in page.content()
     assert sup.http.get("/v1/audit?limit=2").json()["events"][1]["action"] == "sign-in"
 
@@ -55,7 +55,7 @@ def test_revoking_the_token_signs_out(sup, context):
     token = sup.http.post("/v1/tokens", json={"label": "brief", "admin": True}).json()["token"]
     page = context.new_page()
     page.goto("/")
-    page.get_by_label("Admin token").fill(token)
+    page.get_by_label("Token", exact=True).fill(token)
     page.keyboard.press("Enter")
     expect(page.get_by_role("link", name="hostile")).to_be_visible()
     sup.http.delete("/v1/tokens/brief").raise_for_status()
@@ -121,10 +121,10 @@ def test_a_link_signs_in_once_and_sign_out_ends_every_tab(sup, context, hostile)
     key = {"authorization": f"Bearer {page.evaluate('history.state.key')}"}
     assert sup.http.get("/v1/agents", headers=key).status_code == 200
     page.get_by_role("button", name="Sign out").click()
-    expect(page.get_by_label("Admin token")).to_be_visible()
+    expect(page.get_by_label("Token", exact=True)).to_be_visible()
     assert sup.http.get("/v1/agents", headers=key).status_code == 401
     second.reload()
-    expect(second.get_by_label("Admin token")).to_be_visible()
+    expect(second.get_by_label("Token", exact=True)).to_be_visible()
     events = sup.http.get("/v1/audit?limit=5").json()["events"]
     assert [event["action"] for event in events] == ["sign-out", *["sign-in", "sign-in.link"] * 2]
 
@@ -243,7 +243,7 @@ def test_over_plain_http_a_tab_that_may_be_held_offers_a_fresh_one(sup, context,
     tab = open_from(hostile, HOSTILE)
     tab.evaluate("opener = null; location = '/'")
     expect(tab.get_by_text("not encrypted")).to_be_visible()
-    expect(tab.get_by_label("Admin token")).to_have_count(0)
+    expect(tab.get_by_label("Token", exact=True)).to_have_count(0)
     with context.expect_page() as opened:
         tab.get_by_role("link", name="Continue in a new tab").click()
     assert sign_in(opened.value).evaluate("[opener, history.state]") == [None, None]

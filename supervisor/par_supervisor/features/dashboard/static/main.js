@@ -51,7 +51,6 @@ function showDashboard(session) {
     main.replaceChildren(...(section ? pageAt(section, name, { fleet, me, signal, query, tab }) : notFound(key)));
     links.forEach((link, index) => link.setAttribute("aria-current", sections[index] === section ? "page" : "false"));
     document.title = `${main.querySelector("h1").textContent} · PAR`;
-    document.querySelectorAll("nav [aria-current=page]").forEach((link) => link.scrollIntoView({ block: "nearest" }));
     main.focus({ preventScroll: true });
     scrollTo(0, 0);
   }

@@ -37,10 +37,20 @@ export function redrawing(node, draw) {
     const key = JSON.stringify(data);
     if (key === drawn) return;
     drawn = key;
-    const hadFocus = node.contains(document.activeElement);
-    setChildren(node, draw(data));
-    if (hadFocus) node.querySelector("button, a")?.focus();
+    redraw(node, draw(data));
   };
+}
+
+/** As `setChildren`. The focus goes to the control with the same text, or else to the one in its place. */
+export function redraw(node, content) {
+  const controls = () => [...node.querySelectorAll("button, a, summary, [tabindex]")];
+  const focused = document.activeElement;
+  const place = node.contains(focused) ? controls().indexOf(focused) : -1;
+  setChildren(node, content);
+  if (place < 0) return;
+  const now = controls();
+  const same = [now[place], ...now].find((control) => control?.textContent === focused.textContent);
+  (same ?? now[place] ?? now.at(-1) ?? node.closest("main"))?.focus({ preventScroll: true });
 }
 
 /** Gives a function that shows a list, keeping each item's node: `create(item)` is {node, update}. */

@@ -4,6 +4,7 @@ export const NOTHING = "–";
 
 const short = new Intl.NumberFormat("en", { maximumSignificantDigits: 3 });
 const moment = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const timeOfDay = new Intl.DateTimeFormat(undefined, { timeStyle: "medium", hourCycle: "h23" });
 
 export const count = (value) => value.toLocaleString("en");
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -11,6 +12,8 @@ export const rate = (value) => (value == null ? NOTHING : `${short.format(value.
 export const cores = (value) => (value == null ? NOTHING : value.toFixed(2));
 export const cost = (value) => (value == null ? NOTHING : value.toFixed(value < 1 ? 4 : 2));
 export const time = (iso) => (iso ? moment.format(new Date(iso)) : NOTHING);
+/** For a line of a log. An agent can print a stamp that is no time. */
+export const clock = (iso) => (Date.parse(iso) ? timeOfDay.format(new Date(iso)) : NOTHING);
 
 /** In powers of 1,024, as in a manifest. */
 export function size(bytes) {

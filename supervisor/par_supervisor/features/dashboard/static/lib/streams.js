@@ -40,6 +40,18 @@ export async function* events(reply) {
   throw new ApiError(0, { message: "The stream was cut off." });
 }
 
+/**
+ * For a stream that stays open: also aborts when the tab is hidden. A browser makes only six
+ * connections to one server, so six tabs with a stream each would block every other request.
+ */
+export function untilHidden(signal) {
+  const hidden = new AbortController();
+  const either = AbortSignal.any([signal, hidden.signal]);
+  document.addEventListener("visibilitychange", () => document.hidden && hidden.abort(), { signal: either });
+  if (document.hidden) hidden.abort();
+  return either;
+}
+
 /** Resolves after that long, or at once when the signal aborts. */
 export function pause(milliseconds, signal) {
   return new Promise((resolve) => {

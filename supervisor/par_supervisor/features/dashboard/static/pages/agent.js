@@ -14,11 +14,12 @@ export function agentPage(name, context) {
   const [summary, actions] = [el("div", { class: "summary" }), el("div", { class: "actions" })];
   const [about, missing] = [el("div", { class: "stack" }), el("div")];
   const showSummary = redrawing(summary, (agent) => [el("span", { class: "muted" }, agent.version), healthBadge(agent)]);
-  const showActions = redrawing(actions, ({ atRest, stopped, version, etag, has_pages }) => {
+  const showActions = redrawing(actions, ({ atRest, stopped, version, etag, has_pages, isPublic }) => {
     const act = (path, doing, done) => () => operate({ path, doing, done, etag });
     const question = `Stop ${name} ${version}? It takes no calls until it is started again.`;
     return [
-      outsideLink(`agents/${name}/docs`, "Its API"),
+      // A link carries no token, so a private agent's API page needs a signed-in visit.
+      isPublic ? outsideLink(`agents/${name}/docs`, "Its API") : actionButton("Its API", () => openSignedIn({ agent: name, docs: true })),
       has_pages && actionButton("Open its page", () => openSignedIn({ agent: name })),
       me.admin && atRest
         ? actionButton("Start", act("/start", "Starting", "Started"))
@@ -50,7 +51,8 @@ export function agentPage(name, context) {
     if (!agent) return;
     const { state, crashing, restarts, version, etag, has_pages, description, failure, last_error, warnings } = agent;
     showSummary({ state, crashing, restarts, version });
-    showActions({ atRest: ["stopped", "failed"].includes(state), stopped: state === "stopped", version, etag, has_pages });
+    const isPublic = me.open_mode || agent.permissions.anonymous;
+    showActions({ atRest: ["stopped", "failed"].includes(state), stopped: state === "stopped", version, etag, has_pages, isPublic });
     showAbout({ description, failure, last_error, warnings });
     tabs.forEach(({ offered }, index) => (links[index].hidden = Boolean(offered && !offered(agent))));
     view.update(agent);

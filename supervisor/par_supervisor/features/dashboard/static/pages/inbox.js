@@ -5,14 +5,14 @@ import { el, redrawing, setText } from "../lib/dom.js";
 import * as format from "../lib/format.js";
 import { parseJson, pause } from "../lib/streams.js";
 import { questionView } from "../parts/question.js";
-import { badge, button, empty } from "../parts/widgets.js";
+import { badge, button } from "../parts/widgets.js";
 
 const INTERVAL = 2000;
 const AT_FIRST = 50;
 const MOST = 500;
 
 export function inboxPage({ signal, me }) {
-  const [list, message] = [el("div", { class: "stack inbox" }), empty("Loading…")];
+  const [list, message] = [el("div", { class: "stack inbox" }), el("p", { class: "card empty" }, "Loading…")];
   // A card stays until the page is left. If it went, another question would move under the pointer.
   const cards = new Map();
   let [limit, asked] = [AT_FIRST, 0];
@@ -52,7 +52,7 @@ export function inboxPage({ signal, me }) {
 
 function questionCard(question, me) {
   const { run, agent, name } = question;
-  const [title, state] = [`${agent} · ${question.export}`, el("span", { role: "status" })];
+  const [title, state] = [`${agent}/${question.export}`, el("span", { role: "status" })];
   const showState = redrawing(state, badge);
   let isAnswered = false;
   // A question can come back: it is not listed while its run works on another answer.

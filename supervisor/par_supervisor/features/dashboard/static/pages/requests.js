@@ -2,7 +2,7 @@
 
 import { get } from "../lib/api.js";
 import { el, redrawing } from "../lib/dom.js";
-import { cost, count, duration, time } from "../lib/format.js";
+import { clock, cost, count, duration, time } from "../lib/format.js";
 import { requestTable, statusBadge } from "../parts/request-table.js";
 import { extent, timeline, tokens } from "../parts/timeline.js";
 import { card, empty, failure, notice } from "../parts/widgets.js";
@@ -10,7 +10,6 @@ import { card, empty, failure, notice } from "../parts/widgets.js";
 const OPEN = ["queued", "running", "paused", "waiting"];
 // Workers report a moment late, so an ended request is read a few times more.
 const FURTHER_READS = 3;
-const clock = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
 
 export function requestsPage(context) {
   const table = requestTable("", context);
@@ -55,10 +54,11 @@ export function requestPage(id, { fleet, signal }) {
 
 function logLines(lines) {
   if (!lines.length) return empty("Its agents logged nothing meanwhile.");
+  const width = Math.max(...lines.map(({ agent }) => agent.length));
   return [
     el("div", { class: "console request-log", tabindex: 0, role: "group", "aria-label": "Its log lines" },
       lines.map(({ time, agent, text, certain }) => el("div", {},
-        el("span", { class: "muted" }, `${clock.format(new Date(time))} ${agent} ${certain ? " " : "~"} `),
+        el("span", { class: "muted" }, `${clock(time)} ${agent.padEnd(width)} ${certain ? " " : "~"} `),
         el("span", {}, text)))),
     lines.some((line) => !line.certain) && el("small", {},
       "A line marked ~ is from the seconds in which this request ran, and may be another's. With ",

@@ -3,7 +3,8 @@
 import { post, request } from "../lib/api.js";
 import { el, keyedList, redrawing, setChildren } from "../lib/dom.js";
 import * as format from "../lib/format.js";
-import { events, parseJson } from "../lib/streams.js";
+import { events, parseJson, untilHidden } from "../lib/streams.js";
+import { callerName } from "../parts/callers.js";
 import { ignoreDoubleClicks } from "../parts/clicks.js";
 import { actionButton } from "../parts/dialogs.js";
 import { agentFailure, timelineLink } from "../parts/failure.js";
@@ -64,7 +65,7 @@ export function runPage(id, { fleet, signal, me }) {
       content.hidden = false;
       missing.replaceChildren();
       settled = state === "succeeded";
-      if (!following) follow();
+      if (!following && !document.hidden) follow();
       if (!input.hasChildNodes()) setChildren(input, valueView(await read(`runs/${id}/input`)));
     } catch (error) {
       if (content.hidden) setChildren(missing, empty(error.message));
@@ -83,7 +84,7 @@ export function runPage(id, { fleet, signal, me }) {
   async function follow() {
     following = true;
     try {
-      const reply = await request(`v1/runs/${id}/events?after=${lastEvent}`, { signal });
+      const reply = await request(`v1/runs/${id}/events?after=${lastEvent}`, { signal: untilHidden(signal) });
       for await (const { event, id: number, data } of events(reply)) {
         lastEvent = number;
         if (event === "state" || steps.add(data)) refresh();
@@ -100,17 +101,17 @@ export function runPage(id, { fleet, signal, me }) {
 
 /** In step mode the buttons stay while a step runs, so that the focus and the pointer stay on theirs. */
 function runActions(act) {
-  const whenPaused = (body) => () => state === "paused" && act("resume", body);
+  const whenPaused = (body) => () => state === "paused" && act("resume", { ...body, pause_id });
   const [next, toEnd] = [actionButton("Next step", whenPaused()), actionButton("Run to the end", whenPaused({ step: false }))];
-  const resume = actionButton("Resume", () => act("resume"));
+  const resume = actionButton("Resume", () => act("resume", { pause_id }));
   const cancel = actionButton("Cancel run", () => act("cancel"), "Cancel this run? It can't be resumed afterwards.");
   const buttons = [next, toEnd, resume, cancel];
   for (const node of buttons) node.hidden = true;
   const node = el("div", { class: "actions" }, buttons);
   ignoreDoubleClicks(node);
-  let state;
+  let state, pause_id; // With the pause's id, two tabs can't each take a step.
   function show(run) {
-    ({ state } = run);
+    ({ state, pause_id } = run);
     const stepping = run.step && OPEN.includes(state);
     const focused = buttons.find((node) => node === document.activeElement);
     next.hidden = toEnd.hidden = !stepping;
@@ -140,7 +141,7 @@ function runFacts(run) {
     ["Agent", [el("a", { href: `#/agents/${run.agent}` }, run.agent), run.version && ` ${run.version}`]],
     ["Export", run.export],
     ["Source", run.source],
-    ["Caller", run.principal],
+    ["Caller", callerName(run.principal)],
     ["Attempt", format.count(run.attempt)],
     ["Created", format.time(run.created_at)],
     ["Took", run.took],

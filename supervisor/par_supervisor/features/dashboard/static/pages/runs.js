@@ -1,7 +1,8 @@
 // The runs of all agents.
 
 import { remember } from "../lib/address.js";
-import { el, redrawing } from "../lib/dom.js";
+import { el } from "../lib/dom.js";
+import { agentChoice } from "../parts/listing.js";
 import { runTable } from "../parts/run-table.js";
 import { button, choice } from "../parts/widgets.js";
 
@@ -18,15 +19,13 @@ export function runsPage({ fleet, signal, query }) {
     remember({ ...filter, pages: cursors.join("-") });
     refresh();
   };
-  const narrow = (key) => (event) => {
-    filter[key] = event.target.value;
+  const narrow = (key, value) => {
+    filter[key] = value;
     turnTo([]);
   };
-  const agents = choice("Agent", [], narrow("agent"));
-  const states = choice("State", [["", "All states"], ...STATES.map((state) => [state, state])], narrow("state"));
+  const agents = agentChoice(fleet, signal, filter.agent, (agent) => narrow("agent", agent));
+  const states = choice("State", [["", "All states"], ...STATES.map((state) => [state, state])], () => narrow("state", states.value));
   states.value = filter.state;
-  const showAgents = redrawing(agents, (names) =>
-    names.map((name) => el("option", { value: name, selected: name === filter.agent }, name || "All agents")));
   const newer = button("Newer", () => turnTo(cursors.slice(0, -1)));
   const older = button("Older", () => next && turnTo([...cursors, next]));
   const pager = el("footer", { hidden: true }, newer, older);
@@ -39,10 +38,7 @@ export function runsPage({ fleet, signal, query }) {
     older.ariaDisabled = next ? null : "true";
     pager.hidden = !next && !cursors.length;
   }
-  fleet.watch(signal, () => {
-    showAgents([...new Set(["", ...fleet.agents.keys(), filter.agent])]);
-    refresh();
-  });
+  fleet.watch(signal, refresh);
   return [
     el("div", { class: "heading" }, el("h1", {}, "Runs")),
     el("section", { class: "card flush", "aria-label": "All runs" }, el("header", {}, agents, states), table.node, pager),

@@ -14,7 +14,7 @@ export function signInPage(reason, onSignedIn) {
       el("h1", {}, "Sign in"),
       mayBeHeld ? newTabOffer() : form(reason, onSignedIn),
       !isSecureContext && el("p", { class: "notice warning" },
-        "This connection is not encrypted, so a reload signs you out. Serve with --tls-cert, or use an SSH tunnel to localhost.")));
+        "This connection is not encrypted, so others on the network can read your token. Serve with --tls-cert, or use an SSH tunnel to localhost.")));
 }
 
 function newTabOffer() {
@@ -45,10 +45,10 @@ function form(reason, onSignedIn) {
   }
   return el("form", { onsubmit },
     el("p", { class: "muted" }, "Run ", el("code", {}, "par-supervisor dashboard"), " and open the link that it prints, or give a token."),
-    el("div", { class: "field" }, el("label", { for: "token" }, "Admin token"), token),
+    el("div", { class: "field" }, el("label", { for: "token" }, "Token"), token),
     problem,
     submit,
     el("p", { id: "token-help", class: "muted" },
-      "It is in the file ", el("code", {}, "admin-token"), " in the data folder. A token made with ",
+      "The admin token is in the file ", el("code", {}, "admin-token"), " in the data folder. A token made with ",
       el("code", {}, "--manage"), " or ", el("code", {}, "--approve"), " signs in too."));
 }

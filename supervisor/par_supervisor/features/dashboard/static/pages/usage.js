@@ -1,9 +1,9 @@
 // Who spent what on models.
 
 import { remember } from "../lib/address.js";
-import { get } from "../lib/api.js";
 import { el } from "../lib/dom.js";
 import { NOTHING, cost, count } from "../lib/format.js";
+import { callerName } from "../parts/callers.js";
 import { agentChoice, listing, loading } from "../parts/listing.js";
 import { choice, empty } from "../parts/widgets.js";
 
@@ -16,13 +16,11 @@ export function usagePage({ fleet, signal, query }) {
   const known = (key, options) => options.find(([value]) => value === query.get(key))?.[0] ?? "";
   const view = { agent: query.get("agent") ?? "", by: known("by", SUMS), days: known("days", SPANS) };
   const groups = () => (view.by ? [view.by] : ["agent", "model"]);
-  const labels = get("v1/tokens", signal).then(({ tokens }) => tokens, () => [])
-    .then((tokens) => new Map(tokens.map(({ id, label }) => [`token:${id}`, label])));
+  const cell = (key, value) => (value && key === "principal" ? callerName(value) : value ?? NOTHING);
   const body = el("div");
-  const load = loading(body, signal, async ({ since, usage }) => {
+  const load = loading(body, signal, ({ since, usage }) => {
     if (!usage.length) return empty(`Nothing was spent since ${since} (UTC).`);
-    const names = await labels;
-    const rows = usage.map((row) => [...groups().map((key) => names.get(row[key]) ?? row[key] ?? NOTHING), ...sums([row])]);
+    const rows = usage.map((row) => [...groups().map((key) => cell(key, row[key])), ...sums([row])]);
     if (rows.length > 1) rows.push([...groups().map((_, index) => !index && el("strong", {}, "Total")), ...sums(usage)]);
     return [
       listing([...groups().map((key) => GROUPS[key]), ...Object.values(COUNTS), "Cost"], rows, "sums"),

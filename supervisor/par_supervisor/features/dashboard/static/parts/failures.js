@@ -17,13 +17,17 @@ export function healthBadge({ state, crashing, restarts }) {
 
 export function currentFailure({ failure, last_error }) {
   const [summary] = last_error.split("\n");
-  const hasOutput = summary !== last_error;
+  const rest = last_error.slice(summary.length + 1);
+  // After any other first line comes advice, such as the command that stores a missing secret.
   const outline = summary.replace(/ Its last output:$/, "");
-  const about = [failure.time && time(failure.time * 1000), hasOutput && outline !== failure.cause && outline];
+  const [title, hasOutput] = [rest ? failure.cause : summary, outline !== summary];
+  const about = [failure.time && time(failure.time * 1000), outline !== title && outline];
+  const text = rest && el("pre", { tabindex: 0 }, rest);
   return el("div", { class: "notice bad failure", role: "alert" },
-    el("strong", {}, hasOutput ? failure.cause : summary),
+    el("strong", {}, title),
+    !hasOutput && text,
     el("p", { class: "muted" }, about.filter(Boolean).join(" · ")),
-    hasOutput && el("details", {}, el("summary", {}, "Its last output"), el("pre", { tabindex: 0 }, last_error.slice(summary.length + 1))));
+    hasOutput && el("details", {}, el("summary", {}, "Its last output"), text));
 }
 
 export function failuresCard(name, signal) {

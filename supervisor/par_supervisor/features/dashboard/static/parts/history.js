@@ -29,7 +29,7 @@ const CHARTS = [
   },
   counted("Restarts", "restarts", "bad"),
   { title: "Memory", lines: [{ key: "memory_bytes", tone: "busy" }], show: format.size, floor: 2 ** 22, steps: BYTE_STEPS, summary: PEAK },
-  { title: "CPU", note: "cores", lines: [{ key: "cpu_cores", tone: "busy" }], show: format.cores, floor: 0.1, summary: PEAK },
+  { title: "CPU", note: "cores", lines: [{ key: "cpu_cores", tone: "busy" }], show: format.cores, floor: 0.1, steps: WHOLE_STEPS.map((step) => step / 100), summary: PEAK },
   counted("Model tokens", "tokens", "teal"),
   counted("Model cost", "cost", "teal", { show: format.cost, tick: compact.format, floor: 0.001, steps: null }),
 ];

@@ -1,7 +1,7 @@
 // A table of plain rows, and the loading of what it shows.
 
 import { get } from "../lib/api.js";
-import { el, redrawing, setChildren } from "../lib/dom.js";
+import { el, redraw, redrawing } from "../lib/dom.js";
 import { choice, failure } from "./widgets.js";
 
 /** Each row is a list of cells. On a phone, a cell carries its column's name. */
@@ -18,10 +18,7 @@ export function loading(node, signal, draw) {
   return async (path) => {
     const mine = (latest = Symbol());
     const content = await get(path, signal).then(draw, failure);
-    if (mine !== latest || signal.aborted) return;
-    const hadFocus = node.contains(document.activeElement);
-    setChildren(node, content);
-    if (hadFocus) (node.querySelector("button, a") ?? node.closest("main"))?.focus();
+    if (mine === latest && !signal.aborted) redraw(node, content);
   };
 }
 

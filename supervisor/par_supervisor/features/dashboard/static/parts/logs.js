@@ -4,7 +4,8 @@ import { remember } from "../lib/address.js";
 import { request } from "../lib/api.js";
 import { appendFollowing, el, setText } from "../lib/dom.js";
 import { saveFile } from "../lib/files.js";
-import { lineBatches, pause } from "../lib/streams.js";
+import { clock } from "../lib/format.js";
+import { lineBatches, pause, untilHidden } from "../lib/streams.js";
 import { actionButton } from "./dialogs.js";
 import { card } from "./widgets.js";
 
@@ -54,9 +55,10 @@ export function logCard(name, signal, query) {
       reading = new AbortController();
       const until = AbortSignal.any([signal, reading.signal]);
       // The page as a whole says why the supervisor does not answer.
-      await read(filter.value.toLowerCase(), until).catch(() => {});
+      await read(filter.value.toLowerCase(), untilHidden(until)).catch(() => {});
       setText(status, until.aborted ? "searching…" : "reconnecting…");
       await pause(2000, until);
+      reading.abort();
       // Each search reads the whole log, so it waits for a pause in the typing.
       for (let typed; typed !== filter.value; await pause(250, signal)) typed = filter.value;
     }
@@ -72,8 +74,7 @@ export function logCard(name, signal, query) {
 function logLine(line) {
   const [prefix = "", stamp, source] = STAMP.exec(line) ?? [];
   const text = line.slice(prefix.length).replace(COLOUR_CODES, "");
-  const clock = stamp && new Date(stamp).toLocaleTimeString(undefined, { hourCycle: "h23" });
   return el("div", { class: source === "par" ? "ours" : null },
-    el("span", { class: "stamp", title: stamp }, stamp && `${clock} ${source} `),
+    el("span", { class: "stamp", title: stamp }, stamp && `${clock(stamp)} ${source} `),
     el("span", {}, text.length > LONGEST_LINE ? `${text.slice(0, LONGEST_LINE)}…` : text));
 }

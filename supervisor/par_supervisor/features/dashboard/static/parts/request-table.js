@@ -23,16 +23,14 @@ export const callName = ({ agent, name }) => (name ? `${agent}/${name}` : `${age
 
 /** Without `agent`, of the fleet. Call `update` to read it again. */
 export function requestTable(agent, { signal, query }) {
-  let cursors = []; // Where each page after the first begins.
+  let cursors = query.get("pages")?.match(/\d+/g) ?? []; // Where each page after the first begins.
   let [next, asked] = [null, 0];
   const turnTo = (wanted) => {
     [cursors, next] = [wanted, null];
+    remember({ only: only.value, pages: cursors.join("-") });
     read();
   };
-  const only = choice("Show", KINDS, () => {
-    remember({ only: only.value });
-    turnTo([]);
-  });
+  const only = choice("Show", KINDS, () => turnTo([]));
   only.value = KINDS.some(([key]) => key === query.get("only")) ? query.get("only") : "";
   const [body, nothing] = [el("tbody"), el("div", {}, empty("Loading…"))];
   const table = el("table", { class: "requests", hidden: true },

@@ -39,7 +39,7 @@ function runRow({ id, agent, export: name, source, created_at }) {
   const showState = redrawing(state, ([name, wait]) => [badge(name), wait && el("small", {}, wait)]);
   return {
     node: el("tr", {},
-      el("th", { scope: "row" }, el("a", { href: `#/runs/${id}` }, `${agent} · ${name}`), el("small", {}, id)),
+      el("th", { scope: "row" }, el("a", { href: `#/runs/${id}` }, `${agent}/${name}`), el("small", {}, id)),
       state, cell("Source", source), cell("Created", format.time(created_at)), took, tokens),
     update(run) {
       const spent = run.usage.input_tokens + run.usage.output_tokens;

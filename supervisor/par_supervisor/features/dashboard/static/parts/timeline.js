@@ -2,6 +2,7 @@
 
 import { el, keyedList, redrawing, setChildren, setText } from "../lib/dom.js";
 import { cost, count, duration } from "../lib/format.js";
+import { callerName } from "./callers.js";
 import { promptOf } from "./prompt.js";
 import { callName, statusBadge } from "./request-table.js";
 import { button, facts, failure } from "./widgets.js";
@@ -69,7 +70,7 @@ function row(zoom, signal) {
     const { kind, name, usage, status, state, failed, whole } = entry;
     const spent = usage && [tokens(usage), usage.cost != null && `cost ${cost(usage.cost)}`].filter(Boolean).join(", ");
     showLabel([["run", "a2a"].includes(entry.route) ? "attempt" : kind, kind === "call" || kind === "run" ? callName(entry) : name, spent]);
-    showOutcome([duration(entry.duration_ms / 1000), { status, state, failed }]);
+    showOutcome([duration(entry.duration_ms / 1000), { status, state: kind === "step" && state === "succeeded" ? "finished" : state, failed }]);
     showError(entry.error?.split("\n")[0] ?? "");
     summary.style.setProperty("--depth", Math.min(entry.depth, DEEPEST_INDENT));
     const [left, right] = [0, entry.duration_ms].map((ms) => (100 * (startOf(entry) - whole.start + ms)) / whole.length);
@@ -89,7 +90,7 @@ function describe({ kind, agent, request_id, started_at, route, caller, principa
     ["Started", moment.format(new Date(started_at))],
     ["run", "step", "wait"].includes(kind) && ["Run", el("a", { href: `#/runs/${request_id}` }, request_id)],
     caller ? ["Called by", caller] : route && ["Route", route],
-    principal && ["For", principal],
+    principal && ["Caller", callerName(principal)],
     usage && ["Tokens", tokens(usage)],
     usage && ["Cost", usage.cost == null ? "No price is set for this model." : cost(usage.cost)],
     error && ["Error", el("pre", { class: "trouble" }, error)],
