@@ -15,6 +15,7 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 # A request's peer and its X-Forwarded-For. A function, so that most calls never look them up.
 Sender = Callable[[], tuple[str, str]]
 DEFAULT_RATE = Rate.parse("600/m")
+DASHBOARD_READS = Rate.parse("600/m")  # An open tab makes one or two a second.
 MOST_CALLERS = 50_000
 _LONGEST_ADDRESS = 64
 _MOST_HOPS = 16
@@ -32,6 +33,7 @@ class RateLimits:
         # Apart, so that a flood of addresses can't push a token's bucket out.
         self._by_token = Buckets(MOST_CALLERS)
         self._by_address = Buckets(MOST_CALLERS)
+        self._by_dashboard = Buckets(MOST_CALLERS)
 
     def save(self) -> list[Any]:
         """For a reload. Addresses begin afresh."""
@@ -44,6 +46,11 @@ class RateLimits:
         scope = self._tokens.scopes.get(principal)
         if scope and scope.rate and (wait := self._by_token.take(principal, scope.rate)):
             raise _over(f"This token is over its rate of {scope.rate.text}.", wait)
+
+    def charge_dashboard_read(self, principal: str) -> None:
+        """These have an allowance of their own, or an open tab would use up its token's rate."""
+        if self._by_dashboard.take(principal, DASHBOARD_READS):
+            self.charge_token(principal)
 
     def charge_address(self, sender: Sender, *, public: bool = False) -> None:
         """Unless the operator chose a rate, local networks are limited only on `public` paths."""

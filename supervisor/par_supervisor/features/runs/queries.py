@@ -89,7 +89,9 @@ class Queries:
         """The id of the event that announced a paused run's pause."""
         if row["state"] != RunState.PAUSED:
             return None
-        query = "SELECT id FROM run_events WHERE run = ? AND kind = 'state' ORDER BY id DESC LIMIT 1"
+        query = (
+            "SELECT id FROM run_events WHERE run = ? AND kind = 'state' ORDER BY id DESC LIMIT 1"
+        )
         rows = self.rows(query, (row["seq"],))
         return rows[0][0] if rows else None
 

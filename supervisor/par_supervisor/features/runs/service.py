@@ -161,7 +161,12 @@ class Runs:
         return run
 
     async def resume(
-        self, run_id: str, viewer: str | None = None, *, step: bool | None = None, pause_id: int | None = None
+        self,
+        run_id: str,
+        viewer: str | None = None,
+        *,
+        step: bool | None = None,
+        pause_id: int | None = None,
     ) -> Run:
         seq = self._to_steer(run_id, viewer)
 
@@ -169,7 +174,9 @@ class Runs:
             row = changes.row(seq) or _unknown(run_id)
             check_still_allowed(row, self._policy)
             if pause_id is not None and pause_id != Queries(changes.db).pause_id(row):
-                raise AgentError("precondition_failed", "The run has already gone on from that pause.", 412)
+                raise AgentError(
+                    "precondition_failed", "The run has already gone on from that pause.", 412
+                )
             stepping = row["step"] if step is None else step
             if row["state"] == RunState.PAUSED:
                 changes.move(seq, RunState.RUNNING, step=stepping)

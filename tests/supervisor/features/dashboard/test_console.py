@@ -7,13 +7,11 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.dashboard import card, fill_form, set_hidden, too_wide_for_a_phone
 from tests.support.supervisor import Supervisor, wait_until
 
 pytestmark = pytest.mark.heavy
 MARKUP = '<img src=x onerror="window.injected = 1">'
-COME_BACK = "document.dispatchEvent(new Event('visibilitychange'))"
-TOO_WIDE = """[document.documentElement, ...document.querySelectorAll(".card")]
-    .filter((node) => node.scrollWidth > node.clientWidth).map((node) => node.innerText)"""
 
 
 @pytest.fixture(scope="module")
@@ -22,10 +20,6 @@ def sup(tmp_path_factory, agents):
         sup.deploy(agents / "desk")
         sup.deploy(agents / "chores")
         yield sup
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
 
 
 def group(page, name):
@@ -38,12 +32,6 @@ def button(page, label):
 
 def press(page, label):
     button(page, label).press("Enter")
-
-
-def fill_form(page, export, **values):
-    page.get_by_label("Export", exact=True).select_option(label=export)
-    for name, value in values.items():
-        page.get_by_label(name, exact=True).fill(value)
 
 
 def call(page):
@@ -71,8 +59,7 @@ def drag_onto(target, *paths):
 
 
 def fits_a_phone_as_text(page):
-    page.set_viewport_size({"width": 360, "height": 740})
-    assert page.evaluate(TOO_WIDE) == []
+    assert too_wide_for_a_phone(page) == []
     assert page.locator("main :is(b, i, script, img[src=x])").count() == 0
     assert page.evaluate("window.injected") is None
 
@@ -165,7 +152,7 @@ def test_a_call_and_its_form_outlive_the_page_and_a_reload_asks_first(sup, visit
     page.get_by_role("link", name="Runs", exact=True).click()
     expect(page.get_by_role("heading", name="Runs")).to_be_visible()
     asked = []
-    page.on("dialog", lambda dialog: (asked.append(dialog.type), dialog.dismiss()))
+    page.on("dialog", refuse := lambda dialog: (asked.append(dialog.type), dialog.dismiss()))
     with page.expect_event("dialog"):
         page.evaluate("setTimeout(() => location.reload())")
     assert asked == ["beforeunload"]
@@ -175,6 +162,7 @@ def test_a_call_and_its_form_outlive_the_page_and_a_reload_asks_first(sup, visit
     expect(page.get_by_label("gate")).to_have_value("later")
     expect(page.locator("form [role=status]")).to_contain_text("Done")
     page.reload()  # Nothing would be lost now.
+    page.remove_listener("dialog", refuse)
     assert asked == ["beforeunload"]
 
 
@@ -235,7 +223,7 @@ def test_a_workflow_is_stepped_through_one_step_at_a_time_and_mended(sup, visit)
     paused, steps = card(page, "Paused at"), page.locator(".steps > li")
     expect(paused).to_contain_text("stepnote")
     resumes = []
-    page.on("request", lambda request: request.url.endswith("/resume") and resumes.append(1))
+    page.on("request", lambda request: request.url.endswith("/resume") and resumes.append(request))
     button(page, "Next step").click()
     expect(paused).to_contain_text("stepcount")
     page.mouse.down(click_count=2)  # A double click's second half, after a quick step.
@@ -243,16 +231,18 @@ def test_a_workflow_is_stepped_through_one_step_at_a_time_and_mended(sup, visit)
     steps.first.locator("summary").first.press("Enter")
     expect(card(page, "Step's input")).to_contain_text('{"word":"plum"}')
     expect(card(page, "Step's output")).to_contain_text("wordplum")
-    assert len(resumes) == 1
+    (resume,) = resumes
+    # Another tab that still showed the first pause would send the same.
+    assert sup.http.post(resume.url, json=resume.post_data_json).status_code == 412
 
     press(page, "Run to the end")
-    expect(steps.locator(".badge")).to_have_text(["finished", "finished", "failed"])
+    expect(steps.locator(".badge")).to_have_text(["finished", "finished", "skipped", "failed"])
     expect(steps.last.locator(".trouble")).to_contain_text("plum.txt")
     blocker.rmdir()
     blocker.write_text("<b>ripe</b>")
     press(page, "Resume")
     expect(card(page, "Output")).to_contain_text("<b>ripe</b>")
-    expect(steps.locator(".badge")).to_have_text(["finished"] * 3)
+    expect(steps.locator(".badge")).to_have_text(["finished", "finished", "skipped", "finished"])
     expect(page.locator("main .trouble, main [role=alert]")).to_have_count(0)
     fits_a_phone_as_text(page)
 
@@ -269,6 +259,8 @@ def test_an_approver_answers_from_the_inbox(sup, visit):
     expect(own.locator(".steps summary")).to_contain_text(["look-up", "approveaskwaiting"])
     expect(card(own, "Waiting for")).to_contain_text("an admin who did not start the run")
 
+    own.get_by_role("link", name="Timeline").focus()
+
     page = visit("inbox", token=token(sup, "clerk", approve=["desk"]))
     question = card(page, f"approve of {run}")
     expect(question).to_contain_text(f"Refund {MARKUP}?")
@@ -279,7 +271,7 @@ def test_an_approver_answers_from_the_inbox(sup, visit):
     page.keyboard.type("40")
     question.get_by_label("note").fill("far too long for it")
     with page.expect_response("**/v1/questions*"):  # What is typed survives a refresh.
-        page.evaluate(COME_BACK)
+        set_hidden(page, False)
     page.keyboard.press("Control+Enter")
     expect(question.get_by_label("note")).to_have_accessible_description(re.compile("too long"))
     fits_a_phone_as_text(page)
@@ -289,14 +281,35 @@ def test_an_approver_answers_from_the_inbox(sup, visit):
     expect(question).to_be_focused()
 
     expect(card(own, "Waiting for")).to_contain_text(re.compile(r"Sleepcool-offUntil.*\d"))
+    expect(card(own, "Details")).to_contain_text("Attempt2")
+    expect(own.get_by_role("link", name="Timeline")).to_be_focused()  # Though its card was redrawn.
     step = sup.http.get(f"/v1/runs/{run}/steps").json()["steps"][1]
     assert step["output"] == {"approved": True, "amounts": [40], "note": "fine"}
     own.goto("/#/runs?state=waiting")
     expect(own.get_by_role("row", name=run)).to_contain_text("sleep cool-off")
     sup.http.post(f"/v1/runs/{other}/cancel")
-    page.evaluate(COME_BACK)
+    set_hidden(page, False)
     expect(page.get_by_text("No question waits for an answer.")).to_be_visible()
     expect(card(page, f"approve of {other}").locator(".badge")).to_have_text("closed")
+
+
+def test_a_manager_reads_others_runs_and_steers_only_its_own(sup, visit):
+    others = start(sup, "pose", schema={"type": "boolean"})["id"]
+    page = visit("inbox", token=token(sup, "team", manage=["desk"]))
+    question = card(page, f"pose of {others}")
+    expect(question).to_contain_text("Only whoever started the run, or an admin, can answer.")
+    question.get_by_role("link", name="desk/pose").press("Enter")
+    expect(card(page, "Waiting for")).to_contain_text("Well?")
+    expect(page.locator("main").get_by_role("button")).to_have_count(0)
+    sup.http.post(f"/v1/runs/{others}/cancel").raise_for_status()
+
+    page.goto("/#/agents/desk")
+    fill_form(page, "pose", schema='{"type": "boolean"}')
+    press(page, "Run in background")
+    expect(card(page, "Details")).to_contain_text("Callerteam")
+    expect(button(page, "Cancel run")).to_be_visible()
+    press(page, "Yes")
+    expect(page.locator(".heading .badge")).to_have_text("succeeded")
 
 
 def test_a_direct_call_that_waits_leads_to_its_question_even_with_an_endless_schema(visit):

@@ -7,6 +7,7 @@ import signal
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.dashboard import set_hidden
 from tests.support.model_server import Say, ScriptedModel
 from tests.support.supervisor import Supervisor, wait_until, write_agent
 
@@ -53,10 +54,6 @@ async def file(text: str = "", broken: bool = False):
 async def grow(mb: int):
     held.append(b"x" * mb * 2**20)
 """
-SET_HIDDEN = """(hidden) => {
-    Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
-    document.dispatchEvent(new Event("visibilitychange"));
-}"""
 
 
 @pytest.fixture(scope="module")
@@ -189,7 +186,7 @@ def test_a_hidden_tab_comes_back_to_what_really_happened(sup, visit):
     page = visit("agents/clerk/history")
     memory = page.get_by_role("slider", name="Memory")
     expect(memory.locator("canvas")).to_be_visible()
-    page.evaluate(SET_HIDDEN, True)
+    set_hidden(page, True)
     pid = sup.status("clerk")["workers"][0]["pid"]
     os.kill(pid, signal.SIGKILL)
     wait_until(lambda: [it for it in sup.status("clerk")["workers"] if it["pid"] != pid])
@@ -199,7 +196,7 @@ def test_a_hidden_tab_comes_back_to_what_really_happened(sup, visit):
     with page.expect_response(
         lambda it: "period=15m" in it.url and climbed[0] in it.json()["times"]
     ):
-        page.evaluate(SET_HIDDEN, False)
+        set_hidden(page, False)
     expect(page.get_by_role("slider", name="Restarts")).to_have_attribute(
         "aria-valuetext", "in all: 1"
     )
@@ -208,7 +205,7 @@ def test_a_hidden_tab_comes_back_to_what_really_happened(sup, visit):
         """Steps back through the chart with the arrow key."""
         values = {}
         memory.press("End")
-        while not values.keys() >= {clock(before_sign_in[0])} and len(values) < 179:
+        while earliest not in values and len(values) < 179:
             when, value = memory.get_attribute("aria-valuetext").rsplit(": ", 1)
             values[re.search(r":\d\d:\d\d", when)[0]] = value
             page.keyboard.press("ArrowLeft")
@@ -217,8 +214,8 @@ def test_a_hidden_tab_comes_back_to_what_really_happened(sup, visit):
     def clock(time):
         return page.evaluate("(time) => new Date(time * 1000).toTimeString().slice(2, 8)", time)
 
-    wait_until(lambda: clock(climbed[0]) in shown())
-    values = shown()
+    earliest, newest = clock(before_sign_in[0]), clock(climbed[0])
+    values = wait_until(lambda: newest in (found := shown()) and found, 120)
     for time, size in (before_sign_in, fallen, climbed):
         assert float(values[clock(time)].removesuffix(" MB")) == pytest.approx(size / MB, abs=0.51)
 

@@ -9,14 +9,15 @@ from apkg_tools.manifest import Manifest
 from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.store.agents import AgentRecord, Package, save_agent
 from par_supervisor.store.database import open_database
+from tests.support.dashboard import set_hidden
 from tests.support.supervisor import EXAMPLES, Supervisor
 
 pytestmark = pytest.mark.heavy
 
 
-@pytest.fixture
-def sup(tmp_path):
-    with Supervisor(tmp_path) as sup:
+@pytest.fixture(scope="module")
+def sup(tmp_path_factory):
+    with Supervisor(tmp_path_factory.mktemp("many")) as sup:
         yield sup
 
 
@@ -33,10 +34,12 @@ def test_from_no_agents_through_an_outage_to_500(sup, visit):
     page = visit()
     expect(page.get_by_text("No agents yet.")).to_be_visible()
     sup.stop()
+    set_hidden(page, False)
     expect(page.get_by_role("status")).to_contain_text("The supervisor does not answer.")
     store_stopped_agents(sup, 499)
     sup.start()
     sup.deploy(EXAMPLES / "hello")
+    set_hidden(page, False)
     expect(page.get_by_text("500 agents · 1 running · 499 stopped")).to_be_visible()
     expect(page.get_by_role("status")).to_have_text("")
 
@@ -59,13 +62,3 @@ def test_from_no_agents_through_an_outage_to_500(sup, visit):
     expect(names).to_have_text([f"agent-{n}" for n in range(490, 499)])
     page.get_by_label("State", exact=True).select_option("running")
     expect(page.get_by_text("No agent matches.")).to_be_visible()
-
-
-def test_the_overview_is_an_admins_and_holds_one_whole_status(sup):
-    sup.deploy(EXAMPLES / "hello")
-    (row,) = sup.http.get("/v1/overview").json()["agents"]
-    (whole,) = sup.http.get("/v1/overview?whole=hello").json()["agents"]
-    assert row.keys() | sup.status("hello").keys() <= whole.keys()
-    assert (row["state"], row["workers"][0]["pid"]) == ("running", whole["workers"][0]["pid"])
-    scoped = {"authorization": f"Bearer {sup.create_token('scoped', ['hello'])}"}
-    assert sup.http.get("/v1/overview", headers=scoped).status_code == 403

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.dashboard import card, too_wide_for_a_phone
 from tests.support.model_server import Say, ScriptedModel
 from tests.support.runs import bearer
 from tests.support.supervisor import Supervisor, package_bytes, wait_until, write_agent
@@ -44,10 +45,6 @@ def version(sup, name, number="1.0.0", more="", main=MAIN, files=None):
     manifest = f"name: {name}\nversion: {number}\nentrypoint: main:run\n{more}"
     folder = sup.folder / f"{name}-{number}"
     return write_agent(folder, manifest, f"VERSION = '{number}'\n{main}", files)
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
 
 
 def press(place, label):
@@ -169,6 +166,7 @@ def test_secrets_config_and_removal(sup, visit):
     sup.try_deploy(version(sup, "tuned", more="secrets: [KEY]"))
     page = visit("agents/tuned/settings")
     secrets = card(page, "Secrets")
+    expect(page.get_by_text("par-supervisor secret set tuned KEY")).to_be_visible()
     expect(secrets.get_by_role("listitem")).to_contain_text("KEYmissing")
     press(secrets, "Set")
     page.keyboard.insert_text("line one\nline two")
@@ -278,9 +276,6 @@ def test_a_backup_is_saved(visit):
 def test_the_operators_pages_fit_a_phone(sup, visit):
     sup.create_token("long" * 25)
     page = visit()
-    page.set_viewport_size({"width": 360, "height": 740})
-    too_wide = """[document.documentElement, ...document.querySelectorAll(".card")]
-        .filter((node) => node.scrollWidth > node.clientWidth).map((node) => node.innerText)"""
     for place, sign in [
         ("agents/sampler/settings", ".config input"),
         ("tokens", "[data-label=Rate]"),
@@ -289,4 +284,4 @@ def test_the_operators_pages_fit_a_phone(sup, visit):
     ]:
         page.goto(f"/#/{place}")
         expect(page.locator(sign).first).to_be_visible()
-        assert page.evaluate(too_wide) == []
+        assert too_wide_for_a_phone(page) == []

@@ -6,6 +6,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.dashboard import card, fill_form, set_hidden, too_wide_for_a_phone
 from tests.support.model_server import Say, ScriptedModel
 from tests.support.supervisor import Supervisor, package_bytes, wait_until, write_agent
 
@@ -20,22 +21,12 @@ def sup(tmp_path_factory, agents):
         Supervisor(tmp_path_factory.mktemp("pages"), "--require-auth", env=model.env) as sup,
     ):
         sup.deploy(agents / "sampler")
-        sup.deploy(agents / "steps")
+        sup.deploy(agents / "chores")
         yield sup
-
-
-def card(page, title):
-    return page.get_by_role("region", name=title, exact=True)
 
 
 def press(page, label):
     page.get_by_role("button", name=label, exact=True).last.click()
-
-
-def fill_form(page, export, **values):
-    page.get_by_label("Export", exact=True).select_option(label=export)
-    for name, value in values.items():
-        page.get_by_label(name, exact=True).fill(value)
 
 
 def answer_of(page):
@@ -71,7 +62,17 @@ def test_the_overview_shows_use_against_limits_and_charts_the_calls(sup, visit):
         chart = row.get_by_role("img", name=re.compile(rf"{measure}: peak [\d.]*[1-9]"))
         expect(chart.locator(".dot")).to_have_attribute("d", re.compile(r"^M[\d.,L]+h0$"))
     expect(row.locator("[data-label=CPU]")).to_have_text(re.compile(r"\d\.\d\d / 0\.50"))
-    expect(page.get_by_role("row", name="steps").get_by_label("Calls: peak 0/s")).to_be_visible()
+
+
+def test_the_overview_is_not_a_callers_and_holds_one_whole_status(sup):
+    def chores(query):
+        return sup.http.get(f"/v1/overview{query}").json()["agents"][0]
+
+    row, whole = chores(""), chores("?whole=chores")
+    assert row.keys() | sup.status("chores").keys() <= whole.keys()
+    assert (row["state"], row["workers"][0]["pid"]) == ("running", whole["workers"][0]["pid"])
+    scoped = {"authorization": f"Bearer {sup.create_token('scoped', ['chores'])}"}
+    assert sup.http.get("/v1/overview", headers=scoped).status_code == 403
 
 
 def test_a_form_sends_each_type_exactly(visit):
@@ -133,6 +134,12 @@ def test_logs_arrive_live_as_text_and_stay_bounded(sup, visit):
     expect(log.locator("div").last).to_contain_text(f"{MARKUP} 2999")
     assert log.evaluate("box => box.scrollHeight - box.scrollTop - box.clientHeight") < 2
     assert (log.locator("div").count(), log.locator("img").count()) == (1000, 0)
+    # A browser has six connections for all its tabs, so a hidden one must give its stream up.
+    with page.expect_event("requestfailed", lambda request: "follow=true" in request.url):
+        set_hidden(page, True)
+    sup.result("sampler", "say", {"text": "meanwhile"})
+    set_hidden(page, False)
+    expect(log.locator("div").last).to_contain_text("meanwhile")
     page.get_by_label("Filter the log").fill("> 299")
     expect(log.locator("div")).to_have_count(11)
 
@@ -148,7 +155,7 @@ def test_schedules_token_use_and_the_last_failure(sup, visit):
 
 def test_deploy_by_drop_and_by_button_then_roll_back_and_stop(sup, visit, tmp_path):
     def package(version):
-        manifest = f"name: dropped\nversion: {version}\nentrypoint: main:run\ncalls: [steps]"
+        manifest = f"name: dropped\nversion: {version}\nentrypoint: main:run\ncalls: [chores]"
         folder = write_agent(tmp_path / version, manifest, f"def run(request): return '{version}'")
         return package_bytes(folder)
 
@@ -160,7 +167,7 @@ def test_deploy_by_drop_and_by_button_then_roll_back_and_stop(sup, visit, tmp_pa
     page.keyboard.press("Escape")
 
     drop(page, "dropped.apkg", package("1.0.0"))
-    expect(dialog).to_contain_text("dropped 1.0.0 is running.May callsteps")
+    expect(dialog).to_contain_text("dropped 1.0.0 is running.May callchores")
     press(page, "Open dropped")
     with page.expect_file_chooser() as chooser:
         press(page, "Deploy")
@@ -181,29 +188,6 @@ def test_deploy_by_drop_and_by_button_then_roll_back_and_stop(sup, visit, tmp_pa
     expect(page.locator(".heading .badge")).to_have_text("stopped")
     press(page, "Start")
     expect(page.locator(".heading .badge")).to_have_text("running")
-
-
-def test_a_workflow_is_stepped_through_fails_and_is_resumed(sup, visit):
-    wanted = {"agent": "steps", "export": "run", "input": {"word": "plum"}, "step": True}
-    run = sup.http.post("/v1/runs", json=wanted).json()["id"]
-    blocker = sup.workspace("steps") / "plum.txt"
-    blocker.mkdir()
-    page = visit("runs")
-    page.get_by_role("row", name=run).get_by_role("link").click()
-    steps = page.locator(".steps > li")
-    expect(card(page, "Paused at")).to_contain_text("note")
-    expect(card(page, "Input")).to_contain_text("plum")
-    press(page, "Next step")
-    expect(card(page, "Paused at")).to_contain_text("load")
-    press(page, "Run to the end")
-    expect(steps).to_contain_text(["finished", "skipped", "failed"])
-    expect(page.get_by_role("alert")).to_contain_text("load")
-
-    blocker.rmdir()
-    blocker.write_text("<b>ripe</b>")
-    press(page, "Resume")
-    expect(card(page, "Output")).to_contain_text("<b>ripe</b>")
-    expect(steps).to_contain_text(["finished", "skipped", "finished"])
 
 
 def test_a_waiting_run_shows_its_question(sup, visit):
@@ -256,7 +240,7 @@ def test_a_call_by_keyboard_alone(visit):
     expect(page.locator(".agents tbody tr")).to_have_count(1)
     tab_to(page.get_by_role("link", name="sampler"))
     with page.expect_response("**/v1/history/latest"):  # The focus survives a refresh.
-        pass
+        set_hidden(page, False)
     page.keyboard.press("Enter")
     tab_to(page.get_by_label("Export", exact=True))
     page.keyboard.type("say")
@@ -268,11 +252,8 @@ def test_a_call_by_keyboard_alone(visit):
 
 
 def test_pages_fit_a_phone_and_follow_the_colour_scheme(sup, visit):
-    run = sup.http.post("/v1/runs", json={"agent": "steps", "export": "run"}).json()["id"]
+    run = sup.http.post("/v1/runs", json={"agent": "chores", "export": "run"}).json()["id"]
     page = visit()
-    page.set_viewport_size({"width": 360, "height": 740})
-    too_wide = """[document.documentElement, ...document.querySelectorAll(".card, .tile")]
-        .filter((node) => node.scrollWidth > node.clientWidth).map((node) => node.innerText)"""
     for place, sign in [
         ("", ".agents tbody tr"),
         ("agents/sampler", "form"),
@@ -281,7 +262,7 @@ def test_pages_fit_a_phone_and_follow_the_colour_scheme(sup, visit):
     ]:
         page.goto(f"/#/{place}")
         expect(page.locator(sign).first).to_be_visible()
-        assert page.evaluate(too_wide) == []
+        assert too_wide_for_a_phone(page) == []
         for chart in page.locator(".spark, .bar").all():
             assert chart.bounding_box()["width"] > 60
     red = "Number(getComputedStyle(document.body).backgroundColor.match(/\\d+/))"

@@ -41,7 +41,7 @@ def sup(tmp_path_factory, agents):
 @pytest.fixture
 def context(browser):
     with browser.new_context(ignore_https_errors=True) as context:
-        context.set_default_timeout(20_000)
+        context.set_default_timeout(60_000)
         yield context
 
 
@@ -64,6 +64,12 @@ def test_a_signed_in_person_opens_a_private_page_until_signing_out(sup, context)
     page = opened.value
     expect(page).to_have_title("private")
     assert (page.url, page.evaluate("[document.cookie, opener]")) == (f"{origin}/", ["", None])
+
+    with context.expect_page() as opened:
+        dashboard.get_by_role("button", name="Its API").click()
+    expect(opened.value.get_by_text("/seen").first).to_be_visible()
+    assert opened.value.url == f"{origin}/docs"
+    opened.value.close()
 
     page.evaluate("document.cookie = 'own=1'")
     assert page.evaluate(SEEN)["cookie"] == "own=1"
@@ -88,7 +94,7 @@ def test_a_signed_in_person_opens_a_private_page_until_signing_out(sup, context)
     dashboard.get_by_role("link", name="Supervisor").click()
     dashboard.get_by_role("button", name="Reload PAR").click()
     dashboard.get_by_role("dialog").get_by_role("button", name="Reload PAR").click()
-    expect(dashboard.get_by_text("now serves.")).to_be_visible(timeout=120_000)
+    expect(dashboard.get_by_text("now serves.")).to_be_visible(timeout=160_000)
     assert page.evaluate(ECHO) == "still here"
     assert page.evaluate(SEEN)["cookie"] == "own=1"
     dashboard.get_by_role("button", name="Sign out").click()

@@ -51,18 +51,15 @@ def test_a_token_that_only_calls_does_not_sign_in(sup, context, sign_in):
     assert sup.http.get("/v1/audit?limit=2").json()["events"][1]["action"] == "sign-in"
 
 
-def test_revoking_the_token_signs_out(sup, context):
+def test_revoking_the_token_signs_out(sup, visit):
     token = sup.http.post("/v1/tokens", json={"label": "brief", "admin": True}).json()["token"]
-    page = context.new_page()
-    page.goto("/")
-    page.get_by_label("Token", exact=True).fill(token)
-    page.keyboard.press("Enter")
+    page = visit(token=token)
     expect(page.get_by_role("link", name="hostile")).to_be_visible()
     sup.http.delete("/v1/tokens/brief").raise_for_status()
     expect(page.get_by_role("alert")).to_have_text("The session has ended. Sign in again.")
 
 
-def test_the_sign_in_leaves_nothing_to_find(sup, context, visit):
+def test_the_sign_in_leaves_nothing_to_find(sup, visit):
     page = visit("agents/hostile")
     page.get_by_role("button", name="Call", exact=True).click()
     expect(page.locator(".answer")).to_have_text("called")
@@ -76,7 +73,7 @@ def test_the_sign_in_leaves_nothing_to_find(sup, context, visit):
         cached: (await fetch("/v1/agents", {cache: "force-cache"})).status,
     })""")
     assert found == {"kept": [], "history": [], "fresh": 401, "cached": 401}
-    assert not context.cookies()
+    assert not page.context.cookies()
     assert "par_" not in sup.http.get("/agents/hostile/seen").text
     popup = open_from(page, HOSTILE)  # It holds the tab, which then goes back to the session.
     page.go_back()
@@ -165,11 +162,6 @@ def test_an_approver_gets_the_inbox_and_a_manager_its_agents(sup, visit):
     assert "hostile" not in sup.http.get("/v1/overview?whole=hostile", headers=bearer(manager)).text
 
 
-def test_the_probe_does_reach_an_unprotected_window(hostile):
-    open_from(hostile, HOSTILE)
-    assert hostile.evaluate(TITLE_OF_HELD) == "hostile"
-
-
 def test_a_page_has_no_hold_on_a_dashboard_that_it_opened(hostile, sign_in):
     dashboard = sign_in(open_from(hostile, "/"))
     assert hostile.evaluate(TITLE_OF_HELD) is None
@@ -190,46 +182,48 @@ def test_nor_has_a_page_that_an_export_answered_with(hostile, sign_in):
 
 def test_a_page_loses_its_hold_on_a_tab_that_moves_on_to_the_dashboard(hostile, sign_in):
     tab = open_from(hostile, HOSTILE)
+    assert hostile.evaluate(TITLE_OF_HELD) == "hostile"
     tab.evaluate("location = '/'")
     sign_in(tab)
     assert hostile.evaluate(TITLE_OF_HELD) is None
 
 
-def test_a_page_that_the_dashboard_links_to_has_no_opener(context, visit):
-    with context.expect_page() as opened:
-        visit("agents/hostile").get_by_role("link", name="Its API").click()
+def test_a_page_that_the_dashboard_links_to_has_no_opener(visit):
+    page = visit("agents/hostile")
+    with page.context.expect_page() as opened:
+        page.get_by_role("link", name="Its API").click()
     assert opened.value.evaluate("opener") is None
 
 
-@pytest.mark.parametrize(("url", "title"), [("/", None), ("/docs", None), (HOSTILE, "hostile")])
-def test_a_page_can_frame_only_its_like(hostile, url, title):
+def test_a_page_can_frame_only_its_like(hostile):
     framed = """url => new Promise((resolve) => {
         const frame = Object.assign(document.createElement("iframe"), {src: url});
         frame.onload = () => resolve(frame.contentDocument?.title ?? null);
         document.body.append(frame);
     })"""
-    assert hostile.evaluate(framed, url) == title
+    titles = [hostile.evaluate(framed, url) for url in ("/", "/docs", HOSTILE)]
+    assert titles == [None, None, "hostile"]
 
 
-@pytest.mark.parametrize("scope", ["/", "/agents/hostile/"])
-def test_a_page_gets_no_service_worker(hostile, scope):
+def test_a_page_gets_no_service_worker(hostile):
     register = """scope => navigator.serviceWorker.register("worker.js", {scope})
         .then(() => "registered", (error) => error.message)"""
-    assert "403" in hostile.evaluate(register, scope)
+    for scope in ("/", "/agents/hostile/"):
+        assert "403" in hostile.evaluate(register, scope)
 
 
 def test_the_api_docs_reach_neither_the_dashboard_nor_are_they_reached(hostile, sign_in):
     docs = open_from(hostile, "/docs")
     assert docs.title() == "PAR API"
     assert hostile.evaluate(TITLE_OF_HELD) is None
-    sign_in(open_from(docs, "/"))  # As the script from its CDN could.
+    sign_in(open_from(docs, "/"))
     assert docs.evaluate(TITLE_OF_HELD) is None
 
 
-def test_the_dashboard_would_run_no_markup_and_no_script_of_an_agents(context, sign_in):
+def test_the_dashboard_would_run_no_markup_and_no_script_of_an_agents(context):
     page = context.new_page()
     page.goto("/")
-    outcomes = sign_in(page).evaluate("""async () => [
+    outcomes = page.evaluate("""async () => [
         await (async () => { document.body.innerHTML = "<b>" })().catch((error) => error.name),
         await import("/agents/hostile/inject.js").catch((error) => error.name),
     ]""")
@@ -237,7 +231,9 @@ def test_the_dashboard_would_run_no_markup_and_no_script_of_an_agents(context, s
     assert page.evaluate("window.injected") is None
 
 
-def test_over_plain_http_a_tab_that_may_be_held_offers_a_fresh_one(sup, context, sign_in):
+def test_over_plain_http_only_a_fresh_tab_signs_in_and_stays_so_through_reloads(
+    sup, context, sign_in
+):
     hostile = context.new_page()
     hostile.goto(f"http://par.test:{sup.port}{HOSTILE}")
     tab = open_from(hostile, HOSTILE)
@@ -246,5 +242,18 @@ def test_over_plain_http_a_tab_that_may_be_held_offers_a_fresh_one(sup, context,
     expect(tab.get_by_label("Token", exact=True)).to_have_count(0)
     with context.expect_page() as opened:
         tab.get_by_role("link", name="Continue in a new tab").click()
-    assert sign_in(opened.value).evaluate("[opener, history.state]") == [None, None]
+    page = sign_in(opened.value)
+    assert page.evaluate("[opener, isSecureContext]") == [None, False]
     assert hostile.evaluate(TITLE_OF_HELD) == "Sign in · PAR"
+
+    page.get_by_role("link", name="Runs", exact=True).click()
+    for _ in range(2):
+        expect(page.get_by_role("heading", name="Runs")).to_be_visible()
+        page.reload()
+    expect(page.get_by_role("heading", name="Runs")).to_be_visible()
+    (kept,) = page.evaluate("Object.values(history.state)")
+    assert sup.http.get("/v1/session", headers=bearer(kept)).status_code == 401
+    page.goto(hostile.url)
+    assert page.evaluate("sessionStorage.length + localStorage.length") == 0
+    page.go_back()  # The agent's page may hold the tab now, so the session does not come back.
+    expect(page.get_by_role("link", name="Continue in a new tab")).to_be_visible()

@@ -1,3 +1,0 @@
-name: steps
-version: 1.0.0
-workflow: workflow.yaml
