@@ -36,7 +36,7 @@ async def overview(par: Par, holder: TokenHolder, whole: str = "") -> Response:
     if not policy.managed(holder):
         policy.check_admin(holder)
     agents = (agent for agent in par.fleet.by_name() if policy.manages(holder, agent.name))
-    return await list_of_agents(_whole(a, par) if a.name == whole else _row(a) for a in agents)
+    return await list_of_agents(_whole(a, par) if a.name == whole else _row(a, par) for a in agents)
 
 
 @router.get("/agents/{name}/failures")
@@ -56,14 +56,22 @@ def _whole(agent: ManagedAgent, par: Services) -> dict[str, Any]:
     manifest = agent.revision.manifest
     status = par.status.of(agent).model_dump(mode="json")
     has_pages = bool(manifest.app or manifest.serves_itself)
-    return _row(agent) | status | {"has_pages": has_pages}
+    error, _ = _last_error(agent, par)
+    return _row(agent, par) | status | {"has_pages": has_pages, "last_error": error}
 
 
-def _row(agent: ManagedAgent) -> dict[str, Any]:
-    manifest, failures, error = agent.revision.manifest, agent.failures, agent.last_error
-    canary = agent.record.canary
-    # An error that was not noted as a failure, such as one from before a restart, has no time.
-    noted = failures.last_time if error == failures.last_error else None
+def _last_error(agent: ManagedAgent, par: Services) -> tuple[str | None, float | None]:
+    """With its time, if that is known. After a restart of PAR, only the store has the cause."""
+    failures, error = agent.failures, agent.last_error
+    if error and failures.last_time is None and agent.state == "failed":
+        for noted, text in par.fleet.store.failures.of(agent.name):
+            return text, noted
+    return error, failures.last_time if error == failures.last_error else None
+
+
+def _row(agent: ManagedAgent, par: Services) -> dict[str, Any]:
+    manifest, failures, canary = agent.revision.manifest, agent.failures, agent.record.canary
+    error, noted = _last_error(agent, par)
     return {
         "name": agent.name,
         "version": manifest.version,

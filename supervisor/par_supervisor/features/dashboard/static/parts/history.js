@@ -13,6 +13,7 @@ const INTERVALS = { 5: "5 s", 300: "5 min", 3600: "hour" };
 const TOTAL = { label: "in all", of: (values) => values.reduce((sum, value) => sum + value, 0) };
 const PEAK = { label: "at the peak", of: (values) => (values.length ? Math.max(...values) : null) };
 const WHOLE_STEPS = Array.from({ length: 12 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
+const DURATION_STEPS = [...WHOLE_STEPS.slice(0, 14).map((ms) => ms / 1000), 60, 120, 300, 600, 1800, 3600, 21600, 86400, 604800];
 const BYTE_STEPS = Array.from({ length: 30 }, (_, power) => 2 ** (power + 18));
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -24,7 +25,7 @@ const CHARTS = [
   counted("Calls", "calls", "busy"),
   counted("Errors", "errors", "bad"),
   {
-    title: "Latency", show: format.duration, floor: 0.005, summary: PEAK,
+    title: "Latency", show: format.duration, floor: 0.005, steps: DURATION_STEPS, summary: PEAK,
     lines: [{ key: "latency_mean", name: "mean", tone: "teal" }, { key: "latency_p95", name: "95th percentile", tone: "warning" }],
   },
   counted("Restarts", "restarts", "bad"),
