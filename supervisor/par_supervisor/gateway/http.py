@@ -20,6 +20,7 @@ from par_supervisor.gateway.proxy import AgentRequest, end_with
 from par_supervisor.gateway.public import admit_to_public_path
 from par_supervisor.gateway.routes import proxy_route
 from par_supervisor.gateway.visits import SIGN_IN_PATH, Visits
+from par_supervisor.store.sessions import SESSION_PREFIX
 from par_wire.errors import AgentError
 from par_wire.http.api_pages import ASSETS, send_asset
 from par_wire.http.connection import ON_DISCONNECT
@@ -132,8 +133,10 @@ class Gateway:
     ) -> AbstractContextManager[object]:
         """Counts the request, and ends an upload or a stream of it when its token is revoked."""
         if (path := scope["path"]).startswith(("/v1/", "/mcp", "/agents", "/metrics")):
-            principal = self._access.identify(headers.get(b"authorization"))
-            if principal != ANONYMOUS or path.startswith(("/mcp", "/agents")):
+            principal = self._access.identify(authorization := headers.get(b"authorization"))
+            if scope.get("method") == "GET" and _is_session(authorization):
+                self._access.rates.charge_dashboard_read(principal)
+            elif principal != ANONYMOUS or path.startswith(("/mcp", "/agents")):
                 self._charge(principal, scope)
             if principal != ANONYMOUS:
                 return self._access.grant(self._access.policy.check_token, principal)
@@ -161,6 +164,10 @@ class Gateway:
             if key != b"authorization" or self._access.identify(value) == ANONYMOUS
         ]
         await proxy_route(request, self._scheme)
+
+
+def _is_session(authorization: bytes | None) -> bool:
+    return (authorization or b"").rpartition(b" ")[2].startswith(SESSION_PREFIX.encode())
 
 
 def _sender(scope: Scope) -> tuple[str, str]:

@@ -34,7 +34,9 @@ def test_from_no_agents_through_an_outage_to_500(sup, visit):
     page = visit()
     expect(page.get_by_text("No agents yet.")).to_be_visible()
     manifest = "{name: broken, version: 1.0.0, entrypoint: 'main:run'}"
-    sup.try_deploy(write_agent(sup.folder / "broken", manifest, "import nope\ndef run(request): ..."))
+    sup.try_deploy(
+        write_agent(sup.folder / "broken", manifest, "import nope\ndef run(request): ...")
+    )
     sup.stop()
     set_hidden(page, False)
     expect(page.get_by_role("status")).to_contain_text("The supervisor does not answer.")

@@ -137,6 +137,15 @@ def test_a_tokens_expiry_ends_its_session(sup):
     wait_until(lambda: sup.http.get("/v1/session", headers=bearer(key)).status_code == 401)
 
 
+def test_a_sessions_reads_leave_its_tokens_rate_for_calls(sup):
+    wanted = {"label": "sparing", "manage": ["hostile"], "rate": "2/d"}
+    token = bearer(sup.http.post("/v1/tokens", json=wanted).json()["token"])
+    key = bearer(sup.http.post("/v1/session", headers=token).json()["key"])
+    assert [sup.http.get("/v1/overview", headers=key).status_code for _ in range(3)] == [200] * 3
+    assert [sup.http.get(HOSTILE, headers=key).status_code for _ in range(2)] == [200, 429]
+    assert sup.http.get("/v1/overview", headers=token).status_code == 429
+
+
 def test_an_approver_gets_the_inbox_and_a_manager_its_agents(sup, visit):
     def token(**rights):
         wanted = {"label": "-".join(rights), **rights}
