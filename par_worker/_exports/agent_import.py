@@ -13,6 +13,15 @@ from par_worker._exports.loading import AgentCode
 
 def import_agent(spec: WorkerSpec, manifest: Manifest) -> Imported | None:
     """What it imported, if the supervisor wants to know."""
+    try:
+        return _import(spec, manifest)
+    except BaseException:
+        if spec.forked:  # The template may be the cause. If not, a new interpreter reports it.
+            _start_afresh()
+        raise
+
+
+def _import(spec: WorkerSpec, manifest: Manifest) -> Imported | None:
     code = AgentCode(Path(spec.package))
     if not spec.record_imports:
         code.import_all(manifest)

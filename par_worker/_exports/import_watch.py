@@ -1,9 +1,11 @@
 """Notices when a library, as it loads, uses something that a template would not have or share."""
 
 import contextlib
+import logging
 import os
 import random
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
@@ -17,6 +19,8 @@ _OWN_VARIABLES = (
 )
 _WATCHED_CALLS = (
     (os, "getcwd", "reads the working folder"),
+    (tempfile, "_gettempdir", "uses the temporary folder"),
+    (logging, "basicConfig", "sets up logging"),  # Only the first call counts.
     (os, "getpid", "reads the process id"),
     (os, "urandom", "draws random bytes"),
     (random, "_urandom", "draws random bytes"),
@@ -39,7 +43,8 @@ class ImportWatch:
     def __init__(
         self, spec: WorkerSpec, on_use: Callable[[str], None], on_set: Callable[[str], None]
     ) -> None:
-        self._own_folders = (spec.package, spec.workspace, spec.temp)
+        mounts = (f"{mount.path}/" for mount in spec.mounts)
+        self._own_folders = (spec.package, spec.workspace, spec.temp, *mounts)
         self._package = f"{spec.package}/"
         self._private = {*spec.private_variables, *_OWN_VARIABLES}
         self._on_use, self._on_set = on_use, on_set

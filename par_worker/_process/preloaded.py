@@ -12,26 +12,28 @@ import socket
 import sys
 import threading
 import time
+import warnings
 from importlib import import_module
 from pathlib import Path
 
 from par_wire.heap import fill_holes
 from par_wire.snapshot import use_snapshot
-from par_wire.spec import TemplateSpec
+from par_wire.spec import EXIT_WRONG_TEMPLATE, TemplateSpec
 from par_worker import sandbox
 from par_worker._process import boot
 from par_worker._process.mounts import with_mounts
 from par_worker._process.template import serve_forks
 from par_worker.sandbox.marks import die_with_parent, set_mark
 
-# Threads that their library starts again in a fork.
+# Threads that their library does without in a fork.
 _FORK_AWARE_THREADS = ("jemalloc_bg_thd",)
 _LONGEST_OUTPUT = 16_384
 
 
 def main(requests: socket.socket, spec: TemplateSpec) -> None:
     _confine(spec)
-    output = os.memfd_create("output")
+    # A plain file, since a Python built for old systems, such as conda's, has no `memfd_create`.
+    output = os.open(f"{spec.temp}/output", os.O_RDWR | os.O_CREAT, 0o600)
     os.dup2(output, 1)
     os.dup2(output, 2)
     try:
@@ -47,6 +49,9 @@ def main(requests: socket.socket, spec: TemplateSpec) -> None:
 
     def become_worker(link: socket.socket) -> None:
         worker = boot.read_spec(link)
+        # Landlock narrows one thread. Any that a library's fork hook started would keep all rights.
+        if len(os.listdir("/proc/self/task")) > 1:
+            os._exit(EXIT_WRONG_TEMPLATE)
         with with_mounts(boot.policy_of(worker), worker.mounts) as policy:
             sandbox.narrow(policy)
         boot.enter_folders(worker, worker.private_variables)
@@ -87,10 +92,15 @@ def _load(spec: TemplateSpec) -> str | None:
     if spec.virtualenv:
         boot.enter_virtualenv(spec.virtualenv)
     import_module("par_worker._process.warm_up").warm_up()
+    if os.environ.get("PAR_LOG_FORMAT") == "json":
+        # Now, since a library's logger may keep the streams that it finds.
+        import_module("par_worker._process.tagged_output").tag_output()
     for name in spec.modules:
         import_module(name)
     if threading.active_count() > 1 or _native_threads():
         return "a library starts a thread as it loads"
+    if _has_children():
+        return "a library starts a process as it loads"
     if kept := _shared_with_forks() - held:
         return f"a library keeps {min(kept).partition(' ')[2]} open as it loads"
     return None
@@ -107,10 +117,20 @@ def _shared_with_forks() -> set[str]:
     return {each for each in found if not each.endswith(("/dev/urandom", "/dev/null"))}
 
 
+def _has_children() -> bool:
+    try:
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+    except ChildProcessError:
+        return False
+    return True
+
+
 def _native_threads() -> bool:
     """Whether any are left after a fork, before which libraries such as OpenBLAS end theirs."""
-    if (child := os.fork()) == 0:
-        os._exit(0)
+    with warnings.catch_warnings(action="ignore"):  # Python 3.12 warns of those very threads.
+        if (child := os.fork()) == 0:
+            os._exit(0)
     os.waitpid(child, 0)
     others = [task for task in Path("/proc/self/task").iterdir() if task.name != str(os.getpid())]
     return any(_is_running(task) for task in others)

@@ -1,5 +1,6 @@
 """Begins each line printed or logged during a call with its request id, for JSON logs."""
 
+import functools
 import logging
 import sys
 import threading
@@ -51,6 +52,7 @@ class _TaggedStream:
         return getattr(self._stream, name)
 
 
+@functools.cache  # A template has done it for its forks.
 def tag_output() -> None:
     """Wrap stdout and stderr themselves, so that it works however the agent sets up `logging`."""
     sys.stdout, sys.stderr = _TaggedStream(sys.stdout), _TaggedStream(sys.stderr)

@@ -6,6 +6,7 @@ is running. Code written for uvicorn calls `asyncio.create_task`, which needs on
 
 import asyncio
 import contextlib
+import contextvars
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from importlib.machinery import PathFinder
@@ -23,14 +24,15 @@ class WorkerLoop(asyncio.AbstractEventLoop):
         asyncio.set_event_loop(self)
         self._pause: asyncio.Future[tuple[Callable[[], None], asyncio.Future[None]]]
         self._pause = self.create_future()
-        task = self.create_task(main)
+        context = contextvars.copy_context()  # So that calls see what an import sets in it.
+        task = self.create_task(main, context=context)
         either: list[asyncio.Future[Any]] = [task, self._pause]
         self.run_until_complete(asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED))
         if self._pause.done():
             work, done = self._pause.result()
             try:
                 with _as_if_running(self):
-                    work()
+                    context.run(work)
                 done.set_result(None)
             except BaseException as error:
                 done.set_exception(error)

@@ -66,7 +66,7 @@ class OldVersions:
             if not agent.record.bundled:
                 await self._fleet.packages.check_trust(revision.package.digest)
             environment = await launcher.install(revision, agent.log.note)
-            launch = Launch(revision, agent.log, agent.tickets.key)
+            launch = Launch(revision, agent.log, agent.tickets.key, earlier=True)
             worker = await launcher.launch(launch, environment)
         except AgentError as error:
             passing = error.status in (503, 507)  # The machine is short of something.

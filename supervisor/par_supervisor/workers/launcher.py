@@ -33,9 +33,7 @@ from par_supervisor.workers.specs import Specs
 from par_supervisor.workers.templates.plan import Plan
 from par_supervisor.workers.templates.pool import Templates
 from par_supervisor.workers.templates.template import Means, Unusable
-from par_supervisor.workers.variables import (
-    check_variables,
-)
+from par_supervisor.workers.variables import check_variables
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, unavailable
 from par_wire.link import Handlers
@@ -63,6 +61,7 @@ class Launch:
     log: AgentLog
     ticket_key: str
     prewarm: bool = False  # Whether a template is made for it before its next start needs one.
+    earlier: bool = False  # An earlier version, which leaves the agent's template as it is.
 
 
 @dataclass
@@ -149,7 +148,8 @@ class Launcher:
             worker = await self._create(plan, launch, environment)
             try:
                 await self._await_ready(worker)
-                await self.templates.note_start(launch.revision, plan, worker, launch.prewarm)
+                if not launch.earlier:
+                    await self.templates.note_start(launch.revision, plan, worker, launch.prewarm)
                 return worker
             except BaseException as error:
                 status = worker.exited.result() if worker.exited.done() else None

@@ -6,22 +6,10 @@ import signal
 import psutil
 import pytest
 
-from tests.support.supervisor import Supervisor, wait_until, write_agent
-from tests.support.wheels import write_wheel
+from tests.support.supervisor import Supervisor, wait_until
+from tests.support.templates import deploy, evaluate, is_fork, offer_big, restart
 
 pytestmark = pytest.mark.heavy
-# `big` has enough modules for a template, and says where and with what it was loaded.
-BIG = """
-import ctypes, os, posix
-from big import {parts}
-LOADED_IN, LEVEL = posix.getpid(), os.environ.get("LEVEL")
-SEEN = repr(posix.environ) + open("/proc/self/environ").read()
-try:
-    open({outside!r}).read()
-except OSError as error:
-    OUTSIDE = error.strerror
-print("big is loaded")
-"""
 LIBRARIES = {
     "secretive.py": "import os\nVALUE = os.environ.get('TOKEN')",
     "keyed.py": "import os\nVALUE = os.urandom(8).hex()",
@@ -31,51 +19,13 @@ LIBRARIES = {
     "holding.py": "import os\nVALUE = os.pipe()",
     "extra.py": "",
 }
-PROBE = """
-import os, random, resource, socket, sys, tempfile
-
-def evaluate(code: str):
-    try:
-        return eval(code)
-    except OSError as error:
-        return error.strerror
-"""
 
 
 @pytest.fixture(scope="module")
 def sup(tmp_path_factory):
     folder = tmp_path_factory.mktemp("templates")
-    (outside := folder / "outside").write_text("private")
-    parts = [f"part{number}" for number in range(120)]
-    files = {f"big/{part}.py": "" for part in parts} | LIBRARIES
-    files["big/__init__.py"] = BIG.format(parts=", ".join(parts), outside=str(outside))
-    write_wheel(folder / "wheels", "big", "1", files)
-    (folder / "uv.toml").write_text(f"no-index = true\nfind-links = ['{folder}/wheels']\n")
-    env = {"UV_CONFIG_FILE": str(folder / "uv.toml"), "UV_CACHE_DIR": str(folder / "cache")}
-    with Supervisor(folder, env=env) as supervisor:
+    with Supervisor(folder, env=offer_big(folder, LIBRARIES)) as supervisor:
         yield supervisor
-
-
-def deploy(sup, name, top="import big", more="", version=1):
-    exports = "exports: [{name: evaluate, handler: 'main:evaluate'}]"
-    manifest = f"name: {name}\nversion: '{version}'\n{exports}\ndependencies: [big]\n{more}"
-    sup.deploy(write_agent(sup.folder / name, manifest, f"{top}\n{PROBE}"))
-
-
-def evaluate(sup, name, code):
-    return sup.result(name, "evaluate", {"code": code})
-
-
-def restart(sup, name):
-    """Returns whether it is now a fork, by its library's own word."""
-    sup.act(name, "restart")
-    return is_fork(sup, name)
-
-
-def is_fork(sup, name):
-    forked = evaluate(sup, name, "big.LOADED_IN != os.getpid()")
-    assert forked == sup.status(name)["workers"][0]["forked"]
-    return forked
 
 
 def set_secret(sup, name, value):

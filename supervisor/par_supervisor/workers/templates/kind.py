@@ -35,6 +35,8 @@ class Kind:
         variables, private = shared_variables(revision, settings)
         variables = path_variables(environment) | variables
         folders = [(asdict(mount), os.stat(mount.path).st_ino) for mount in mounts]
-        place = environment.path, environment.python
+        # By inode too, since a template can't reach a folder that was made again.
+        trees = filter(None, (environment.path, environment.runtime))
+        place = [(tree, tree.stat().st_ino) for tree in trees], environment.python
         key = key_of([repr((place, sorted(variables.items()), folders, network))])
         return cls(environment, variables, mounts, *network, key, private)

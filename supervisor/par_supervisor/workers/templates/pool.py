@@ -69,6 +69,7 @@ class Templates:
         known = (await self._lists.load()).get(manifest.name)
         if known is None or (known.kind, known.private) != (kind.key, kind.private):
             return Plan(kind, record=True)
+        (self._means.data.workspaces / manifest.name).mkdir(exist_ok=True)  # To be granted.
         template = self._find(manifest.name, kind.key)
         if known.digest != revision.package.digest:
             # This version may import something else, so no template is made for its sake.
@@ -97,7 +98,7 @@ class Templates:
         loaded = set(modules)
         for template in list(self._templates):
             fits = template.kind.key == found.kind and loaded.issuperset(template.modules)
-            if name in template.members and not fits:
+            if name in template.members and (plan.refusal or not fits):
                 await self.drop(template)
         self._wanted.pop(name, None)
         if ahead and len(modules) >= _FEWEST_MODULES:

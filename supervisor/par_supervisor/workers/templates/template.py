@@ -68,8 +68,8 @@ class Template:
         self._sockets = data.sockets / self._temp.name
         self._later_packages = data.temp / f"{serial}-packages{TEMPLATES_SUFFIX}"
         self._closed = False
-        self._packages = set(packages.values())
         # Landlock knows a folder by its inode, so one that is made anew is out of its reach.
+        self._packages = {folder: _inode(folder) for folder in packages.values()}
         self.members = {name: _inode(data.workspaces / name) for name in packages}
         self._process: TemplateProcess | None = None
         self._turn = asyncio.Lock()
@@ -117,7 +117,7 @@ class Template:
     ) -> Folders:
         """A package that is newer than the template is brought within its reach by hard links."""
         stored, name = package, str(serial)
-        if stored not in self._packages:
+        if self._packages.get(stored) != stored.stat().st_ino:
             package = self._later_packages / name
             stack.push_async_callback(remove_folders, package)
             await finish_in_thread(
