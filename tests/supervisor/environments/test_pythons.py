@@ -72,12 +72,14 @@ def test_an_old_lock_runs_on_the_python_that_its_project_requires(sup, tmp_path)
     escaped = tmp_path / "escaped"
     hook = f"import os; os.system('touch {escaped}')\n"
     (folder := tmp_path / "modern").mkdir()
-    write_wheel(folder / "vendor", "hooked", "1.0", {"hook.pth": hook})
+    parts = [f"part{number}" for number in range(120)]  # Enough modules for a template.
+    modules = {f"{part}.py": "" for part in parts} | {"hooked.py": f"import {', '.join(parts)}"}
+    write_wheel(folder / "vendor", "hooked", "1.0", {"hook.pth": hook, **modules})
     sources = '[tool.uv.sources]\nhooked = {path = "vendor/hooked-1.0-py3-none-any.whl"}\n'
     needs = ("fastapi==0.115.6", "pydantic==2.10.4", "uvicorn==0.55.0", "protobuf<7", "hooked")
     files = {
         "agent.yaml": MANIFEST.format("modern"),
-        "main.py": MAIN,
+        "main.py": f"import hooked{MAIN}",
         "pyproject.toml": pyproject("modern", *needs, python=">=3.12", more=HATCH + sources),
         ".python-version": "3.13\n",
     }
@@ -90,6 +92,10 @@ def test_an_old_lock_runs_on_the_python_that_its_project_requires(sup, tmp_path)
     assert facts["versions"]["uvicorn"] == "0.55.0" and facts["versions"]["protobuf"] < "7"
     assert not facts["sees_supervisor"] and "mcp" not in facts["versions"]
     assert "Permission denied" in sup.logs("modern") and not escaped.exists()
+
+    sup.act("modern", "restart")
+    assert sup.status("modern")["workers"][0]["forked"]
+    assert sup.result("modern", "facts", {}) == facts and not escaped.exists()
 
 
 def test_code_is_checked_by_the_python_that_will_run_it(tmp_path, monkeypatch):
