@@ -151,6 +151,7 @@ def test_schedules_token_use_and_the_last_failure(sup, visit):
     expect(card(page, "Schedules")).to_contain_text(re.compile(r"0 3 1 1 \* · Europe/OsloNext.*20"))
     expect(card(page, "Token use").get_by_role("row", name="Input")).to_contain_text("1,234")
     expect(page.get_by_role("alert")).to_contain_text(re.compile(r"3.*<u>last words</u>", re.S))
+    sup.act("sampler", "restart")  # Or the other tests would find it marked as unstable.
 
 
 def test_deploy_by_drop_and_by_button_then_roll_back_and_stop(sup, visit, tmp_path):
