@@ -3,11 +3,9 @@
 import asyncio
 import contextlib
 import json
-import logging
 import math
 import secrets
 import socket
-import time
 from collections.abc import Awaitable, Coroutine, Iterator
 from functools import partial
 from typing import Any
@@ -21,15 +19,16 @@ from par_supervisor.bodies.memory import BODY_MEMORY
 from par_supervisor.bodies.offload import offload
 from par_supervisor.bodies.transfer import read_result
 from par_supervisor.core.handover import Descriptor
-from par_supervisor.features.runs import endings, waits
+from par_supervisor.features.runs import endings
+from par_supervisor.features.runs.beginning import mark_running
 from par_supervisor.features.runs.changes import Changes
+from par_supervisor.features.runs.failures import WorkerLost, outcome_of
 from par_supervisor.features.runs.items import Items
 from par_supervisor.features.runs.journal import Journal
-from par_supervisor.features.runs.model import RunState, check_still_allowed
+from par_supervisor.features.runs.model import check_still_allowed
 from par_supervisor.features.runs.queries import Queries
 from par_supervisor.gateway.observed import ObservedCall
 from par_supervisor.workers.client import WholeBody
-from par_supervisor.workers.reasons import Reason
 from par_supervisor.workers.worker import Worker
 from par_wire.errors import AgentError, result_too_large, worker_died
 from par_wire.headers import RUN, call_lines
@@ -40,7 +39,6 @@ from par_wire.tickets import Caller
 # How long a reply may still arrive after the link to its worker has closed.
 _REPLY_GRACE = 0.5
 _SAVED = ("seq", "key", "begun", "paused", "durable", "_input_size")
-log = logging.getLogger("par")
 
 
 class Attempt:
@@ -114,29 +112,8 @@ class Attempt:
         """The worker has the request, and calls the handler only if this returns."""
 
         def mark(changes: Changes) -> Any:
-            row = changes.row(self.seq)
-            if self._call.done() or not self.worker or not row or row["state"] != RunState.QUEUED:
-                raise AgentError("run_ended", "This run is no longer waiting to begin.", 409)
-            check_still_allowed(row, self._policy)
-            revision = self.worker.revision
-            digest = revision.package.digest
-            # It was moved, or its agent upgraded, on its way here.
-            if row["digest"] != self.row["digest"] or row["digest"] not in (None, digest):
-                raise AgentError("run_ended", "This run belongs to another version.", 409)
-            export = next((e for e in revision.manifest.exports if e.name == row["export"]), None)
-            self.durable = bool(export and export.durable)
-            if has_steps := bool(export and export.has_steps):
-                waits.deliver(changes, self.seq)
-            changes.move(
-                self.seq,
-                RunState.RUNNING,
-                attempt=row["attempt"] + 1,
-                started=row["started"] or time.time(),
-                not_before=0,
-                version=revision.manifest.version,
-                digest=digest if has_steps else None,
-                durable=self.durable,
-            )
+            worker = None if self._call.done() else self.worker
+            row, self.durable = mark_running(changes, self.row, worker, self._policy)
             return row
 
         row = await self._journal.write(mark)
@@ -186,19 +163,9 @@ class Attempt:
         error = self._call.exception()
         if error is None:
             self.over.set()
-            # A stream that lacks its last items has not succeeded.
-            if (error := items_lost) is None:
+            if (error := items_lost) is None:  # A stream that lacks items has not succeeded.
                 return endings.Succeeded(self._call.result())
-        if isinstance(error, _WorkerLost):
-            worker, name = self.worker, self.agent.name
-            if worker and worker.told_to_exit and worker.reason is not Reason.HANG:
-                return stopped_by(worker.reason, name)
-            return endings.Crashed(worker_died(name))
-        if isinstance(error, AgentError):
-            return endings.Failed(error)
-        log.error("The run %s failed in PAR", self.row["id"], exc_info=error)
-        message = f"PAR failed at this run: {error!r}. See the supervisor's log, then resume it."
-        return endings.Failed(AgentError("internal", message, 500))
+        return outcome_of(error, self.row["id"], self.agent.name, self.worker)
 
     async def _send(self) -> bytes:
         check_still_allowed(self.row, self._policy)  # Before it wakes the agent.
@@ -268,7 +235,7 @@ class Attempt:
                 output = await read_result(reply, limit, self._lease)
             except (Broken, NotSent):
                 died = worker_died(self.agent.name)
-                raise _WorkerLost(died.code, died.message, died.status) from None
+                raise WorkerLost(died.code, died.message, died.status) from None
             except OverflowError:
                 self.over.set()
                 raise result_too_large(limit) from None
@@ -281,11 +248,3 @@ class Attempt:
             except ValueError as error:
                 message = f"The result is not JSON: {error}. Return a dict, a list or a model."
                 raise AgentError("bad_reply", message, 502) from None
-
-
-class _WorkerLost(AgentError):
-    """The connection to the worker broke. No reply of a handler's can look like this."""
-
-
-def stopped_by(reason: Reason, agent: str) -> endings.Stopped:
-    return endings.Stopped(endings.interruption(f"{reason.describe(agent)} during this run."))

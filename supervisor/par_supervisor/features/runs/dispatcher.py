@@ -16,9 +16,10 @@ from par_supervisor.api.dependencies import Services
 from par_supervisor.core.handover import Part
 from par_supervisor.core.tasks import Tasks
 from par_supervisor.features.runs import endings
-from par_supervisor.features.runs.attempt import Attempt, stopped_by
+from par_supervisor.features.runs.attempt import Attempt
 from par_supervisor.features.runs.changes import Changes
 from par_supervisor.features.runs.eviction import ensure_stopped
+from par_supervisor.features.runs.failures import stopped_by
 from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import UNDER_WAY, RunState, refusal_of
 from par_supervisor.features.runs.queries import Queries

@@ -7,9 +7,10 @@ from par_supervisor.agents.fleet import Fleet
 from par_supervisor.bodies import LARGE
 from par_supervisor.features.runs import endings, steps, waits
 from par_supervisor.features.runs.answers import check_schema
-from par_supervisor.features.runs.attempt import Attempt, stopped_by
+from par_supervisor.features.runs.attempt import Attempt
 from par_supervisor.features.runs.changes import Changes, run_ended
 from par_supervisor.features.runs.dispatcher import Dispatcher
+from par_supervisor.features.runs.failures import stopped_by
 from par_supervisor.features.runs.journal import Journal
 from par_supervisor.features.runs.model import RunState, RunUsage
 from par_supervisor.features.runs.queries import Queries
