@@ -121,10 +121,9 @@ class Supervisor:
         base = self._foundation
         services, sources = assemble(settings, base, snapshot, handover, self._tasks, stack)
         api, front = create_api(services), Front(data.sockets)
-        options = {
-            "grpc.max_connection_age_ms": int(CONNECTION_AGE * 1000),
-            "grpc.so_reuseport": int(predecessor is not None),
-        }
+        options = {"grpc.so_reuseport": int(predecessor is not None)}
+        if not settings.pod:  # A pod is never reloaded, so its clients can stay connected.
+            options["grpc.max_connection_age_ms"] = int(CONNECTION_AGE * 1000)
         rpc = await public_grpc_server(settings, services.access, front, options)
         gateway = Gateway(services.access, services.fleet, CheckTokenAndSize(api, services))
         front.app = gateway

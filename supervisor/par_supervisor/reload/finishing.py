@@ -13,14 +13,17 @@ from par_supervisor.api.host import Host
 from par_supervisor.reload.carried import calls_by_mark
 from par_supervisor.reload.front import Front
 from par_supervisor.reload.messages import Carrying
-from par_supervisor.reload.sockets import CONNECTION_AGE, leave_port, own_sockets
+from par_supervisor.reload.sockets import CONNECTION_AGE, has_clients, leave_port
 from par_wire.errors import AgentError, cut_off
 from par_wire.http.host import HttpHost
 from par_wire.link import Link
 
 _INTERVAL = 0.1
 # Once a further reload has followed, a keep-alive connection that is idle for this long is closed.
-_IDLE_CONNECTION = 5.0
+# It is not 5 s, when httpx may still send on one.
+_IDLE_CONNECTION = 8.0
+# gRPC calls get as long as HTTP's: the last `stop` cuts the first one short.
+_NO_LIMIT = 10**8
 
 
 @dataclass
@@ -64,11 +67,11 @@ async def finish_calls(
                     ports.http.close_idle(_IDLE_CONNECTION)
                 age = time.monotonic() - began
                 if rpc_stopped is None and age > 2 * CONNECTION_AGE:
-                    rpc_stopped = asyncio.create_task(ports.rpc.stop(settings.upgrade_timeout))
+                    rpc_stopped = asyncio.create_task(ports.rpc.stop(_NO_LIMIT))
                 if age > settings.upgrade_timeout and _end_streams(host, age):
                     break
                 in_use = ports.http.in_use or ports.private.in_use
-                if not (in_use or any(own_sockets(addresses, listening=False))):
+                if not (in_use or has_clients(addresses)):
                     await _report(host, link)
                     break
                 await asyncio.sleep(_INTERVAL)

@@ -122,7 +122,7 @@ class Reloader:
 
     async def _hand_over_when_quiet(self, successor: Successor, by: str) -> dict[str, Any]:
         patience = self._services.settings.wait_timeout
-        give_up_at = time.monotonic() + patience
+        began, logged = time.monotonic(), None
         while True:
             rest = _POLL
             if not (cause := self._busy() or self._ports.front.pending(_LONGEST_PAUSE)):
@@ -134,8 +134,10 @@ class Reloader:
                     if not successor.took_over:
                         self._pause(False)
                 rest = _POLL if self._busy() else _LONGEST_PAUSE
-            if time.monotonic() > give_up_at:
+            if (waited := time.monotonic() - began) > patience:
                 raise reload_failed(f"It waited {patience:g} s for {cause}. Try again after that.")
+            if waited > _LONGEST_PAUSE and cause != logged:
+                log.info("The reload waits for %s.", logged := cause)
             await asyncio.sleep(rest)
 
     def _pause(self, paused: bool) -> None:

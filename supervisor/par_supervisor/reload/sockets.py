@@ -17,7 +17,7 @@ _HANDSHAKE_TIME = 0.3
 _QUEUED = struct.Struct("=24xI")  # In a listener's TCP_INFO: connections yet to be accepted.
 
 
-def own_sockets(addresses: Collection[int | str], *, listening: bool) -> Iterator[socket.socket]:
+def _own_sockets(addresses: Collection[int | str]) -> Iterator[socket.socket]:
     """A copy of each of this process's sockets at one of these TCP ports or paths."""
     for number in map(int, os.listdir("/proc/self/fd")):
         try:
@@ -28,13 +28,26 @@ def own_sockets(addresses: Collection[int | str], *, listening: bool) -> Iterato
             continue
         with copy:
             name = copy.getsockname()
-            here = (name[1] if isinstance(name, tuple) else name) in addresses
-            if here and copy.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN) == listening:
+            if (name[1] if isinstance(name, tuple) else name) in addresses:
                 yield copy
 
 
+def _listeners(port: int) -> Iterator[socket.socket]:
+    sockets = _own_sockets([port])
+    return (it for it in sockets if it.getsockopt(socket.SOL_SOCKET, socket.SO_ACCEPTCONN))
+
+
+def has_clients(addresses: Collection[int | str]) -> bool:
+    """It asks for a peer, since a listener that was shut down stays open in grpcio."""
+    for each in _own_sockets(addresses):
+        with contextlib.suppress(OSError):
+            each.getpeername()
+            return True
+    return False
+
+
 def share_port(port: int) -> None:
-    for listener in own_sockets([port], listening=True):
+    for listener in _listeners(port):
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
 
 
@@ -42,11 +55,11 @@ async def leave_port(port: int) -> None:
     """Have the kernel send new connections to the successor, and stop listening once none waits."""
     program = ctypes.create_string_buffer(_CHOOSE_THE_SECOND)
     steering = struct.pack("HP", 1, ctypes.addressof(program))
-    for listener in own_sockets([port], listening=True):
+    for listener in _listeners(port):
         with contextlib.suppress(OSError):  # Without it, one that comes at the close is reset.
             listener.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_REUSEPORT_CBPF, steering)
     await asyncio.sleep(_HANDSHAKE_TIME)
-    for listener in own_sockets([port], listening=True):
+    for listener in _listeners(port):
         for _ in range(100):
             info = listener.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, _QUEUED.size)
             if not _QUEUED.unpack(info)[0]:
