@@ -114,7 +114,9 @@ def assemble(
     handover.add("rates", Part(save=access.rates.save, load=access.rates.load))
     handover.add("agents", FleetHandover(fleet).part())
     handover.add("templates", launcher.templates.part())
-    return services, Sources(settings, data, packages, fleet)
+    sources = Sources(settings, data, packages, fleet)
+    handover.add("sources", Part(save=sources.save, load=sources.load))
+    return services, sources
 
 
 def attach_features(host: Host) -> None:

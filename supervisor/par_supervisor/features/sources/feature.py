@@ -7,6 +7,7 @@ import time
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from apkg_tools.errors import PackageError
 from apkg_tools.package.build import write_package
@@ -73,6 +74,14 @@ class Sources:
         # What each held when it was last readable, so that an older version never stands in.
         self._packages: dict[str, Package] = {}
         self._offered: dict[str, str] = {}
+        self._shipped_before: set[str] = set()  # Offered since PAR started.
+
+    def save(self) -> dict[str, Any]:
+        """For a reload, which must not bring back an agent that was removed."""
+        return {"offered": self._offered, "shipped": list(self._shipped_before)}
+
+    def load(self, saved: dict[str, Any]) -> None:
+        self._offered, self._shipped_before = saved["offered"], set(saved["shipped"])
 
     async def run(self, shipped: dict[str, Path]) -> None:
         """The operator's packages come first, and shipped agents never hold up readiness."""
@@ -109,7 +118,9 @@ class Sources:
 
     def _offer_shipped(self, packages: list[Package]) -> None:
         """Those that idle are installed last, so that they don't slow the others' first start."""
-        wanted = [each for each in packages if each.manifest.name not in self._offered]
+        unwanted = self._offered.keys() | (self._shipped_before - self._fleet.agents.keys())
+        wanted = [each for each in packages if each.manifest.name not in unwanted]
+        self._shipped_before.update(each.manifest.name for each in wanted)
         idling = [each for each in wanted if each.manifest.idle_timeout]
         first = [self._fleet.offer(each, bundled=True) for each in wanted if each not in idling]
         for package in idling:
