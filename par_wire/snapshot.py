@@ -11,12 +11,28 @@ import os
 import runpy
 import sys
 from collections.abc import Iterable, Sequence
-from importlib.machinery import ModuleSpec, PathFinder
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from types import CodeType
 from typing import Any
 
 OWN_PACKAGES = ("apkg_tools", "par_supervisor", "par_wire", "par_worker")
 # In a snapshot: the folders that its libraries were taken from, with NUL between them.
 SOURCES = "sources"
+
+
+class _Loader(SourceFileLoader):
+    """Checks the installed file again after reading it, as an installer may be at work."""
+
+    def __init__(self, name: str, path: str, kept: str) -> None:
+        super().__init__(name, path)
+        self._kept = kept
+
+    def get_code(self, fullname: str) -> CodeType | None:
+        with contextlib.suppress(OSError, SyntaxError):
+            code = super().get_code(fullname)
+            if _is_same(self.path, self._kept):
+                return code
+        return SourceFileLoader(fullname, self._kept).get_code(fullname)
 
 
 class _Finder:
@@ -37,7 +53,11 @@ class _Finder:
         kept = PathFinder.find_spec(name, [os.path.join(self.snapshot, *name.split(".")[:-1])])
         if kept is None or kept.origin is None:  # A namespace package has no origin.
             return installed or kept
-        return installed if installed and _is_same(installed.origin, kept.origin) else kept
+        if not (installed and _is_same(installed.origin, kept.origin)):
+            return kept
+        if isinstance(installed.loader, SourceFileLoader):
+            installed.loader = _Loader(name, installed.loader.path, kept.origin)
+        return installed
 
     def find_distributions(self, context: Any) -> Iterable[Any]:
         """Many libraries read their own metadata as they load. That too may be gone."""

@@ -43,11 +43,13 @@ class Snapshot:
             return
         scratch = self._data.scratch_path()
         variables = {k: v for k, v in os.environ.items() if k.startswith(_PYTHONS_VARIABLES)}
-        status, output = await reaper.run(
-            python_command(__name__, scratch, self._folder), variables
-        )
-        if status != 0:
+        try:
+            status, output = await reaper.run(
+                python_command(__name__, scratch, self._folder), variables
+            )
+        finally:  # Also when a reload cuts it short.
             await asyncio.to_thread(remove_tree, scratch)
+        if status != 0:
             log.warning(
                 "PAR could not keep a copy of its code, so restart it after an upgrade, instead of "
                 "reloading it. %s",

@@ -1,7 +1,10 @@
 """Running processes keep the code that they began with, whatever is installed meanwhile."""
 
 import os
+import shutil
 import signal
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -9,7 +12,6 @@ import pytest
 from tests.support.installed import install_par
 from tests.support.supervisor import Supervisor, wait_until, write_agent
 
-pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 MANIFEST = "{name: late, version: 1.0.0, exports: [{name: load, handler: 'main:load'}]}"
 MAIN = """
 import importlib, os, sys
@@ -21,6 +23,27 @@ def load(module: str):
 BROKEN = "raise RuntimeError('the new code')\n"
 
 
+@pytest.mark.parametrize("meanwhile", ["unlink()", "write_text('kept = False')", "write_text('(')"])
+def test_a_file_that_changes_just_as_it_is_imported_comes_from_the_snapshot(tmp_path, meanwhile):
+    site, snapshot = tmp_path / "site", tmp_path / "snapshot"
+    write_agent(site, "", files={"library.py": "kept = True"})
+    shutil.copytree(site, snapshot)
+    (snapshot / "sources").write_text(str(site))
+    program = f"""if True:
+        import importlib.util, pathlib, sys
+        from par_wire.snapshot import use_snapshot
+        sys.path.insert(0, {str(site)!r})
+        use_snapshot({str(snapshot)!r})
+        spec = importlib.util.find_spec("library")
+        pathlib.Path(sys.path[0], "library.py").{meanwhile}
+        spec.loader.exec_module(library := importlib.util.module_from_spec(spec))
+        assert library.kept
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.heavy
+@pytest.mark.timeout(600)
 def test_workers_keep_their_code_and_the_supervisor_starts_more_of_it(tmp_path):
     site = install_par(tmp_path / "venv")
     command = [str(tmp_path / "venv/bin/par-supervisor")]
