@@ -23,12 +23,25 @@ def open_database(
             "PRAGMA foreign_keys = ON; PRAGMA secure_delete = ON;"
         )
         if migrate and (scripts := ";\n".join(MIGRATIONS[version:])):
-            db.executescript(f"BEGIN; {scripts}; PRAGMA user_version = {len(MIGRATIONS)};")
+            _migrate(db, scripts, version)
         if commit:
             db.commit()
     except sqlite3.Error as error:
         raise CannotServe(f"Can't open {path}. {storage_failure(error).message}") from None
     return db
+
+
+def _migrate(db: sqlite3.Connection, scripts: str, version: int) -> None:
+    try:
+        db.executescript(f"BEGIN; {scripts}; PRAGMA user_version = {len(MIGRATIONS)};")
+    except sqlite3.Error as error:
+        if not error.sqlite_errorname.startswith(("SQLITE_ERROR", "SQLITE_CONSTRAINT")):
+            raise  # The disk's fault, and not the script's.
+        db.close()
+        raise CannotServe(
+            f"This PAR can't bring the database from format {version} to {len(MIGRATIONS)}: "
+            f"{error}. The data is unchanged. Install the earlier PAR again, and report this."
+        ) from None
 
 
 def connect(path: Path, *, any_thread: bool = False) -> sqlite3.Connection:
