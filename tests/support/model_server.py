@@ -31,6 +31,7 @@ class Say:
     broken: bool = False  # the connection drops before the reply ends
     usage: tuple | None = None  # (input, output); by default a token is four characters
     delay: float = 0
+    after_event: object = None  # called with each event of a stream, once that is sent
     cached: tuple = (0, 0)  # of the input, how much was (read from, written to) the prompt cache
     total: int | None = None  # total_tokens, for a server that counts reasoning only there
 
@@ -210,7 +211,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif isinstance(step, Raw):
             self._send(step)
         elif body.get("stream"):
-            self._stream(wire.events(step, body), step.broken)
+            self._stream(wire.events(step, body), step.broken, step.after_event)
         else:
             self._send(Raw(json.dumps(wire.reply(step, body))), step.broken)
 
@@ -221,11 +222,13 @@ class _Handler(BaseHTTPRequestHandler):
         self.wfile.write(content[: len(content) // 2] if broken else content)
         self.close_connection = broken
 
-    def _stream(self, events, broken):
+    def _stream(self, events, broken, after_event):
         self._start(200, {"Content-Type": "text/event-stream", "Transfer-Encoding": "chunked"})
         for event in events:
             data = event.encode()
             self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            if after_event:
+                after_event(event)
         if not broken:
             self.wfile.write(b"0\r\n\r\n")
         self.close_connection = broken

@@ -11,6 +11,7 @@ import grpc
 import psutil
 
 from par_worker.sandbox.marks import living, read_mark
+from tests.support import supervisor
 from tests.support.supervisor import invocation, wait_until, write_agent
 
 MAIN = """
@@ -66,6 +67,10 @@ async def stream(ctx: Context, gate: str):
 async def ask(ctx: Context):
     return (await ctx.model.complete([{"role": "user", "content": "Hello"}])).text
 
+async def tell(ctx: Context):
+    async for chunk in ctx.model.stream([{"role": "user", "content": "Hello"}]):
+        yield chunk.text
+
 def reach(port: int):
     try:
         socket.create_connection(("127.0.0.1", port)).close()
@@ -73,7 +78,15 @@ def reach(port: int):
         return type(error).__name__
     return "reached"
 """
-_EXPORTS = ("pid", "relay", "hold", "durable", "pause", "stream", "ask", "reach")
+_EXPORTS = ("pid", "relay", "hold", "durable", "pause", "stream", "ask", "tell", "reach")
+
+
+class Supervisor(supervisor.Supervisor):
+    """Its client keeps no connection, since an old supervisor may close one just as it sends."""
+
+    def __init__(self, *arguments, **options):
+        super().__init__(*arguments, **options)
+        self.http.headers["connection"] = "close"
 
 
 def deploy(sup, name, **keys):

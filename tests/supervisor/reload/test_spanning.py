@@ -16,17 +16,10 @@ import pytest
 from websockets.sync.client import connect
 
 from tests.supervisor.agents.canary_scene import Subject
-from tests.supervisor.reload.scene import arrived, deploy, open_gate, reload
+from tests.supervisor.reload.scene import Supervisor, arrived, deploy, open_gate, reload
 from tests.support import as_nobody, runs
 from tests.support.model_server import Say, ScriptedModel
-from tests.support.supervisor import (
-    BIN,
-    Supervisor,
-    invocation,
-    read_events,
-    wait_until,
-    write_agent,
-)
+from tests.support.supervisor import BIN, invocation, read_events, wait_until, write_agent
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 PROGRAM = """
@@ -43,6 +36,13 @@ HTTPServer(("127.0.0.1", int(os.environ["PORT"])), Handler).serve_forever()
 """
 
 
+def offer(folder, name):
+    manifest = f"{{name: {name}, version: 1.0.0, exports: [{{name: go, handler: 'main:go'}}]}}"
+    source = write_agent(folder / name, manifest, "def go(): pass")
+    (folder / "offers").mkdir(exist_ok=True)
+    source.rename(folder / "offers" / name)
+
+
 @pytest.fixture(scope="module")
 def model():
     with ScriptedModel() as server:
@@ -56,7 +56,9 @@ def sup(model):
         os.chown(folder, as_nobody.NOBODY, as_nobody.NOBODY)
         command = [sys.executable, as_nobody.__file__, str(BIN / "par-supervisor")]
     env = {"MODEL_ENDPOINTS": model.url, "MODEL_NAME": "scripted", "PAR_SECRETS_KEY": "k" * 40}
-    with Supervisor(folder, command=command, env=env) as supervisor:
+    offer(folder, "offered")
+    flags = ("--packages", folder / "offers")
+    with Supervisor(folder, *flags, bundled="chat", command=command, env=env) as supervisor:
         deploy(supervisor, "a", calls=["*"], model="gateway")
         yield supervisor
         assert supervisor.stop() == 0
@@ -242,16 +244,21 @@ def test_a_signal_reloads_once_the_deploy_under_way_is_done(sup, background):
     assert (event["action"], event["principal"], event["error"]) == ("reload", "par", None)
 
 
-def test_a_canary_and_a_tokens_rate_carry_on(sup):
+def test_a_canary_and_a_tokens_rate_carry_on_and_removed_agents_stay_away(sup):
     agent = Subject(sup).deploy()
     agent.canary()
     before = agent.on_each_version("who")
     workers, counted = [it["pid"] for it in agent.status["workers"]], agent.status["canary"]
     token = sup.http.post("/v1/tokens", json={"label": "slow", "rate": "1/d"}).json()["token"]
     assert sup.call("a", "pid", token=token).status_code == 200
+    for name in ("offered", "chat"):
+        sup.http.delete(f"/v1/agents/{name}").raise_for_status()
     reload(sup)
     assert sup.call("a", "pid", token=token).status_code == 429
     assert agent.status["canary"]["calls"] == counted["calls"]
     assert agent.on_each_version("who").keys() == before.keys()
     assert [it["pid"] for it in agent.status["workers"]] == workers
     assert [it["pid"] for it in sup.act(agent.name, "promote")["workers"]] == workers[1:]
+    offer(sup.folder, "later")  # The others would be offered no later than this.
+    wait_until(lambda: sup.call("later", "go").is_success, 120, sup.output)
+    assert [sup.http.get(f"/v1/agents/{it}").status_code for it in ("offered", "chat")] == [404] * 2

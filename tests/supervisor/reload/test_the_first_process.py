@@ -18,6 +18,7 @@ import pytest
 
 from par_wire.protos.agent_pb2_grpc import AgentStub
 from tests.supervisor.reload.scene import (
+    Supervisor,
     arrived,
     deploy,
     finder_of_processes,
@@ -26,7 +27,7 @@ from tests.supervisor.reload.scene import (
     supervisors,
 )
 from tests.support import runs
-from tests.support.supervisor import BIN, Supervisor, invocation, wait_until
+from tests.support.supervisor import BIN, invocation, wait_until
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(600)]
 SUPERVISOR = str(BIN / "par-supervisor")
@@ -119,7 +120,7 @@ def test_sigkill_at_any_moment_of_a_reload_leaves_what_the_next_start_serves(tmp
             give_up_at = time.monotonic() + 120
             while not signs[moment]():
                 assert time.monotonic() < give_up_at, sup.output()
-                time.sleep(0.002)
+                time.sleep(0.002 if moment == "committing" else 0.02)
             time.sleep(chance.uniform(0, 0.3 if moment == "importing" else 0.02))
             return pid
 

@@ -4,7 +4,9 @@ import contextlib
 import signal
 import sqlite3
 import subprocess
+import threading
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import distributions
 
 import psutil
@@ -15,6 +17,7 @@ from par_supervisor.store.migrations import MIGRATIONS
 from par_supervisor.system.limits.discovery import usable_hierarchies
 from tests.supervisor.reload.scene import (
     Load,
+    Supervisor,
     arrived,
     deploy,
     finder_of_processes,
@@ -24,17 +27,11 @@ from tests.supervisor.reload.scene import (
 )
 from tests.support import runs
 from tests.support.installed import install_par
-from tests.support.model_server import ScriptedModel
-from tests.support.supervisor import (
-    BIN,
-    Supervisor,
-    clean_environment,
-    invocation,
-    read_events,
-    wait_until,
-)
+from tests.support.model_server import Say, ScriptedModel
+from tests.support.supervisor import BIN, clean_environment, invocation, read_events, wait_until
 
 pytestmark = [pytest.mark.heavy, pytest.mark.timeout(1200)]
+RELOADS, CHANGED_AT = 50, 20
 SCRIPTS = "par_supervisor/store/migrations.py"
 ADDED = "\nMIGRATIONS = [*MIGRATIONS, 'CREATE TABLE added_later (it TEXT)']\n"
 NO_TEMPLATE = "\nSPAWNERS[:] = [InterpreterSpawner]\n"
@@ -78,6 +75,32 @@ def format_of_database(sup):
         return db.execute("PRAGMA user_version").fetchone()[0]
 
 
+@contextlib.contextmanager
+def a_models_reply_is_half_streamed(sup, model):
+    go_on = threading.Event()
+    reply = Say("Before after", after_event=lambda event: "Before" in event and go_on.wait())
+    model.script(reply, default="Hi")
+    with sup.http.stream("POST", "/agents/front/exports/tell", json={}) as told:
+        try:
+            events = read_events(told.iter_lines())
+            assert next(events) == (None, "Before ")
+            yield
+        finally:
+            go_on.set()
+        assert list(events) == [(None, "after"), (None, ""), ("done", {})]
+    assert len(model.requests) == 1
+
+
+def reload_past_eight_old_supervisors(sup, their_streams):
+    """It must wait until some of them have finished."""
+    waiting = "waits for the streams that 8 earlier supervisors"
+    seen = sup.output().count(waiting)
+    with ThreadPoolExecutor() as pool, their_streams:
+        reloading = pool.submit(reload, sup)
+        wait_until(lambda: sup.output().count(waiting) > seen, 120, sup.output)
+    return reloading.result()
+
+
 def test_fifty_reloads_lose_nothing(tmp_path):
     par = Installation(tmp_path)
     options = {"command": [str(par.venv / "bin/par-supervisor")], "bundled": "python-exec"}
@@ -116,20 +139,21 @@ def test_fifty_reloads_lose_nothing(tmp_path):
             ) as reply,
             Load(sup, "front", "back") as load,
             sup.grpc() as stub,
+            contextlib.ExitStack() as logs,
         ):
             stream = read_events(reply.iter_lines())
             assert next(stream) == (None, "first")
             over_grpc = stub.Stream(invocation("front", "stream", {"gate": "stream"}))
             assert next(over_grpc).output_json == '"first"'
-            for count in range(50):
+            for count in range(RELOADS):
                 load.goes_on()
-                if count == 20:
+                if count == CHANGED_AT:
                     deploy(sup, "warm")  # A template that is still importing would die of this.
                     sup.http.delete("/v1/agents/warm").raise_for_status()
                     par.install_with({"par_supervisor/server.py": "\nimport not_in_this_wheel\n"})
                     refused("No module named 'not_in_this_wheel'")
                     par.install_with({SCRIPTS: FAILING})
-                    refused("no_such_table")
+                    refused("no_such_table. The data is unchanged")
                     par.install_with(
                         {
                             SCRIPTS: ADDED,
@@ -137,9 +161,21 @@ def test_fifty_reloads_lose_nothing(tmp_path):
                             "par_supervisor/bundled/python_exec/agent.yaml": "\n# New\n",
                         }
                     )
-                if count == 25:  # This worker is to outlast the supervisor that starts it.
+                if (
+                    count == CHANGED_AT + 1
+                ):  # This worker is to outlast the supervisor that starts it.
                     fresh = deploy(sup, "fresh")["workers"][0]["pid"]
-                assert reload(sup)["outdated"] == (sorted(before) if count >= 20 else [])
+                if count == CHANGED_AT:  # This one also replaces the model gateway.
+                    with a_models_reply_is_half_streamed(sup, model):
+                        reloaded = reload(sup)
+                elif count == RELOADS - 1:
+                    reloaded = reload_past_eight_old_supervisors(sup, logs)
+                else:
+                    if count >= RELOADS - 8:  # The first supervisor is the eighth with a stream.
+                        follow = sup.http.stream("GET", "/v1/agents/back/logs?follow=true")
+                        logs.enter_context(follow).raise_for_status()
+                    reloaded = reload(sup)
+                assert reloaded["outdated"] == (sorted(before) if count >= CHANGED_AT else [])
             load.goes_on()
             for gate in ("run", "stream"):
                 open_gate(sup, "front", gate)
