@@ -6,9 +6,10 @@ import os
 import signal
 import socket
 import sys
+import tempfile
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import IO, Any
 
 from par_supervisor.reload import channel
 from par_supervisor.system.reaper import Reaper, describe_exit
@@ -57,13 +58,20 @@ class Successor:
             self._channel.sendall(channel.GO)
 
 
+def _unnamed_file() -> IO[bytes]:
+    """In memory, so that it needs no disk. Some Pythons, such as conda's, can't make that kind."""
+    if hasattr(os, "memfd_create"):
+        return open(os.memfd_create("successor"), "rb")
+    return tempfile.TemporaryFile()
+
+
 @contextlib.asynccontextmanager
 async def start_successor(
     reaper: Reaper, invocation: Invocation, patience: float
 ) -> AsyncIterator[Successor]:
     """It is killed at the block's end, unless it has taken over. Its failure is an AgentError."""
     ours, theirs = socket.socketpair()
-    with ours, open(os.memfd_create("successor"), "rb") as output:
+    with ours, _unnamed_file() as output:
         with theirs, open(os.dup(1), "wb") as stdout, open(os.dup(2), "wb") as stderr:
             kept = [theirs.fileno(), stdout.fileno(), stderr.fileno()]
             pid, exited = await reaper.spawn_lasting(
