@@ -19,6 +19,8 @@ _VERSION = re.compile(r"[0-9][0-9A-Za-z.+-]{0,40}")
 _CONTROL = re.compile("[\\x00-\\x1f\\x7f-\\x9f\\ud800-\\udfff]")
 _LOCKS = ("uv.lock", "pylock.toml", "pyproject.toml", "requirements.txt")
 _FOREIGN_LOCKS = ("poetry.lock", "Pipfile.lock", "pdm.lock")
+# Libraries that take their server's address from the variables that `model: gateway` sets.
+_MODEL_SDKS = ("openai", "anthropic", "openai-agents", "langchain-openai", "langchain-anthropic")
 _LONGEST_DESCRIPTION = 300
 
 
@@ -35,6 +37,11 @@ def adopt(folder: Path, entry: str | None = None) -> Proposal:
     if "setup" not in proposal.keys:
         _note_python_files(project, proposal)
     _note_variables(project, proposal)
+    if sdk := next(filter(project.declares, _MODEL_SDKS), None):
+        proposal.notes.append(
+            f"It uses {sdk}. Add `model: gateway` to {MANIFEST_FILE}, and it reaches the "
+            "supervisor's model, metered and with no key of its own."
+        )
     proposal.notes.append(
         "It starts in the package's folder, which is read-only. It can write in $WORKSPACE_PATH "
         "and $TMPDIR."

@@ -271,3 +271,10 @@ def test_any_text_stays_text_in_the_manifest(tmp_path_factory, text):
     (folder / "agent.yaml").write_text(Proposal(keys, guessed=[text]).as_yaml())
     manifest = read_manifest(folder).manifest
     assert (manifest.description, manifest.command) == (f"a{text}a", ["a", text])
+
+
+@pytest.mark.parametrize(("library", "is_told"), [("OpenAI>=1", True), ("httpx", False)])
+def test_a_project_with_a_models_sdk_is_told_of_the_gateway(adopt, folder, library, is_told):
+    printed = adopt({"main.py": FASTAPI, "requirements.txt": f"fastapi\n{library}\n"})
+    assert ("It uses openai. Add `model: gateway`" in printed) == is_told
+    assert "model" not in written(folder)
