@@ -12,7 +12,10 @@ import subprocess
 from tests.support.supervisor import BIN, EXAMPLES, REPO, PortBlock, clean_environment, wait_until
 
 _NEXT = "\x1e"  # printed between commands, to tell their outputs apart
-_ADDRESS = re.compile(r"\w+://([^/\s\"',]+)|\b((?:localhost|\d+(?:\.\d+){3})(?::\d+)?)")
+# Every address, but for the loopback address that a page's own server binds.
+_ADDRESS = re.compile(
+    r"\w+://([^/\s\"',]+)|\b((?:localhost|\d+(?:\.\d+){3})(?::\d+)?)(?<!--bind 127\.0\.0\.1)"
+)
 
 
 def matches(shown, printed):
@@ -31,6 +34,8 @@ class Reader:
         self._addresses = dict(stand_ins)
         standalone = self._ports.first + 99
         self._addresses["127.0.0.1:8001"] = f"127.0.0.1:{standalone}"
+        self._file_server = self._ports.first + 98
+        self._addresses["127.0.0.1:7100"] = f"127.0.0.1:{self._file_server}"
         self._env = clean_environment() | {
             "PATH": f"{BIN}:{REPO / '.venv-tools/bin'}:{os.environ['PATH']}",
             "PAR_PORT": str(self._ports.first),
@@ -72,6 +77,7 @@ class Reader:
             assert address in self._addresses, f"{block.place}: {address} is not a test's server"
             return found[0].replace(address, self._addresses[address])
 
+        text = text.replace("http.server 7100", f"http.server {self._file_server}")
         return _ADDRESS.sub(stand_in, text).replace("~/.local/share/par", self._env["PAR_DATA_DIR"])
 
     def _start(self, script, block, output):

@@ -46,5 +46,6 @@ REPLIES = {
     "docs/agents/router.md": ["Paris.", _WRITES_SLUG, _code({"test_more.py": _TEST_SLUG})],
     "docs/models.md": ["It is short.", "Once upon a time.", "Hat."],
     "docs/tools.md": [Say(tool_calls=[("list_mail", _ALL_TIME)])],
+    "docs/tutorial.md": ["Your order A1 shipped on Monday."] * 2,
     "docs/workflows.md": ["Lunch is at noon on Friday."],
 }

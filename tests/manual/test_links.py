@@ -25,5 +25,5 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{target}#{anchor}"
 
 
-def test_every_page_is_linked():
-    assert set(PAGES[1:]) <= {target for page in PAGES for target, _ in links(page)}
+def test_the_readme_links_every_page():
+    assert set(PAGES[1:]) - {target for target, _ in links(PAGES[0])} == set()

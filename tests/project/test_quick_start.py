@@ -1,16 +1,20 @@
-"""The README's quick start, and the main job from an installed copy."""
+"""The README's quick start, in a clone and from an installed copy."""
 
 import os
 import re
 import shutil
 import signal
 import subprocess
+import sys
 
 import pytest
 
+from tests.support import as_nobody
+from tests.support.projects import python313
 from tests.support.supervisor import BIN, REPO, PortBlock, Supervisor, clean_environment, wait_until
 
-GREETING = '{"message":"Hello, Ada!"}'
+DASHBOARD = "par_supervisor/features/dashboard/static"
+AS_A_USER = [sys.executable, as_nobody.__file__] if os.geteuid() == 0 else []
 
 
 def run(command, folder, env, **options):
@@ -29,12 +33,33 @@ def copy_of_checkout(folder):
     return folder
 
 
+def files_in(folder):
+    return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file()}
+
+
+def hand_to_user(*paths):
+    for path in paths if AS_A_USER else ():
+        os.chown(path, as_nobody.NOBODY, as_nobody.NOBODY, follow_symlinks=False)
+
+
+def quick_start_blocks():
+    section = (REPO / "README.md").read_text().partition("## Quick start")[2].partition("\n## ")[0]
+    return re.findall(r"```sh needs=clone\n(.*?)```", section, re.DOTALL)
+
+
+def follow_second_terminal(folder, env, port, prefix=()):
+    script = "".join(quick_start_blocks()[1:])
+    script = script.replace(":8000", f":{port}").replace(":18000", f":{port + 10000}")
+    shown = run([*prefix, shutil.which("bash"), "-e", "-c", script], folder, env)
+    assert '{"words":2}' in shown and shown.count('{"message":"Hello, Ada!"}') == 2
+    assert re.search(r"my-agent +0.1.0 +running", shown)
+
+
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("fresh", [False, pytest.param(True, marks=pytest.mark.heavy)])
 def test_the_quick_start(tmp_path, fresh):
     """Only the ports differ from the README. Unless fresh, this checkout's set-up is reused."""
-    section = (REPO / "README.md").read_text().partition("## Quick start")[2].partition("\n## ")[0]
-    first, second = re.findall(r"```sh needs=clone\n(.*?)```", section, re.DOTALL)
+    first = quick_start_blocks()[0]
     clone, ports = copy_of_checkout(tmp_path / "clone"), PortBlock()
     env = {
         k: v for k, v in clean_environment().items() if not k.startswith(("MAKE", "VIRTUAL_ENV"))
@@ -52,11 +77,7 @@ def test_the_quick_start(tmp_path, fresh):
     try:
         printed = wait_until(lambda: re.search(r"curl .*", log.read_text()), 600, log.read_text)
         assert run(printed[0], clone, env, shell=True) == '{"message":"Hello, world!"}'
-        script = second.replace(":8000", f":{ports.first}").replace(
-            ":18000", f":{ports.first + 10000}"
-        )
-        shown = run(["bash", "-e", "-c", script], clone, env)
-        assert shown.count(GREETING) == 2 and re.search(r"my-agent +0.1.0 +running", shown)
+        follow_second_terminal(clone, env, ports.first)
     finally:
         os.killpg(server.pid, signal.SIGINT)
         server.wait(60)
@@ -65,38 +86,51 @@ def test_the_quick_start(tmp_path, fresh):
     assert "Traceback" not in log.read_text()
 
 
+def install_as_a_user(source, python, home):
+    """Installs PAR in home/.venv, from a clone that is then deleted."""
+    env, uv, venv = clean_environment(), BIN / "uv", home / ".venv"
+    clone = copy_of_checkout(home / "clone")
+    install = [uv, "pip", "install", "--python", venv, "-c", REPO / "pins.txt"]
+    # The libraries come from the tests' cache, to save time. Their files are links into that
+    # cache, so the user is given only the folders.
+    run([uv, "venv", "--python", python, venv], home, env)
+    run([*install, "-r", REPO / "pyproject.toml"], home, env)
+    hand_to_user(*(folder for folder, _, _ in os.walk(home)), *clone.rglob("*"))
+    if source == "wheel":
+        run([uv, "build", "--python", BIN / "python", "--out-dir", home], clone, env)
+        wanted = next(home.glob("*.whl"))
+    else:
+        commit = "git init -q; git add -A; git -c user.name=t -c user.email=t@invalid commit -qm t"
+        run([*AS_A_USER, shutil.which("sh"), "-ec", f"cd clone; {commit}"], home, env)
+        wanted = f"git+file://{clone}"
+    run([*AS_A_USER, *install, wanted], home, env)
+    (clone / "examples").rename(home / "examples")
+    shutil.rmtree(clone)
+
+
 @pytest.mark.heavy
 @pytest.mark.timeout(900)
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_does_the_main_job(tmp_path, source):
-    env, uv = clean_environment(), BIN / "uv"
-    clone = copy_of_checkout(tmp_path / "clone")
-    if source == "wheel":
-        run([uv, "build", "--python", BIN / "python", "--out-dir", tmp_path], clone, env)
-        wanted = next(tmp_path.glob("*.whl"))
-    else:
-        commit = (
-            "git init -q && git add -A && git -c user.name=t -c user.email=t@invalid commit -qm t"
-        )
-        run(commit, clone, env, shell=True)
-        wanted = f"git+file://{clone}"
-    run([uv, "venv", "--python", BIN / "python", "venv"], tmp_path, env)
-    run([uv, "pip", "install", "--python", "venv", "-c", REPO / "pins.txt", wanted], tmp_path, env)
-    shutil.rmtree(clone)
-    installed = tmp_path / "venv/bin"
-    tops = {path.name for path in tmp_path.glob("venv/lib/*/site-packages/*")}
-    assert "par_supervisor" in tops and not tops & {"supervisor", "agents", "protos", "tests"}
+@pytest.mark.parametrize(("source", "version"), [("wheel", "3.13"), ("git", "this Python")])
+def test_the_quick_start_from_an_installed_copy_and_not_as_root(tmp_path, source, version):
+    python = (python313() / "python3.13").resolve() if version == "3.13" else BIN / "python"
+    install_as_a_user(source, python, tmp_path)
+    (libraries,) = tmp_path.glob(".venv/lib/python*/site-packages")
+    assert not {path.name for path in libraries.iterdir()} & {"supervisor", "agents", "tests"}
+    assert files_in(libraries / DASHBOARD) == files_in(REPO / "supervisor" / DASHBOARD) != set()
 
-    run([installed / "apkg", "init", "mine"], tmp_path, env)
-    package = run([installed / "apkg", "build", "mine"], tmp_path, env).splitlines()[-1]
-    command = [str(installed / "par-supervisor")]
+    command = [*AS_A_USER, str(tmp_path / ".venv/bin/par-supervisor")]
     # python-exec installs its own libraries here, as it does for a user.
     bundled = "python-exec" if source == "wheel" else "chat"
-    with Supervisor(tmp_path / "served", command=command, bundled=bundled) as sup:
-        run([*command, "deploy", package], tmp_path, sup.env)
-        assert "Hello, Ada!" in run(
-            [*command, "call", "mine", "greet", '{"name": "Ada"}'], tmp_path, sup.env
-        )
+    with Supervisor(tmp_path, command=command, bundled=bundled) as sup:
+        assert (sup.data_dir / "par.db").stat().st_uid != 0
+        follow_second_terminal(tmp_path, sup.env, sup.port, AS_A_USER)
+        assert sup.http.get("/dashboard/main.js").is_success
+
+        assert "Reloaded" in run([*command, "reload"], tmp_path, sup.env)
+        # A worker that the new supervisor starts.
+        run([*command, "restart", "my-agent"], tmp_path, sup.env)
+        assert sup.result("my-agent", "greet", {"name": "Ada"}) == {"message": "Hello, Ada!"}
         if source == "wheel":
             code = {"code": "import pandas; int(pandas.Series([1, 2]).sum())"}
             assert sup.result("python-exec", "execute", code)["result"] == 3
+    assert "Traceback" not in sup.output()
