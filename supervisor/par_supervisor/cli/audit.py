@@ -21,7 +21,7 @@ from par_supervisor.cli.parameters import json_option, optional_agent_argument, 
 @json_option
 @with_client
 def audit(client: Client, name: str | None, limit: int, before: int | None, as_json: bool) -> None:
-    """Show who changed what and who answered which question, newest first."""
+    """Show who changed or answered what, newest first."""
     wanted = {"agent": name, "limit": limit, "before": before}
     query = urlencode({key: value for key, value in wanted.items() if value is not None})
     page = client.json("GET", f"/v1/audit?{query}")

@@ -12,7 +12,7 @@ from par_supervisor.cli.parameters import json_option, with_client
 @json_option
 @with_client
 def reload(client: Client, as_json: bool) -> None:
-    """Move the running PAR to the code and the certificate that are now installed.
+    """Move the running PAR to the installed code and certificate.
 
     No call is lost, and workers stay up. If the new code can't start, the old serves on.
     """
