@@ -109,6 +109,7 @@ class Supervisor:
         self.bundled = bundled
         self.command = command or [str(BIN / "par-supervisor")]
         self.env = clean_environment() | {"PAR_DATA_DIR": str(self.data_dir)} | (env or {})
+        self.env["PYTHONFAULTHANDLER"] = "1"
         self._popen = popen or {}
         self._ports = PortBlock()
         self.port = self._ports.first
@@ -169,7 +170,8 @@ class Supervisor:
         try:
             return self.process.wait(60)
         except subprocess.TimeoutExpired:
-            self.process.kill()
+            self.process.send_signal(signal.SIGABRT)  # It then prints its threads' stacks.
+            self.process.wait(60)
             raise AssertionError(f"The supervisor did not stop.\n{self.output()}") from None
 
     def restart(self, number=signal.SIGTERM):
