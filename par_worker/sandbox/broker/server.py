@@ -7,7 +7,9 @@ import logging
 import os
 import select
 import socket
+import sys
 import threading
+import traceback
 from collections.abc import Iterator
 
 from par_worker.sandbox import syscalls
@@ -21,6 +23,7 @@ from par_worker.sandbox.marks import read_mark
 log = logging.getLogger(__name__)
 
 _LARGEST_MESSAGE = 1 << 16
+_STOP_PATIENCE = 5.0
 _LISTENER_LINK = "anon_inode:seccomp notify"
 
 
@@ -75,8 +78,13 @@ class Broker:
         if self._thread is None:
             return
         os.eventfd_write(self._stop, 1)
-        self._thread.join()
-        self._thread = None
+        thread, self._thread = self._thread, None
+        thread.join(_STOP_PATIENCE)
+        if thread.is_alive():  # It is a daemon, and must not keep its process from ending.
+            frame = sys._current_frames().get(thread.ident or 0)  # noqa: SLF001
+            where = "".join(traceback.format_stack(frame))
+            log.warning("The sandbox's broker did not stop. It is at:\n%s", where)
+            return
         for descriptor in (*self._trees, self._stop):
             os.close(descriptor)
         self._poll.close()

@@ -37,6 +37,21 @@ def test_each_tree_is_held_to_its_own_folders(broker, tmp_path):
     assert {stat.S_IMODE(folder.stat().st_mode) for folder in tmp_path.iterdir()} == {0o750}
 
 
+def test_a_broker_that_is_stuck_does_not_keep_its_process_from_ending(tmp_path):
+    code = """
+import socket, threading
+from par_worker.sandbox.broker import server
+server._STOP_PATIENCE, stuck = 0.01, threading.Event()
+server.Broker._handle = lambda *_: (stuck.set(), threading.Event().wait())
+broker = server.Broker("b")
+socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM).sendto(b"x", broker.path)
+stuck.wait()
+broker.close()
+"""
+    done = run(code, "", tmp_path)
+    assert done.returncode == 0 and "did not stop" in done.stderr and "_serve" in done.stderr
+
+
 def test_bad_input_neither_stops_it_nor_leaks_descriptors(broker, tmp_path):
     before = len(os.listdir("/proc/self/fd"))
     with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as channel:
