@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
+from par_supervisor.auth.client_policy import cross_site, unknown_token
 from par_supervisor.auth.delegation import Delegation
-from par_supervisor.auth.policy import Policy, cross_site, unknown_token
+from par_supervisor.auth.policy import Policy
 from par_supervisor.auth.rate_limits import RateLimits
 from par_supervisor.core.data_folder import TOKEN_PREFIX
 from par_supervisor.core.settings import Settings, host_name, is_loopback

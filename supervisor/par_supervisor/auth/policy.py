@@ -8,13 +8,11 @@ from collections.abc import Collection
 
 from apkg_tools.manifest import ALL_AGENTS, Manifest
 from par_supervisor.agents.rights import Rights
-from par_supervisor.auth.client_policy import ClientPolicy, cross_site, unknown_token
+from par_supervisor.auth.client_policy import ClientPolicy
 from par_supervisor.core.errors import unknown_agent
 from par_supervisor.core.trial_names import is_trial
 from par_wire.errors import AgentError
 from par_wire.tickets import TOKEN_PRINCIPAL, Caller, own_principal
-
-__all__ = ["Policy", "cross_site", "unknown_token"]
 
 
 class Policy(ClientPolicy):

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from par_supervisor.agents.agent import ManagedAgent
 from par_supervisor.agents.fleet import Fleet
 from par_supervisor.auth.access import Access
-from par_supervisor.auth.policy import cross_site
+from par_supervisor.auth.client_policy import cross_site
 from par_supervisor.core.logs import logged_as
 from par_supervisor.gateway.cors import admit_page, answer_preflight, is_preflight
 from par_supervisor.gateway.exports import proxy_export
