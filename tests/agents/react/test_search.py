@@ -3,6 +3,7 @@ import threading
 from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import huggingface_hub.constants
 import pytest
 
 from par_react.config import Settings
@@ -76,7 +77,9 @@ async def test_a_folder_without_a_model_is_reported(run, tmp_path):
 
 
 @pytest.mark.heavy
-async def test_the_download_starts_at_the_first_search_and_holds_nothing_up(run, monkeypatch):
+async def test_the_download_starts_at_the_first_search_and_holds_nothing_up(run):
+    # The library reads HF_ENDPOINT once, as it loads. Were that below, later tests would get ours.
+    usual_hub = huggingface_hub.constants.ENDPOINT
     asked, answer = threading.Event(), threading.Event()
 
     class StalledHub(BaseHTTPRequestHandler):
@@ -107,6 +110,7 @@ async def test_the_download_starts_at_the_first_search_and_holds_nothing_up(run,
     observation = result["steps"][0]["observation"]
     assert "BM25 alone: the embedding model is still being downloaded" in observation
     assert "apply_discount" in observation
+    assert usual_hub == huggingface_hub.constants.ENDPOINT
 
 
 @pytest.mark.heavy
