@@ -3,7 +3,8 @@
 import fcntl
 import json
 import logging
-from dataclasses import dataclass
+import threading
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ class Records:
 
     state: State
     run_id: str
+    _ended: threading.Event = field(default_factory=threading.Event, init=False)
 
     def values(self) -> dict[str, Any]:
         return dict(self.state.document()["values"])
@@ -38,6 +40,10 @@ class Records:
     def note_status(self, status: str, error: str | None = None, started: str = NEVER) -> None:
         """Record this run's status. A success also moves `last_run` on to `started`."""
         with self.state.edit_document() as document:
+            if status != "running":
+                self._ended.set()
+            elif self._ended.is_set():  # It was stopped before its thread came to note the start.
+                return
             last_run = document.get("last_run")
             if status == "succeeded":
                 last_run = max(started, last_run or NEVER)

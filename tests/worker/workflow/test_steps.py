@@ -4,11 +4,12 @@ import asyncio
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
 
 from par_worker import CallError
-from par_worker._workflow.records import LARGEST_HISTORY, append_history
+from par_worker._workflow.records import LARGEST_HISTORY, Records, append_history
 from par_worker.testing import TestAgent
 from tests.support.supervisor import EXAMPLES, write_agent
 
@@ -160,9 +161,37 @@ async def test_timeout(agent_for, helper, state_of, extra):
     steps: [{id: a, agent: helper.sleep, input: {seconds: 600}}]
     """
     async with agent_for(workflow, f"calls: [helper]\n{extra}", agents=helper) as agent:
-        error = await failure(agent)
-        assert (error.code, error.status) == ("timeout", 504)
+        async with asyncio.timeout(60):
+            # A run that times out before it begins records nothing.
+            while not (agent.workspace / "history.log").exists():
+                error = await failure(agent)
+                assert (error.code, error.status) == ("timeout", 504)
         assert state_of(agent.workspace)["status"] == "failed"
+
+
+async def test_a_run_that_is_stopped_as_it_begins_is_not_left_running(
+    agent_for, state_of, monkeypatch
+):
+    begun, stopped, noted = (threading.Event() for _ in range(3))
+    note_status = Records.note_status
+
+    def slow_to_begin(records, status, *more, **options):
+        if status != "running":
+            return note_status(records, status, *more, **options)
+        begun.set()
+        stopped.wait(60)
+        note_status(records, status, *more, **options)
+        return noted.set()
+
+    monkeypatch.setattr(Records, "note_status", slow_to_begin)
+    async with agent_for("steps: [{id: a, set: {v: 1}}]") as agent:
+        call = asyncio.create_task(agent.call("run"))
+        assert await asyncio.to_thread(begun.wait, 60)
+        call.cancel()
+        await asyncio.wait([call])
+        stopped.set()
+        assert await asyncio.to_thread(noted.wait, 60)
+        assert state_of(agent.workspace)["status"] == "stopped"
 
 
 async def test_a_loop_past_max_iterations_is_not_begun(agent_for):
