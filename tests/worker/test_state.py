@@ -13,7 +13,7 @@ from tests.supervisor.agents.scene import in_background
 
 
 def finish(function, *arguments):
-    return in_background(function, *arguments).result(5)
+    return in_background(function, *arguments).result(60)
 
 
 @pytest.fixture

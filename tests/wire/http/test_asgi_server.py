@@ -232,7 +232,9 @@ async def test_a_failed_lifespan_logs_the_apps_message(phase, caplog):
     with pytest.raises(StartupFailed) if phase == "startup" else contextlib.nullcontext():
         await host.start([])
     await host.close()
-    assert caplog.messages == ["100% of the pool is down", f"The app's lifespan failed at {phase}."]
+    # The collector may meanwhile have asyncio log what an earlier test left.
+    logged = [record.getMessage() for record in caplog.records if record.name != "asyncio"]
+    assert logged == ["100% of the pool is down", f"The app's lifespan failed at {phase}."]
 
 
 def handshake(target=b"/", more=b"", version=b"13"):

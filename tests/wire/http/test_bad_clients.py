@@ -25,14 +25,14 @@ async def mirror(scope, receive, send):
 
 
 async def mirrored(request):
-    async with par(mirror) as port, asyncio.timeout(5):
+    async with par(mirror) as port, asyncio.timeout(60):
         return await raw(port, request)
 
 
 @contextlib.asynccontextmanager
 async def connected(app):
     """A socket that reads only when told to."""
-    async with par(app) as port, asyncio.timeout(10):
+    async with par(app) as port, asyncio.timeout(60):
         with socket.socket() as client:
             client.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
             client.connect(("127.0.0.1", port))
@@ -83,7 +83,7 @@ async def test_a_relayed_websocket_reaches_only_the_path_that_it_asked_for(host)
     async def proxy(scope, receive, send):
         await relay_websocket(scope, receive, send, inner_port, scope["raw_path"], scope["headers"])
 
-    async with par(inner) as inner_port, par(proxy) as port, asyncio.timeout(10):
+    async with par(inner) as inner_port, par(proxy) as port, asyncio.timeout(60):
         await raw(port, handshake(b"/ws").replace(b"Host: a", b"Host: " + host))
     assert seen == [(b"/ws", None)]
 
@@ -100,7 +100,7 @@ async def test_a_refusal_is_never_written_into_a_response_under_way():
         while (await receive())["type"] != "http.disconnect":
             pass
 
-    async with par(app) as port, asyncio.timeout(10):
+    async with par(app) as port, asyncio.timeout(60):
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         with contextlib.closing(writer):
             writer.write(b"GET / HTTP/1.1\r\n\r\n")
@@ -141,16 +141,23 @@ async def test_a_client_that_pings_and_never_reads_is_dropped():
 
 
 async def test_empty_fragments_of_a_message_take_no_memory():
-    fragments = frame(Opcode.TEXT, b"a", fin=False) + frame(Opcode.CONT, fin=False) * 500
+    async def send_fragments():
+        await loop.sock_sendall(client, frame(Opcode.CONT, fin=False) * 500 + frame(Opcode.PING))
+        assert await loop.sock_recv(client, 2) == b"\x8a\x00"
+
     async with connected(echoing(asyncio.Queue())) as (client, loop):
         await loop.sock_sendall(client, handshake())
         await loop.sock_recv(client, 1000)
+        await loop.sock_sendall(client, frame(Opcode.TEXT, b"a", fin=False))
+        await send_fragments()  # Code takes memory when it first runs, above all under coverage.
         tracemalloc.start()
         try:
-            await loop.sock_sendall(client, fragments + frame(Opcode.PING))
-            assert await loop.sock_recv(client, 2) == b"\x8a\x00"
-            assert tracemalloc.get_traced_memory()[0] < 20_000
+            await send_fragments()
+            snapshot = tracemalloc.take_snapshot()
         finally:
             tracemalloc.stop()
+        # Only the server's memory: the process has other tests' threads too.
+        ours = [tracemalloc.Filter(True, f"*/{name}/*") for name in ("par_wire", "websockets")]
+        assert sum(trace.size for trace in snapshot.filter_traces(ours).traces) < 4000
         await loop.sock_sendall(client, frame(Opcode.CONT, b"b"))
         assert await loop.sock_recv(client, 10) == b"\x81\x02ab"

@@ -85,9 +85,11 @@ async def test_a_connection_closes_when_idle_but_not_during_a_longer_call(tmp_pa
         await exchange_of(receive).reply_json(b"null")
 
     async with hosting(app, tmp_path, keep_alive=0.4):
-        reader, writer = await asyncio.open_unix_connection("http")
+        client = socket.socket(socket.AF_UNIX)
+        client.connect("http")
+        client.sendall(post(b"/", b"0.5").first)  # Before the server can begin to time it.
+        reader, writer = await asyncio.open_unix_connection(sock=client)
         with contextlib.closing(writer):
-            writer.write(post(b"/", b"0.5").first)
             await reader.readuntil(b"null")
             assert await asyncio.wait_for(reader.read(), 30) == b""
 

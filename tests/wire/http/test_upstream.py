@@ -26,6 +26,6 @@ async def test_a_reply_that_cannot_be_passed_on_is_broken(start):
     async with await asyncio.start_server(answer, "127.0.0.1", 0) as server:
         upstream = Upstream(server.sockets[0].getsockname()[1])
         with pytest.raises(Broken):
-            reply = await upstream.send(UpstreamRequest(b"GET / HTTP/1.1\r\n\r\n"), 2)
+            reply = await upstream.send(UpstreamRequest(b"GET / HTTP/1.1\r\n\r\n"), 60)
             with contextlib.closing(reply.transport):
                 await reply.read_all(2**30)

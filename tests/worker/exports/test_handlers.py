@@ -1,8 +1,10 @@
 """How functions become exports, through `par_worker.testing`."""
 
 import asyncio
+import contextlib
 import json
-import multiprocessing
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -137,9 +139,10 @@ def test_sync_handlers_and_generators_run_in_threads(agent):
 
 async def test_the_timeout_ends_a_call_and_a_silent_stream(tmp_path):
     async with TestAgent(write(tmp_path, "timeout: 200ms")) as agent:
-        with pytest.raises(CallError, match="504"):
-            await agent.call("until_cancelled")
-        async with asyncio.timeout(30):
+        async with asyncio.timeout(60):
+            while "began" not in State(agent.workspace):  # A call can time out before it begins.
+                with pytest.raises(CallError, match="504"):
+                    await agent.call("until_cancelled")
             while "saw_it" not in State(agent.workspace):
                 await asyncio.sleep(0.01)
         items = agent.stream("falls_silent")
@@ -179,18 +182,27 @@ def test_agents_under_test_can_call_each_other():
         assert report.sync.call("describe", {"text": "a b a"})["commonest"] == "a"
 
 
-def _count(workspace):
-    for _ in range(50):
-        with State(workspace).edit() as values:
-            values["n"] = values.get("n", 0) + 1
+COUNT = """
+import pathlib, sys
+from par_worker.state import State
+print(flush=True)
+sys.stdin.read()
+for _ in range(50):
+    with State(pathlib.Path(sys.argv[1])).edit() as values:
+        values["n"] = values.get("n", 0) + 1
+"""
 
 
 def test_state_is_locked_across_processes_and_a_failed_edit_changes_nothing(tmp_path):
-    spawn = multiprocessing.get_context("fork")
-    processes = [spawn.Process(target=_count, args=[tmp_path]) for _ in range(3)]
-    for step in ("start", "join"):
+    # Not forks of this process: one of its threads may hold a lock.
+    command = [sys.executable, "-c", COUNT, tmp_path]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with contextlib.ExitStack() as stack:
+        processes = [stack.enter_context(subprocess.Popen(command, **pipes)) for _ in range(3)]
         for process in processes:
-            getattr(process, step)()
+            process.stdout.readline()
+        for process in processes:  # They now count at the same time.
+            process.stdin.close()
     with pytest.raises(TypeError):
         State(tmp_path)["bad"] = object()
     assert dict(State(tmp_path)) == {"n": 150}

@@ -245,7 +245,7 @@ def test_the_sdks_run_in_the_worker_where_they_fit(sup, deploy):
 def test_the_sdk_process_is_replaced_when_it_dies_and_ends_with_its_worker(sup, deploy):
     name, whoami = deploy(OLDEST), {"name": "whoami", "arguments": {}}
     waiting = {"name": "wait", "arguments": {"seconds": 600}}
-    assert sup.result(name, "tool", waiting | {"timeout": 0.2}) == ["ToolError", "tool_timeout"]
+    assert sup.result(name, "tool", whoami) == [True, "first"]
     (first,) = sdk_processes(sup, name)
     before = sup.tools.calls().count("wait")
     with ThreadPoolExecutor(1) as thread:
@@ -254,6 +254,8 @@ def test_the_sdk_process_is_replaced_when_it_dies_and_ends_with_its_worker(sup, 
         first.kill()
         assert cut_off.result() == ["ToolError", "unavailable"]
     assert sup.result(name, "tool", whoami) == [True, "first"]
+    # Not before the count above, since a call that timed out may reach the server late.
+    assert sup.result(name, "tool", waiting | {"timeout": 0.2}) == ["ToolError", "tool_timeout"]
     (second,) = [each for each in sdk_processes(sup, name) if each != first]
     sup.act(name, "restart")
     wait_until(lambda: not second.is_running())

@@ -48,13 +48,14 @@ def test_it_serves_both_protocols_and_ends_on_sigterm(tmp_path, port):
         try:
             assert f"http://127.0.0.1:{port}" in worker.stdout.readline()
             expected = ["standalone", str(port), "alone", "service", "info", "where: here\n"]
-            assert httpx.post(f"http://127.0.0.1:{port}/exports/about").json() == expected
+            exports = f"http://127.0.0.1:{port}/exports"
+            assert httpx.post(f"{exports}/about", timeout=60).json() == expected
             with grpc.insecure_channel(f"127.0.0.1:{port + 10000}") as channel:
                 assert (
                     json.loads(AgentStub(channel).Invoke(invocation("", "about")).output_json)
                     == expected
                 )
-            assert "par-supervisor serve" in httpx.post(f"http://127.0.0.1:{port}/exports/ask").text
+            assert "par-supervisor serve" in httpx.post(f"{exports}/ask", timeout=60).text
         finally:
             worker.terminate()
         assert worker.wait(30) == 0

@@ -134,8 +134,10 @@ async def test_a_server_that_dies_in_a_call_gives_an_error_and_no_replay(
 
 @pytest.mark.heavy
 async def test_a_restart_between_calls_costs_no_call_and_shutdown_ends_the_session(
-    tmp_path, agent_for
+    tmp_path, agent_for, monkeypatch
 ):
+    for module in ("connection", "server"):
+        monkeypatch.setattr(f"par_worker.tools.{module}.CLOSE_SECONDS", 60)
     with McpServer(tmp_path, sessions=True) as server:
         async with agent_for(server.url) as agent:
             assert await agent.call("use", ADD) == 3

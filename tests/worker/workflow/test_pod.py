@@ -22,6 +22,7 @@ from tests.support.supervisor import BIN, PortBlock, wait_until
 
 COUNT = 'steps: [{id: a, set: {n: "{{ state.n | default(0) + 1 }}", who: "{{ input.who }}"}}]'
 EACH_SECOND = 'schedule: {cron: "* * * * * *"}\ninput: {who: cron}'
+YEARLY = f"0 0 1 {(time.gmtime().tm_mon + 5) % 12 + 1} *"  # Months from now, whatever the date.
 
 
 class Cluster:
@@ -172,11 +173,11 @@ def test_failing_cycles_back_off(cluster, history_of):
 
 @pytest.mark.heavy
 def test_slots_missed_while_down_fire_once(cluster):
-    cluster.mount(COUNT, 'schedule: "0 0 1 1 *"\ninput: {who: cron}')
+    cluster.mount(COUNT, f'schedule: "{YEARLY}"\ninput: {{who: cron}}')
     journal = _journal(cluster)
     journal.parent.mkdir(parents=True)
     years_ago = time.time() - 5 * 365 * 86400
-    journal.write_text(json.dumps({"schedule": "0 0 1 1 * UTC", "fired_until": years_ago}))
+    journal.write_text(json.dumps({"schedule": f"{YEARLY} UTC", "fired_until": years_ago}))
     cluster.start(AGENT_MODE="scheduled")
     cluster.wait_for(lambda values: values.get("n"))
     assert cluster.run({"who": "me"})["result"]["n"] == 2
@@ -185,9 +186,9 @@ def test_slots_missed_while_down_fire_once(cluster):
 
 @pytest.mark.heavy
 def test_a_missed_slot_fires_after_the_run_that_was_cut_off(cluster):
-    cluster.mount(COUNT, 'schedule: "0 0 1 1 *"\ninput: {who: cron}')
+    cluster.mount(COUNT, f'schedule: "{YEARLY}"\ninput: {{who: cron}}')
     _journal(cluster).parent.mkdir(parents=True)
-    stored = {"schedule": "0 0 1 1 * UTC", "fired_until": 1e9, "run": {"input": {"who": "cut off"}}}
+    stored = {"schedule": f"{YEARLY} UTC", "fired_until": 1e9, "run": {"input": {"who": "cut off"}}}
     _journal(cluster).write_text(json.dumps(stored))
     cluster.start(AGENT_MODE="scheduled")
     wait_until(lambda: json.loads(_journal(cluster).read_text())["fired_until"] > 1e9, 30)
@@ -197,9 +198,9 @@ def test_a_missed_slot_fires_after_the_run_that_was_cut_off(cluster):
 
 @pytest.mark.heavy
 def test_missed_slots_can_be_skipped(cluster):
-    cluster.mount(COUNT, 'schedule: {cron: "0 0 1 1 *", missed: skip}\ninput: {who: cron}')
+    cluster.mount(COUNT, f'schedule: {{cron: "{YEARLY}", missed: skip}}\ninput: {{who: cron}}')
     _journal(cluster).parent.mkdir(parents=True)
-    _journal(cluster).write_text(json.dumps({"schedule": "0 0 1 1 * UTC", "fired_until": 1e9}))
+    _journal(cluster).write_text(json.dumps({"schedule": f"{YEARLY} UTC", "fired_until": 1e9}))
     cluster.start(AGENT_MODE="scheduled")
     wait_until(lambda: json.loads(_journal(cluster).read_text())["fired_until"] > 1e9, 30)
     assert "skipped (missed)" in cluster.log()
@@ -228,7 +229,7 @@ def test_firings_overlap_only_if_allowed_and_all_resume(cluster, model):
     cut_off = [stored["run"], *stored["overlapping"]]
     assert len(cut_off) >= 3
 
-    cluster.mount(workflow, 'schedule: "0 0 1 1 *"')
+    cluster.mount(workflow, f'schedule: "{YEARLY}"')
     cluster.start(**variables)
     ends = [f'"run": "{run["id"]}", "type": "run_succeeded"' for run in cut_off]
     wait_until(lambda: all(end in _history(cluster) for end in ends), 30, cluster.log)

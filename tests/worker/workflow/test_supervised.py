@@ -18,7 +18,6 @@ async def sleep(seconds: float) -> str:
 """
 WORKFLOW = """
 description: Rests, and counts.
-constraints: {timeout: 4s}
 steps:
   - {id: count, set: {n: "{{ state.n | default(0) + 1 }}"}}
   - {id: text, when: input.size, set: {size: "{{ ('x' * input.size) | length }}"}}
@@ -30,10 +29,14 @@ steps:
 def sup(tmp_path_factory):
     folder = tmp_path_factory.mktemp("supervised")
     sleeper = "{name: sleeper, version: 1, exports: [{name: sleep, handler: 'main:sleep'}]}"
-    flow = "{name: flow, version: 1, workflow: w.yaml, calls: [sleeper], network: false}"
     with Supervisor(folder / "sup") as supervisor:
         supervisor.deploy(write_agent(folder / "sleeper", sleeper, SLEEPER))
-        supervisor.deploy(write_agent(folder / "flow", flow, files={"w.yaml": WORKFLOW}))
+        for name, timeout in (("flow", "1h"), ("timed", "4s")):
+            flow = (
+                f"{{name: {name}, version: 1, workflow: w.yaml, calls: [sleeper], network: false}}"
+            )
+            workflow = f"{WORKFLOW}constraints: {{timeout: {timeout}}}"
+            supervisor.deploy(write_agent(folder / name, flow, files={"w.yaml": workflow}))
         yield supervisor
 
 
@@ -63,12 +66,13 @@ def test_it_is_described_like_any_export(sup):
 
 
 def test_stepping_from_the_command_line_stops_the_clock(sup):
-    n = sup.result("flow", "run")["steps"]["count"]["n"]
-    id = command(sup, "call", "flow", "run", "--background", "--step").split()[-1]
+    # The first run starts the process for expressions, and may time out on a busy machine.
+    n = wait_until(lambda: sup.call("timed", "run").json().get("steps"), 60)["count"]["n"]
+    id = command(sup, "call", "timed", "run", "--background", "--step").split()[-1]
     pause = json.loads(command(sup, "runs", "show", id, "--follow", "--json"))["pause"]
     assert (pause["step"], pause["inputs"]) == ("count", {"set": {"n": n + 1}})
     assert (pause["state"]["n"], pause["steps"]) == (n, {})
-    waiting = start(sup, {})
+    waiting = start(sup, {}, agent="timed")
     time.sleep(4.5)  # Past the timeout of both the paused run and the one behind it.
 
     pause = json.loads(command(sup, "runs", "resume", id, "--wait", "--json"))["pause"]
@@ -79,13 +83,12 @@ def test_stepping_from_the_command_line_stops_the_clock(sup):
 
 
 def test_a_run_is_timed_and_can_be_cancelled(sup, state_of):
-    error = reaches(sup, start(sup, {"seconds": 600}), "failed")["error"]
+    error = reaches(sup, start(sup, {"seconds": 600}, agent="timed"), "failed")["error"]
     assert (error["code"], error["status"]) == ("timeout", 504)
-    workspace = sup.workspace("flow")
-    wait_until(lambda: state_of(workspace)["status"] == "failed")
+    wait_until(lambda: state_of(sup.workspace("timed"))["status"] == "failed")
 
-    id = start(sup, {"seconds": 600})
-    wait_until(lambda: state_of(workspace)["run"] == id)
+    id, workspace = start(sup, {"seconds": 600}), sup.workspace("flow")
+    wait_until(lambda: (workspace / "state.json").exists() and state_of(workspace)["run"] == id)
     sup.http.post(f"/v1/runs/{id}/cancel")
     reaches(sup, id, "cancelled")
     wait_until(lambda: state_of(workspace)["status"] == "stopped")

@@ -45,6 +45,7 @@ def programs(tmp_path_factory):
     return folder
 
 
+@pytest.mark.timeout(600)  # Its fixture installs Go, and builds with an empty cache.
 @pytest.mark.parametrize(("kernel", "container"), [("", False), ("landlock>1", True)])
 def test_real_programs_work(programs, kernel, container):
     check(outcomes(real_programs, USERS[0], kernel, container, programs))
