@@ -81,7 +81,7 @@ test-model: $(READY) .venv-model/.ready
 
 # The Fargate stack, the compose file, the systemd unit, and packages from S3.
 test-deploy: $(READY) .venv-deploy/.ready .venv-compose/.ready
-	$(BIN)/pytest --quiet -m deploy tests/deploy --ignore tests/deploy/cluster
+	$(BIN)/pytest --quiet --timeout 600 -m deploy tests/deploy --ignore tests/deploy/cluster
 
 # Builds both images with buildah and runs them with no network. Needs root and debootstrap.
 IMAGE_DIR ?= /tmp/par-image
@@ -93,7 +93,7 @@ test-image: $(READY)
 # off this machine's network, and end every process that the tests started.
 test-cluster: $(READY) .venv-tools/bin/kube-apiserver
 	unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
-		$(BIN)/pytest --quiet -m cluster tests/deploy/cluster $(ARGS)
+		$(BIN)/pytest --quiet --timeout 600 -m cluster tests/deploy/cluster $(ARGS)
 
 # Benchmarks. Each takes ARGS, such as ARGS=--help.
 

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 
-from tests.support.supervisor import EXAMPLES, wait_until
+from tests.support.supervisor import EXAMPLES, PortBlock, wait_until
 
 SALES = "region,revenue\nnorth,100\nsouth,250\nwest,250\n"
 SALES_SENTENCE = "analyse sales.csv and give the average revenue"
@@ -77,10 +77,11 @@ def finished_run(sup, agent, export, given):
 @contextlib.contextmanager
 def mail_server(folder):
     """The example's MCP server. Gives its URL."""
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
+    ports = PortBlock()
+    port = ports.first
     program = EXAMPLES / "inbox-summary/mail_server.py"
-    with subprocess.Popen([sys.executable, program, folder, str(port)]) as process:
+    command = [sys.executable, program, folder, str(port)]
+    with contextlib.closing(ports), subprocess.Popen(command) as process:
         try:
             wait_until(lambda: _listens(port), 60)
             yield f"http://127.0.0.1:{port}/mcp"

@@ -104,12 +104,14 @@ def test_it_is_removed_when_create_is_interrupted(sup, tmp_path, number):
     }
     manifest = "name: builder\nversion: 1\nexports: [{name: build_stream, handler: main:build}]"
     sup.deploy(write_agent(tmp_path / "b", manifest, f"def build(request):\n    yield {built!r}"))
-    command = [BIN / "par-supervisor", "create", "be slow"]
+    # In a shell's background job, SIGINT is ignored, and the command would inherit that.
+    command = ["env", "--default-signal=INT", BIN / "par-supervisor", "create", "be slow"]
     with subprocess.Popen(command, env=sup.env, cwd=tmp_path) as process:
         try:
             wait_until(lambda: any(w["in_flight"] for t in trials(sup) for w in t["workers"]))
         finally:
             process.send_signal(number)
+    assert process.returncode == (128 + number if number == signal.SIGINT else -number)
     wait_until(lambda: not trials(sup))
 
 

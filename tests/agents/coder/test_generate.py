@@ -203,7 +203,12 @@ def test_the_coders_own_prompt_is_under_2000_tokens(ask, model):
 
 def test_timeout_ms_bounds_a_silent_model(ask, model):
     model.script(Say("late", delay=600))
-    assert "timeout_ms" in ask(504, timeout_ms=300)["error"]["message"]
+    # Until the model has been asked, or that request might reach it during the next test.
+    for timeout in (300, 3000, 30_000):
+        assert "timeout_ms" in ask(504, timeout_ms=timeout)["error"]["message"]
+        if model.requests:
+            break
+    assert model.requests
 
 
 def test_bad_input_costs_no_tokens(ask, model):

@@ -83,4 +83,4 @@ def test_cancelling_reaches_every_task(sup, model):
     wait_until(lambda: runs.notes(sup, "shop", "calls").count("began") == 2)
     runs.act(sup, run, "cancel")
     wait_until(lambda: runs.notes(sup, "shop", "calls").count("cancelled") == 2)
-    assert runs.listed(sup, agent="shop")[-1]["state"] == "cancelled"
+    assert runs.ended(sup, runs.listed(sup, agent="shop")[-1]["id"])["state"] == "cancelled"

@@ -1,11 +1,11 @@
 import pytest
 
-from tests.agents.python_exec.harness import QUICK, Session, open_agent
+from tests.agents.python_exec.harness import PATIENT, Session, open_agent
 
 
 @pytest.fixture(scope="module")
 def agent():
-    with open_agent(**QUICK) as opened:
+    with open_agent(**PATIENT) as opened:
         yield opened
 
 

@@ -9,6 +9,9 @@ import psutil
 from par_worker.testing import TestAgent
 
 AGENT = Path(__file__).parents[3] / "agents" / "python_exec"
+# For code that obeys an interrupt, which a busy machine may be slow to let it do.
+PATIENT = {"interrupt_grace_seconds": 10}
+# For code that ignores it, and is killed only after this long.
 QUICK = {"interrupt_grace_seconds": 0.6}
 PNG = b"\x89PNG\r\n\x1a\n"
 

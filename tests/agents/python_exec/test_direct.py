@@ -2,17 +2,19 @@
 
 import gc
 import os
+import sys
+import threading
 
 import coverage
 import pytest
 
-from tests.agents.python_exec.harness import QUICK, Session, open_agent
+from tests.agents.python_exec.harness import PATIENT, QUICK, Session, open_agent
 from tests.support.supervisor import wait_until
 
 
 @pytest.fixture(scope="module")
 def agent():
-    with open_agent(executor="direct", **QUICK) as opened:
+    with open_agent(executor="direct", **PATIENT) as opened:
         yield opened
 
 
@@ -42,7 +44,7 @@ def test_closing_a_session_closes_its_event_loop(session):
     address = session.value("import asyncio\nawait asyncio.sleep(0, id(asyncio.get_event_loop()))")
     [loop] = [each for each in gc.get_objects() if id(each) == address]
     session.call("close_session")
-    wait_until(loop.is_closed, timeout=5)
+    wait_until(loop.is_closed)
 
 
 def test_imports_are_restricted_even_when_built_at_run_time(session):
@@ -51,7 +53,8 @@ def test_imports_are_restricted_even_when_built_at_run_time(session):
 
 
 def test_a_timeout_interrupts_and_keeps_the_state(session):
-    assert session.run("kept = 1\nwhile True: pass", timeout=0.1)["error_type"] == "TimeoutError"
+    session.value("kept = 1")
+    assert session.run("while True: pass", timeout=0.1)["error_type"] == "TimeoutError"
     assert session.value("kept") == 1
 
 
@@ -66,7 +69,14 @@ def unmeasured():
         measuring.start()
 
 
-def test_a_blocked_thread_is_left_behind_and_the_loss_is_told(unmeasured, session):
-    answer = session.run("import time; time.sleep(2)", timeout=0.1)
-    assert (answer["error_type"], answer["session_reset"]) == ("TimeoutError", True)
-    assert session.value("1 + 1") == 2
+def test_a_blocked_thread_is_left_behind_and_the_loss_is_told(unmeasured, monkeypatch):
+    gate = threading.Lock()
+    monkeypatch.setitem(sys.modules, "gate", gate)
+    with open_agent(executor="direct", **QUICK) as agent, gate:
+        session = Session(agent)
+        blocked = session.value("import gate, threading; threading.get_ident()")
+        answer = session.run("gate.acquire()", timeout=0.1)
+        assert (answer["error_type"], answer["session_reset"]) == ("TimeoutError", True)
+        assert session.value("1 + 1") == 2
+        [thread] = [each for each in threading.enumerate() if each.ident == blocked]
+    thread.join()

@@ -14,8 +14,8 @@ import pytest
 from par_worker import CallError
 from tests.agents.python_exec.harness import (
     AGENT,
+    PATIENT,
     PNG,
-    QUICK,
     Session,
     is_gone,
     open_agent,
@@ -52,7 +52,9 @@ def docker(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def agent(docker):
-    with docker.open(tiers={"small": {"memory": "48MB", "cpu_seconds": 0.5}}, **QUICK) as opened:
+    # Each in a tier of its own, so that a test of one limit never meets the other.
+    tiers = {"small": {"memory": "48MB"}, "large": {"cpu_seconds": 0.5}}
+    with docker.open(tiers=tiers, **PATIENT) as opened:
         yield opened
 
 
@@ -116,7 +118,8 @@ def test_state_output_files_and_images_pass_through_the_relay(session):
 )
 def test_limits_and_crashes_through_the_relay(session, code, timeout, error_type, reset):
     session.value("import time")
-    assert session.run(code, timeout=timeout)["error_type"] == error_type
+    tier = "large" if error_type == "CpuLimitError" else "small"
+    assert session.run(code, timeout=timeout, tier=tier)["error_type"] == error_type
     after = session.run("'time' not in globals()")
     assert (after["result"], after["session_reset"]) == (reset, reset)
 

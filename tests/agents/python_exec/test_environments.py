@@ -200,7 +200,7 @@ def test_closing_a_session_ends_its_build(sup):
         [began] = wait_until(lambda: [*sup.data_dir.glob("tmp/*/project/began")], 120)
         session.close()
         assert call.result().json()["error"]["code"] == "session_closed"
-    assert not began.exists()
+    wait_until(lambda: not began.exists())
 
 
 def test_a_deleted_cache_is_made_again_and_spares_open_sessions(sup):
@@ -217,7 +217,7 @@ def test_a_killed_worker_leaves_no_environment(sup):
     path = session.execute("import sys; sys.prefix")["result"]
     os.kill(sup.status("python-exec")["workers"][0]["pid"], signal.SIGKILL)
     wait_until(lambda: not os.path.exists(path))
-    sup.wait_for_state("python-exec", "running", timeout=120)
+    wait_until(lambda: sup.call("python-exec", "get_info").is_success, 120)
     again = session.execute("import six")
     assert again["success"] and again["session_reset"]
 

@@ -3,6 +3,7 @@
 import pytest
 
 from tests.agents.python_exec.harness import (
+    PATIENT,
     QUICK,
     Session,
     is_gone,
@@ -11,6 +12,8 @@ from tests.agents.python_exec.harness import (
 from tests.support.supervisor import wait_until
 
 MIB = 2**20
+# Each in a tier of its own: filling memory takes CPU time, and spinning forks take memory.
+TIERS = {"small": {"memory": "48MB"}, "large": {"cpu_seconds": 0.3}}
 DAEMON = """
 import os, time
 def daemon(work):
@@ -32,8 +35,7 @@ def spin(seconds=999):
 
 @pytest.fixture(scope="module")
 def agent():
-    tiers = {"small": {"memory": "48MB", "cpu_seconds": 0.3}}
-    with open_agent(tiers=tiers, max_processes=12, max_file_size="1MB", **QUICK) as opened:
+    with open_agent(tiers=TIERS, max_processes=12, max_file_size="1MB", **PATIENT) as opened:
         bystander = Session(opened)
         bystander.value("kept = 1")
         yield opened
@@ -78,26 +80,31 @@ def test_the_analyzer_picks_the_tier_unless_the_caller_names_one(agent):
     "code",
     [
         "spin()",
-        "import subprocess\nsubprocess.run('while :; do :; done', shell=True)",
+        "subprocess.run('while :; do :; done', shell=True)",
         "while True: daemon(lambda: spin(0.01)); time.sleep(0.02)",
     ],
 )
 def test_passing_the_cpu_limit_interrupts_the_call(session, code):
-    answer = session.run(f"{DAEMON}\nkept = 1\n{code}")
+    session.value(f"{DAEMON}\nimport subprocess\nkept = 1")
+    answer = session.run(code, tier="large")
     assert answer["error_type"] == "CpuLimitError"
     assert session.value("kept") == 1
 
 
 def test_cpu_time_is_counted_for_each_call(session):
-    session.value(DAEMON)
+    session.value(DAEMON, tier="large")
     for _ in range(5):
         assert session.run("spin(time.process_time() + 0.1)\ntime.sleep(0.1)")["success"]
 
 
-def test_what_a_call_leaves_spinning_is_stopped(session):
-    pid = session.value(f"{DAEMON}\ndaemon(spin)")
-    wait_until(lambda: is_gone(pid))
-    assert session.run("1")["session_reset"]
+def test_what_a_call_leaves_spinning_is_stopped():
+    with open_agent(tiers=TIERS, **QUICK) as agent:
+        session, bystander = Session(agent), Session(agent)
+        bystander.value("kept = 1")
+        pid = session.value(f"{DAEMON}\ndaemon(spin)", tier="large")
+        wait_until(lambda: is_gone(pid), 120)
+        assert session.run("1")["session_reset"]
+        assert bystander.value("kept") == 1
 
 
 def test_too_many_processes_end_the_session(session):

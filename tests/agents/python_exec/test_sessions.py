@@ -12,12 +12,19 @@ from par_worker import CallError
 from par_worker.testing import TestAgent
 from tests.agents.python_exec.harness import (
     AGENT,
+    QUICK,
     Session,
     is_gone,
     open_agent,
     waiting_for,
 )
 from tests.support.supervisor import wait_until
+
+
+@pytest.fixture
+def impatient():
+    with open_agent(**QUICK) as opened:
+        yield opened
 
 
 async def test_calls_in_one_session_keep_their_order():
@@ -83,7 +90,8 @@ def test_a_timeout_interrupts_and_keeps_the_state(session, code):
         "import time\nwhile True:\n    try: time.sleep(999)\n    except BaseException: pass",
     ],
 )
-def test_code_that_ignores_the_interrupt_is_killed_and_the_loss_is_told(session, code):
+def test_code_that_ignores_the_interrupt_is_killed_and_the_loss_is_told(impatient, code):
+    session = Session(impatient)
     session.value("lost = 1", files={"kept.txt": "kept"})
     pid = session.pid
     answer = session.run(f"print('began')\n{code}", timeout=0.2)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -10,23 +9,20 @@ from pathlib import Path
 import httpx
 
 from tests.agents.python_exec.harness import AGENT, is_gone
-from tests.support.supervisor import clean_environment, wait_until
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+from tests.support.supervisor import PortBlock, clean_environment, wait_until
 
 
 @contextlib.contextmanager
 def standalone(folder, docker="/bin/false", **environment):
     """With a `docker` command of its own, which by default finds no engine."""
     (folder / "docker").symlink_to(docker)
-    port = free_port()
+    ports = PortBlock()
+    port = ports.first
     command = [Path(sys.executable).with_name("par-worker"), "serve", AGENT, f"--port={port}"]
-    command += [f"--grpc-port={free_port()}", f"--workspace={folder / 'workspace'}"]
+    command += [f"--grpc-port={port + 10000}", f"--workspace={folder / 'workspace'}"]
     environment |= {"PATH": f"{folder}:{os.environ['PATH']}", "TMPDIR": str(folder)}
     with (
+        contextlib.closing(ports),
         subprocess.Popen(command, env=clean_environment() | environment) as worker,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=30) as http,
     ):

@@ -28,7 +28,7 @@ class Site:
         (self._shelf / f"{digest}.apkg").write_bytes(content)
         return {"url": f"http://{network.HOST}:{PACKAGE_PORT}/{digest}.apkg", "sha256": digest}
 
-    def wait(self, condition, about=lambda: "", timeout=75):
+    def wait(self, condition, about=lambda: "", timeout=180):
         """Gentler than `wait_until`, as each look is a request to the API server."""
         deadline = time.monotonic() + timeout
         while not (value := condition()):

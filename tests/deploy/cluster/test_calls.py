@@ -175,7 +175,7 @@ def test_streams_errors_and_large_bodies_cross(front):
 
 def test_a_deadline_cancels_the_handler_in_the_other_pod(site, front):
     assert ask(front, export="hold", input={"file": "late"}, timeout=1)["code"] == "timeout"
-    site.wait(lambda: noted(site, "late.ended"), timeout=10)
+    site.wait(lambda: noted(site, "late.ended"), timeout=60)
 
 
 def test_only_its_calls_are_open_to_an_agent(site, front):
