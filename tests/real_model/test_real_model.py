@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.support.supervisor import Supervisor, wait_until, write_agent
+from tests.support.supervisor import Supervisor, write_agent
 
 pytestmark = [pytest.mark.model, pytest.mark.timeout(900)]
 
@@ -45,7 +45,6 @@ def test_real_text_streams_and_is_counted_alike(sup):
     assert last["reply"]["usage"] == reply["usage"]
     # The chat template's tokens show that this is the server's count, and not PAR's estimate.
     assert reply["usage"]["input_tokens"] > 25 and 0 < reply["usage"]["output_tokens"] <= 24
-    wait_until(lambda: sup.status("asker")["usage"]["total"]["requests"] == 2)
     total = sup.status("asker")["usage"]["total"]
     assert total["input_tokens"] == 2 * reply["usage"]["input_tokens"]
 

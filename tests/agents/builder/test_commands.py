@@ -9,6 +9,7 @@ import pytest
 from tests.agents.builder import samples
 from tests.agents.builder.samples import coder_reply, finished_run, fix_reply, mail_server
 from tests.support import durable, runs
+from tests.support.clock import HOUR, stay_within_one
 from tests.support.model_server import Say, unanswered
 from tests.support.supervisor import Supervisor, wait_until, write_agent
 
@@ -97,6 +98,7 @@ def test_a_sentence_about_data_becomes_a_deployed_agent_after_a_repair(sup, mode
 
 
 def test_a_sentence_about_mail_becomes_a_scheduled_workflow(sup, model, mail, tmp_path):
+    stay_within_one(HOUR)  # Or its schedule would take the model's reply.
     (mail / "inbox/Lunch.txt").write_text("Noon on Friday?")
     invented = [samples.INBOX_STEPS[0] | {"tool": "read_inbox"}]
     model.script(samples.INBOX_SPEC, {"steps": invented}, {"steps": samples.INBOX_STEPS})
