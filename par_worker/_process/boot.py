@@ -20,6 +20,7 @@ from par_worker import sandbox
 from par_worker._process.mounts import with_mounts
 from par_worker.sandbox.marks import die_with_parent, set_mark
 from par_worker.sandbox.paths import site_packages
+from par_worker.sandbox.policies import worker_policy
 from par_worker.sandbox.rlimits import apply_rlimits
 
 
@@ -28,7 +29,7 @@ def boot(link: socket.socket) -> NoReturn:
     if spec.snapshot:
         use_snapshot(spec.snapshot)
     _take_limits(spec)
-    with with_mounts(policy_of(spec), spec.mounts) as policy:
+    with with_mounts(worker_policy(spec), spec.mounts) as policy:
         sandbox.confine(policy)
     enter_environment(spec)
 
@@ -78,20 +79,6 @@ def _take_limits(spec: WorkerSpec) -> None:
     # Runtimes such as Bun and the JVM reserve far more than they use, so they get no backstop.
     memory = sys.maxsize if spec.runs_program else given["memory"]
     apply_rlimits(memory, given["open_files"], given["file_size"])
-
-
-def policy_of(spec: WorkerSpec) -> sandbox.Policy:
-    assert spec.sockets is not None and spec.peer_sockets is not None
-    # Their parent folder, since this worker's snapshot may not be there yet.
-    snapshots = [os.path.dirname(spec.snapshot)] if spec.snapshot else []
-    return sandbox.Policy(
-        read=[spec.package, *spec.readable, *snapshots, *sandbox.library_paths()],
-        write=[spec.workspace, spec.temp, spec.sockets],
-        network=not spec.sealed,
-        sockets=[spec.peer_sockets],
-        broker=spec.broker,
-        routed=spec.routed,
-    )
 
 
 if __name__ == "__main__":

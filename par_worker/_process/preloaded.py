@@ -24,6 +24,7 @@ from par_worker._process import boot
 from par_worker._process.mounts import with_mounts
 from par_worker._process.template import serve_forks
 from par_worker.sandbox.marks import die_with_parent, set_mark
+from par_worker.sandbox.policies import template_policy, worker_policy
 
 # Threads that their library does without in a fork.
 _FORK_AWARE_THREADS = ("jemalloc_bg_thd",)
@@ -52,7 +53,7 @@ def main(requests: socket.socket, spec: TemplateSpec) -> None:
         # Landlock narrows one thread. Any that a library's fork hook started would keep all rights.
         if len(os.listdir("/proc/self/task")) > 1:
             os._exit(EXIT_WRONG_TEMPLATE)
-        with with_mounts(boot.policy_of(worker), worker.mounts) as policy:
+        with with_mounts(worker_policy(worker), worker.mounts) as policy:
             sandbox.narrow(policy)
         boot.enter_folders(worker, worker.private_variables)
         _renew()
@@ -71,16 +72,7 @@ def _confine(spec: TemplateSpec) -> None:
     for path in spec.join_files:
         Path(path).write_text("0")
     os.chdir(spec.temp)
-    policy = sandbox.Policy(
-        read=[*spec.readable, *sandbox.library_paths()],
-        write=[spec.temp],
-        for_forks=spec.for_forks,
-        network=not spec.sealed,
-        sockets=[spec.peer_sockets],
-        broker=spec.broker,
-        routed=spec.routed,
-    )
-    with with_mounts(policy, spec.mounts) as policy:
+    with with_mounts(template_policy(spec), spec.mounts) as policy:
         sandbox.confine(policy)
 
 

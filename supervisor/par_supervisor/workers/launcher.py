@@ -173,16 +173,16 @@ class Launcher:
             )
             if plan.template:
                 folders = await plan.template.folders_for(serial, package, stack)
-            routed, sealed = self.networks.mode(revision)
+            written = self._specs.write(revision, environment, folders, plan.access.mounts, stack)
             spec = replace(
-                plan.tell(self._specs.write(revision, environment, folders, stack)),
+                plan.tell(written),
                 capabilities=[kind.method for kind in self.handlers],
                 supervisor_pid=self.spawners[0].reaper.adopter,
                 ticket_key=launch.ticket_key,
                 peer_sockets=str(self.peer_sockets),
                 broker=self.networks.broker.path,
-                routed=routed,
-                sealed=sealed,
+                routed=plan.access.routed,
+                sealed=plan.access.sealed,
                 mark=mark,
                 join_files=group.join_files,
             )

@@ -129,7 +129,7 @@ class Networks:
         refusals = RefusalLog(log, manifest, in_pod=self._settings.pod is not None)
         view = Network(rules, refusals.report, private=private, public=public, services=services)
         with self.broker.serving(spec.mark, view):
-            yield WorkerNetwork(spec.mark, *self.mode(revision), view, refusals)
+            yield WorkerNetwork(spec.mark, spec.routed, spec.sealed, view, refusals)
 
     def mode(self, revision: Revision) -> tuple[bool, bool]:
         """Whether its workers are routed, and whether they are sealed."""

@@ -12,13 +12,12 @@ from par_supervisor.system.ports import Ports
 from par_supervisor.system.programs import SYSTEM_PATH, find_programs
 from par_supervisor.workers.folders import Folders
 from par_supervisor.workers.model_access import ModelKeys, as_worker_sees_it
-from par_supervisor.workers.mounts import resolve_mounts
 from par_supervisor.workers.network import private_ports, program_port
 from par_supervisor.workers.spawner import runtime_python
 from par_supervisor.workers.variables import agent_variables, certificate_paths, path_variables
 from par_supervisor.workers.worker import installs_folder
 from par_wire.snapshot import current_snapshot
-from par_wire.spec import GRPC_PORT_OFFSET, WorkerSpec, mount_variable
+from par_wire.spec import GRPC_PORT_OFFSET, Mount, WorkerSpec, mount_variable
 from par_worker.sandbox import library_paths
 
 
@@ -34,6 +33,7 @@ class Specs:
         revision: Revision,
         environment: Environment,
         folders: Folders,
+        mounts: list[Mount],
         stack: contextlib.AsyncExitStack,
     ) -> WorkerSpec:
         """The stack gives back what was taken. The launcher fills in how the worker is confined."""
@@ -57,7 +57,6 @@ class Specs:
         paths, readable = self.programs(environment, manifest.command or manifest.mcp_server)
         readable += map(str, installs)
         own = {"HOME": str(temp), "TMPDIR": str(temp), **paths}
-        mounts = resolve_mounts(revision.grants.mounts, self.data, self.settings)
         mounted = {mount_variable(mount.name): mount.path for mount in mounts}
         places = own | mounted | {"WORKSPACE_PATH": str(workspace), "AGENT_CODE_PATH": package}
         variables, secrets = agent_variables(

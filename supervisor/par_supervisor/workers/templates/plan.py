@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from par_supervisor.workers.templates.kind import Kind
+from par_supervisor.workers.templates.kind import Access, Kind
 from par_supervisor.workers.templates.lists import ImportList
 from par_supervisor.workers.templates.template import Template
 from par_wire.spec import WorkerSpec
@@ -10,6 +10,7 @@ from par_wire.spec import WorkerSpec
 
 @dataclass(frozen=True)
 class Plan:
+    access: Access
     kind: Kind | None = None  # None for an agent that can have no template.
     record: bool = False
     template: Template | None = None
@@ -17,7 +18,7 @@ class Plan:
     refusal: str = ""  # Why a template is not to be tried again for this version.
 
     def afresh(self, refusal: str) -> "Plan":
-        return Plan(self.kind, record=True, refusal=refusal)
+        return Plan(self.access, self.kind, record=True, refusal=refusal)
 
     def tell(self, spec: WorkerSpec) -> WorkerSpec:
         if self.kind is None:

@@ -18,7 +18,7 @@ from par_supervisor.packages.store import PackageStore
 from par_supervisor.store.revision import Revision
 from par_supervisor.workers.mounts import resolve_mounts
 from par_supervisor.workers.network import Networks
-from par_supervisor.workers.templates.kind import Kind
+from par_supervisor.workers.templates.kind import Access, Kind
 from par_supervisor.workers.templates.lists import ImportList, ImportLists
 from par_supervisor.workers.templates.plan import Plan
 from par_supervisor.workers.templates.template import Means, Template, Unusable
@@ -62,21 +62,22 @@ class Templates:
     async def plan(self, revision: Revision, environment: Environment) -> Plan:
         """If a template is due and missing, this makes it, which takes as long as a start."""
         manifest, settings = revision.manifest, self._settings
-        if not _has_libraries(manifest) or self._obstacle(manifest):
-            return Plan()
         mounts = resolve_mounts(revision.grants.mounts, self._means.data, settings)
-        kind = Kind.of(revision, environment, settings, mounts, self._networks.mode(revision))
+        access = Access(mounts, *self._networks.mode(revision))
+        if not _has_libraries(manifest) or self._obstacle(manifest):
+            return Plan(access)
+        kind = Kind.of(revision, environment, settings, access)
         known = (await self._lists.load()).get(manifest.name)
         if known is None or (known.kind, known.private) != (kind.key, kind.private):
-            return Plan(kind, record=True)
+            return Plan(access, kind, record=True)
         (self._means.data.workspaces / manifest.name).mkdir(exist_ok=True)  # To be granted.
         template = self._find(manifest.name, kind.key)
         if known.digest != revision.package.digest:
             # This version may import something else, so no template is made for its sake.
-            return Plan(kind, True, template if known.steady else None, known)
+            return Plan(access, kind, True, template if known.steady else None, known)
         if template is None and len(known.modules) >= _FEWEST_MODULES:
             template = await asyncio.shield(self._tasks.start(self._make(kind, manifest)))
-        return Plan(kind, False, template)
+        return Plan(access, kind, False, template)
 
     async def note_start(self, revision: Revision, plan: Plan, worker: Worker, ahead: bool) -> None:
         """`ahead` has its template made now, in the background, and not at its next start."""

@@ -7,7 +7,7 @@ import os
 import resource
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -29,8 +29,8 @@ from par_wire.snapshot import current_snapshot
 from par_wire.spec import TemplateSpec, WorkerSpec
 from par_worker.sandbox import library_paths
 from par_worker.sandbox.broker import Broker
-from par_worker.sandbox.confinement import broker_paths
 from par_worker.sandbox.marks import RLIMIT_LOCKS, read_mark
+from par_worker.sandbox.policies import fork_broker_paths
 from par_worker.sandbox.rlimits import apply_rlimits
 
 
@@ -141,10 +141,7 @@ class Template:
             return pid, exited
 
         self.used = time.monotonic()
-        writable = [spec.workspace, spec.temp, str(spec.sockets)]
-        writable += [mount.path for mount in spec.mounts if mount.writable]
-        paths = broker_paths(writable, [str(spec.peer_sockets)], not spec.sealed)
-        self._means.broker.add_fork(spec.mark, *paths)
+        self._means.broker.add_fork(spec.mark, *fork_broker_paths(spec))
         try:
             return await connected_child(start)
         except (OSError, AgentError):
@@ -159,32 +156,27 @@ class Template:
         )
 
     def _spec(self, own: Path, join_files: list[str]) -> TemplateSpec:
-        means, kind, snapshot = self._means, self.kind, current_snapshot()
+        means, kind = self._means, self.kind
         workspaces = [means.data.workspaces / name for name in self.members]
+        code = map(str, (*self._packages, self._later_packages))
         places = {"HOME": str(own), "TMPDIR": str(own)}
         return TemplateSpec(
             modules=list(self.modules),
             virtualenv=str(kind.environment.path) if kind.environment.path else None,
             variables=places | kind.variables,
             temp=str(own),
-            readable=list(self._readable(snapshot)),
+            readable=[*certificate_paths(), *kind.environment.readable, *library_paths(), *code],
             for_forks=[*map(str, (self._temp, self._sockets, *workspaces))],
-            mounts=kind.mounts,
+            mounts=kind.access.mounts,
             peer_sockets=str(means.peer_sockets),
             broker=means.broker.path,
-            routed=kind.routed,
-            sealed=kind.sealed,
-            snapshot=snapshot,
+            routed=kind.access.routed,
+            sealed=kind.access.sealed,
+            snapshot=current_snapshot(),
             supervisor_pid=os.getpid(),
             mark=self._mark,
             join_files=join_files,
         )
-
-    def _readable(self, snapshot: str | None) -> Iterator[str]:
-        yield from (*certificate_paths(), *self.kind.environment.readable, *library_paths())
-        yield from map(str, (*self._packages, self._later_packages))
-        if snapshot:
-            yield os.path.dirname(snapshot)
 
 
 def _join(pid: int, join_files: list[str]) -> None:
