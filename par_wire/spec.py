@@ -69,6 +69,8 @@ class WorkerSpec:
     routed: bool = False  # Whether the broker makes its connections, and redirects its ports.
     sealed: bool = False  # Whether it has no other way to the network.
     virtualenv: str | None = None
+    layered: bool = False  # Whether that has only the agent's built parts, above its libraries.
+    has_plugins: bool = False  # Whether those parts have entry points other than scripts.
     runtime_python: RuntimePython | None = None  # Set with `virtualenv`.
     snapshot: str | None = None  # See snapshot.py.
     readable: list[str] = field(default_factory=list)

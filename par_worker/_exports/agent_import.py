@@ -39,11 +39,13 @@ def _import(spec: WorkerSpec, manifest: Manifest) -> Imported | None:
 
 def _imports_as_before(spec: WorkerSpec, roots: list[str]) -> bool:
     """Whether it has all of that version's imports, and no module that hides a loaded library."""
+    from par_worker._exports.import_watch import code_folders
     from par_worker._exports.imports import import_statements
 
-    own = {name.partition(".")[0] for root in roots for name in os.listdir(root)}
+    folders = code_folders(spec)
+    own = {name.partition(".")[0] for root in (*roots, *folders) for name in os.listdir(root)}
     return own.isdisjoint(sys.modules) and all(
-        {*checksums} <= {*import_statements(f"{spec.package}/{path}")}
+        any({*checksums} <= {*import_statements(folder + path)} for folder in folders)
         for path, checksums in spec.known_imports.items()
     )
 

@@ -7,10 +7,12 @@ import random
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from types import FrameType
 from typing import Any
 
 from par_wire.spec import WorkerSpec
+from par_worker.sandbox.paths import site_packages
 
 # What `_process/main.py` sets for each worker.
 _OWN_VARIABLES = (
@@ -37,6 +39,12 @@ _HARMLESS = (
 )
 
 
+def code_folders(spec: WorkerSpec) -> tuple[str, ...]:
+    """Where the agent's own code is: its package, and then any parts that were built from it."""
+    built = [site_packages(Path(spec.virtualenv))] if spec.layered and spec.virtualenv else []
+    return tuple(f"{folder}/" for folder in (spec.package, *built))
+
+
 class ImportWatch:
     """Reports what a library does to `on_use`, and a variable that the agent sets to `on_set`."""
 
@@ -44,8 +52,10 @@ class ImportWatch:
         self, spec: WorkerSpec, on_use: Callable[[str], None], on_set: Callable[[str], None]
     ) -> None:
         mounts = (f"{mount.path}/" for mount in spec.mounts)
-        self._own_folders = (spec.package, spec.workspace, spec.temp, *mounts)
-        self._package = f"{spec.package}/"
+        self._code = code_folders(spec)
+        self._own_folders = (*self._code, spec.workspace, spec.temp, *mounts)
+        # Many libraries search all entry points. They find nothing in a project without plugins.
+        self._harmless_files = (".py",) if spec.has_plugins else (".py", "/entry_points.txt")
         self._private = {*spec.private_variables, *_OWN_VARIABLES}
         self._on_use, self._on_set = on_use, on_set
         self._active = False
@@ -64,7 +74,7 @@ class ImportWatch:
     def loading(self) -> str | None:
         """The module that is being loaded, unless the agent's code is nearer on the stack."""
         frame: FrameType | None = sys._getframe(1)  # noqa: SLF001
-        while frame and not frame.f_code.co_filename.startswith(self._package):
+        while frame and not frame.f_code.co_filename.startswith(self._code):
             if frame.f_code.co_name == "_load_unlocked":  # importlib's, for any kind of module.
                 return str(frame.f_locals["spec"].name)
             frame = frame.f_back
@@ -82,7 +92,7 @@ class ImportWatch:
         elif event == "open" and isinstance(arguments[0], str | os.PathLike):
             path = str(arguments[0])
             is_own = not os.path.isabs(path) or path.startswith(self._own_folders)
-            if is_own and not path.endswith(".py") and "/__pycache__/" not in path:
+            if is_own and not path.endswith(self._harmless_files) and "/__pycache__/" not in path:
                 self._used("opens a file of the agent's")
 
     @contextlib.contextmanager

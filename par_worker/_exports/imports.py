@@ -17,7 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from par_wire.messages import Imported
 from par_wire.spec import WorkerSpec
-from par_worker._exports.import_watch import ImportWatch
+from par_worker._exports.import_watch import ImportWatch, code_folders
 
 # Those that tools such as gevent and truststore patch.
 _OFTEN_PATCHED = (builtins, socket, ssl, threading, time)
@@ -28,8 +28,8 @@ class ImportRecorder:
     """`on_change` is called as soon as the agent is seen to change its process."""
 
     def __init__(self, spec: WorkerSpec, on_change: Callable[[], None]) -> None:
-        self._own_folders = (spec.package, spec.workspace, spec.temp)
-        self._package = f"{spec.package}/"
+        self._code = code_folders(spec)
+        self._own_folders = (spec.package, spec.workspace, spec.temp, *self._code)
         self._on_change = on_change
         self._watch = ImportWatch(spec, self._end_before_library, self._note_change)
         # Each module, with the position of the outermost import that it is part of.
@@ -60,7 +60,7 @@ class ImportRecorder:
         while sum(len(name) + 4 for name in libraries) > _LONGEST_LIST:
             del libraries[-100:]
         files = filter(None, (getattr(sys.modules[name], "__file__", None) for name in own))
-        statements = {path.removeprefix(self._package): import_statements(path) for path in files}
+        statements = {self._relative(path): import_statements(path) for path in files}
         return Imported(libraries, statements, self._steady, reason)
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
@@ -80,6 +80,11 @@ class ImportRecorder:
         self._steady = False
         self._ends.append((len(self._modules), reason))
         self._on_change()
+
+    def _relative(self, path: str) -> str:
+        """The name by which `agent_import` finds the same file in another version."""
+        folder = next((each for each in self._code if path.startswith(each)), "")
+        return path.removeprefix(folder)
 
     def _is_own(self, name: str) -> bool:
         spec = getattr(sys.modules.get(name), "__spec__", None)

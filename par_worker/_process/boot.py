@@ -10,7 +10,7 @@ import socket
 import sys
 import tempfile
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NoReturn
 
@@ -61,11 +61,11 @@ def enter_folders(spec: WorkerSpec, variables: Collection[str]) -> None:
     time.tzset()
 
 
-def enter_virtualenv(folder: str) -> None:
+def enter_virtualenv(folder: str, add: Callable[[str], None] = site.addsitedir) -> None:
     sys.prefix = sys.exec_prefix = folder
     sys.executable = os.path.join(folder, "bin", "python")
     runtime_paths = list(sys.path)
-    site.addsitedir(str(site_packages(Path(folder))))
+    add(str(site_packages(Path(folder))))
     added = [path for path in sys.path if path not in runtime_paths]
     first = next((i for i, p in enumerate(runtime_paths) if p.endswith("-packages")), 0)
     sys.path[:] = runtime_paths[:first] + added + runtime_paths[first:]

@@ -56,6 +56,9 @@ def main(requests: socket.socket, spec: TemplateSpec) -> None:
         with with_mounts(worker_policy(worker), worker.mounts) as policy:
             sandbox.narrow(policy)
         boot.enter_folders(worker, worker.private_variables)
+        if worker.layered and worker.virtualenv:
+            # Not `addsitedir`, which would run the libraries' .pth files a second time.
+            boot.enter_virtualenv(worker.virtualenv, sys.path.append)
         _renew()
         os.write(2, printed)  # As the libraries would have, in this worker.
         import_module("par_worker._process.main").run_worker(worker, link)
@@ -144,6 +147,8 @@ def _renew() -> None:
     if process := sys.modules.get("multiprocessing.process"):
         process.current_process().authkey = os.urandom(32)
         vars(process)["ORIGINAL_DIR"] = os.getcwd()
+    if spawn := sys.modules.get("multiprocessing.spawn"):
+        spawn.set_executable(sys.executable)
     if rich := sys.modules.get("rich"):
         vars(rich)["_IMPORT_CWD"] = os.getcwd()
 

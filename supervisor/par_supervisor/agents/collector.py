@@ -95,7 +95,8 @@ class Collector:
         # After a reload to other libraries, an old worker's environment is not its revision's.
         in_use = [worker.spec for worker in self._fleet.shared.launcher.workers.values()]
         environments = self._environments.unused(needed)
-        if any(spec.virtualenv and Path(spec.virtualenv) in environments for spec in in_use):
+        read = {path for spec in in_use if spec.virtualenv for path in spec.readable}
+        if not read.isdisjoint(map(str, environments)):
             environments, self._unfinished = [], True  # It may lie on top of any other.
         # uv's downloads are hard-linked into environments, and would keep old ones on disk.
         stale = any(path.is_dir() for path in environments) and self._data.cache.exists()

@@ -2,7 +2,7 @@
 
 A plain list of dependencies has one record, under the list's key. A project has a second, under
 its package's digest: which Python and libraries it needs, and whether it has parts to build. Those
-parts get a folder for each version, which shares its libraries' files by hard links.
+parts get a folder for each version: see layers.py.
 """
 
 import asyncio
@@ -18,14 +18,10 @@ from par_supervisor.core.data_folder import DataFolder
 from par_supervisor.core.errors import StartFailed
 from par_supervisor.core.settings import Settings
 from par_supervisor.environments.environment import Environment, Libraries, key_of
-from par_supervisor.environments.folders import (
-    is_complete,
-    link_files,
-    mark_complete,
-    scratch_folder,
-)
+from par_supervisor.environments.folders import is_complete, mark_complete, scratch_folder
 from par_supervisor.environments.installer import Installer
-from par_supervisor.environments.libraries import LibraryEnvironments, located
+from par_supervisor.environments.layers import add_built, with_built
+from par_supervisor.environments.libraries import LibraryEnvironments
 from par_supervisor.environments.project import ProjectCopy
 from par_supervisor.environments.python import OWN_PYTHON, Pythons
 from par_supervisor.environments.records import Record, Records
@@ -99,7 +95,7 @@ class Environments:
         keys = (key, (self._records.get(key) or {}).get("beneath", key))
         needed = (Path(found.python.executable), found.runtime or found.path)
         present = all(map(self._records.is_stored, keys)) and all(map(Path.exists, needed))
-        whole = is_complete(found.path, found.python.site_packages(found.path))
+        whole = all(is_complete(it, found.python.site_packages(it)) for it in found.virtualenvs)
         return found if present and whole else None
 
     async def _for_project(
@@ -166,14 +162,12 @@ class Environments:
         await self._records.put(key, {**record, "beneath": beneath, "folder": folder.name})
         if cause := record.get("passed_over"):
             progress(f"{_PASSED_OVER} {cause}")
-        return located(environment, folder) if record["builds"] else environment
+        return with_built(folder, environment) if record["builds"] else environment
 
     async def _join(self, folder: Path, built: Path, libraries: Environment) -> None:
         python = libraries.python
         await self._installer.create(folder, python)
-        if libraries.path:
-            await asyncio.to_thread(link_files, libraries.path, folder)
-        else:
+        if libraries.path is None:
             await self._installer.add_runtime(folder, python)
-        await asyncio.to_thread(link_files, built, folder)
+        await asyncio.to_thread(add_built, folder, built, libraries)
         mark_complete(folder, python.site_packages(folder))

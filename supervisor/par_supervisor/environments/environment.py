@@ -29,11 +29,19 @@ class Environment:
     own_versions: bool = False  # Of libraries that the template has loaded.
     modules: frozenset[str] = frozenset()
     runtime: Path | None = None  # On another Python, a virtual environment with only PAR's code.
+    libraries: "Environment | None" = None  # What it falls back on, if it is a layer: see layers.py
+    has_plugins: bool = False  # Whether the layer has entry points other than scripts.
+
+    @property
+    def virtualenvs(self) -> list[Path]:
+        """Its own folder, and the one that it falls back on."""
+        own = [self.path] if self.path else []
+        return own + (self.libraries.virtualenvs if self.libraries else [])
 
     @property
     def readable(self) -> list[str]:
         """All that a process must be able to read in order to use it."""
-        folders = [str(path) for path in (self.path, self.runtime) if path]
+        folders = [str(path) for path in (*self.virtualenvs, self.runtime) if path]
         return [*folders, *self.python.readable]
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import stat
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Collection
 from pathlib import Path
 from typing import TypeVar
 
@@ -36,9 +36,10 @@ async def finish_in_thread(work: Callable[[], T]) -> T:
         running.exception()  # Or asyncio would log one that a cancellation overtook.
 
 
-def link_files(source: Path, target: Path) -> None:
+def link_files(source: Path, target: Path, left_out: Collection[Path] = ()) -> None:
     """Give `target` each plain file that it lacks. A build's symbolic links could lead anywhere."""
-    for parent, _, names in os.walk(source):
+    for parent, inner, names in os.walk(source):
+        inner[:] = [name for name in inner if Path(parent, name) not in left_out]
         folder = target / Path(parent).relative_to(source)
         folder.mkdir(parents=True, exist_ok=True)
         for name in names:

@@ -17,10 +17,12 @@ class Folders:
     temp: Path
     sockets: Path
     package: Path
+    virtualenv: Path | None
 
     def remove_with(self, stack: contextlib.AsyncExitStack) -> None:
-        """The package too, if it is a copy for this worker alone."""
-        copies = [self.package] if self.package.parent.suffix == TEMPLATES_SUFFIX else []
+        """The package and the virtual environment too, if they are copies for this worker."""
+        code = filter(None, (self.package, self.virtualenv))
+        copies = [folder for folder in code if folder.parent.suffix == TEMPLATES_SUFFIX]
         stack.push_async_callback(
             remove_folders, self.temp, self.sockets, installs_folder(self.temp), *copies
         )

@@ -51,8 +51,8 @@ def load_worker(
     if revision.manifest.model == "gateway":
         key = json.loads(spec.environment[GATEWAY_VARIABLE])["key"]
         resources.enter_context(launcher.model_keys.held(key, revision))
-    temp = Path(spec.temp)
-    Folders(temp, Path(str(spec.sockets)), Path(spec.package)).remove_with(resources)
+    temp, virtualenv = Path(spec.temp), Path(spec.virtualenv) if spec.virtualenv else None
+    Folders(temp, Path(str(spec.sockets)), Path(spec.package), virtualenv).remove_with(resources)
     network = resources.enter_context(launcher.networks.open(revision, spec, log))
     for port in {spec.http_port, spec.inner_port or spec.http_port} - {*network.view.declared}:
         launcher.ports.reserve(port)

@@ -168,11 +168,11 @@ class Launcher:
             group = self.limiter.add(mark, revision.manifest.resources)
             stack.push_async_callback(group.destroy)
             package = self.packages.served(revision.package.digest)
-            folders = Folders(
-                self.data.temp / str(serial), self.data.sockets / str(serial), package
-            )
+            temp, sockets = self.data.temp / str(serial), self.data.sockets / str(serial)
+            folders = Folders(temp, sockets, package, environment.path)
             if plan.template:
-                folders = await plan.template.folders_for(serial, package, stack)
+                folders = await plan.template.folders_for(folders, stack)
+                environment = replace(environment, path=folders.virtualenv)
             written = self._specs.write(revision, environment, folders, plan.access.mounts, stack)
             spec = replace(
                 plan.tell(written),

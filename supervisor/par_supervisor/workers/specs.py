@@ -76,6 +76,8 @@ class Specs:
             secrets=secrets,
             sockets=str(folders.sockets),
             virtualenv=str(environment.path) if environment.path else None,
+            layered=environment.libraries is not None,
+            has_plugins=environment.has_plugins,
             runtime_python=runtime_python() if environment.path else None,
             readable=[*readable, *(library_paths() if environment.path else ())],
             snapshot=current_snapshot(),

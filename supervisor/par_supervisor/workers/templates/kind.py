@@ -24,6 +24,7 @@ class Kind:
     """A fork can't change any of these, or a library may have read them before the fork."""
 
     environment: Environment
+    """Without the layer that has a version's own code."""
     variables: dict[str, str]
     access: Access
     key: str
@@ -34,6 +35,8 @@ class Kind:
     def of(
         cls, revision: Revision, environment: Environment, settings: Settings, access: Access
     ) -> "Kind":
+        plugins = ["plugins"] if environment.has_plugins else []  # Libraries may load otherwise.
+        environment = environment.libraries or environment
         variables, private = shared_variables(revision, settings)
         variables = path_variables(environment) | variables
         folders = [(asdict(mount), os.stat(mount.path).st_ino) for mount in access.mounts]
@@ -41,5 +44,5 @@ class Kind:
         # By inode too, since a template can't reach a folder that was made again.
         trees = filter(None, (environment.path, environment.runtime))
         place = [(tree, tree.stat().st_ino) for tree in trees], environment.python
-        key = key_of([repr((place, sorted(variables.items()), folders, network))])
+        key = key_of([repr((place, sorted(variables.items()), folders, network)), *plugins])
         return cls(environment, variables, access, key, private)

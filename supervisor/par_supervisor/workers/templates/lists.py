@@ -27,6 +27,7 @@ class ImportList:
     statements: dict[str, list[int]]
     steady: bool
     cut_because: str
+    layer: str = ""  # As in `Plan`.
 
 
 _STORED = TypeAdapter(ImportList)

@@ -16,9 +16,10 @@ class Plan:
     template: Template | None = None
     borrowed: ImportList | None = None  # If the template's list is from another version.
     refusal: str = ""  # Why a template is not to be tried again for this version.
+    layer: str = ""  # The folder of this version's built parts, if they lie above its libraries.
 
     def afresh(self, refusal: str) -> "Plan":
-        return Plan(self.access, self.kind, record=True, refusal=refusal)
+        return Plan(self.access, self.kind, record=True, refusal=refusal, layer=self.layer)
 
     def tell(self, spec: WorkerSpec) -> WorkerSpec:
         if self.kind is None:

@@ -7,6 +7,8 @@ modules that each of its members reported, so no agent chooses what another load
 import asyncio
 import contextlib
 import sys
+from dataclasses import replace
+from pathlib import Path
 
 from apkg_tools.manifest import Manifest
 from apkg_tools.parsing.units import format_size
@@ -67,17 +69,19 @@ class Templates:
         if not _has_libraries(manifest) or self._obstacle(manifest):
             return Plan(access)
         kind = Kind.of(revision, environment, settings, access)
+        plan = Plan(access, kind, layer=str(environment.path) if environment.libraries else "")
         known = (await self._lists.load()).get(manifest.name)
         if known is None or (known.kind, known.private) != (kind.key, kind.private):
-            return Plan(access, kind, record=True)
+            return replace(plan, record=True)
         (self._means.data.workspaces / manifest.name).mkdir(exist_ok=True)  # To be granted.
         template = self._find(manifest.name, kind.key)
         if known.digest != revision.package.digest:
             # This version may import something else, so no template is made for its sake.
-            return Plan(access, kind, True, template if known.steady else None, known)
+            template = template if known.steady else None
+            return replace(plan, record=True, template=template, borrowed=known)
         if template is None and len(known.modules) >= _FEWEST_MODULES:
             template = await asyncio.shield(self._tasks.start(self._make(kind, manifest)))
-        return Plan(access, kind, False, template)
+        return replace(plan, template=template)
 
     async def note_start(self, revision: Revision, plan: Plan, worker: Worker, ahead: bool) -> None:
         """`ahead` has its template made now, in the background, and not at its next start."""
@@ -90,7 +94,7 @@ class Templates:
         modules = tuple(dict.fromkeys([*preloaded, *imported.modules]))
         found = ImportList(
             *(plan.kind.key, plan.kind.private, revision.package.digest, modules),
-            *(imported.statements, imported.steady, imported.cut_because[:300]),
+            *(imported.statements, imported.steady, imported.cut_because[:300], plan.layer),
         )
         self._refused.pop(name, None)
         if plan.refusal:
@@ -162,9 +166,10 @@ class Templates:
             if found := self._find(name, kind.key):
                 return found
             members, modules = await self._lists.group(name)
-            packages = {each: self._packages.served(it.digest) for each, it in members.items()}
+            code = [self._packages.served(it.digest) for it in members.values()]
+            code += [Path(it.layer) for it in members.values() if it.layer]
             async with contextlib.AsyncExitStack() as unless_kept:
-                template = Template(self._means, kind, modules, packages)
+                template = Template(self._means, kind, modules, members, code)
                 unless_kept.push_async_callback(template.close)
                 try:
                     await template.start(manifest.resources, self._settings.start_timeout)

@@ -7,7 +7,7 @@ import os
 import resource
 import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -51,13 +51,18 @@ class Means:
 
 
 class Template:
-    """It may write to its members' workspaces, read their packages, and use its own three folders.
+    """It may write to its members' workspaces, read their code, and use its own three folders.
 
-    Its forks' temporary files, sockets and later packages go into those three.
+    Its forks' temporary files, sockets and later code go into those three.
     """
 
     def __init__(
-        self, means: Means, kind: Kind, modules: Sequence[str], packages: dict[str, Path]
+        self,
+        means: Means,
+        kind: Kind,
+        modules: Sequence[str],
+        members: Iterable[str],
+        code: Iterable[Path],
     ) -> None:
         self.kind, self.modules = kind, modules
         self.used = time.monotonic()
@@ -69,8 +74,8 @@ class Template:
         self._later_packages = data.temp / f"{serial}-packages{TEMPLATES_SUFFIX}"
         self._closed = False
         # Landlock knows a folder by its inode, so one that is made anew is out of its reach.
-        self._packages = {folder: _inode(folder) for folder in packages.values()}
-        self.members = {name: _inode(data.workspaces / name) for name in packages}
+        self._code = {folder: _inode(folder) for folder in code}
+        self.members = {name: _inode(data.workspaces / name) for name in members}
         self._process: TemplateProcess | None = None
         self._turn = asyncio.Lock()
         self._stack = contextlib.AsyncExitStack()
@@ -112,20 +117,26 @@ class Template:
         async with self._turn:
             await self._stack.aclose()
 
-    async def folders_for(
-        self, serial: int, package: Path, stack: contextlib.AsyncExitStack
-    ) -> Folders:
-        """A package that is newer than the template is brought within its reach by hard links."""
-        stored, name = package, str(serial)
-        if self._packages.get(stored) != stored.stat().st_ino:
-            package = self._later_packages / name
-            stack.push_async_callback(remove_folders, package)
-            await finish_in_thread(
-                lambda: shutil.copytree(stored, package, symlinks=True, copy_function=link_or_copy)
-            )
+    async def folders_for(self, usual: Folders, stack: contextlib.AsyncExitStack) -> Folders:
+        """A fork's folders, in place of those that a new interpreter would have."""
+        name, virtualenv = usual.temp.name, usual.virtualenv
+        package = await self._within_reach(usual.package, name, stack)
+        if virtualenv and virtualenv != self.kind.environment.path:
+            virtualenv = await self._within_reach(virtualenv, f"{name}-venv", stack)
         if self._closed:
             raise Unusable
-        return Folders(self._temp / name, self._sockets / name, package)
+        return Folders(self._temp / name, self._sockets / name, package, virtualenv)
+
+    async def _within_reach(self, code: Path, name: str, stack: contextlib.AsyncExitStack) -> Path:
+        """Code that is newer than the template is brought within its reach by hard links."""
+        if self._code.get(code) == code.stat().st_ino:
+            return code
+        copy = self._later_packages / name
+        stack.push_async_callback(remove_folders, copy)
+        await finish_in_thread(
+            lambda: shutil.copytree(code, copy, symlinks=True, copy_function=link_or_copy)
+        )
+        return copy
 
     async def fork(self, spec: WorkerSpec) -> Child:
         """The template runs others' code, so the fork gets its mark and limits from outside."""
@@ -158,7 +169,7 @@ class Template:
     def _spec(self, own: Path, join_files: list[str]) -> TemplateSpec:
         means, kind = self._means, self.kind
         workspaces = [means.data.workspaces / name for name in self.members]
-        code = map(str, (*self._packages, self._later_packages))
+        code = map(str, (*self._code, self._later_packages))
         places = {"HOME": str(own), "TMPDIR": str(own)}
         return TemplateSpec(
             modules=list(self.modules),
