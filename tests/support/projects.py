@@ -1,5 +1,6 @@
 """Python projects for tests: their files, their locks, and a Python that is not PAR's."""
 
+import contextlib
 import fcntl
 import json
 import os
@@ -57,9 +58,12 @@ def lock(folder, *flags, env=None):
 
 def is_fork(sup, name):
     """A fork has the template's libraries at the same addresses."""
-    [template] = [
-        p for p in psutil.Process(sup.process.pid).children() if "template" in p.cmdline()[0]
-    ]
+    templates = []
+    for child in psutil.Process(sup.process.pid).children():
+        with contextlib.suppress(psutil.NoSuchProcess, IndexError):  # Tools come and go.
+            if "template" in child.cmdline()[0]:
+                templates.append(child)
+    [template] = templates
     worker = psutil.Process(sup.status(name)["workers"][0]["pid"])
     first, second = (
         next(m.addr for m in p.memory_maps(grouped=False) if "pydantic_core" in m.path)

@@ -64,14 +64,14 @@ async def test_a_slow_follower_holds_little_and_is_told_what_it_missed(tmp_path)
 @pytest.mark.parametrize("exits", [True, False])
 @pytest.mark.parametrize("piece", ["x" * 50, "x" * 49 + "\n"], ids=["one line", "many lines"])
 async def test_a_floods_last_lines_are_kept(tmp_path, piece, exits):
-    flood = piece * 120_000
+    flood = piece * 400_000  # The rate would take 15 s to allow it.
     log, (ours, theirs) = AgentLog(tmp_path, "agent", 2**26), os.pipe()
     reader = OutputReader(ours, 7, log, Redactor(["hunter2"]))
     traceback = "Traceback (most recent call last):\n  File main.py\nValueError: hunter2\n"
     with open(theirs, "wb", buffering=0) as pipe:
         await asyncio.to_thread(pipe.write, f"{flood}\n{traceback}".encode())
         if not exits:
-            async with asyncio.timeout(10):
+            async with asyncio.timeout(30):
                 while b"ValueError" not in (tmp_path / "agent.log").read_bytes()[-100:]:
                     await asyncio.sleep(0.02)
     reader.close()

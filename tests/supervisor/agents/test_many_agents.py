@@ -5,6 +5,7 @@ import resource
 import signal
 import sys
 import time
+from glob import glob
 
 import pytest
 from prometheus_client import parser as plain_text
@@ -92,8 +93,9 @@ def test_what_a_rollback_needs_through_an_override_is_not_collected(tmp_path):
     (tmp_path / "uv.toml").write_text(f"no-index = true\nfind-links = ['{tmp_path}/wheels']\n")
 
     def environments():
-        folders = (sup.data_dir / "environments").glob("*/lib/*/site-packages")
-        return sorted(sorted(module.stem for module in f.glob("[ao]*.py")) for f in folders)
+        # Path.glob fails if a folder goes while it looks.
+        folders = glob(f"{sup.data_dir}/environments/*/lib/*/site-packages")
+        return sorted(sorted(glob("[ao]*.py", root_dir=folder)) for folder in folders)
 
     with Supervisor(tmp_path, env={"UV_CONFIG_FILE": str(tmp_path / "uv.toml")}) as sup:
         agent = Probe(sup).deploy("1", dependencies=["own"])
@@ -104,4 +106,5 @@ def test_what_a_rollback_needs_through_an_override_is_not_collected(tmp_path):
         marker.mkdir()
         agent.act("start")
         wait_until(lambda: not marker.exists())
-        wait_until(lambda: environments() == [["added"], ["added", "own"]], message=environments)
+        kept = [["added.py"], ["added.py", "own.py"]]
+        wait_until(lambda: environments() == kept, message=environments)

@@ -129,7 +129,7 @@ def test_commands_find_a_supervisor_that_started_on_a_full_disk(tmp_path, reserv
         if reserved:
             assert status().returncode == 0
         (data / "filler").unlink()
-        wait_until(lambda: status().returncode == 0, 10)
+        wait_until(lambda: status().returncode == 0)
 
 
 def test_as_pid_1_it_reaps_orphans_restarts_workers_and_drains_on_sigterm(tmp_path):

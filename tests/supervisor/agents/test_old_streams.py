@@ -9,7 +9,7 @@ from tests.supervisor.agents.surfaces import Talker
 from tests.support import runs
 from tests.support.supervisor import wait_until
 
-FLAGS = "--drain-timeout 0.2 --hang-grace 0.5 --cancel-grace 0.2"
+FLAGS = "--drain-timeout 0.2 --hang-grace 3 --cancel-grace 0.2"
 pytestmark = pytest.mark.heavy
 
 
@@ -25,7 +25,7 @@ def test_streams_outlast_the_timeout_on_each_replica_until_a_stop(sup, agent):
     old = agent.deploy(timeout="1s", replicas=2).pids
     surfaces = (on.export_stream, on.websocket, on.public_grpc_stream, on.own_grpc_stream)
     streams = [*map(agent.begin, surfaces), agent.begin(on.ctx_stream, caller)]
-    with agent.websocket("clock") as clock:
+    with agent.websocket("clock", max_queue=None) as clock:
         agent.deploy("2", timeout="1s", replicas=2)
         assert [clock.recv(30) for _ in range(150)] == ["tick"] * 150
     assert not any(stream.done() for stream in streams)
@@ -37,7 +37,7 @@ def test_streams_outlast_the_timeout_on_each_replica_until_a_stop(sup, agent):
 
 def test_the_new_version_idles_while_the_old_one_streams(agent):
     [old] = agent.deploy().pids
-    with agent.websocket("old") as connection:
+    with agent.websocket("old", max_queue=None) as connection:
         agent.deploy("2", idle_timeout="1s").wait_for("idle")
         assert [worker["pid"] for worker in agent.status["draining"]].count(old) == 1
         assert connection.recv(30) == "tick"

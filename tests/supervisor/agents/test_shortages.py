@@ -103,15 +103,14 @@ def test_everything_recovers_from_a_lack_of_descriptors(sup, agent, cause):
 
 @pytest.mark.heavy
 def test_an_agent_waits_for_a_free_port(tmp_path):
-    last = 65535 - 10000
+    last = 65535 - 10000  # Any connection may hold these HTTP ports, but not their gRPC twins.
     with Supervisor(tmp_path, *FLAGS.split(), "--worker-port-base", last - 4) as sup:
         agent = Probe(sup).deploy(idle_timeout="1s")
         agent.wait_for("idle")
         wait_until(lambda: not agent.status["draining"])
         with contextlib.ExitStack() as taken:
             for port in range(last - 4, last + 1):
-                with contextlib.suppress(OSError):
-                    taken.enter_context(socket.create_server(("127.0.0.1", port)))
+                taken.enter_context(socket.create_server(("127.0.0.1", port + 10000)))
             waiting = in_background(agent.call)
             wait_until(lambda: "No port is free" in (agent.status["last_error"] or ""))
             wait_until(lambda: agent.status["restarts"] > 3, message=lambda: agent.status)

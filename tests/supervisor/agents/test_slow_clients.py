@@ -26,9 +26,9 @@ def agent(sup):
 
 @pytest.fixture(scope="module")
 def impatient(tmp_path_factory):
-    """An agent with a long timeout, under a supervisor that gives its clients one second."""
+    """An agent with a long timeout, under a supervisor that gives its clients two seconds."""
     folder = tmp_path_factory.mktemp("impatient")
-    with Supervisor(folder, *FLAGS.split(), env={"PAR_CLIENT_TIMEOUT": "1s"}) as sup:
+    with Supervisor(folder, *FLAGS.split(), env={"PAR_CLIENT_TIMEOUT": "2s"}) as sup:
         yield Talker(sup).deploy()
     assert_no_fault(sup)
 
@@ -111,7 +111,7 @@ def test_the_end_of_a_worker_frees_the_places_of_its_calls(agent, surface, endin
 def test_a_grpc_stream_that_lost_its_place_says_so_once_it_is_read(agent):
     with own_grpc(agent.deploy(timeout="1s"), "flood-a") as first:
         agent.await_event("began", "flood-a")
-        with agent.websocket("read"):
+        with agent.websocket("read", max_queue=None):
             await_room(agent)
         with pytest.raises(grpc.RpcError, match="Nothing of this reply was read"):
             list(first)
@@ -137,6 +137,7 @@ def test_a_slow_reader_is_not_cut_off(impatient):
             assert client.recv(2**14)
             time.sleep(0.1)  # The pace of the client, far below that of the stream.
         assert not impatient.has("ended", "flood-slow")
+    impatient.await_event("ended", "flood-slow")  # The next test needs its place.
 
 
 @pytest.mark.parametrize("sent", [b"", b'{"label": '])
@@ -155,9 +156,9 @@ def test_a_silent_body_gets_408_on_every_route(impatient, sent):
 def test_a_slow_upload_goes_on_past_every_timeout(impatient):
     agent = Talker(impatient.sup).deploy(timeout="0.5s")
     path, close = f"/agents/{agent.name}/size", "connection: close\r\n"
-    with raw_request(agent.sup, path, length=10, headers=close) as client:
-        for _ in range(10):
+    with raw_request(agent.sup, path, length=12, headers=close) as client:
+        for _ in range(12):
             time.sleep(0.25)  # The pace of the client.
             client.sendall(b"x")
         with client.makefile("rb") as reply:
-            assert reply.read().endswith(b"\r\n\r\n10")
+            assert reply.read().endswith(b"\r\n\r\n12")

@@ -1,3 +1,6 @@
+import os
+from glob import glob
+
 import pytest
 
 from tests.supervisor.agents.scene import (
@@ -141,13 +144,14 @@ def test_packages_are_collected_unless_running_draining_or_previous(sup, agent):
 @pytest.mark.heavy
 def test_environments_are_collected_once_no_version_needs_them(sup, agent):
     def installed():
-        return list((sup.data_dir / "environments").glob("*/lib/*/site-packages/cowsay"))
+        # Path.glob fails if a folder goes while it looks.
+        return glob(f"{sup.data_dir}/environments/*/lib/*/site-packages/cowsay")
 
     agent.deploy("1", "import cowsay", dependencies=["cowsay==6.1"]).deploy("2")
     [folder] = installed()
     stale = agent.deploy("3", "import cowsay", dependencies=["cowsay==6.1"]).status["digest"]
     agent.deploy("4", "import cowsay", dependencies=["cowsay==6.1"]).deploy("5")
     wait_until(lambda: not (sup.data_dir / "packages" / stale.removeprefix("sha256:")).exists())
-    assert folder.exists()  # For a rollback.
+    assert os.path.exists(folder)  # For a rollback.
     agent.deploy("6")
     wait_until(lambda: not installed())

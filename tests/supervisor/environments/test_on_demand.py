@@ -12,6 +12,7 @@ import sys
 import tarfile
 import tempfile
 import threading
+from glob import glob
 from pathlib import Path
 
 import pytest
@@ -176,7 +177,8 @@ def test_a_build_reaches_the_index_and_the_hosts_that_the_operator_adds(index, t
 
 def test_the_cache_drops_what_was_unused_longest(sup):
     def cached():
-        return [path.name for path in sup.data_dir.glob("installs/parts/*/lib/*/*/large*.py")]
+        # Path.glob fails if a folder goes while it looks.
+        return [Path(it).name for it in glob(f"{sup.data_dir}/installs/parts/*/lib/*/*/large*.py")]
 
     for name in ("large", "larger"):
         assert run(sup, f"import {name}", dependencies=[name]) == ""

@@ -11,6 +11,7 @@ import sys
 import tarfile
 import tempfile
 import threading
+from glob import glob
 from hashlib import sha256
 from pathlib import Path
 
@@ -407,7 +408,8 @@ def test_a_project_outlives_deletion_a_restart_a_rollback_and_a_restore(index, t
         return [sup.result("lasting", "value", {"module": m}) for m in ("lasting", "drifting")]
 
     def built():
-        return len(list(first.data_dir.glob("environments/*/lib/*/site-packages/lasting.py")))
+        # Path.glob fails if a folder goes while it looks.
+        return len(glob(f"{first.data_dir}/environments/*/lib/*/site-packages/lasting.py"))
 
     write_wheel(index.files, "drifting", "1.0", {"drifting.py": "VALUE = 'old'"})
     variables = {"UV_DEFAULT_INDEX": f"{index.url}/operators/simple"}

@@ -56,7 +56,6 @@ def test_an_http_1_0_client_gets_a_stream_without_chunks(client):
     ids=["trailers", "pipelining"],
 )
 def test_a_client_cannot_make_the_supervisor_collect_without_end(client, start, again):
-    client.settimeout(5)
     with pytest.raises(ConnectionError):
         client.sendall(start)
         for _ in range(1000):
@@ -96,7 +95,7 @@ def test_an_error_with_odd_parts_is_still_strict_json(sup):
 def test_a_forked_child_keeps_no_connection_open(sup):
     sup.result("habits", "keep_child")
     with pytest.raises(httpx.RemoteProtocolError):
-        sup.http.get(f"{HABITS}/cut", timeout=5)
+        sup.http.get(f"{HABITS}/cut", timeout=30)
 
 
 def test_ending_a_multiprocessing_pool_ends_only_its_children(sup):

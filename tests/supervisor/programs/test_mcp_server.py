@@ -205,7 +205,7 @@ async def test_a_server_made_with_the_sdk(sup, tmp_path):
 
 @pytest.mark.heavy
 def test_a_published_server_that_needs_another_version_of_the_sdk(sup, tmp_path):
-    extra = "dependencies: [mcp-server-time, mcp<2]\nnetwork: false"
+    extra = "dependencies: [mcp-server-time==2026.10.10, mcp==1.30.0]\nnetwork: false"
     sup.deploy(package(tmp_path, "time", "[mcp-server-time, --local-timezone, UTC]", extra, None))
     wanted = {"source_timezone": "UTC", "time": "12:00", "target_timezone": "Asia/Tokyo"}
     assert sup.result("time", "convert_time", wanted)["time_difference"] == "+9.0h"

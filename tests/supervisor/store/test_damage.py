@@ -77,6 +77,7 @@ def test_a_request_that_meets_a_bad_page_is_told_so(sup):
 @pytest.mark.parametrize("damage", ["a bad page", "emptied", "deleted"])
 def test_nothing_is_collected_or_backed_up_on_the_word_of_a_damaged_database(sup, damage):
     database = sup.data_dir / "par.db"
+    wait_until((sup.current / "settled").exists)  # Or bytecode would be written during the copy.
     if damage == "a bad page":
         damage_runs(sup)
     elif damage == "emptied":
@@ -112,6 +113,7 @@ def test_a_lost_or_altered_package_fails_a_backup_until_it_is_deployed_again(sup
 
 
 def test_a_lost_earlier_version_is_only_a_warning(sup, tmp_path):
+    wait_until((sup.previous / "settled").exists)  # Or bytecode would be written meanwhile.
     shutil.rmtree(sup.previous)
     taken = sup.cli("backup", sup.nightly)
     restored = sup.cli("restore", sup.nightly, "--data-dir", tmp_path / "copy")
@@ -157,7 +159,7 @@ def test_a_backup_without_an_agents_package_is_restored_with_a_warning(sup, tmp_
     done = sup.cli("restore", damaged_backup(sup, damage), "--data-dir", tmp_path / "copy/data")
     assert done.returncode == 0, done.stderr
     assert "notes 2 is missing or altered. Deploy that agent again." in done.stderr
-    with Supervisor(tmp_path / "copy") as copy:
+    with Supervisor(tmp_path / "copy", "--max-restarts", 1) as copy:
         assert copy.result("other", "version") == "1"
         assert "deploy it again" in copy.wait_for_state("notes", "failed")["last_error"]
         deploy(copy, "notes", "2")

@@ -1,6 +1,7 @@
 """What is deleted from the data folder while serving is made again."""
 
 import shutil
+import uuid
 
 import pytest
 
@@ -37,6 +38,7 @@ def sup(shared):
     redeploy(shared)
     code = package_folder(shared, shared.status("drawer"))
     wait_until((code / "settled").exists)  # Or bytecode would be written while a test deletes.
+    wait_until(lambda: not shared.status("drawer")["draining"])
     return shared
 
 
@@ -45,10 +47,12 @@ def redeploy(sup):
 
 
 def delete(sup, pattern):
+    """Moved out first, since PAR may be clearing up inside it."""
     paths = list(sup.data_dir.glob(pattern))
     assert paths
     for path in paths:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        moved = path.rename(sup.folder / uuid.uuid4().hex)
+        shutil.rmtree(moved, ignore_errors=True) if moved.is_dir() else moved.unlink()
 
 
 REBUILT = [
