@@ -24,7 +24,7 @@ from par_wire.protos.agent_pb2 import InvokeRequest
 from par_wire.rpc.status import error_from
 from par_wire.tickets import LIFETIME
 from par_worker._calls.channel import Peer
-from par_worker._runtime import grpc_threads
+from par_worker._runtime import grpc_needs
 from par_worker.context import OutgoingCall
 
 if TYPE_CHECKING:
@@ -186,8 +186,8 @@ class LocalPeers:
             text = f"A standalone agent can't call {agent}. Deploy both to `par-supervisor serve`."
             raise AgentError("no_supervisor", text, 503)
         found = await self._link.ask(asked)
-        if not grpc_threads.has_room():
-            raise AgentError("unavailable", f"Can't call {agent}. {grpc_threads.NO_ROOM}", 503)
+        if problem := grpc_needs.shortage():
+            raise AgentError("unavailable", f"Can't call {agent}. {problem}", 503)
         if len(self._routes) >= _MOST_ROUTES:
             self._routes.clear()
         self._turn += 1

@@ -17,7 +17,7 @@ from typing import Any
 import grpc
 
 from par_wire.http.host import BACKLOG, listen
-from par_worker._runtime import grpc_threads
+from par_worker._runtime import grpc_needs
 from par_worker._server.lent_sockets import can_lend, lend
 
 _RETRY_AFTER = 0.5
@@ -108,9 +108,9 @@ class LazyServer:
                 loop.add_reader(listener.fileno(), called.set)
                 watches.callback(loop.remove_reader, listener.fileno())
             await called.wait()
-        if not grpc_threads.has_room():
-            log.warning("A gRPC connection has to wait. %s", grpc_threads.NO_ROOM)
-        while not grpc_threads.has_room():
+        if problem := _shortage():
+            log.warning("A gRPC connection has to wait. %s", problem)
+        while _shortage():
             await asyncio.sleep(_RETRY_AFTER)
         try:
             await self._start()
@@ -128,3 +128,8 @@ class LazyServer:
     def _close_listeners(self) -> None:
         while self._listeners:
             self._listeners.pop().close()
+
+
+def _shortage() -> str | None:
+    """The server needs files of its own, even if a call to another agent has started gRPC."""
+    return grpc_needs.file_shortage() or grpc_needs.shortage()

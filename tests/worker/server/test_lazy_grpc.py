@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import os
 import socket
 import threading
 
@@ -10,7 +11,7 @@ import grpc
 import pytest
 
 from par_wire.rpc.status import open_channel
-from par_worker._runtime import grpc_threads
+from par_worker._runtime import grpc_needs
 from par_worker._server import lazy_grpc
 from par_worker._server.lazy_grpc import LazyServer
 from tests.support.supervisor import PortBlock
@@ -91,7 +92,7 @@ async def test_a_connection_waits_while_no_thread_can_start(server, made, monkey
         refused.set()
         raise RuntimeError("can't start new thread")
 
-    monkeypatch.setattr(grpc_threads, "_passed", threading.Event())
+    monkeypatch.setattr(grpc_needs, "_passed", threading.Event())
     monkeypatch.setattr(lazy_grpc, "log", logging.getLogger(__name__))
     server.listen_on_path("bound")
     await server.serve()
@@ -103,6 +104,24 @@ async def test_a_connection_waits_while_no_thread_can_start(server, made, monkey
             await refused.wait()
         assert not made and "resources.processes" in caplog.text
         assert (await asyncio.to_thread(early.recv, 9, socket.MSG_WAITALL))[3] == SETTINGS
+
+
+@pytest.mark.parametrize(
+    ("cores", "left", "enough"), [(2, 9, True), (16, 9, False), (96, 21, True)]
+)
+def test_it_needs_more_threads_on_a_machine_with_more_cores(monkeypatch, cores, left, enough):
+    start, started = threading.Thread.start, []
+
+    def start_within_limit(thread):
+        if len(started) == left:
+            raise RuntimeError("can't start new thread")
+        started.append(start(thread))
+
+    with monkeypatch.context() as machine:
+        machine.setattr(grpc_needs, "_passed", threading.Event())
+        machine.setattr(os, "cpu_count", lambda: cores)
+        machine.setattr(threading.Thread, "start", start_within_limit)
+        assert (grpc_needs.shortage() is None) == enough
 
 
 async def test_closing_an_unused_one_frees_its_port_and_makes_no_server(server, made, port):
