@@ -102,7 +102,14 @@ def show(client: Client, run_id: str, follow: bool, as_json: bool) -> None:
     if follow:
         with _unless_hidden():
             run = _settled(client, run_id, echo=True)
-    print_run(run, as_json, () if as_json else _steps(client, run_id))
+    if as_json:
+        print_json(run)
+        return
+    steps, names = _steps(client, run_id), _token_names(client)
+    run["principal"] = names.get(run["principal"], run["principal"])
+    for step in steps:
+        step["answered_by"] = names.get(step["answered_by"], step["answered_by"])
+    print_run(run, as_json, steps)
 
 
 @runs.command(epilog=examples("par-supervisor runs answer RUN_ID true --name approve"))
@@ -205,6 +212,15 @@ def _steps(client: Client, run_id: str) -> list[dict[str, Any]]:
             steps += page["steps"]
             after = page["next"]
     return steps
+
+
+def _token_names(client: Client) -> dict[str, str]:
+    """Each token's principal as `audit` shows it, by its label. Only an admin may read labels."""
+    try:
+        tokens = client.json("GET", "/v1/tokens")["tokens"]
+    except AgentError:
+        return {}
+    return {f"token:{token['id']}": f"token:{token['label']}" for token in tokens}
 
 
 @contextlib.contextmanager

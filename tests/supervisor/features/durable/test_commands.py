@@ -29,7 +29,7 @@ def test_a_question_is_shown_and_answered_by_an_approver(sup):
     assert "waiting" in printed("runs", "move", run)
     printed("runs", "answer", run, "false", "--name", "approve", "--wait", env=boss)
     assert re.search(
-        r"approve +succeeded .* false, from token:", printed("runs", "show", run, "-f")
+        r"approve +succeeded .* false, from token:manager", printed("runs", "show", run, "-f")
     )
 
 
