@@ -9,6 +9,7 @@ from apkg_tools.adopt.project import Project, pick
 from apkg_tools.adopt.proposal import Proposal
 from apkg_tools.errors import PackageError
 from apkg_tools.layout import ENVIRONMENT_FILE, MANIFEST_FILE
+from apkg_tools.local_supervisor import supervisor_url
 from apkg_tools.manifest.environment import read_dotenv
 from apkg_tools.package.ignore import source_files
 from apkg_tools.package.scaffold import agent_name
@@ -46,13 +47,20 @@ def adopt(folder: Path, entry: str | None = None) -> Proposal:
         "It starts in the package's folder, which is read-only. It can write in $WORKSPACE_PATH "
         "and $TMPDIR."
     )
-    proposal.first_call = proposal.first_call.replace("{name}", proposal.keys["name"])
+    proposal.first_call = _filled_in(proposal.first_call, proposal.keys["name"])
     try:
         _create(folder / MANIFEST_FILE, proposal.as_yaml())
         _leave_out_node_modules(folder, proposal)
     except OSError as error:
         raise PackageError(f"{error.filename}: can't be written: {error.strerror}.") from None
     return proposal
+
+
+def _filled_in(command: str, name: str) -> str:
+    url = supervisor_url()
+    own_url = re.sub(r"//(127\.0\.0\.1|localhost|\[::1\])(?=:|$)", f"//{name}.localhost", url)
+    own_url = own_url if own_url != url else f"{url}/agents/{name}"
+    return command.replace("{name}", name).replace("{url}", url).replace("{own_url}", own_url)
 
 
 def _create(path: Path, text: str) -> None:

@@ -25,7 +25,7 @@ class Proposal:
     """What they don't say, and its author should check."""
     notes: list[str] = field(default_factory=list)
     """What will be different under PAR."""
-    first_call: str = "curl http://127.0.0.1:8000/agents/{name}/"
+    first_call: str = "curl {url}/agents/{name}/"
 
     def export_routes(self, paths: Iterable[str]) -> None:
         """Make an export of each POST route that has no parameter in its path."""

@@ -80,7 +80,7 @@ def _gradio(project: Project, server: Server, proposal: Proposal) -> None:
             f"`share=True` in {server.file} asks Gradio for a public tunnel, which would need no "
             "token. Remove it."
         )
-    proposal.first_call = "# In a browser: http://{name}.localhost:8000/"
+    proposal.first_call = "# In a browser: {own_url}/"
 
 
 def _agentcore(project: Project, server: Server, proposal: Proposal) -> None:

@@ -278,3 +278,23 @@ def test_a_project_with_a_models_sdk_is_told_of_the_gateway(adopt, folder, libra
     printed = adopt({"main.py": FASTAPI, "requirements.txt": f"fastapi\n{library}\n"})
     assert ("It uses openai. Add `model: gateway`" in printed) == is_told
     assert "model" not in written(folder)
+
+
+@pytest.mark.parametrize(
+    ("source", "serving", "named", "printed"),
+    [
+        (FASTAPI, None, "", "curl http://127.0.0.1:8000/agents/my-project/openapi.json"),
+        (FASTAPI, "http://127.0.0.1:9100", "", "curl http://127.0.0.1:9100/agents/my-project/"),
+        (FASTAPI, "http://127.0.0.1:9100", "https://par.test/", "curl https://par.test/agents/"),
+        (GRADIO, "http://127.0.0.1:9100", "", "browser: http://my-project.localhost:9100/"),
+        (GRADIO, None, "https://par.test", "browser: https://par.test/agents/my-project/"),
+    ],
+)
+def test_the_first_call_goes_to_the_supervisor_in_use(
+    adopt, tmp_path, monkeypatch, source, serving, named, printed
+):
+    monkeypatch.setenv("PAR_DATA_DIR", str(tmp_path))
+    monkeypatch.setenv("PAR_URL", named)
+    if serving:
+        (tmp_path / "endpoint.json").write_text(json.dumps({"format": 1, "url": serving}))
+    assert printed in adopt({"app.py": source})

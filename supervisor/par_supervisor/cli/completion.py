@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
+from apkg_tools.local_supervisor import default_data_dir
 from par_supervisor.cli.client import Client
-from par_supervisor.core.settings import default_data_dir
 from par_wire.errors import AgentError
 
 _TIMEOUT = 2.0

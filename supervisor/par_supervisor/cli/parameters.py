@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
+from apkg_tools.local_supervisor import default_data_dir
 from par_supervisor.cli.client import Client
 from par_supervisor.cli.completion import complete_agent
-from par_supervisor.core.settings import default_data_dir
 
 Command = Callable[..., None]
 

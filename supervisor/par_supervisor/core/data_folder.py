@@ -13,6 +13,7 @@ import time
 from functools import cache
 from pathlib import Path
 
+from apkg_tools.local_supervisor import ENDPOINT_FILE
 from par_supervisor.core.errors import CannotServe
 from par_wire.disk import write_atomically
 
@@ -32,7 +33,7 @@ class DataFolder:
         self.stamp = self.root / "store.json"
         self.admin_token = self.root / "admin-token"
         self.secrets_key = self.root / "secrets.key"
-        self.endpoint = self.root / "endpoint.json"
+        self.endpoint = self.root / ENDPOINT_FILE
         # endpoint.json is renamed to this at a stop, so a start on a full disk can reuse its space.
         self._spare_endpoint = self.root / "endpoint.spare"
         self.packages = self.root / "packages"

@@ -2,7 +2,6 @@
 # ruff: noqa: RUF009  (`flag` returns a dataclass field, not a shared default)
 
 import ipaddress
-import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 
 import click
 
+from apkg_tools.local_supervisor import default_data_dir
 from apkg_tools.manifest.network import Block, Host
 from apkg_tools.package.contents import ArchiveLimits
 from par_supervisor.core.callback_hosts import CallbackHost
@@ -32,10 +32,6 @@ from par_supervisor.core.flags import (
 from par_supervisor.core.pod import Pod, parse_pod
 from par_supervisor.core.rates import Rate
 from par_wire.spec import GRPC_PORT_OFFSET, CallLimits
-
-
-def default_data_dir() -> Path:
-    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "par"
 
 
 def _domain(text: str) -> str:
