@@ -7,6 +7,7 @@ import contextvars
 import copy
 import logging
 import os
+import threading
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -109,13 +110,15 @@ class Runtime:
         def run() -> T:
             ctx = CURRENT.get(None)
             deadline = time.monotonic() + self.manifest.timeout
-            self._busy_threads[run] = deadline, ctx.run if ctx else None
+            # Not keyed by `run` itself: that cycle would keep the arguments until a collection.
+            thread = threading.get_ident()
+            self._busy_threads[thread] = deadline, ctx.run if ctx else None
             try:
                 return function()
             except StopIteration as error:  # A future can't carry it: the caller would hang.
                 raise RuntimeError("the handler raised StopIteration") from error
             finally:
-                del self._busy_threads[run]
+                del self._busy_threads[thread]
 
         return self.loop.run_in_executor(self.threads, contextvars.copy_context().run, run)
 
