@@ -77,8 +77,7 @@ def init(folder: Path, template: str) -> None:
     export, example = TEMPLATES[template]
     click.echo(f"Created the agent {name} in {folder}: {', '.join(files)}\n")
     click.echo("Next, with `par-supervisor serve` running in another terminal:")
-    click.echo(f"  apkg build {shlex.quote(str(folder))}")
-    click.echo(f"  par-supervisor deploy {name}-0.1.0.apkg")
+    click.echo(f"  par-supervisor deploy {shlex.quote(str(folder))}")
     click.echo(f"  par-supervisor call {name} {export} {shlex.quote(example)}")
 
 

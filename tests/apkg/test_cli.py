@@ -26,13 +26,13 @@ def apkg(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("template", TEMPLATES)
-def test_a_template_builds_as_told_and_passes_its_own_test(apkg, template):
+def test_a_template_builds_and_passes_its_own_test(apkg, template):
     lines = apkg("init", "My Agent", "--template", template).stdout.splitlines()
-    build, deploy, _ = [shlex.split(line) for line in lines if line.startswith("  ")]
-    built = apkg(*build[1:])
+    deploy, _ = [shlex.split(line) for line in lines if line.startswith("  ")]
+    assert deploy == ["par-supervisor", "deploy", "My Agent"]
+    built = apkg("build", deploy[-1])
     assert built.stderr == ""
-    assert deploy == ["par-supervisor", "deploy", built.stdout.splitlines()[-1]]
-    assert apkg("validate", deploy[-1]).output == "my-agent 0.1.0 is valid.\n"
+    assert apkg("validate", built.stdout.splitlines()[-1]).output == "my-agent 0.1.0 is valid.\n"
     subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd="My Agent", check=True)
 
 

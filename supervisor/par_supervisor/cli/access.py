@@ -167,7 +167,7 @@ def create(
     if as_json:
         print_json(made)
     else:
-        say(f"The token {label} ({_scope(made)}) is shown only this once:", err=True)
+        say(f"Made the token {label} ({_scope(made)}). It is shown only this once.", err=True)
         say(made["token"])
 
 

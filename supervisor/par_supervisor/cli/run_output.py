@@ -92,7 +92,7 @@ def _print_wait(run: Run, wait: dict[str, Any]) -> None:
         say(f"\nSleeping ({wait['name']}){until}.")
         return
     who = "an approver" if wait["by"] == "approver" else "its caller"
-    say(f"\nWaiting for {who} to answer {wait['name']}{until}:\n{indented(wait['question'])}")
+    say(f'\nWaiting for {who} to answer "{wait["name"]}"{until}:\n{indented(wait["question"])}')
     if wait["schema"]:
         say(f"The answer must fit: {json.dumps(wait['schema'], ensure_ascii=False)}")
     which = f" --id {wait['id']}" if len(run["waits"]) > 1 else ""

@@ -21,7 +21,7 @@ def test_a_question_is_shown_and_answered_by_an_approver(sup):
     run = re.search(r"runs answer (run_\w+) JSON", called)[1]
     shown = printed("runs", "show", run, "--follow")
     assert re.search(r"look-up +succeeded .* 40\n", shown)
-    assert "Waiting for an approver to answer approve:\n  Refund 40?" in shown
+    assert 'Waiting for an approver to answer "approve":\n  Refund 40?' in shown
     assert run in printed("runs", "list", "--state", "waiting", env=boss)
     assert "Refund 40?" in printed("runs", "show", run, "-f", env=boss)
     assert "Quote it for the shell" in sup.cli("runs", "answer", run, "yes", env=boss).stderr
