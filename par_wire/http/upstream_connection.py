@@ -1,4 +1,4 @@
-"""A proxy's connection to an upstream server: a request goes out, httptools parses the reply."""
+"""A proxy's connection to an upstream server: it sends a request, and is used again."""
 
 import asyncio
 import contextlib
@@ -9,17 +9,12 @@ import sys
 import termios
 from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
-from typing import cast
 
-import httptools
-
-from par_wire.alarms import Alarm
 from par_wire.http.messages import Headers
+from par_wire.http.upstream_reply import UpstreamReply
 
 # Up to this size a request is one write that the server reads whole or not at all.
 _ATOMIC_WRITE = 32 * 1024
-_READ_AHEAD = 256 * 1024
-_LONGEST_HEAD = 256 * 1024
 
 
 class NotSent(Exception):
@@ -40,34 +35,19 @@ class UpstreamRequest:
     sent_on: "UpstreamConnection | None" = None
 
 
-class UpstreamConnection(asyncio.Protocol):
+class UpstreamConnection(UpstreamReply):
     """One connection, and the reply now arriving on it. Its user must `release` it."""
 
     def __init__(self, keep: Callable[["UpstreamConnection"], None]) -> None:
+        super().__init__()
         self._keep = keep
-        self._loop = asyncio.get_running_loop()
         self._writable = asyncio.Event()
         self._writable.set()
-        self._waiter: asyncio.Future[None] | None = None
         self._upload: asyncio.Task[None] | None = None
-        self._failure: BaseException | None = None
-        self._reusable = False
-        self._expects_body = True
         self._atomic = False
         self._sent_over_tcp = 0  # The size of a request that was written whole.
         self._unread = False
         self._released_at = 0.0
-        self._paused = False
-        self._silence = 0.0
-        self._alarm = Alarm(self._loop)
-        self._received = 0
-        self._chunks: list[bytes] = []
-        self._pass_on: Callable[[bytes], bool] | None = None
-        self.on_body = self._chunks.append  # So that the parser runs no Python for each chunk.
-        self._parser = httptools.HttpResponseParser(self)
-        self.status = 0
-        self.headers: Headers = []
-        self.complete = True
         self.used_lately = True
 
     def begin(self, request: UpstreamRequest, local: bool, silence: float) -> None:
@@ -106,52 +86,6 @@ class UpstreamConnection(asyncio.Protocol):
         ) or self.transport.get_write_buffer_size()
         answered = self.status or self._received or self._failure or self.transport.is_closing()
         return None if sending or answered else int(self._fd)
-
-    async def read(self, pass_on: Callable[[bytes], bool] | None = None) -> bytes:
-        """Wait for the body's next bytes. If `complete` is true afterwards, they are its last.
-
-        Meanwhile `pass_on` is offered each part but the last, as it arrives. A part that it takes
-        is not returned, and wakes no task.
-        """
-        self._pass_on = pass_on
-        try:
-            while not self._chunks and not self.complete:
-                await self.wait()
-        finally:
-            self._pass_on = None
-        return self.take()
-
-    def take(self) -> bytes:
-        """Return the part of the body that has arrived and not yet been taken, without waiting."""
-        data = b"".join(self._chunks)
-        self._chunks.clear()
-        self._received = 0
-        if self._paused:
-            self._paused = False
-            if not self.transport.is_closing():
-                self.transport.resume_reading()
-        return data
-
-    async def read_all(self, limit: int) -> bytes:
-        parts, size = [], 0
-        while True:
-            parts.append(await self.read())
-            size += len(parts[-1])
-            if size > limit:
-                raise OverflowError
-            if self.complete:
-                return b"".join(parts)
-
-    async def wait(self) -> None:
-        if self._failure is not None:
-            raise self._failure
-        self._waiter = self._loop.create_future()
-        self._alarm.set(self._loop.time() + self._silence, self._time_out)
-        try:
-            await self._waiter
-        finally:
-            self._waiter = None
-            self._alarm.clear()
 
     def release(self) -> None:
         """Return the connection to its pool if it can take another request, or else drop it."""
@@ -195,18 +129,10 @@ class UpstreamConnection(asyncio.Protocol):
             # We are waiting for our own client's body, and that wait has its own timeout.
             self._alarm.set(self._loop.time() + self._silence, self._time_out)
         else:
-            self._fail(TimeoutError())
-
-    def _wake(self) -> None:
-        if self._waiter is not None and not self._waiter.done():
-            self._waiter.set_result(None)
-
-    def _fail(self, failure: BaseException) -> None:
-        self._failure = self._failure or failure
-        self._wake()
+            super()._time_out()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.transport = cast(asyncio.Transport, transport)
+        super().connection_made(transport)
         self._fd = transport.get_extra_info("socket").fileno()
         self._is_encrypted = transport.get_extra_info("ssl_object") is not None
 
@@ -227,61 +153,11 @@ class UpstreamConnection(asyncio.Protocol):
         self._writable.set()
         self._alarm.close()
 
-    def data_received(self, data: bytes) -> None:
-        self._received += len(data)
-        try:
-            self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            self.transport.abort()
-            return
-        if self._received > _LONGEST_HEAD and not (self._chunks or self.complete):
-            self.transport.abort()  # Headers or trailers without end.
-            return
-        if not self.status or (self._pass_on and self._offer(self._pass_on)):
-            return
-        if self._chunks and self._received > _READ_AHEAD and not self._paused:
-            self._paused = True
-            self.transport.pause_reading()
-        self._wake()
-
-    def _offer(self, pass_on: Callable[[bytes], bool]) -> bool:
-        """Not once the reader has been woken or cancelled: a revoked caller gets nothing more."""
-        if self.complete or not self._chunks or self._waiter is None or self._waiter.done():
-            return False
-        if not pass_on(b"".join(self._chunks)):
-            return False
-        self._chunks.clear()
-        self._received = 0
-        self._alarm.set(self._loop.time() + self._silence, self._time_out)
-        return True
-
     def pause_writing(self) -> None:
         self._writable.clear()
 
     def resume_writing(self) -> None:
         self._writable.set()
-
-    def on_message_begin(self) -> None:
-        if self.complete:
-            raise Broken  # A reply to no request would be taken for the next caller's.
-
-    def on_header(self, name: bytes, value: bytes) -> None:
-        if not self.status:  # Trailers come here too.
-            self.headers.append((name.lower(), value))
-
-    def on_headers_complete(self) -> None:
-        if (status := self._parser.get_status_code()) < 200:
-            self.headers.clear()
-            return
-        if status > 599:
-            raise Broken
-        self.status = status
-        self.complete = not self._expects_body
-
-    def on_message_complete(self) -> None:
-        if self.status:
-            self.complete = True
-            self._reusable = self._parser.should_keep_alive()
 
 
 def _is_framed(headers: Headers) -> bool:

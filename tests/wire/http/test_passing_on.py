@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import socket
+from types import SimpleNamespace
 
 import pytest
 
@@ -88,3 +89,36 @@ async def test_the_silence_is_timed_anew_from_each_part(reply, client, monkeypat
     with pytest.raises(TimeoutError):
         await reader
     assert client.parts == [b"a"]
+
+
+@pytest.fixture
+async def clock(reply, monkeypatch):
+    """Stands still until a test moves it. The loop's timers keep the real time."""
+    loop = asyncio.get_running_loop()
+    clock = SimpleNamespace(
+        now=loop.time(), call_later=loop.call_later, create_future=loop.create_future
+    )
+    clock.time = lambda: clock.now
+    monkeypatch.setattr(reply, "_loop", clock)
+    return clock
+
+
+async def test_small_parts_in_quick_succession_are_gathered(reply, client, clock, socket_pair):
+    reader = await waiting(reply, client)
+    reply.data_received(as_chunk(b"a"))
+    assert reply.transport.is_reading()
+    reply.data_received(as_chunk(b"b"))
+    assert (client.parts, reply.transport.is_reading()) == ([b"a", b"b"], False)
+    socket_pair[1].sendall(as_chunk(b"c") + as_chunk(b"d") + b"0\r\n\r\n")
+    assert (await reader, reply.transport.is_reading()) == (b"cd", True)
+
+
+@pytest.mark.parametrize(("size", "seconds_apart"), [(1, 0.005), (4096, 0)])
+async def test_a_slow_stream_or_a_download_never_waits(reply, client, clock, size, seconds_apart):
+    reader = await waiting(reply, client)
+    for _ in range(3):
+        reply.data_received(as_chunk(b"a" * size))
+        assert reply.transport.is_reading()
+        clock.now += seconds_apart
+    reader.cancel()
+    assert len(client.parts) == 3
