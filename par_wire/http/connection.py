@@ -40,7 +40,7 @@ class HttpConnection(ClientConnection):
         self._pipeline: deque[Exchange] = deque()
         self._url = b""
         self._headers: Headers = []
-        self._expects_continue = self._has_host = self._in_body = False
+        self._in_body = False
         # Bytes since a request began or its body grew. httptools would collect headers without end.
         self._header_bytes = 0
         # The scope of the request being read, if it offers to upgrade to another protocol.
@@ -96,28 +96,24 @@ class HttpConnection(ClientConnection):
     # httptools calls the `on_` methods from within `feed_data`. If one raises, it is a 400.
 
     def on_message_begin(self) -> None:
-        self._url, self._headers = b"", []
-        self._expects_continue = self._has_host = self._in_body = False
+        self._url, self._headers, self._in_body = b"", [], False
 
     def on_url(self, part: bytes) -> None:
         self._url += part
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._in_body:
-            return  # A trailer. As a header, it would have passed a proxy's checks and the app's.
-        name, value = name.lower(), value.rstrip(b" \t")
-        self._headers.append((name, value))
-        if name == b"host":
-            if self._has_host:  # The gateway would check one, and the app use the other.
-                raise ValueError("A request may have only one Host.")
-            self._has_host = True
-        elif name == b"expect" and value.lower() == b"100-continue":
-            self._expects_continue = True
+        # Trailers are dropped. As headers, they would have passed a proxy's checks and the app's.
+        if not self._in_body:
+            self._headers.append((name.lower(), value.rstrip(b" \t")))
 
     def on_headers_complete(self) -> None:
         self.alarm.clear()
         self._in_body = True
-        parser, earlier = self._parser, self._latest
+        parser, earlier, headers = self._parser, self._latest, self._headers
+        named = dict(headers)
+        if len(named) < len(headers) and sum(name == b"host" for name, _ in headers) > 1:
+            # The gateway would check one, and the app use the other.
+            raise ValueError("A request may have only one Host.")
         method, version = parser.get_method().decode(), parser.get_http_version()
         url = httptools.parse_url(b"/" if method == "CONNECT" else self._url)
         raw_path = url.path or b"/"
@@ -134,16 +130,16 @@ class HttpConnection(ClientConnection):
             "path": unquote(path) if "%" in path else path,
             "raw_path": raw_path,
             "query_string": url.query or b"",
-            "headers": self._headers,
+            "headers": headers,
             "state": self._host.app_state.copy(),
         }
         if parser.should_upgrade():
             self._upgrade = scope  # `data_received` goes on from here.
             return
         keep_alive = version != "1.0" and parser.should_keep_alive()
-        self._latest = exchange = Exchange(
-            scope, self._host, self, self._expects_continue, keep_alive, self._answered
-        )
+        self._latest = exchange = Exchange(scope, self._host, self, keep_alive, self._answered)
+        if b"expect" in named:
+            exchange.expects_continue = named[b"expect"].lower() == b"100-continue"
         if earlier is None or earlier.response_complete:
             self._serve(exchange)
         else:

@@ -17,24 +17,12 @@ _WORTH_JOINING = 16 * 1024
 
 class Exchange:
     task: asyncio.Task[None]
-    # These defaults are on the class, so that a call pays only for those that it changes.
-    disconnected = response_started = response_complete = False
-    # An app may set this to change the header lines of whatever response is sent.
-    edit_headers: Callable[[bytes], bytes] | None = None
-    _more_body = True
-    _unread = 0  # The size of `_chunks`.
-    _has_news = False  # Whether `receive` has something to return.
-    _news: asyncio.Event | None = None  # Made on demand, since most requests arrive whole.
-    _awaits_body = False
-    _chunked = False
-    _bytes_due: int | None = None  # What the response's Content-Length still promises.
 
     def __init__(
         self,
         scope: Scope,
         host: HostState,
         connection: ClientConnection,
-        expects_continue: bool,
         keep_alive: bool,
         on_response: Callable[[], None],
     ) -> None:
@@ -43,9 +31,18 @@ class Exchange:
         self.keep_alive = keep_alive
         self._host = host
         self._connection = connection
-        self._expects_continue = expects_continue
         self._on_response = on_response
+        self.disconnected = self.response_started = self.response_complete = False
+        self.expects_continue = False
+        # An app may set this to change the header lines of whatever response is sent.
+        self.edit_headers: Callable[[bytes], bytes] | None = None
         self._chunks: list[bytes] = []
+        self._more_body = True
+        self._unread = 0  # The size of `_chunks`.
+        self._has_news = False  # Whether `receive` has something to return.
+        self._news: asyncio.Event | None = None  # Made on demand, since most requests arrive whole.
+        self._awaits_body = self._chunked = False
+        self._bytes_due: int | None = None  # What the response's Content-Length still promises.
 
     def add_to_body(self, chunk: bytes) -> None:
         self._chunks.append(chunk)
@@ -91,11 +88,13 @@ class Exchange:
         """The request's body, if all of it is here. Use it in place of `receive`."""
         if self._more_body or self.disconnected or self._connection.read_paused:
             return None
-        return b"".join(self._chunks) if self._unread <= min(limit, _WORTH_JOINING) else None
+        if self._unread > limit or self._unread > _WORTH_JOINING:
+            return None
+        return b"".join(self._chunks)
 
     async def receive(self) -> Message:
-        if self._expects_continue and not (self.response_started or self.transport.is_closing()):
-            self._expects_continue = False
+        if self.expects_continue and not (self.response_started or self.transport.is_closing()):
+            self.expects_continue = False
             self.transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
         if not (self._has_news or self.disconnected or self.response_complete):
             await self._wait_for_client()

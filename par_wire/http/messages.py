@@ -29,12 +29,12 @@ class RequestIds:
     """Keeps a caller's own id if it is safe to log and to send on, and otherwise makes one."""
 
     def __init__(self) -> None:
-        self._numbers = itertools.count(int.from_bytes(os.urandom(10)))
+        self._numbers = itertools.count(int.from_bytes(os.urandom(10)) // 2)
 
     def choose(self, offered: str | None) -> str:
         if offered and _USABLE_ID.fullmatch(offered):
             return offered
-        return f"{next(self._numbers):020x}"
+        return next(self._numbers).to_bytes(10).hex()
 
 
 async def read_body(receive: Receive, limit: int) -> bytes:

@@ -116,12 +116,13 @@ class WorkerApp:
                 outputs = export.translate(HandedReply(headers[_REPLY], receive), ctx)
                 await send_stream(outputs, call, exchange_of(receive))
                 return
-            body = await read_body(receive, ctx.runtime.limits.body)
+            exchange, limit = exchange_of(receive), ctx.runtime.limits.body
+            body = exchange.small_body(limit) or await read_body(receive, limit)
             scope[ON_DISCONNECT] = call.task.cancel
             if export.streaming or (export.may_stream and _WHOLE not in headers):
-                await send_stream(export.stream(body, ctx), call, exchange_of(receive))
+                await send_stream(export.stream(body, ctx), call, exchange)
             else:
-                await exchange_of(receive).reply_json(await export.call(body, ctx))
+                await exchange.reply_json(await export.call(body, ctx))
 
     async def _own_route(
         self, scope: Scope, receive: Receive, send: Send, ctx: Context, headers: dict[bytes, bytes]

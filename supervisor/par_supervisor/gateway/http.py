@@ -1,6 +1,7 @@
 """The public HTTP port. Calls to agents take this plain ASGI path; the rest goes to the API."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Protocol
@@ -86,7 +87,7 @@ class Gateway:
                 visit = self._visits.take(name, scope, headers) if own_origin else None
                 if visit and principal == ANONYMOUS:
                     principal = visit.principal
-                with access.calling(name, principal, public, page), self._visits.lasting(visit):
+                with access.calling(name, principal, public, page):
                     self._charge(principal, scope, public=public is not None)
                     agent = self._agents[name]
                     request = AgentRequest(
@@ -100,7 +101,11 @@ class Gateway:
                         request_id,
                         own_origin,
                     )
-                    await self._to_agent(request)
+                    if visit is None:
+                        await self._to_agent(request)
+                    else:
+                        with self._visits.lasting(visit):
+                            await self._to_agent(request)
             elif mounted:
                 principal = access.identify(headers.get(b"authorization"))
                 self._charge(principal, scope)
@@ -142,28 +147,25 @@ class Gateway:
                 return self._access.grant(self._access.policy.check_token, principal)
         return nullcontext()
 
-    async def _to_agent(self, request: AgentRequest) -> None:
+    def _to_agent(self, request: AgentRequest) -> Awaitable[None]:
         scope, agent, path = request.scope, request.agent, request.path
         if (export := _export_named(agent, path)) is not None:
             agent.catalogue.public_export(export)
             if scope.get("method") != "POST":
                 raise AgentError("method_not_allowed", "Call an export with POST.", 405)
-            await proxy_export(request, export)
-            return
+            return proxy_export(request, export)
         if path == b"/docs" and scope["type"] == "http" and scope["query_string"] in ASSETS:
-            await send_asset(request.send, scope["query_string"])  # A worker may lack the files.
-            return
+            return send_asset(request.send, scope["query_string"])  # A worker may lack the files.
         app = self._protocol_at(path)
         if app and not request.own_origin:
             scope["state"].update(agent=agent, principal=request.principal, request_id=request.id)
-            await app(scope, request.receive, request.send)
-            return
+            return app(scope, request.receive, request.send)
         scope["headers"] = [  # An agent never sees a PAR token.
             (key, value)
             for key, value in scope["headers"]
             if key != b"authorization" or self._access.identify(value) == ANONYMOUS
         ]
-        await proxy_route(request, self._scheme)
+        return proxy_route(request, self._scheme)
 
 
 def _is_session(authorization: bytes | None) -> bool:

@@ -4,7 +4,7 @@ The cookie is good at that name alone. It is taken out of each request, so the a
 """
 
 import time
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 
 from starlette.types import Scope, Send
 
@@ -14,7 +14,6 @@ from par_wire.errors import AgentError
 
 SIGN_IN_PATH = b"/.par/sign-in"
 TO_DOCS = b"&docs"  # After a link's code.
-_NO_VISIT = nullcontext()
 
 
 class Visits:
@@ -67,10 +66,9 @@ class Visits:
                 return session
         return None
 
-    def lasting(self, visit: Session | None) -> AbstractContextManager[object]:
+    def lasting(self, visit: Session) -> AbstractContextManager[object]:
         """Ends a stream or a WebSocket at sign-out."""
-        access = self._access
-        return access.grant(access.policy.check_session, visit.id) if visit else _NO_VISIT
+        return self._access.grant(self._access.policy.check_session, visit.id)
 
 
 def _is_the_visitors_own(scope: Scope, headers: dict[bytes, bytes]) -> bool:

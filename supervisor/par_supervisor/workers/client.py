@@ -37,10 +37,11 @@ class WholeBody:
         self._on_sent = on_sent
 
     def request(self, method: bytes, target: bytes, lines: bytes) -> UpstreamRequest:
-        size = sum(map(len, self._pieces))
+        pieces = self._pieces
+        size = len(pieces[0]) if len(pieces) == 1 else sum(map(len, pieces))
         head = b"%s %s HTTP/1.1\r\n%scontent-length: %d\r\n\r\n" % (method, target, lines, size)
         if size <= _WORTH_JOINING:
-            return UpstreamRequest(b"".join([head, *self._pieces]))
+            return UpstreamRequest(head + b"".join(pieces))
         return UpstreamRequest(head, self._send())
 
     async def _send(self) -> AsyncIterator[bytes]:
