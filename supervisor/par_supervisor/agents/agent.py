@@ -218,6 +218,9 @@ class ManagedAgent(StoredAgent):
 
     async def _stop_when_idle(self, timeout: float) -> None:
         await self.generations.wait_until_idle(timeout)
+        # A time shorter than the agent's own is only for one that nobody has called.
+        if self.tickets.principals and timeout < (own := self.revision.idle_timeout or 0):
+            await self.generations.wait_until_idle(timeout := own)
         self._idle_watch = None
         self.log.note(f"No call for {timeout:g} s; stopping until the next one")
         self._retire(None, Reason.IDLE)

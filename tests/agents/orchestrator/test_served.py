@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import runs
 from tests.support.model_server import Say, ScriptedModel
-from tests.support.supervisor import Supervisor, wait_until
+from tests.support.supervisor import Supervisor, wait_until, write_agent
 from tests.support.team import call, plan, write_shop
 
 pytestmark = pytest.mark.heavy
@@ -38,6 +38,15 @@ def test_agents_that_idle_are_installed_after_the_others(sup):
     log = sup.output()
     assert log.index("chat 1.0.0 is running") < log.index("planner 1.0.0 is running")
     assert sup.status("orchestrator")["warnings"] == []
+
+
+def test_one_that_is_called_as_it_is_installed_gets_its_whole_idle_time(tmp_path):
+    timer = "{name: timer, version: '1', idle_timeout: 2s, exports: [{name: f, handler: 'main:f'}]}"
+    with Supervisor(tmp_path / "par", bundled="planner") as sup:
+        assert sup.call("planner", "plan").status_code == 422
+        sup.deploy(write_agent(tmp_path / "timer", timer, "def f(): pass"))
+        sup.wait_for_state("timer", "idle")
+        assert sup.status("planner")["state"] == "running"
 
 
 def test_the_planner_can_have_a_model_of_its_own(sup, model):
