@@ -16,6 +16,7 @@ export function runsPage({ fleet, signal, query }) {
   const table = runTable(signal, () => ({ ...filter, before: cursors.at(-1) }));
   const turnTo = (wanted) => {
     [cursors, next] = [wanted, null];
+    older.ariaDisabled = "true"; // Until this page says where the next begins.
     remember({ ...filter, pages: cursors.join("-") });
     refresh();
   };
