@@ -13,6 +13,7 @@ The path chooses the format: /chat/completions, /responses, /embeddings (any Say
 """
 
 import json
+import socket
 import threading
 import time
 from collections import deque
@@ -60,6 +61,15 @@ class ModelRequest:
     headers: dict  # names in lower case
     body: dict
     received_at: float
+    connection: socket.socket = field(repr=False, compare=False)
+
+    @property
+    def sender_has_left(self):
+        """Read it in a step, before the request is answered."""
+        try:
+            return not self.connection.recv(1, socket.MSG_PEEK | socket.MSG_DONTWAIT)
+        except OSError as error:
+            return isinstance(error, ConnectionError)
 
     @property
     def is_anthropic(self):
@@ -188,7 +198,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def _request(self, body):
         headers = {name.lower(): value for name, value in self.headers.items()}
-        return ModelRequest(self.path, headers, body, time.monotonic())
+        return ModelRequest(self.path, headers, body, time.monotonic(), self.connection)
 
     def do_GET(self):
         request, model = self._request({}), self.server.model

@@ -27,6 +27,8 @@ EXAMPLES = REPO / "examples"
 _FIRST_PORT, _LAST_PORT, _BLOCK = 11000, 20900, 100
 # A build parses Python, and before 3.11.8 `ast.parse` can fail in two threads at once.
 _BUILDING = threading.Lock()
+# Past its limit on idle connections, httpx may close one that it has just given to another thread.
+_KEEP_ALL = httpx.Limits(max_connections=100, max_keepalive_connections=100)
 
 
 def wait_until(condition, timeout=30, message=None):
@@ -116,7 +118,9 @@ class Supervisor:
         self.url = f"{'https' if '--tls-cert' in self.flags else 'http'}://127.0.0.1:{self.port}"
         self.grpc_target = f"127.0.0.1:{self.port + 10000}"
         self.process = None
-        self.http = httpx.Client(base_url=self.url, timeout=120, verify=False, trust_env=False)
+        self.http = httpx.Client(
+            base_url=self.url, timeout=120, limits=_KEEP_ALL, verify=False, trust_env=False
+        )
 
     def __enter__(self):
         try:

@@ -154,7 +154,7 @@ def test_a_schedule_shows_its_zone_and_open_mode_is_told(sup, browser, sign_in):
     with browser.new_context(timezone_id="Asia/Tokyo", locale="en-GB") as context:
         page = context.new_page()
         page.goto(f"{sup.url}/#/agents/sampler")
-        times = r"Europe/OsloNext1 Jan .* 03:00:00 CETYour time1 Jan .* 11:00:00 GMT\+9"
+        times = r"Europe/OsloNext29 Feb .* 03:00:00 CETYour time29 Feb .* 11:00:00 GMT\+9"
         expect(card(sign_in(page), "Schedules")).to_contain_text(re.compile(times))
         expect(card(page, "Permissions")).to_contain_text("Anonymousyes: in open mode")
         page.get_by_role("link", name="Tokens").click()

@@ -112,6 +112,7 @@ def test_a_stream_is_shown_as_it_comes_with_its_image_once(sup, visit):
     expect(page.locator(".answer dl")).to_contain_text("drawn")
     expect(page.locator(".answer img")).to_have_js_property("naturalWidth", 40)
     assert page.evaluate("window.injected") is None
+    expect(page.locator("form [role=status]")).to_contain_text("Done")
 
     page.get_by_label("fail", exact=True).select_option(label="true")
     press(page, "Call")
@@ -148,7 +149,9 @@ def test_schedules_token_use_and_the_last_failure(sup, visit):
     sup.result("sampler", "ask")
     sup.call("sampler", "crash")
     page = visit("agents/sampler")
-    expect(card(page, "Schedules")).to_contain_text(re.compile(r"0 3 1 1 \* · Europe/OsloNext.*20"))
+    expect(card(page, "Schedules")).to_contain_text(
+        re.compile(r"0 3 29 2 \* · Europe/OsloNext.*20")
+    )
     expect(card(page, "Token use").get_by_role("row", name="Input")).to_contain_text("1,234")
     expect(page.get_by_role("alert")).to_contain_text(re.compile(r"3.*<u>last words</u>", re.S))
     sup.act("sampler", "restart")  # Or the other tests would find it marked as unstable.

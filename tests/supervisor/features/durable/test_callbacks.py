@@ -31,7 +31,9 @@ class Receiver(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
-        status, body = self.server.status, self.rfile.read(int(self.headers["content-length"]))
+        status, size = self.server.status, int(self.headers["content-length"])
+        if len(body := self.rfile.read(size)) < size:
+            return  # The supervisor was killed while it sent this.
         self.server.requests.put((self.path, dict(self.headers), body, status))
         self.send_response(status)
         self.send_header("location", "/elsewhere")

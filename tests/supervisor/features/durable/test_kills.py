@@ -61,7 +61,9 @@ def test_no_stored_step_runs_again_whatever_is_killed(tmp_path):
 
     def reply(request):
         run, number = request.messages[0]["content"].split()
-        asked.append((run, number, time.time()))
+        moment = time.time()
+        if not request.sender_has_left:  # A killed worker's request may be read after its retry.
+            asked.append((run, number, moment))
         return Say(f"{number} {os.urandom(8).hex()}", delay=0.01)
 
     flags = "--max-restarts 10000 --max-backoff 10ms --run-retries 1000 --retry-delay 1ms"
@@ -111,4 +113,5 @@ def test_no_stored_step_runs_again_whatever_is_killed(tmp_path):
                     ended = datetime.fromisoformat(step["ended_at"]).timestamp()
                     stored_at[run, step["output"]["text"].split()[0]] = ended
     assert seen_stored == set()
+    assert {(run, number) for run, number, _ in asked} == set(stored_at)
     assert all(moment < stored_at[run, number] for run, number, moment in asked)

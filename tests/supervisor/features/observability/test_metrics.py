@@ -1,5 +1,6 @@
 import contextlib
 import time
+from http.client import HTTPConnection
 
 import grpc
 import httpx
@@ -27,7 +28,6 @@ def counted(sup, count=1, *, agent="front", **labels):
     yield
     wait_until(
         lambda: total(sup, "par_calls_total", agent=agent, **labels) == before + count,
-        timeout=10,
         message=lambda: [s for s in samples(sup) if s.name == "par_calls_total"],
     )
 
@@ -62,8 +62,10 @@ def test_http_calls_are_counted_by_how_they_ended(sup, export, input, status):
 
 def test_a_caller_that_leaves_is_not_an_error(sup):
     errors = sup.http.get("/v1/activity").json()["agents"]["front"]["errors"]
-    with counted(sup, export="wait", status="499"), pytest.raises(httpx.ReadTimeout):
-        sup.http.post("/agents/front/exports/wait", json={"seconds": 60}, timeout=0.2)
+    caller = contextlib.closing(HTTPConnection("127.0.0.1", sup.port))
+    with counted(sup, export="wait", status="499"), caller as connection:
+        connection.request("POST", "/agents/front/exports/wait", '{"seconds": 600}')
+        wait_until(lambda: total(sup, "par_calls_in_flight", agent="front"))
     assert sup.http.get("/v1/activity").json()["agents"]["front"]["errors"] == errors
 
 

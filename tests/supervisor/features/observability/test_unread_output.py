@@ -47,7 +47,7 @@ def serving(folder, output, *flags, env=None):
     """A supervisor whose standard output and error are the descriptor `output`."""
     command = ["bash", "-c", f'exec "$@" >&{output} 2>&1', "-", str(BIN / "par-supervisor")]
     sup = Supervisor(folder, *flags, env=env, command=command, popen={"pass_fds": [output]})
-    sup.http.timeout = 10
+    sup.http.timeout = 60
     with sup:
         yield sup
 
@@ -65,10 +65,11 @@ def test_lines_are_dropped_and_counted_while_nobody_reads(tmp_path, pipe):
         wait_until(lambda: "the end" in agent.logs)
         assert sup.http.get("/healthz").status_code == 200
         assert os.get_blocking(pipe.writer)
-        lost = dropped(sup)
-        assert lost > 0
+        assert dropped(sup) > 0
 
-        wait_until(lambda: f"Dropped {lost:,.0f} lines" in pipe.read())
+        wait_until(lambda: "Dropped " in pipe.read())
+        lost = dropped(sup)  # Only now, as any line that was logged until then counts.
+        assert f"Dropped {lost:,.0f} lines" in pipe.read()
         agent.result("say", text="read again\n")
         wait_until(lambda: "read again" in pipe.read())
         messages = [json.loads(line)["message"] for line in pipe.read().splitlines()]

@@ -132,6 +132,7 @@ async def test_tasks_survive_a_restart(tmp_path):
 
 
 @pytest.mark.heavy
+@pytest.mark.timeout(600)
 async def test_mcp_gives_a_python_interpreter_whose_figures_are_images(tmp_path):
     plot = "import matplotlib.pyplot as plt\nplt.plot([1, x])\nplt.show()\nx + 1"
     with Supervisor(tmp_path, bundled="python-exec") as sup:

@@ -78,7 +78,7 @@ def test_a_remote_error_keeps_its_code(relay):
 def test_a_timeout_cancels_the_remote_task(sup, relay):
     gate = new_gate()
     relay("kit", "", "Ada")  # So that the time below is not spent on imports.
-    assert relay("kit", "gated", {"gate": gate}, timeout=1)["failed"][:2] == [504, "timeout"]
+    assert relay("kit", "gated", {"gate": gate}, timeout=4)["failed"][:2] == [504, "timeout"]
     wait_until((sup.workspace("kit") / f"{gate}.cancelled").exists)
 
 

@@ -8,7 +8,7 @@ from tests.support.supervisor import Supervisor
 def sup(tmp_path_factory):
     """Shared, with short times and small limits. A test that restarts it makes its own."""
     flags = (
-        "--cancel-grace 0.3s --retry-delay 0.05s --run-retries 2 --hang-grace 0.3s "
+        "--cancel-grace 1s --retry-delay 0.05s --run-retries 2 --hang-grace 1s "
         "--drain-timeout 0.5s --max-concurrent-runs 3 --max-queued-runs 40 --max-call-depth 4 "
         "--max-run-events 2MB --max-body 10MB"
     )

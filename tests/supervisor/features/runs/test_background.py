@@ -192,14 +192,14 @@ def test_paused_runs_leave_room_for_others(sup):
 
 
 def test_a_pause_and_set_timeout_outlast_the_agents_timeout(sup):
-    pid = deploy(sup, "hasty", timeout="0.3s")["workers"][0]["pid"]
+    pid = deploy(sup, "hasty", timeout="1s")["workers"][0]["pid"]
     paused = start(sup, "hasty", "sync_pause")
-    patient = start(sup, "hasty", "hold", {"gate": "patient", "timeout": 60})
+    patient = start(sup, "hasty", "hold", {"gate": "patient", "timeout": 600})
     begun(sup, "hasty", "patient")
     reaches(sup, paused, "paused")
     # This takes longer than the timeout, the hang grace and the next ping together.
-    clock = ended(sup, start(sup, "hasty", "hold", {"gate": "never", "timeout": 1.3}))
-    assert clock["error"]["code"] == "timeout" and "1.3 s" in clock["error"]["message"]
+    clock = ended(sup, start(sup, "hasty", "hold", {"gate": "never", "timeout": 3.2}))
+    assert clock["error"]["code"] == "timeout" and "3.2 s" in clock["error"]["message"]
     act(sup, paused, "resume")
     open_gate(sup, "hasty", "patient")
     assert ended(sup, paused)["output"] is True

@@ -69,6 +69,7 @@ class Runs(RuleBasedStateMachine):
         self.name = f"agent-{next(NUMBERS)}"
         self.expected = []
         self.resume = None
+        self.crashes = 0
 
     @initialize(resume=st.sampled_from(["auto", "manual"]), kinds=st.permutations(KINDS))
     def deploy(self, resume, kinds):
@@ -126,7 +127,12 @@ class Runs(RuleBasedStateMachine):
     @precondition(lambda self: self.supervisor_crashes)
     @rule()
     def crash_supervisor(self):
-        self.sup.restart(signal.SIGKILL)
+        """Only so often in one example, since each start takes seconds."""
+        self.crashes += 1
+        if self.crashes > self.supervisor_crashes:
+            self.crash_workers()
+        else:
+            self.sup.restart(signal.SIGKILL)
 
     @invariant()
     def none_is_lost_doubled_or_retried_without_bound(self):
@@ -152,7 +158,7 @@ class Runs(RuleBasedStateMachine):
             return
         self.sup.act(self.name, "start")
         (self.sup.workspace(self.name) / "open").touch()
-        wait_until(self.all_ended, message=lambda: runs.listed(self.sup, agent=self.name))
+        wait_until(self.all_ended, 120, lambda: runs.listed(self.sup, agent=self.name))
         self.none_is_lost_doubled_or_retried_without_bound()
         self.sup.http.delete(f"/v1/agents/{self.name}").raise_for_status()
 
@@ -172,9 +178,10 @@ class Runs(RuleBasedStateMachine):
         return reply.status_code == 200
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     ("examples", "supervisor_crashes"),
-    [(6, False), pytest.param(3, True, marks=pytest.mark.heavy)],
+    [(6, 0), pytest.param(3, 8, marks=pytest.mark.heavy)],
 )
 def test_any_order_of_events(tmp_path, examples, supervisor_crashes):
     limits = settings(

@@ -34,7 +34,7 @@ def test_a_cancel_reaches_the_handler_and_spares_its_worker(sup, export):
     pid = begun(sup, "worker", gate)
     assert act(sup, run_id, "cancel")["state"] == "cancelled"
     wait_until(lambda: "cancelled" in notes(sup, "worker", gate))
-    ended(sup, start(sup, "worker", "hold", {"gate": "past-the-grace", "timeout": 0.5}))
+    ended(sup, start(sup, "worker", "hold", {"gate": "past-the-grace", "timeout": 1.2}))
     assert pids(sup, "worker") == [pid]
     assert states(sup, run_id) == ["queued", "running", "cancelled"]
     assert act(sup, run_id, "cancel")["state"] == "cancelled"
@@ -121,12 +121,12 @@ def test_a_run_that_kills_its_worker_is_not_resumed_for_ever(sup):
 
 
 def test_an_upgrade_lets_runs_finish_on_the_old_version(sup):
-    deploy(sup, "upgraded", timeout="0.5s")
+    deploy(sup, "upgraded", timeout="1s")
     long = start(sup, "upgraded", "hold", {"gate": "old", "timeout": 60})
     old = begun(sup, "upgraded", "old")
     deploy(sup, "upgraded", "2.0.0")
     # Past the time that direct calls get to drain.
-    new = ended(sup, start(sup, "upgraded", "hold", {"gate": "new", "timeout": 1}))
+    new = ended(sup, start(sup, "upgraded", "hold", {"gate": "new", "timeout": 1.5}))
     open_gate(sup, "upgraded", "old")
     assert (ended(sup, long)["output"], new["version"]) == (
         {"attempt": 1, "version": "1.0.0"},

@@ -45,8 +45,8 @@ def test_a_scheduled_agent_has_no_process_between_firings(own):
     assert seconds(status["next_firing"]) % 3 == 0
     assert abs(seconds(status["next_firing"]) - time.time()) < 10
     assert own.wait_for_state("napper", "idle")["workers"] == []
-    before = len(listed(own, agent="napper"))
-    run = ended(own, at_least(before + 1, own, agent="napper")[-1]["id"])
+    query = {"agent": "napper", "state": "succeeded"}  # A slow start makes it skip the next slot.
+    run = at_least(len(listed(own, **query)) + 1, own, **query)[-1]
     assert (run["source"], run["output"]["principal"]) == ("schedule", "agent:napper")
     assert "Next run:" in own.cli("status", "napper").stdout
     assert own.act("napper", "stop")["next_firing"] is None

@@ -12,4 +12,4 @@ exports:
   - {name: ask, handler: "main:ask"}
   - {name: crash, handler: "main:crash"}
   - {name: hidden, handler: "main:say", internal: true}
-schedules: [{cron: "0 3 1 1 *", timezone: Europe/Oslo, export: ask}]
+schedules: [{cron: "0 3 29 2 *", timezone: Europe/Oslo, export: ask}]
