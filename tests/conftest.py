@@ -1,8 +1,14 @@
 import time
 
 import pytest
+from hypothesis.internal.conjecture import providers
 
 DAY, MARGIN = 86400, 60
+
+# Hypothesis also draws the constants of whichever of PAR's modules the process has loaded, so a
+# seeded test's examples would depend on the tests before it. It has no setting against that.
+assert callable(providers._get_local_constants)
+providers._get_local_constants = providers.Constants
 
 
 @pytest.fixture(autouse=True)
