@@ -1,9 +1,7 @@
-import time
-
 import pytest
 from hypothesis.internal.conjecture import providers
 
-DAY, MARGIN = 86400, 60
+from tests.support.clock import DAY, stay_within_one
 
 # Hypothesis also draws the constants of whichever of PAR's modules the process has loaded, so a
 # seeded test's examples would depend on the tests before it. It has no setting against that.
@@ -14,5 +12,4 @@ providers._get_local_constants = providers.Constants
 @pytest.fixture(autouse=True)
 def clear_of_midnight():
     """Daily budgets and usage start again at 00:00 UTC, so no test begins just before that."""
-    if (left := DAY - time.time() % DAY) < MARGIN:
-        time.sleep(left)
+    stay_within_one(DAY)

@@ -10,7 +10,6 @@ import psutil
 import pytest
 
 from tests.support import durable, runs
-from tests.support.clock import DAY, stay_within_one
 from tests.support.gateway import counted
 from tests.support.model_server import Say, ScriptedModel, unanswered
 from tests.support.supervisor import EXAMPLES, Supervisor, wait_until
@@ -125,7 +124,6 @@ def test_the_gateway_meters_it_stops_it_and_keeps_the_key(sup, model, folder):
         today = sup.status(name)["usage"]["today"]
         return today["input_tokens"], today["output_tokens"]
 
-    stay_within_one(DAY)
     before = spent()
     status = sup.configure(name, {"budget.tokens_per_day": str(sum(before) + 5000)})
     model.script(default=Say("Hello there", usage=(990, 10)))
