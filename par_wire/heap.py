@@ -1,6 +1,7 @@
-"""Two hints to the memory allocators, each of which saves page faults."""
+"""Hints to Python and its memory allocators, each of which saves page faults."""
 
 import ctypes
+import sys
 
 _BYTES_PER_SIZE = 32 * 1024
 _LARGE_BLOCK = 4 * 2**20
@@ -18,6 +19,15 @@ def fill_holes() -> None:
         for size in sizes:
             for _ in range(_BYTES_PER_SIZE // size):
                 allocate(ctypes.c_size_t(size))
+
+
+def empty_type_cache() -> None:
+    """Empty Python's cache of attribute look-ups before forking.
+
+    A child that replaced an entry would release the old name, and so copy the page that holds it.
+    """
+    clear = getattr(sys, "_clear_internal_caches", None)  # Its name from Python 3.13 on.
+    (clear or sys._clear_type_cache)()  # noqa: SLF001
 
 
 def keep_room_for_bodies() -> None:

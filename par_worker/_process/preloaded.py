@@ -16,7 +16,7 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
-from par_wire.heap import fill_holes
+from par_wire.heap import empty_type_cache, fill_holes
 from par_wire.snapshot import use_snapshot
 from par_wire.spec import EXIT_WRONG_TEMPLATE, TemplateSpec
 from par_worker import sandbox
@@ -43,6 +43,7 @@ def main(requests: socket.socket, spec: TemplateSpec) -> None:
         problem = f"its libraries fail there with {error!r}"
     printed = os.pread(output, _LONGEST_OUTPUT, 0)
     os.close(output)
+    empty_type_cache()
     gc.collect()
     fill_holes()
     gc.freeze()
