@@ -63,7 +63,7 @@ def is_fork(sup, name):
         with contextlib.suppress(psutil.NoSuchProcess, IndexError):  # Tools come and go.
             if "template" in child.cmdline()[0]:
                 templates.append(child)
-    [template] = templates
+    template = min(templates, key=psutil.Process.create_time)  # An agent's own may come later.
     worker = psutil.Process(sup.status(name)["workers"][0]["pid"])
     first, second = (
         next(m.addr for m in p.memory_maps(grouped=False) if "pydantic_core" in m.path)

@@ -69,7 +69,8 @@ def test_a_template_needs_no_library_until_it_is_in_its_environment():
 def test_forks_are_kept_apart(sup):
     for name in ("ann", "bob"):
         deploy(sup, name, more="network: false")
-    assert restart(sup, "ann") and restart(sup, "bob")
+    # He goes first, as a slow machine may have made a template for her alone by now.
+    assert restart(sup, "bob") and restart(sup, "ann")
     template, her = evaluate(sup, "ann", "big.LOADED_IN, os.getpid()")
     assert evaluate(sup, "bob", "big.LOADED_IN") == template
     hers = sup.workspace("ann") / "mine"

@@ -66,7 +66,8 @@ def test_agents_share_a_template_and_nothing_private(sup):
     his = evaluate(sup, "bob", "os.getpid()")
     assert sup.http.delete("/v1/agents/ann").is_success
     wait_until(lambda: not psutil.pid_exists(template))
-    assert evaluate(sup, "bob", "os.getpid()") == his and not os.path.exists(places[1])
+    assert evaluate(sup, "bob", "os.getpid()") == his
+    wait_until(lambda: not os.path.exists(places[1]))
 
 
 def test_each_fork_keeps_its_own_list_of_hosts(sup):
@@ -147,8 +148,8 @@ def test_a_template_is_made_again_after_its_death_and_kept_within_its_bound(sup)
     template = psutil.Process(evaluate(sup, "one", "big.LOADED_IN"))
     size = template.memory_info().rss
     os.kill(template.pid, signal.SIGKILL)
-    wait_until(lambda: not sup.status("one")["template"]["ready"])
-    assert restart(sup, "one")
+    wait_until(lambda: not template.is_running())  # Not its status: PAR may soon make another.
+    assert restart(sup, "one") and evaluate(sup, "one", "big.LOADED_IN") != template.pid
 
     sup.act("one", "stop")
     sup.flags += ["--template-memory", f"{size * 3 // 2}B"]
