@@ -208,10 +208,7 @@ class Exchange:
             self._finish()
 
     def reply_json(self, body: bytes, lines: bytes = b"") -> Awaitable[None]:
-        """Answer a POST with a whole 200 response, in one write: the fast path of an export.
-
-        `lines` are further header lines. They are not checked.
-        """
+        """Answer a POST with a whole 200 response, in one write. Header `lines` go unchecked."""
         return self.reply_whole(200, b"content-type: application/json\r\n" + lines, body)
 
     async def reply_whole(self, status: int, lines: bytes, body: bytes) -> None:

@@ -81,11 +81,8 @@ class UpstreamConnection(UpstreamReply):
 
     def waiting_descriptor(self) -> int | None:
         """Its socket, if the whole request has been sent and nothing has come back."""
-        sending = (
-            self._upload and not self._upload.done()
-        ) or self.transport.get_write_buffer_size()
         answered = self.status or self._received or self._failure or self.transport.is_closing()
-        return None if sending or answered else int(self._fd)
+        return None if self._is_sending() or answered else int(self._fd)
 
     def release(self) -> None:
         """Return the connection to its pool if it can take another request, or else drop it."""
@@ -122,6 +119,14 @@ class UpstreamConnection(UpstreamReply):
                 await self._writable.wait()
         except Exception as error:
             self._fail(error)
+
+    def _is_sending(self) -> bool:
+        uploading = self._upload is not None and not self._upload.done()
+        return uploading or self.transport.get_write_buffer_size() > 0
+
+    def _may_pause(self) -> bool:
+        """A server may answer early and close. A write then fails, and what is unread is lost."""
+        return not self._is_sending()
 
     def _time_out(self) -> None:
         uploading = self._upload is not None and not self._upload.done()

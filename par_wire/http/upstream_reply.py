@@ -94,6 +94,9 @@ class UpstreamReply(asyncio.Protocol):
         self._failure = self._failure or failure
         self._wake()
 
+    def _may_pause(self) -> bool:
+        return True
+
     def _pause(self) -> None:
         self._paused = True
         self.transport.pause_reading()
@@ -133,7 +136,11 @@ class UpstreamReply(asyncio.Protocol):
         self._received = 0
         now = self._loop.time()
         self._alarm.set(now + self._silence, self._time_out)
-        if now - self._passed_at < _GATHER_FOR and len(part) < _WORTH_GATHERING:
+        if (
+            now - self._passed_at < _GATHER_FOR
+            and len(part) < _WORTH_GATHERING
+            and self._may_pause()
+        ):
             self._pause()
             self._loop.call_later(_GATHER_FOR, self._read_on)
         self._passed_at = now

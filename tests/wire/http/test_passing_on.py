@@ -122,3 +122,15 @@ async def test_a_slow_stream_or_a_download_never_waits(reply, client, clock, siz
         clock.now += seconds_apart
     reader.cancel()
     assert len(client.parts) == 3
+
+
+async def test_an_early_reply_arrives_whole_though_the_upload_then_fails(
+    reply, client, clock, socket_pair
+):
+    reply.transport.write(bytes(4_000_000))  # More of the request than the socket holds.
+    reader = await waiting(reply, client)
+    reply.data_received(as_chunk(b"a"))
+    reply.data_received(as_chunk(b"b"))
+    socket_pair[1].sendall(as_chunk(b"c") + b"0\r\n\r\n")
+    socket_pair[1].close()
+    assert (await reader, reply.complete, client.parts) == (b"c", True, [b"a", b"b"])
