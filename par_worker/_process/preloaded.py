@@ -22,8 +22,9 @@ from par_wire.spec import EXIT_WRONG_TEMPLATE, TemplateSpec
 from par_worker import sandbox
 from par_worker._process import boot
 from par_worker._process.mounts import with_mounts
-from par_worker._process.template import serve_forks
+from par_worker._process.template import MissedImports, serve_forks
 from par_worker.sandbox.marks import die_with_parent, set_mark
+from par_worker.sandbox.paths import site_packages
 from par_worker.sandbox.policies import template_policy, worker_policy
 
 # Threads that their library does without in a fork.
@@ -37,8 +38,11 @@ def main(requests: socket.socket, spec: TemplateSpec) -> None:
     output = os.open(f"{spec.temp}/output", os.O_RDWR | os.O_CREAT, 0o600)
     os.dup2(output, 1)
     os.dup2(output, 2)
+    missed = MissedImports()
+    sys.meta_path.append(missed)
     try:
         problem = _load(spec)
+        sys.meta_path.remove(missed)
     except BaseException as error:
         problem = f"its libraries fail there with {error!r}"
     printed = os.pread(output, _LONGEST_OUTPUT, 0)
@@ -58,6 +62,9 @@ def main(requests: socket.socket, spec: TemplateSpec) -> None:
             sandbox.narrow(policy)
         boot.enter_folders(worker, worker.private_variables)
         if worker.layered and worker.virtualenv:
+            built = os.listdir(site_packages(Path(worker.virtualenv)))
+            if missed.names & {name.partition(".")[0] for name in built}:
+                os._exit(EXIT_WRONG_TEMPLATE)  # A library looked for it, and has done without.
             # Not `addsitedir`, which would run the libraries' .pth files a second time.
             boot.enter_virtualenv(worker.virtualenv, sys.path.append)
         _renew()

@@ -20,7 +20,7 @@ from par_worker import sandbox
 from par_worker._process.boot import boot
 
 
-class _MissedImports:
+class MissedImports:
     """Records the top-level modules that could not be imported, by being the last finder."""
 
     def __init__(self) -> None:
@@ -32,7 +32,7 @@ class _MissedImports:
 
 
 def main(requests: socket.socket) -> None:
-    missed = _MissedImports()
+    missed = MissedImports()
     sys.meta_path.append(missed)
     import_module("par_worker._process.warm_up").warm_up()
     sys.meta_path.remove(missed)

@@ -158,16 +158,18 @@ class Environments:
         if record["builds"] and not is_complete(folder, python.site_packages(folder)):
             if built is None:
                 return None
-            await self._join(folder, built, environment)
+            await self._join(folder, built, environment, manifest)
         await self._records.put(key, {**record, "beneath": beneath, "folder": folder.name})
         if cause := record.get("passed_over"):
             progress(f"{_PASSED_OVER} {cause}")
         return with_built(folder, environment) if record["builds"] else environment
 
-    async def _join(self, folder: Path, built: Path, libraries: Environment) -> None:
+    async def _join(
+        self, folder: Path, built: Path, libraries: Environment, manifest: Manifest
+    ) -> None:
         python = libraries.python
         await self._installer.create(folder, python)
         if libraries.path is None:
             await self._installer.add_runtime(folder, python)
-        await asyncio.to_thread(add_built, folder, built, libraries)
+        await asyncio.to_thread(add_built, folder, built, libraries, manifest)
         mark_complete(folder, python.site_packages(folder))

@@ -1,8 +1,9 @@
 """The environment of a version that builds its own package.
 
 It is a layer: a virtual environment with the built parts alone, which falls back on its libraries'
-environment. Versions with the same libraries can then share a template. Parts that don't stand
-apart from the libraries get hard links to the libraries' files instead.
+environment. Versions with the same libraries can then share a template. Some code expects
+everything in one site-packages, so where a layer is unsafe or gains nothing, the folder gets hard
+links to the libraries' files instead.
 """
 
 import os
@@ -10,6 +11,7 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
+from apkg_tools.manifest import Manifest
 from par_supervisor.environments.environment import Environment
 from par_supervisor.environments.folders import link_files, write_new
 from par_supervisor.environments.installer import RUNTIME_FOLDER
@@ -19,10 +21,11 @@ _FALL_BACK = "par-libraries.pth"
 _PLUGIN_GROUP = re.compile(rb"^\s*\[(?!(console|gui)_scripts\])", re.MULTILINE)
 
 
-def add_built(folder: Path, built: Path, libraries: Environment) -> None:
+def add_built(folder: Path, built: Path, libraries: Environment, manifest: Manifest) -> None:
     """Fill the new virtual environment `folder`."""
     python, beneath = libraries.python, libraries.path
-    is_layer = _stands_apart(built, libraries)
+    can_fork = not (manifest.serves_itself or manifest.runs_program)
+    is_layer = can_fork and _stands_apart(built, libraries) and not _has_native_scripts(libraries)
     if beneath:
         left_out = (python.site_packages(beneath), beneath / RUNTIME_FOLDER) if is_layer else ()
         link_files(beneath, folder, left_out)
@@ -52,3 +55,9 @@ def _stands_apart(built: Path, libraries: Environment) -> bool:
     names = set(os.listdir(libraries.python.site_packages(built))) - {"__pycache__"}
     modules = {name.partition(".")[0] for name in names}
     return modules.isdisjoint(libraries.modules) and not any(it.endswith(".pth") for it in names)
+
+
+def _has_native_scripts(libraries: Environment) -> bool:
+    """auditwheel moves these to NAME.scripts, which its wrappers seek in one site-packages only."""
+    folder = libraries.path
+    return folder is not None and any(libraries.python.site_packages(folder).glob("*.scripts"))

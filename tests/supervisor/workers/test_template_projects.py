@@ -11,12 +11,20 @@ from tests.support import durable, runs
 from tests.support.projects import pyproject
 from tests.support.supervisor import Supervisor, package_bytes, wait_until, write_agent
 from tests.support.templates import PROBE, evaluate, is_fork, offer_big, restart
+from tests.support.wheels import write_wheel
 
 pytestmark = pytest.mark.heavy
 LIBRARIES = {
     "pluggable.py": "from importlib.metadata import entry_points\n"
     "FOUND = [each.name for each in entry_points(group='demo')]",
     "space/theirs.py": "",
+    "optional.py": "try:\n    import speedup\nexcept ImportError:\n    speedup = None",
+}
+# As in a manylinux wheel with a native program: its script looks for it in site-packages.
+NATIVE = {
+    "native.scripts/program": "found",
+    "native-1.data/scripts/native": "#!python\nimport sysconfig\n"
+    "print(open(sysconfig.get_path('platlib') + '/native.scripts/program').read())",
 }
 # It needs no index. The wheel holds what is in wheel/, which only the build makes importable.
 BACKEND = """
@@ -56,11 +64,12 @@ async def wait(ctx: Context):
 @pytest.fixture(scope="module")
 def sup(tmp_path_factory):
     folder = tmp_path_factory.mktemp("built")
+    write_wheel(folder / "wheels", "native", "1", NATIVE)
     with Supervisor(folder, env=offer_big(folder, LIBRARIES)) as supervisor:
         yield supervisor
 
 
-def project(sup, name, version, top="", points="", more=None):
+def project(sup, name, version, top="", points="", more=None, keys=""):
     """Its package is `own`, with a script that is named after the version."""
     exports = "[{name: evaluate, handler: 'main:evaluate'}, {name: wait, handler: 'main:wait',"
     manifest = f"name: {name}\nversion: '{version}'\nexports: {exports} durable: true}}]\n"
@@ -77,7 +86,7 @@ def project(sup, name, version, top="", points="", more=None):
     files = {f"wheel/{path}": text for path, text in wheel.items()}
     files["backend.py"] = BACKEND
     files["pyproject.toml"] = pyproject("own", "big", more=BUILD).replace("1.0", str(version))
-    manifest += f"environment: {{OF: {name}}}"
+    manifest += f"environment: {{OF: {name}}}\n{keys}"
     return write_agent(sup.folder / f"{name}{version}", manifest, MAIN + PROBE, files)
 
 
@@ -161,3 +170,37 @@ def test_a_project_can_add_to_a_librarys_package(sup):
     sup.deploy(project(sup, "joined", 1, "import big.mine", more={"big/mine.py": "VALUE = 1"}))
     assert not is_fork(sup, "joined")
     assert restart(sup, "joined") and evaluate(sup, "joined", "big.mine.VALUE") == 1
+
+
+def test_a_library_finds_an_optional_module_that_a_new_version_brings(sup):
+    sup.deploy(project(sup, "sped", 1, "import optional"))
+    assert restart(sup, "sped")
+    sup.deploy(project(sup, "sped", 2, "import optional", more={"speedup.py": ""}))
+    assert evaluate(sup, "sped", "own.optional.speedup is not None")
+
+
+def test_the_paths_that_setup_wrote_down_work_after_an_upgrade(sup):
+    setup = "setup: ln -s $PWD/agent.yaml code; ln -s $VIRTUAL_ENV/pyvenv.cfg venv"
+    read = "all(open(f'{os.path.dirname(__file__)}/{it}').read() for it in ('code', 'venv'))"
+    for version in (1, 2):
+        sup.deploy(project(sup, "prepared", version, keys=setup))
+        assert evaluate(sup, "prepared", read) is True
+        assert restart(sup, "prepared") and evaluate(sup, "prepared", read) is True
+
+
+def test_a_librarys_script_finds_its_native_program(sup):
+    sup.deploy(project(sup, "wrapped", 1, keys="dependencies: [native]"))
+    assert evaluate(sup, "wrapped", "subprocess.getoutput('native')") == "found"
+
+
+def test_a_command_has_the_project_and_its_libraries_in_one_site_packages(sup):
+    folder = project(sup, "served", 1)
+    (folder / "agent.yaml").write_text("name: served\nversion: '1'\ncommand: python serve.py")
+    (folder / "serve.py").write_text(
+        "import http.server as web, os, site\nos.chdir(site.getsitepackages()[0])\n"
+        "address = '127.0.0.1', int(os.environ['PORT'])\n"
+        "web.HTTPServer(address, web.SimpleHTTPRequestHandler).serve_forever()"
+    )
+    sup.deploy(folder)
+    for path in ("own.py", "big/part1.py"):
+        assert sup.http.get(f"/agents/served/{path}").status_code == 200

@@ -75,13 +75,18 @@ class Templates:
             return replace(plan, record=True)
         (self._means.data.workspaces / manifest.name).mkdir(exist_ok=True)  # To be granted.
         template = self._find(manifest.name, kind.key)
+        # A fork gets copies of code that is newer than its template, but builds record their paths.
+        fixed = self._code(revision.package.digest, plan.layer) if manifest.setup else []
+        if template and not template.reaches(*fixed):
+            await self.drop(template)
+            template = None
         if known.digest != revision.package.digest:
             # This version may import something else, so no template is made for its sake.
             template = template if known.steady else None
             return replace(plan, record=True, template=template, borrowed=known)
         if template is None and len(known.modules) >= _FEWEST_MODULES:
             template = await asyncio.shield(self._tasks.start(self._make(kind, manifest)))
-        return replace(plan, template=template)
+        return replace(plan, template=template if template and template.reaches(*fixed) else None)
 
     async def note_start(self, revision: Revision, plan: Plan, worker: Worker, ahead: bool) -> None:
         """`ahead` has its template made now, in the background, and not at its next start."""
@@ -146,6 +151,9 @@ class Templates:
             return "its code runs in a process beside the worker"
         return "it has `installs`" if manifest.installs else None
 
+    def _code(self, digest: str, layer: str) -> list[Path]:
+        return [self._packages.served(digest), *([Path(layer)] if layer else [])]
+
     def _find(self, agent: str, kind: str) -> Template | None:
         if agent in self._refused:
             return None
@@ -166,8 +174,7 @@ class Templates:
             if found := self._find(name, kind.key):
                 return found
             members, modules = await self._lists.group(name)
-            code = [self._packages.served(it.digest) for it in members.values()]
-            code += [Path(it.layer) for it in members.values() if it.layer]
+            code = [path for it in members.values() for path in self._code(it.digest, it.layer)]
             async with contextlib.AsyncExitStack() as unless_kept:
                 template = Template(self._means, kind, modules, members, code)
                 unless_kept.push_async_callback(template.close)

@@ -85,6 +85,10 @@ class Template:
         inode = _inode(self._means.data.workspaces / agent)
         return alive and inode is not None and self.members.get(agent) == inode
 
+    def reaches(self, *folders: Path) -> bool:
+        """Whether its forks can read these where they are."""
+        return all(it in self._code and self._code[it] == _inode(it) for it in folders)
+
     def memory_bytes(self) -> int:
         with contextlib.suppress(psutil.Error):
             if self._process and not self._process.exited.done():
@@ -129,7 +133,7 @@ class Template:
 
     async def _within_reach(self, code: Path, name: str, stack: contextlib.AsyncExitStack) -> Path:
         """Code that is newer than the template is brought within its reach by hard links."""
-        if self._code.get(code) == code.stat().st_ino:
+        if self.reaches(code):
             return code
         copy = self._later_packages / name
         stack.push_async_callback(remove_folders, copy)
