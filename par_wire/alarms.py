@@ -101,8 +101,7 @@ class TimeLimit:
         if self._expired:
             self.end()
         elif self._alarm is not None:
-            self._paused = True
-            self._alarm.clear()
+            self._paused, self._alarm.due = True, None
 
     def restart(self, seconds: float) -> bool:
         """Time the same task again. False if this is another task, or the limit has ended."""

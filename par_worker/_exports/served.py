@@ -152,7 +152,7 @@ class FunctionExport(ServedExport):
                     if limit is not None:
                         limit.end()
                     limit = _start_limit(ctx, seconds)
-                token = CURRENT.set(ctx)
+                token = None if CURRENT.get(None) is ctx else CURRENT.set(ctx)
                 try:
                     item = encode(await anext(items))
                 except StopAsyncIteration:
@@ -161,7 +161,8 @@ class FunctionExport(ServedExport):
                     self._fail(error, ctx, limit, seconds)
                 finally:
                     limit.pause()
-                    CURRENT.reset(token)
+                    if token is not None:
+                        CURRENT.reset(token)
                 yield item
         except GeneratorExit:
             ctx.cancel()

@@ -8,10 +8,11 @@ from time import monotonic, sleep
 from par_wire.http.events import DONE_EVENT, EVENT_STREAM, item_event
 from par_wire.http.exchange import Exchange
 from par_worker._server.admission import AdmittedCall
+from par_worker.context import CURRENT
 
 # In a scope, once an export's event stream has begun.
 STREAMS_EVENTS = "par.streams_events"
-_LONGEST_TURN = 0.0005  # Seconds for which a stream may hold the loop.
+_LONGEST_TURN = 0.001  # Seconds for which a stream may hold the loop.
 _HEADERS = [EVENT_STREAM, (b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 
 
@@ -20,6 +21,7 @@ async def send_stream(
 ) -> None:
     """Each item is written at once. `WorkerApp` sends an error's, once the call is released."""
     send, rest_at = exchange.send, 0.0
+    CURRENT.set(call.ctx)  # For the whole task, which spares the export setting it for each item.
     async with aclosing(outputs) as items:
         # Invalid input is refused here, while a status can still say so.
         if result := await anext(items):
