@@ -16,9 +16,10 @@ import warnings
 from importlib import import_module
 from pathlib import Path
 
+from apkg_tools.layout import import_roots
 from par_wire.heap import empty_type_cache, fill_holes
 from par_wire.snapshot import use_snapshot
-from par_wire.spec import EXIT_WRONG_TEMPLATE, TemplateSpec
+from par_wire.spec import EXIT_WRONG_TEMPLATE, TemplateSpec, WorkerSpec
 from par_worker import sandbox
 from par_worker._process import boot
 from par_worker._process.mounts import with_mounts
@@ -61,10 +62,9 @@ def main(requests: socket.socket, spec: TemplateSpec) -> None:
         with with_mounts(worker_policy(worker), worker.mounts) as policy:
             sandbox.narrow(policy)
         boot.enter_folders(worker, worker.private_variables)
+        if missed.names & _own_modules(worker):
+            os._exit(EXIT_WRONG_TEMPLATE)  # A library looked for one, and has done without.
         if worker.layered and worker.virtualenv:
-            built = os.listdir(site_packages(Path(worker.virtualenv)))
-            if missed.names & {name.partition(".")[0] for name in built}:
-                os._exit(EXIT_WRONG_TEMPLATE)  # A library looked for it, and has done without.
             # Not `addsitedir`, which would run the libraries' .pth files a second time.
             boot.enter_virtualenv(worker.virtualenv, sys.path.append)
         _renew()
@@ -73,6 +73,13 @@ def main(requests: socket.socket, spec: TemplateSpec) -> None:
 
     if problem is None:
         serve_forks(requests, become_worker)
+
+
+def _own_modules(worker: WorkerSpec) -> set[str]:
+    folders = import_roots(Path(worker.package))
+    if worker.layered and worker.virtualenv:
+        folders.append(site_packages(Path(worker.virtualenv)))
+    return {name.partition(".")[0] for folder in folders for name in os.listdir(folder)}
 
 
 def _confine(spec: TemplateSpec) -> None:

@@ -179,6 +179,14 @@ def test_a_library_finds_an_optional_module_that_a_new_version_brings(sup):
     assert evaluate(sup, "sped", "own.optional.speedup is not None")
 
 
+def test_it_also_finds_one_that_lies_unbuilt_beside_main(sup):
+    sup.deploy(project(sup, "beside", 1, "import optional"))
+    assert restart(sup, "beside")
+    (folder := project(sup, "beside", 2, "import optional")).joinpath("speedup.py").touch()
+    sup.deploy(folder)
+    assert evaluate(sup, "beside", "own.optional.speedup is not None")
+
+
 def test_the_paths_that_setup_wrote_down_work_after_an_upgrade(sup):
     setup = "setup: ln -s $PWD/agent.yaml code; ln -s $VIRTUAL_ENV/pyvenv.cfg venv"
     read = "all(open(f'{os.path.dirname(__file__)}/{it}').read() for it in ('code', 'venv'))"
