@@ -90,10 +90,12 @@ test-image: $(READY)
 	IMAGE_DIR=$(IMAGE_DIR) $(BIN)/pytest --quiet -m image tests/deploy/test_image.py
 
 # The chart and the operator on a real control plane. The namespaces keep its ports and addresses
-# off this machine's network, and end every process that the tests started.
+# off this machine's network, and end every process that the tests started. It has its own temporary
+# folder: in the usual one, pytest would fail to delete the files of other suites' other users.
 test-cluster: $(READY) .venv-tools/bin/kube-apiserver
-	unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
-		$(BIN)/pytest --quiet --timeout 600 -m cluster tests/deploy/cluster $(ARGS)
+	temp=$$(mktemp -d) && unshare --map-root-user --net --pid --fork --kill-child --mount-proc \
+		$(BIN)/pytest --quiet --timeout 600 --basetemp $$temp -m cluster tests/deploy/cluster $(ARGS) \
+		&& rm -rf $$temp
 
 # Benchmarks. Each takes ARGS, such as ARGS=--help.
 
