@@ -123,7 +123,9 @@ class TestAgent:
 
     async def __aenter__(self) -> Self:
         async with AsyncExitStack() as stack:
-            workspace = Path(self._workspace or stack.enter_context(tempfile.TemporaryDirectory()))
+            # A cancelled call's thread may still be writing as the folder is removed.
+            scratch = partial(tempfile.TemporaryDirectory, ignore_cleanup_errors=True)
+            workspace = Path(self._workspace or stack.enter_context(scratch()))
             workspace.mkdir(parents=True, exist_ok=True)
             stack.enter_context(mock.patch.dict(os.environ, self._variables(workspace)))
             stack.callback(setattr, Runtime, "current", Runtime.current)

@@ -9,7 +9,8 @@ import threading
 import pytest
 
 from par_worker import CallError
-from par_worker._workflow.records import LARGEST_HISTORY, Records, append_history
+from par_worker._workflow import engine
+from par_worker._workflow.records import LARGEST_HISTORY, append_history
 from par_worker.testing import TestAgent
 from tests.support.supervisor import EXAMPLES, write_agent
 
@@ -173,17 +174,17 @@ async def test_a_run_that_is_stopped_as_it_begins_is_not_left_running(
     agent_for, state_of, monkeypatch
 ):
     begun, stopped, noted = (threading.Event() for _ in range(3))
-    note_status = Records.note_status
+    record = engine._record
 
-    def slow_to_begin(records, status, *more, **options):
+    def slow_to_begin(run, status, *more, **options):
         if status != "running":
-            return note_status(records, status, *more, **options)
+            return record(run, status, *more, **options)
         begun.set()
         stopped.wait(60)
-        note_status(records, status, *more, **options)
+        record(run, status, *more, **options)
         return noted.set()
 
-    monkeypatch.setattr(Records, "note_status", slow_to_begin)
+    monkeypatch.setattr(engine, "_record", slow_to_begin)
     async with agent_for("steps: [{id: a, set: {v: 1}}]") as agent:
         call = asyncio.create_task(agent.call("run"))
         assert await asyncio.to_thread(begun.wait, 60)
