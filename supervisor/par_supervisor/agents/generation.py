@@ -152,7 +152,8 @@ class Generation:
                 began = time.monotonic()
                 timeout, grace = self.revision.manifest.timeout, self._settings.hang_grace
                 hang = worker.control.find_hang(timeout, grace, grace)
-                failure = worker.process.failure(await worker.process.unless_it_exits(hang))
+                cause = await worker.process.unless_it_exits(hang) or worker.control.hang
+                failure = worker.process.failure(cause)
                 self._lose(slot, worker)
                 if time.monotonic() - began > HEALTHY_AFTER:
                     failures = 0

@@ -22,6 +22,7 @@ class Control(MovableLink):
         super().__init__()
         self.shadowed: Collection[str] = ()
         self.imported: messages.Imported | None = None
+        self.hang: str | None = None  # Kept, as closing the link may make it exit at once.
         self._process = process
         self._understood: Collection[str] | None = None  # Known once it is ready.
         # A child that the worker forked may hold the other end open.
@@ -92,8 +93,9 @@ class Control(MovableLink):
                     overrun = (await self.ping()).overrun
             except TimeoutError:
                 await self._process.dump_stack()
+                self.hang = f"hung: it did not answer for {timeout + grace:g} s"
                 self.close()
-                return f"hung: it did not answer for {timeout + grace:g} s"
+                return self.hang
             except AgentError:
                 await self._process.wait_exit(EXIT_GRACE)
                 self.close()
